@@ -1,0 +1,40 @@
+# Settings that every target of Kiln's own shares.
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  find_program(KILN_CCACHE ccache)
+  if(KILN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER "${KILN_CCACHE}")
+  endif()
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -fuse-ld=lld KILN_HAS_LLD)
+  if(KILN_HAS_LLD AND NOT WIN32)
+    add_link_options(-fuse-ld=lld)
+  endif()
+endif()
+
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+function(kiln_configure_target target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
+  if(MSVC)
+    target_compile_options(${target} PRIVATE /W3 /utf-8 /permissive- $<$<BOOL:${KILN_WERROR}>:/WX>)
+  else()
+    # The reference arithmetic must round after every operation, so nothing is contracted.
+    target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
+                                             $<$<BOOL:${KILN_WERROR}>:-Werror>)
+  endif()
+endfunction()
+
+# Adds every source file of the named folders, not of those below them.
+function(kiln_add_sources target)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/*.cpp")
+    target_sources(${target} PRIVATE ${sources})
+  endforeach()
+endfunction()

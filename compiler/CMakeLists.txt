@@ -1,0 +1,4 @@
+add_library(kiln_ir STATIC)
+kiln_configure_target(kiln_ir)
+kiln_add_sources(kiln_ir . ir passes)
+target_link_libraries(kiln_ir PUBLIC kiln_runtime)

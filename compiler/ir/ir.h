@@ -1,0 +1,261 @@
+#pragma once
+
+// Tile IR: what a kernel computes, with no word of threads or of where a tile lives. It is SSA with nested regions,
+// and an op may use any value defined before it in its own region or an enclosing one.
+//
+// All compile-time work is done: calls are inlined, `unroll for` is unrolled, conversions are explicit, and every loop
+// counts from 0 in steps of 1.
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "runtime/formula.h"
+#include "runtime/signature.h"
+
+namespace kiln::ir {
+
+using Shape = std::vector<int>;
+
+/// A tile. One of rank 0 is a scalar.
+struct Type {
+  DType dtype = DType::F32;
+  Shape shape;
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  bool is_scalar() const { return shape.empty(); }
+  std::int64_t elements() const;
+  bool operator==(const Type&) const = default;
+};
+
+/// An index into `Kernel::types`.
+enum class Value : std::uint32_t {};
+constexpr std::size_t index_of(Value value) { return static_cast<std::size_t>(value); }
+
+struct Position {
+  std::uint32_t file = 0;  ///< an index into `Kernel::files`
+  std::uint32_t line = 0;  ///< from 1, as is the column
+  std::uint32_t column = 0;
+};
+
+// Below, (a, b) lists an op's operands.
+
+/// A scalar.
+struct Literal {
+  Bits value = 0;
+  bool operator==(const Literal&) const = default;
+};
+
+/// A run-time size or a scalar parameter. Only in the kernel's own body.
+struct Argument {
+  Input input;
+  bool operator==(const Argument&) const = default;
+};
+
+/// The `i32` tile 0, 1, 2, ... of rank 1.
+struct Iota {
+  bool operator==(const Iota&) const = default;
+};
+
+/// Each operand is a scalar or has the result's shape, and one at least has the result's shape.
+struct Elementwise {
+  ScalarOp op = ScalarOp::Add;
+  bool operator==(const Elementwise&) const = default;
+};
+
+/// (x): repeats a scalar, or a tile of the result's rank along its axes of extent 1.
+struct Broadcast {
+  bool operator==(const Broadcast&) const = default;
+};
+
+/// (x): the same elements in row-major order. Either side may be a scalar.
+struct Reshape {
+  bool operator==(const Reshape&) const = default;
+};
+
+/// (x): axis `i` of the result is axis `axes[i]` of x.
+struct Permute {
+  std::vector<int> axes;
+  bool operator==(const Permute&) const = default;
+};
+
+/// (x): the part of x that starts at `offsets` and has the result's shape, which has x's rank.
+struct Slice {
+  std::vector<int> offsets;
+  bool operator==(const Slice&) const = default;
+};
+
+/// (whole, part): `whole`, with `part`, of the same rank, in place at `offsets`.
+struct Insert {
+  std::vector<int> offsets;
+  bool operator==(const Insert&) const = default;
+};
+
+/// (a, b, accumulator): accumulator + a b. All have rank 2, or rank 3 and one batch extent.
+struct Dot {
+  bool operator==(const Dot&) const = default;
+};
+
+/// (x...): one result for each x, without the axis. The region is the combiner: from the earlier element's scalars and
+/// then the later one's, it yields the combined ones. It uses no value from outside, and no tile or tensor.
+struct Reduce {
+  int axis = 0;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// (x..., init... if `has_init`, live if `across`): one result for each x. The region is a combiner, as in `Reduce`.
+/// Each init has the shape of x without the axis. `live` is an `i64` scalar, 1 or more and perhaps above the extent:
+/// the positions below it are live.
+struct Scan {
+  int axis = 0;
+  bool reverse = false;
+  bool exclusive = false;
+  bool has_init = false;
+  std::optional<int> across;  ///< a dimension of the `Parallel` whose region holds this op directly
+  bool operator==(const Scan&) const = default;
+};
+
+/// How one axis of a tensor is indexed. `operand` is the position, among the op's operands, of:
+///   Point   an `i64` scalar;
+///   Span    the `i64` scalar `start`, followed by the `i64` scalar `limit`: position p along `tile_axis` is index
+///           start + p, and is live if that is below the limit;
+///   Gather  an `i64` tile with the shape of the whole access.
+struct Subscript {
+  enum class Kind : std::uint8_t { Point, Span, Gather };
+  Kind kind = Kind::Point;
+  int operand = 0;
+  int tile_axis = 0;
+  bool operator==(const Subscript&) const = default;
+};
+
+/// The positions that a load, store or atomic touches. One that is not live, or is outside the tensor, is left out.
+struct TensorAccess {
+  int tensor = 0;                     ///< an index into `Kernel::tensors`
+  std::vector<Subscript> subscripts;  ///< one for each axis of the tensor
+  bool operator==(const TensorAccess&) const = default;
+};
+
+/// (fill, subscripts' operands...): `fill` is a scalar or has the result's shape.
+struct Load : TensorAccess {
+  bool operator==(const Load&) const = default;
+};
+
+/// (value, subscripts' operands...): `value` has the tensor's type and the shape of the whole access.
+struct Store : TensorAccess {
+  bool operator==(const Store&) const = default;
+};
+
+/// As `Store`, but combines with what is there by `Add`, `Min` or `Max`.
+struct Atomic : TensorAccess {
+  ScalarOp op = ScalarOp::Add;
+  bool operator==(const Atomic&) const = default;
+};
+
+/// (count, init...): runs the region `count` times, which is an `i64` and not negative. The region takes the `i64`
+/// index and the carried values, and yields their next values. The results are the last ones.
+struct For {
+  bool operator==(const For&) const = default;
+};
+
+/// (condition): runs the first region or the second, and gives what that yields.
+struct If {
+  bool operator==(const If&) const = default;
+};
+
+/// (count...): runs the region for every combination of its `i64` indices, in any order. No count is negative. Only in
+/// the kernel's own body.
+struct Parallel {
+  bool operator==(const Parallel&) const = default;
+};
+
+/// (condition): refuses the call before anything runs. Only in the kernel's own body.
+struct Require {
+  std::string message;
+  bool operator==(const Require&) const = default;
+};
+
+/// (condition): a `bool` of any shape, all of which must be true.
+struct Assert {
+  std::string message;
+  bool operator==(const Assert&) const = default;
+};
+
+/// (value...)
+struct Print {
+  std::string text;
+  bool operator==(const Print&) const = default;
+};
+
+using OpKind = std::variant<Literal, Argument, Iota, Elementwise, Broadcast, Reshape, Permute, Slice, Insert, Dot,
+                            Reduce, Scan, Load, Store, Atomic, For, If, Parallel, Require, Assert, Print>;
+
+struct Op;
+
+struct Region {
+  std::vector<Value> parameters;
+  std::vector<Op> ops;
+  std::vector<Value> yields;
+};
+
+struct Op {
+  OpKind kind;
+  std::vector<Value> operands;
+  std::vector<Value> results;
+  std::vector<Region> regions;
+  Position position;
+
+  template <typename Kind>
+  bool is() const {
+    return std::holds_alternative<Kind>(kind);
+  }
+  /// Null if the op is of another kind.
+  template <typename Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
+  /// Null unless the op is a load, a store or an atomic.
+  const TensorAccess* access() const;
+  Value result() const { return results.front(); }
+};
+
+struct Tensor {
+  std::string name;
+  DType dtype = DType::F32;
+  Access access = Access::In;
+  std::optional<int> parameter;  ///< an index into the signature's parameters; scratch has none
+  std::vector<Value> extents;    ///< `i64` scalars of the kernel's own body, never negative
+};
+
+struct Kernel {
+  std::string name;
+  std::vector<std::string> files;
+  std::vector<Tensor> tensors;  ///< the parameters that are present, and scratch
+  std::vector<Type> types;
+  /// Holds only `Literal`, `Argument`, scalar `Elementwise`, `Require` and `Parallel`.
+  Region body;
+
+  const Type& type_of(Value value) const { return types[index_of(value)]; }
+  Value new_value(Type type);
+};
+
+/// Calls `visit` on each op of `region` and of the regions inside it, an op before its contents.
+template <typename SomeRegion, typename Visit>
+void walk(SomeRegion& region, const Visit& visit) {
+  for (auto& op : region.ops) {
+    visit(op);
+    for (auto& inner : op.regions) walk(inner, visit);
+  }
+}
+
+/// What an op does beyond giving its results, the ops inside it included.
+struct Effects {
+  std::vector<int> reads;   ///< tensors
+  std::vector<int> writes;  ///< tensors
+  bool reports = false;     ///< prints, or may refuse or stop the call
+};
+Effects effects_of(const Op& op);
+
+}  // namespace kiln::ir

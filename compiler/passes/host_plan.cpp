@@ -1,0 +1,111 @@
+#include "compiler/passes/host_plan.h"
+
+#include <algorithm>
+
+#include "runtime/fail.h"
+
+namespace kiln {
+namespace {
+
+constexpr std::int64_t kMaxScratchElements = std::int64_t{1} << 44;
+
+Expr round_up(Formula& formula, Expr value, std::int64_t multiple) {
+  const Expr step = formula.integer(multiple);
+  return formula.apply(ScalarOp::Mul, formula.apply(ScalarOp::CeilDiv, value, step), step);
+}
+
+void translate_body(const ir::Kernel& kernel, HostPlan& plan) {
+  Formula& formula = plan.recipe.formula;
+  for (const ir::Op& op : kernel.body.ops) {
+    if (op.is<ir::Parallel>()) continue;
+    std::vector<Expr> operands;
+    for (const ir::Value operand : op.operands) operands.push_back(plan.values.at(operand));
+    if (const auto* require = op.as<ir::Require>()) {
+      plan.recipe.guards.push_back({operands[0], require->message});
+      continue;
+    }
+    const DType type = kernel.type_of(op.result()).dtype;
+    Expr& result = plan.values[op.result()];
+    if (const auto* literal = op.as<ir::Literal>()) {
+      result = formula.literal(type, literal->value);
+    } else if (const auto* argument = op.as<ir::Argument>()) {
+      result = formula.input(argument->input, type);
+    } else {
+      result = formula.apply(std::get<ir::Elementwise>(op.kind).op, type, operands);
+    }
+  }
+}
+
+void place_parameter(TensorPlace& place, int parameter, const Variant& variant, Formula& formula) {
+  const TensorFacts& facts = variant.tensors[parameter];
+  const auto index = static_cast<std::uint16_t>(parameter);
+  place.address = formula.input({Input::Kind::Address, index});
+  place.unit_axis = facts.unit_axis;  // NOLINT(bugprone-signed-char-misuse): a small number, not a character
+  place.alignment = facts.alignment;
+  place.alias_class = variant.may_alias ? 0 : facts.same_as >= 0 ? facts.same_as : parameter;
+  for (int axis = 0; axis < std::ssize(place.extents); ++axis) {
+    const Input stride{Input::Kind::Stride, index, static_cast<std::uint8_t>(axis)};
+    place.strides.push_back(axis == place.unit_axis ? formula.integer(1) : formula.input(stride));
+  }
+}
+
+// Row-major, with rows padded to 16 bytes so that they can be read in vectors.
+void place_scratch(TensorPlace& place, const ir::Tensor& tensor, HostPlan& plan) {
+  Formula& formula = plan.recipe.formula;
+  const int element_bytes = size_of(tensor.dtype);
+  guarded_product(plan.recipe, place.extents, kMaxScratchElements,
+                  fmt::format("scratch `{}` would have more than 2^44 elements", tensor.name));
+  place.unit_axis = static_cast<int>(place.extents.size()) - 1;
+  place.alignment = place.extents.empty() ? Alignment::Element : Alignment::Rows;
+  place.strides.resize(place.extents.size());
+  Expr elements = formula.integer(1);
+  for (int axis = place.unit_axis; axis >= 0; --axis) {
+    place.strides[axis] = elements;
+    elements = formula.apply(ScalarOp::Mul, elements, place.extents[axis]);
+    if (axis == place.unit_axis) elements = round_up(formula, elements, 16 / element_bytes);
+  }
+  place.address = plan.reserve_workspace(formula.apply(ScalarOp::Mul, elements, formula.integer(element_bytes)));
+}
+
+}  // namespace
+
+Expr HostPlan::reserve_workspace(Expr bytes) {
+  Formula& formula = recipe.formula;
+  const Expr address = formula.apply(ScalarOp::Add, formula.input({Input::Kind::Workspace}), recipe.workspace_bytes);
+  recipe.workspace_bytes = formula.apply(ScalarOp::Add, recipe.workspace_bytes, round_up(formula, bytes, 256));
+  return address;
+}
+
+HostPlan plan_host(const ir::Kernel& kernel, const Variant& variant) {
+  HostPlan plan;
+  plan.recipe.workspace_bytes = plan.recipe.formula.integer(0);
+  translate_body(kernel, plan);
+  for (const ir::Tensor& tensor : kernel.tensors) {
+    TensorPlace place;
+    for (const ir::Value extent : tensor.extents) place.extents.push_back(plan.values.at(extent));
+    if (tensor.parameter) {
+      place_parameter(place, *tensor.parameter, variant, plan.recipe.formula);
+    } else {
+      place.alias_class = kMaxParameters + static_cast<int>(plan.tensors.size());
+      place_scratch(place, tensor, plan);
+    }
+    plan.tensors.push_back(std::move(place));
+  }
+  return plan;
+}
+
+Expr guarded_product(Recipe& recipe, const std::vector<Expr>& factors, std::int64_t limit, const std::string& refusal) {
+  Formula& formula = recipe.formula;
+  const auto as_real = [&](Expr value) { return formula.apply(ScalarOp::Convert, DType::F64, {value}); };
+  Expr product = formula.integer(1);
+  Expr estimate = as_real(product);  // cannot wrap around, as the product can
+  for (std::size_t i = 0; i < factors.size(); ++i) {
+    product = formula.apply(ScalarOp::Mul, product, factors[i]);
+    estimate = i == 0 ? as_real(factors[i]) : formula.apply(ScalarOp::Mul, estimate, as_real(factors[i]));
+  }
+  const Expr fits = formula.apply(ScalarOp::Le, DType::Bool, {estimate, as_real(formula.integer(limit))});
+  recipe.guards.push_back({fits, refusal});
+  return product;
+}
+
+}  // namespace kiln

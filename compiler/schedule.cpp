@@ -1,0 +1,18 @@
+#include "compiler/schedule.h"
+
+#include <fmt/core.h>
+
+namespace kiln {
+
+std::string to_string(const Schedule& schedule) {
+  std::string text;
+  for (const BlockSchedule& block : schedule) {
+    text +=
+        fmt::format("{}warps={} stages={} cluster={} group={} scan_lanes={} resident={}{}{}", text.empty() ? "" : "; ",
+                    block.warps, block.stages, block.cluster, block.group, block.scan_lanes, block.resident,
+                    block.producer ? " producer" : "", block.carry_across ? " carry_across" : "");
+  }
+  return text;
+}
+
+}  // namespace kiln

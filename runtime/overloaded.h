@@ -1,0 +1,13 @@
+#pragma once
+
+namespace kiln {
+
+/// Joins lambdas into one visitor for `std::visit`.
+template <typename... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <typename... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace kiln
