@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "compiler/gpu/thread_ir.h"
+#include "runtime/target.h"
+
+namespace kiln::gpu {
+
+/// CUDA or HIP source for a finished program, with one `extern "C"` entry point for each function. It includes nothing
+/// and depends on nothing but the arguments.
+std::string print_source(const Program& program, const Target& target);
+
+}  // namespace kiln::gpu
