@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "compiler/ir/ir.h"
+
+namespace kiln::ir {
+
+/// Such as `f32[64, 32]`, or `i64` for a scalar.
+std::string to_string(const Type& type);
+
+/// One op a line, for people. `%7` is the value with index 7.
+std::string to_string(const Kernel& kernel);
+std::string to_string(const Kernel& kernel, const Op& op);
+
+/// `file:line:column`
+std::string to_string(const Kernel& kernel, Position position);
+
+}  // namespace kiln::ir

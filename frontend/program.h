@@ -1,0 +1,66 @@
+#pragma once
+
+// The way in to the front end: text in, tile IR out. A mistake in the text throws `Error`, whose message holds one or
+// more `file:line:column: error: ...`, each with its line and a caret.
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/ir/ir.h"
+#include "runtime/signature.h"
+#include "runtime/variant.h"
+
+namespace kiln {
+
+namespace syntax {
+struct Sources;
+}
+
+struct SourceFile {
+  std::string name;  ///< as messages show it: a path, `lib:NAME`, or the name given with the text
+  std::string text;  ///< UTF-8 with no BOM and with `\n` line ends, however it was saved
+};
+
+/// A value for each of `Signature::constants`.
+using Candidate = std::vector<Constant>;
+
+/// A parsed file with everything that it imports. It never changes, so copies are cheap and threads may share it.
+/// Below, `kernel` is one of `kernel_names()`.
+class Program {
+ public:
+  /// Reads a file, or the library's `lib:NAME`.
+  static Program load(const std::string& path);
+  /// Imports are looked for from the working directory.
+  static Program parse(std::string_view text, const std::string& name = "<source>");
+
+  /// The program's own file and then its imports, in an order that depends only on their texts.
+  const std::vector<SourceFile>& files() const;
+  /// Those of the program's own file, in written order.
+  std::vector<std::string> kernel_names() const;
+
+  Signature signature(std::string_view kernel) const;
+
+  /// Every way to fill in the constants that `variant` leaves open, in written order with the last parameter changing
+  /// fastest, less those that fail a compile-time `require`. It is an error if none is left.
+  std::vector<Candidate> candidates(std::string_view kernel, const Variant& variant) const;
+
+  /// Verified and simplified tile IR for one of `candidates`. Of `variant` it reads which tensors are present and which
+  /// may share memory. Every `assert` is in the IR, whatever `Variant::debug` says.
+  ir::Kernel instantiate(std::string_view kernel, const Variant& variant, const Candidate& candidate) const;
+
+  /// Checks a kernel with no call at hand, with and without its optional tensors. Constants that `given` leaves open
+  /// (it may be empty) take their default, their first candidate or a likely value. Gives the warnings.
+  std::vector<std::string> check(std::string_view kernel, const std::vector<std::optional<Constant>>& given = {}) const;
+
+ private:
+  explicit Program(std::shared_ptr<const syntax::Sources> sources) : sources_(std::move(sources)) {}
+
+  std::shared_ptr<const syntax::Sources> sources_;
+};
+
+/// The NAMEs of `lib:NAME`.
+std::vector<std::string> library_names();
+
+}  // namespace kiln
