@@ -21,7 +21,10 @@ class Executor {
   virtual void launch(std::size_t index, const LaunchStep& step, std::span<const Bits> values) = 0;
 };
 
-/// Checks the recipe's guards and hands its steps to `executor`.
+/// Checks the recipe's guards and hands its steps to `executor`, leaving out empty grids, clears and workspaces.
 void execute(const Recipe& recipe, const Call& call, Executor& executor);
+
+/// Checks the recipe's guards and gives the bytes that `execute` would ask of `Executor::workspace`.
+std::uint64_t workspace_bytes(const Recipe& recipe, const Call& call, int processors);
 
 }  // namespace kiln

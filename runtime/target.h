@@ -1,12 +1,18 @@
 #pragma once
 
+#include <kiln/view.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kiln {
 
-enum class TargetKind : std::uint8_t { Cpu, Cuda, Hip };
+using TargetKind = DeviceKind;
+
+/// `cpu`, `cuda` or `hip`.
+std::string_view name_of(TargetKind kind);
 
 /// What a GPU can do. Features do not rise with the architecture's number, so passes ask for these and never for it.
 enum class Feature : std::uint8_t {
@@ -38,10 +44,17 @@ enum class Feature : std::uint8_t {
   WmmaRdna4,
 };
 
+/// Which NVIDIA cards can run a target's code: later ones, later ones of its family (`f`), or its own alone (`a`).
+enum class Reach : std::uint8_t { Later, Family, Exact };
+
 /// One row of the table of architectures.
 struct Target {
   TargetKind kind = TargetKind::Cpu;
   std::string name = "cpu";  ///< canonical, and `parse_target(name)` gives this target back: `sm_90a`, `gfx90a:xnack-`
+  /// `name` as the vendor's compiler takes it, so without the suffix `:notensor`, which turns the matrix units off.
+  std::string arch = "cpu";
+  int version = 0;  ///< 86 for `sm_86`, 0x90a for `gfx90a`
+  Reach reach = Reach::Later;
   std::uint64_t features = 0;
   int wave_width = 0;
   int shared_bytes = 0;  ///< the most that one block can have
@@ -54,7 +67,32 @@ struct Target {
   bool has(Feature feature) const { return (features >> static_cast<int>(feature) & 1) != 0; }
 };
 
-/// Reads one target, as people write it.
+/// Reads one target, as people write it. A generation, such as `Ampere`, gives its first. A CPU's name is `cpu` or
+/// `cpu:REST`, in lower case, and the CPU back end gives `REST` its meaning: `x86-64-v3`, `aarch64`, `skylake`.
 Target parse_target(std::string_view text);
+
+/// One entry of a list of targets, with the forms of code that it asks for.
+struct TargetRequest {
+  Target target;
+  bool binary = true;  ///< not for `compute_86` or `86-virtual`
+  bool ptx = false;    ///< for those, and `8.6+PTX`
+};
+
+/// Reads targets split by commas, semicolons or spaces, merging repeats. A generation gives all its architectures.
+std::vector<TargetRequest> parse_targets(std::string_view text);
+
+/// `parse_targets` gives the request back.
+std::string to_string(const TargetRequest& request);
+
+/// `target.name` with nothing in it that a file name cannot hold.
+std::string file_name_of(const Target& target);
+
+/// One target for each row of the table.
+std::vector<Target> known_targets();
+
+/// Whether machine code built for `code` runs on a GPU whose own target is `device`.
+bool binary_runs_on(const Target& code, const Target& device);
+/// The same for PTX, given a driver that is new enough.
+bool ptx_runs_on(const Target& code, const Target& device);
 
 }  // namespace kiln
