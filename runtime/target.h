@@ -51,7 +51,8 @@ enum class Reach : std::uint8_t { Later, Family, Exact };
 struct Target {
   TargetKind kind = TargetKind::Cpu;
   std::string name = "cpu";  ///< canonical, and `parse_target(name)` gives this target back: `sm_90a`, `gfx90a:xnack-`
-  /// `name` as the vendor's compiler takes it, so without the suffix `:notensor`, which turns the matrix units off.
+  /// `name` as the vendor's compiler takes it, so without Kiln's own suffixes: `:notensor` turns the matrix units off,
+  /// and `:smem48` keeps a block's shared memory within 48 KiB.
   std::string arch = "cpu";
   int version = 0;  ///< 86 for `sm_86`, 0x90a for `gfx90a`
   Reach reach = Reach::Later;

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "runtime/formula.h"
+
+namespace kiln {
+
+/// Room for the value of each node of a formula. That of any usual kernel needs no heap.
+class FormulaValues {
+ public:
+  explicit FormulaValues(const Formula& formula)
+      : nodes_(formula.nodes), heap_(nodes_.size() > kInline ? nodes_.size() : 0) {}
+
+  /// Works out the nodes from `first` on. `read` gives the value of an `Input`.
+  template <typename Read>
+  void evaluate(const Read& read, std::size_t first = 0) {
+    Bits* const values = heap_.empty() ? inline_.data() : heap_.data();
+    for (std::size_t i = first; i < nodes_.size(); ++i) {
+      const Formula::Node& node = nodes_[i];
+      switch (node.kind) {
+        case Formula::Node::Kind::Literal: values[i] = node.literal; break;
+        case Formula::Node::Kind::Input: values[i] = read(node.input); break;
+        case Formula::Node::Kind::Apply: values[i] = apply(node, values); break;
+      }
+    }
+  }
+
+  std::span<const Bits> all() const { return {heap_.empty() ? inline_.data() : heap_.data(), nodes_.size()}; }
+  Bits operator[](Expr node) const { return all()[node]; }
+
+ private:
+  static constexpr std::size_t kInline = 1024;
+
+  // Every launch pays for this, so the commonest operations do not go through the general evaluator.
+  Bits apply(const Formula::Node& node, const Bits* values) const {
+    const Bits a = values[node.operands[0]];
+    const Bits b = values[node.operands[1]];
+    if (node.type == DType::I64) {
+      const bool less = static_cast<std::int64_t>(a) < static_cast<std::int64_t>(b);
+      const bool are_small = (a | b) >> 31 == 0 && b != 0;
+      switch (node.op) {
+        case ScalarOp::Add: return a + b;
+        case ScalarOp::Sub: return a - b;
+        case ScalarOp::Mul: return a * b;
+        case ScalarOp::Min: return less ? a : b;
+        case ScalarOp::Max: return less ? b : a;
+        case ScalarOp::CeilDiv:
+          if (are_small) return static_cast<std::uint32_t>(a + b - 1) / static_cast<std::uint32_t>(b);
+          break;
+        default: break;
+      }
+    }
+    // An operation's operands share a type, and `Select`, the exception, ignores it.
+    return kiln::evaluate(node.op, node.type, nodes_[node.operands[0]].type, a, b, values[node.operands[2]]);
+  }
+
+  std::span<const Formula::Node> nodes_;
+  std::vector<Bits> heap_;
+  std::array<Bits, kInline> inline_;
+};
+
+}  // namespace kiln
