@@ -4,6 +4,8 @@
 
 #include <kiln/kernel.h>
 
+#include <array>
+#include <optional>
 #include <span>
 
 #include "runtime/call.h"
@@ -11,14 +13,31 @@
 
 namespace kiln {
 
+/// A checked call, in a form that needs no heap. Entries past the signature's counts mean nothing.
+struct CheckedCall {
+  /// Throws `Error`, naming the argument, for a call that the signature does not allow.
+  CheckedCall(const Signature& signature, std::span<const Argument> arguments);
+
+  Call call;
+  Device device;  ///< of the tensors
+  std::array<std::optional<Constant>, kMaxParameters> constants;
+  std::array<TensorFacts, kMaxParameters> tensors;
+  bool compact = true;
+};
+
+Variant variant_of(const Signature& signature, const CheckedCall& checked, const LaunchOptions& options);
+
+/// With `processors` left at 0.
+SizeClass size_class_of(const Signature& signature, const Call& call);
+
+/// All of the above at once, for tools and tests.
 struct Binding {
   Call call;
   Variant variant;
-  SizeClass sizes;  ///< with `processors` left at 0
-  Device device;    ///< of the tensors
+  SizeClass sizes;
+  Device device;
 };
 
-/// Throws `Error`, naming the argument, for a call that the signature does not allow.
 Binding bind_arguments(const Signature& signature, std::span<const Argument> arguments,
                        const LaunchOptions& options = {});
 

@@ -7,10 +7,12 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/image.h"
+#include "runtime/target.h"
 #include "runtime/variant_source.h"
 
 namespace kiln {
@@ -62,7 +64,22 @@ struct DriverInfo {
 /// Makes no context, and does not throw for a driver that is missing or broken.
 const DriverInfo& find_driver(DeviceKind vendor);
 
+/// Makes the next call look for drivers and devices anew. What earlier calls gave stays valid.
+void forget_drivers();
+
+/// Throws `Error` for a GPU that Kiln does not support.
+Target target_of(const DeviceInfo& device);
+
+/// Why `device` cannot run `image`, such as "it is built for sm_120a"; nothing if it can.
+std::optional<std::string> why_not_runnable(const Image& image, const DeviceInfo& device);
+
+/// Of any one step.
+std::uint32_t most_shared_bytes(const Recipe& recipe);
+
 /// `cpu`, `cuda:0` or `hip:1`.
 std::string to_string(Device device);
+
+/// `12.4` for a driver's 12040.
+std::string version_text(int version);
 
 }  // namespace kiln

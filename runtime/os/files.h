@@ -22,7 +22,7 @@ struct FileStatus {
   bool is_folder = false;
   std::uint64_t bytes = 0;
   std::int64_t modified = 0;      ///< nanoseconds since 1970
-  bool others_can_write = false;  ///< It is writable by all, or owned by neither this user nor root. False on Windows.
+  bool others_can_write = false;  ///< Through its mode, or as its owner; root does not count. False on Windows.
 };
 
 /// Follows links. Nothing if the path cannot be reached.

@@ -148,10 +148,12 @@ std::optional<FileStatus> status(const std::string& path) {
   const timespec modified = facts.st_mtim;
 #endif
   const bool has_other_owner = facts.st_uid != geteuid() && facts.st_uid != 0;
+  // A group with its owner's number is, by convention, that user's alone.
+  const bool is_shared_with_group = (facts.st_mode & S_IWGRP) != 0 && facts.st_gid != facts.st_uid;
   return FileStatus{.is_folder = S_ISDIR(facts.st_mode),
                     .bytes = static_cast<std::uint64_t>(facts.st_size),
                     .modified = std::int64_t{modified.tv_sec} * 1'000'000'000 + modified.tv_nsec,
-                    .others_can_write = (facts.st_mode & S_IWOTH) != 0 || has_other_owner};
+                    .others_can_write = (facts.st_mode & S_IWOTH) != 0 || is_shared_with_group || has_other_owner};
 }
 
 std::vector<std::string> list_folder(const std::string& folder) {

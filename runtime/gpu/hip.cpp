@@ -1,0 +1,92 @@
+#include "runtime/fail.h"
+#include "runtime/gpu/driver.h"
+#include "runtime/os/files.h"
+
+namespace kiln::driver {
+namespace {
+
+using api::Hip;
+
+// A runtime that the application has loaded comes first: streams and memory belong to one copy of the library.
+std::vector<std::string> library_names() {
+  std::vector<std::string> names;
+  for (const std::string& path : os::loaded_libraries()) {
+    if (os::file_name_of(path).starts_with(os::kWindows ? "amdhip64" : "libamdhip64")) names.push_back(path);
+  }
+  std::vector<std::string> folders;
+  for (const char* variable : {"ROCM_PATH", "HIP_PATH"}) {
+    if (const auto root = os::environment(variable)) folders.push_back(os::join(*root, os::kWindows ? "bin" : "lib"));
+  }
+  folders.emplace_back();
+  if (const auto root = os::environment("CONDA_PREFIX")) folders.push_back(os::join(*root, "lib"));
+  if (!os::kWindows) folders.emplace_back("/opt/rocm/lib");
+
+  constexpr std::array on_windows = {"amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"};
+  constexpr std::array elsewhere = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"};
+  for (const std::string& folder : folders) {
+    for (const char* name : os::kWindows ? on_windows : elsewhere) names.push_back(os::join(folder, name));
+    if (!os::kWindows) names.push_back(os::join(folder, "libamdhip64.so"));
+  }
+  return names;
+}
+
+class HipDriver final : public Driver {
+ public:
+  HipDriver() : Driver(DeviceKind::Hip) { start(library_names()); }
+
+  Visit enter(int device) override {
+    int current = 0;
+    check(hip_.current_device(&current), "tell the current device");
+    if (current == device) return {};
+    check(hip_.set_device(device), "make a device current");
+    return {.previous = current};
+  }
+
+  void leave(const Visit& visit) noexcept override { hip_.set_device(visit.previous); }
+
+  std::string explain(api::Status status) const override {
+    const char* name = hip_.error_name(status);
+    return name != nullptr ? name : fmt::format("error {}", status);
+  }
+
+  void* load_module(const Image& image) override {
+    void* module = nullptr;
+    check(hip_.load_module(&module, image.code.data()), "load code for " + image.arch);
+    return module;
+  }
+
+  api::Status copy(void* to, const void* from, std::size_t bytes) override {
+    return hip_.copy(to, from, bytes, Hip::kCopyByAddress);
+  }
+
+ private:
+  void bind(const os::Library& library) override {
+    bind_table(library, hip_);
+    require(hip_.rocm6_properties != nullptr || hip_.rocm5_properties != nullptr, "hipGetDeviceProperties");
+    int version = 0;  // major * 10,000,000 + minor * 100,000 + build
+    hip_.runtime_version(&version);
+    info.version = version / 10'000'000 * 1000 + version / 100'000 % 100 * 10;
+  }
+
+  DeviceInfo describe(int device) override {
+    const bool is_rocm6 = hip_.rocm6_properties != nullptr;
+    const Hip::PropertyOffsets& offsets = is_rocm6 ? Hip::kRocm6 : Hip::kRocm5;
+    alignas(8) std::array<char, Hip::kRoomForProperties> properties = {};
+    check((is_rocm6 ? hip_.rocm6_properties : hip_.rocm5_properties)(properties.data(), device), "describe a device");
+    const auto integer = [&](std::size_t offset) { return load_scalar(DType::I32, &properties[offset]); };
+    return {.name = properties.data(),
+            .arch = &properties[offsets.arch],
+            .processors = static_cast<int>(integer(offsets.processors)),
+            .memory_bytes = load_scalar(DType::U64, &properties[offsets.memory_bytes]),
+            .cache_bytes = integer(offsets.cache_bytes),
+            .integrated = integer(offsets.integrated) != 0};
+  }
+
+  Hip hip_ = {};
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> open_hip() { return std::make_unique<HipDriver>(); }
+
+}  // namespace kiln::driver

@@ -1,0 +1,87 @@
+#include "runtime/gpu/scratch.h"
+
+#include <algorithm>
+#include <mutex>
+#include <vector>
+
+#include "runtime/binding.h"
+#include "runtime/fail.h"
+#include "runtime/gpu/driver.h"
+
+namespace kiln::driver {
+namespace {
+
+class RecyclingScratch final : public Scratch {
+ public:
+  explicit RecyclingScratch(Driver& driver) : driver_(driver), calls_(driver.calls) {}
+
+  std::uint64_t take(std::uint64_t bytes, void* stream) override {
+    const RelaxedCapture relaxed(driver_);
+    // A graph may be replayed at any time, so its buffer is its own for good.
+    if (is_capturing(driver_, stream)) return allocate(bytes);
+
+    const std::scoped_lock lock(mutex_);
+    for (Buffer& buffer : buffers_) {
+      if (buffer.is_taken || buffer.bytes < bytes || (buffer.stream != stream && !is_idle(buffer))) continue;
+      // An equal handle need not be the same stream: each thread has its own default one.
+      driver_.check(calls_.wait_for_event(stream, buffer.done, 0), "wait for scratch memory");
+      buffer.is_taken = true;
+      return buffer.address;
+    }
+    free_outgrown();
+    Buffer buffer{.bytes = static_cast<std::uint64_t>(size_class_of(static_cast<std::int64_t>(bytes)))};
+    buffer.address = allocate(buffer.bytes);
+    if (const api::Status status = calls_.create_event(&buffer.done, api::kEventDisableTiming); status != 0) {
+      calls_.free(buffer.address);
+      driver_.refuse(status, "make an event");
+    }
+    return buffers_.emplace_back(buffer).address;
+  }
+
+  void give_back(std::uint64_t address, void* stream) noexcept override {
+    const std::scoped_lock lock(mutex_);
+    const auto buffer = std::ranges::find(buffers_, address, &Buffer::address);
+    if (buffer == buffers_.end()) return;
+    buffer->stream = stream;
+    buffer->is_taken = calls_.record_event(buffer->done, stream) != 0;
+  }
+
+ private:
+  struct Buffer {
+    std::uint64_t address = 0;
+    std::uint64_t bytes = 0;
+    void* done = nullptr;    ///< an event after its last launch
+    void* stream = nullptr;  ///< of that launch
+    bool is_taken = true;
+  };
+
+  bool is_idle(const Buffer& buffer) const { return !buffer.is_taken && calls_.query_event(buffer.done) == 0; }
+
+  std::uint64_t allocate(std::uint64_t bytes) const {
+    api::DeviceAddress address = 0;
+    const api::Status status = calls_.allocate(&address, bytes);
+    if (status != 0) driver_.refuse(status, fmt::format("allocate {} bytes of scratch memory", bytes));
+    return address;
+  }
+
+  // Any buffer that is idle now was too small for this launch, and the new one will serve in its place.
+  void free_outgrown() {
+    std::erase_if(buffers_, [this](const Buffer& buffer) {
+      if (!is_idle(buffer)) return false;
+      calls_.free(buffer.address);
+      calls_.destroy_event(buffer.done);
+      return true;
+    });
+  }
+
+  Driver& driver_;
+  const api::Common& calls_;
+  std::mutex mutex_;
+  std::vector<Buffer> buffers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Scratch> make_recycling_scratch(Driver& driver) { return std::make_unique<RecyclingScratch>(driver); }
+
+}  // namespace kiln::driver

@@ -1,0 +1,96 @@
+#include <kiln/kernel.h>
+
+#include <bit>
+
+#include "runtime/binding.h"
+#include "runtime/device.h"
+#include "runtime/fail.h"
+#include "runtime/overloaded.h"
+#include "runtime/variant_table.h"
+
+namespace kiln {
+namespace {
+
+/// All that decides which code a call runs, as words: its variant, its size class and its device.
+class CallKey {
+ public:
+  CallKey(const Signature& signature, const CheckedCall& checked, const LaunchOptions& options) {
+    const bool on_host = checked.device.kind == DeviceKind::Cpu;
+    add(static_cast<Bits>(checked.device.kind) << 3 | Bits{checked.compact} << 2 | Bits{options.tf32} << 1 |
+        Bits{options.debug});
+    add(static_cast<Bits>(on_host ? options.threads : checked.device.index));
+    for (std::size_t i = 0; i < signature.constants.size(); ++i) add(checked.constants[i]);
+    for (std::size_t i = 0; i < signature.parameters.size(); ++i) add(std::bit_cast<std::uint32_t>(checked.tensors[i]));
+    for (std::size_t i = 0; i < signature.sizes.size(); ++i)
+      add(static_cast<Bits>(size_class_of(checked.call.sizes[i])));
+  }
+
+  VariantTable::Key words() const { return {words_.data(), size_}; }
+
+ private:
+  void add(Bits word) { words_[size_++] = word; }
+
+  void add(const std::optional<Constant>& constant) {
+    add(constant ? constant->index() + 1 : 0);
+    if (!constant) return;
+    add(std::visit(Overloaded{[](double real) { return std::bit_cast<Bits>(real); },
+                              [](auto other) { return static_cast<Bits>(other); }},
+                   *constant));
+  }
+
+  std::array<Bits, 2 + 4 * kMaxParameters> words_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace
+
+class Kernel::State {
+ public:
+  explicit State(std::shared_ptr<VariantSource> from) : source(std::move(from)), signature(source->signature()) {
+    if (std::max({signature.parameters.size(), signature.constants.size(), signature.sizes.size()}) > kMaxParameters) {
+      fail("{}: a kernel can have at most {} parameters, compile-time parameters and sizes each", signature.name,
+           kMaxParameters);
+    }
+  }
+
+  const Runnable& code_for(const CheckedCall& checked, const LaunchOptions& options) {
+    if (options.threads < 0) fail("{}: the number of threads cannot be {}", signature.name, options.threads);
+    return table_.get(CallKey(signature, checked, options).words(), [&] {
+      SizeClass sizes = size_class_of(signature, checked.call);
+      const bool counts_threads = checked.device.kind == DeviceKind::Cpu && options.threads > 0;
+      sizes.processors = counts_threads ? options.threads : open_device(checked.device).info().processors;
+      auto code = source->find(variant_of(signature, checked, options), sizes, checked.device);
+      ensure(code != nullptr, "a source of variants gives code or throws");
+      return code;
+    });
+  }
+
+  const std::shared_ptr<VariantSource> source;
+  const Signature& signature;
+
+ private:
+  VariantTable table_;
+};
+
+Kernel::Kernel(std::shared_ptr<VariantSource> source) : state_(std::make_shared<State>(std::move(source))) {}
+
+Kernel::State& Kernel::state() const {
+  if (!state_) fail("this Kernel is empty: get one from a Jit or a Bundle");
+  return *state_;
+}
+
+std::string_view Kernel::name() const { return state().signature.name; }
+
+const std::shared_ptr<VariantSource>& Kernel::source() const { return state().source; }
+
+void Kernel::launch(std::span<const Argument> arguments, const LaunchOptions& options) const {
+  const CheckedCall checked(state().signature, arguments);
+  state_->code_for(checked, options).run(checked.call, options);
+}
+
+std::size_t Kernel::prepare(std::span<const Argument> arguments, const LaunchOptions& options) const {
+  const CheckedCall checked(state().signature, arguments);
+  return state_->code_for(checked, options).prepare(checked.call, options);
+}
+
+}  // namespace kiln
