@@ -1,0 +1,207 @@
+#include "frontend/check/builtins.h"
+
+#include <algorithm>
+#include <limits>
+#include <numbers>
+
+#include "frontend/check/numbers.h"
+#include "frontend/check/scans.h"
+#include "frontend/check/spans.h"
+#include "frontend/check/tiles.h"
+#include "frontend/scoped.h"
+#include "runtime/fail.h"
+
+namespace kiln::check {
+namespace {
+
+Meaning elementwise(Context& context, const Arguments& arguments) {
+  std::vector<Tile> operands;
+  for (const std::string_view parameter : {"x", "a", "b", "c"}) {
+    if (arguments.find(parameter) != nullptr) operands.push_back(arguments.tile(parameter));
+  }
+  return apply(context, op_named(arguments.callee()), std::move(operands));
+}
+
+Meaning silu(Context& context, const Arguments& arguments) {
+  const Tile x = arguments.tile("x");
+  return apply(context, ScalarOp::Mul, {x, apply(context, ScalarOp::Sigmoid, {x})});
+}
+
+Meaning extreme(Context& context, const Arguments& arguments) {
+  if (arguments.find("b") == nullptr)
+    return reduce(context, *find_builtin(arguments.callee()), arguments["a"], arguments);
+  if (arguments.find("axis") != nullptr) context.error("`{}` takes two values, or one and an axis", arguments.callee());
+  return elementwise(context, arguments);
+}
+
+Meaning choose(Context& context, const Tile& condition, const Meaning& a, const Meaning& b) {
+  const auto* left = a.as<Tuple>();
+  const auto* right = b.as<Tuple>();
+  if (left != nullptr && right != nullptr && left->size() == right->size()) {
+    Tuple chosen;
+    for (std::size_t i = 0; i < left->size(); ++i)
+      chosen.push_back(choose(context, condition, (*left)[i], (*right)[i]));
+    return chosen;
+  }
+  if (a.is<DType>() && b.is<DType>()) return context.as_flag(condition, "a choice between types") ? a : b;
+  const Tile if_true = context.as_tile(a, "`a` of `where`");
+  return select(context, condition, if_true, context.as_tile(b, "`b` of `where`"));
+}
+
+Meaning where(Context& context, const Arguments& arguments) {
+  return choose(context, arguments.tile("condition"), arguments["a"], arguments["b"]);
+}
+
+Meaning reinterpret(Context& context, const Arguments& arguments) {
+  const DType type = arguments.type("type");
+  return bitcast(context, arguments.tile("x"), type);
+}
+
+Meaning sum(Context& context, const Arguments& arguments) {
+  return reduce(context, *find_builtin("add"), arguments["x"], arguments);
+}
+
+Meaning cumsum(Context& context, const Arguments& arguments) {
+  return scan(context, *find_builtin("add"), arguments.tile("x"), arguments, true);
+}
+
+Meaning reduce_by(Context& context, const Arguments& arguments) {
+  return reduce(context, arguments["op"], arguments["xs"], arguments);
+}
+
+Meaning scan_by(Context& context, const Arguments& arguments) {
+  return scan(context, arguments["op"], arguments["xs"], arguments, false);
+}
+
+// `tiles(hi, B)` or `tiles(lo, hi, B)`
+Meaning tiles(Context& context, const Arguments& arguments) {
+  const Items given = arguments.all("bounds...");
+  if (given.size() != 2 && given.size() != 3) context.error("write `tiles(hi, B)` or `tiles(lo, hi, B)`");
+  const auto bound = [&](const Item& item) {
+    const Scoped at(context.position, item.position);
+    return as_index(context, item.meaning, "a bound of `tiles`");
+  };
+  Range range{.lo = given.size() == 3 ? bound(given[0]) : known_integer(0), .hi = bound(given.end()[-2])};
+  const Scoped at(context.position, given.back().position);
+  range.span_extent = context.as_extent(given.back().meaning, "the extent of `tiles`");
+  return range;
+}
+
+Meaning reverse(Context& context, const Arguments& arguments) {
+  Range range = as_range(context, arguments["range"]);
+  range.reversed = !range.reversed;
+  return range;
+}
+
+Meaning span(Context& context, const Arguments& arguments) {
+  return Span{.start = as_index(context, arguments["start"], "the start of a span"),
+              .extent = arguments.extent("extent")};
+}
+
+Meaning read_span(Context& context, const Arguments& arguments) {
+  const auto* span = arguments["span"].as<Span>();
+  if (span == nullptr) context.error("`{}` takes a span, not {}", arguments.callee(), describe(arguments["span"]));
+  return arguments.callee() == "live" ? mask_of(context, *span) : indices_of(context, *span);
+}
+
+Meaning has(Context& context, const Arguments& arguments) {
+  const auto* tensor = arguments["tensor"].as<Tensor>();
+  if (tensor == nullptr) context.error("`has` takes a tensor, not {}", describe(arguments["tensor"]));
+  return known_bool(tensor->index.has_value());
+}
+
+void add_printed(Context& context, const Meaning& meaning, std::vector<ir::Value>& values) {
+  if (const auto* tuple = meaning.as<Tuple>()) {
+    for (const Meaning& item : *tuple) add_printed(context, item, values);
+  } else {
+    values.push_back(context.value_of(settle(context, context.as_tile(meaning, "what follows the text of `print`"))));
+  }
+}
+
+Meaning print(Context& context, const Arguments& arguments) {
+  context.need_iteration("print");
+  const auto* text = arguments["text"].as<Text>();
+  if (text == nullptr) context.error(R"(`print` takes a string first, as in `print("x", x)`)");
+  std::vector<ir::Value> values;
+  for (const Item& item : arguments.all("values...")) {
+    const Scoped at(context.position, item.position);
+    add_printed(context, item.meaning, values);
+  }
+  context.builder().add(ir::Print{syntax::unquote(text->literal)}, values, {});
+  return Tuple{};
+}
+
+std::vector<Builtin> make_functions() {
+  std::vector<Builtin> functions = {
+      {"tiles", {"bounds..."}, 0, tiles},
+      {"reverse", {"range"}, 1, reverse},
+      {"span", {"start", "extent"}, 2, span},
+      {"index", {"span"}, 1, read_span},
+      {"live", {"span"}, 1, read_span},
+      {"has", {"tensor"}, 1, has},
+      {"zeros", {"type", "extents..."}, 1, full},
+      {"full", {"type", "value", "extents..."}, 2, full},
+      {"iota", {"n"}, 1, iota},
+      {"transpose", {"x"}, 1, transpose},
+      {"permute", {"x", "axes..."}, 1, permute},
+      {"reshape", {"x", "extents..."}, 1, reshape},
+      {"concat", {"tiles...", "axis"}, 1, concat},
+      {"dot", {"a", "b"}, 2, dot},
+      {"add", {"a", "b"}, 2, elementwise},
+      {"mul", {"a", "b"}, 2, elementwise},
+      {"cdiv", {"a", "b"}, 2, elementwise},
+      {"fma", {"a", "b", "c"}, 3, elementwise},
+      {"silu", {"x"}, 1, silu},
+      {"where", {"condition", "a", "b"}, 3, where},
+      {"bitcast", {"type", "x"}, 2, reinterpret},
+      {"min", {"a", "b", "axis"}, 1, extreme},
+      {"max", {"a", "b", "axis"}, 1, extreme},
+      {"sum", {"x", "axis"}, 1, sum},
+      {"reduce", {"op", "xs", "axis"}, 2, reduce_by},
+      {"scan", {"op", "xs", "axis", "init", "reverse", "exclusive", "across"}, 2, scan_by},
+      {"cumsum", {"x", "axis", "init", "reverse", "exclusive", "across"}, 1, cumsum},
+      {"print", {"text", "values..."}, 1, print},
+      {"atomic_add"},
+      {"atomic_min"},
+      {"atomic_max"},
+  };
+  for (const std::string_view name : {"abs", "floor", "ceil", "round", "exp", "exp2", "log", "log2", "log1p", "sqrt",
+                                      "rsqrt", "sin", "cos", "tanh", "erf", "sigmoid", "softplus"}) {
+    functions.push_back({name, {"x"}, 1, elementwise});
+  }
+  return functions;
+}
+
+const std::vector<Builtin>& functions() {
+  static const std::vector<Builtin> table = make_functions();
+  return table;
+}
+
+}  // namespace
+
+std::optional<Meaning> find_builtin(std::string_view name) {
+  const auto function = std::ranges::find(functions(), name, &Builtin::name);
+  if (function != functions().end()) return Function{.builtin = &*function};
+  if (const std::optional<DType> type = parse_dtype(name)) return *type;
+  if (name == "None") return NewAxis{};
+  if (name == "inf") return meaning_of(std::numeric_limits<double>::infinity());
+  if (name == "pi") return meaning_of(std::numbers::pi);
+  return std::nullopt;
+}
+
+std::vector<std::string_view> builtin_names() {
+  std::vector<std::string_view> names = {"None", "inf", "pi", "true", "false"};
+  names.insert(names.end(), kDTypeNames.begin(), kDTypeNames.end());
+  for (const Builtin& function : functions()) names.push_back(function.name);
+  return names;
+}
+
+ScalarOp op_named(std::string_view name) {
+  name.remove_prefix(name.find('_') + 1);
+  for (int op = 0; op < kScalarOpCount; ++op) {
+    if (name_of(static_cast<ScalarOp>(op)) == name) return static_cast<ScalarOp>(op);
+  }
+  bug("no operation is called {}", name);
+}
+
+}  // namespace kiln::check

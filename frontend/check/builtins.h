@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "frontend/check/context.h"
+#include "frontend/check/subscripts.h"
+
+namespace kiln::check {
+
+/// The arguments of a call, matched to the parameters.
+class Arguments {
+ public:
+  /// The first `required` parameters must be given. One whose name ends in `...` takes any number.
+  Arguments(Context& context, std::string_view callee, const std::vector<std::string_view>& parameters,
+            std::size_t required, Items items);
+
+  std::string_view callee() const { return callee_; }
+  /// Null if it was not given.
+  const Item* find(std::string_view parameter) const;
+  const Meaning& operator[](std::string_view parameter) const { return find(parameter)->meaning; }
+  Items all(std::string_view parameter) const;
+
+  Tile tile(std::string_view parameter) const;
+  DType type(std::string_view parameter) const;
+  int extent(std::string_view parameter) const;
+  bool flag(std::string_view parameter) const;  ///< false if it was not given
+  std::optional<int> axis(int rank) const;
+
+ private:
+  std::string role_of(std::string_view parameter) const;
+
+  Context& context_;
+  std::string_view callee_;
+  Items items_;  // each labelled with its parameter
+};
+
+struct Builtin {
+  std::string_view name;
+  std::vector<std::string_view> parameters;
+  std::size_t required = 0;
+  /// Null for an atomic, whose first argument is a place and not a value.
+  Meaning (*call)(Context&, const Arguments&) = nullptr;
+};
+
+/// The functions, types and literals that every program can name.
+std::optional<Meaning> find_builtin(std::string_view name);
+std::vector<std::string_view> builtin_names();
+
+/// The operation that an elementwise or atomic builtin is named for.
+ScalarOp op_named(std::string_view name);
+
+}  // namespace kiln::check

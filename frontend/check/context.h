@@ -1,0 +1,99 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "compiler/ir/builder.h"
+#include "frontend/check/meaning.h"
+#include "frontend/check/scope.h"
+#include "frontend/syntax/diagnostics.h"
+
+namespace kiln::check {
+
+/// Unwinds to the next statement. The error is recorded already.
+struct Abandon {};
+
+/// Unwinds out of the checker: a compile-time `require` is false.
+struct Unmet {
+  ir::Position position;
+  std::string message;
+};
+
+/// The state of one run of the checker over one kernel.
+struct Context {
+  explicit Context(const syntax::Sources& sources) : sources(sources), diagnostics(sources) {}
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context() = default;
+
+  const syntax::Sources& sources;
+  syntax::Diagnostics diagnostics;
+  int abandoned = 0;  ///< statements
+
+  ir::Kernel kernel;
+  ir::Region* region = &kernel.body;
+  Place place = Place::Host;
+  int run_time_depth = 0;       ///< the `for`s and run-time `if`s around this point of the place
+  bool skips_parallel = false;  ///< for a run that only tries the `require`s
+  /// For each load with no `else`, a bit for each axis whose span may not be all live.
+  std::unordered_map<ir::Value, unsigned> padded_axes;
+
+  ir::Position position;  ///< of errors and of new ops
+  Scope kernel_scope;
+  Scope* scope = &kernel_scope;
+  std::vector<std::pair<const syntax::Definition*, ir::Position>> calls;  ///< from the outermost
+  std::unordered_map<const syntax::Definition*, Meaning> constants;       ///< that were worked out already
+
+  int nesting = 0;
+  std::int64_t steps = 0;
+
+  /// Reports a mistake at `position`, and gives up on the statement.
+  template <typename... Args>
+  [[noreturn]] void error(fmt::format_string<Args...> format, Args&&... args) {
+    abandon(fmt::format(format, std::forward<Args>(args)...));
+  }
+  [[noreturn]] void abandon(const std::string& message);
+  /// Reports that a limit was passed, and gives up on the kernel.
+  [[noreturn]] void stop(const std::string& message);
+
+  /// Runs `work`, and says whether it came to its end with no error.
+  template <typename Work>
+  bool attempt(const Work& work) {
+    try {
+      work();
+      return true;
+    } catch (const Abandon&) {
+      note_abandoned();
+      return false;
+    }
+  }
+  void note_abandoned();
+
+  /// Counts one expression or statement against the limits.
+  void step(ir::Position at);
+
+  ir::Builder builder() { return {kernel, *region, position}; }
+  /// An error unless this is inside a `parallel`. `what` completes "cannot ...".
+  void need_iteration(std::string_view what);
+  /// The builder for an op that makes a tile of this shape, which is checked.
+  ir::Builder builder_for(const ir::Shape& shape);
+
+  Tile tile(ir::Value value) const { return {kernel.type_of(value), value}; }
+  /// Emits a known scalar as a literal.
+  ir::Value value_of(const Tile& tile);
+
+  // Each of these is an error unless `meaning` is such a thing. `role` names it in the message.
+  Tile as_tile(const Meaning& meaning, std::string_view role);
+  DType as_type(const Meaning& meaning, std::string_view role);
+  Tile as_condition(const Meaning& meaning, std::string_view role);  ///< a `bool` scalar
+  bool as_flag(const Meaning& meaning, std::string_view role);       ///< one that is known
+  std::int64_t as_known_integer(const Meaning& meaning, std::string_view role);
+  int as_extent(const Meaning& meaning, std::string_view role);
+  int as_axis(const Meaning& meaning, int rank);  ///< a negative one counts from the end
+};
+
+}  // namespace kiln::check

@@ -1,0 +1,16 @@
+#pragma once
+
+// The statements that hold blocks. Those that are resolved at compile time give what a `return` in them gave.
+
+#include <optional>
+
+#include "frontend/check/context.h"
+
+namespace kiln::check {
+
+std::optional<Meaning> execute_if(Context& context, const syntax::Statement& statement);
+std::optional<Meaning> execute_unrolled(Context& context, const syntax::Statement& statement);
+void execute_for(Context& context, const syntax::Statement& statement);
+void execute_parallel(Context& context, const syntax::Statement& statement);
+
+}  // namespace kiln::check

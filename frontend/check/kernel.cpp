@@ -1,0 +1,198 @@
+#include "frontend/check/kernel.h"
+
+#include <algorithm>
+
+#include "frontend/check/expressions.h"
+#include "frontend/check/numbers.h"
+#include "frontend/check/signature.h"
+#include "frontend/check/statements.h"
+#include "frontend/check/warnings.h"
+#include "frontend/limits.h"
+#include "runtime/fail.h"
+
+namespace kiln::check {
+namespace {
+
+using syntax::KernelDeclaration;
+
+// A command line cannot tell `1` from `1.0` or from `true`, so a number follows the kind of the default.
+Constant conform(const Constant& given, const std::optional<Constant>& fallback) {
+  const auto* integer = std::get_if<std::int64_t>(&given);
+  if (integer == nullptr || !fallback) return given;
+  if (std::holds_alternative<double>(*fallback)) return static_cast<double>(*integer);
+  if (std::holds_alternative<bool>(*fallback) && (*integer == 0 || *integer == 1)) return *integer == 1;
+  return given;
+}
+
+// Lists the combinations depth first, since a default may use the parameters before it.
+class Combinations {
+ public:
+  std::vector<Candidate> all;
+
+  Combinations(const syntax::Sources& sources, const KernelDeclaration& kernel, const Signature& signature,
+               const Variant& variant)
+      : context_(sources), kernel_(kernel), signature_(signature), variant_(variant) {
+    context_.attempt([&] { extend(); });
+    context_.diagnostics.throw_if_any();
+  }
+
+ private:
+  std::vector<Constant> choices(std::size_t index) {
+    const syntax::ConstantDeclaration& declaration = kernel_.constants[index];
+    if (index < variant_.constants.size() && variant_.constants[index]) {
+      return {conform(*variant_.constants[index], signature_.constants[index].fallback)};
+    }
+    context_.position = declaration.name.position;
+    if (declaration.values.empty()) {
+      context_.error("`{0}` has no default and no argument implies it; give it, as in `-D {0}=...`",
+                     declaration.name.text);
+    }
+    if (std::ssize(declaration.values) > limits::kCandidates) too_many();
+    std::vector<Constant> values;
+    for (const syntax::Expression& written : declaration.values) {
+      const Meaning meaning = evaluate(context_, written);
+      const std::optional<Constant> value = constant_of(meaning);
+      if (!value)
+        context_.error("this must be a type or a number that is known at compile time, but is {}", describe(meaning));
+      if (std::ranges::count(values, *value) == 0) values.push_back(*value);
+    }
+    return values;
+  }
+
+  [[noreturn]] void too_many() {
+    context_.position = kernel_.name.position;
+    context_.stop(fmt::format("the candidates make more than {} combinations", limits::kCandidates));
+  }
+
+  void extend() {
+    const std::size_t index = chosen_.size();
+    if (index == kernel_.constants.size()) {
+      if (std::ssize(all) == limits::kCandidates) too_many();
+      return all.push_back(chosen_);
+    }
+    for (const Constant& value : choices(index)) {
+      const Scope::Nested nested(*context_.scope);
+      context_.scope->bind(kernel_.constants[index].name.text, meaning_of(value));
+      chosen_.push_back(value);
+      try {
+        extend();
+      } catch (const Unmet& unmet) {
+        context_.diagnostics.stop(unmet.position, unmet.message);
+      }
+      chosen_.pop_back();
+    }
+  }
+
+  Context context_;
+  const KernelDeclaration& kernel_;
+  const Signature& signature_;
+  const Variant& variant_;
+  Candidate chosen_;
+};
+
+void bind_argument(Context& context, std::string_view name, Input::Kind kind, std::size_t index, DType type) {
+  const Input input{kind, static_cast<std::uint16_t>(index)};
+  context.scope->bind(name, context.tile(context.builder().value(ir::Argument{input}, {}, {type, {}})));
+}
+
+void bind_parameter(Context& context, const syntax::ParameterDeclaration& declaration, int index, DType type,
+                    const Variant& variant) {
+  Tensor tensor{.name = declaration.name.text, .dtype = type};
+  for (const syntax::Expression& written : declaration.extents) {
+    tensor.extents.push_back(as_index(context, evaluate(context, written), "a size"));
+  }
+  const bool is_absent = declaration.optional && index < std::ssize(variant.tensors) && !variant.tensors[index].present;
+  context.scope->bind(tensor.name, is_absent ? tensor : declare_tensor(context, tensor, declaration.access, index));
+}
+
+void run(Context& context, const KernelDeclaration& kernel, const Signature& signature, const Variant& variant,
+         const Candidate& candidate) {
+  ensure(candidate.size() == signature.constants.size(), "a candidate has a value for each constant");
+  context.position = kernel.name.position;
+  for (std::size_t i = 0; i < candidate.size(); ++i)
+    context.scope->bind(signature.constants[i].name, meaning_of(candidate[i]));
+  const bool has_parameters = context.attempt([&] {
+    std::vector<DType> types;
+    for (const auto& parameter : kernel.parameters) {
+      types.push_back(context.as_type(evaluate(context, parameter.type), syntax::quoted(parameter.type.text)));
+    }
+    for (std::size_t i = 0; i < signature.sizes.size(); ++i) {
+      bind_argument(context, signature.sizes[i], Input::Kind::Size, i, DType::I64);
+    }
+    // Scalars come first, since a shape may use them.
+    for (std::size_t i = 0; i < types.size(); ++i) {
+      if (!kernel.parameters[i].is_tensor)
+        bind_argument(context, kernel.parameters[i].name.text, Input::Kind::Scalar, i, types[i]);
+    }
+    for (std::size_t i = 0; i < types.size(); ++i) {
+      if (kernel.parameters[i].is_tensor)
+        bind_parameter(context, kernel.parameters[i], static_cast<int>(i), types[i], variant);
+    }
+  });
+  try {
+    if (has_parameters) execute(context, kernel.body);
+  } catch (const Unmet&) {
+    context.diagnostics.throw_if_any();
+    throw;
+  }
+  context.diagnostics.throw_if_any();
+}
+
+[[noreturn]] void refuse(const syntax::Sources& sources, const Signature& signature, const Candidate& candidate,
+                         const Unmet& unmet, std::size_t tried) {
+  std::string values;
+  for (std::size_t i = 0; i < candidate.size(); ++i) {
+    values += fmt::format("{}{} = {}", i == 0 ? "with " : ", ", signature.constants[i].name, to_string(candidate[i]));
+  }
+  if (tried > 1) values += fmt::format("; none of the {} candidates meets every `require`", tried);
+  syntax::Diagnostics(sources).stop(unmet.position,
+                                    values.empty() ? unmet.message : fmt::format("{} ({})", unmet.message, values));
+}
+
+}  // namespace
+
+KernelChecker::KernelChecker(const syntax::Sources& sources, const KernelDeclaration& declaration)
+    : sources_(sources), declaration_(declaration), signature_(signature_of(sources, declaration)) {}
+
+std::vector<Candidate> KernelChecker::candidates(const Variant& variant, std::size_t most) const {
+  const std::vector<Candidate> all = Combinations(sources_, declaration_, signature_, variant).all;
+  std::vector<Candidate> kept;
+  std::optional<Unmet> first_unmet;
+  std::int64_t steps = 0;
+  for (const Candidate& candidate : all) {
+    Context context(sources_);
+    context.skips_parallel = std::ranges::none_of(sources_.modules, &syntax::Module::has_inner_require);
+    try {
+      run(context, declaration_, signature_, variant, candidate);
+      kept.push_back(candidate);
+    } catch (const Unmet& unmet) {
+      if (!first_unmet) first_unmet = unmet;
+    }
+    if (kept.size() == most) break;
+    steps += context.steps;
+    if (steps > limits::kStepsOfAllCandidates) {
+      syntax::Diagnostics(sources_).stop(
+          declaration_.name.position,
+          fmt::format("trying the `require`s of {} candidates takes more than {} expressions", all.size(),
+                      limits::kStepsOfAllCandidates));
+    }
+  }
+  if (kept.empty()) refuse(sources_, signature_, all[0], *first_unmet, all.size());
+  return kept;
+}
+
+ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candidate,
+                                std::vector<std::string>* warnings) const {
+  Context context(sources_);
+  context.kernel.name = signature_.name;
+  for (const SourceFile& file : sources_.files) context.kernel.files.push_back(file.name);
+  try {
+    run(context, declaration_, signature_, variant, candidate);
+  } catch (const Unmet& unmet) {
+    refuse(sources_, signature_, candidate, unmet, 1);
+  }
+  if (warnings != nullptr) add_warnings(context, declaration_, *warnings);
+  return std::move(context.kernel);
+}
+
+}  // namespace kiln::check

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "frontend/syntax/tree.h"
+#include "runtime/variant.h"
+
+namespace kiln::check {
+
+/// Checks one kernel of a program, for any values of its compile-time parameters.
+class KernelChecker {
+ public:
+  KernelChecker(const syntax::Sources& sources, const syntax::KernelDeclaration& declaration);
+
+  const Signature& signature() const { return signature_; }
+
+  /// As `Program::candidates`, but gives no more than `most`.
+  std::vector<Candidate> candidates(const Variant& variant, std::size_t most) const;
+  /// Gives IR that is not yet simplified, and adds to `warnings` if that is not null.
+  ir::Kernel lower(const Variant& variant, const Candidate& candidate, std::vector<std::string>* warnings) const;
+
+ private:
+  const syntax::Sources& sources_;
+  const syntax::KernelDeclaration& declaration_;
+  Signature signature_;
+};
+
+}  // namespace kiln::check

@@ -1,0 +1,162 @@
+#include "frontend/check/scans.h"
+
+#include <algorithm>
+
+#include "frontend/check/expressions.h"
+#include "frontend/check/numbers.h"
+#include "frontend/scoped.h"
+
+namespace kiln::check {
+namespace {
+
+// Whether both are tiles, or tuples whose items match in turn.
+bool same_form(const Meaning& a, const Meaning& b) {
+  const auto* left = a.as<Tuple>();
+  const auto* right = b.as<Tuple>();
+  if (left == nullptr || right == nullptr) return a.is<Tile>() && b.is<Tile>();
+  return std::ranges::equal(*left, *right, same_form);
+}
+
+// Widens the tiles and gives them one shape.
+Meaning prepare(Context& context, const Meaning& op, Meaning elements, std::string_view callee) {
+  if (!op.is<Function>()) context.error("`op` must be `add`, `mul`, `max`, `min` or a `fn`, but is {}", describe(op));
+  if (!elements.is<Tuple>()) context.as_tile(elements, fmt::format("what `{}` works on", callee));
+  const std::vector<Tile*> tiles = tiles_in(elements);
+  if (tiles.empty() || !same_form(elements, elements)) context.error("`{}` takes a tile or a tuple of tiles", callee);
+  ir::Shape shape;
+  for (const Tile* tile : tiles) shape = common_shape(context, shape, tile->type.shape);
+  if (shape.empty()) context.error("`{}` works along an axis, and a scalar has none", callee);
+  for (Tile* tile : tiles) {
+    const bool is_counted = tile->type.dtype == DType::Bool && op.as<Function>()->builtin != nullptr;
+    *tile = broadcast_to(context, is_counted ? cast(context, *tile, DType::I32) : widen(context, *tile), shape);
+  }
+  return elements;
+}
+
+// A builtin takes the items of a tuple one by one.
+Meaning combine(Context& context, const Meaning& op, const Meaning& earlier, const Meaning& later) {
+  const auto* tuple = earlier.as<Tuple>();
+  if (tuple == nullptr || op.as<Function>()->builtin == nullptr) {
+    return call(context, op, {{earlier, context.position}, {later, context.position}});
+  }
+  Tuple combined;
+  for (std::size_t i = 0; i < tuple->size(); ++i) {
+    combined.push_back(combine(context, op, (*tuple)[i], (*later.as<Tuple>())[i]));
+  }
+  return combined;
+}
+
+std::vector<ir::Region> combiner(Context& context, const Meaning& op, const Meaning& elements) {
+  std::vector<ir::Region> regions(1);
+  const Scoped region(context.region, regions.data());
+  const Scoped place(context.place, Place::Combiner);
+  const auto one_element = [&] {
+    Meaning element = elements;
+    for (Tile* tile : tiles_in(element)) *tile = context.tile(context.builder().parameter({tile->type.dtype, {}}));
+    return element;
+  };
+  const Meaning earlier = one_element();
+  const Meaning later = one_element();
+  Meaning combined = combine(context, op, earlier, later);
+  if (!same_form(combined, earlier)) {
+    context.error("`op` must give what it takes two of, which is {}, but gives {}", describe(earlier),
+                  describe(combined));
+  }
+  for (const Tile* tile : tiles_in(combined)) {
+    const DType type = context.kernel.type_of(regions[0].parameters[regions[0].yields.size()]).dtype;
+    regions[0].yields.push_back(context.value_of(coerce(context, *tile, type)));
+  }
+  return regions;
+}
+
+ir::Shape without(ir::Shape shape, int axis) {
+  shape.erase(shape.begin() + axis);
+  return shape;
+}
+
+// Emits a reduction or a scan, and puts its results in place of the elements.
+void emit(Context& context, ir::OpKind kind, const Meaning& op, Meaning& elements, const ir::Shape& result_shape,
+          const std::vector<ir::Value>& more_operands) {
+  const std::vector<Tile*> tiles = tiles_in(elements);
+  std::vector<ir::Value> operands;
+  std::vector<ir::Type> types;
+  for (const Tile* tile : tiles) {
+    operands.push_back(*tile->value);
+    types.push_back({tile->type.dtype, result_shape});
+  }
+  operands.insert(operands.end(), more_operands.begin(), more_operands.end());
+  std::vector<ir::Region> regions = combiner(context, op, elements);
+  const std::vector<ir::Value> results = context.builder().add(std::move(kind), operands, types, std::move(regions));
+  for (std::size_t i = 0; i < tiles.size(); ++i) *tiles[i] = context.tile(results[i]);
+}
+
+std::vector<ir::Value> initial_values(Context& context, Item init, Meaning& elements, const ir::Shape& shape) {
+  const Scoped at(context.position, init.position);
+  if (!same_form(init.meaning, elements)) {
+    context.error("`init` is {}, which does not match the elements: {}", describe(init.meaning), describe(elements));
+  }
+  const std::vector<Tile*> tiles = tiles_in(elements);
+  std::vector<ir::Value> values;
+  for (const Tile* tile : tiles_in(init.meaning)) {
+    const Tile converted = coerce(context, *tile, tiles[values.size()]->type.dtype);
+    values.push_back(context.value_of(broadcast_to(context, converted, shape, "the tile without its scanned axis")));
+  }
+  return values;
+}
+
+const Span& span_across(Context& context, const Item& across, int extent) {
+  const Scoped at(context.position, across.position);
+  const auto* span = across.meaning.as<Span>();
+  if (span == nullptr || !span->dimension) context.error("`across` takes a span of the enclosing `parallel`");
+  if (span->extent != extent) {
+    context.error("the span has an extent of {}, and the scanned axis one of {}", span->extent, extent);
+  }
+  if (context.run_time_depth > 0) context.error("a scan with `across` cannot be inside a `for` or a run-time `if`");
+  return *span;
+}
+
+}  // namespace
+
+Meaning reduce(Context& context, const Meaning& op, const Meaning& elements, const Arguments& arguments) {
+  Meaning result = prepare(context, op, elements, arguments.callee());
+  ir::Shape shape = tiles_in(result)[0]->type.shape;
+  const std::optional<int> only = arguments.axis(static_cast<int>(shape.size()));
+  // With no axis named, all go, from the last; that keeps the elements in row-major order.
+  do {
+    const int axis = only.value_or(static_cast<int>(shape.size()) - 1);
+    shape = without(shape, axis);
+    emit(context, ir::Reduce{axis}, op, result, shape, {});
+  } while (!only && !shape.empty());
+  return result;
+}
+
+Meaning scan(Context& context, const Meaning& op, const Meaning& elements, const Arguments& arguments,
+             bool starts_at_zero) {
+  Meaning result = prepare(context, op, elements, arguments.callee());
+  const ir::Shape shape = tiles_in(result)[0]->type.shape;
+  const std::optional<int> axis = arguments.axis(static_cast<int>(shape.size()));
+  if (!axis && shape.size() > 1) context.error("`{}` needs `axis = ...` here", arguments.callee());
+  ir::Scan kind{
+      .axis = axis.value_or(0), .reverse = arguments.flag("reverse"), .exclusive = arguments.flag("exclusive")};
+
+  const Item* across = arguments.find("across");
+  const Item* init = arguments.find("init");
+  const Item zero{literal(DType::I64, 0), context.position};
+  // The zero is left out unless some position would show it alone.
+  if (init == nullptr && starts_at_zero && (kind.exclusive || (kind.reverse && across != nullptr))) init = &zero;
+  if (init == nullptr && kind.exclusive)
+    context.error("an `exclusive` scan needs an `init`, which is its first result");
+
+  std::vector<ir::Value> operands;
+  kind.has_init = init != nullptr;
+  if (init != nullptr) operands = initial_values(context, *init, result, without(shape, kind.axis));
+  if (across != nullptr) {
+    const Span& span = span_across(context, *across, shape[kind.axis]);
+    kind.across = span.dimension;
+    operands.push_back(context.value_of(span.remaining));
+  }
+  emit(context, kind, op, result, shape, operands);
+  return result;
+}
+
+}  // namespace kiln::check

@@ -1,0 +1,50 @@
+#include "frontend/check/spans.h"
+
+#include "frontend/check/numbers.h"
+
+namespace kiln::check {
+
+using enum ScalarOp;
+
+Range as_range(Context& context, const Meaning& meaning) {
+  if (const auto* range = meaning.as<Range>()) return *range;
+  context.error("expected a range, such as `0..N` or `tiles(N, 64)`, but found {}", describe(meaning));
+}
+
+Tile count_of(Context& context, const Range& range) {
+  const Tile length = apply(context, Max, {apply(context, Sub, {range.hi, range.lo}), known_integer(0)});
+  return range.span_extent ? apply(context, CeilDiv, {length, known_integer(*range.span_extent)}) : length;
+}
+
+Meaning item_of(Context& context, const Range& range, const Tile& count, const Tile& index) {
+  const Tile rank =
+      range.reversed ? apply(context, Sub, {apply(context, Sub, {count, known_integer(1)}), index}) : index;
+  if (!range.span_extent) return apply(context, Add, {range.lo, rank});
+  const Tile start = apply(context, Add, {range.lo, apply(context, Mul, {rank, known_integer(*range.span_extent)})});
+  return Span{.start = start, .limit = range.hi, .extent = *range.span_extent};
+}
+
+Span shift(Context& context, Span span, ScalarOp op, const Meaning& offset) {
+  const Tile by = as_index(context, offset, "what shifts a span");
+  span.start = apply(context, op, {span.start, by});
+  if (span.limit) span.limit = apply(context, op, {*span.limit, by});
+  return span;
+}
+
+Tile limit_of(Context& context, const Span& span) {
+  return span.limit ? *span.limit : apply(context, Add, {span.start, known_integer(span.extent)});
+}
+
+Tile indices_of(Context& context, const Span& span) {
+  return apply(context, Add, {context.tile(context.builder_for({span.extent}).iota(span.extent)), span.start});
+}
+
+Tile mask_of(Context& context, const Span& span) {
+  if (!span.limit) return broadcast_to(context, known_bool(true), {span.extent});
+  // One count is worked out in 64 bits, so that each position is compared in 32.
+  const Tile left = apply(context, Min, {apply(context, Sub, {*span.limit, span.start}), known_integer(span.extent)});
+  const Tile positions = context.tile(context.builder_for({span.extent}).iota(span.extent));
+  return apply(context, Lt, {positions, cast(context, left, DType::I32)});
+}
+
+}  // namespace kiln::check

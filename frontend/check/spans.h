@@ -1,0 +1,21 @@
+#pragma once
+
+// Ranges and the spans that they yield.
+
+#include "frontend/check/context.h"
+
+namespace kiln::check {
+
+Range as_range(Context& context, const Meaning& meaning);
+/// How many items the range yields.
+Tile count_of(Context& context, const Range& range);
+/// The item at `index`, of `count`: an `i64` or a span.
+Meaning item_of(Context& context, const Range& range, const Tile& count, const Tile& index);
+
+/// `op` is `Add` or `Sub`.
+Span shift(Context& context, Span span, ScalarOp op, const Meaning& offset);
+Tile limit_of(Context& context, const Span& span);
+Tile indices_of(Context& context, const Span& span);
+Tile mask_of(Context& context, const Span& span);
+
+}  // namespace kiln::check

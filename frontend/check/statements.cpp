@@ -1,0 +1,212 @@
+#include "frontend/check/statements.h"
+
+#include "frontend/check/control.h"
+#include "frontend/check/expressions.h"
+#include "frontend/check/numbers.h"
+#include "frontend/scoped.h"
+
+namespace kiln::check {
+namespace {
+
+using syntax::Expression;
+using syntax::quoted;
+using syntax::Statement;
+
+const Tuple& unpack(Context& context, const Meaning& meaning, std::size_t count) {
+  const auto* tuple = meaning.as<Tuple>();
+  if (tuple == nullptr || tuple->size() != count) {
+    context.error("expected a tuple of {} here, but the value is {}", count, describe(meaning));
+  }
+  return *tuple;
+}
+
+Meaning variable_from(Context& context, const Meaning& meaning) {
+  if (const auto* tuple = meaning.as<Tuple>()) {
+    Tuple items;
+    for (const Meaning& item : *tuple) items.push_back(variable_from(context, item));
+    return items;
+  }
+  return context.tile(context.value_of(widen(context, context.as_tile(meaning, "the value of a `var`"))));
+}
+
+// After an error, uses of these names are passed over in silence.
+void bind_unusable(Context& context, const Expression& pattern) {
+  if (pattern.kind == Expression::Kind::Name) context.scope->bind(pattern.text, Unusable{});
+  for (const Expression& item : pattern.operands) bind_unusable(context, item);
+}
+
+// In place, since loops hold pointers to the tiles of the variables that they carry.
+void overwrite(Context& context, Meaning& variable, const Meaning& value, std::string_view name) {
+  if (auto* tuple = std::get_if<Tuple>(&variable)) {
+    const Tuple& items = unpack(context, value, tuple->size());
+    for (std::size_t i = 0; i < items.size(); ++i) overwrite(context, (*tuple)[i], items[i], name);
+    return;
+  }
+  Tile& tile = std::get<Tile>(variable);
+  const Tile converted = coerce(context, context.as_tile(value, "what is assigned"), tile.type.dtype);
+  tile.value = context.value_of(broadcast_to(context, converted, tile.type.shape, name));
+}
+
+void assign(Context& context, const Expression& target, const syntax::Operator& op, const Meaning& value);
+
+void assign_name(Context& context, const Expression& name, const syntax::Operator& op, const Meaning& value) {
+  if (name.text == "_" && op.text.empty()) return;
+  const Meaning old = evaluate(context, name);
+  Binding* binding = context.scope->find(name.text);
+  if (old.is<Tensor>()) context.error("a store names a part of the tensor, as in `{}[i] = ...`", name.text);
+  if (binding == nullptr || !binding->variable_of) {
+    context.error("{} cannot be assigned; only a `var` can", quoted(name.text));
+  }
+  if (binding->variable_of != context.place) {
+    context.error("{} is declared outside the `parallel`, whose iterations cannot assign it", quoted(name.text));
+  }
+  overwrite(context, binding->meaning, op.text.empty() ? value : apply_operator(context, op, old, value),
+            quoted(name.text));
+}
+
+void assign_part(Context& context, const Expression& target, const syntax::Operator& op, Meaning value) {
+  Meaning base = evaluate(context, target.operands[0]);
+  const Items indices = evaluate_items(context, target);
+  if (!op.text.empty()) value = apply_operator(context, op, subscript(context, base, indices), value);
+  context.position = target.position;
+  if (const auto* tensor = base.as<Tensor>()) {
+    return store(context, *tensor, indices, context.as_tile(value, "what is stored"));
+  }
+  if (auto* tuple = std::get_if<Tuple>(&base)) {
+    (*tuple)[position_in_tuple(context, tuple->size(), indices)] = value;
+  } else {
+    const Tile whole = settle(context, context.as_tile(base, "what is indexed"));
+    base = replace(context, whole, indices, context.as_tile(value, "what is assigned"));
+  }
+  assign(context, target.operands[0], {}, base);
+}
+
+void assign(Context& context, const Expression& target, const syntax::Operator& op, const Meaning& value) {
+  context.position = target.position;
+  if (target.kind == Expression::Kind::Name) return assign_name(context, target, op, value);
+  if (target.kind == Expression::Kind::Subscript) return assign_part(context, target, op, value);
+  if (target.kind != Expression::Kind::Tuple) context.error("only a `var` or a part of a tensor can be assigned");
+  const Tuple& items = unpack(context, value, target.operands.size());
+  for (std::size_t i = 0; i < items.size(); ++i) assign(context, target.operands[i], op, items[i]);
+}
+
+std::string message_of(const Statement& claim) {
+  return claim.values.size() > 1 ? syntax::unquote(claim.values[1].text) : quoted(claim.values[0].text) + " must hold";
+}
+
+void require(Context& context, const Statement& statement) {
+  const Tile condition = context.as_condition(evaluate(context, statement.values[0]), "the condition of `require`");
+  context.position = statement.position;
+  if (condition.is_known()) {
+    if (condition.bits == 0) throw Unmet{statement.position, message_of(statement)};
+  } else if (context.place != Place::Host || context.run_time_depth > 0) {
+    context.error(
+        "a run-time `require` is checked before the launch, so it stands in the kernel's own body; here, use "
+        "`assert`");
+  } else {
+    context.builder().add(ir::Require{message_of(statement)}, {*condition.value}, {});
+  }
+}
+
+void assert_true(Context& context, const Statement& statement) {
+  if (context.place == Place::Host) context.error("`assert` stands inside a `parallel`; here, use `require`");
+  context.need_iteration("assert");
+  const Tile condition = context.as_tile(evaluate(context, statement.values[0]), "the condition of `assert`");
+  if (condition.type.dtype != DType::Bool) {
+    context.error("the condition of `assert` must be `bool`, but is {}", describe(condition));
+  }
+  context.position = statement.position;
+  context.builder().add(ir::Assert{message_of(statement)}, {context.value_of(condition)}, {});
+}
+
+void scratch(Context& context, const Statement& statement) {
+  if (context.place != Place::Host || context.run_time_depth > 0) {
+    context.error("`scratch` stands in the kernel's own body, outside any `parallel`");
+  }
+  if (std::ssize(statement.values) - 1 > kMaxTensorRank) context.error("a tensor has at most {} axes", kMaxTensorRank);
+  Tensor tensor{.name = statement.targets[0].text};
+  tensor.dtype = context.as_type(evaluate(context, statement.values[0]), "the type of `scratch`");
+  for (std::size_t i = 1; i < statement.values.size(); ++i) {
+    const Tile extent = as_index(context, evaluate(context, statement.values[i]), "a size");
+    if (extent.is_known() && static_cast<std::int64_t>(extent.bits) < 0)
+      context.error("a size cannot be {}", describe(extent));
+    tensor.extents.push_back(apply(context, ScalarOp::Max, {extent, known_integer(0)}));
+  }
+  context.scope->bind(tensor.name, declare_tensor(context, tensor, Access::InOut, std::nullopt));
+}
+
+void call_for_effect(Context& context, const Statement& statement) {
+  const Expression& callee = statement.values[0].operands[0];
+  const Meaning result = evaluate(context, statement.values[0]);
+  const bool is_users = context.scope->find(callee.text) != nullptr ||
+                        context.sources.find(callee.position.file, callee.text).definition != nullptr;
+  if (!is_users && !result.is<Tuple>()) context.error("the result of {} is not used", quoted(callee.text));
+}
+
+void execute_simple(Context& context, const Statement& statement) {
+  using enum Statement::Kind;
+  switch (statement.kind) {
+    case Let:
+    case Var: return bind(context, statement.targets[0], evaluate(context, statement.values[0]), statement.kind == Var);
+    case Assign: return assign(context, statement.targets[0], statement.op, evaluate(context, statement.values[0]));
+    case For: return execute_for(context, statement);
+    case Parallel: return execute_parallel(context, statement);
+    case Require: return require(context, statement);
+    case Assert: return assert_true(context, statement);
+    case Scratch: return scratch(context, statement);
+    default: return call_for_effect(context, statement);
+  }
+}
+
+std::optional<Meaning> execute_one(Context& context, const Statement& statement) {
+  const Scoped deeper(context.nesting, context.nesting + 1);
+  context.step(statement.position);
+  if (statement.kind == Statement::Kind::If) return execute_if(context, statement);
+  if (statement.kind == Statement::Kind::Unroll) return execute_unrolled(context, statement);
+  if (statement.kind == Statement::Kind::Return) {
+    if (context.calls.empty()) context.error("`return` belongs in a `fn`; a kernel stores its results");
+    return evaluate(context, statement.values[0]);
+  }
+  execute_simple(context, statement);
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Meaning> execute(Context& context, const syntax::Block& block) {
+  using enum Statement::Kind;
+  const Scope::Nested nested(*context.scope);
+  std::optional<Meaning> returned;
+  for (const Statement& statement : block) {
+    const bool succeeded = context.attempt([&] { returned = execute_one(context, statement); });
+    if (returned) break;
+    if (!succeeded && (statement.kind == Let || statement.kind == Var || statement.kind == Scratch)) {
+      bind_unusable(context, statement.targets[0]);
+    }
+  }
+  return returned;
+}
+
+void bind(Context& context, const Expression& pattern, const Meaning& meaning, bool is_variable) {
+  context.position = pattern.position;
+  if (pattern.kind == Expression::Kind::Tuple) {
+    const Tuple& items = unpack(context, meaning, pattern.operands.size());
+    for (std::size_t i = 0; i < items.size(); ++i) bind(context, pattern.operands[i], items[i], is_variable);
+  } else if (pattern.text == "_") {
+    return;
+  } else if (is_variable) {
+    context.scope->bind(pattern.text, variable_from(context, meaning), context.place);
+  } else {
+    context.scope->bind(pattern.text, meaning);
+  }
+}
+
+Tensor declare_tensor(Context& context, Tensor tensor, Access access, std::optional<int> parameter) {
+  ir::Tensor declared{std::string(tensor.name), tensor.dtype, access, parameter};
+  for (const Tile& extent : tensor.extents) declared.extents.push_back(context.value_of(extent));
+  tensor.index = static_cast<int>(context.kernel.tensors.size());
+  context.kernel.tensors.push_back(std::move(declared));
+  return tensor;
+}
+
+}  // namespace kiln::check

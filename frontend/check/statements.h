@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "frontend/check/context.h"
+
+namespace kiln::check {
+
+/// Gives what a `return` gave, if one was reached. After an error it goes on with the next statement.
+std::optional<Meaning> execute(Context& context, const syntax::Block& block);
+
+/// Binds the names of a pattern in the current scope.
+void bind(Context& context, const syntax::Expression& pattern, const Meaning& meaning, bool is_variable = false);
+
+/// Adds a tensor to the kernel.
+Tensor declare_tensor(Context& context, Tensor tensor, Access access, std::optional<int> parameter);
+
+}  // namespace kiln::check

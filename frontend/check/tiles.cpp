@@ -1,0 +1,136 @@
+#include "frontend/check/tiles.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "frontend/check/numbers.h"
+#include "frontend/scoped.h"
+
+namespace kiln::check {
+namespace {
+
+// The extents may also come as one tuple, such as another tile's `shape`.
+ir::Shape shape_given(Context& context, const Arguments& arguments) {
+  ir::Shape shape;
+  for (const Item& item : arguments.all("extents...")) {
+    const Scoped at(context.position, item.position);
+    const auto* tuple = item.meaning.as<Tuple>();
+    for (const Meaning& extent : tuple != nullptr ? *tuple : Tuple{item.meaning}) {
+      shape.push_back(context.as_extent(extent, "an extent"));
+    }
+  }
+  context.builder_for(shape);
+  return shape;
+}
+
+DType product_type(Context& context, DType a, DType b) {
+  if (a == b && is_float(a)) return widened(a);
+  if (is_integer(a) && is_integer(b) && size_of(a) == 1 && size_of(b) == 1) return DType::I32;
+  context.error("`dot` takes two tiles of one float type, or of 8-bit integers, but these hold `{}` and `{}`{}",
+                name_of(a), name_of(b), is_float(a) && is_float(b) ? "; convert one, as in `f16(x)`" : "");
+}
+
+}  // namespace
+
+Meaning full(Context& context, const Arguments& arguments) {
+  const DType type = arguments.type("type");
+  const Tile value =
+      arguments.find("value") != nullptr ? coerce(context, arguments.tile("value"), type) : known(type, 0);
+  return broadcast_to(context, value, shape_given(context, arguments));
+}
+
+Meaning iota(Context& context, const Arguments& arguments) {
+  const int extent = arguments.extent("n");
+  return context.tile(context.builder_for({extent}).iota(extent));
+}
+
+Meaning transpose(Context& context, const Arguments& arguments) {
+  const Tile x = arguments.tile("x");
+  if (x.type.rank() < 2) context.error("`transpose` swaps the last two axes, but this is {}", describe(x));
+  std::vector<int> axes(x.type.shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::iter_swap(axes.end() - 2, axes.end() - 1);
+  return context.tile(context.builder().permute(*x.value, axes));
+}
+
+Meaning permute(Context& context, const Arguments& arguments) {
+  const Tile x = arguments.tile("x");
+  std::vector<int> axes;
+  for (const Item& item : arguments.all("axes...")) {
+    const Scoped at(context.position, item.position);
+    axes.push_back(context.as_axis(item.meaning, x.type.rank()));
+    if (std::ranges::count(axes, axes.back()) > 1) context.error("axis {} is named twice", axes.back());
+  }
+  if (axes.size() != x.type.shape.size()) context.error("`permute` must name each axis of {}", describe(x));
+  return x.is_known() ? x : context.tile(context.builder().permute(*x.value, axes));
+}
+
+Meaning reshape(Context& context, const Arguments& arguments) {
+  const Tile x = settle(context, arguments.tile("x"));
+  const ir::Type result{x.type.dtype, shape_given(context, arguments)};
+  if (result.elements() != x.type.elements()) {
+    context.error("cannot reshape {} to {}: one has {} elements and the other {}", describe(x.type.shape),
+                  describe(result.shape), x.type.elements(), result.elements());
+  }
+  return context.tile(context.builder().reshape(context.value_of(x), result.shape));
+}
+
+Meaning concat(Context& context, const Arguments& arguments) {
+  std::vector<Tile> parts;
+  for (const Item& item : arguments.all("tiles...")) {
+    const Scoped at(context.position, item.position);
+    parts.push_back(context.as_tile(item.meaning, "what `concat` joins"));
+    if (parts.back().type.is_scalar()) context.error("`concat` joins tiles, not scalars; `x[None]` gives one an axis");
+  }
+  unify(context, parts);
+  ir::Type result = parts[0].type;
+  if (arguments.find("axis") == nullptr && result.rank() > 1) context.error("`concat` needs `axis = ...` here");
+  const int axis = arguments.axis(result.rank()).value_or(0);
+  result.shape[axis] = 0;
+  for (const Tile& part : parts) {
+    ir::Shape expected = parts[0].type.shape;
+    if (part.type.rank() == result.rank()) expected[axis] = part.type.shape[axis];
+    if (part.type.shape != expected) {
+      context.error("the shapes {} and {} must agree on every axis but {}", describe(parts[0].type.shape),
+                    describe(part.type.shape), axis);
+    }
+    result.shape[axis] += part.type.shape[axis];
+    context.builder_for(result.shape);
+  }
+  ir::Value whole = *broadcast_to(context, known(result.dtype, 0), result.shape).value;
+  std::vector<int> offsets(result.shape.size());
+  for (const Tile& part : parts) {
+    whole = context.builder().value(ir::Insert{offsets}, {whole, *part.value}, result);
+    offsets[axis] += part.type.shape[axis];
+  }
+  return context.tile(whole);
+}
+
+Meaning dot(Context& context, const Arguments& arguments) {
+  const Tile a = arguments.tile("a");
+  const Tile b = arguments.tile("b");
+  const ir::Shape& left = a.type.shape;
+  const ir::Shape& right = b.type.shape;
+  const auto is_matrix = [](const ir::Shape& shape) { return shape.size() == 2 || shape.size() == 3; };
+  if (!is_matrix(left) || !is_matrix(right) || left.back() != right.end()[-2]) {
+    context.error("`dot` takes [M, K] by [K, N], with an optional batch axis in front, but these are {} and {}",
+                  describe(left), describe(right));
+  }
+  if (left.size() == 3 && right.size() == 3 && left[0] != right[0] && left[0] != 1 && right[0] != 1) {
+    context.error("the shapes {} and {} differ in their batch axis", describe(left), describe(right));
+  }
+  const ir::Shape batch = common_shape(context, {left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
+  const auto batched = [&](const Tile& x, int rows, int columns) {
+    ir::Shape shape = batch;
+    shape.insert(shape.end(), {rows, columns});
+    return *broadcast_to(context, x, shape).value;
+  };
+  const int m = left.end()[-2];
+  const int k = left.back();
+  const int n = right.back();
+  const ir::Value zeros = batched(known(product_type(context, a.type.dtype, b.type.dtype), 0), m, n);
+  std::vector<ir::Value> operands = {batched(a, m, k), batched(b, k, n), zeros};
+  return context.tile(context.builder().value(ir::Dot{}, std::move(operands), context.kernel.type_of(zeros)));
+}
+
+}  // namespace kiln::check

@@ -1,0 +1,508 @@
+#include "frontend/syntax/parser.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "frontend/limits.h"
+#include "frontend/scoped.h"
+
+namespace kiln::syntax {
+namespace {
+
+using Kind = Expression::Kind;
+
+// The other keywords count only where a name could not stand, so a tensor may be called `out` or `kernel`.
+constexpr std::array<std::string_view, 11> kReserved = {"let",    "var",   "if",     "else", "for",  "fn",
+                                                        "return", "const", "import", "true", "false"};
+
+constexpr int kComparison = 3;
+constexpr int kTightest = 9;
+
+// 0 for what is not a binary operator.
+int precedence_of(std::string_view symbol) {
+  constexpr std::array<std::pair<std::string_view, int>, 18> table = {{
+      {"||", 1},
+      {"&&", 2},
+      {"==", 3},
+      {"!=", 3},
+      {"<", 3},
+      {"<=", 3},
+      {">", 3},
+      {">=", 3},
+      {"|", 4},
+      {"^", 5},
+      {"&", 6},
+      {"<<", 7},
+      {">>", 7},
+      {"+", 8},
+      {"-", 8},
+      {"*", 9},
+      {"/", 9},
+      {"%", 9},
+  }};
+  for (const auto& [text, precedence] : table) {
+    if (text == symbol) return precedence;
+  }
+  return 0;
+}
+
+bool is_assignment(const Token& token) {
+  return token.kind == Token::Kind::Symbol && token.text.ends_with('=') && precedence_of(token.text) == 0;
+}
+
+// Unwinds to where parsing can go on. The mistake is recorded already.
+struct Resume {};
+
+class Parser {
+ public:
+  Parser(const std::vector<Token>& tokens, Diagnostics& diagnostics) : tokens_(tokens), diagnostics_(diagnostics) {}
+
+  Module run() {
+    while (peek().kind != Token::Kind::End) {
+      const std::size_t start = next_;
+      try {
+        if (!accept(";")) declaration();
+      } catch (const Resume&) {
+        next_ = std::max(next_, start + 1);
+        while (peek().kind != Token::Kind::End && !at_declaration()) ++next_;
+      }
+    }
+    return std::move(module_);
+  }
+
+ private:
+  // Tokens
+
+  const Token& peek(std::size_t ahead = 0) const { return tokens_[std::min(next_ + ahead, tokens_.size() - 1)]; }
+  const Token& take() { return tokens_[next_++]; }
+  bool at(std::string_view text) const { return peek().text == text; }
+  bool line_goes_on() const { return in_brackets_ || !peek().starts_line; }
+
+  bool at_declaration() const {
+    if (!peek().starts_line) return false;
+    return at("fn") || at("const") || at("import") || (at("kernel") && peek(1).kind == Token::Kind::Word);
+  }
+
+  bool accept(std::string_view text) {
+    if (!at(text)) return false;
+    ++next_;
+    return true;
+  }
+
+  [[noreturn]] void error(Position position, std::string_view message) {
+    diagnostics_.add(position, message);
+    throw Resume{};
+  }
+
+  [[noreturn]] void expected(std::string_view what) {
+    const std::string found = peek().kind == Token::Kind::End ? "the end of the file" : quoted(peek().text);
+    error(peek().position, fmt::format("expected {}, but found {}", what, found));
+  }
+
+  void expect(std::string_view text) {
+    if (!accept(text)) expected(quoted(text));
+  }
+
+  void check_nesting() {
+    if (nesting_ <= limits::kNesting) return;
+    diagnostics_.stop(peek().position, fmt::format("this is nested more than {} deep", limits::kNesting));
+  }
+
+  // Items between commas, after an opening bracket and up to `closer`.
+  template <typename Item>
+  void list(std::string_view closer, const Item& item) {
+    const Scoped inside(in_brackets_, true);
+    const Token& opener = tokens_[next_ - 1];
+    while (!accept(closer)) {
+      item();
+      if (at(closer) || accept(",")) continue;
+      if (peek().starts_line)
+        error(opener.position, fmt::format("this `{}` is not closed, or a `,` is missing", opener.text));
+      expected(fmt::format("`,` or `{}`", closer));
+    }
+  }
+
+  // Expressions
+
+  Expression leaf(Kind kind) {
+    const Token& token = take();
+    return {.kind = kind, .position = token.position, .text = token.text, .bits = token.bits};
+  }
+
+  // Makes `node` the first operand of a new node, which takes its place.
+  static void wrap(Expression& node, Kind kind) {
+    Expression outer{.kind = kind, .position = node.position, .text = node.text};
+    outer.operands.push_back(std::move(node));
+    node = std::move(outer);
+  }
+
+  // Extends the node's text over what has been read.
+  void finish(Expression& node) const {
+    const std::string_view last = tokens_[next_ - 1].text;
+    node.text = {node.text.data(), static_cast<std::size_t>(last.data() - node.text.data()) + last.size()};
+  }
+
+  Expression name(std::string_view what = "a name") {
+    if (peek().kind != Token::Kind::Word || std::ranges::count(kReserved, peek().text) != 0) expected(what);
+    return leaf(Kind::Name);
+  }
+
+  template <typename Item>
+  Expression parenthesized(const Item& item) {
+    Expression tuple = leaf(Kind::Tuple);
+    list(")", [&] { tuple.operands.push_back(item()); });
+    finish(tuple);
+    if (tuple.operands.size() != 1 || tokens_[next_ - 2].text == ",") return tuple;
+    Expression inner = std::move(tuple.operands[0]);
+    // The text of a name or a string is its meaning, so only that of a compound takes in the brackets.
+    if (!inner.operands.empty()) inner.text = tuple.text;
+    return inner;
+  }
+
+  Expression pattern() {
+    const Scoped deeper(nesting_, nesting_ + 1);
+    check_nesting();
+    return at("(") ? parenthesized([&] { return pattern(); }) : name();
+  }
+
+  Expression primary() {
+    if (peek().kind == Token::Kind::Integer) return leaf(Kind::Integer);
+    if (peek().kind == Token::Kind::Real) return leaf(Kind::Real);
+    if (peek().kind == Token::Kind::String) return leaf(Kind::String);
+    if (at("(")) return parenthesized([&] { return expression(); });
+    if (at("if")) error(peek().position, "`if` is a statement; `where(condition, a, b)` chooses between values");
+    if (!at("true") && !at("false")) return name("an expression");
+    Expression truth = leaf(Kind::Bool);
+    truth.bits = truth.text == "true" ? 1 : 0;
+    return truth;
+  }
+
+  Expression argument() {
+    if (peek().kind != Token::Kind::Word || peek(1).text != "=") return expression();
+    const std::string_view label = take().text;
+    ++next_;
+    Expression value = expression();
+    value.label = label;
+    return value;
+  }
+
+  Expression index() {
+    Expression item = at(":") ? leaf(Kind::Whole) : expression();
+    if (at(":") || (item.kind == Kind::Whole && !at(",") && !at("]"))) {
+      error(item.position, "`:` stands alone, for a whole axis; a part of one is `lo..hi`");
+    }
+    return item;
+  }
+
+  Expression postfix(const char* start) {
+    Expression node = primary();
+    const Scoped restore(nesting_, nesting_);
+    for (; line_goes_on(); ++nesting_) {
+      check_nesting();
+      if (accept("(")) {
+        wrap(node, Kind::Call);
+        list(")", [&] { node.operands.push_back(argument()); });
+      } else if (accept("[")) {
+        wrap(node, Kind::Subscript);
+        list("]", [&] { node.operands.push_back(index()); });
+      } else if (accept(".")) {
+        wrap(node, Kind::Member);
+        node.operands.push_back(name());
+      } else if (at("else")) {
+        if (node.kind != Kind::Subscript) error(peek().position, "`else` goes straight after a load: `x[i] else 0`");
+        ++next_;
+        wrap(node, Kind::Else);
+        node.operands.push_back(unary());
+      } else {
+        break;
+      }
+      node.text = {start, 0};
+      finish(node);
+    }
+    return node;
+  }
+
+  Expression unary() {
+    const Scoped deeper(nesting_, nesting_ + 1);
+    check_nesting();
+    if (!at("-") && !at("!") && !at("~")) return postfix(peek().text.data());
+    Expression node = leaf(Kind::Unary);
+    node.operators.push_back({node.text, node.position});
+    node.operands.push_back(unary());
+    finish(node);
+    return node;
+  }
+
+  // Operators of precedence `least` and above.
+  Expression binary(int least) {
+    const char* start = peek().text.data();
+    Expression node = unary();
+    int previous = kTightest + 1;
+    while (line_goes_on() && precedence_of(peek().text) >= least) {
+      const Token& op = take();
+      const int precedence = precedence_of(op.text);
+      if (precedence == kComparison && previous == kComparison) {
+        error(op.position, "comparisons do not chain; join them with `&&`");
+      }
+      if (precedence != previous) wrap(node, Kind::Chain);
+      previous = precedence;
+      const Scoped deeper(nesting_, nesting_ + 1);
+      node.operators.push_back({op.text, op.position});
+      node.operands.push_back(binary(precedence + 1));
+      node.text = {start, 0};
+      finish(node);
+    }
+    return node;
+  }
+
+  Expression expression() {
+    const char* start = peek().text.data();
+    Expression node = binary(1);
+    if (line_goes_on() && accept("..")) {
+      wrap(node, Kind::Range);
+      node.operands.push_back(binary(1));
+      node.text = {start, 0};
+      finish(node);
+    }
+    return node;
+  }
+
+  // Statements
+
+  // A word that starts a statement is a keyword unless it is being assigned or indexed.
+  bool accept_keyword(std::string_view word) { return peek(1).text != "[" && !is_assignment(peek(1)) && accept(word); }
+
+  void end_statement() {
+    if (!peek().starts_line && !at("}") && !accept(";")) expected("the end of the statement");
+  }
+
+  void binding(Statement& statement) {
+    statement.targets.push_back(pattern());
+    if (at(":")) error(peek().position, "a variable takes the type of its value; convert that, as in `f32(0)`");
+    expect("=");
+    statement.values.push_back(expression());
+  }
+
+  void loop(Statement& statement) {
+    do {
+      statement.targets.push_back(name());
+      expect("in");
+      statement.values.push_back(expression());
+    } while (statement.kind == Statement::Kind::Parallel && accept(","));
+    if (at(",")) error(peek().position, "a `for` has one index; nest the loops");
+    const Scoped inner(is_inner_, is_inner_ || statement.kind == Statement::Kind::Parallel);
+    statement.body = block();
+  }
+
+  void conditional(Statement& statement) {
+    statement.values.push_back(expression());
+    statement.body = block();
+    if (!accept("else")) return;
+    const Scoped deeper(nesting_, nesting_ + 1);
+    if (at("if")) {
+      statement.otherwise.push_back(this->statement());
+    } else {
+      statement.otherwise = block();
+    }
+  }
+
+  void claim(Statement& statement) {
+    if (statement.kind == Statement::Kind::Require && is_inner_) module_.has_inner_require = true;
+    statement.values.push_back(expression());
+    if (!accept(",")) return;
+    if (peek().kind != Token::Kind::String) expected("a message in quotes");
+    statement.values.push_back(leaf(Kind::String));
+  }
+
+  void scratch(Statement& statement) {
+    statement.targets.push_back(name());
+    expect(":");
+    statement.values.push_back(name("a type"));
+    expect("[");
+    list("]", [&] { statement.values.push_back(expression()); });
+  }
+
+  void assignment_or_call(Statement& statement) {
+    Expression first = expression();
+    if (line_goes_on() && is_assignment(peek())) {
+      const Token& op = take();
+      statement.kind = Statement::Kind::Assign;
+      statement.op = {op.text.substr(0, op.text.size() - 1), op.position};
+      statement.targets.push_back(std::move(first));
+      statement.values.push_back(expression());
+    } else if (first.kind == Kind::Call) {
+      statement.kind = Statement::Kind::Call;
+      statement.values.push_back(std::move(first));
+    } else if (first.kind == Kind::Name && line_goes_on() && !at("}") && !at(";")) {
+      const std::string hint =
+          suggest(first.text, {"let", "var", "for", "parallel", "unroll", "return", "require", "assert", "scratch"});
+      error(first.position, fmt::format("no statement starts with {}{}", quoted(first.text), hint));
+    } else {
+      error(first.position, "the value of this expression is not used");
+    }
+  }
+
+  Statement statement() {
+    using enum Statement::Kind;
+    Statement statement{.position = peek().position};
+    const auto starts = [&](bool found, Statement::Kind kind) {
+      if (found) statement.kind = kind;
+      return found;
+    };
+    if (precedence_of(peek().text) != 0) {
+      error(peek().position,
+            "a statement cannot start with an operator; to go on from the line above, end that with it");
+    }
+    if (starts(accept("let"), Let) || starts(accept("var"), Var)) {
+      binding(statement);
+    } else if (starts(accept("if"), If)) {
+      conditional(statement);
+    } else if (starts(accept("for"), For) || starts(accept_keyword("parallel"), Parallel)) {
+      loop(statement);
+    } else if (starts(accept_keyword("unroll"), Unroll)) {
+      expect("for");
+      loop(statement);
+    } else if (starts(accept("return"), Return)) {
+      statement.values.push_back(expression());
+    } else if (starts(accept_keyword("require"), Require) || starts(accept_keyword("assert"), Assert)) {
+      claim(statement);
+    } else if (starts(accept_keyword("scratch"), Scratch)) {
+      scratch(statement);
+    } else {
+      assignment_or_call(statement);
+    }
+    return statement;
+  }
+
+  // Goes to the next line that is not part of the statement which began at `start`.
+  void skip_statement(std::size_t start) {
+    next_ = start;
+    int braces = 0;
+    do {
+      braces += at("{") ? 1 : at("}") ? -1 : 0;
+      ++next_;
+      const bool is_new = peek().starts_line && peek().position.column <= tokens_[start].position.column;
+      if (braces == 0 && (at("}") || (is_new && !at("else") && !at(")") && !at("{")))) return;
+    } while (peek().kind != Token::Kind::End && !at_declaration());
+    throw Resume{};
+  }
+
+  Block block() {
+    const Scoped deeper(nesting_, nesting_ + 1);
+    check_nesting();
+    const Position opener = peek().position;
+    expect("{");
+    Block statements;
+    while (!accept("}")) {
+      if (accept(";")) continue;
+      if (at("const")) error(peek().position, "a `const` stands at the top of a file; in a block, use `let`");
+      if (peek().kind == Token::Kind::End || at_declaration()) error(opener, "this `{` is not closed");
+      const std::size_t start = next_;
+      try {
+        statements.push_back(statement());
+        if (tokens_[next_ - 1].text != "}") end_statement();
+      } catch (const Resume&) {
+        if (peek().kind == Token::Kind::End || at_declaration()) throw;
+        skip_statement(start);
+      }
+    }
+    return statements;
+  }
+
+  // Declarations
+
+  Block returned_value() {
+    Block body(1);
+    body[0] = {.kind = Statement::Kind::Return, .position = peek().position};
+    body[0].values.push_back(expression());
+    end_statement();
+    return body;
+  }
+
+  Definition function() {
+    Definition definition{.name = name()};
+    expect("(");
+    list(")", [&] {
+      definition.parameters.push_back(pattern());
+      if (at(":")) error(peek().position, "a `fn` is generic, so its parameters have no types");
+    });
+    if (!at("=") && !at("{")) expected("`=` or `{`");
+    const Scoped inner(is_inner_, true);
+    definition.body = accept("=") ? returned_value() : block();
+    return definition;
+  }
+
+  ConstantDeclaration constant_parameter() {
+    ConstantDeclaration constant{.name = name()};
+    if (!accept("=")) return constant;
+    constant.has_candidates = accept("[");
+    if (constant.has_candidates) {
+      list("]", [&] { constant.values.push_back(expression()); });
+      if (constant.values.empty()) error(constant.name.position, "a list of candidates cannot be empty");
+    } else {
+      constant.values.push_back(binary(kComparison + 1));  // a comparison would take the closing `>`
+    }
+    return constant;
+  }
+
+  ParameterDeclaration parameter() {
+    ParameterDeclaration parameter;
+    if (peek(1).text != ":")
+      parameter.access = accept("out") ? Access::Out : accept("inout") ? Access::InOut : Access::In;
+    parameter.name = name("a parameter's name");
+    expect(":");
+    parameter.type = name("a type");
+    parameter.is_tensor = accept("[");
+    if (parameter.is_tensor) list("]", [&] { parameter.extents.push_back(expression()); });
+    parameter.optional = accept("?");
+    if (accept("=")) parameter.fallback = expression();
+    return parameter;
+  }
+
+  KernelDeclaration kernel() {
+    KernelDeclaration kernel{.name = name()};
+    if (accept("<")) list(">", [&] { kernel.constants.push_back(constant_parameter()); });
+    expect("(");
+    list(")", [&] { kernel.parameters.push_back(parameter()); });
+    kernel.body = block();
+    return kernel;
+  }
+
+  void declaration() {
+    if (accept("kernel")) {
+      module_.kernels.push_back(kernel());
+    } else if (accept("fn")) {
+      module_.definitions.push_back(function());
+    } else if (accept("const")) {
+      Definition definition{.is_const = true, .name = name()};
+      expect("=");
+      definition.body = returned_value();
+      module_.definitions.push_back(std::move(definition));
+    } else if (accept("import")) {
+      if (peek().kind != Token::Kind::String) expected("a file's name in quotes");
+      module_.imports.push_back(leaf(Kind::String));
+      end_statement();
+    } else {
+      expected("`kernel`, `fn`, `const` or `import`");
+    }
+  }
+
+  const std::vector<Token>& tokens_;
+  Diagnostics& diagnostics_;
+  Module module_;
+  std::size_t next_ = 0;
+  int nesting_ = 0;
+  bool in_brackets_ = false;
+  bool is_inner_ = false;  // within a `fn` or a `parallel`
+};
+
+}  // namespace
+
+Module parse_module(const std::vector<Token>& tokens, Diagnostics& diagnostics) {
+  return Parser(tokens, diagnostics).run();
+}
+
+}  // namespace kiln::syntax

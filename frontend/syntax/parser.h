@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "frontend/syntax/lexer.h"
+#include "frontend/syntax/tree.h"
+
+namespace kiln::syntax {
+
+/// After a mistake it goes on from the next statement or declaration, so that one run reports them all.
+Module parse_module(const std::vector<Token>& tokens, Diagnostics& diagnostics);
+
+}  // namespace kiln::syntax

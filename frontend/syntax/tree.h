@@ -1,0 +1,137 @@
+#pragma once
+
+// A program as it was written. Every `string_view` points into `Sources::files`.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "compiler/ir/ir.h"
+#include "frontend/program.h"
+
+namespace kiln::syntax {
+
+using ir::Position;
+
+struct Operator {
+  std::string_view text;
+  Position position;
+};
+
+struct Expression {
+  enum class Kind : std::uint8_t {
+    Integer,    ///< `bits` is the value
+    Real,       ///< `bits` encodes a `double`
+    Bool,       ///< `bits` is 0 or 1
+    String,     ///< see `unquote`
+    Name,       ///< `text`
+    Unary,      ///< (operand), with one of `operators`
+    Chain,      ///< (operand...), joined from the left by `operators`; flat, so that a long sum is not a deep tree
+    Range,      ///< (lo, hi)
+    Whole,      ///< `:` in a subscript
+    Tuple,      ///< (item...)
+    Call,       ///< (callee, argument...)
+    Subscript,  ///< (base, index...)
+    Else,       ///< (subscript, fill)
+    Member,     ///< (base, name)
+  };
+  Kind kind = Kind::Name;
+  Position position;       ///< where it starts
+  std::string_view text;   ///< all of it
+  std::string_view label;  ///< of a named argument
+  std::uint64_t bits = 0;
+  std::vector<Expression> operands;
+  std::vector<Operator> operators;
+};
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+struct Statement {
+  /// Below, `[a] (b)` lists `targets` and `values`. A pattern is a name or a tuple of patterns.
+  enum class Kind : std::uint8_t {
+    Let,       ///< [pattern] (value)
+    Var,       ///< [pattern] (value)
+    Assign,    ///< [target] (value), with `op`
+    Call,      ///< (call)
+    If,        ///< (condition), with `body` and `otherwise`
+    For,       ///< [name] (range), with `body`
+    Unroll,    ///< as `For`
+    Parallel,  ///< [name...] (range...), with `body`
+    Return,    ///< (value)
+    Require,   ///< (condition, perhaps a message)
+    Assert,    ///< as `Require`
+    Scratch,   ///< [name] (type, extent...)
+  };
+  Kind kind = Kind::Let;
+  Position position;
+  std::vector<Expression> targets;
+  std::vector<Expression> values;
+  Operator op;  ///< what comes before the `=`: `+` for `+=`, and nothing for a plain assignment
+  Block body;
+  Block otherwise;
+};
+
+/// A `fn` or a `const`. The body of `fn f(x) = value` or of a `const` is one `Return`.
+struct Definition {
+  bool is_const = false;
+  Expression name;
+  std::vector<Expression> parameters;  ///< patterns
+  Block body;
+};
+
+struct ConstantDeclaration {
+  Expression name;
+  std::vector<Expression> values;  ///< the default, or the candidates
+  bool has_candidates = false;
+};
+
+struct ParameterDeclaration {
+  Expression name;
+  Expression type;
+  Access access = Access::In;
+  bool is_tensor = false;
+  bool optional = false;
+  std::vector<Expression> extents;
+  std::optional<Expression> fallback;
+};
+
+struct KernelDeclaration {
+  Expression name;
+  std::vector<ConstantDeclaration> constants;
+  std::vector<ParameterDeclaration> parameters;
+  Block body;
+};
+
+struct Module {
+  std::vector<Expression> imports;  ///< strings
+  std::vector<Definition> definitions;
+  std::vector<KernelDeclaration> kernels;
+  bool has_inner_require = false;  ///< one in a `fn` or in a `parallel`
+};
+
+/// What a name at the top of a file stands for.
+struct Visible {
+  const Definition* definition = nullptr;
+  const Definition* rival = nullptr;  ///< another import's definition of the name, which makes a use ambiguous
+};
+
+/// A program's files. Each vector has an entry for each file.
+struct Sources {
+  std::vector<SourceFile> files;
+  std::vector<std::optional<Position>> imported_at;
+  std::vector<Module> modules;
+  std::vector<std::unordered_map<std::string_view, const Definition*>> defined;
+  std::vector<std::vector<std::uint32_t>> imports;  ///< the files that each imports directly
+
+  /// The file's own definition of `name`, or else that of a file which it imports, directly or not.
+  Visible find(std::uint32_t file, std::string_view name) const;
+};
+
+/// The text that a string literal stands for.
+std::string unquote(std::string_view literal);
+
+}  // namespace kiln::syntax
