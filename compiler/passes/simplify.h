@@ -5,8 +5,8 @@
 namespace kiln {
 
 /// Rewrites `kernel`, with the same meaning, into the form that the back ends count on:
-///  - Constants are folded, integer identities applied, and equal pure ops are one op. So are equal loads with no write
-///    to any tensor between them, since it is not known here which tensors share memory.
+///  - Constants are folded, integer identities applied, and equal pure ops with no region are one op. So are equal
+///    loads with no write to any tensor between them, since it is not known here which tensors share memory.
 ///  - Nothing is dead: no op, no carried value, no result of an `If`. Values are numbered in order from 0.
 ///  - A pure scalar op stands in the outermost region that has its operands; so one that depends only on arguments,
 ///    and every literal outside a combiner, is in the kernel's own body. An `If` on a literal is gone.

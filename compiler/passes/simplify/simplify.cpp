@@ -1,0 +1,178 @@
+#include "compiler/passes/simplify.h"
+
+#include <utility>
+
+#include "compiler/passes/dead_code.h"
+#include "compiler/passes/simplify/folds.h"
+
+namespace kiln {
+namespace simplifier {
+namespace {
+
+using ir::Op;
+using ir::Region;
+
+// One round can expose work for the next, as when a carried value turns out to be constant.
+constexpr int kMostRounds = 4;
+
+// Copies a kernel, op by op, through the folds.
+class Rebuilder {
+ public:
+  Rebuilder(const ir::Kernel& old, ir::Kernel& kernel)
+      : old_(old), kernel_(kernel), ops_(kernel), renamed_(old.types.size()), has_many_uses_(old.types.size()) {}
+
+  void run() {
+    count_uses();
+    kernel_.body = rebuild(old_.body, false);
+    for (ir::Tensor& tensor : kernel_.tensors) tensor.extents = renamed(tensor.extents);
+  }
+
+ private:
+  void count_uses() {
+    std::vector<bool> is_used(old_.types.size());
+    const auto count = [&](const std::vector<Value>& values) {
+      for (const Value value : values) {
+        has_many_uses_[ir::index_of(value)] = is_used[ir::index_of(value)];
+        is_used[ir::index_of(value)] = true;
+      }
+    };
+    ir::walk(old_.body, [&](const Op& op) {
+      count(op.operands);
+      for (const Region& region : op.regions) count(region.yields);
+    });
+  }
+
+  std::vector<Value> renamed(std::vector<Value> values) const {
+    for (Value& value : values) value = renamed_[ir::index_of(value)];
+    return values;
+  }
+
+  void rename(const std::vector<Value>& from, const std::vector<Value>& to) {
+    for (std::size_t i = 0; i < from.size(); ++i) renamed_[ir::index_of(from[i])] = to[i];
+  }
+
+  std::vector<Value> define(std::vector<Value> values) {
+    for (Value& value : values) value = renamed_[ir::index_of(value)] = ops_.new_value(old_.type_of(value));
+    return values;
+  }
+
+  // Gives what the region yields.
+  std::vector<Value> rebuild_in_place(const Region& region) {
+    for (const Op& op : region.ops) rebuild(op);
+    return renamed(region.yields);
+  }
+
+  Region rebuild(const Region& old, bool is_combiner) {
+    ops_.open(is_combiner);
+    Region region{.parameters = define(old.parameters)};
+    region.yields = rebuild_in_place(old);
+    region.ops = ops_.close();
+    return region;
+  }
+
+  void rebuild(const Op& old) {
+    ops_.position = old.position;
+    const std::vector<Value> operands = renamed(old.operands);
+    if (old.is<ir::For>()) return rebuild_for(old, operands);
+    if (old.is<ir::If>()) return rebuild_if(old, operands[0]);
+    if (old.regions.empty() && old.results.size() == 1) return rename(old.results, {fold(old, operands)});
+    const bool is_claim = old.is<ir::Require>() || old.is<ir::Assert>();
+    if (is_claim && ops_.literal_of(unrepeated(ops_, operands[0])) == 1) return;
+    if (old.access() != nullptr) ops_.note_write();
+    Op op{old.kind, operands, {}, {}, old.position};
+    for (const Region& region : old.regions) op.regions.push_back(rebuild(region, !old.is<ir::Parallel>()));
+    op.results = define(old.results);
+    ops_.append(std::move(op));
+  }
+
+  Value fold(const Op& old, std::vector<Value> operands) {
+    const ir::Type& type = old_.type_of(old.result());
+    if (const auto* kind = old.as<ir::Elementwise>()) {
+      const std::optional<Value> dot = kind->op == ScalarOp::Add ? add_into_dot(old, operands) : std::nullopt;
+      return dot ? *dot : elementwise(ops_, kind->op, operands, type);
+    }
+    if (old.is<ir::Broadcast>()) return broadcast(ops_, operands[0], type.shape);
+    if (old.is<ir::Reshape>()) return reshape(ops_, operands[0], type.shape);
+    if (const auto* kind = old.as<ir::Permute>()) return permute(ops_, operands[0], kind->axes);
+    if (const auto* kind = old.as<ir::Slice>()) return slice(ops_, operands[0], kind->offsets, type.shape);
+    if (old.is<ir::Insert>() && ops_.type_of(operands[1]) == type) return operands[1];
+    if (old.is<ir::Load>()) operands[0] = unrepeated(ops_, operands[0]);
+    return ops_.make(old.kind, std::move(operands), type);
+  }
+
+  // A product that has other uses, or is outside the loop that adds it, would be worked out again.
+  std::optional<Value> add_into_dot(const Op& add, const std::vector<Value>& operands) {
+    for (const std::size_t side : {1U, 0U}) {
+      const Op* dot = ops_.made_by<ir::Dot>(operands[side]);
+      const Value other = operands[1 - side];
+      if (dot == nullptr || has_many_uses_[ir::index_of(add.operands[side])] || !ops_.is_in_open_region(operands[side]))
+        continue;
+      if (ops_.literal_of(unrepeated(ops_, dot->operands[2])) != 0 || ops_.is_scalar(other)) continue;
+      ops_.position = dot->position;
+      return ops_.make(ir::Dot{}, {dot->operands[0], dot->operands[1], other}, ops_.type_of(other));
+    }
+    return std::nullopt;
+  }
+
+  void rebuild_for(const Op& old, const std::vector<Value>& operands) {
+    const Region& body = old.regions[0];
+    const std::optional<Bits> count = ops_.literal_of(operands[0]);
+    if (count == 0) return rename(old.results, {operands.begin() + 1, operands.end()});
+    if (count == 1) {
+      rename(body.parameters, operands);
+      rename({body.parameters[0]}, {ops_.literal(DType::I64, 0)});
+      return rename(old.results, rebuild_in_place(body));
+    }
+    // A load in the body may follow a store of the trip before.
+    if (!ir::effects_of(old).writes.empty()) ops_.note_write();
+    const auto keep_constants = [&](std::span<const Value> carried) {
+      for (std::size_t i = 0; i < carried.size(); ++i) {
+        const bool is_constant = body.yields[i] == body.parameters[i + 1] || body.yields[i] == old.operands[i + 1];
+        if (is_constant) renamed_[ir::index_of(carried[i])] = operands[i + 1];
+      }
+    };
+    Op op{ir::For{}, operands, {}, std::vector<Region>(1), old.position};
+    ops_.open();
+    op.regions[0].parameters = define(body.parameters);
+    keep_constants(std::span(body.parameters).subspan(1));
+    op.regions[0].yields = rebuild_in_place(body);
+    op.regions[0].ops = ops_.close();
+    op.results = define(old.results);
+    keep_constants(old.results);
+    ops_.append(std::move(op));
+  }
+
+  void rebuild_if(const Op& old, Value condition) {
+    if (const std::optional<Bits> known = ops_.literal_of(condition)) {
+      return rename(old.results, rebuild_in_place(old.regions[*known != 0 ? 0 : 1]));
+    }
+    Op op{ir::If{}, {condition}, {}, {}, old.position};
+    for (const Region& region : old.regions) op.regions.push_back(rebuild(region, false));
+    op.results = define(old.results);
+    for (std::size_t i = 0; i < old.results.size(); ++i) {
+      if (op.regions[0].yields[i] == op.regions[1].yields[i])
+        renamed_[ir::index_of(old.results[i])] = op.regions[0].yields[i];
+    }
+    ops_.append(std::move(op));
+  }
+
+  const ir::Kernel& old_;
+  ir::Kernel& kernel_;
+  Numbering ops_;
+  std::vector<Value> renamed_;       // by old value
+  std::vector<bool> has_many_uses_;  // by old value
+};
+
+}  // namespace
+}  // namespace simplifier
+
+void simplify(ir::Kernel& kernel) {
+  for (int round = 0; round < simplifier::kMostRounds; ++round) {
+    const ir::Kernel old = std::exchange(kernel, {kernel.name, kernel.files, kernel.tensors});
+    simplifier::Rebuilder(old, kernel).run();
+    remove_dead_code(kernel);
+    if (round > 0 && kernel.types.size() == old.types.size()) break;
+  }
+}
+
+}  // namespace kiln
