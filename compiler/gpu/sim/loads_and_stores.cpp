@@ -1,0 +1,122 @@
+// The instructions that move data between registers and memory.
+
+#include <algorithm>
+
+#include "compiler/gpu/sim/machine.h"
+
+namespace kiln::gpu::sim {
+namespace {
+
+std::int64_t aligned_address(Warp& warp, int lane, std::int64_t offset, int bytes) {
+  const auto address =
+      static_cast<std::int64_t>(warp.get(warp.instruction().operands[0], lane) + static_cast<Bits>(offset));
+  require_aligned(address, bytes);
+  return address;
+}
+
+/// An 8 x 8 matrix of 16-bit elements.
+using SmallMatrix = std::array<std::array<std::uint16_t, 8>, 8>;
+constexpr int kRowBytes = 16;
+
+/// The element in the low (0) or high (1) half of a lane's word.
+std::uint16_t& element(SmallMatrix& matrix, int lane, int half, bool transposed) {
+  const auto row = static_cast<std::size_t>(lane / 4);
+  const auto column = static_cast<std::size_t>(lane % 4) * 2 + static_cast<std::size_t>(half);
+  return transposed ? matrix[column][row] : matrix[row][column];
+}
+
+}  // namespace
+
+void execute(Warp& warp, const inst::Load& load) {
+  const std::vector<Reg>& operands = warp.instruction().operands;
+  const std::vector<Reg>& results = warp.instruction().results;
+  const DType type = warp.slot(results[0]).type;
+  const int bytes = size_of(type) * static_cast<int>(results.size());
+  const Manner unless_coherent = load.read_only ? Manner::ReadOnly : Manner::Plain;
+  const Mask loading = warp.where(operands[1]);
+  for_each_lane(loading, [&](int lane) {
+    const Accessor by = {warp, lane, warp.stamp(lane), load.coherent ? Manner::Atomic : unless_coherent};
+    const std::int64_t address = aligned_address(warp, lane, load.offset, bytes);
+    const std::byte* data = load.space == Space::Shared ? read_shared(by, address, bytes)
+                                                        : read_global(by, static_cast<std::uint64_t>(address), bytes);
+    if (size_of(type) != 4) return warp.set(results[0], lane, load_scalar(type, data));
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      warp.set_word(results[i], lane, read_lane<std::uint32_t>(data, static_cast<int>(i)));
+    }
+  });
+  for_each_lane(warp.active & ~loading, [&](int lane) {
+    for (std::size_t i = 0; i < results.size(); ++i) warp.set(results[i], lane, warp.get(operands[2 + i], lane));
+  });
+}
+
+void execute(Warp& warp, const inst::Store& store) {
+  const std::vector<Reg>& operands = warp.instruction().operands;
+  const std::span<const Reg> values = std::span(operands).subspan(2);
+  const int bytes = size_of(warp.slot(values[0]).type) * static_cast<int>(values.size());
+  const Manner unless_coherent = store.scatter ? Manner::Scatter : Manner::Plain;
+  for_each_lane(warp.where(operands[1]), [&](int lane) {
+    std::array<std::byte, 16> data;
+    write_lane(data.data(), 0, warp.get(values[0], lane));
+    for (std::size_t i = 1; i < values.size(); ++i) {
+      write_lane(data.data(), static_cast<int>(i), warp.word(values[i], lane));
+    }
+    const Accessor by = {warp, lane, warp.stamp(lane), store.coherent ? Manner::Atomic : unless_coherent};
+    const std::int64_t address = aligned_address(warp, lane, store.offset, bytes);
+    if (store.space == Space::Shared) return write_shared(by, warp.block, address, bytes, data.data());
+    write_global(by, static_cast<std::uint64_t>(address), bytes, data.data());
+  });
+}
+
+void execute(Warp& warp, const inst::Atomic& atomic) {
+  const Instruction& instruction = warp.instruction();
+  const DType type = warp.slot(instruction.operands[2]).type;
+  const DType wide = widened(type);
+  for_each_lane(warp.where(instruction.operands[1]), [&](int lane) {
+    const auto address = static_cast<std::uint64_t>(aligned_address(warp, lane, 0, size_of(type)));
+    write_global({warp, lane, warp.stamp(lane), Manner::Atomic}, address, size_of(type), nullptr);
+    const Bits old = load_scalar(type, GlobalMemory::pointer(address));
+    const Bits value = convert(wide, type, warp.get(instruction.operands[2], lane));
+    const Bits combined = evaluate(atomic.op, wide, wide, convert(wide, type, old), value);
+    store_scalar(type, GlobalMemory::pointer(address), convert(type, wide, combined));
+    if (!instruction.results.empty()) warp.set(instruction.results[0], lane, old);
+  });
+}
+
+// In both of these, lane 8 m + r gives the address of row r of matrix m.
+
+void execute(Warp& warp, const inst::LoadMatrix& load) {
+  warp.require_all_lanes();
+  int giver = 0;
+  for (const Reg result : warp.instruction().results) {
+    SmallMatrix matrix;
+    for (auto& row : matrix) {
+      const std::int64_t address = aligned_address(warp, giver, load.offset, kRowBytes);
+      std::memcpy(row.data(), read_shared({warp, giver, warp.stamp(giver)}, address, kRowBytes), kRowBytes);
+      ++giver;
+    }
+    for (int lane = 0; lane < warp.width(); ++lane) {
+      const std::uint32_t high = element(matrix, lane, 1, load.transposed);
+      warp.set_word(result, lane, element(matrix, lane, 0, load.transposed) | high << 16);
+    }
+  }
+}
+
+void execute(Warp& warp, const inst::StoreMatrix& store) {
+  warp.require_all_lanes();
+  int giver = 0;
+  for (const Reg value : std::span(warp.instruction().operands).subspan(1)) {
+    SmallMatrix matrix;
+    for (int lane = 0; lane < warp.width(); ++lane) {
+      element(matrix, lane, 0, store.transposed) = static_cast<std::uint16_t>(warp.word(value, lane));
+      element(matrix, lane, 1, store.transposed) = static_cast<std::uint16_t>(warp.word(value, lane) >> 16);
+    }
+    for (const auto& row : matrix) {
+      const std::int64_t address = aligned_address(warp, giver, store.offset, kRowBytes);
+      write_shared({warp, giver, warp.stamp(giver)}, warp.block, address, kRowBytes,
+                   std::as_bytes(std::span(row)).data());
+      ++giver;
+    }
+  }
+}
+
+}  // namespace kiln::gpu::sim
