@@ -11,6 +11,7 @@ include(3rdparty/Dependencies.cmake)
 
 add_subdirectory(runtime)
 add_subdirectory(compiler)
+add_subdirectory(compiler/vendor)
 add_subdirectory(frontend)
 
 if(KILN_BUILD_TESTS)

@@ -40,6 +40,7 @@ void write_file_atomically(const std::string& path, std::string_view bytes);
 void make_folders(const std::string& folder);
 
 // These say whether they succeeded, and do not throw.
+bool can_write_in(const std::string& folder);
 /// Removes a file or an empty folder.
 bool remove(const std::string& path);
 /// Sets the time of modification to now.

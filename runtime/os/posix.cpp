@@ -167,6 +167,8 @@ std::vector<std::string> list_folder(const std::string& folder) {
   return names;
 }
 
+bool can_write_in(const std::string& folder) { return access(join(folder, ".").c_str(), W_OK | X_OK) == 0; }
+
 bool remove(const std::string& path) { return std::remove(path.c_str()) == 0; }
 
 bool touch(const std::string& path) { return utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0; }

@@ -215,6 +215,8 @@ std::vector<std::string> list_folder(const std::string& folder) {
   return names;
 }
 
+bool can_write_in(const std::string& folder) { return status(folder).value_or(FileStatus{}).is_folder; }
+
 bool remove(const std::string& path) {
   const std::wstring name = system_path(path);
   return DeleteFileW(name.c_str()) || RemoveDirectoryW(name.c_str());

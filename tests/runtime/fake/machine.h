@@ -1,0 +1,106 @@
+#pragma once
+
+// The machine that the fake CUDA driver and the fake HIP runtime play. It runs no code: it checks what a real driver
+// would, and writes down what it is asked. Device memory is the host's.
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace kiln::fake {
+
+struct Gpu {
+  std::string arch;  ///< `sm_86` or `gfx90a:xnack-`, which also says whose it is
+  std::string name = "Fake GPU";
+  int processors = 100;
+  bool integrated = false;
+  bool has_pools = true;
+  bool is_broken = false;  ///< It is counted, and every question about it fails.
+};
+
+/// A CUDA context, or a HIP device.
+struct Context {
+  int device = 0;
+  unsigned long long id = 0;
+};
+
+struct Stream {
+  std::string name;
+  bool is_capturing = false;
+  bool is_busy = false;  ///< Its events are not complete.
+};
+
+struct Function {
+  std::string name;
+  unsigned long long context = 0;
+  unsigned shared_limit = 0;
+};
+
+struct Launch {
+  const Function* function;
+  int device;
+  unsigned grid_x;
+  unsigned grid_y;
+  unsigned threads;
+  unsigned shared_bytes;
+  void** parameters;
+};
+
+struct Machine {
+  std::vector<Gpu> nvidia;
+  std::vector<Gpu> amd;
+  int cuda_version = 13000;
+  int start_status = 0;   ///< what `cuInit` and `hipInit` give, if there are devices
+  int load_status = 0;    ///< what loading code gives
+  int launch_status = 0;  ///< what a launch gives
+  std::function<void(const Launch&)> on_launch;
+
+  bool keeps_log = true;
+  /// Such as `launch gemm on main`; the default stream is `default`.
+  std::vector<std::string> log;
+  int starts = 0;
+  int loads = 0;
+  int maps_encoded = 0;
+  std::map<int, Context*> primary_contexts;
+
+  std::recursive_mutex mutex;
+  std::deque<Context> contexts;
+  std::deque<Function> functions;
+  std::deque<const Stream*> events;  ///< the stream on which each was last recorded
+  std::map<void*, std::vector<char>> memory;
+
+  Context* new_context(int device);
+};
+
+/// Starts as `KILN_FAKE_GPUS` says: architectures, split by commas.
+Machine& machine();
+/// Forgets everything, and installs `gpus`.
+void reset(const std::vector<Gpu>& gpus);
+
+/// This thread's stack of CUDA contexts, and its HIP device.
+std::vector<Context*>& context_stack();
+int& hip_device();
+
+// What the two libraries do alike. Each gives a status, and `context` is the current one.
+inline constexpr int kInvalidValue = 1;
+inline constexpr int kInvalidContext = 201;
+int start(const std::vector<Gpu>& gpus);
+int load(const Context* context, void** module);
+int get_function(void** function, void* module, const char* name, unsigned shared_limit);
+int launch(const Context* context, const Launch& launch, void* stream);
+int allocate(const Context* context, void** address, std::size_t bytes);
+int allocate_in_stream(void** address, std::size_t bytes, void* stream);
+int release(void* address);
+int set_bytes(const Context* context, void* address, unsigned char value, std::size_t bytes, void* stream);
+int note(const char* action, void* stream);
+int is_capturing(void* stream, int* capturing);
+int exchange_capture_mode(int* mode);
+int create_event(void** event);
+int record_event(void* event, void* stream);
+int query_event(void* event);
+
+}  // namespace kiln::fake
