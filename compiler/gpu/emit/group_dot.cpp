@@ -1,0 +1,86 @@
+#include "compiler/gpu/emit/group_dot.h"
+
+namespace kiln::gpu {
+namespace {
+
+using layout::Numbering;
+
+// A descriptor for the tile's corner, if the tile lies as wgmma needs.
+std::optional<inst::MatrixDescriptor> describe(const SharedTile& tile, const DotOperand& operand) {
+  const int element_bytes = size_of(tile.type);
+  for (const int inner_axis : {operand.depth_axis, 1 - operand.depth_axis}) {
+    const bool transposed = inner_axis != operand.depth_axis;
+    const int width = layout::row_bytes(operand.shape[inner_axis], element_bytes);
+    if (tile.origin_bits != 0 || width < 32 || (transposed && element_bytes != 2)) continue;
+    if (tile.layout.columns != layout::tiled(operand.shape, inner_axis, element_bytes).columns) continue;
+    const int strip_bytes = width << Numbering(operand.shape).bits(1 - inner_axis);
+    return inst::MatrixDescriptor{0, transposed ? strip_bytes : 16, 8 * width, width, transposed};
+  }
+  return std::nullopt;
+}
+
+// Where this warp's group finds its rows of A or its columns of B.
+Reg group_address(Emitter& e, const SharedTile& tile, const DotOperand& operand) {
+  std::vector<std::uint32_t> columns = tile.layout.offsets(operand.layout.warps);
+  columns[0] = columns[1] = 0;
+  return e.add(tile.address, e.linear(columns, e.warp()));
+}
+
+inst::MatrixDescriptor descriptor_at(const SharedTile& tile, const DotOperand& operand, int depth, int position) {
+  const Numbering numbering(operand.shape);
+  inst::MatrixDescriptor descriptor = *describe(tile, operand);
+  descriptor.offset = tile.layout.offset(numbering.element(operand.depth_axis, depth) |
+                                         numbering.element(1 - operand.depth_axis, position));
+  return descriptor;
+}
+
+void append_fragment(Regs& regs, const DotPlan& plan, const std::vector<Builder::Variable>& accumulator, int first) {
+  for (int reg = 0; reg < plan.group_width / 2; ++reg) regs.push_back(accumulator[first + reg].reg);
+}
+
+Regs updated_registers(const DotPlan& plan, const std::vector<Builder::Variable>& accumulator) {
+  Regs regs;
+  for (const int first : accumulator_fragments(plan)) append_fragment(regs, plan, accumulator, first);
+  return regs;
+}
+
+}  // namespace
+
+bool wgmma_can_read(const SharedTile& tile, const DotOperand& operand) { return describe(tile, operand).has_value(); }
+
+void start_group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b,
+                          const std::vector<Builder::Variable>& accumulator) {
+  const Numbering numbering(plan.result.shape);
+  const auto* shared_a = std::get_if<SharedTile>(&a);
+  std::vector<std::pair<inst::GroupMultiply, Regs>> products;
+  Regs fenced = updated_registers(plan, accumulator);
+  for (int depth = 0; depth < plan.a.shape[1]; depth += plan.depth) {
+    for (const int first : accumulator_fragments(plan)) {
+      const Element corner = plan.accumulator.element(first);
+      inst::GroupMultiply product{plan.group_width, plan.a.type, plan.b.type};
+      product.b = descriptor_at(b, plan.b, depth, numbering.coordinate(corner, 1));
+      Regs operands;
+      if (shared_a != nullptr) {
+        product.a = descriptor_at(*shared_a, plan.a, depth, numbering.coordinate(corner, 0));
+        operands = {group_address(e, *shared_a, plan.a)};
+      } else {
+        for (const Reg word : operand_fragment(e, plan, plan.a, std::get<RegisterTile>(a), corner, depth)) {
+          operands.push_back(fenced.emplace_back(e.declare(word).reg));
+        }
+      }
+      operands.push_back(group_address(e, b, plan.b));
+      append_fragment(operands, plan, accumulator, first);
+      products.emplace_back(product, std::move(operands));
+    }
+  }
+  // Every register that the products read is written before the fence, or ptxas runs them one at a time.
+  e.emit(inst::Fence{inst::Fence::Kind::GroupMultiply}, fenced);
+  for (auto& [product, operands] : products) e.emit(product, std::move(operands));
+  e.emit(inst::Commit{inst::Queue::GroupMultiply});
+}
+
+void finish_group_multiply(Emitter& e, const DotPlan& plan, const std::vector<Builder::Variable>& accumulator) {
+  e.emit(inst::Await{inst::Queue::GroupMultiply}, updated_registers(plan, accumulator));
+}
+
+}  // namespace kiln::gpu

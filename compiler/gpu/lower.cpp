@@ -1,0 +1,106 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "compiler/gpu/gpu.h"
+#include "compiler/gpu/lower/lowering.h"
+#include "compiler/gpu/passes/passes.h"
+#include "compiler/gpu/verify/verify.h"
+#include "compiler/passes/split_across.h"
+#include "runtime/fail.h"
+
+namespace kiln::gpu {
+namespace {
+
+constexpr int kMaxElementBitsPerThread = 12;
+constexpr std::size_t kMaxNameLength = 48;
+
+// Blocks start in one order along a dimension, so scans that run both ways along it need separate launches.
+bool scans_both_ways(const ir::Op& block) {
+  const std::vector<const ir::Op*> scans = across_scans(block);
+  return std::ranges::any_of(scans, [&](const ir::Op* op) {
+    return std::ranges::any_of(scans, [&](const ir::Op* other) {
+      return op->as<ir::Scan>()->across == other->as<ir::Scan>()->across &&
+             op->as<ir::Scan>()->reverse != other->as<ir::Scan>()->reverse;
+    });
+  });
+}
+
+void check_schedule(const ir::Kernel& kernel, const ir::Op& block, const BlockSchedule& schedule,
+                    const Target& target) {
+  const auto is_power_of_two = [](int value) { return value > 0 && std::has_single_bit(static_cast<unsigned>(value)); };
+  const int threads = schedule.warps * target.wave_width;
+  if (!is_power_of_two(schedule.warps) || threads > (schedule.producer ? 512 : 1024) ||
+      !is_power_of_two(schedule.cluster) || schedule.cluster > 8 || schedule.resident < 1 ||
+      (schedule.carry_across && !has_one_chain(block) && !across_scans(block).empty())) {
+    throw DoesNotFit(fmt::format("{} cannot run the schedule `{}`", target.name, to_string(Schedule{schedule})));
+  }
+  ir::walk(block.regions[0], [&](const ir::Op& op) {
+    for (const ir::Value result : op.results) {
+      const ir::Shape& shape = kernel.type_of(result).shape;
+      if (layout::Numbering(shape).bits() <= layout::ceil_log2(threads) + kMaxElementBitsPerThread) continue;
+      throw DoesNotFit(fmt::format("the {} tile at line {} needs more than {} registers in each of {} threads",
+                                   fmt::join(shape, " x "), op.position.line, 1 << kMaxElementBitsPerThread, threads));
+    }
+  });
+}
+
+std::string entry_name(const std::string& kernel, std::size_t block) {
+  std::string name = kernel.substr(0, kMaxNameLength);
+  const auto is_unsafe = [](char c) { return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9'); };
+  std::ranges::replace_if(name, is_unsafe, '_');
+  return fmt::format("kiln_{}_{}", name, block);
+}
+
+void drop_unused_parameters(Function& function, LaunchStep& step, const std::vector<bool>& live) {
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < function.parameters.size(); ++i) {
+    if (!live[index_of(function.parameters[i])]) continue;
+    function.parameters[kept] = function.parameters[i];
+    step.arguments[kept++] = step.arguments[i];
+  }
+  function.parameters.resize(kept);
+  step.arguments.resize(kept);
+}
+
+Function lower_block(Analysis& analysis, const ir::Op& block, const BlockSchedule& schedule, const Target& target,
+                     std::string name) {
+  check_schedule(analysis.kernel, block, schedule, target);
+  BlockPlan plan = plan_dots(analysis, block, schedule, target);
+  plan_pipelines(analysis, target, plan);
+  plan_layouts(analysis, plan);
+
+  Function function{name};
+  LaunchStep step{std::move(name)};
+  const std::vector<SharedBuffer> buffers = Lowering(analysis, plan, target, function, step).run();
+  drop_unused_parameters(function, step, remove_dead_code(function));
+  insert_barriers(function, plan_shared_memory(function, buffers, target));
+
+  step.threads = function.threads;
+  step.cluster = function.cluster;
+  step.shared_bytes = function.shared_bytes;
+  analysis.host.recipe.steps.emplace_back(std::move(step));
+  return function;
+}
+
+}  // namespace
+
+Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {
+  std::vector<bool> split;
+  for (const ir::Op* block : parallel_blocks(kernel)) split.push_back(scans_both_ways(*block));
+  ensure(split.size() == schedule.size(), "each parallel block has a schedule");
+  const std::vector<int> origins = split_across(kernel, split);
+
+  Analysis analysis(kernel, variant);
+  Program program{kernel.files};
+  for (const ir::Op* block : parallel_blocks(kernel)) {
+    const std::size_t index = program.functions.size();
+    program.functions.push_back(
+        lower_block(analysis, *block, schedule[origins[index]], target, entry_name(kernel.name, index)));
+  }
+  program.recipe = std::move(analysis.host.recipe);
+  verify(program, target);
+  return program;
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,124 @@
+#include <algorithm>
+
+#include "compiler/gpu/emit/group_dot.h"
+#include "compiler/gpu/lower/lowering.h"
+#include "runtime/fail.h"
+
+namespace kiln::gpu {
+
+using Mode = inst::Touch::Mode;
+
+void Lowering::lower_for(const ir::Op& op) {
+  const ir::Region& body = op.regions[0];
+  const auto pipeline = plan_.pipelines.find(&op);
+  const bool is_pipelined = pipeline != plan_.pipelines.end();
+  const bool by_producer = is_pipelined && pipeline->second.by_producer;
+
+  // An accumulator that a product updates in place is never read or assigned by the loop itself.
+  std::vector<Variables> carried;
+  std::vector<const ir::Op*> products;
+  std::vector<ir::Value> parameters;
+  std::vector<ir::Value> yields;
+  Variables ordinary;
+  for (std::size_t i = 0; i < op.results.size(); ++i) {
+    carried.push_back(e_.declare(read(op.operands[i + 1], home_of(op.results[i])).regs));
+    if (const ir::Op* product = by_producer ? overlapping_product(op, i) : nullptr) {
+      accumulators_[products.emplace_back(product)] = carried.back();
+      continue;
+    }
+    parameters.push_back(body.parameters[i + 1]);
+    yields.push_back(body.yields[i]);
+    ordinary.insert(ordinary.end(), carried.back().begin(), carried.back().end());
+  }
+
+  LoopHooks hooks{[](Reg, const auto& run_body) { run_body(); }, [] {}};
+  if (is_pipelined) {
+    hooks = by_producer ? consumer_ring(op, pipeline->second, static_cast<int>(products.size()))
+                        : copy_ring(op, pipeline->second);
+  }
+  const auto trip = [&](Reg index) {
+    hooks.trip(index, [&] {
+      define(body.parameters[0], index);
+      define_all(parameters, e_.read(ordinary));
+      lower_ops(body);
+      e_.assign(ordinary, flatten(yields, parameters));
+    });
+  };
+  e_.loop(scalar(op.operands[0]), trip, is_pipelined ? 1 : 0);
+
+  e_.position = op.position;
+  for (const ir::Op* product : products) finish_group_multiply(e_, plan_.dots.at(product), accumulators_.at(product));
+  hooks.after();
+  for (std::size_t i = 0; i < op.results.size(); ++i)
+    define(op.results[i], {home_of(op.results[i]), e_.read(carried[i])});
+}
+
+SharedTile Lowering::stream_tile(const Stream& stream, int buffer, Reg stage_address) {
+  return {analysis_.access_type(*stream.load).dtype, stream.layout, buffer, e_.add(stage_address, stream.offset),
+          e_.i32(0)};
+}
+
+// Starts the loads of trip `index`, if there is one. Those that go through registers reach shared memory when the
+// result is called.
+std::function<void()> Lowering::start_copies(const ir::Op& loop, const Pipeline& pipeline, Reg index, int buffer,
+                                             Reg address) {
+  define(loop.regions[0].parameters[0], index);
+  for (const ir::Op& op : loop.regions[0].ops) {
+    if (pipeline.slice.contains(&op)) lower(op);
+  }
+  std::vector<std::pair<SharedTile, RegisterTile>> waiting;
+  for (const Stream& stream : pipeline.streams) {
+    e_.position = stream.load->position;
+    const SharedTile destination = stream_tile(stream, buffer, address);
+    TensorWindow source = window(*stream.load, coalesced_layout(analysis_, *stream.load, e_.threads));
+    source.enabled = e_.less(index, scalar(loop.operands[0]));
+    if (copy_async(e_, source, destination)) continue;
+    const Regs zeros(source.layout.register_count(), e_.constant(source.type, 0));
+    waiting.emplace_back(destination, RegisterTile{source.layout, load_global(e_, source, zeros)});
+  }
+  if (e_.target.has(Feature::AsyncCopy)) e_.emit(inst::Commit{inst::Queue::CopyAsync});
+  return [this, waiting] {
+    for (const auto& [destination, tile] : waiting) store_shared(e_, destination, tile, e_.is_owner(tile.layout));
+  };
+}
+
+// Each trip starts to fill the stage that the trip before it read, so one barrier a trip orders everything.
+Lowering::LoopHooks Lowering::copy_ring(const ir::Op& loop, const Pipeline& pipeline) {
+  const int stages = plan_.schedule.stages;
+  const int buffer = e_.allocate({std::int64_t{stages} * pipeline.stage_bytes, 1024, false,
+                                  fmt::format("{} stages of the loop at line {}", stages, loop.position.line)});
+  const Reg ring = e_.address_of(buffer);
+  const auto await_copies = [this](int pending) {
+    if (e_.target.has(Feature::AsyncCopy)) e_.emit(inst::Await{inst::Queue::CopyAsync, pending});
+  };
+  e_.touch(buffer, Mode::Write);
+  for (int stage = 0; stage < stages - 1; ++stage) {
+    start_copies(loop, pipeline, e_.constant(DType::I64, stage), buffer, e_.add(ring, stage * pipeline.stage_bytes))();
+  }
+  const int last = (stages - 1) * pipeline.stage_bytes;
+  const Builder::Variable reading = e_.declare(e_.i32(0));
+  const Builder::Variable filling = e_.declare(e_.i32(last));
+
+  const auto trip = [=, this, &loop, &pipeline](Reg index, const std::function<void()>& body) {
+    await_copies(stages - 2);
+    if (e_.target.has(Feature::Wgmma)) e_.emit(inst::Fence{inst::Fence::Kind::AsyncProxy});
+    e_.barrier(inst::Barrier::Scope::Consumers);
+    const std::function<void()> finish_copies =
+        start_copies(loop, pipeline, e_.add(index, stages - 1), buffer, e_.add(ring, e_.read(filling)));
+    const Reg offset = e_.read(reading);
+    for (const Stream& stream : pipeline.streams)
+      shared_[stream.load->result()] = stream_tile(stream, buffer, e_.add(ring, offset));
+    body();
+    finish_copies();
+    e_.touch(buffer, Mode::Hold);
+    e_.assign(filling, offset);
+    e_.assign(reading, e_.select(e_.equal(offset, last), e_.i32(0), e_.add(offset, pipeline.stage_bytes)));
+  };
+  const auto after = [=, this] {
+    await_copies(0);  // of the zeros for the trips that never came
+    e_.touch(buffer, Mode::Write);
+  };
+  return {trip, after};
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,82 @@
+#include <algorithm>
+
+#include "compiler/gpu/emit/group_dot.h"
+#include "compiler/gpu/lower/lowering.h"
+#include "runtime/fail.h"
+
+namespace kiln::gpu {
+
+void Lowering::stage_if_planned(ir::Value value) {
+  const auto staging = plan_.staged.find(value);
+  if (staging != plan_.staged.end()) shared_[value] = stage(value, staging->second.layout, staging->second.inner_axis);
+}
+
+SharedTile Lowering::stage(ir::Value value, const Layout& layout, int inner_axis) {
+  const ir::Type& type = analysis_.type_of(value);
+  const RegisterTile source = tiles_.contains(value) ? tiles_.at(value) : read(value, layout);
+  SharedTile tile = allocate_tile(e_, type.dtype, layout::tiled(type.shape, inner_axis, size_of(type.dtype)),
+                                  fmt::format("an operand of dot, defined at line {}", e_.position.line));
+  e_.touch(tile.buffer, inst::Touch::Mode::Write);
+  store_shared(e_, tile, source, e_.is_owner(source.layout));
+  if (e_.target.has(Feature::Wgmma)) e_.emit(inst::Fence{inst::Fence::Kind::AsyncProxy});
+  return tile;
+}
+
+DotSource Lowering::dot_source(ir::Value value, const DotPlan& plan, const DotOperand& operand) {
+  std::optional<SharedTile> shared = shared_form(value);
+  if (plan.kind == DotPlan::Kind::WarpGroup && !(shared && wgmma_can_read(*shared, operand))) {
+    shared.reset();
+    const layout::BlockedRequest along_depth{operand.depth_axis, layout::ceil_log2(16 / size_of(operand.type))};
+    if (&operand == &plan.b)
+      shared = stage(value, layout::blocked(operand.shape, e_.threads, along_depth), operand.depth_axis);
+  }
+  if (shared) return *shared;
+  return read(value, operand.whole_layout());
+}
+
+const ir::Op* Lowering::overlapping_product(const ir::Op& loop, std::size_t carried) {
+  const ir::Value before = loop.regions[0].parameters[carried + 1];
+  const ir::Value after = loop.regions[0].yields[carried];
+  const ir::Op* product = analysis_.definition(after);
+  if (product == nullptr || !product->is<ir::Dot>() || product->operands[2] != before ||
+      analysis_.parent(*product) != &loop || analysis_.users(before).size() != 1 ||
+      analysis_.users(after).size() != 1) {
+    return nullptr;
+  }
+  const DotPlan& plan = plan_.dots.at(product);
+  if (plan.kind != DotPlan::Kind::WarpGroup || plan.accumulator != home_of(before)) return nullptr;
+  // Only the ring, or what was there before the loop, stays untouched until the product ends.
+  for (const Stream& stream : plan_.pipelines.at(&loop).streams) {
+    shared_[stream.load->result()] = stream_tile(stream, 0, e_.i32(0));
+  }
+  const auto stays = [&](ir::Value value, const DotOperand& operand) {
+    const std::optional<SharedTile> tile = shared_form(value);
+    return tile && wgmma_can_read(*tile, operand);
+  };
+  return stays(product->operands[0], plan.a) && stays(product->operands[1], plan.b) ? product : nullptr;
+}
+
+void Lowering::lower_dot(const ir::Op& op) {
+  const DotPlan& plan = plan_.dots.at(&op);
+  const auto overlapping = accumulators_.find(&op);
+  const DotSource a = dot_source(op.operands[0], plan, plan.a);
+  const DotSource b = dot_source(op.operands[1], plan, plan.b);
+  Regs sums = overlapping == accumulators_.end() ? read(op.operands[2], plan.accumulator).regs : Regs{};
+  for (const DotSource* source : {&a, &b}) {
+    if (const auto* tile = std::get_if<SharedTile>(source)) e_.touch(tile->buffer, inst::Touch::Mode::Read);
+  }
+
+  if (overlapping != accumulators_.end())
+    return start_group_multiply(e_, plan, a, std::get<SharedTile>(b), overlapping->second);
+  if (plan.kind == DotPlan::Kind::WarpGroup) {
+    const Variables variables = e_.declare(sums);
+    start_group_multiply(e_, plan, a, std::get<SharedTile>(b), variables);
+    finish_group_multiply(e_, plan, variables);
+    sums = e_.read(variables);
+  } else {
+    sums = multiply(e_, plan, a, b, sums);
+  }
+  define(op.result(), {plan.accumulator, sums});
+}
+
+}  // namespace kiln::gpu

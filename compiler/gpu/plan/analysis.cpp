@@ -1,0 +1,207 @@
+#include "compiler/gpu/plan/analysis.h"
+
+#include <algorithm>
+
+#include "compiler/layout/views.h"
+
+namespace kiln::gpu {
+namespace {
+
+std::optional<layout::View> view_made_by(const ir::Op& op, const ir::Kernel& kernel) {
+  if (op.operands.size() != 1 || op.results.size() != 1) return std::nullopt;
+  const ir::Shape& source = kernel.type_of(op.operands[0]).shape;
+  const ir::Shape& result = kernel.type_of(op.result()).shape;
+  if (result.empty()) return std::nullopt;
+  if (op.is<ir::Broadcast>()) return layout::broadcast_view(source, result);
+  if (op.is<ir::Reshape>()) return layout::reshape_view(source, result);
+  if (const auto* permute = op.as<ir::Permute>()) return layout::permute_view(source, permute->axes);
+  if (const auto* slice = op.as<ir::Slice>()) return layout::slice_view(source, result, slice->offsets);
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<const ir::Op*> parallel_blocks(const ir::Kernel& kernel) {
+  std::vector<const ir::Op*> blocks;
+  for (const ir::Op& op : kernel.body.ops) {
+    if (op.is<ir::Parallel>()) blocks.push_back(&op);
+  }
+  return blocks;
+}
+
+std::vector<const ir::Op*> across_scans(const ir::Op& block) {
+  std::vector<const ir::Op*> scans;
+  for (const ir::Op& op : block.regions[0].ops) {
+    if (op.is<ir::Scan>() && op.as<ir::Scan>()->across) scans.push_back(&op);
+  }
+  return scans;
+}
+
+bool has_one_chain(const ir::Op& block) {
+  const std::vector<const ir::Op*> scans = across_scans(block);
+  const auto course = [](const ir::Op* op) {
+    return std::pair(op->as<ir::Scan>()->across, op->as<ir::Scan>()->reverse);
+  };
+  return !scans.empty() && std::ranges::all_of(scans, [&](const ir::Op* op) { return course(op) == course(scans[0]); });
+}
+
+Analysis::Analysis(const ir::Kernel& kernel, const Variant& variant)
+    : kernel(kernel), variant(variant), host(plan_host(kernel, variant)), values_(kernel.types.size()) {
+  for (std::size_t i = 0; i < host.tensors.size(); ++i) {
+    const TensorPlace& place = host.tensors[i];
+    if (place.alignment != Alignment::Whole) continue;
+    int& zeros = trailing_zeros_[place.extents[place.unit_axis]];
+    zeros = std::max(zeros, layout::ceil_log2(16 / size_of(kernel.tensors[i].dtype)));
+  }
+  visit(kernel.body, nullptr);
+}
+
+void Analysis::visit(const ir::Region& region, const ir::Op* owner) {
+  for (std::size_t i = 0; i < region.parameters.size(); ++i) {
+    ValueFacts& facts = values_[index_of(region.parameters[i])];
+    const bool is_index = owner->is<ir::Parallel>() || (owner->is<ir::For>() && i == 0);
+    facts.owner = owner;
+    facts.range = is_index ? Range{0, std::max<std::int64_t>(range(owner->operands[i]).max, 1) - 1}
+                           : Range::of(type_of(region.parameters[i]).dtype);
+  }
+  for (const ir::Op& op : region.ops) {
+    parents_[&op] = owner;
+    for (const ir::Value operand : op.operands) values_[index_of(operand)].users.push_back(&op);
+    for (const ir::Region& inner : op.regions) visit(inner, &op);
+    for (const ir::Value result : op.results) {
+      const bool is_simple = op.results.size() == 1;
+      values_[index_of(result)] = {&op,
+                                   owner,
+                                   {},
+                                   is_simple ? range_of_result(op, owner) : Range::of(type_of(result).dtype),
+                                   view_made_by(op, kernel)};
+    }
+    if (const ir::TensorAccess* access = op.access()) {
+      Traffic& traffic = traffic_[block_of(op)][host.tensors[access->tensor].alias_class];
+      ++traffic.accesses;
+      traffic.written = traffic.written || !op.is<ir::Load>();
+    }
+  }
+  for (const ir::Value yielded : region.yields) values_[index_of(yielded)].users.push_back(owner);
+}
+
+Range Analysis::range_of_result(const ir::Op& op, const ir::Op* owner) const {
+  const DType type = type_of(op.result()).dtype;
+  if (owner == nullptr) return range(host.values.at(op.result()));
+  if (const auto* literal = op.as<ir::Literal>()) return Range::exactly(type, literal->value);
+  const auto* elementwise = op.as<ir::Elementwise>();
+  if (elementwise == nullptr) return Range::of(type);
+  std::vector<Range> operands;
+  for (const ir::Value operand : op.operands) operands.push_back(range(operand));
+  return range_of(elementwise->op, type, type_of(op.operands.back()).dtype, operands);
+}
+
+Range Analysis::range_of_input(const Formula::Node& node) const {
+  const std::int64_t limit = variant.compact ? kCompactLimit - 1 : INT64_MAX;
+  switch (node.input.kind) {
+    case Input::Kind::Size: return {0, limit};
+    case Input::Kind::Stride: return {-limit, limit};
+    case Input::Kind::Processors: return {1, 1 << 16};
+    default: return Range::of(node.type);
+  }
+}
+
+Range Analysis::range(Expr expr) const {
+  const std::vector<Formula::Node>& nodes = host.recipe.formula.nodes;
+  for (auto next = static_cast<Expr>(expression_ranges_.size()); next <= expr; ++next) {
+    const Formula::Node& node = nodes[next];
+    Range range =
+        node.kind == Formula::Node::Kind::Input ? range_of_input(node) : Range::exactly(node.type, node.literal);
+    if (node.kind == Formula::Node::Kind::Apply) {
+      const int arity = arity_of(node.op);
+      std::vector<Range> operands(arity);
+      for (int i = 0; i < arity; ++i) operands[i] = expression_ranges_[node.operands[i]];
+      range = range_of(node.op, node.type, nodes[node.operands[arity - 1]].type, operands);
+    }
+    if (trailing_zeros_.contains(next)) range.trailing_zeros = std::max(range.trailing_zeros, trailing_zeros_.at(next));
+    expression_ranges_.push_back(range);
+  }
+  return expression_ranges_[expr];
+}
+
+std::optional<Bits> Analysis::literal(ir::Value value) const {
+  const ir::Op* op = definition(value);
+  if (op == nullptr || !op->is<ir::Literal>()) return std::nullopt;
+  return op->as<ir::Literal>()->value;
+}
+
+bool Analysis::is_inside(ir::Value value, const ir::Op& op) const {
+  const ir::Op* around = owner(value);
+  while (around != nullptr && around != &op) around = parent(*around);
+  return around != nullptr;
+}
+
+ViewChain Analysis::view_chain(ir::Value value) const {
+  ViewChain chain{value, {layout::bits_of(layout::Numbering(type_of(value).shape).mask())}};
+  while (const std::optional<layout::View>& step = view(chain.root)) {
+    for (layout::Element& image : chain.view.images) image = layout::xor_of(step->images, image);
+    chain.view.origin = (*step)(chain.view.origin);
+    chain.root = definition(chain.root)->operands[0];
+  }
+  return chain;
+}
+
+std::optional<int> Analysis::contiguous_axis(const ir::Op& op) const {
+  const ir::TensorAccess& access = *op.access();
+  if (access.subscripts.empty()) return std::nullopt;
+  const int unit_axis = host.tensors[access.tensor].unit_axis;
+  const ir::Subscript& subscript = unit_axis < 0 ? access.subscripts.back() : access.subscripts[unit_axis];
+  if (subscript.kind != ir::Subscript::Kind::Span) return std::nullopt;
+  return subscript.tile_axis;
+}
+
+const ir::Op* Analysis::block_of(const ir::Op& op) const {
+  const ir::Op* block = &op;
+  while (!block->is<ir::Parallel>()) block = parent(*block);
+  return block;
+}
+
+const Analysis::Traffic& Analysis::traffic(const ir::Op& op) const {
+  return traffic_.at(block_of(op)).at(host.tensors[op.access()->tensor].alias_class);
+}
+
+bool Analysis::may_be_written(const ir::Op& op) const { return traffic(op).written; }
+
+bool Analysis::is_only_access(const ir::Op& op) const { return traffic(op).accesses == 1; }
+
+// How much `value` grows when `index` does by 1, if nothing else in it changes within the loops.
+std::optional<std::int64_t> Analysis::step_in(ir::Value value, ir::Value index, const ir::Op& outermost_loop) const {
+  constexpr std::int64_t kMaxStep = std::int64_t{1} << 24;
+  const auto is_fixed = [&](ir::Value part) { return !is_inside(part, outermost_loop) || literal(part); };
+  std::int64_t step = 1;
+  while (value != index) {
+    const ir::Op* op = definition(value);
+    const auto* elementwise = op == nullptr || is_fixed(value) ? nullptr : op->as<ir::Elementwise>();
+    if (elementwise == nullptr || op->operands.size() != 2) return std::nullopt;
+    const int varying = is_fixed(op->operands[0]) ? 1 : 0;
+    const ir::Value other = op->operands[1 - varying];
+    const bool scales =
+        elementwise->op == ScalarOp::Mul && literal(other) && *literal(other) < kMaxStep && step < kMaxStep;
+    const bool shifts = (elementwise->op == ScalarOp::Add || elementwise->op == ScalarOp::Sub) && is_fixed(other);
+    if (!scales && !shifts) return std::nullopt;
+    if (scales) step *= static_cast<std::int64_t>(*literal(other));
+    value = op->operands[varying];
+  }
+  return step;
+}
+
+bool Analysis::never_overlaps_itself(const ir::Op& store) const {
+  std::vector<const ir::Op*> loops;
+  for (const ir::Op* around = parent(store); around != nullptr; around = parent(*around)) {
+    if (around->is<ir::For>()) loops.push_back(around);
+  }
+  return std::ranges::all_of(loops, [&](const ir::Op* loop) {
+    return std::ranges::any_of(store.access()->subscripts, [&](const ir::Subscript& subscript) {
+      if (subscript.kind == ir::Subscript::Kind::Gather) return false;
+      const int width = subscript.kind == ir::Subscript::Kind::Span ? access_type(store).shape[subscript.tile_axis] : 1;
+      return step_in(store.operands[subscript.operand], loop->regions[0].parameters[0], *loops.back()) >= width;
+    });
+  });
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,147 @@
+#include "compiler/gpu/plan/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace kiln::gpu {
+namespace {
+
+constexpr double kClocksPerSecond = 1.7e9;
+constexpr double kMemoryLatency = 1200;  // clocks, under load
+constexpr double kLaunchClocks = 4000;
+// In a clock, for each multiprocessor:
+constexpr double kMemoryBytes = 13;
+constexpr double kCacheBytes = 44;
+constexpr double kSharedBytes = 128;
+constexpr double kOperations = 128;
+constexpr double kGroupSpeedUp = 2;  // of wgmma over mma
+
+constexpr int kBookkeepingRegisters = 32;
+constexpr int kMaxResidentBlocks = 16;
+
+// Units that work side by side overlap well, but never perfectly.
+double overlapped(std::initializer_list<double> clocks) {
+  double sum = 0;
+  for (const double part : clocks) sum += std::pow(part, 4);
+  return std::pow(sum, 0.25);
+}
+
+double in_shape(const DotPlan& dot) {
+  const layout::Numbering numbering(dot.result.shape);
+  return static_cast<double>(dot.result.elements()) / std::ldexp(1.0, numbering.bits());
+}
+
+// By all threads together, so what they do twice counts twice.
+double product_clocks(const DotPlan& dot, int threads) {
+  const double steps = std::ceil(static_cast<double>(dot.a.shape[dot.a.depth_axis]) / dot.depth);
+  const double products = in_shape(dot) * dot.accumulator.register_count() * threads * steps * dot.depth;
+  double rate = dot.instruction != nullptr ? dot.instruction->products_per_clock : kOperations * dot.depth;
+  if (dot.kind == DotPlan::Kind::Fma) rate /= size_of(dot.result.dtype) / 4.0;
+  const auto read_bytes = [&](const DotOperand& operand) {
+    const int lanes = std::popcount(layout::span_of(operand.layout.lanes));
+    return std::ldexp(steps * operand.layout.register_count() * size_of(operand.type),
+                      std::max(lanes, 4) + static_cast<int>(operand.layout.warps.size()));
+  };
+  if (dot.kind == DotPlan::Kind::WarpGroup) {
+    return overlapped({products / (rate * kGroupSpeedUp),
+                       (read_bytes(dot.a) + in_shape(dot) * read_bytes(dot.b) / 4) / kSharedBytes});
+  }
+  return products / rate + (read_bytes(dot.a) + read_bytes(dot.b)) / kSharedBytes / 2;
+}
+
+double multicast_saving(const BlockPlan& plan) {
+  double all = 1;
+  double saved = 0;
+  for (const auto& [loop, pipeline] : plan.pipelines) {
+    for (const Stream& stream : pipeline.streams) {
+      all += stream.layout.bytes();
+      if (stream.multicast) saved += stream.layout.bytes() * (1 - 1.0 / plan.schedule.cluster);
+    }
+  }
+  return saved / all;
+}
+
+int resident_blocks(const BlockPlan& plan, int registers, const Target& target) {
+  if (!plan.producer_ops.empty()) return plan.schedule.resident;
+  const int threads = plan.threads.count();
+  const int by_shared = target.shared_bytes_per_processor / (stage_bytes(plan) * plan.schedule.stages + 1024);
+  return std::max(std::min({target.registers_per_processor / (threads * registers),
+                            target.threads_per_processor / threads, by_shared, kMaxResidentBlocks}),
+                  1);
+}
+
+}  // namespace
+
+int stage_bytes(const BlockPlan& plan) {
+  int permanent = 0;
+  int temporary = 0;
+  for (const auto& [loop, pipeline] : plan.pipelines) {
+    if (pipeline.by_producer) permanent += pipeline.stage_bytes;
+    if (!pipeline.by_producer) temporary = std::max(temporary, pipeline.stage_bytes);
+  }
+  return permanent + temporary;
+}
+
+int estimate_registers(const BlockPlan& plan, const Workload& work) {
+  double registers = 0;
+  for (const auto& [op, times] : work.products) {
+    const DotPlan& dot = plan.dots.at(op);
+    registers += in_shape(dot) * dot.accumulator.register_count() * size_of(dot.result.dtype) / 4;
+    if (dot.kind == DotPlan::Kind::WarpGroup) continue;
+    const int buffered = dot.kind == DotPlan::Kind::Warp ? 2 : 3;  // steps along k
+    registers +=
+        buffered *
+        (dot.a.layout.register_count() * size_of(dot.a.type) + dot.b.layout.register_count() * size_of(dot.b.type)) /
+        4.0;
+  }
+  registers = std::max(registers, static_cast<double>(work.largest_words) / plan.threads.count());
+  return static_cast<int>(std::min(registers, 1e6)) + kBookkeepingRegisters;
+}
+
+double estimate_seconds(const BlockPlan& plan, const Workload& work, const Target& target, int processors) {
+  const BlockSchedule& schedule = plan.schedule;
+  const int threads = plan.threads.count();
+  const bool has_producer = !plan.producer_ops.empty();
+  const bool has_across = !across_scans(*plan.block).empty();
+
+  int wanted = estimate_registers(plan, work);
+  if (!target.has(Feature::AsyncCopy)) wanted += stage_bytes(plan) / 4 / threads;  // the next stage waits in them
+  const int allowed =
+      std::min(target.registers_per_thread, (target.registers_per_processor - (has_producer ? 6144 : 0)) / threads);
+  const double spilling = 1 + std::max(wanted - allowed, 0) / 16.0;
+  const int resident = resident_blocks(plan, std::min(wanted, allowed), target);
+
+  double arithmetic = 0;
+  for (const auto& [op, times] : work.products) arithmetic += times * product_clocks(plan.dots.at(op), threads);
+  const double others = work.operations / kOperations;
+  // The tiles that feed products are read by many blocks, so they come from the cache.
+  const double bytes = work.loaded_bytes * (1 - multicast_saving(plan)) + work.stored_bytes;
+  const double memory = work.products.empty() ? bytes / kMemoryBytes : 0;
+  const double busy = spilling * (overlapped({arithmetic, bytes / kCacheBytes}) + others);
+  const double in_flight = plan.pipelines.empty() ? 1 : schedule.stages - 1;
+  const double waiting =
+      kMemoryLatency * (work.load_rounds / in_flight + (has_across && !schedule.carry_across ? 3 : 0));
+  // A multiprocessor has four schedulers, and one warp cannot keep its own busy unless wgmma does.
+  const double warps_needed = has_producer || work.products.empty() ? 4 : 8;
+  const double alone = busy * std::max(warps_needed / schedule.warps, 1.0);
+  const double latency =
+      plan.pipelines.empty() ? alone + waiting : overlapped({alone, waiting}) + (has_producer ? 0 : kMemoryLatency);
+
+  double blocks = work.iterations();
+  double chain = 1;
+  if (has_across && schedule.carry_across) chain = work.counts[*across_scans(*plan.block)[0]->as<ir::Scan>()->across];
+  if (plan.cluster_dimension) {
+    const double count = work.counts[*plan.cluster_dimension];
+    blocks *= std::ceil(count / schedule.cluster) * schedule.cluster / count;
+  }
+  blocks /= chain;
+  const auto wave = [&](double size) {
+    return size == 0 ? 0 : overlapped({std::ceil(size / processors) * busy, size / processors * memory, latency});
+  };
+  const double slots = static_cast<double>(resident) * processors;
+  const double clocks = chain * (std::floor(blocks / slots) * wave(slots) + wave(std::fmod(blocks, slots)));
+  const double launches = (has_across && !schedule.carry_across ? 2 : 1) + (plan.cluster_dimension ? 0.2 : 0);
+  return (clocks + launches * kLaunchClocks) / kClocksPerSecond;
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,86 @@
+// How a load or a store best meets memory.
+
+#include <algorithm>
+
+#include "compiler/gpu/plan/block_plan.h"
+
+namespace kiln::gpu {
+namespace {
+
+constexpr int kVectorBytes = 16;
+constexpr int kSectorBytes = 32;
+constexpr int kMaxTensorMapRank = 5;
+
+// Whether the span's own limit leaves out nothing that is inside the tensor.
+bool is_limited_by_tensor(const Analysis& analysis, const ir::Op& op, int axis) {
+  const ir::Subscript& subscript = op.access()->subscripts[axis];
+  const ir::Value start = op.operands[subscript.operand];
+  const ir::Value limit = op.operands[subscript.operand + 1];
+  const int length = analysis.access_type(op).shape[subscript.tile_axis];
+  if (limit == analysis.kernel.tensors[op.access()->tensor].extents[axis]) return true;
+  if (analysis.range(limit).min >= length && analysis.range(start).max <= analysis.range(limit).min - length)
+    return true;
+  const ir::Op* sum = analysis.definition(limit);
+  if (sum == nullptr || !sum->is<ir::Elementwise>() || sum->as<ir::Elementwise>()->op != ScalarOp::Add) return false;
+  const int other = sum->operands[0] == start ? 1 : 0;
+  return sum->operands[1 - other] == start && analysis.range(sum->operands[other]).min >= length;
+}
+
+}  // namespace
+
+std::optional<BoxAxes> box_axes(const Analysis& analysis, const ir::Op& op) {
+  const ir::TensorAccess& access = *op.access();
+  const TensorPlace& place = analysis.host.tensors[access.tensor];
+  const ir::Type& type = analysis.access_type(op);
+  const std::optional<int> inner = analysis.contiguous_axis(op);
+  // A store must not clip inside a vector of 16 bytes, nor start below 0.
+  const Alignment needed = op.is<ir::Load>() ? Alignment::Rows : Alignment::Whole;
+  if (!analysis.variant.compact || !analysis.kernel.tensors[access.tensor].parameter || place.alignment < needed ||
+      !inner || access.subscripts.size() > kMaxTensorMapRank || type.dtype == DType::Bool ||
+      type.shape[*inner] * size_of(type.dtype) % kVectorBytes != 0) {
+    return std::nullopt;
+  }
+  BoxAxes axes{*inner};
+  for (int axis = 0; axis < std::ssize(access.subscripts); ++axis) {
+    const ir::Subscript& subscript = access.subscripts[axis];
+    const Range& start = analysis.range(op.operands[subscript.operand]);
+    if (subscript.kind == ir::Subscript::Kind::Gather || (!op.is<ir::Load>() && start.min < 0)) return std::nullopt;
+    if (subscript.kind == ir::Subscript::Kind::Point) continue;
+    if (!is_limited_by_tensor(analysis, op, axis)) return std::nullopt;
+    if (axis == place.unit_axis) {
+      if (!start.is_multiple_of(kVectorBytes / size_of(type.dtype))) return std::nullopt;
+    } else if (type.shape[subscript.tile_axis] > 1) {
+      if (axes.outer) return std::nullopt;
+      axes.outer = subscript.tile_axis;
+    }
+  }
+  return axes;
+}
+
+layout::Layout coalesced_layout(const Analysis& analysis, const ir::Op& op, layout::Threads threads) {
+  const ir::Type& type = analysis.access_type(op);
+  const bool is_aligned = analysis.host.tensors[op.access()->tensor].alignment >= Alignment::Rows;
+  const int vector_bits = is_aligned ? layout::ceil_log2(kVectorBytes / size_of(type.dtype)) : 0;
+  return layout::blocked(type.shape, threads, {analysis.contiguous_axis(op).value_or(type.rank() - 1), vector_bits});
+}
+
+layout::Layout access_layout(const Analysis& analysis, const ir::Op& op, const layout::Layout& wanted) {
+  const ir::Type& type = analysis.access_type(op);
+  const layout::Numbering numbering(type.shape);
+  const layout::Threads threads{static_cast<int>(wanted.lanes.size()), static_cast<int>(wanted.warps.size())};
+  const std::optional<int> axis = analysis.contiguous_axis(op);
+  if (!axis || type.elements() <= 2 * threads.count()) return wanted;
+
+  // The cache serves the rest of a sector to a later load, but each store should fill its sectors itself.
+  const int in_thread = layout::register_run(wanted, numbering, *axis);
+  const layout::Element registers =
+      op.is<ir::Load>() ? layout::span_of(wanted.registers) : numbering.element(*axis, (1 << in_thread) - 1);
+  const int in_warp =
+      std::countr_one(static_cast<unsigned>(numbering.coordinate(registers | layout::span_of(wanted.lanes), *axis)));
+  const int element_bytes = size_of(type.dtype);
+  const bool is_efficient = element_bytes << in_thread >= kVectorBytes || element_bytes << in_warp >= kSectorBytes ||
+                            in_warp == numbering.bits(*axis);
+  return is_efficient ? wanted : coalesced_layout(analysis, op, threads);
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,304 @@
+// Tiles that meet element by element form a group, and a group has one layout. Views and reductions link groups. A
+// product fixes its group's layout; otherwise the largest group that has none chooses one, and each choice spreads
+// along the links. Where two choices meet, the lowering converts.
+
+#include <algorithm>
+#include <deque>
+#include <numeric>
+
+#include "compiler/gpu/plan/block_plan.h"
+#include "compiler/layout/views.h"
+
+namespace kiln::gpu {
+namespace {
+
+using layout::Element;
+using layout::Layout;
+using layout::Numbering;
+using layout::View;
+
+constexpr int kMaxRecomputedOps = 32;
+
+// A tile in registers, or an op's use of tiles.
+struct Node {
+  int leader = 0;
+  ir::Shape shape;
+  std::optional<Layout> layout;
+  Element fast_bit = 0;  // the step through memory, if any is known
+  int vector_bits = 0;
+  std::uint32_t combined_axes = 0;
+  std::optional<int> scan_axis;
+  std::vector<int> links;
+};
+
+// `viewer` sees the elements of `source` through `view`.
+struct Link {
+  int viewer = 0;
+  int source = 0;
+  View view;
+};
+
+class Planner {
+ public:
+  Planner(const Analysis& analysis, BlockPlan& plan) : analysis_(analysis), plan_(plan) {}
+
+  void run() {
+    ir::walk(plan_.block->regions[0], [&](const ir::Op& op) { visit(op); });
+    for (const auto& [node, value] : yields_) use(node, value);
+    for (int link = 0; link < std::ssize(links_); ++link) {
+      group(links_[link].viewer).links.push_back(link);
+      group(links_[link].source).links.push_back(link);
+    }
+    choose_layouts();
+    for (const auto& [value, node] : value_nodes_) plan_.layouts[value] = *group(node).layout;
+    for (const auto& [op, node] : op_nodes_) plan_.op_layouts[op] = *group(node).layout;
+    for (const DotUse& operand : dot_operands_) stage(operand);
+  }
+
+ private:
+  struct DotUse {
+    ir::Value value{};
+    const DotPlan* plan = nullptr;
+    const DotOperand* operand = nullptr;
+    ir::Value untransposed{};
+    int node = 0;
+  };
+
+  int add_node(const ir::Shape& shape) {
+    nodes_.push_back({static_cast<int>(nodes_.size()), shape});
+    return nodes_.back().leader;
+  }
+
+  int leader(int node) {
+    while (nodes_[node].leader != node) node = nodes_[node].leader = nodes_[nodes_[node].leader].leader;
+    return node;
+  }
+  Node& group(int node) { return nodes_[leader(node)]; }
+
+  static void suggest(Node& node, Element fast_bit, int vector_bits) {
+    if (node.fast_bit == 0) node.fast_bit = fast_bit;
+    if (node.fast_bit == fast_bit) node.vector_bits = std::max(node.vector_bits, vector_bits);
+  }
+
+  void join(int a, int b) {
+    Node& kept = nodes_[std::min(leader(a), leader(b))];
+    Node& merged = nodes_[std::max(leader(a), leader(b))];
+    merged.leader = kept.leader;
+    suggest(kept, merged.fast_bit, merged.vector_bits);
+    kept.combined_axes |= merged.combined_axes;
+    if (!kept.scan_axis) kept.scan_axis = merged.scan_axis;
+    if (!kept.layout) kept.layout = merged.layout;
+  }
+
+  // Passes on to `node`, which sees the memory of `access` through `view`, the layout that suits that memory.
+  void suggest_access(int node, const ir::Op& access, const View& view) {
+    const std::optional<int> axis = analysis_.contiguous_axis(access);
+    if (!axis) return;
+    const Numbering numbering(analysis_.access_type(access).shape);
+    const bool is_aligned = analysis_.host.tensors[access.access()->tensor].alignment >= Alignment::Rows;
+    const int vector_bits = is_aligned ? layout::ceil_log2(16 / size_of(analysis_.access_type(access).dtype)) : 0;
+    suggest_through(group(node), view, numbering.element(*axis, 1), vector_bits);
+  }
+
+  static void suggest_through(Node& viewer, const View& view, Element source_bit, int vector_bits) {
+    const int bit = source_bit == 0 ? -1 : layout::position_of(view.images, source_bit);
+    if (bit >= 0) suggest(viewer, Element{1} << bit, vector_bits);
+  }
+
+  void use(int node, ir::Value value) {
+    const ViewChain chain = analysis_.view_chain(value);
+    if (plan_.streamed.contains(chain.root)) suggest_access(node, *analysis_.definition(chain.root), chain.view);
+    const auto source = value_nodes_.find(chain.root);
+    if (source == value_nodes_.end()) return;
+    if (chain.root == value) {
+      join(node, source->second);
+    } else {
+      links_.push_back({node, source->second, chain.view});
+    }
+  }
+
+  int define(ir::Value value) { return value_nodes_[value] = add_node(analysis_.type_of(value).shape); }
+
+  // The op reads these operands in one layout.
+  int reads(const ir::Op& op, std::span<const ir::Value> operands, const ir::Shape& shape) {
+    const int node = op_nodes_[&op] = add_node(shape);
+    for (const ir::Value operand : operands) use(node, operand);
+    return node;
+  }
+
+  bool is_recomputed(const ir::Op& op) {
+    int cost = 1;
+    for (const ir::Value operand : op.operands) {
+      const ir::Value root = analysis_.view_chain(operand).root;
+      if (analysis_.type_of(root).is_scalar()) continue;
+      if (!plan_.recomputed.contains(root)) return false;
+      cost += recompute_costs_.at(root);
+    }
+    if (cost > kMaxRecomputedOps) return false;
+    recompute_costs_[op.result()] = cost;
+    plan_.recomputed.insert(op.result());
+    return true;
+  }
+
+  void visit(const ir::Op& op) {
+    if (op.is<ir::For>() || op.is<ir::If>()) return visit_control(op);
+    if (op.is<ir::Reduce>() || op.is<ir::Scan>()) return visit_collective(op);
+    if (op.is<ir::Dot>()) return visit_dot(op);
+    if (op.access() != nullptr) return visit_access(op);
+    if (op.results.empty() || analysis_.type_of(op.result()).is_scalar() || analysis_.view(op.result())) return;
+    if ((op.is<ir::Iota>() || op.is<ir::Elementwise>()) && is_recomputed(op)) return;
+    // An odd slice or reshape, and the part of an insert, are read in whatever layout they have.
+    const std::size_t alike = op.is<ir::Elementwise>() ? op.operands.size() : op.is<ir::Insert>() ? 1 : 0;
+    value_nodes_[op.result()] = reads(op, std::span(op.operands).first(alike), analysis_.type_of(op.result()).shape);
+  }
+
+  void visit_access(const ir::Op& op) {
+    const ir::Type& type = analysis_.access_type(op);
+    if (type.is_scalar() || (op.is<ir::Load>() && plan_.streamed.contains(op.result()))) return;
+    const int node = reads(op, op.operands, type.shape);
+    suggest_access(node, op, {layout::bits_of(Numbering(type.shape).mask())});
+    if (op.is<ir::Load>()) value_nodes_[op.result()] = node;
+  }
+
+  void visit_control(const ir::Op& op) {
+    for (std::size_t i = 0; i < op.results.size(); ++i) {
+      if (analysis_.type_of(op.results[i]).is_scalar()) continue;
+      const int node = define(op.results[i]);
+      for (const ir::Region& region : op.regions) yields_.emplace_back(node, region.yields[i]);
+      if (!op.is<ir::For>()) continue;
+      value_nodes_[op.regions[0].parameters[i + 1]] = node;
+      use(node, op.operands[i + 1]);
+    }
+  }
+
+  void visit_collective(const ir::Op& op) {
+    const ir::Shape& shape = analysis_.type_of(op.operands[0]).shape;
+    const int node = reads(op, std::span(op.operands).first(op.results.size()), shape);
+    const int axis = op.is<ir::Scan>() ? op.as<ir::Scan>()->axis : op.as<ir::Reduce>()->axis;
+    group(node).combined_axes |= 1U << axis;
+    if (op.is<ir::Scan>()) group(node).scan_axis = axis;
+    for (const ir::Value result : op.results) {
+      if (op.is<ir::Scan>()) {
+        value_nodes_[result] = node;
+      } else if (shape.size() > 1) {
+        links_.push_back({define(result), node, layout::drop_axis_view(shape, axis)});
+      }
+    }
+  }
+
+  void visit_dot(const ir::Op& op) {
+    const DotPlan& dot = plan_.dots.at(&op);
+    const int node = define(op.result());
+    group(node).layout = layout::distinct(dot.accumulator);
+    use(node, op.operands[2]);
+    for (int side = 0; side < 2; ++side) {
+      DotUse operand{op.operands[side], &dot, side == 0 ? &dot.a : &dot.b, op.operands[side]};
+      if (plan_.streamed.contains(analysis_.view_chain(operand.value).root)) continue;
+      for (const ir::Op* source = analysis_.definition(operand.value); source != nullptr && source->is<ir::Permute>();
+           source = analysis_.definition(operand.untransposed)) {
+        operand.untransposed = source->operands[0];
+      }
+      operand.node = add_node(analysis_.type_of(operand.untransposed).shape);
+      use(operand.node, operand.untransposed);
+      dot_operands_.push_back(operand);
+    }
+  }
+
+  Layout own_choice(Node& node) {
+    for (const int index : node.links) {
+      const Link& link = links_[index];
+      if (&group(link.viewer) == &node)
+        suggest_through(node, link.view, group(link.source).fast_bit, group(link.source).vector_bits);
+      if (&group(link.source) == &node) {
+        suggest(node, layout::xor_of(link.view.images, group(link.viewer).fast_bit), group(link.viewer).vector_bits);
+      }
+    }
+    const Numbering numbering(node.shape);
+    layout::BlockedRequest request{numbering.rank() - 1, node.fast_bit == 0 ? 2 : node.vector_bits, node.combined_axes};
+    for (int axis = 0; axis < numbering.rank(); ++axis) {
+      if ((numbering.mask(axis) & node.fast_bit) != 0) request.fast_axis = axis;
+    }
+    if (node.scan_axis == request.fast_axis && plan_.schedule.scan_lanes > 0) {
+      request.fast_lane_bits = layout::ceil_log2(plan_.schedule.scan_lanes);
+    }
+    return layout::blocked(node.shape, plan_.threads, request);
+  }
+
+  // A layout passes along a link to a tile that is no larger.
+  void spread(std::deque<int> pending) {
+    for (; !pending.empty(); pending.pop_front()) {
+      for (const int index : group(pending.front()).links) {
+        const Link& link = links_[index];
+        Node& viewer = group(link.viewer);
+        Node& source = group(link.source);
+        if (!source.layout && layout::span_of(link.view.images) == Numbering(source.shape).mask()) {
+          source.layout = layout::distinct(layout::pull_back(*viewer.layout, link.view));
+          pending.push_back(source.leader);
+        } else if (!viewer.layout && layout::position_of(link.view.images, 0) < 0) {
+          viewer.layout = layout::push_forward(*source.layout, link.view);
+          pending.push_back(viewer.leader);
+        }
+      }
+    }
+  }
+
+  void choose_layouts() {
+    std::deque<int> fixed;
+    std::vector<int> open;
+    for (int node = 0; node < std::ssize(nodes_); ++node) {
+      if (leader(node) != node) continue;
+      if (nodes_[node].layout) fixed.push_back(node);
+      open.push_back(node);
+    }
+    spread(fixed);
+    std::ranges::stable_sort(open, std::greater(), [&](int node) {
+      return std::pair(Numbering(nodes_[node].shape).bits(), nodes_[node].scan_axis.has_value());
+    });
+    for (const int node : open) {
+      if (nodes_[node].layout) continue;
+      nodes_[node].layout = own_choice(nodes_[node]);
+      spread({node});
+    }
+  }
+
+  void stage(const DotUse& use) {
+    const ViewChain chain = analysis_.view_chain(use.value);
+    const bool must_be_shared = use.plan->kind == DotPlan::Kind::WarpGroup && use.operand == &use.plan->b;
+    if (const auto home = plan_.layouts.find(chain.root); home != plan_.layouts.end() && !must_be_shared) {
+      if (layout::route(home->second, layout::pull_back(use.operand->whole_layout(), chain.view)) ==
+          layout::Route::Rename)
+        return;
+    }
+    const ir::Type& type = analysis_.type_of(use.untransposed);
+    const Numbering numbering(type.shape);
+    BlockPlan::Staging staging{*group(use.node).layout, use.operand->depth_axis};
+    for (ir::Value value = use.value; value != use.untransposed; value = analysis_.definition(value)->operands[0]) {
+      staging.inner_axis = analysis_.definition(value)->as<ir::Permute>()->axes[staging.inner_axis];
+    }
+    // Only 16-bit fragments can be transposed as they are read; the others want k contiguous.
+    if (size_of(type.dtype) == 2 || use.plan->kind == DotPlan::Kind::Fma) {
+      for (int axis = 0; axis < type.rank(); ++axis) {
+        const bool is_wider = layout::register_run(staging.layout, numbering, axis) >
+                              layout::register_run(staging.layout, numbering, staging.inner_axis);
+        if (is_wider && type.shape[axis] >= 16) staging.inner_axis = axis;
+      }
+    }
+    plan_.staged.emplace(use.untransposed, std::move(staging));
+  }
+
+  const Analysis& analysis_;
+  BlockPlan& plan_;
+  std::vector<Node> nodes_;
+  std::vector<Link> links_;
+  std::unordered_map<ir::Value, int> value_nodes_;
+  std::unordered_map<const ir::Op*, int> op_nodes_;
+  std::unordered_map<ir::Value, int> recompute_costs_;
+  std::vector<std::pair<int, ir::Value>> yields_;
+  std::vector<DotUse> dot_operands_;
+};
+
+}  // namespace
+
+void plan_layouts(const Analysis& analysis, BlockPlan& plan) { Planner(analysis, plan).run(); }
+
+}  // namespace kiln::gpu

@@ -1,0 +1,229 @@
+#include <algorithm>
+
+#include "compiler/gpu/plan/block_plan.h"
+
+namespace kiln::gpu {
+namespace {
+
+constexpr int kStreamAlignment = 1024;  // the period of the widest swizzle
+constexpr int kMinStreamBytes = 256;
+constexpr int kMaxBoxRows = 256;
+
+// The ops that some values need, provided that they can be run early: they depend on no carried value and on nothing
+// that the block writes.
+class Slice {
+ public:
+  // Values from outside `boundary` are at hand.
+  Slice(const Analysis& analysis, const ir::Op& boundary) : analysis_(analysis), boundary_(boundary) {}
+
+  std::unordered_set<const ir::Op*> ops;
+  std::unordered_set<ir::Value> indices;
+
+  bool add(std::vector<ir::Value> pending) {
+    while (!pending.empty()) {
+      const ir::Value value = pending.back();
+      pending.pop_back();
+      if (!analysis_.is_inside(value, boundary_)) continue;
+      const ir::Op* op = analysis_.definition(value);
+      if (op == nullptr) {
+        const ir::Op& owner = *analysis_.owner(value);
+        if (!owner.is<ir::Parallel>() && value != owner.regions[0].parameters[0]) return false;
+        indices.insert(value);
+        continue;
+      }
+      const bool is_pure =
+          op->is<ir::Literal>() || op->is<ir::Elementwise>() || (op->is<ir::Load>() && !analysis_.may_be_written(*op));
+      if (!analysis_.view(value) && !(is_pure && analysis_.type_of(value).is_scalar())) return false;
+      if (ops.insert(op).second) pending.insert(pending.end(), op->operands.begin(), op->operands.end());
+    }
+    return true;
+  }
+
+  // Adds `op` and the loops and branches around it, with their counts and conditions.
+  bool add_control(const ir::Op& op) {
+    for (const ir::Op* around = &op; around != &boundary_; around = analysis_.parent(*around)) {
+      ops.insert(around);
+      if (!add({around->operands[0]})) return false;
+    }
+    return true;
+  }
+
+ private:
+  const Analysis& analysis_;
+  const ir::Op& boundary_;
+};
+
+class Planner {
+ public:
+  Planner(const Analysis& analysis, const Target& target, BlockPlan& plan)
+      : analysis_(analysis), target_(target), plan_(plan), control_(analysis, *plan.block) {}
+
+  void run() {
+    // Persistent blocks take their iterations in a fixed order, and an `across` scan needs them by ticket.
+    may_produce_ = plan_.schedule.producer && target_.has(Feature::TensorCopy) && across_scans(*plan_.block).empty();
+    visit(plan_.block->regions[0]);
+    if (plan_.schedule.cluster > 1 && target_.has(Feature::Clusters)) choose_cluster();
+  }
+
+ private:
+  // Gives whether the region holds a pipeline. Only the innermost loops get one.
+  bool visit(const ir::Region& region) {
+    bool found = false;
+    for (const ir::Op& op : region.ops) {
+      bool inside = false;
+      for (const ir::Region& inner : op.regions) inside = visit(inner) || inside;
+      found = inside || (op.is<ir::For>() && plan_loop(op)) || found;
+    }
+    return found;
+  }
+
+  bool can_run_ahead(const ir::Op& op, const ir::Op& loop) const {
+    if (!op.is<ir::Load>() || analysis_.may_be_written(op) || analysis_.literal(op.operands[0]) != Bits{0})
+      return false;
+    const ir::Type& type = analysis_.access_type(op);
+    return type.elements() * size_of(type.dtype) >= kMinStreamBytes && Slice(analysis_, loop).add(op.operands);
+  }
+
+  bool plan_loop(const ir::Op& loop) {
+    std::vector<const ir::Op*> loads;
+    for (const ir::Op& op : loop.regions[0].ops) {
+      if (can_run_ahead(op, loop)) loads.push_back(&op);
+    }
+    if (loads.empty() || analysis_.range(loop.operands[0]).max < 2) return false;
+
+    Pipeline pipeline;
+    const auto needs_threads = [&](const ir::Op* load) { return !producer_can_copy(*load); };
+    const auto holds_back_product = [&](const ir::Op* load) {
+      return needs_threads(load) && !products_of(*load).empty();
+    };
+    pipeline.by_producer = may_produce_ && std::ranges::none_of(loads, holds_back_product) &&
+                           !std::ranges::all_of(loads, needs_threads) &&
+                           Slice(analysis_, *plan_.block).add_control(loop);
+    if (pipeline.by_producer) std::erase_if(loads, needs_threads);
+
+    Slice slice(analysis_, pipeline.by_producer ? *plan_.block : loop);
+    for (const ir::Op* load : loads) {
+      slice.add(load->operands);
+      add_stream(pipeline, *load);
+    }
+    if (pipeline.by_producer) {
+      control_.add_control(loop);
+      plan_.producer_ops.insert(control_.ops.begin(), control_.ops.end());
+      plan_.producer_ops.insert(slice.ops.begin(), slice.ops.end());
+    }
+    pipeline.slice = std::move(slice.ops);
+    plan_.pipelines.emplace(&loop, std::move(pipeline));
+    return true;
+  }
+
+  bool producer_can_copy(const ir::Op& load) const {
+    return box_axes(analysis_, load) && Slice(analysis_, *plan_.block).add(load.operands);
+  }
+
+  // The ops that use the tile itself or a transpose of it.
+  std::vector<const ir::Op*> readers_of(ir::Value tile) const {
+    std::vector<const ir::Op*> readers;
+    for (const ir::Op* user : analysis_.users(tile)) {
+      const std::vector<const ir::Op*> more = user->is<ir::Permute>() ? readers_of(user->result()) : std::vector{user};
+      readers.insert(readers.end(), more.begin(), more.end());
+    }
+    return readers;
+  }
+
+  std::vector<const ir::Op*> products_of(const ir::Op& load) const {
+    std::vector<const ir::Op*> readers = readers_of(load.result());
+    std::erase_if(readers, [](const ir::Op* reader) { return !reader->is<ir::Dot>(); });
+    return readers;
+  }
+
+  // Threads read a tile's padding too, but wgmma reads only what it multiplies.
+  bool needs_padding(const ir::Op& load, int row_bytes) const {
+    const auto is_group_product = [&](const ir::Op* reader) {
+      return reader->is<ir::Dot>() && plan_.dots.at(reader).kind == DotPlan::Kind::WarpGroup;
+    };
+    return size_of(analysis_.access_type(load).dtype) != 2 || row_bytes < 32 ||
+           !std::ranges::all_of(readers_of(load.result()), is_group_product);
+  }
+
+  void add_stream(Pipeline& pipeline, const ir::Op& load) {
+    const ir::Type& type = analysis_.access_type(load);
+    const int inner_axis = analysis_.contiguous_axis(load).value_or(type.rank() - 1);
+    Stream stream{&load, layout::tiled(type.shape, inner_axis, size_of(type.dtype)), pipeline.stage_bytes};
+    const int bytes = pipeline.by_producer ? cut_into_boxes(stream) : static_cast<int>(stream.layout.bytes());
+    pipeline.stage_bytes += (bytes + kStreamAlignment - 1) / kStreamAlignment * kStreamAlignment;
+    pipeline.streams.push_back(std::move(stream));
+    plan_.streamed.insert(load.result());
+  }
+
+  // Gives the bytes that the boxes reach. With `parts`, tries for a multiple of that many boxes.
+  int cut_into_boxes(Stream& stream, int parts = 1) const {
+    const ir::Type& type = analysis_.access_type(*stream.load);
+    const layout::Numbering numbering(type.shape);
+    const BoxAxes axes = stream.axes = *box_axes(analysis_, *stream.load);
+    const int row_bytes = layout::row_bytes(type.shape[axes.inner], size_of(type.dtype));
+    const bool padded = needs_padding(*stream.load, row_bytes);
+    const auto extent = [&](int axis) { return padded ? 1 << numbering.bits(axis) : type.shape[axis]; };
+    const int rows = axes.outer ? extent(*axes.outer) : 1;
+    stream.box_width = row_bytes / size_of(type.dtype);
+    const int strips = (extent(axes.inner) + stream.box_width - 1) / stream.box_width;
+    stream.box_rows = rows;
+    while (stream.box_rows % 16 == 0 &&
+           (stream.box_rows > kMaxBoxRows || strips * (rows / stream.box_rows) % parts != 0)) {
+      stream.box_rows /= 2;
+    }
+    if (stream.box_rows > kMaxBoxRows) stream.box_rows = 8;
+    stream.boxes.clear();
+    for (int strip = 0; strip < strips; ++strip) {
+      for (int row = 0; row < rows; row += stream.box_rows) {
+        stream.boxes.push_back(numbering.element(axes.inner, strip * stream.box_width) |
+                               (axes.outer ? numbering.element(*axes.outer, row) : 0));
+      }
+    }
+    return static_cast<int>(stream.layout.offset(stream.boxes.back())) + stream.box_rows * row_bytes;
+  }
+
+  // The streams that blocks which differ only along `dimension` can load together.
+  std::vector<Stream*> shared_streams(int dimension) {
+    const ir::Value index = plan_.block->regions[0].parameters[dimension];
+    std::vector<Stream*> shared;
+    if (control_.indices.contains(index)) return shared;  // they would not go through their rings in step
+    for (auto& [loop, pipeline] : plan_.pipelines) {
+      for (Stream& stream : pipeline.streams) {
+        Slice slice(analysis_, *plan_.block);
+        if (pipeline.by_producer && slice.add(stream.load->operands) && !slice.indices.contains(index))
+          shared.push_back(&stream);
+      }
+    }
+    return shared;
+  }
+
+  void choose_cluster() {
+    std::int64_t most_bytes = 0;
+    const int rank = static_cast<int>(plan_.block->operands.size());
+    for (int dimension = std::max(rank - 2, 0); dimension < rank; ++dimension) {
+      std::int64_t bytes = 0;
+      for (const Stream* stream : shared_streams(dimension)) bytes += stream->layout.bytes();
+      if (bytes > most_bytes) plan_.cluster_dimension = dimension;
+      most_bytes = std::max(most_bytes, bytes);
+    }
+    if (!plan_.cluster_dimension) return;
+    for (Stream* stream : shared_streams(*plan_.cluster_dimension)) {
+      cut_into_boxes(*stream, plan_.schedule.cluster);
+      stream->multicast = stream->boxes.size() % plan_.schedule.cluster == 0;
+    }
+  }
+
+  const Analysis& analysis_;
+  const Target& target_;
+  BlockPlan& plan_;
+  Slice control_;  // of all the producer's loops
+  bool may_produce_ = false;
+};
+
+}  // namespace
+
+void plan_pipelines(const Analysis& analysis, const Target& target, BlockPlan& plan) {
+  if (plan.schedule.stages >= 2) Planner(analysis, target, plan).run();
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,100 @@
+#include "compiler/gpu/plan/workload.h"
+
+#include <algorithm>
+
+namespace kiln::gpu {
+namespace {
+
+constexpr std::int64_t kLargeSize = 8192;
+constexpr double kUnknownTrips = 16;
+
+// Runs the scalar ops once, with every index halfway through its range.
+class Estimator {
+ public:
+  Estimator(const Analysis& analysis, const SizeClass& sizes) : analysis_(analysis), sizes_(sizes) {}
+
+  Workload run(const ir::Op& block) {
+    for (const ir::Op& op : analysis_.kernel.body.ops) guess(op);
+    for (std::size_t i = 0; i < block.operands.size(); ++i) work_.counts.push_back(enter(block, i));
+    visit(block.regions[0], 1);
+    return work_;
+  }
+
+ private:
+  double enter(const ir::Op& op, std::size_t dimension) {
+    const auto count = values_.find(op.operands[dimension]);
+    const double trips = count == values_.end() ? kUnknownTrips : std::max(to_double(DType::I64, count->second), 1.0);
+    values_[op.regions[0].parameters[dimension]] = from_double(DType::I64, trips / 2);
+    return trips;
+  }
+
+  void guess(const ir::Op& op) {
+    if (const auto* literal = op.as<ir::Literal>()) values_[op.result()] = literal->value;
+    if (const auto* argument = op.as<ir::Argument>();
+        argument != nullptr && argument->input.kind == Input::Kind::Size) {
+      values_[op.result()] = sizes_.sizes.empty() ? kLargeSize : sizes_.sizes[argument->input.index];
+    }
+    const auto* elementwise = op.as<ir::Elementwise>();
+    if (elementwise == nullptr || !std::ranges::all_of(op.operands, [&](ir::Value v) { return values_.contains(v); }))
+      return;
+    std::array<Bits, 3> operands = {};
+    std::ranges::transform(op.operands, operands.begin(), [&](ir::Value operand) { return values_.at(operand); });
+    values_[op.result()] = evaluate(elementwise->op, analysis_.type_of(op.result()).dtype,
+                                    analysis_.type_of(op.operands.back()).dtype, operands[0], operands[1], operands[2]);
+  }
+
+  void count_tiles(const ir::Op& op, double times) {
+    std::int64_t words = 0;
+    for (const ir::Value result : op.results) {
+      const ir::Type& type = analysis_.type_of(result);
+      const auto is_product = [](const ir::Op* user) { return user->is<ir::Dot>(); };
+      if (analysis_.view(result) || std::ranges::all_of(analysis_.users(result), is_product)) continue;
+      words += (std::int64_t{1} << layout::Numbering(type.shape).bits()) * std::max(size_of(type.dtype) / 4, 1);
+    }
+    if (op.is<ir::Store>() || op.is<ir::Atomic>() || op.is<ir::Reduce>())
+      words = analysis_.type_of(op.operands[0]).elements();
+    work_.largest_words = std::max(work_.largest_words, words);
+    work_.operations += times * static_cast<double>(words) * (op.is<ir::Scan>() ? 4 : 1);
+  }
+
+  void visit(const ir::Region& region, double times) {
+    bool loads = false;
+    for (const ir::Op& op : region.ops) {
+      guess(op);
+      if (op.is<ir::For>()) {
+        visit(op.regions[0], times * enter(op, 0));
+      } else if (op.is<ir::If>()) {
+        for (const ir::Region& branch : op.regions) visit(branch, times / 2);
+      } else if (op.is<ir::Dot>()) {
+        work_.products.emplace_back(&op, times);
+      } else {
+        count_tiles(op, times);
+      }
+      if (op.access() == nullptr) continue;
+      const ir::Type& type = analysis_.access_type(op);
+      (op.is<ir::Load>() ? work_.loaded_bytes : work_.stored_bytes) +=
+          times * static_cast<double>(type.elements() * size_of(type.dtype));
+      loads = loads || op.is<ir::Load>();
+    }
+    if (loads) work_.load_rounds += times;
+  }
+
+  const Analysis& analysis_;
+  const SizeClass& sizes_;
+  std::unordered_map<ir::Value, Bits> values_;
+  Workload work_;
+};
+
+}  // namespace
+
+double Workload::iterations() const {
+  double product = 1;
+  for (const double count : counts) product *= count;
+  return product;
+}
+
+Workload estimate_workload(const Analysis& analysis, const ir::Op& block, const SizeClass& sizes) {
+  return Estimator(analysis, sizes).run(block);
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "compiler/gpu/plan/analysis.h"
+
+namespace kiln::gpu {
+
+/// Roughly what one iteration of a `parallel` block does, for a class of sizes.
+struct Workload {
+  std::vector<double> counts;  ///< of the block's dimensions
+  double loaded_bytes = 0;
+  double stored_bytes = 0;
+  double operations = 0;           ///< on single elements, apart from products
+  double load_rounds = 0;          ///< how many times over it waits for memory, with no pipeline
+  std::int64_t largest_words = 0;  ///< the most 32-bit words that one op makes, apart from products and their operands
+  std::vector<std::pair<const ir::Op*, double>> products;  ///< and how often each runs
+
+  double iterations() const;
+};
+
+Workload estimate_workload(const Analysis& analysis, const ir::Op& block, const SizeClass& sizes);
+
+}  // namespace kiln::gpu

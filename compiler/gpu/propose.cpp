@@ -1,0 +1,121 @@
+#include <algorithm>
+
+#include "compiler/gpu/gpu.h"
+#include "compiler/gpu/plan/cost.h"
+
+namespace kiln::gpu {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxProducerStages = 8;
+constexpr int kMaxCopyStages = 4;
+constexpr int kGroupRows = 8;
+constexpr int kStoreBufferBytes = 4096;  // of a warp that stores by TMA
+
+struct Option {
+  BlockSchedule schedule;
+  double cost = 0;
+};
+
+class Proposer {
+ public:
+  Proposer(const Analysis& analysis, const ir::Op& block, const SizeClass& sizes, const Target& target)
+      : analysis_(analysis),
+        block_(block),
+        target_(target),
+        work_(estimate_workload(analysis, block, sizes)),
+        processors_(sizes.processors > 0 ? sizes.processors : target.typical_processors),
+        knows_sizes_(!sizes.sizes.empty()) {}
+
+  std::vector<Option> run() {
+    if (work_.products.empty()) {
+      propose_for_memory();
+    } else {
+      for (int warps = 1; warps * target_.wave_width <= kMaxThreads; warps *= 2) propose_for_products(warps);
+    }
+    std::ranges::stable_sort(options_, {}, &Option::cost);
+    return options_;
+  }
+
+ private:
+  BlockPlan plan(const BlockSchedule& schedule) const {
+    BlockPlan plan = plan_dots(analysis_, block_, schedule, target_);
+    plan_pipelines(analysis_, target_, plan);
+    return plan;
+  }
+
+  void add(BlockPlan plan) {
+    options_.push_back({plan.schedule, estimate_seconds(plan, work_, target_, processors_)});
+    // With few chains a loop would leave the card idle, so it is chosen only for sizes that are known.
+    plan.schedule.carry_across = knows_sizes_ && has_one_chain(block_);
+    if (plan.schedule.carry_across)
+      options_.push_back({plan.schedule, estimate_seconds(plan, work_, target_, processors_)});
+  }
+
+  // Enough elements for each thread to keep several loads in flight, and few enough to leave room for other blocks.
+  void propose_for_memory() {
+    int threads = target_.wave_width;
+    const auto words_allowed = [&] { return threads < 128 ? 8 : threads < 256 ? 32 : 128; };
+    while (threads < kMaxThreads && work_.largest_words > std::int64_t{threads} * words_allowed()) threads *= 2;
+    add(plan({.warps = threads / target_.wave_width}));
+  }
+
+  void propose_for_products(int warps) {
+    const BlockSchedule plain{.warps = warps, .group = kGroupRows};
+    add(plan(plain));
+    BlockSchedule schedule = plain;
+    schedule.stages = 2;
+    add_pipelined(plan(schedule), target_.has(Feature::AsyncCopy) ? kMaxCopyStages : 2, 0);
+    if (!target_.has(Feature::TensorCopy) || warps < 4 || warps > 16) return;
+    schedule.producer = true;
+    for (schedule.cluster = 1; schedule.cluster <= 2; ++schedule.cluster) {
+      const BlockPlan specialised = plan(schedule);
+      const auto by_groups = [](const auto& entry) { return entry.second.kind == DotPlan::Kind::WarpGroup; };
+      if (specialised.producer_ops.empty() || std::ranges::none_of(specialised.dots, by_groups)) return;
+      if (schedule.cluster == 1 || specialised.cluster_dimension)
+        add_pipelined(specialised, kMaxProducerStages, warps * kStoreBufferBytes);
+    }
+  }
+
+  // Other buffers are not known yet, so shallower pipelines are offered too.
+  void add_pipelined(BlockPlan plan, int most_stages, int reserved_bytes) {
+    if (plan.pipelines.empty()) return;
+    const int fitting = (target_.shared_bytes - reserved_bytes) / stage_bytes(plan);
+    for (plan.schedule.stages = std::min(most_stages, fitting); plan.schedule.stages >= 2; --plan.schedule.stages)
+      add(plan);
+  }
+
+  const Analysis& analysis_;
+  const ir::Op& block_;
+  const Target& target_;
+  Workload work_;
+  int processors_;
+  bool knows_sizes_;
+  std::vector<Option> options_;
+};
+
+}  // namespace
+
+std::vector<Proposal> propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes,
+                              const Target& target) {
+  const Analysis analysis(kernel, variant);
+  std::vector<std::vector<Option>> options;
+  std::size_t most = 1;
+  for (const ir::Op* block : parallel_blocks(kernel)) {
+    most = std::max(most, options.emplace_back(Proposer(analysis, *block, sizes, target).run()).size());
+  }
+  // Each proposal steps every block down to its next best, and the last gives each its most frugal.
+  std::vector<Proposal> proposals(most + (options.size() > 1 ? 1 : 0));
+  for (const std::vector<Option>& ranked : options) {
+    const auto frugal = std::ranges::find(ranked, 0, [](const Option& option) { return option.schedule.stages; });
+    for (std::size_t rank = 0; rank < proposals.size(); ++rank) {
+      const Option& option = rank < ranked.size() ? ranked[rank] : *frugal;
+      proposals[rank].schedule.push_back(option.schedule);
+      proposals[rank].cost += option.cost;
+    }
+  }
+  std::ranges::stable_sort(proposals, {}, &Proposal::cost);
+  return proposals;
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,135 @@
+#include "compiler/layout/shared_layout.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+namespace kiln::layout {
+namespace {
+
+constexpr std::uint32_t kVectorBytes = 16;
+constexpr std::uint32_t kAllBanksBytes = 128;
+
+// Whether everything but `inside` moves an access by a multiple of its size.
+bool stays_aligned(const Layout& layout, const SharedLayout& shared, Element inside, std::uint32_t bytes) {
+  const std::vector<Element> outside = bits_of((layout.covered() & ~inside) | layout.origin);
+  return span_of(shared.offsets(outside)) % bytes == 0;
+}
+
+// The register bits that count through consecutive addresses, up to `bytes` of them.
+std::vector<Element> vector_bits(const Layout& layout, const SharedLayout& shared, std::uint32_t bytes) {
+  const std::vector<std::uint32_t> offsets = shared.offsets(layout.registers);
+  std::vector<Element> bits;
+  for (auto step = static_cast<std::uint32_t>(shared.element_bytes); step < bytes; step *= 2) {
+    const int position = position_of(offsets, step);
+    if (position < 0) break;
+    bits.push_back(layout.registers[position]);
+  }
+  return bits;
+}
+
+// An 8 x 8 matrix of 16-bit cells has rows of 16 bytes, and eight lanes each supply the address of one.
+std::optional<SharedAccess> matrix_access(const Layout& layout, const SharedLayout& shared) {
+  if (layout.lanes.size() != 5 || shared.element_bytes > 4) return std::nullopt;
+  const std::vector<Element>& lanes = layout.lanes;
+  const std::vector<std::uint32_t> steps = shared.offsets(lanes);
+  SharedAccess access{SharedAccess::Kind::Matrix, vector_bits(layout, shared, 4), {lanes[2], lanes[3], lanes[4]}};
+  Element row = span_of(access.moved) | lanes[0] | lanes[1];
+  if (shared.element_bytes << access.moved.size() != 4 || steps[0] != 4 || steps[1] != 8) {
+    if (shared.element_bytes != 2 || layout.registers.empty() || steps[2] != 2 || steps[3] != 4 || steps[4] != 8) {
+      return std::nullopt;
+    }
+    access = {SharedAccess::Kind::TransposedMatrix, {layout.registers[0]}, {layout.registers[0], lanes[0], lanes[1]}};
+    row = lanes[2] | lanes[3] | lanes[4];
+  }
+  if (!stays_aligned(layout, shared, row, kVectorBytes)) return std::nullopt;
+  for (const Element bit : layout.registers) {
+    if (access.lanes.size() == 5 || position_of(access.moved, bit) >= 0) continue;
+    access.moved.push_back(bit);
+    access.lanes.push_back(bit);
+  }
+  access.lanes.resize(5);
+  return access;
+}
+
+// Gives `leader` its widest conflict-free access, and then swizzles away the conflicts of `follower`.
+SharedLayout led_by(const Layout& leader, const Layout& follower, Element all, int element_bytes) {
+  SharedLayout shared{element_bytes, std::vector<std::uint32_t>(std::bit_width(all))};
+  auto next = static_cast<std::uint32_t>(element_bytes);
+  const auto column = [&](Element bit) -> std::uint32_t& { return shared.columns[std::countr_zero(bit)]; };
+  const auto place = [&](const std::vector<Element>& bits, std::uint32_t until) {
+    for (const Element bit : bits) {
+      if (next < until && bit != 0 && column(bit) == 0) column(bit) = std::exchange(next, next * 2);
+    }
+  };
+  place(bits_of(span_of(leader.registers) & span_of(follower.registers)), kVectorBytes);
+  place(bits_of(span_of(leader.registers)), kVectorBytes);
+  const std::uint32_t vector_bytes = next;
+  place(leader.lanes, kAllBanksBytes);
+  place(bits_of(all), ~0U);
+
+  // These lanes are served together, so each must have a bank bit of its own.
+  const int follower_bytes = std::max(4, element_bytes << widest_access(follower, shared, false).moved.size());
+  const std::size_t together = std::min<std::size_t>(follower.lanes.size(), ceil_log2(kAllBanksBytes / follower_bytes));
+  const std::vector<Element> lanes(follower.lanes.begin(), follower.lanes.begin() + static_cast<int>(together));
+  std::uint32_t spare = (kAllBanksBytes - std::max(vector_bytes, 4U)) & ~span_of(shared.offsets(lanes));
+  for (const Element bit : lanes) {
+    if (bit == 0 || column(bit) < kAllBanksBytes || spare == 0) continue;
+    column(bit) |= 1U << std::countr_zero(spare);
+    spare &= spare - 1;
+  }
+  return shared;
+}
+
+}  // namespace
+
+std::vector<std::uint32_t> SharedLayout::offsets(const std::vector<Element>& elements) const {
+  std::vector<std::uint32_t> result(elements.size());
+  std::ranges::transform(elements, result.begin(), [&](Element element) { return offset(element); });
+  return result;
+}
+
+int row_bytes(int inner_extent, int element_bytes) {
+  return static_cast<int>(
+      std::min<std::int64_t>(kAllBanksBytes, std::int64_t{element_bytes} << ceil_log2(inner_extent)));
+}
+
+std::uint32_t swizzle(std::uint32_t offset, int row_bytes) {
+  return offset ^ (offset >> 3 & static_cast<std::uint32_t>(row_bytes - 1) & ~(kVectorBytes - 1));
+}
+
+SharedLayout tiled(const Shape& shape, int inner_axis, int element_bytes) {
+  const Numbering numbering(shape);
+  const int width = row_bytes(shape[inner_axis], element_bytes);
+  const Element in_row = numbering.element(inner_axis, width / element_bytes - 1);
+  SharedLayout shared{element_bytes, std::vector<std::uint32_t>(numbering.bits())};
+  auto next = static_cast<std::uint32_t>(element_bytes);
+  for (const Element part :
+       {in_row, numbering.mask() & ~numbering.mask(inner_axis), numbering.mask(inner_axis) & ~in_row}) {
+    for (const Element bit : bits_of(part)) {
+      shared.columns[std::countr_zero(bit)] = swizzle(std::exchange(next, next * 2), width);
+    }
+  }
+  return shared;
+}
+
+SharedLayout for_exchange(const Layout& writer, const Layout& reader, int element_bytes) {
+  const auto instructions = [&](const SharedLayout& shared) {
+    return (writer.register_count() >> widest_access(writer, shared, false).moved.size()) +
+           (reader.register_count() >> widest_access(reader, shared, false).moved.size());
+  };
+  SharedLayout for_reader = led_by(reader, writer, writer.covered(), element_bytes);
+  SharedLayout for_writer = led_by(writer, reader, writer.covered(), element_bytes);
+  return instructions(for_reader) <= instructions(for_writer) ? for_reader : for_writer;
+}
+
+SharedAccess widest_access(const Layout& layout, const SharedLayout& shared, bool matrices) {
+  SharedAccess access{SharedAccess::Kind::Vector, vector_bits(layout, shared, kVectorBytes), layout.lanes};
+  while (!stays_aligned(layout, shared, span_of(access.moved), shared.element_bytes << access.moved.size())) {
+    access.moved.pop_back();
+  }
+  const std::optional<SharedAccess> matrix = matrices ? matrix_access(layout, shared) : std::nullopt;
+  return matrix && matrix->moved.size() > access.moved.size() ? *matrix : access;
+}
+
+}  // namespace kiln::layout
