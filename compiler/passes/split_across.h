@@ -10,8 +10,7 @@ namespace kiln {
 /// one block stores every tile's aggregate to new scratch, the next scans the aggregates of each chain, and the last
 /// does the rest, with an ordinary scan that starts from them. Loads and stores of one iteration keep their order.
 ///
-/// Gives, for each block of the new kernel, the index of the block that it came from. The result is valid IR with no
-/// dead ops, and needs no further simplifying.
+/// Gives, for each block of the new kernel, the index of the block that it came from. The result is simplified.
 std::vector<int> split_across(ir::Kernel& kernel, const std::vector<bool>& chosen);
 
 }  // namespace kiln

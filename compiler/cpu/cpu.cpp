@@ -1,0 +1,117 @@
+#include "compiler/cpu/cpu.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "compiler/cpu/emit/emit.h"
+#include "compiler/cpu/llvm/codegen.h"
+#include "compiler/cpu/plan/cost.h"
+#include "compiler/cpu/plan/op_facts.h"
+#include "compiler/passes/simplify.h"
+#include "compiler/passes/split_across.h"
+#include "runtime/cpu/blob.h"
+#include "runtime/fail.h"
+
+namespace kiln::cpu {
+namespace {
+
+constexpr double kCyclesPerSecond = 3e9;
+// Candidates round differently, so the real number of threads must have no say in which is chosen.
+constexpr double kAssumedThreads = 16;
+
+void remove_asserts(ir::Region& region, bool& removed) {
+  removed |= std::erase_if(region.ops, [](const ir::Op& op) { return op.is<ir::Assert>(); }) != 0;
+  for (ir::Op& op : region.ops) {
+    for (ir::Region& inner : op.regions) remove_asserts(inner, removed);
+  }
+}
+
+// Whether no one order of the iterations suits all of a block's `across` scans.
+bool has_crossing_scans(const ir::Op& block) {
+  const ir::Scan* first = nullptr;
+  for (const ir::Op& op : block.regions[0].ops) {
+    if (!is_across(op)) continue;
+    const ir::Scan* scan = op.as<ir::Scan>();
+    if (first == nullptr) first = scan;
+    if (scan->across != first->across || scan->reverse != first->reverse) return true;
+  }
+  return false;
+}
+
+std::vector<const ir::Op*> blocks_of(const ir::Kernel& kernel) {
+  std::vector<const ir::Op*> blocks;
+  for (const ir::Op& op : kernel.body.ops) {
+    if (op.is<ir::Parallel>()) blocks.push_back(&op);
+  }
+  return blocks;
+}
+
+// Gives, for each block, the index of the one that it came from.
+std::vector<int> prepare(ir::Kernel& kernel, const Variant& variant) {
+  bool removed = false;
+  if (!variant.debug) remove_asserts(kernel.body, removed);
+  if (removed) simplify(kernel);
+  std::vector<bool> crossing;
+  for (const ir::Op* block : blocks_of(kernel)) crossing.push_back(has_crossing_scans(*block));
+  return split_across(kernel, crossing);
+}
+
+struct Emitted {
+  Recipe recipe;
+  std::vector<std::string> entries;
+};
+
+Emitted emit(Builder& builder, ir::Kernel kernel, const Variant& variant, const Schedule& schedule) {
+  const std::vector<int> origins = prepare(kernel, variant);
+  HostPlan host = plan_host(kernel, variant);
+  const Plan plan = make_plan(kernel, host.tensors, builder.machine().lanes());
+  const std::vector<BlockCost> costs = estimate_costs(plan, {});
+  std::vector<std::string> entries;
+  for (const ir::Op* block : blocks_of(kernel)) {
+    const std::size_t index = entries.size();
+    const bool carry_across = origins[index] < std::ssize(schedule) && schedule[origins[index]].carry_across;
+    entries.push_back(fmt::format("block{}", index));
+    emit_block(builder, plan, host, *block, {entries.back(), costs[index].cycles, carry_across});
+  }
+  return {std::move(host.recipe), std::move(entries)};
+}
+
+}  // namespace
+
+bool available() { return true; }
+
+std::string identity(const Target& target) {
+  const Machine machine = machine_for(target);
+  std::string text = fmt::format("LLVM {}, {}, {}", llvm_version(), name_of(machine.platform), machine.tuning);
+  for (const std::string_view name : extension_names(machine.platform.extensions)) text.append(" +").append(name);
+  return text;
+}
+
+std::vector<Proposal> propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes,
+                              const Target& target) {
+  const HostPlan host = plan_host(kernel, variant);
+  Proposal proposal;
+  for (const BlockCost& cost : estimate_costs(make_plan(kernel, host.tensors, machine_for(target).lanes()), sizes)) {
+    // On average, half an iteration is left when the other threads run out.
+    proposal.cost += (cost.iterations / kAssumedThreads + 0.5) * cost.cycles / kCyclesPerSecond;
+    proposal.schedule.emplace_back();
+  }
+  return {proposal};
+}
+
+Image compile(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {
+  Builder builder(machine_for(target));
+  Emitted emitted = emit(builder, std::move(kernel), variant, schedule);
+  const LinkedCode linked = link(to_object(builder), emitted.entries);
+  return {target.name, CodeFormat::CpuBlob, encode({builder.machine().platform, linked.entries, linked.code}),
+          std::move(emitted.recipe)};
+}
+
+std::string emit_source(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {
+  Builder builder(machine_for(target));
+  emit(builder, std::move(kernel), variant, schedule);
+  return to_text(builder);
+}
+
+}  // namespace kiln::cpu

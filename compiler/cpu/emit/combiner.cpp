@@ -1,0 +1,107 @@
+#include "compiler/cpu/emit/combiner.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "compiler/cpu/emit/emit.h"
+#include "compiler/cpu/plan/op_facts.h"
+
+namespace kiln::cpu {
+namespace {
+
+Bits identity_of(ScalarOp op, DType type) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  switch (op) {
+    case ScalarOp::Mul: return from_double(type, 1);
+    case ScalarOp::Min: return from_double(type, kInfinity);
+    case ScalarOp::Max: return from_double(type, -kInfinity);
+    case ScalarOp::And: return ~Bits{0};
+    default: return 0;
+  }
+}
+
+}  // namespace
+
+Vecs each_of(Vecs element, const std::function<Vec(const Vec&)>& change) {
+  std::ranges::transform(element, element.begin(), change);
+  return element;
+}
+
+Vecs select(const Vec& condition, Vecs a, const Vecs& b) {
+  for (std::size_t i = 0; i < a.size(); ++i) a[i] = select(condition, a[i], b[i]);
+  return a;
+}
+
+Vecs spread(const Vecs& element, int lane, int lanes) {
+  return each_of(element, [&](const Vec& x) { return shuffle(x, lanes, [&](int) { return lane; }); });
+}
+
+Combiner::Combiner(Frame& frame, const ir::Op& fold)
+    : frame_(&frame), region_(fold.regions.data()), monoid_(monoid_of(*region_)) {}
+
+int Combiner::weight() const { return weight_of(*region_); }
+
+Vecs Combiner::blank(int lanes) const {
+  Vecs element;
+  for (const ir::Value yielded : region_->yields) {
+    const DType type = frame_->type_of(yielded).dtype;
+    element.push_back(splat(frame_->builder.constant(type, monoid_ ? identity_of(*monoid_, type) : 0), lanes));
+  }
+  return element;
+}
+
+Vecs Combiner::operator()(const Vecs& earlier, const Vecs& later) const {
+  const int lanes = later[0].lanes;
+  for (std::size_t i = 0; i < later.size(); ++i) {
+    frame_->bind(region_->parameters[i], earlier[i]);
+    frame_->bind(region_->parameters[later.size() + i], later[i]);
+  }
+  emit_ops(*frame_, *region_);
+  Vecs combined;
+  for (const ir::Value yielded : region_->yields) combined.push_back(splat(frame_->scalar(yielded), lanes));
+  return combined;
+}
+
+Vecs Combiner::where(const Vec& has_earlier, const Vecs& earlier, const Vecs& later) const {
+  return select(has_earlier, (*this)(earlier, later), later);
+}
+
+// Sklansky's scan: each round joins blocks of `half` lanes in pairs, so that only the last rounds cross the 16-byte
+// boundaries that shuffles find slow.
+Vecs Combiner::scan_lanes(Vecs x, bool reverse, const Vec& live) const {
+  Builder& builder = frame_->builder;
+  const int lanes = x[0].lanes;
+  for (int half = 1; half < lanes; half *= 2) {
+    const auto source = [&](int lane) { return lane / (2 * half) * (2 * half) + (reverse ? half : half - 1); };
+    const auto takes = [&](int lane) {
+      return reverse ? lane < source(lane) && source(lane) < lanes : lane > source(lane);
+    };
+    if (monoid_ && !live.exists()) {
+      x = (*this)(
+          {shuffle(x[0], blank(lanes)[0], lanes, [&](int lane) { return takes(lane) ? source(lane) : lanes + lane; })},
+          x);
+      continue;
+    }
+    Vec mask = builder.constant_lanes(DType::Bool, lanes, takes);
+    if (live.exists()) mask = mask & (builder.constant_lanes(DType::I32, lanes, source) < cast(live, DType::I32));
+    const auto clamped_source = [&](int lane) { return std::min(source(lane), lanes - 1); };
+    x = where(mask, each_of(x, [&](const Vec& entry) { return shuffle(entry, lanes, clamped_source); }), x);
+  }
+  return x;
+}
+
+Vecs Combiner::reduce_lanes(Vecs x) const {
+  while (x[0].lanes % 2 == 0) {
+    const int half = x[0].lanes / 2;
+    // Halves are the cheaper shuffle, but only neighbours keep the order.
+    const auto part = [&](int which) {
+      const auto source = [&](int lane) { return monoid_ ? which * half + lane : 2 * lane + which; };
+      return each_of(x, [&](const Vec& entry) { return shuffle(entry, half, source); });
+    };
+    const Vecs earlier = part(0);
+    x = (*this)(earlier, part(1));
+  }
+  return spread(scan_lanes(x, false), x[0].lanes - 1, 1);
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,128 @@
+// The ops that need no file of their own.
+
+#include "compiler/cpu/emit/arithmetic.h"
+#include "compiler/cpu/emit/emit.h"
+#include "compiler/cpu/plan/op_facts.h"
+#include "compiler/ir/print.h"
+#include "runtime/cpu/abi.h"
+#include "runtime/fail.h"
+#include "runtime/overloaded.h"
+
+namespace kiln::cpu {
+namespace {
+
+void emit_iota(Frame& frame, const ir::Op& op) {
+  frame.bind(op.result(), [&frame](const Point& point) {
+    return cast(point.index[0], DType::I32) + frame.builder.constant_lanes(DType::I32, point.lanes, std::identity());
+  });
+}
+
+void emit_elementwise(Frame& frame, const ir::Op& op) {
+  frame.bind(op.result(), [&frame, &op](const Point& point) {
+    Vecs operands;
+    for (const ir::Value operand : op.operands) operands.push_back(frame.read(operand, point));
+    return apply(op.as<ir::Elementwise>()->op, frame.type_of(op.result()).dtype, operands);
+  });
+}
+
+void emit_renaming(Frame& frame, const ir::Op& op, const std::vector<int>& axes) {
+  frame.bind(op.result(), [&frame, &op, axes](const Point& point) {
+    const auto* slice = op.as<ir::Slice>();
+    Point source{Vecs(frame.type_of(op.operands[0]).shape.size(), frame.builder.integer(0))};
+    for (int axis = 0; axis < std::ssize(axes); ++axis) {
+      if (axes[axis] == kNoAxis) continue;
+      source.index[axes[axis]] = point.index[axis] + (slice == nullptr ? 0 : slice->offsets[axis]);
+      if (axis == point.axis) source = {source.index, axes[axis], point.lanes};
+    }
+    return frame.read(op.operands[0], source);
+  });
+}
+
+View to_row_major(Frame& frame, ir::Value value) {
+  View view = frame.memory.allocate_row_major(frame.type_of(value));
+  frame.copy(value, view, last_long_axis(frame.type_of(value).shape));
+  return view;
+}
+
+void emit_rearrangement(Frame& frame, const ir::Op& op) {
+  if (const auto axes = renamed_axes(frame.plan.kernel, op)) return emit_renaming(frame, op, *axes);
+  frame.bind(op.result(), row_major_view(to_row_major(frame, op.operands[0]).address, frame.type_of(op.result())));
+}
+
+void emit_insert(Frame& frame, const ir::Op& op) {
+  const View home = frame.home_of(op.result());
+  const int axis = frame.plan[op.result()].lane_axis;
+  Vecs corner;
+  for (const int position : op.as<ir::Insert>()->offsets) corner.push_back(frame.builder.integer(position));
+  frame.copy(op.operands[0], home, axis);
+  frame.copy(op.operands[1], home.from(corner), axis);
+  frame.bind(op.result(), home);
+}
+
+void emit_assert(Frame& frame, const ir::Op& op) {
+  Builder& builder = frame.builder;
+  const ir::Value condition = op.operands[0];
+  const std::string message =
+      to_string(frame.plan.kernel, op.position) + ": assertion failed: " + op.as<ir::Assert>()->message;
+  const Vec text = builder.text(message);
+  const auto report = [&] {
+    builder.call_service(offsetof(Services, fail), {frame.services, text, builder.integer(std::ssize(message))});
+  };
+  frame.for_each(condition, frame.plan[condition].walk_axis, frame.plan[condition].weight(), [&](const Point& point) {
+    builder.when(any_lane(~frame.read(condition, point)), report, Builder::Odds::Rare);
+  });
+}
+
+void emit_print(Frame& frame, const ir::Op& op) {
+  Builder& builder = frame.builder;
+  const std::string& text = op.as<ir::Print>()->text;
+  frame.memory.borrow([&] {
+    const Vec tiles = frame.memory.allocate(std::ssize(op.operands) * std::int64_t{sizeof(PrintedTile)});
+    for (std::size_t i = 0; i < op.operands.size(); ++i) {
+      const ir::Type& type = frame.type_of(op.operands[i]);
+      Vecs fields = {to_row_major(frame, op.operands[i]).address, builder.integer(static_cast<int>(type.dtype)),
+                     builder.integer(type.rank())};
+      for (const int extent : type.shape) fields.push_back(builder.integer(extent));
+      store_fields(offset(tiles, i * sizeof(PrintedTile)), fields);
+    }
+    builder.call_service(offsetof(Services, print),
+                         {frame.services, builder.text(text), builder.integer(std::ssize(text)), tiles,
+                          builder.integer(std::ssize(op.operands))});
+  });
+}
+
+}  // namespace
+
+void emit_op(Frame& frame, const ir::Op& op) {
+  const auto emit_literal = [&](const ir::Literal& literal) {
+    frame.bind(op.result(), frame.builder.constant(frame.type_of(op.result()).dtype, literal.value));
+  };
+  std::visit(Overloaded{
+                 emit_literal,
+                 [&](const ir::Iota&) { emit_iota(frame, op); },
+                 [&](const ir::Elementwise&) { emit_elementwise(frame, op); },
+                 [&](const ir::Broadcast&) { emit_rearrangement(frame, op); },
+                 [&](const ir::Reshape&) { emit_rearrangement(frame, op); },
+                 [&](const ir::Permute&) { emit_rearrangement(frame, op); },
+                 [&](const ir::Slice&) { emit_rearrangement(frame, op); },
+                 [&](const ir::Insert&) { emit_insert(frame, op); },
+                 [&](const ir::Dot&) { emit_dot(frame, op); },
+                 [&](const ir::Reduce&) { emit_reduce(frame, op); },
+                 [&](const ir::Scan&) { emit_scan(frame, op); },
+                 [&](const ir::Load&) { emit_load(frame, op); },
+                 [&](const ir::Store&) { emit_store(frame, op); },
+                 [&](const ir::Atomic&) { emit_store(frame, op); },
+                 [&](const ir::For&) { emit_for(frame, op); },
+                 [&](const ir::If&) { emit_if(frame, op); },
+                 [&](const ir::Assert&) { emit_assert(frame, op); },
+                 [&](const ir::Print&) { emit_print(frame, op); },
+                 [](const auto&) { bug("an op of the kernel's own body is inside a block"); },
+             },
+             op.kind);
+}
+
+void emit_ops(Frame& frame, const ir::Region& region) {
+  for (const ir::Op& op : region.ops) emit_op(frame, op);
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,143 @@
+#include "compiler/cpu/plan/cost.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "compiler/cpu/plan/op_facts.h"
+
+namespace kiln::cpu {
+namespace {
+
+constexpr std::int64_t kLargeSize = 1 << 16;
+constexpr double kLikelyTrips = 16;
+
+// In cycles.
+constexpr double kInstruction = 0.5;
+constexpr double kNest = 16;
+constexpr double kRowOfTensor = 48;  // before the prefetcher has found it
+constexpr double kByteOfTensor = 0.125;
+constexpr double kRelay = 400;
+
+// In bytes: about half of a core's first and second caches.
+constexpr double kNearCache = 32 << 10;
+constexpr double kFarCache = 256 << 10;
+
+class Estimator {
+ public:
+  Estimator(const Plan& plan, const SizeClass& sizes) : plan_(plan), sizes_(sizes), guesses_(plan.tiles.size()) {}
+
+  std::vector<BlockCost> run() {
+    std::vector<BlockCost> costs;
+    for (const ir::Op& op : plan_.kernel.body.ops) {
+      guess_result(op);
+      if (!op.is<ir::Parallel>()) continue;
+      BlockCost& cost = costs.emplace_back(BlockCost{.iterations = 1});
+      for (std::size_t i = 0; i < op.operands.size(); ++i) {
+        cost.iterations *= guess_trips(op.operands[i], op.regions[0].parameters[i]);
+      }
+      cost.cycles = 1 + cycles_of(op.regions[0]);
+    }
+    return costs;
+  }
+
+ private:
+  std::optional<Bits>& guess(ir::Value value) { return guesses_[ir::index_of(value)]; }
+
+  void guess_result(const ir::Op& op) {
+    if (const auto* literal = op.as<ir::Literal>()) {
+      guess(op.result()) = literal->value;
+    } else if (const auto* argument = op.as<ir::Argument>(); argument && argument->input.kind == Input::Kind::Size) {
+      const std::size_t index = argument->input.index;
+      guess(op.result()) = index < sizes_.sizes.size() ? sizes_.sizes[index] : kLargeSize;
+    } else if (const auto* elementwise = op.as<ir::Elementwise>()) {
+      std::array<Bits, 3> operands = {};
+      for (std::size_t i = 0; i < op.operands.size(); ++i) {
+        if (!guess(op.operands[i])) return;
+        operands[i] = *guess(op.operands[i]);
+      }
+      guess(op.result()) =
+          evaluate(elementwise->op, plan_.kernel.type_of(op.result()).dtype,
+                   plan_.kernel.type_of(op.operands.back()).dtype, operands[0], operands[1], operands[2]);
+    }
+  }
+
+  // The middle iteration stands for all of them.
+  double guess_trips(ir::Value count, ir::Value index) {
+    if (!guess(count)) return kLikelyTrips;
+    guess(index) = *guess(count) / 2;
+    return static_cast<double>(*guess(count));
+  }
+
+  double elements(ir::Value tile) const { return static_cast<double>(plan_.kernel.type_of(tile).elements()); }
+  double bytes(ir::Value tile) const { return elements(tile) * size_of(plan_.kernel.type_of(tile).dtype); }
+
+  double vectors(ir::Value tile) const {
+    const int axis = plan_[tile].walk_axis;
+    const int extent = axis == kNoAxis ? 1 : plan_.shape_of(tile)[axis];
+    const int in_a_row = (extent + plan_.lanes - 1) / plan_.lanes;
+    return elements(tile) / extent * in_a_row;
+  }
+
+  // Of writing a tile to working memory and reading it back.
+  double round_trip(ir::Value tile) const {
+    if (plan_.shape_of(tile).empty()) return 0;
+    return kNest + bytes(tile) / (bytes(tile) <= kNearCache ? 32 : bytes(tile) <= kFarCache ? 16 : 8);
+  }
+
+  double cycles_of(const ir::Region& region) {
+    double cycles = 0;
+    for (const ir::Op& op : region.ops) {
+      guess_result(op);
+      cycles += cycles_of(op);
+      for (const ir::Value result : op.results) {
+        if (!plan_[result].fused && !op.is<ir::Load>()) cycles += round_trip(result);
+        cycles += static_cast<double>(plan_[result].transposed.size()) * (round_trip(result) + elements(result) / 4);
+      }
+    }
+    return cycles;
+  }
+
+  double cycles_of(const ir::Op& op) {
+    if (const auto* elementwise = op.as<ir::Elementwise>()) {
+      return vectors(op.result()) * weight_of(elementwise->op) * kInstruction;
+    }
+    if (op.access() != nullptr) return cycles_of_access(op);
+    if (op.is<ir::Dot>()) return cycles_of_dot(op);
+    if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
+      const bool along_lanes = plan_[op.operands[0]].walk_axis == folded_axis(op);
+      const double rows = elements(op.operands[0]) / plan_.shape_of(op.operands[0])[folded_axis(op)];
+      const double each_vector = weight_of(op.regions[0]) * (along_lanes && op.is<ir::Scan>() ? 4 : 1);
+      return vectors(op.operands[0]) * each_vector + (along_lanes ? rows * kNest : 0) + (is_across(op) ? kRelay : 0);
+    }
+    if (op.is<ir::For>()) {
+      const double trips = guess_trips(op.operands[0], op.regions[0].parameters[0]);
+      return trips * cycles_of(op.regions[0]);
+    }
+    return op.is<ir::If>() ? std::max(cycles_of(op.regions[0]), cycles_of(op.regions[1])) : 0;
+  }
+
+  double cycles_of_access(const ir::Op& op) const {
+    const ir::Value tile = accessed_tile(op);
+    if (box_axes(plan_, op).empty()) return elements(tile) * (op.is<ir::Atomic>() ? 20 : 2);
+    const double rows = elements(tile) / plan_.shape_of(tile)[staged_axis(plan_, op)];
+    return rows * kRowOfTensor + bytes(tile) * kByteOfTensor;
+  }
+
+  double cycles_of_dot(const ir::Op& op) const {
+    const DotRoles roles = roles_of(plan_, op);
+    const double products = vectors(op.result()) * plan_.shape_of(op.operands[0]).back() * kInstruction;
+    const double packed_bytes = 4 * elements(roles.wide);
+    return products * (packed_bytes <= kFarCache ? 1 : 1.1) + packed_bytes / 16 + vectors(roles.narrow);
+  }
+
+  const Plan& plan_;
+  const SizeClass& sizes_;
+  std::vector<std::optional<Bits>> guesses_;  // by value
+};
+
+}  // namespace
+
+std::vector<BlockCost> estimate_costs(const Plan& plan, const SizeClass& sizes) { return Estimator(plan, sizes).run(); }
+
+}  // namespace kiln::cpu

@@ -1,0 +1,188 @@
+#include <algorithm>
+
+#include "compiler/cpu/plan/op_facts.h"
+#include "compiler/cpu/plan/plan.h"
+
+namespace kiln::cpu {
+namespace {
+
+// Disjoint sets of axes.
+class Grouping {
+ public:
+  explicit Grouping(Plan& plan) : plan_(plan) {
+    for (std::size_t value = 0; value < plan.tiles.size(); ++value) {
+      for (int axis = 0; axis < plan.kernel.types[value].rank(); ++axis) {
+        plan.tiles[value].dimensions.push_back(parents_.emplace_back(static_cast<int>(parents_.size())));
+      }
+    }
+  }
+
+  void visit(const ir::Op& op) {
+    if (const auto axes = renamed_axes(plan_.kernel, op)) {
+      for (int axis = 0; axis < std::ssize(*axes); ++axis) join(op.result(), axis, op.operands[0], (*axes)[axis]);
+    } else if (op.is<ir::Elementwise>() || op.is<ir::Insert>() || op.access() != nullptr) {
+      for (const ir::Value operand : op.operands) join(op.access() ? accessed_tile(op) : op.result(), operand);
+    } else if (op.is<ir::Dot>()) {
+      visit_dot(op);
+    } else if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
+      visit_fold(op);
+    } else if (op.is<ir::For>() || op.is<ir::If>()) {
+      visit_control(op);
+    }
+  }
+
+  void finish() {
+    for (TilePlan& tile : plan_.tiles) {
+      for (int& dimension : tile.dimensions) dimension = root(dimension);
+    }
+    plan_.limits.resize(parents_.size());
+  }
+
+ private:
+  int root(int axis) {
+    while (parents_[axis] != axis) axis = parents_[axis] = parents_[parents_[axis]];
+    return axis;
+  }
+
+  // Axes of different extents are never in step.
+  void join(ir::Value a, int a_axis, ir::Value b, int b_axis) {
+    if (b_axis == kNoAxis || plan_.shape_of(a)[a_axis] != plan_.shape_of(b)[b_axis]) return;
+    const int joined = root(plan_[b].dimensions[b_axis]);
+    parents_[root(plan_[a].dimensions[a_axis])] = joined;
+  }
+
+  void join(ir::Value a, ir::Value b) {
+    for (int axis = 0; axis < std::ssize(plan_.shape_of(b)); ++axis) join(a, axis, b, axis);
+  }
+
+  void join_without(ir::Value whole, int dropped, ir::Value rest) {
+    for (int axis = 0; axis < std::ssize(plan_.shape_of(whole)); ++axis) {
+      join(whole, axis, rest, axis_without(axis, dropped));
+    }
+  }
+
+  void visit_dot(const ir::Op& op) {
+    const int last = plan_.kernel.type_of(op.result()).rank() - 1;
+    join(op.result(), op.operands[2]);
+    for (int axis = 0; axis <= last; ++axis) {
+      if (axis != last) join(op.result(), axis, op.operands[0], axis);
+      if (axis != last - 1) join(op.result(), axis, op.operands[1], axis);
+    }
+  }
+
+  void visit_fold(const ir::Op& op) {
+    const ir::Value first = op.operands[0];
+    for (const ir::Value input : inputs_of(op)) join(first, input);
+    for (const ir::Value init : inits_of(op)) join_without(first, folded_axis(op), init);
+    for (const ir::Value result : op.results) {
+      op.is<ir::Scan>() ? join(first, result) : join_without(first, folded_axis(op), result);
+    }
+  }
+
+  void visit_control(const ir::Op& op) {
+    for (std::size_t i = 0; i < op.results.size(); ++i) {
+      for (const ir::Region& region : op.regions) join(op.results[i], region.yields[i]);
+      if (!op.is<ir::For>()) continue;
+      join(op.results[i], op.operands[i + 1]);
+      join(op.results[i], op.regions[0].parameters[i + 1]);
+    }
+  }
+
+  Plan& plan_;
+  std::vector<int> parents_;
+};
+
+// A dimension may be cut short if no op mixes its positions and only stores, with known spans, let them out.
+class LimitFinder {
+ public:
+  explicit LimitFinder(Plan& plan) : plan_(plan), whole_(plan.limits.size()), early_(plan.tiles.size()) {}
+
+  void run() {
+    for (const ir::Op& op : plan_.kernel.body.ops) {
+      for (const ir::Value result : op.results) early_[ir::index_of(result)] = true;
+      if (!op.is<ir::Parallel>()) continue;
+      find_early_scalars(op.regions[0]);
+      ir::walk(op.regions[0], [&](const ir::Op& inner) { visit(inner); });
+    }
+    for (std::size_t dimension = 0; dimension < whole_.size(); ++dimension) {
+      if (whole_[dimension]) plan_.limits[dimension].clear();
+    }
+  }
+
+ private:
+  bool is_early(ir::Value value) const { return early_[ir::index_of(value)]; }
+
+  // Those that can be worked out as soon as an iteration starts.
+  void find_early_scalars(const ir::Region& block) {
+    for (const ir::Value index : block.parameters) early_[ir::index_of(index)] = true;
+    for (const ir::Op& op : block.ops) {
+      if (!op.is<ir::Literal>() && !op.is<ir::Elementwise>()) continue;
+      early_[ir::index_of(op.result())] = std::ranges::all_of(op.operands, [&](ir::Value x) { return is_early(x); });
+    }
+  }
+
+  void keep_whole(ir::Value tile, int axis) { whole_[plan_[tile].dimensions[axis]] = true; }
+
+  void keep_whole(ir::Value tile) {
+    for (const int dimension : plan_[tile].dimensions) whole_[dimension] = true;
+  }
+
+  void keep_unequal_axes_whole(ir::Value a, ir::Value b) {
+    for (int axis = 0; axis < std::ssize(plan_.shape_of(a)); ++axis) {
+      if (plan_.shape_of(a)[axis] == plan_.shape_of(b)[axis]) continue;
+      keep_whole(a, axis);
+      keep_whole(b, axis);
+    }
+  }
+
+  void visit(const ir::Op& op) {
+    if (op.is<ir::Store>() || op.is<ir::Atomic>()) {
+      visit_store(op);
+    } else if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
+      is_across(op) ? keep_whole(op.operands[0]) : keep_whole(op.operands[0], folded_axis(op));
+    } else if (op.is<ir::Dot>()) {
+      const int last = plan_.kernel.type_of(op.result()).rank() - 1;
+      keep_whole(op.operands[0], last);
+      keep_whole(op.operands[1], last - 1);
+    } else if (op.is<ir::Slice>() || op.is<ir::Insert>()) {
+      keep_unequal_axes_whole(op.result(), op.operands.back());
+    } else if (op.is<ir::Reshape>() && !renamed_axes(plan_.kernel, op)) {
+      keep_whole(op.operands[0]);
+      keep_whole(op.result());
+    } else if (op.is<ir::Print>() || op.is<ir::Assert>()) {
+      for (const ir::Value operand : op.operands) keep_whole(operand);
+    }
+  }
+
+  void visit_store(const ir::Op& op) {
+    const std::vector<ir::Subscript>& subscripts = op.access()->subscripts;
+    const std::vector<int>& dimensions = plan_[op.operands[0]].dimensions;
+    for (int axis = 0; axis < std::ssize(dimensions); ++axis) {
+      const auto span = std::ranges::find_if(subscripts, [&](const ir::Subscript& subscript) {
+        return subscript.kind == ir::Subscript::Kind::Span && subscript.tile_axis == axis &&
+               is_early(op.operands[subscript.operand]) && is_early(op.operands[subscript.operand + 1]);
+      });
+      if (span == subscripts.end() || plan_.shape_of(op.operands[0])[axis] <= plan_.lanes) {
+        whole_[dimensions[axis]] = true;
+      } else {
+        plan_.limits[dimensions[axis]].push_back({&op, static_cast<int>(span - subscripts.begin())});
+      }
+    }
+  }
+
+  Plan& plan_;
+  std::vector<bool> whole_;  // by dimension
+  std::vector<bool> early_;  // by value
+};
+
+}  // namespace
+
+void find_dimensions(Plan& plan) {
+  Grouping grouping(plan);
+  ir::walk(plan.kernel.body, [&](const ir::Op& op) { grouping.visit(op); });
+  grouping.finish();
+}
+
+void find_limits(Plan& plan) { LimitFinder(plan).run(); }
+
+}  // namespace kiln::cpu

@@ -1,0 +1,109 @@
+// A tensor is cheapest to read along its contiguous axis, but a scan or a reduction is cheapest with its lanes along
+// another. Each op charges the dimensions that would suit it badly, in instructions, and the least charged wins.
+
+#include <algorithm>
+#include <bit>
+
+#include "compiler/cpu/plan/op_facts.h"
+#include "compiler/cpu/plan/plan.h"
+
+namespace kiln::cpu {
+namespace {
+
+constexpr double kTransposeCost = 1;  // for each element
+constexpr double kLikelyTrips = 16;
+
+class Charges {
+ public:
+  explicit Charges(const Plan& plan) : plan_(plan), by_dimension_(plan.limits.size()) { visit(plan.kernel.body, 1); }
+
+  int cheapest_axis(ir::Value tile) const {
+    const auto charge = [&](int axis) { return by_dimension_[plan_[tile].dimensions[axis]]; };
+    int best = kNoAxis;
+    for (int axis = 0; axis < std::ssize(plan_.shape_of(tile)); ++axis) {
+      if (plan_.shape_of(tile)[axis] > 1 && (best == kNoAxis || charge(axis) <= charge(best))) best = axis;
+    }
+    return best;
+  }
+
+ private:
+  void charge(ir::Value tile, int axis, double each_element) {
+    const auto elements = static_cast<double>(plan_.kernel.type_of(tile).elements());
+    by_dimension_[plan_[tile].dimensions[axis]] += each_element * elements;
+  }
+
+  void charge_idle_lanes(ir::Value tile, double each_vector) {
+    const ir::Shape& shape = plan_.shape_of(tile);
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      const int idle = (plan_.lanes - shape[axis] % plan_.lanes) % plan_.lanes;
+      charge(tile, axis, each_vector * idle / plan_.lanes / shape[axis]);
+    }
+  }
+
+  void visit(const ir::Region& region, double times) {
+    for (const ir::Op& op : region.ops) {
+      if (const auto* elementwise = op.as<ir::Elementwise>()) {
+        charge_idle_lanes(op.result(), times * weight_of(elementwise->op));
+      } else if (op.access() != nullptr) {
+        visit_access(op, times);
+      } else if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
+        visit_fold(op, times);
+      } else if (op.is<ir::Dot>()) {
+        const double products = times * plan_.shape_of(op.operands[0]).back();
+        charge_idle_lanes(op.result(), products);
+        if (plan_.shape_of(op.result()).size() == 3) charge(op.result(), 0, products);
+      } else {
+        for (const ir::Region& inner : op.regions) visit(inner, op.is<ir::For>() ? times * kLikelyTrips : times);
+      }
+    }
+  }
+
+  void visit_access(const ir::Op& op, double times) {
+    const int contiguous = contiguous_axis(plan_, op);
+    if (contiguous == kNoAxis) return;
+    for (int axis = 0; axis < std::ssize(plan_.shape_of(accessed_tile(op))); ++axis) {
+      if (axis != contiguous) charge(accessed_tile(op), axis, times * kTransposeCost);
+    }
+  }
+
+  void visit_fold(const ir::Op& op, double times) {
+    const ir::Value input = op.operands[0];
+    const int axis = folded_axis(op);
+    const int weight = weight_of(op.regions[0]);
+    charge_idle_lanes(input, times * weight);
+    const double tree = std::countr_zero(static_cast<unsigned>(plan_.lanes)) * (weight + 2.0 * std::ssize(op.results));
+    const bool one_tree_a_row = op.is<ir::Reduce>() && monoid_of(op.regions[0]);
+    charge(input, axis, times * tree / (one_tree_a_row ? plan_.shape_of(input)[axis] : plan_.lanes));
+  }
+
+  const Plan& plan_;
+  std::vector<double> by_dimension_;
+};
+
+int lane_axis_of(const Plan& plan, const ir::Op& op) {
+  int axis = kNoAxis;
+  if (const auto axes = renamed_axes(plan.kernel, op)) {
+    const int source = plan[op.operands[0]].lane_axis;
+    const auto found = std::ranges::find(*axes, source);
+    if (source != kNoAxis && found != axes->end()) axis = static_cast<int>(found - axes->begin());
+  } else if (op.is<ir::Reshape>()) {
+    axis = last_long_axis(plan.shape_of(op.result()));
+  } else if (op.is<ir::Load>()) {
+    axis = staged_axis(plan, op);
+  }
+  return axis != kNoAxis && plan.shape_of(op.result())[axis] > 1 ? axis : plan[op.result()].walk_axis;
+}
+
+}  // namespace
+
+void choose_lanes(Plan& plan) {
+  const Charges charges(plan);
+  for (std::size_t i = 0; i < plan.tiles.size(); ++i) {
+    plan.tiles[i].walk_axis = plan.tiles[i].lane_axis = charges.cheapest_axis(static_cast<ir::Value>(i));
+  }
+  ir::walk(plan.kernel.body, [&](const ir::Op& op) {
+    if (op.results.size() == 1) plan[op.result()].lane_axis = lane_axis_of(plan, op);
+  });
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,153 @@
+#include "compiler/cpu/plan/op_facts.h"
+
+#include <algorithm>
+
+namespace kiln::cpu {
+namespace {
+
+constexpr int kShortestRowCopy = 8;
+
+std::vector<int> long_axes(const ir::Shape& shape) {
+  std::vector<int> axes;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] > 1) axes.push_back(axis);
+  }
+  return axes;
+}
+
+std::optional<std::vector<int>> reshaped_axes(const ir::Shape& from, const ir::Shape& to) {
+  const std::vector<int> from_axes = long_axes(from);
+  const std::vector<int> to_axes = long_axes(to);
+  if (from_axes.size() != to_axes.size()) return std::nullopt;
+  std::vector<int> axes(to.size(), kNoAxis);
+  for (std::size_t i = 0; i < to_axes.size(); ++i) {
+    if (to[to_axes[i]] != from[from_axes[i]]) return std::nullopt;
+    axes[to_axes[i]] = from_axes[i];
+  }
+  return axes;
+}
+
+bool varies_along(const Plan& plan, ir::Value tile, int axis) {
+  if (axis == kNoAxis || plan.shape_of(tile)[axis] == 1) return false;
+  const ir::Op* producer = plan[tile].producer;
+  const auto axes = producer == nullptr ? std::nullopt : renamed_axes(plan.kernel, *producer);
+  return !axes || varies_along(plan, producer->operands[0], (*axes)[axis]);
+}
+
+}  // namespace
+
+std::optional<std::vector<int>> renamed_axes(const ir::Kernel& kernel, const ir::Op& op) {
+  if (const auto* permute = op.as<ir::Permute>()) return permute->axes;
+  if (!op.is<ir::Reshape>() && !op.is<ir::Broadcast>() && !op.is<ir::Slice>()) return std::nullopt;
+  const ir::Shape& from = kernel.type_of(op.operands[0]).shape;
+  const ir::Shape& to = kernel.type_of(op.result()).shape;
+  if (op.is<ir::Reshape>()) return reshaped_axes(from, to);
+  std::vector<int> axes(to.size(), kNoAxis);
+  for (const int axis : long_axes(from)) axes[axis] = axis;
+  return axes;
+}
+
+std::span<const ir::Value> inputs_of(const ir::Op& fold) { return std::span(fold.operands).first(fold.results.size()); }
+
+std::span<const ir::Value> inits_of(const ir::Op& fold) {
+  const auto* scan = fold.as<ir::Scan>();
+  if (scan == nullptr || !scan->has_init) return {};
+  return std::span(fold.operands).subspan(fold.results.size(), fold.results.size());
+}
+
+int folded_axis(const ir::Op& fold) {
+  return fold.is<ir::Scan>() ? fold.as<ir::Scan>()->axis : fold.as<ir::Reduce>()->axis;
+}
+
+bool is_across(const ir::Op& op) { return op.is<ir::Scan>() && op.as<ir::Scan>()->across; }
+
+std::optional<ScalarOp> monoid_of(const ir::Region& combiner) {
+  if (combiner.ops.size() != 1 || combiner.yields.size() != 1) return std::nullopt;
+  const ir::Op& op = combiner.ops[0];
+  const auto* elementwise = op.as<ir::Elementwise>();
+  if (elementwise == nullptr || op.results != combiner.yields) return std::nullopt;
+  if (!std::ranges::is_permutation(op.operands, combiner.parameters)) return std::nullopt;
+  using enum ScalarOp;
+  for (const ScalarOp known : {Add, Mul, Min, Max, And, Or, Xor}) {
+    if (elementwise->op == known) return known;
+  }
+  return std::nullopt;
+}
+
+ir::Value accessed_tile(const ir::Op& access) { return access.is<ir::Load>() ? access.result() : access.operands[0]; }
+
+int contiguous_axis(const Plan& plan, const ir::Op& access) {
+  const std::vector<ir::Subscript>& subscripts = access.access()->subscripts;
+  if (subscripts.empty()) return kNoAxis;
+  const int unit_axis = plan.tensors[access.access()->tensor].unit_axis;
+  const ir::Subscript& subscript = unit_axis >= 0 ? subscripts[unit_axis] : subscripts.back();
+  if (subscript.kind != ir::Subscript::Kind::Span) return kNoAxis;
+  return plan.shape_of(accessed_tile(access))[subscript.tile_axis] > 1 ? subscript.tile_axis : kNoAxis;
+}
+
+std::vector<int> box_axes(const Plan& plan, const ir::Op& access) {
+  if (access.is<ir::Atomic>()) return {};
+  const std::vector<ir::Subscript>& subscripts = access.access()->subscripts;
+  const ir::Shape& shape = plan.shape_of(accessed_tile(access));
+  std::vector<int> axes;
+  std::int64_t elements = 1;
+  for (const int axis : long_axes(shape)) {
+    const auto is_its_span = [&](const ir::Subscript& subscript) {
+      return subscript.kind == ir::Subscript::Kind::Span && subscript.tile_axis == axis;
+    };
+    const auto moves_with_it = [&](const ir::Subscript& subscript) {
+      return subscript.kind == ir::Subscript::Kind::Gather &&
+             varies_along(plan, access.operands[subscript.operand], axis);
+    };
+    if (std::ranges::count_if(subscripts, is_its_span) != 1 || std::ranges::any_of(subscripts, moves_with_it)) continue;
+    axes.push_back(axis);
+    elements *= shape[axis];
+  }
+  if (axes == long_axes(shape)) return axes;
+  const bool has_rows = std::ranges::count(axes, contiguous_axis(plan, access)) != 0;
+  return has_rows && elements >= kShortestRowCopy ? axes : std::vector<int>{};
+}
+
+int staged_axis(const Plan& plan, const ir::Op& access) {
+  const int contiguous = contiguous_axis(plan, access);
+  return contiguous == kNoAxis || box_axes(plan, access).empty() ? plan[accessed_tile(access)].walk_axis : contiguous;
+}
+
+DotRoles roles_of(const Plan& plan, const ir::Op& dot) {
+  const int last = plan.kernel.type_of(dot.result()).rank() - 1;
+  if (plan[dot.result()].walk_axis == last - 1) return {dot.operands[0], dot.operands[1], last - 1, last};
+  return {dot.operands[1], dot.operands[0], last, last - 1};
+}
+
+int last_long_axis(const ir::Shape& shape) {
+  const std::vector<int> axes = long_axes(shape);
+  return axes.empty() ? kNoAxis : axes.back();
+}
+
+int axis_without(int axis, int dropped) { return axis == dropped ? kNoAxis : axis > dropped ? axis - 1 : axis; }
+
+int weight_of(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::Min:
+    case ScalarOp::Max:
+    case ScalarOp::Convert: return 2;
+    case ScalarOp::Div:
+    case ScalarOp::Sqrt:
+    case ScalarOp::Rsqrt: return 8;
+    case ScalarOp::Exp:
+    case ScalarOp::Exp2: return 16;
+    case ScalarOp::Mod:
+    case ScalarOp::CeilDiv: return 32;
+    default: return op >= ScalarOp::Log && op <= ScalarOp::Softplus ? 32 : 1;
+  }
+}
+
+int weight_of(const ir::Region& combiner) {
+  int weight = 0;
+  ir::walk(combiner, [&](const ir::Op& op) {
+    if (const auto* elementwise = op.as<ir::Elementwise>()) weight += weight_of(elementwise->op);
+  });
+  return std::max(weight, 1);
+}
+
+}  // namespace kiln::cpu

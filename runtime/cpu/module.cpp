@@ -1,0 +1,173 @@
+#include "runtime/cpu/module.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <charconv>
+#include <cstring>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "runtime/cpu/blob.h"
+#include "runtime/cpu/services.h"
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/executor.h"
+#include "runtime/fail.h"
+#include "runtime/os/os.h"
+
+namespace kiln::cpu {
+namespace {
+
+constexpr int kMaxThreads = 4096;
+
+// Memory for one use, at a multiple of 256. Fresh pages are slow, so each thread keeps its last block for each purpose.
+class Lease {
+ public:
+  enum Purpose : std::uint8_t { Tiles, Workspace };
+
+  Lease(Purpose purpose, std::uint64_t bytes) : purpose_(purpose) {
+    if (!thread_is_ending) block_ = std::exchange(kept.blocks[purpose], {});
+    if (block_.data != nullptr && block_.bytes >= bytes) return;
+    block_ = {};
+    block_.data.reset(static_cast<std::byte*>(::operator new(bytes, kAlignment, std::nothrow)));
+    block_.bytes = bytes;
+  }
+  ~Lease() {
+    if (!thread_is_ending && block_.bytes <= kMostKept) kept.blocks[purpose_] = std::move(block_);
+  }
+
+  // Null if there was no room.
+  std::byte* data() const { return block_.data.get(); }
+
+ private:
+  static constexpr std::align_val_t kAlignment{256};
+  static constexpr std::uint64_t kMostKept = 64 << 20;
+
+  struct Free {
+    void operator()(std::byte* data) const { ::operator delete(data, kAlignment); }
+  };
+  struct Block {
+    std::unique_ptr<std::byte, Free> data;
+    std::uint64_t bytes;
+  };
+  struct Kept {
+    Block blocks[2];
+    ~Kept() { thread_is_ending = true; }
+  };
+  static thread_local Kept kept;
+  static inline thread_local bool thread_is_ending = false;  // A static object's destructor may still call a kernel.
+
+  Purpose purpose_;
+  Block block_ = {};
+};
+
+thread_local Lease::Kept Lease::kept;
+
+class ThreadExecutor final : public Executor {
+ public:
+  ThreadExecutor(std::span<const Entry> entries, int threads) : entries_(entries), threads_(threads) {}
+
+  int processors() override { return threads_; }
+
+  std::uint64_t workspace(std::uint64_t bytes) override {
+    const std::byte* data = workspace_.emplace(Lease::Workspace, bytes).data();
+    if (data == nullptr) fail("out of memory: the kernel needs {} bytes of scratch", bytes);
+    return reinterpret_cast<std::uintptr_t>(data);
+  }
+
+  void clear(std::uint64_t address, std::uint64_t bytes) override {
+    std::memset(reinterpret_cast<void*>(address), 0, bytes);
+  }
+
+  void launch(std::size_t index, const LaunchStep& step, std::span<const Bits> values) override {
+    std::vector<Bits> arguments;
+    arguments.reserve(step.arguments.size());
+    for (const Expr argument : step.arguments) arguments.push_back(values[argument]);
+    const auto tasks = static_cast<std::int64_t>(values[step.grid_x]);
+    Host host;
+    alignas(64) std::atomic<std::int64_t> next = 0;
+    const auto work = [&] {
+      const Lease memory(Lease::Tiles, step.shared_bytes);
+      while (memory.data() != nullptr && !host.failed) {
+        const std::int64_t task = next.fetch_add(1, std::memory_order_relaxed);
+        if (task >= tasks) return;
+        entries_[index](arguments.data(), task, memory.data(), &host);
+      }
+    };
+    share_work(static_cast<int>(std::min<std::int64_t>(threads_, tasks)) - 1, std::cref(work));
+    if (host.failed) fail("{}", host.failure);
+    if (next < tasks) fail("out of memory: the kernel's tiles need {} bytes on each thread", step.shared_bytes);
+  }
+
+ private:
+  std::span<const Entry> entries_;
+  int threads_;
+  std::optional<Lease> workspace_;
+};
+
+std::optional<std::string> why_not_runnable(const Platform& needed) {
+  const Platform& host = host_platform();
+  if (needed.isa != host.isa || needed.windows != host.windows) {
+    return fmt::format("it is for {}, and this is {}", name_of(needed), name_of(host));
+  }
+  std::string missing;
+  for (const std::string_view name : extension_names(needed.extensions & ~host.extensions)) {
+    missing.append(missing.empty() ? "" : ", ").append(name);
+  }
+  if (missing.empty()) return std::nullopt;
+  return fmt::format("it needs {}, which this processor lacks", missing);
+}
+
+}  // namespace
+
+std::optional<std::string> why_not_runnable(const Image& image) {
+  try {
+    return why_not_runnable(decode_blob(image.code).platform);
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+int capability_of(const Image& image) { return std::popcount(decode_blob(image.code).platform.extensions); }
+
+int default_threads() {
+  const std::optional<std::string> text = os::environment("KILN_THREADS");
+  if (!text) return os::processors();
+  int threads = 0;
+  const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), threads);
+  if (error != std::errc() || *end != '\0' || threads < 1 || threads > kMaxThreads) {
+    fail("KILN_THREADS is `{}`, and must be a whole number from 1 to {}", *text, kMaxThreads);
+  }
+  return threads;
+}
+
+struct Module::Code {
+  explicit Code(const Blob& blob) : memory(blob.code.empty() ? std::string_view(" ") : blob.code) {
+    const auto base = reinterpret_cast<std::uintptr_t>(memory.data());
+    for (const std::uint32_t offset : blob.entries) entries.push_back(reinterpret_cast<Entry>(base + offset));
+  }
+
+  os::ExecutableMemory memory;
+  std::vector<Entry> entries;
+};
+
+Module::Module(const Image& image) {
+  ensure(image.format == CodeFormat::CpuBlob, "only CPU images are loaded on the CPU");
+  const Blob blob = decode_blob(image.code);
+  if (const auto why = why_not_runnable(blob.platform)) fail("cannot run code built for {}: {}", image.arch, *why);
+  const auto is_launch = [](const auto& step) { return std::holds_alternative<LaunchStep>(step); };
+  if (std::ranges::count_if(image.recipe.steps, is_launch) != std::ssize(blob.entries)) {
+    fail("the CPU image is damaged");
+  }
+  code_ = std::make_unique<Code>(blob);
+}
+
+Module::~Module() = default;
+
+void Module::run(const Recipe& recipe, const Call& call, int threads) const {
+  ThreadExecutor executor(code_->entries, threads > 0 ? std::min(threads, kMaxThreads) : default_threads());
+  execute(recipe, call, executor);
+}
+
+}  // namespace kiln::cpu
