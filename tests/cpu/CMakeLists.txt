@@ -1,0 +1,3 @@
+if(KILN_WITH_LLVM)
+  kiln_add_tests(cpu kiln_cpu kiln_frontend)
+endif()
