@@ -77,6 +77,8 @@ std::optional<Constant> to_constant(const Value& value, const std::optional<Cons
     if (const auto bits = to_scalar(DType::F64, value)) return std::bit_cast<double>(*bits);
   } else if (const auto bits = to_scalar(DType::I64, value)) {
     return static_cast<std::int64_t>(*bits);
+  } else if (const auto* real = std::get_if<double>(&value)) {
+    return *real;  // `<SCALE = 1>` may well be given 0.5
   }
   return std::nullopt;
 }

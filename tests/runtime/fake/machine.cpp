@@ -66,8 +66,14 @@ void reset(const std::vector<Gpu>& gpus) {
 }
 
 std::vector<Context*>& context_stack() {
-  thread_local std::vector<Context*> stack;
-  return stack;
+  // A real driver's stack outlives the thread's destructors, so this one must.
+  static auto& stacks = *new std::deque<std::vector<Context*>>;
+  static std::mutex mutex;
+  thread_local std::vector<Context*>* const stack = [] {
+    const std::scoped_lock lock(mutex);
+    return &stacks.emplace_back();
+  }();
+  return *stack;
 }
 
 int& hip_device() {
