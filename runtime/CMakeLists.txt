@@ -1,7 +1,7 @@
 add_library(kiln_runtime STATIC)
-add_library(kiln::runtime ALIAS kiln_runtime)
 kiln_configure_target(kiln_runtime)
 kiln_add_sources(kiln_runtime .)
 target_include_directories(kiln_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(kiln_runtime PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 kiln_add_sources(kiln_runtime os gpu cpu)
+add_subdirectory(store)

@@ -1,0 +1,52 @@
+#include "runtime/os/streams.h"
+
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#else
+#include <sys/socket.h>
+#endif
+
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+#include "runtime/fail.h"
+#include "runtime/os/native.h"
+
+namespace kiln::os {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+bool put(std::FILE* file, std::string_view bytes) {
+  return (bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size()) && std::fflush(file) == 0;
+}
+
+}  // namespace
+
+void append_file(const std::string& path, std::string_view bytes) {
+  std::FILE* file = native::open(path, "ab");
+  const bool written = file != nullptr && put(file, bytes);
+  if (file == nullptr || std::fclose(file) != 0 || !written) fail("cannot write {}: {}", path, last_error());
+}
+
+std::size_t send_some([[maybe_unused]] std::intptr_t socket, [[maybe_unused]] std::string_view bytes) {
+#ifdef _WIN32
+  fail("sockets are not supported on Windows");
+#else
+  const ssize_t sent = send(static_cast<int>(socket), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  if (sent < 0 && errno != EINTR) fail("{}", errno == EAGAIN ? "timed out" : last_error());
+  return sent < 0 ? 0 : sent;
+#endif
+}
+
+void write_standard_output(std::string_view bytes) {
+#ifdef _WIN32
+  std::fflush(stdout);
+  _setmode(_fileno(stdout), _O_BINARY);
+#endif
+  if (!put(stdout, bytes)) fail("cannot write to standard output: {}", last_error());
+}
+
+}  // namespace kiln::os

@@ -1,0 +1,112 @@
+#include "runtime/store/records.h"
+
+#include "runtime/os/files.h"
+#include "runtime/store/schema.h"
+#include "runtime/store/validate.h"
+
+namespace kiln::store {
+
+template <>
+struct Schema<ImageEntry> {
+  static void fields(auto& archive, auto& v) { archive(v.name, v.signature, v.variant, v.notes, v.image); }
+};
+
+template <>
+struct Schema<ChoiceEntry> {
+  static void fields(auto& archive, auto& v) { archive(v.name, v.signature, v.variant, v.sizes, v.setup, v.image); }
+};
+
+template <>
+struct Schema<BundledKernel::File> {
+  static void fields(auto& archive, auto& v) { archive(v.name, v.text); }
+};
+
+template <>
+struct Schema<BundledKernel::Use> {
+  static void fields(auto& archive, auto& v) { archive(v.variant, v.sizes, v.notes, v.image); }
+};
+
+template <>
+struct Schema<BundledKernel> {
+  static void fields(auto& archive, auto& v) { archive(v.signature, v.program, v.sources, v.images, v.uses); }
+};
+
+template <>
+struct Schema<BundleContents> {
+  static void fields(auto& archive, auto& v) { archive(v.maker, v.kernels); }
+};
+
+namespace {
+
+constexpr Format kImageFormat = {"KILNIMG\n", 1, "image entry"};
+constexpr Format kChoiceFormat = {"KILNCHO\n", 1, "choice entry"};
+constexpr Format kBundleFormat = {"KILNBDL\n", 1, "bundle"};
+
+template <typename T>
+std::string write(const T& value) {
+  Writer writer;
+  writer(value);
+  return writer.take();
+}
+
+template <typename T>
+T read(const Format& format, std::string_view file) {
+  Reader reader(unseal(format, file));
+  T value;
+  reader(value);
+  if (!reader.done()) damaged("it has bytes left over");
+  return value;
+}
+
+void validate_kernel(const BundledKernel& kernel) {
+  validate(kernel.signature);
+  for (const Image& image : kernel.images) validate(image.recipe, kernel.signature);
+  for (const BundledKernel::Use& use : kernel.uses) {
+    validate(use.variant, kernel.signature);
+    validate(use.sizes, kernel.signature);
+    if (use.image >= kernel.images.size()) damaged("it names an image that is not there");
+  }
+}
+
+}  // namespace
+
+std::string encode(const ImageEntry& entry) { return seal(kImageFormat, write(entry)); }
+std::string encode(const ChoiceEntry& entry) { return seal(kChoiceFormat, write(entry)); }
+std::string encode(const BundleContents& bundle) { return seal(kBundleFormat, write(bundle)); }
+
+ImageEntry decode_image_entry(std::string_view file) {
+  auto entry = read<ImageEntry>(kImageFormat, file);
+  validate(entry.signature);
+  validate(entry.variant, entry.signature);
+  validate(entry.image.recipe, entry.signature);
+  return entry;
+}
+
+ChoiceEntry decode_choice_entry(std::string_view file) {
+  auto entry = read<ChoiceEntry>(kChoiceFormat, file);
+  validate(entry.signature);
+  validate(entry.variant, entry.signature);
+  validate(entry.sizes, entry.signature);
+  return entry;
+}
+
+BundleContents decode_bundle(std::string_view file) {
+  auto bundle = read<BundleContents>(kBundleFormat, file);
+  for (const BundledKernel& kernel : bundle.kernels) validate_kernel(kernel);
+  return bundle;
+}
+
+bool is_bundle(const std::string& path) {
+  if (path.ends_with(".kbundle")) return true;
+  // A pipe has no size, so none of it is used up here.
+  const std::optional<os::FileStatus> status = os::status(path);
+  const std::string_view magic = kBundleFormat.magic;
+  return status && !status->is_folder && status->bytes >= magic.size() && os::read_file(path, magic.size()) == magic;
+}
+
+std::string key_bytes(const Variant& variant) { return write(variant); }
+std::string key_bytes(const SizeClass& sizes) { return write(sizes); }
+std::string key_bytes(const Image& image) { return write(image); }
+std::string key_bytes(const std::vector<std::string>& parts) { return write(parts); }
+
+}  // namespace kiln::store

@@ -1,0 +1,17 @@
+#pragma once
+
+// Checks that what was read keeps the contracts of its header, so that nothing downstream indexes out of range. Each
+// throws `Error`, and takes a signature that is valid already.
+
+#include "runtime/image.h"
+#include "runtime/signature.h"
+#include "runtime/variant.h"
+
+namespace kiln::store {
+
+void validate(const Signature& signature);
+void validate(const Variant& variant, const Signature& signature);
+void validate(const SizeClass& sizes, const Signature& signature);
+void validate(const Recipe& recipe, const Signature& signature);
+
+}  // namespace kiln::store
