@@ -1,0 +1,65 @@
+# The libraries that applications link, and their installation. Kiln's own programs link the static parts instead.
+
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+include("${CMAKE_CURRENT_LIST_DIR}/KilnBundle.cmake")
+
+add_executable(kiln::command ALIAS kiln)
+install(TARGETS kiln EXPORT kiln)
+set_target_properties(kiln PROPERTIES EXPORT_NAME command)
+
+if(NOT CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  add_library(kiln::runtime ALIAS kiln_runtime)
+  add_library(kiln::kiln ALIAS kiln_jit)
+  return()
+endif()
+
+# With fmt inside, the installed files need only the system's libraries.
+add_library(kiln_fmt OBJECT "${PROJECT_SOURCE_DIR}/3rdparty/fmt_library.cpp")
+target_compile_features(kiln_fmt PRIVATE cxx_std_20)
+target_link_libraries(kiln_fmt PRIVATE fmt::fmt)
+target_sources(kiln PRIVATE $<TARGET_OBJECTS:kiln_fmt>)
+target_link_options(kiln PRIVATE LINKER:--as-needed)
+
+# Makes the shared library kiln::<name> of the objects of `part`. It exports what cmake/<name>.map lists and nothing
+# else, so that its LLVM meets neither the host's nor hiprtc's.
+function(kiln_add_shared_library name file part headers)
+  set(target ${part}_shared)
+  set(exports "${PROJECT_SOURCE_DIR}/cmake/${name}.map")
+  add_library(${target} SHARED $<TARGET_OBJECTS:${part}> $<TARGET_OBJECTS:kiln_fmt>)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${headers}>)
+  target_link_libraries(${target} PUBLIC ${ARGN} PRIVATE ${part})
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${exports}"
+                                        LINKER:--gc-sections,--as-needed,-Bsymbolic-functions,-z,nodelete)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${file} EXPORT_NAME ${name} VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+    LINKER_LANGUAGE CXX LINK_DEPENDS "${exports}" INSTALL_RPATH $ORIGIN
+    LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+  install(TARGETS ${target} EXPORT kiln INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+  install(DIRECTORY "${headers}/" TYPE INCLUDE)
+
+  if(PROJECT_IS_TOP_LEVEL)
+    add_library(kiln::${name} ALIAS ${part})
+  else()
+    add_library(kiln::${name} ALIAS ${target})
+  endif()
+endfunction()
+
+kiln_add_shared_library(runtime kiln_runtime kiln_runtime "${PROJECT_SOURCE_DIR}/runtime/include")
+kiln_add_shared_library(kiln kiln kiln_jit "${PROJECT_SOURCE_DIR}/frontend/jit/include" kiln_runtime_shared)
+
+set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/kiln")
+write_basic_package_version_file(kilnConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(EXPORT kiln NAMESPACE kiln:: FILE kilnTargets.cmake DESTINATION "${package_folder}")
+install(FILES cmake/kilnConfig.cmake cmake/KilnBundle.cmake "${PROJECT_BINARY_DIR}/kilnConfigVersion.cmake"
+        DESTINATION "${package_folder}")
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_PACKAGE_FILE_NAME "kiln-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR}")
+  include(CPack)
+endif()

@@ -1,0 +1,139 @@
+#include "frontend/jit/cache.h"
+
+#include <set>
+
+#include "runtime/fail.h"
+#include "runtime/log.h"
+#include "runtime/store/folder.h"
+#include "runtime/store/validate.h"
+
+namespace kiln {
+namespace {
+
+void expect_name(const std::string& found, const std::string& wanted) {
+  if (found != wanted) fail("it holds another entry");
+}
+
+void warn_of_server(const Error& error) {
+  warn_once("cache server", fmt::format("going on without the shared cache: {}", error.what()));
+}
+
+}  // namespace
+
+Cache::Cache(const JitOptions& options, bool faults_throw) : faults_throw_(faults_throw) {
+  if (options.no_cache) return;
+  if (!options.cache_dir.empty()) {
+    disk_ = std::make_unique<store::Folder>(options.cache_dir, options.cache_size, options.trust_cache);
+  }
+  try {
+    if (!options.cache_url.empty()) server_ = open_shared_tier(options.cache_url);
+  } catch (const Error& error) {
+    if (faults_throw_) throw;
+    warn_of_server(error);
+  }
+}
+
+void Cache::on_disk(const std::function<void(store::Tier&)>& action) {
+  try {
+    if (disk_) action(*disk_);
+  } catch (const Error& error) {
+    if (faults_throw_) throw;
+    warn_once("cache folder", fmt::format("compiled kernels will not be kept on disk: {}", error.what()));
+  }
+}
+
+void Cache::on_server(const std::function<void(SharedTier&)>& action) {
+  try {
+    if (server_ && !server_failed_) action(*server_);
+  } catch (const Error& error) {
+    server_failed_ = true;
+    if (faults_throw_) throw;
+    warn_of_server(error);
+  }
+}
+
+bool Cache::read(const std::string& family, const std::string& name,
+                 const std::function<void(std::string_view)>& accept) {
+  if (!store::is_entry_name(name)) return false;
+  std::optional<std::string> bytes;
+  const auto accepted = [&] {
+    try {
+      if (bytes) accept(*bytes);
+    } catch (const Error& error) {
+      log_at(LogLevel::Info, "ignoring cache entry {}/{}: {}", family, name, error.what());
+      bytes.reset();
+    }
+    return bytes.has_value();
+  };
+
+  on_disk([&](store::Tier& disk) { bytes = disk.read(family, name); });
+  if (accepted()) return true;
+  on_server([&](store::Tier& server) { bytes = server.read(family, name); });
+  if (!accepted()) return false;
+  on_disk([&](store::Tier& disk) { disk.write(family, name, *bytes); });
+  return true;
+}
+
+std::optional<store::ImageEntry> Cache::read_image(const std::string& family, const std::string& name,
+                                                   const Signature& signature) {
+  store::ImageEntry entry;
+  const bool found = read(family, name, [&](std::string_view bytes) {
+    entry = store::decode_image_entry(bytes);
+    expect_name(entry.name, name);
+    store::validate(entry.variant, signature);
+    store::validate(entry.image.recipe, signature);
+  });
+  return found ? std::optional(std::move(entry)) : std::nullopt;
+}
+
+std::optional<store::ChoiceEntry> Cache::read_choice(const std::string& family, const std::string& name,
+                                                     const Signature& signature) {
+  store::ChoiceEntry entry;
+  const bool found = read(family, name, [&](std::string_view bytes) {
+    entry = store::decode_choice_entry(bytes);
+    expect_name(entry.name, name);
+    store::validate(entry.variant, signature);
+  });
+  return found ? std::optional(std::move(entry)) : std::nullopt;
+}
+
+std::vector<store::ChoiceEntry> Cache::read_choices(const std::string& family, const Signature& signature,
+                                                    std::string_view suffix) {
+  std::set<std::string> names;
+  const auto list = [&](store::Tier& tier) {
+    for (std::string& name : tier.list(family)) {
+      if (name.ends_with(suffix)) names.insert(std::move(name));
+    }
+  };
+  on_disk(list);
+  on_server(list);
+
+  std::vector<store::ChoiceEntry> entries;
+  for (const std::string& name : names) {
+    if (auto entry = read_choice(family, name, signature)) entries.push_back(std::move(*entry));
+  }
+  return entries;
+}
+
+void Cache::write(const std::string& family, const std::string& name, std::string_view bytes) {
+  const auto write = [&](store::Tier& tier) { tier.write(family, name, bytes); };
+  on_disk(write);
+  on_server(write);
+}
+
+void Cache::take_turn(const std::string& name, const std::function<void()>& work) {
+  bool claimed = false;
+  on_server([&](SharedTier& server) { claimed = server.claim(name); });
+  const auto release = [&] {
+    if (claimed) on_server([&](SharedTier& server) { server.release(name); });
+  };
+  try {
+    work();
+  } catch (...) {
+    release();
+    throw;
+  }
+  release();
+}
+
+}  // namespace kiln

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <kiln/kiln.h>
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "frontend/jit/shared_tier.h"
+#include "runtime/store/records.h"
+
+namespace kiln {
+
+/// The disk and then the shared server. It can only help: a bad entry is a miss, and a tier's fault is one warning.
+class Cache {
+ public:
+  /// If `faults_throw`, a tier's fault is an `Error` instead, for those whose whole job is to fill the cache.
+  Cache(const JitOptions& options, bool faults_throw);
+
+  // What these give is valid for `signature`.
+  std::optional<store::ImageEntry> read_image(const std::string& family, const std::string& name,
+                                              const Signature& signature);
+  std::optional<store::ChoiceEntry> read_choice(const std::string& family, const std::string& name,
+                                                const Signature& signature);
+  std::vector<store::ChoiceEntry> read_choices(const std::string& family, const Signature& signature,
+                                               std::string_view suffix);
+
+  void write(const std::string& family, const std::string& name, std::string_view bytes);
+
+  /// Calls `work`. If another machine is at work on `name`, it first waits for that one, for a bounded time.
+  void take_turn(const std::string& name, const std::function<void()>& work);
+
+ private:
+  /// `accept` throws `Error` for bytes that will not do. Gives whether it accepted any.
+  bool read(const std::string& family, const std::string& name, const std::function<void(std::string_view)>& accept);
+  void on_disk(const std::function<void(store::Tier&)>& action);
+  void on_server(const std::function<void(SharedTier&)>& action);
+
+  bool faults_throw_;
+  std::unique_ptr<store::Tier> disk_;
+  std::unique_ptr<SharedTier> server_;
+  std::atomic<bool> server_failed_ = false;  ///< It is then left alone, so that it costs one wait.
+};
+
+}  // namespace kiln

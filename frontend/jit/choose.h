@@ -1,0 +1,35 @@
+#pragma once
+
+// Picks a candidate and a schedule.
+
+#include <functional>
+#include <memory>
+
+#include "frontend/jit/backend.h"
+#include "frontend/jit/definition.h"
+#include "frontend/jit/schedule_override.h"
+
+namespace kiln {
+
+/// What code is wanted for.
+struct Job {
+  const Definition& definition;
+  Variant variant;
+  SizeClass sizes;
+  Backend backend;
+};
+
+struct Choice {
+  std::shared_ptr<const ir::Kernel> kernel;
+  Schedule schedule;
+  double cost = 0;
+  std::string text;  ///< `BM=128 BN=64 warps=4 ...`; different for different choices of one job
+};
+
+/// Every candidate under every schedule that the back end proposes, cheapest first. Ties go to the earlier candidate.
+std::vector<Choice> rank_choices(const Job& job, const ScheduleOverride& forced);
+
+/// Calls `use` on each of `rank_choices` until one does not throw `DoesNotFit`. Throws `Error` if all do.
+void use_first_that_fits(const Job& job, const ScheduleOverride& forced, const std::function<void(const Choice&)>& use);
+
+}  // namespace kiln

@@ -1,0 +1,31 @@
+#include "frontend/jit/definition.h"
+
+#include "runtime/fail.h"
+#include "runtime/store/bundle_source.h"
+#include "runtime/store/digest.h"
+#include "runtime/store/records.h"
+
+namespace kiln {
+
+Definition::Definition(Program text, std::string_view kernel) : program(std::move(text)) {
+  const std::vector<std::string> names = program.kernel_names();
+  signature = program.signature(names[store::find_kernel(names, kernel, program.files().front().name)]);
+
+  std::vector<std::string> parts = {name()};
+  for (const SourceFile& file : program.files()) parts.push_back(file.text);
+  digest = store::digest(store::key_bytes(parts));
+}
+
+ir::Kernel Definition::first_candidate(const Variant& variant) const {
+  return program.instantiate(name(), variant, program.candidates(name(), variant).front());
+}
+
+Definition definition_in(const Bundle& bundle, std::string_view kernel) {
+  const store::BundledKernel& bundled = store::find_kernel(bundle, kernel);
+  if (bundled.sources.empty()) fail("{} was made with --no-source, so it has only machine code", bundle.name());
+  std::vector<SourceFile> files;
+  for (const auto& [name, text] : bundled.sources) files.push_back({name, text});
+  return {Program::from_files(files), bundled.signature.name};
+}
+
+}  // namespace kiln

@@ -1,0 +1,191 @@
+#include "frontend/jit/engine.h"
+
+#include <chrono>
+
+#include "compiler/vendor/vendor.h"
+#include "frontend/jit/options.h"
+#include "runtime/fail.h"
+#include "runtime/log.h"
+#include "runtime/store/describe.h"
+#include "runtime/store/digest.h"
+#include "runtime/store/select.h"
+
+namespace kiln {
+namespace {
+
+std::string key_of(const std::vector<std::string>& parts) { return store::hex_digest(store::key_bytes(parts)); }
+
+}  // namespace
+
+/// The names of a job's cache entries. Every release must work out `family` in the same way.
+struct Engine::Keys {
+  Keys(const Job& job, const ScheduleOverride& forced, Purpose purpose) {
+    family = key_of({job.definition.digest, store::key_bytes(Variant{.constants = job.variant.constants})});
+    setup = key_of({job.backend.name(), job.backend.identity().value_or(""), forced.text()});
+    variant = key_of({family, setup, store::key_bytes(job.variant)});
+    choice = key_of({variant, store::key_bytes(job.sizes)});
+    choice += purpose == Purpose::Warm ? store::kWarmedChoiceSuffix : store::kChoiceSuffix;
+  }
+
+  std::string image(const Choice& chosen) const { return key_of({variant, chosen.text}).append(store::kImageSuffix); }
+
+  std::string family;
+  std::string setup;
+  std::string variant;
+  std::string choice;
+};
+
+Engine::Engine(const JitOptions& options, Purpose purpose)
+    : options_(with_environment(options)),
+      purpose_(purpose),
+      forced_(options.schedule),
+      cache_(options_, purpose == Purpose::Warm) {}
+
+Engine::Built Engine::build(const Job& job) {
+  const Keys keys(job, forced_, purpose_);
+  Built built = recall_choice(job, keys);
+  if (!built) return choose_and_compile(job, keys);
+  if (purpose_ == Purpose::Warm) {
+    // One tier may have them and another not.
+    cache_.write(keys.family, built->name, store::encode(*built));
+    remember_choice(job, keys, built->name);
+  }
+  return built;
+}
+
+std::shared_ptr<const Runnable> Engine::load(const Job& job, DeviceApi& device) {
+  const Keys keys(job, forced_, purpose_);
+  if (auto runnable = try_load(recall_choice(job, keys), device)) return runnable;
+  if (auto runnable = load_stand_in(job, keys, device, false)) return runnable;
+
+  std::string why = "strict mode forbids compiling it";
+  try {
+    if (!options_.strict && job.backend.identity()) {
+      // The first may be the cache's image for another size class, which the driver may refuse.
+      if (auto runnable = try_load(choose_and_compile(job, keys), device)) return runnable;
+      return try_load(choose_and_compile(job, keys), device);
+    }
+    if (!options_.strict) why = job.backend.why_no_compiler();
+  } catch (const vendor::NoCompiler& error) {
+    why = error.what();
+  }
+  if (auto runnable = load_stand_in(job, keys, device, true)) return runnable;
+  report_miss(job, why);
+}
+
+Engine::Slot& Engine::slot(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  return slots_[name];
+}
+
+Engine::Built Engine::recall_image(const Job& job, const Keys& keys, const std::string& name) {
+  Slot& image = slot(name);
+  const std::scoped_lock lock(image.mutex);
+  if (image.built || image.refused) return image.built;
+  if (auto entry = cache_.read_image(keys.family, name, job.definition.signature)) {
+    image.built = std::make_shared<const store::ImageEntry>(std::move(*entry));
+    ++recalled_;
+  }
+  return image.built;
+}
+
+Engine::Built Engine::recall_choice(const Job& job, const Keys& keys) {
+  const auto choice = cache_.read_choice(keys.family, keys.choice, job.definition.signature);
+  return choice ? recall_image(job, keys, choice->image) : nullptr;
+}
+
+Engine::Built Engine::choose_and_compile(const Job& job, const Keys& keys) {
+  Built built;
+  cache_.take_turn(keys.choice, [&] {
+    built = recall_choice(job, keys);
+    if (built) return;
+    use_first_that_fits(job, forced_, [&](const Choice& choice) {
+      built = recall_image(job, keys, keys.image(choice));
+      if (!built) built = compile(job, keys, choice);
+    });
+    remember_choice(job, keys, built->name);
+  });
+  return built;
+}
+
+Engine::Built Engine::compile(const Job& job, const Keys& keys, const Choice& choice) {
+  if (options_.strict) report_miss(job, "strict mode forbids compiling it");
+  const std::string name = keys.image(choice);
+  Slot& image = slot(name);
+  const std::scoped_lock lock(image.mutex);
+  if (image.built) return image.built;
+
+  const auto start = std::chrono::steady_clock::now();
+  Backend::Output output = job.backend.compile(*choice.kernel, job.variant, choice.schedule);
+  const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+  store::ImageEntry entry{name, job.definition.signature, job.variant, choice.text + "; " + output.report,
+                          std::move(output.image)};
+  log_at(LogLevel::Info, "compiled {} for {} in {:.0f} ms: {}", job.definition.name(), job.backend.name(), took.count(),
+         entry.notes);
+  ++compiled_;
+
+  cache_.write(keys.family, name, store::encode(entry));
+  image.built = std::make_shared<const store::ImageEntry>(std::move(entry));
+  image.compiled_here = true;
+  return image.built;
+}
+
+void Engine::remember_choice(const Job& job, const Keys& keys, const std::string& image) {
+  const store::ChoiceEntry entry{keys.choice, job.definition.signature, job.variant, job.sizes, keys.setup, image};
+  cache_.write(keys.family, keys.choice, store::encode(entry));
+}
+
+std::shared_ptr<const Runnable> Engine::try_load(const Built& built, DeviceApi& device) {
+  if (!built) return nullptr;
+  Slot& image = slot(built->name);
+  const std::scoped_lock lock(image.mutex);
+  std::shared_ptr<const Runnable>& runnable = image.loaded[{device.info().device.kind, device.info().device.index}];
+  if (runnable || !image.built) return runnable;
+  try {
+    runnable = device.load(image.built->image);
+    if (!image.compiled_here) {
+      log_at(LogLevel::Info, "{} for {}, from the cache: {}", built->signature.name, store::arch_of(built->image),
+             built->notes);
+    }
+  } catch (const Error& error) {
+    if (image.compiled_here) throw;
+    log_at(LogLevel::Info, "ignoring cache entry {}: {}", built->name, error.what());
+    image.built = nullptr;
+    image.refused = true;
+  }
+  return runnable;
+}
+
+std::shared_ptr<const Runnable> Engine::load_stand_in(const Job& job, const Keys& keys, DeviceApi& device, bool any) {
+  const std::vector<store::ChoiceEntry> choices = cache_.read_choices(
+      keys.family, job.definition.signature, any ? store::kChoiceSuffix : store::kWarmedChoiceSuffix);
+  std::vector<Built> images;
+  std::vector<store::Offer> offers;
+  for (const store::ChoiceEntry& choice : choices) {
+    const bool wanted =
+        any ? store::serves(choice.variant, job.variant) : choice.setup == keys.setup && choice.variant == job.variant;
+    if (Built built = wanted ? recall_image(job, keys, choice.image) : nullptr) {
+      offers.push_back({&built->variant, &choice.sizes, &built->image});
+      images.push_back(std::move(built));
+    }
+  }
+
+  std::vector<std::string> refusals;
+  const store::Need need{job.variant, job.sizes, device.info(), job.backend.target.name};
+  for (const std::size_t index : store::rank_offers(offers, need, refusals)) {
+    if (auto runnable = try_load(images[index], device)) return runnable;
+  }
+  for (const std::string& refusal : refusals) log_at(LogLevel::Info, "not usable from the cache: {}", refusal);
+  return nullptr;
+}
+
+void Engine::report_miss(const Job& job, std::string_view why) const {
+  const Definition& definition = job.definition;
+  const std::string essentials = store::describe_essentials(definition.signature, job.variant);
+  fail("the cache has no {} for {}, and {}\nTo make it ahead of time: {}", store::join({definition.name(), essentials}),
+       job.backend.name(), why,
+       store::join({"kiln cache warm", definition.program.files().front().name, "--kernel", definition.name(), "-arch",
+                    job.backend.name(), essentials}));
+}
+
+}  // namespace kiln

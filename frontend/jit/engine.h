@@ -1,0 +1,72 @@
+#pragma once
+
+#include <kiln/kiln.h>
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "frontend/jit/cache.h"
+#include "frontend/jit/choose.h"
+#include "runtime/device.h"
+
+namespace kiln {
+
+/// Gets images: from memory, from the cache or from the compiler. Any thread may call.
+class Engine {
+ public:
+  using Built = std::shared_ptr<const store::ImageEntry>;
+
+  enum class Purpose : std::uint8_t {
+    Use,
+    Warm,  ///< A fault of the cache is an error, and what is built stands in for any size class.
+  };
+
+  explicit Engine(const JitOptions& options, Purpose purpose = Purpose::Use);
+
+  /// The image that this machine's compiler makes for exactly this job.
+  Built build(const Job& job);
+
+  /// Code for a launch. A warmed image is taken before compiling; where nothing can be compiled, so is any that serves.
+  std::shared_ptr<const Runnable> load(const Job& job, DeviceApi& device);
+
+  const JitOptions& options() const { return options_; }
+  const ScheduleOverride& forced_schedule() const { return forced_; }
+  JitStatistics statistics() const { return {compiled_, recalled_}; }
+
+ private:
+  struct Keys;
+
+  /// One image. Threads that want it at once wait for the first.
+  struct Slot {
+    std::mutex mutex;
+    Built built;
+    std::map<std::pair<DeviceKind, int>, std::shared_ptr<const Runnable>> loaded;
+    bool compiled_here = false;
+    bool refused = false;  ///< A driver would not load the cache's copy, so only a new one will do.
+  };
+
+  Slot& slot(const std::string& name);
+  Built recall_image(const Job& job, const Keys& keys, const std::string& name);
+  Built recall_choice(const Job& job, const Keys& keys);
+  Built choose_and_compile(const Job& job, const Keys& keys);
+  Built compile(const Job& job, const Keys& keys, const Choice& choice);
+  void remember_choice(const Job& job, const Keys& keys, const std::string& image);
+
+  /// Null if the device refuses an image that came from the cache.
+  std::shared_ptr<const Runnable> try_load(const Built& built, DeviceApi& device);
+  std::shared_ptr<const Runnable> load_stand_in(const Job& job, const Keys& keys, DeviceApi& device, bool any);
+  [[noreturn]] void report_miss(const Job& job, std::string_view why) const;
+
+  const JitOptions options_;
+  const Purpose purpose_;
+  const ScheduleOverride forced_;
+  Cache cache_;
+  std::atomic<std::uint64_t> compiled_ = 0;
+  std::atomic<std::uint64_t> recalled_ = 0;
+
+  std::mutex mutex_;
+  std::map<std::string, Slot> slots_;  ///< by the entry's name
+};
+
+}  // namespace kiln

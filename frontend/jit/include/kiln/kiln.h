@@ -1,0 +1,67 @@
+#pragma once
+
+// Compiles kernels as they are called. Link `kiln::kiln`.
+
+#include <kiln/runtime.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace kiln {
+
+enum class Mode : std::uint8_t {
+  Native,     ///< Machine code, for the device that holds the tensors.
+  Interpret,  ///< The reference interpreter, on host tensors.
+  Simulate,   ///< The code for the GPU that `arch` names, run and checked by the simulator, on host tensors.
+};
+
+/// A field that is left as it is gives way to the environment variable named beside it.
+struct JitOptions {
+  std::string arch;  ///< `KILN_ARCH`, else each device's own
+  Mode mode = Mode::Native;
+  std::string cache_dir;         ///< `KILN_CACHE_DIR`, else `kiln` in the user's cache folder
+  std::uint64_t cache_size = 0;  ///< in bytes; `KILN_CACHE_SIZE`, else 2 GiB
+  std::string cache_url;         ///< of a Redis or Valkey server that machines share; `KILN_CACHE_URL`
+  bool no_cache = false;         ///< Code is kept only in memory. `KILN_NO_CACHE`
+  bool trust_cache = false;      ///< A folder that other users can write is used. `KILN_CACHE_TRUST`
+  bool strict = false;           ///< Nothing is compiled, and a miss is an error. `KILN_STRICT`
+  std::string record;            ///< a manifest to which each variant that is used is added; `KILN_RECORD`
+  /// For experiments on the compiler, and not stable: fields to force in every schedule, as in `warps=8 stages=4`.
+  std::string schedule;
+};
+
+struct JitStatistics {
+  std::uint64_t compiled = 0;  ///< images
+  std::uint64_t recalled = 0;  ///< images read from the disk or the server
+};
+
+/// A compiler with its cache. Copies share them, any thread may use one, and a `Kernel` may outlive its `Jit`.
+///
+///     kiln::Jit jit;
+///     kiln::Kernel gemm = jit.load("lib:gemm");
+///     gemm(kiln::view(a, {m, k}), kiln::view(b, {k, n}), kiln::view(c, {m, n}));
+///
+/// Below, `kernel` names one of several. A mistake in the text throws `Error`: here, or at the first call if the
+/// kernel's types or sizes come from its arguments.
+class Jit {
+ public:
+  Jit() : Jit(JitOptions{}) {}
+  explicit Jit(const JitOptions& options);
+
+  /// `program` is a `.kiln` file, the library's `lib:NAME`, or a bundle.
+  Kernel load(const std::string& program, std::string_view kernel = {}) const;
+  /// Uses the bundle's images, and compiles what they do not serve.
+  Kernel load(const Bundle& bundle, std::string_view kernel = {}) const;
+  Kernel compile(std::string_view source, std::string_view kernel = {}) const;
+
+  /// The target when no tensors say where to run, such as `sm_90a`, `gfx942` or `cpu`.
+  std::string target() const;
+  JitStatistics statistics() const;
+
+ private:
+  std::shared_ptr<class Engine> engine_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,48 @@
+#include <kiln/kiln.h>
+
+#include <algorithm>
+
+#include "frontend/jit/engine.h"
+#include "frontend/jit/sources.h"
+#include "runtime/resolve_target.h"
+#include "runtime/store/bundle_source.h"
+
+namespace kiln {
+namespace {
+
+/// Reports mistakes before the first call, if that takes no guess at what the call will bring.
+Definition checked(Definition definition) {
+  const auto is_known = [](const ConstantParameter& constant) {
+    return constant.fallback || constant.compiler_decides;
+  };
+  if (std::ranges::all_of(definition.signature.constants, is_known)) definition.program.check(definition.name());
+  return definition;
+}
+
+}  // namespace
+
+Jit::Jit(const JitOptions& options) : engine_(std::make_shared<Engine>(options)) {}
+
+Kernel Jit::load(const std::string& program, std::string_view kernel) const {
+  if (store::is_bundle(program)) return load(Bundle(program), kernel);
+  Definition definition(Program::load(program), kernel);
+  return Kernel(jit_source(engine_, program.starts_with("lib:") ? std::move(definition) : checked(definition)));
+}
+
+Kernel Jit::load(const Bundle& bundle, std::string_view kernel) const {
+  const store::Fallback from_text = [engine = engine_, bundle, name = std::string(kernel)] {
+    return jit_source(engine, definition_in(bundle, name));
+  };
+  if (engine_->options().mode != Mode::Native) return Kernel(from_text());
+  return Kernel(store::bundle_source(bundle, kernel, engine_->options().arch, from_text));
+}
+
+Kernel Jit::compile(std::string_view source, std::string_view kernel) const {
+  return Kernel(jit_source(engine_, checked({Program::parse(source), kernel})));
+}
+
+std::string Jit::target() const { return resolve_target(engine_->options().arch).target.name; }
+
+JitStatistics Jit::statistics() const { return engine_->statistics(); }
+
+}  // namespace kiln

@@ -1,0 +1,35 @@
+#include "frontend/jit/record.h"
+
+#include "runtime/fail.h"
+#include "runtime/log.h"
+#include "runtime/os/files.h"
+#include "runtime/os/streams.h"
+#include "runtime/store/describe.h"
+#include "runtime/store/digest.h"
+
+namespace kiln {
+namespace {
+
+/// How the manifest names the program. Text that came from no file is saved beside the manifest.
+std::string program_name(const std::string& manifest, const Definition& definition) {
+  const SourceFile& file = definition.program.files().front();
+  if (file.name.starts_with("lib:")) return file.name;
+  if (os::status(file.name)) return os::canonical(file.name);
+  const std::string copy = fmt::format("{}.{}.kiln", manifest, store::hex_digest(file.text).substr(0, 8));
+  os::write_file_atomically(copy, file.text);
+  return os::file_name_of(copy);
+}
+
+}  // namespace
+
+void record_use(const std::string& path, const Definition& definition, const Variant& variant, const SizeClass& sizes) {
+  try {
+    const std::string line = fmt::format("\"{}\" --kernel {} {}\n", program_name(path, definition), definition.name(),
+                                         store::describe(definition.signature, variant, sizes));
+    if (!os::status(path) || os::read_file(path).find(line) == std::string::npos) os::append_file(path, line);
+  } catch (const Error& error) {
+    warn_once("record", fmt::format("the kernels in use are not being recorded: {}", error.what()));
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "compiler/schedule.h"
+
+namespace kiln {
+
+/// Values that a developer forces on some fields of every `BlockSchedule`.
+class ScheduleOverride {
+ public:
+  ScheduleOverride() = default;
+  /// Reads `warps=8 stages=4 producer=1`; a bare name means 1. Throws `Error`.
+  explicit ScheduleOverride(std::string_view text);
+
+  void apply(Schedule& schedule) const;
+  /// The same however it was written.
+  std::string text() const;
+
+ private:
+  std::map<std::size_t, int> values_;  ///< by the field's position in the table
+};
+
+}  // namespace kiln

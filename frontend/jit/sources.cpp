@@ -1,0 +1,104 @@
+#include "frontend/jit/sources.h"
+
+#include <cstdio>
+
+#include "compiler/gpu/gpu.h"
+#include "compiler/gpu/sim/simulator.h"
+#include "compiler/ir/interpret.h"
+#include "frontend/jit/engine.h"
+#include "frontend/jit/record.h"
+#include "runtime/fail.h"
+#include "runtime/log.h"
+#include "runtime/resolve_target.h"
+
+namespace kiln {
+namespace {
+
+class Interpreted : public Runnable {
+ public:
+  explicit Interpreted(ir::Kernel kernel) : kernel_(std::move(kernel)) {}
+
+  void run(const Call& call, const LaunchOptions& /*options*/) const override { ir::interpret(kernel_, call); }
+
+ private:
+  ir::Kernel kernel_;
+};
+
+class Simulated : public Runnable {
+ public:
+  Simulated(const Job& job, const Choice& choice)
+      : signature_(job.definition.signature),
+        variant_(job.variant),
+        target_(job.backend.target),
+        program_(gpu::lower(*choice.kernel, variant_, choice.schedule, target_)) {}
+
+  void run(const Call& call, const LaunchOptions& /*options*/) const override {
+    const auto print = [](std::string_view line) { fmt::print("{}\n", line); };
+    gpu::simulate(program_, target_, signature_, variant_, call, {.print = print});
+  }
+
+ private:
+  Signature signature_;
+  Variant variant_;
+  Target target_;
+  gpu::Program program_;
+};
+
+class JitSource : public VariantSource {
+ public:
+  JitSource(std::shared_ptr<Engine> engine, Definition definition)
+      : engine_(std::move(engine)), definition_(std::move(definition)) {}
+
+  const Signature& signature() const override { return definition_.signature; }
+
+  std::shared_ptr<const Runnable> find(const Variant& variant, const SizeClass& sizes, Device device) override {
+    const JitOptions& options = engine_->options();
+    if (options.mode != Mode::Native && device.kind != DeviceKind::Cpu) {
+      fail("the interpreter and the simulator take tensors in host memory, and these are on {}", to_string(device));
+    }
+    std::shared_ptr<const Runnable> runnable = options.mode == Mode::Interpret  ? interpreted(variant)
+                                               : options.mode == Mode::Simulate ? simulated(variant, sizes)
+                                                                                : native(variant, sizes, device);
+    if (!options.record.empty()) record_use(options.record, definition_, variant, sizes);
+    return runnable;
+  }
+
+ private:
+  std::shared_ptr<const Runnable> native(const Variant& variant, const SizeClass& sizes, Device device) const {
+    DeviceApi& api = open_device(device);
+    const ResolvedTarget resolved = resolve_target(engine_->options().arch, device);
+    return engine_->load({definition_, variant, sizes, {resolved.target, resolved.ptx, api.info().driver_version}},
+                         api);
+  }
+
+  std::shared_ptr<const Runnable> interpreted(const Variant& variant) const {
+    return std::make_shared<Interpreted>(definition_.first_candidate(variant));
+  }
+
+  std::shared_ptr<const Runnable> simulated(Variant variant, SizeClass sizes) const {
+    const Target target = resolve_target(engine_->options().arch).target;
+    if (target.kind == TargetKind::Cpu) {
+      fail("the simulator needs a GPU to simulate; name one with -arch or KILN_ARCH, such as sm_90a or gfx942");
+    }
+    variant.debug = true;  // The language promises that the simulator checks every `assert`.
+    sizes.processors = 0;  // These are the host's.
+    const Job job{definition_, std::move(variant), std::move(sizes), {target}};
+    std::shared_ptr<const Runnable> runnable;
+    use_first_that_fits(job, engine_->forced_schedule(), [&](const Choice& choice) {
+      runnable = std::make_shared<Simulated>(job, choice);
+      log_at(LogLevel::Info, "simulating {} for {}: {}", definition_.name(), target.name, choice.text);
+    });
+    return runnable;
+  }
+
+  std::shared_ptr<Engine> engine_;
+  Definition definition_;
+};
+
+}  // namespace
+
+std::shared_ptr<VariantSource> jit_source(std::shared_ptr<Engine> engine, Definition definition) {
+  return std::make_shared<JitSource>(std::move(engine), std::move(definition));
+}
+
+}  // namespace kiln

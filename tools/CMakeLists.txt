@@ -1,0 +1,16 @@
+find_package(CLI11 2 REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
+
+# All of the command but its entry point, so that tests can link it.
+add_library(kiln_tools STATIC)
+kiln_configure_target(kiln_tools)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+target_sources(kiln_tools PRIVATE ${sources})
+target_compile_definitions(kiln_tools PRIVATE KILN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(kiln_tools PUBLIC kiln_jit PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+add_executable(kiln main.cpp)
+kiln_configure_target(kiln)
+target_link_libraries(kiln PRIVATE kiln_tools)
+set_target_properties(kiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

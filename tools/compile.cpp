@@ -1,0 +1,109 @@
+// The commands that run nothing: target, check and compile.
+
+#include "compiler/cpu/cpu.h"
+#include "compiler/ir/print.h"
+#include "frontend/jit/engine.h"
+#include "runtime/fail.h"
+#include "runtime/os/files.h"
+#include "runtime/os/streams.h"
+#include "runtime/resolve_target.h"
+#include "runtime/store/bundle_source.h"
+#include "tools/commands.h"
+#include "tools/programs.h"
+#include "tools/settings.h"
+#include "tools/variants.h"
+
+namespace kiln::tools {
+namespace {
+
+std::string_view kind_of(const Target& target) {
+  return target.kind == TargetKind::Cpu ? "cpu" : target.kind == TargetKind::Cuda ? "cuda" : "hip";
+}
+
+std::string_view reason_for(TargetSource source) {
+  switch (source) {
+    case TargetSource::Flag: return "from the -arch flag";
+    case TargetSource::Env: return "from KILN_ARCH";
+    case TargetSource::Device: return "from the device";
+    default: return "the default, since no GPU was found";
+  }
+}
+
+/// With no `--emit`, the file's extension says what it is to hold.
+std::string form_to_emit(const Options& options) {
+  const std::string& path = options.output;
+  if (!options.emit.empty() || path.empty()) return options.emit;
+  if (path.ends_with(".cu") || path.ends_with(".hip") || path.ends_with(".ll")) return "source";
+  return path.ends_with(".ptx") ? "ptx" : path.ends_with(".ir") ? "ir" : "binary";
+}
+
+std::string emit_ir(const Job& job, const Engine& engine) {
+  if (job.backend.target.kind != TargetKind::Cpu || cpu::available()) {
+    return ir::to_string(*rank_choices(job, engine.forced_schedule()).front().kernel);
+  }
+  return ir::to_string(job.definition.first_candidate(job.variant));
+}
+
+std::string emit_source(const Job& job, const Engine& engine) {
+  std::string source;
+  use_first_that_fits(job, engine.forced_schedule(), [&](const Choice& choice) {
+    source = job.backend.print(*choice.kernel, job.variant, choice.schedule);
+  });
+  return source;
+}
+
+}  // namespace
+
+void show_target(const Options& options) {
+  const auto [target, source, ptx] = resolve_target(options.jit.arch);
+  if (options.json) {
+    fmt::print("{{\"kind\": \"{}\", \"arch\": \"{}\", \"source\": \"{}\", \"ptx\": {}}}\n", kind_of(target),
+               target.name, name_of(source), ptx);
+  } else {
+    fmt::print("{} ({}{}), {}\n", target.name, kind_of(target), ptx ? ", as PTX" : "", reason_for(source));
+  }
+}
+
+void check(const Options& options) {
+  const Selection& selection = options.selection;
+  if (store::is_bundle(selection.program)) {
+    const Bundle bundle(selection.program);
+    if (!selection.kernel.empty()) store::find_kernel(bundle, selection.kernel);
+    return;
+  }
+  const Program program = Program::load(selection.program);
+  const std::vector<Definition> definitions = definitions_in(program, selection.kernel);
+  expect_all_used(selection.settings, definitions);
+  for (const Definition& definition : definitions) {
+    const Signature& signature = definition.signature;
+    const Dimensions given(signature, Settings(signature, settings_for(signature, selection.settings)));
+    for (const std::string& warning : program.check(definition.name(), given.constants)) {
+      fmt::print(stderr, "{}{}", warning, warning.ends_with('\n') ? "" : "\n");
+    }
+  }
+}
+
+void compile(const Options& options) {
+  const std::string form = form_to_emit(options);
+  const ResolvedTarget resolved = resolve_target(options.jit.arch);
+  if (form == "ptx" && resolved.target.kind != TargetKind::Cuda) {
+    fail("PTX is for NVIDIA targets, and the target is {}; give one such as -arch sm_90a", resolved.target.name);
+  }
+  const Definition definition = load_definition(options.selection.program, options.selection.kernel);
+  const auto [variant, sizes] = one_variant(definition.signature, options.selection);
+  const Job job{definition, variant, sizes, {resolved.target, form == "ptx" || resolved.ptx}};
+  Engine engine(options.jit);
+
+  if (form.empty())
+    return fmt::print("{} for {}: {}\n", definition.name(), job.backend.name(), engine.build(job)->notes);
+  const std::string bytes = form == "ir"       ? emit_ir(job, engine)
+                            : form == "source" ? emit_source(job, engine)
+                                               : engine.build(job)->image.code;
+  if (options.output.empty() || options.output == "-") {
+    os::write_standard_output(bytes);
+  } else {
+    os::write_file(options.output, bytes);
+  }
+}
+
+}  // namespace kiln::tools

@@ -1,0 +1,29 @@
+#pragma once
+
+// Compiling ahead of time, for `kiln bundle` and `kiln cache warm`.
+
+#include <deque>
+#include <vector>
+
+#include "frontend/jit/engine.h"
+#include "tools/commands.h"
+
+namespace kiln::tools {
+
+/// The targets of `-arch`, else of the variables that name architectures, else of the live GPU. Never the CPU unasked.
+std::vector<TargetRequest> wanted_targets(const std::string& flag);
+
+/// Every variant of the programs and the manifests for every target, in an order that depends on nothing else.
+struct Plan {
+  Plan(const Options& options, const std::vector<TargetRequest>& targets);
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+
+  std::deque<Definition> definitions;
+  std::vector<Job> jobs;
+};
+
+/// The image of each job. They are built on `threads` threads, or on all processors for 0, with a bar on a terminal.
+std::vector<Engine::Built> build_all(Engine& engine, const std::vector<Job>& jobs, int threads);
+
+}  // namespace kiln::tools

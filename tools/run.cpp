@@ -1,0 +1,162 @@
+// The commands that launch a kernel: run and bench.
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/device.h"
+#include "runtime/fail.h"
+#include "runtime/os/files.h"
+#include "runtime/resolve_target.h"
+#include "tools/commands.h"
+#include "tools/npy.h"
+#include "tools/programs.h"
+#include "tools/verify.h"
+#include "tools/work.h"
+
+namespace kiln::tools {
+namespace {
+
+/// A kernel with its arguments on the device.
+class Launch {
+ public:
+  explicit Launch(const Options& options)
+      : options_(options),
+        kernel_(Jit(options.jit).load(options.selection.program, options.selection.kernel)),
+        device_(open_device(options.jit.mode == Mode::Native ? choose_device(options.jit.arch) : Device{})),
+        launch_options_{.threads = options.threads, .tf32 = options.selection.tf32, .debug = options.selection.debug},
+        host_(make_arguments(signature(), options.selection.settings, options.seed)),
+        arguments_(host_.on_host()) {
+    bind_arguments(signature(), arguments_, launch_options_);  // A mistake is reported before anything is copied.
+    for (std::size_t i = 0; on_gpu() && i < host_.tensors.size(); ++i) {
+      const Array& array = host_.tensors[i].array;
+      buffers_.push_back(device_.allocate(std::max<std::size_t>(array.bytes(), 1)));
+      device_.copy(buffers_[i].get(), array.data(), array.bytes());
+      auto& placed = std::get<View>(arguments_[host_.values.size() + i].value);
+      placed.data = buffers_[i].get();
+      placed.device = device_.info().device;
+    }
+  }
+
+  void operator()() const { kernel_.launch(arguments_, launch_options_); }
+
+  /// Launches once, brings the outputs back, saves those that have a path, and verifies them if that was asked for.
+  void run_once(std::FILE* report) {
+    std::optional<Arguments> expected = options_.verify ? std::optional(host_) : std::nullopt;
+    (*this)();
+    device_.synchronize();
+    for (std::size_t i = 0; i < host_.tensors.size(); ++i) {
+      Tensor& tensor = host_.tensors[i];
+      if (on_gpu() && tensor.is_output()) device_.copy(tensor.array.data(), buffers_[i].get(), tensor.array.bytes());
+      if (!tensor.save_to.empty()) os::write_file(tensor.save_to, format_npy(tensor.array));
+    }
+    if (!expected) return;
+    const Binding binding = bind_arguments(signature(), expected->on_host(), launch_options_);
+    verify(definition().first_candidate(binding.variant), binding, *expected, host_, report);
+  }
+
+  std::optional<double> dot_operations() const {
+    const Binding binding = bind_arguments(signature(), arguments_, launch_options_);
+    try {
+      return count_dot_operations(definition().first_candidate(binding.variant), binding);
+    } catch (const Error&) {
+      return std::nullopt;  // A bundle need not carry its text.
+    }
+  }
+
+  const Signature& signature() const { return kernel_.source()->signature(); }
+  const std::vector<Tensor>& tensors() const { return host_.tensors; }
+  DeviceApi& device() const { return device_; }
+  bool on_gpu() const { return device_.info().device.kind != DeviceKind::Cpu; }
+
+ private:
+  Definition definition() const { return load_definition(options_.selection.program, options_.selection.kernel); }
+
+  const Options& options_;
+  const Kernel kernel_;
+  DeviceApi& device_;
+  const LaunchOptions launch_options_;
+  Arguments host_;
+  std::vector<Argument> arguments_;
+  std::vector<std::shared_ptr<void>> buffers_;  ///< by `host_.tensors`, on a GPU
+};
+
+std::string preview(const Array& array) {
+  constexpr std::size_t shown_at_each_end = 4;
+  std::string text;
+  for (std::size_t i = 0; i < array.size(); ++i) {
+    if (i == shown_at_each_end && array.size() > 2 * shown_at_each_end) {
+      text += " ...";
+      i = array.size() - shown_at_each_end;
+    }
+    text += is_float(array.type())            ? fmt::format(" {:.6g}", array.number(i))
+            : is_signed_integer(array.type()) ? fmt::format(" {}", static_cast<std::int64_t>(array.get(i)))
+                                              : fmt::format(" {}", array.get(i));
+  }
+  return text;
+}
+
+/// The seconds of each of some launches, sorted. Unless `repeats` says how many, they take about a second in all.
+std::vector<double> measure(const Launch& launch, int repeats) {
+  DeviceApi& device = launch.device();
+  // Clearing this leaves nothing of the tensors in L2, and keeps the GPU busy while the launch is queued behind it.
+  const std::size_t flush_bytes = std::max<std::size_t>(4 * device.info().cache_bytes, std::size_t{64} << 20);
+  const std::shared_ptr<void> flush = launch.on_gpu() ? device.allocate(flush_bytes) : nullptr;
+  const auto time_one = [&] {
+    if (flush) device.clear(flush.get(), flush_bytes);
+    return device.time([&] { launch(); });
+  };
+
+  const double estimate = time_one();
+  std::vector<double> seconds(repeats > 0 ? repeats : static_cast<int>(std::clamp(1 / (estimate + 1e-9), 5.0, 200.0)));
+  std::ranges::generate(seconds, time_one);
+  std::ranges::sort(seconds);
+  return seconds;
+}
+
+std::string duration(double seconds) {
+  return seconds < 1e-3 ? fmt::format("{:.2f} us", seconds * 1e6) : fmt::format("{:.3f} ms", seconds * 1e3);
+}
+
+}  // namespace
+
+void run(const Options& options) {
+  Launch launch(options);
+  launch.run_once(stdout);
+  for (const Tensor& tensor : launch.tensors()) {
+    if (options.verify || !tensor.is_output() || !tensor.save_to.empty()) continue;
+    fmt::print("{}: {} ={}\n", tensor.parameter->name, to_string(tensor.array.type(), tensor.array.shape()),
+               preview(tensor.array));
+  }
+}
+
+void bench(const Options& options) {
+  Launch launch(options);
+  launch.run_once(options.json ? stderr : stdout);
+  const std::vector<double> seconds = measure(launch, options.repeats);
+  const double median = std::max((seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2, 1e-9);
+
+  std::size_t bytes = 0;
+  for (const Tensor& tensor : launch.tensors()) {
+    bytes += tensor.array.bytes() * (tensor.parameter->access == Access::InOut ? 2 : 1);
+  }
+  const double gigabytes = static_cast<double>(bytes) / median / 1e9;
+  const std::optional<double> operations = launch.dot_operations();
+  const double gigaflops = operations.value_or(0) / median / 1e9;
+  const std::string& name = launch.signature().name;
+  const std::string where = options.jit.mode == Mode::Native     ? to_string(launch.device().info().device)
+                            : options.jit.mode == Mode::Simulate ? "simulator"
+                                                                 : "interpreter";
+  if (options.json) {
+    fmt::print(R"({{"kernel": "{}", "device": "{}", "repeats": {}, "median_seconds": {}, "min_seconds": {}, )"
+               R"("max_seconds": {}, "gb_per_second": {}, "gflop_per_second": {}}})"
+               "\n",
+               name, where, seconds.size(), median, seconds.front(), seconds.back(), gigabytes,
+               operations ? fmt::format("{}", gigaflops) : "null");
+  } else {
+    fmt::print("{} on {}: median {} of {} launches ({} to {}), {:.1f} GB/s{}\n", name, where, duration(median),
+               seconds.size(), duration(seconds.front()), duration(seconds.back()), gigabytes,
+               operations ? fmt::format(", {:.1f} GFLOP/s", gigaflops) : "");
+  }
+}
+
+}  // namespace kiln::tools
