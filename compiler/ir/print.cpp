@@ -5,6 +5,7 @@
 #include <array>
 
 #include "runtime/overloaded.h"
+#include "runtime/scalar_text.h"
 
 namespace kiln::ir {
 namespace {
@@ -84,7 +85,7 @@ class Printer {
     using Text = std::string;
     const DType type = op.results.empty() ? DType::I64 : type_of(op.result()).dtype;
     return std::visit(Overloaded{
-                          [&](const Literal& literal) { return to_string(type, literal.value); },
+                          [&](const Literal& literal) { return format_scalar(type, literal.value); },
                           [](const Argument& argument) {
                             return fmt::format("{} {}", argument.input.kind == Input::Kind::Size ? "size" : "parameter",
                                                argument.input.index);
@@ -118,13 +119,6 @@ class Printer {
 };
 
 }  // namespace
-
-std::string to_string(DType type, Bits value) {
-  if (type == DType::Bool) return value != 0 ? "true" : "false";
-  if (type == DType::F64) return fmt::format("{}", to_double(type, value));
-  if (is_float(type)) return fmt::format("{}", static_cast<float>(to_double(type, value)));
-  return is_signed_integer(type) ? std::to_string(static_cast<std::int64_t>(value)) : std::to_string(value);
-}
 
 std::string to_string(const Type& type) {
   return fmt::format("{}{}", name_of(type.dtype), type.is_scalar() ? "" : list(type.shape));

@@ -6,9 +6,6 @@
 
 namespace kiln::ir {
 
-/// A float has the fewest digits that tell it from its neighbours.
-std::string to_string(DType type, Bits value);
-
 /// Such as `f32[64, 32]`, or `i64` for a scalar.
 std::string to_string(const Type& type);
 

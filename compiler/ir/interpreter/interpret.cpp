@@ -11,6 +11,7 @@
 #include "compiler/ir/interpreter/scans.h"
 #include "compiler/ir/print.h"
 #include "runtime/fail.h"
+#include "runtime/scalar_text.h"
 
 namespace kiln::ir {
 namespace {
@@ -57,7 +58,7 @@ bool advance(Indices& indices, const Indices& counts, const std::vector<int>& di
 }
 
 std::string format_tile(DType type, std::span<const int> shape, std::span<const Bits> elements) {
-  if (shape.empty()) return to_string(type, elements[0]);
+  if (shape.empty()) return format_scalar(type, elements[0]);
   const std::size_t each = elements.size() / static_cast<std::size_t>(shape[0]);
   std::string text;
   for (std::size_t at = 0; at < elements.size(); at += each) {
