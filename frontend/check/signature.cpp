@@ -140,8 +140,15 @@ class SignatureBuilder {
   }
 
   void bind_input(std::string_view name, Input::Kind kind, std::size_t index, DType type = DType::I64) {
-    const Input input{kind, static_cast<std::uint16_t>(index)};
-    context_.scope->bind(name, context_.tile(context_.builder().value(ir::Argument{input}, {}, {type, {}})));
+    const ir::Value value = context_.kernel.new_value({type, {}});
+    inputs_[value] = {kind, static_cast<std::uint16_t>(index)};
+    context_.scope->bind(name, context_.tile(value));
+  }
+
+  // The formula names only what a shape uses, since a caller must supply an integer for each such constant.
+  Expr node_of(ir::Value value) {
+    if (!inputs_.contains(value)) return nodes_.at(value);
+    return signature_.formula.input(inputs_.at(value), context_.kernel.type_of(value).dtype);
   }
 
   void bind_names_in_shapes() {
@@ -178,7 +185,7 @@ class SignatureBuilder {
     }
     for (const ir::Op& op : context_.kernel.body.ops) translate(op, extent);
     context_.kernel.body.ops.clear();
-    extent.index = nodes_.at(value);
+    extent.index = node_of(value);
   }
 
   void translate(const ir::Op& op, Extent& extent) {
@@ -186,11 +193,9 @@ class SignatureBuilder {
     Formula& formula = signature_.formula;
     const DType type = context_.kernel.type_of(op.result()).dtype;
     std::vector<Expr> operands;
-    for (const ir::Value operand : op.operands) operands.push_back(nodes_.at(operand));
+    for (const ir::Value operand : op.operands) operands.push_back(node_of(operand));
     if (const auto* literal = op.as<ir::Literal>()) {
       nodes_[op.result()] = formula.literal(type, literal->value);
-    } else if (const auto* argument = op.as<ir::Argument>()) {
-      nodes_[op.result()] = formula.input(argument->input, type);
     } else {
       const ScalarOp scalar_op = op.as<ir::Elementwise>()->op;
       nodes_[op.result()] = formula.apply(scalar_op, type, operands);
@@ -205,6 +210,7 @@ class SignatureBuilder {
   const syntax::KernelDeclaration& kernel_;
   Signature signature_;
   std::vector<std::size_t> bound_by_arguments_;  // constants
+  std::unordered_map<ir::Value, Input> inputs_;
   std::unordered_map<ir::Value, Expr> nodes_;
 };
 

@@ -1,0 +1,1 @@
+kiln_add_tests(language kiln_test_support)

@@ -1,0 +1,7 @@
+add_library(kiln_test_support STATIC)
+kiln_configure_target(kiln_test_support)
+kiln_add_sources(kiln_test_support .)
+target_link_libraries(kiln_test_support PUBLIC kiln_jit GTest::gtest)
+if(NOT KILN_WITH_LLVM)
+  target_compile_definitions(kiln_test_support PRIVATE KILN_TESTS_WITHOUT_LLVM)
+endif()
