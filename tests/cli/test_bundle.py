@@ -1,0 +1,87 @@
+import shutil
+
+from harness import SCALE, CommandTest
+
+BUNDLE = "bundle scale.kiln -arch cpu -o out.kbundle"
+
+
+class Bundle(CommandTest):
+    def setUp(self):
+        super().setUp()
+        self.require_llvm()
+
+    def runs(self, settings):
+        """Shows that the bundle alone serves a launch."""
+        self.kiln(f"run out.kbundle --strict --no-cache --verify {settings}")
+
+    def test_it_serves_each_listed_type_with_and_without_optional_tensors(self):
+        self.kiln(f"{BUNDLE} -D T=f32,bf16")
+        for settings in ("N=64", "N=77 bias=random", "N=1000 -D T=bf16"):
+            self.runs(settings)
+        listing = self.kiln("inspect out.kbundle").stdout
+        for text in ("scale(x: T[N], bias: T[N]?, out y: T[N], by: f32)", "T=bf16", "x=strided", "bias=absent", "cpu"):
+            self.assertIn(text, listing)
+
+    def test_the_bytes_are_the_same_cold_or_warm_and_from_any_folder(self):
+        self.assertNotIn(" 0 compiled now", self.kiln(f"{BUNDLE} -j 2").stderr)
+        cold = self.read("out.kbundle")
+        self.assertIn(" 0 compiled now", self.kiln(BUNDLE).stderr)
+        self.assertEqual(self.read("out.kbundle"), cold)
+        self.write("else/where/scale.kiln", SCALE)
+        self.kiln("bundle else/where/scale.kiln -arch cpu -o out.kbundle -j 1 --no-cache")
+        self.assertEqual(self.read("out.kbundle"), cold)
+
+    def test_a_miss_goes_to_the_jit_or_says_what_to_add(self):
+        self.write("src/twice.kiln", "fn twice(x) = 2 * x")
+        self.write("src/k/main.kiln", 'import "../twice.kiln"\n' + SCALE.replace("x[i] * by", "twice(x[i])"))
+        self.kiln("bundle src/k/main.kiln -arch cpu -D bias=absent -o out.kbundle --depfile out.d")
+        self.assertIn(b"src/twice.kiln", self.read("out.d"))
+        shutil.rmtree(self.folder / "src")
+        self.assertEqual(self.compilations("run out.kbundle N=9 -D T=f16 --verify"), 1)
+
+        self.kiln(f"{BUNDLE} -D bias=absent --no-source")
+        self.assertNotIn(b"parallel i", self.read("out.kbundle"))
+        self.fails("run out.kbundle N=9 -D T=f16", "T=f32", "kiln bundle scale.kiln", "-arch cpu -D T=f16")
+
+    def test_a_fixed_candidate_serves_a_caller_who_leaves_it_open(self):
+        self.kiln("bundle lib:cumsum -D BL=256 -arch cpu -o out.kbundle")
+        self.runs("R=2 L=999")
+
+    def test_several_programs_share_the_settings_that_they_have(self):
+        self.kiln("bundle scale.kiln lib:recurrence -D T=f16 -D bias=absent -arch cpu -o out.kbundle")
+        self.runs("--kernel recurrence R=2 L=300")
+        self.fails("run out.kbundle N=1", "scale, recurrence")
+        self.fails("bundle scale.kiln lib:recurrence -D Q=1 -arch cpu -o out.kbundle", "`Q`")
+        self.write("other.kiln", SCALE + "// another\n")
+        self.fails("bundle scale.kiln other.kiln -arch cpu -o out.kbundle", "both")
+
+    def test_a_record_of_a_real_run_is_a_manifest(self):
+        for _ in range(2):
+            self.kiln("run scale.kiln N=1001 bias=random -D T=f16 -D B=32", KILN_RECORD="used.txt")
+        self.assertEqual(self.read("used.txt").count(b"\n"), 1)
+        self.assertIn(" 1 compiled now", self.kiln("bundle --manifest used.txt -arch cpu -o out.kbundle").stderr)
+        self.runs("N=1001 bias=random -D T=f16 -D B=32")
+
+    def test_a_manifest_reads_as_people_save_it(self):
+        self.write("list/m.txt", '\ufeff# ours\r\n\r\n"../scale.kiln"\t-D T=f16 bias=absent  # half\r\n')
+        self.kiln("bundle --manifest list/m.txt -arch cpu -o out.kbundle")
+        self.runs("N=5 -D T=f16")
+        self.write("m.txt", "\nscale.kiln x=sideways\n")
+        self.fails("bundle --manifest m.txt -arch cpu -o out.kbundle", "m.txt:2", "sideways")
+
+    def test_a_failure_leaves_the_old_file(self):
+        self.write("out.kbundle", "old")
+        self.fails("bundle scale.kiln -o out.kbundle", "-arch", "KILN_ARCH")
+        self.fails("bundle scale.kiln -o out.kbundle", "GPU_TARGETS", "gfxbogus", GPU_TARGETS="gfxbogus")
+        self.fails(f"{BUNDLE} -D B=64,0", "B=0")
+        many = ",".join(map(str, range(1, 100)))
+        self.fails(f"{BUNDLE} -D B={many} -D N={many}", "4096 variants")
+        self.assertEqual(self.read("out.kbundle"), b"old")
+
+    def test_a_damaged_bundle_is_named(self):
+        self.kiln(f"{BUNDLE} -D bias=absent")
+        whole = self.read("out.kbundle")
+        for content in (b"", whole[:10], whole[:-1], whole[:999] + bytes([whole[999] ^ 1]) + whole[1000:]):
+            self.write("out.kbundle", content)
+            for command in ("inspect", "check", "run"):
+                self.fails(f"{command} out.kbundle", "cannot load out.kbundle")

@@ -1,0 +1,43 @@
+"""What the command does for GPUs on a machine that has none."""
+
+from harness import CommandTest
+
+
+class Simulator(CommandTest):
+    def test_it_agrees_with_the_interpreter(self):
+        for arch in ("sm_80", "gfx942"):
+            self.kiln(f"run lib:gemm -arch {arch} --simulate --verify -D T=bf16 M=70 N=72 K=40")
+            self.kiln(f"run lib:cumsum -arch {arch} --simulate --verify R=2 L=3000")
+
+    def test_a_forced_schedule_is_used(self):
+        line = ["run", "scale.kiln", "N=100", "-arch", "sm_80", "--simulate", "--verify", "--schedule", "warps=2"]
+        self.assertIn("warps=2", self.kiln(line, KILN_LOG="info").stderr)
+
+    def test_what_cannot_fit_is_refused_with_the_need_the_limit_and_the_tiles(self):
+        tiles = "-D BM=256 -D BN=256 -D BK=256"
+        self.fails(f"compile lib:gemm -arch sm_86 --emit source {tiles}", "does not fit sm_86", "BM=256")
+
+
+class Vendors(CommandTest):
+    def test_source_needs_no_compiler(self):
+        for arch in ("sm_90a", "gfx942"):
+            self.assertIn('extern "C"', self.kiln(f"compile lib:gemm -arch {arch} --emit source").stdout)
+
+    def test_nvrtc_gives_ptx_and_a_cubin_once(self):
+        self.require_compiler("sm_80")
+        self.assertIn(".target sm_80", self.kiln("compile scale.kiln -arch sm_80 --emit ptx").stdout)
+        self.assertEqual(self.compilations("compile scale.kiln -arch sm_80 -o k.cubin"), 1)
+        self.assertEqual(self.compilations("compile scale.kiln -arch sm_80 -o k.cubin"), 0)
+        self.assertEqual(self.read("k.cubin")[:4], b"\x7fELF")
+        self.assertRegex(self.kiln("compile scale.kiln -arch sm_80").stdout, r"\d+ registers, 0 bytes of spills")
+
+    def test_one_bundle_holds_both_vendors_from_their_variables(self):
+        self.require_compiler("sm_80")
+        self.require_compiler("gfx942")
+        lists = {"TORCH_CUDA_ARCH_LIST": "8.0;9.0a", "PYTORCH_ROCM_ARCH": "gfx942"}
+        self.kiln("bundle scale.kiln -D bias=absent -o a.kbundle", **lists)
+        self.kiln("bundle scale.kiln -D bias=absent -o b.kbundle --no-cache -j 1", **lists)
+        self.assertEqual(self.read("a.kbundle"), self.read("b.kbundle"))
+        rows = [line for line in self.kiln("inspect a.kbundle").stdout.splitlines() if line.startswith("    ")]
+        self.assertEqual({row.split()[0] for row in rows}, {"sm_80", "compute_80", "sm_90a", "gfx942"})
+        self.kiln("run a.kbundle N=100 -arch gfx942 --simulate --verify")

@@ -1,0 +1,282 @@
+#include <kiln/kiln.h>
+
+#include <filesystem>
+#include <numeric>
+#include <thread>
+
+#include "compiler/cpu/cpu.h"
+#include "frontend/jit/engine.h"
+#include "frontend/jit/options.h"
+#include "frontend/jit/redis/url.h"
+#include "runtime/os/files.h"
+#include "runtime/store/digest.h"
+#include "runtime/store/folder.h"
+#include "tests/jit/support.h"
+
+namespace kiln::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+
+std::string adder(int amount, const std::string& name = "add_some") {
+  return "kernel " + name + "<B = 64>(x: f32[N], out y: f32[N]) {\n" + "  parallel i in tiles(N, B) { y[i] = x[i] + " +
+         std::to_string(amount) + " }\n}\n";
+}
+
+/// What a kernel like `adder`'s adds, over `count` elements with a stride of `step`; -1 if not the same to each.
+template <typename... Extra>
+int added_by(const Kernel& kernel, int count = 256, int step = 1, const Extra&... extra) {
+  std::vector<float> x(count * step);
+  std::vector<float> y(count);
+  std::iota(x.begin(), x.end(), 0.0F);
+  kernel(view(x.data(), {count}, {step}), view(y.data(), {count}), extra...);
+  for (int i = 0; i < count; ++i) {
+    if (y[i] - x[i * step] != y[0]) return -1;
+  }
+  return static_cast<int>(y[0]);
+}
+
+TEST(JitOptions, SizesAreReadAsPeopleWriteThem) {
+  EXPECT_EQ(parse_byte_count("4096", ""), 4096U);
+  EXPECT_EQ(parse_byte_count("500M", ""), 500U << 20);
+  EXPECT_EQ(parse_byte_count("1.5 GiB", ""), 3U << 29);
+  EXPECT_EQ(parse_byte_count("2kb", ""), 2048U);
+  for (const char* bad : {"", "G", "-1", "1X", "nan", "1e30"}) {
+    EXPECT_THAT([&] { parse_byte_count(bad, "--max-size"); }, fails_with("--max-size")) << bad;
+  }
+}
+
+TEST(JitOptions, AScheduleOverrideSetsOnlyItsFieldsInEveryBlock) {
+  Schedule schedule = {{.cluster = 2}, {}};
+  ScheduleOverride("stages=3 producer  warps=8").apply(schedule);
+  EXPECT_EQ(schedule, (Schedule{{.warps = 8, .stages = 3, .cluster = 2, .producer = true},
+                                {.warps = 8, .stages = 3, .producer = true}}));
+  EXPECT_EQ(ScheduleOverride("warps=8,stages=3").text(), ScheduleOverride("stages=3 warps=8").text());
+  EXPECT_THAT([] { ScheduleOverride("wraps=8"); }, fails_with("wraps", "warps, stages"));
+  EXPECT_THAT([] { ScheduleOverride("warps=0"); }, fails_with("warps", "1 to 32"));
+}
+
+TEST(JitOptions, ACacheUrlIsReadAndNeverQuoted) {
+  const RedisUrl url = parse_redis_url("redis://me:p%40ss:@w@[::1]:7000/3?readonly&timeout=250");
+  EXPECT_EQ(std::tie(url.user, url.password, url.host), std::tuple("me", "p@ss:@w", "::1"));
+  EXPECT_EQ(std::tuple(url.port, url.database, url.read_only, url.timeout.count()), std::tuple(7000, 3, true, 250));
+  EXPECT_EQ(parse_redis_url("valkey://secret@cache").password, "secret");
+  for (const char* bad : {"http://:secret@cache", "redis://:secret", "redis://me:secret", "redis://:secret%@cache",
+                          "redis://cache?password=secret", "redis://cache/secret"}) {
+    EXPECT_THAT([&] { parse_redis_url(bad); }, testing::ThrowsMessage<Error>(testing::Not(HasSubstr("secret")))) << bad;
+  }
+}
+
+TEST(Jit, ReportsMistakesInTheTextAtOnce) {
+  const Jit jit({.mode = Mode::Interpret});
+  EXPECT_THAT([&] { jit.compile("kernel k(out y: f32[N]) { parallel i in 0..N { y[i] = nothing } }"); },
+              fails_with(":1:55: error:", "nothing"));
+  EXPECT_THAT([&] { jit.load("lib:nonesuch"); }, fails_with("nonesuch"));
+  EXPECT_THAT([&] { jit.compile("const A = 1"); }, fails_with("no kernel"));
+}
+
+TEST(Jit, PicksOneOfSeveralKernelsByName) {
+  const Jit jit({.mode = Mode::Interpret});
+  const std::string both = adder(1, "one") + adder(2, "two");
+  EXPECT_EQ(added_by(jit.compile(both, "two")), 2);
+  EXPECT_THAT([&] { jit.compile(both); }, fails_with("several", "one, two"));
+  EXPECT_THAT([&] { jit.compile(both, "three"); }, fails_with("three", "one, two"));
+}
+
+TEST(Jit, TheSimulatorNeedsAGpuToSimulate) {
+  EXPECT_THAT([] { added_by(Jit({.arch = "cpu", .mode = Mode::Simulate}).compile(adder(1))); }, fails_with("-arch"));
+}
+
+class NativeJit : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!cpu::available()) GTEST_SKIP() << "this build has no CPU compiler";
+  }
+
+  /// Runs `text` in a new `Jit`, as a new process would, and gives how many images that compiled.
+  template <typename... Call>
+  int compiles(const std::string& text, int amount, const Call&... call) const {
+    const Jit jit(options_);
+    EXPECT_EQ(added_by(jit.compile(text), call...), amount);
+    return static_cast<int>(jit.statistics().compiled);
+  }
+
+  void warm(const std::string& text, const Variant& variant) const {
+    const Definition definition(Program::parse(text), "");
+    Engine(options_, Engine::Purpose::Warm).build({definition, variant, {}, {parse_target("cpu")}});
+  }
+
+  std::vector<store::Folder::File> files(std::string_view suffix = "") const {
+    auto all = store::Folder(options_.cache_dir, 1, true).files();
+    std::erase_if(all, [&](const auto& file) { return !file.name.ends_with(suffix); });
+    return all;
+  }
+
+  TemporaryFolder root_;
+  JitOptions options_{.arch = "cpu", .cache_dir = root_ / "cache"};
+};
+
+TEST_F(NativeJit, MultipliesMatricesAsTheFirstLinesOfTheManualDo) {
+  constexpr int m = 37, n = 50, k = 19;
+  std::vector<float> a(m * k), b(k * n), c(m * n), expected(m * n);
+  for (int i = 0; i < m * k; ++i) a[i] = static_cast<float>(i % 7 - 3);
+  for (int i = 0; i < k * n; ++i) b[i] = static_cast<float>(i % 5 - 2);
+  for (int i = 0; i < m * n; ++i) {
+    for (int j = 0; j < k; ++j) expected[i] += a[i / n * k + j] * b[j * n + i % n];
+  }
+  const Kernel gemm = Jit(options_).load("lib:gemm");  // The kernel outlives its Jit.
+  gemm(view(a.data(), {m, k}), view(b.data(), {k, n}), view(c.data(), {m, n}));
+  EXPECT_EQ(c, expected);
+}
+
+TEST_F(NativeJit, CompilesOnceForAllSizeClassesThatReachOneChoice) {
+  const Jit jit(options_);
+  for (const int count : {64, 256, 4096}) EXPECT_EQ(added_by(jit.compile(adder(1)), count), 1);
+  EXPECT_EQ(jit.statistics().compiled, 1U);
+  EXPECT_EQ(compiles(adder(1), 1), 0);
+  EXPECT_EQ(compiles(adder(1), 1, 1024), 0);
+  EXPECT_EQ(files(store::kImageSuffix).size(), 1U);
+}
+
+TEST_F(NativeJit, ThreadsThatWantOneImageCompileItOnce) {
+  const Jit jit(options_);
+  {
+    std::vector<std::jthread> threads;
+    for (int i = 0; i < 8; ++i)
+      threads.emplace_back([&, i] { EXPECT_EQ(added_by(jit.compile(adder(3)), 64 << i), 3); });
+  }
+  EXPECT_EQ(jit.statistics().compiled, 1U);
+}
+
+TEST_F(NativeJit, AChangedProgramImportOrOptionIsAMiss) {
+  EXPECT_EQ(compiles(adder(1), 1), 1);
+  EXPECT_EQ(compiles(adder(2), 2), 1);
+  EXPECT_EQ(compiles(adder(1), 1, 256, 1, arg("B", 32)), 1);
+  EXPECT_EQ(compiles(adder(1), 1, 256, 1, LaunchOptions{.debug = true}), 1);
+  options_.schedule = "group=2";
+  EXPECT_EQ(compiles(adder(1), 1), 1);
+
+  os::write_file(root_ / "main.kiln",
+                 "import \"amount.kiln\"\nkernel k(x: f32[N], out y: f32[N]) {\n"
+                 "  parallel i in 0..N { y[i] = x[i] + AMOUNT }\n}\n");
+  for (const int amount : {5, 6}) {
+    os::write_file(root_ / "amount.kiln", "const AMOUNT = " + std::to_string(amount));
+    EXPECT_EQ(added_by(Jit(options_).load(root_ / "main.kiln")), amount);
+  }
+}
+
+TEST_F(NativeJit, TheKeyDependsNeitherOnWhatCameBeforeNorOnWhereThingsAre) {
+  const Jit jit(options_);
+  os::write_file(root_ / "b.kiln", adder(2));
+  EXPECT_EQ(added_by(jit.compile(adder(1))), 1);
+  EXPECT_EQ(added_by(jit.load(root_ / "b.kiln")), 2);
+  fs::rename(options_.cache_dir, root_ / "moved");
+  options_.cache_dir = root_ / "moved";
+  EXPECT_EQ(compiles(adder(2), 2), 0);
+}
+
+TEST_F(NativeJit, ADamagedEntryIsRebuilt) {
+  const std::vector<std::function<void(std::string&)>> damages = {
+      [](std::string& bytes) { bytes.clear(); }, [](std::string& bytes) { bytes.resize(bytes.size() / 2); },
+      [](std::string& bytes) { bytes[bytes.size() / 2] ^= 4; }};
+  EXPECT_EQ(compiles(adder(1), 1), 1);
+  for (const auto& damage : damages) {
+    for (const std::string_view suffix : {store::kImageSuffix, store::kChoiceSuffix}) {
+      const std::string path = files(suffix).at(0).path;
+      std::string bytes = os::read_file(path);
+      damage(bytes);
+      os::write_file(path, bytes);
+      EXPECT_EQ(compiles(adder(1), 1), suffix == store::kImageSuffix ? 1 : 0);
+      EXPECT_EQ(compiles(adder(1), 1), 0);
+    }
+  }
+}
+
+TEST_F(NativeJit, AnEntryUnderAnothersNameIsNotTaken) {
+  EXPECT_EQ(compiles(adder(1), 1), 1);
+  const std::string first = files(store::kImageSuffix).at(0).path;
+  EXPECT_EQ(compiles(adder(2), 2), 1);
+  for (const auto& file : files(store::kImageSuffix)) os::write_file(file.path, os::read_file(first));
+  EXPECT_EQ(compiles(adder(2), 2), 1);
+}
+
+TEST_F(NativeJit, AnEntryThatTheDeviceRefusesIsRebuilt) {
+  EXPECT_EQ(compiles(adder(1), 1), 1);
+  const std::string path = files(store::kImageSuffix).at(0).path;
+  store::ImageEntry entry = store::decode_image_entry(os::read_file(path));
+  entry.image.code = "not code";
+  os::write_file(path, store::encode(entry));
+  EXPECT_EQ(compiles(adder(1), 1), 1);
+  EXPECT_EQ(compiles(adder(1), 1), 0);
+}
+
+TEST_F(NativeJit, AnotherReleasesEntryIsServedOnlyWhereNothingCanBeCompiled) {
+  EXPECT_EQ(compiles(adder(1), 1), 1);
+  // Another release differs in every name but the family's.
+  const std::string folder = os::folder_of(files().at(0).path);
+  store::ImageEntry image = store::decode_image_entry(os::read_file(files(store::kImageSuffix).at(0).path));
+  store::ChoiceEntry choice = store::decode_choice_entry(os::read_file(files(store::kChoiceSuffix).at(0).path));
+  for (const auto& file : files()) os::remove(file.path);
+  choice.setup = store::hex_digest("another release");
+  choice.name = std::string(choice.setup).append(store::kWarmedChoiceSuffix);
+  choice.image = image.name = std::string(choice.setup).append(store::kImageSuffix);
+  os::write_file(os::join(folder, image.name), store::encode(image));
+  os::write_file(os::join(folder, choice.name), store::encode(choice));
+
+  options_.strict = true;
+  EXPECT_EQ(compiles(adder(1), 1), 0);
+  options_.strict = false;
+  EXPECT_EQ(compiles(adder(1), 1), 1);
+}
+
+TEST_F(NativeJit, AWarmedEntryServesAnySizeClass) {
+  const std::string text =
+      "kernel k<B = [4096, 16]>(x: f32[N], out y: f32[N]) { parallel i in tiles(N, B) { y[i] = x[i] + 1 } }";
+  const TensorFacts aligned{true, 0, Alignment::Whole};
+  warm(text, {.constants = {std::nullopt}, .tensors = {aligned, aligned}, .compact = true});
+  for (const int count : {16, 100'000}) EXPECT_EQ(compiles(text, 1, count), 0);
+}
+
+TEST_F(NativeJit, StrictModeTakesTheGeneralVariantAndNamesAMiss) {
+  warm(adder(1), {.constants = {std::int64_t{64}}, .tensors = {{}, {}}, .may_alias = true});
+  options_.strict = true;
+  EXPECT_EQ(compiles(adder(1), 1, 33, 3), 0);
+  EXPECT_THAT([&] { compiles(adder(1), 1, 33, 1, arg("B", 16)); },
+              fails_with("strict", "kiln cache warm", "add_some", "-arch cpu", "-D B=16"));
+}
+
+TEST_F(NativeJit, ALongNameAndANonAsciiFolderWork) {
+  options_.cache_dir = root_ / "кэш é 缓存";
+  const std::string text = adder(1, std::string(300, 'k'));
+  EXPECT_EQ(compiles(text, 1), 1);
+  EXPECT_EQ(compiles(text, 1), 0);
+}
+
+TEST_F(NativeJit, AFolderThatCannotBeWrittenCostsOneWarningAtMost) {
+  os::write_file(root_ / "file", "");
+  options_.cache_dir = root_ / "file/cache";
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(compiles(adder(1), 1) + compiles(adder(2), 2), 2);
+  EXPECT_LE(std::ranges::count(testing::internal::GetCapturedStderr(), '\n'), 1);
+}
+
+TEST_F(NativeJit, AnEntryThatCannotBeReplacedOrReadBackDoesNoHarm) {
+  EXPECT_EQ(compiles(adder(1), 1), 1);
+  // With a folder in its place, a rename fails as over an open file on Windows, and a read as with ESTALE.
+  for (const auto& file : files()) {
+    os::remove(file.path);
+    os::make_folders(file.path + "/held");
+  }
+  EXPECT_EQ(compiles(adder(1), 1), 1);
+  EXPECT_THAT(files(), testing::IsEmpty());
+}
+
+TEST_F(NativeJit, NoCacheWritesNothing) {
+  options_.no_cache = true;
+  EXPECT_EQ(compiles(adder(1), 1), 1);
+  EXPECT_FALSE(os::status(options_.cache_dir));
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,206 @@
+#include <kiln/bundle.h>
+
+#include <functional>
+#include <random>
+
+#include "runtime/os/files.h"
+#include "runtime/os/os.h"
+#include "runtime/store/codec.h"
+#include "runtime/store/describe.h"
+#include "runtime/store/digest.h"
+#include "runtime/store/select.h"
+#include "tests/jit/support.h"
+#include "tools/npy.h"
+
+int read_or_refuse(std::string_view file);
+
+namespace kiln::test {
+namespace {
+
+using store::BundleContents;
+using store::BundledKernel;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+TEST(Records, KeepEveryField) {
+  const BundledKernel written = sample_bundle().kernels.front();
+  const BundleContents bundle = store::decode_bundle(store::encode(sample_bundle()));
+  const BundledKernel& read = bundle.kernels.at(0);
+  EXPECT_EQ(read.uses.at(0).variant, written.uses[0].variant);
+  EXPECT_EQ(read.uses.at(0).sizes, written.uses[0].sizes);
+  EXPECT_EQ(read.signature.formula.nodes, written.signature.formula.nodes);
+  EXPECT_EQ(read.signature.parameters.at(2).fallback, Constant(std::int64_t{-7}));
+  EXPECT_EQ(read.images.at(1).code, written.images[1].code);
+  EXPECT_EQ(read.images.at(1).recipe.formula.nodes, written.images[1].recipe.formula.nodes);
+  const auto& launch = std::get<LaunchStep>(read.images[1].recipe.steps.at(1));
+  EXPECT_EQ(launch.shared_bytes, 200'000U);
+  EXPECT_THAT(launch.tensor_maps.at(0).box, ElementsAre(64, 8));
+  EXPECT_EQ(store::encode(bundle), store::encode(sample_bundle()));
+}
+
+// If this fails, files that users have stored no longer mean what they did: make a new version of the format instead.
+TEST(Records, VersionOneKeepsItsBytes) {
+  EXPECT_EQ(store::hex_digest(store::encode(sample_bundle())), "953887f4a7745c88c73bb712c237df54");
+  EXPECT_EQ(store::hex_digest(store::encode(sample_image_entry())), "3adcf44e070c9c60e2653f8edfc7268c");
+  EXPECT_EQ(store::hex_digest(store::encode(sample_choice_entry())), "b0cf0c206c92a08b5f7ffc152a69f8e7");
+}
+
+TEST(Records, EveryCutAndEveryFlippedBitIsFound) {
+  const std::string file = store::encode(sample_image_entry());
+  for (std::size_t size = 0; size < file.size(); ++size) {
+    EXPECT_THROW(store::decode_image_entry(file.substr(0, size)), Error) << size;
+  }
+  for (std::size_t bit = 0; bit < 8 * file.size(); ++bit) {
+    std::string flipped = file;
+    flipped[bit / 8] = static_cast<char>(flipped[bit / 8] ^ (1 << bit % 8));
+    EXPECT_THROW(store::decode_image_entry(flipped), Error) << bit;
+  }
+}
+
+TEST(Records, ANewerOrForeignFileIsNamedAsSuch) {
+  const std::string newer = store::seal({"KILNBDL\n", 2, "bundle"}, "anything");
+  EXPECT_THAT([&] { Bundle::from_bytes(newer, "new.kbundle"); }, fails_with("new.kbundle", "version 2", "upgrade"));
+  EXPECT_THAT([] { Bundle::from_bytes(store::encode(sample_image_entry())); }, fails_with("not a Kiln bundle"));
+}
+
+TEST(Records, EveryIndexIsChecked) {
+  const auto launch = [](BundledKernel& k) -> LaunchStep& { return std::get<LaunchStep>(k.images[0].recipe.steps[1]); };
+  const std::vector<std::function<void(BundledKernel&)>> faults = {
+      [](auto& k) { k.uses[0].image = 2; },
+      [](auto& k) { k.uses[0].variant.tensors.pop_back(); },
+      [](auto& k) { k.uses[0].variant.constants.emplace_back(); },
+      [](auto& k) { k.uses[0].variant.tensors[0].unit_axis = 1; },
+      [](auto& k) { k.uses[0].variant.tensors[1].same_as = 1; },
+      [](auto& k) { k.uses[0].sizes.sizes.push_back(1); },
+      [](auto& k) { k.signature.parameters[0].type_constant = 3; },
+      [](auto& k) { k.signature.parameters[0].type = static_cast<DType>(99); },
+      [](auto& k) { k.signature.parameters[0].extents.resize(kMaxTensorRank + 1); },
+      [](auto& k) { k.signature.parameters[0].extents[0].index = 1; },
+      [](auto& k) { k.signature.parameters[1].extents[0].exact = 99; },
+      [](auto& k) { k.signature.formula.input({Input::Kind::Address, 0}); },
+      [](auto& k) { k.signature.formula.nodes[2].operands[1] = 2; },
+      [](auto& k) { k.signature.formula.nodes[2].op = ScalarOp::Sqrt; },
+      [](auto& k) { k.images[0].recipe.formula.input({Input::Kind::Stride, 1, 1}); },
+      [](auto& k) { k.images[0].recipe.formula.input({Input::Kind::Scalar, 3}); },
+      [](auto& k) { k.images[0].recipe.guards[0].condition = 99; },
+      [](auto& k) { k.images[0].recipe.workspace_bytes = 99; },
+      [&](auto& k) { launch(k).arguments.push_back(99); },
+      [&](auto& k) { launch(k).tensor_maps[0].box.pop_back(); },
+      [&](auto& k) { launch(k).tensor_maps[0].byte_strides[0] = 99; },
+  };
+  for (std::size_t i = 0; i < faults.size(); ++i) {
+    BundleContents bundle = sample_bundle();
+    faults[i](bundle.kernels[0]);
+    EXPECT_THAT([&] { store::decode_bundle(store::encode(bundle)); }, fails_with("damaged")) << i;
+  }
+}
+
+TEST(Readers, ReadOrRefuseMutatedFiles) {
+  const std::vector<std::string> seeds = {store::encode(sample_bundle()), store::encode(sample_image_entry()),
+                                          store::encode(sample_choice_entry()),
+                                          tools::format_npy(tools::Array(DType::I16, {2, 3}))};
+  const std::optional<std::string> corpus = os::environment("KILN_FUZZ_CORPUS");
+  std::mt19937 random(1);
+  for (const std::string& seed : seeds) {
+    if (corpus) os::write_file(os::join(*corpus, store::hex_digest(seed)), seed);
+    constexpr int trials = 2000;
+    int refused = 0;
+    for (int trial = 0; trial < trials; ++trial) {
+      std::string file = seed;
+      const std::size_t at = random() % file.size();
+      file.replace(at, random() % 3, random() % 3, static_cast<char>(random() % 2 == 0 ? random() : random() % 4));
+      refused += read_or_refuse(file);
+    }
+    EXPECT_GT(refused, 0);
+    EXPECT_LT(refused, trials);
+  }
+}
+
+TEST(Describe, WritesVariantsAsTheCommandLineTakesThem) {
+  const store::ChoiceEntry entry = sample_choice_entry();
+  EXPECT_EQ(store::describe(entry.signature, entry.variant, entry.sizes),
+            "T=bf16 S=0.125 x=unit0/whole y=strided/same:x N=1536 --tf32");
+  EXPECT_EQ(store::describe_essentials(entry.signature, entry.variant), "-D T=bf16 -D S=0.125 -D x=present");
+}
+
+const Variant kAligned{.tensors = {{true, 1, Alignment::Whole}, {true, 1, Alignment::Whole}}, .compact = true};
+const Variant kGeneral{.tensors = {{}, {}}, .may_alias = true};
+
+TEST(Select, CodeServesOnlyCallsThatHaveItsFacts) {
+  const auto changed = [](const std::function<void(Variant&)>& change) {
+    Variant variant = kAligned;
+    change(variant);
+    return variant;
+  };
+  for (const Variant& weaker :
+       {changed([](auto& v) { v.tensors[0].alignment = Alignment::Rows; }),
+        changed([](auto& v) { v.tensors[0].unit_axis = 0; }), changed([](auto& v) { v.tensors[1].same_as = 0; }),
+        changed([](auto& v) { v.compact = false; })}) {
+    EXPECT_FALSE(store::serves(kAligned, weaker));
+    EXPECT_TRUE(store::serves(kGeneral, weaker));
+  }
+  EXPECT_FALSE(store::serves(kGeneral, changed([](auto& v) { v.tensors[0].present = false; })));
+  EXPECT_FALSE(store::serves(kGeneral, changed([](auto& v) { v.constants = {DType::F16}; })));
+  EXPECT_FALSE(store::serves(kGeneral, changed([](auto& v) { v.debug = true; })));
+  EXPECT_FALSE(store::serves(changed([](auto& v) { v.tf32 = true; }), kAligned));
+  EXPECT_TRUE(store::serves(kAligned, changed([](auto& v) { v.tf32 = true; })));
+}
+
+class Ranking : public testing::Test {
+ protected:
+  void offer(const std::string& arch, CodeFormat format = CodeFormat::Cubin, const Variant& variant = kAligned,
+             SizeClass sizes = {}, std::uint32_t shared_bytes = 0) {
+    const Recipe recipe{.steps = {LaunchStep{.shared_bytes = shared_bytes}}};
+    items_.push_back({variant, std::move(sizes), {arch, format, ".version 7.0\n", recipe}});
+  }
+
+  std::vector<std::size_t> rank(const std::string& arch, const SizeClass& sizes = {},
+                                const std::string& preferred = "") {
+    std::vector<store::Offer> offers;
+    for (const Item& item : items_) offers.push_back({&item.variant, &item.sizes, &item.image});
+    const DeviceInfo device{.device = arch.starts_with("gfx") ? hip() : cuda(), .arch = arch, .driver_version = 13000};
+    return store::rank_offers(offers, {kAligned, sizes, device, preferred}, refusals_);
+  }
+
+  struct Item {
+    Variant variant;
+    SizeClass sizes;
+    Image image;
+  };
+  std::vector<Item> items_;
+  std::vector<std::string> refusals_;
+};
+
+TEST_F(Ranking, TakesTheNewestCodeThatRuns) {
+  offer("sm_80", CodeFormat::Ptx);
+  offer("sm_80");
+  offer("sm_86");
+  offer("sm_90a");
+  offer("gfx942", CodeFormat::AmdCodeObject);
+  EXPECT_THAT(rank("sm_89"), ElementsAre(2, 1, 0));
+  EXPECT_THAT(rank("sm_90a"), ElementsAre(3, 0));
+  EXPECT_THAT(rank("sm_90a", {}, "sm_80"), ElementsAre(0, 3));
+  EXPECT_THAT(rank("sm_120a"), ElementsAre(0));
+  EXPECT_THAT(rank("gfx942"), ElementsAre(4));
+  EXPECT_THAT(rank("sm_75"), IsEmpty());
+}
+
+TEST_F(Ranking, RefusesAnExactTargetElsewhereAndWhatDoesNotFit) {
+  offer("sm_120a");
+  offer("sm_80", CodeFormat::Cubin, kAligned, {}, 163 * 1024);
+  EXPECT_THAT(rank("sm_121a"), IsEmpty());
+  EXPECT_THAT(rank("sm_86"), IsEmpty());
+  EXPECT_THAT(refusals_, testing::Contains(testing::AllOf(HasSubstr("163 KiB"), HasSubstr("99 KiB"))));
+}
+
+TEST_F(Ranking, PrefersMoreFactsAndThenTheNearestSizes) {
+  offer("sm_80", CodeFormat::Cubin, kGeneral, {{16}});
+  offer("sm_80");
+  offer("sm_80", CodeFormat::Cubin, kAligned, {{32}});
+  EXPECT_THAT(rank("sm_80", {{16}}), ElementsAre(2, 1, 0));
+  EXPECT_THAT(rank("sm_80", {{4096}}), ElementsAre(1, 2, 0));
+}
+
+}  // namespace
+}  // namespace kiln::test
