@@ -27,21 +27,25 @@ class TensorMapCache {
     std::size_t size = 2;
     for (const Expr extent : map.extents) key[size++] = values[extent];
     for (const Expr stride : map.byte_strides) key[size++] = values[stride];
-    const std::size_t slot = hash_words({key.data(), size}) % kSlots;
-    if (keys_[slot] != key) {
-      keys_[slot] = {};
-      driver.encode(map, values, maps_[slot]);
-      keys_[slot] = key;
+    // A key has two places, so that two maps of one launch cannot keep evicting each other.
+    const std::size_t pair = hash_words({key.data(), size}) % kPairs;
+    for (const std::size_t slot : {2 * pair, 2 * pair + 1}) {
+      if (keys_[slot] == key) return maps_[slot];
     }
+    const std::size_t slot = 2 * pair + turns_[pair]++ % 2;
+    keys_[slot] = {};
+    driver.encode(map, values, maps_[slot]);
+    keys_[slot] = key;
     return maps_[slot];
   }
 
  private:
-  static constexpr std::size_t kSlots = 256;
+  static constexpr std::size_t kPairs = 128;
   using Key = std::array<Bits, 1 + 2 * kMaxMapRank>;
 
-  std::array<Key, kSlots> keys_ = {};
-  std::array<EncodedMap, kSlots> maps_ = {};
+  std::array<Key, 2 * kPairs> keys_ = {};
+  std::array<EncodedMap, 2 * kPairs> maps_ = {};
+  std::array<std::uint8_t, kPairs> turns_ = {};
 };
 
 // On the heap, so that threads that never launch do not carry it.

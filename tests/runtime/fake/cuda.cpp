@@ -76,7 +76,9 @@ int cuCtxPopCurrent_v2(void** context) {
   return 0;
 }
 
-int cuModuleLoadDataEx(void** module, const void* /*image*/, unsigned /*count*/, int* /*options*/, void** /*values*/) {
+int cuModuleLoadDataEx(void** module, const void* image, unsigned /*count*/, int* /*options*/, void** /*values*/) {
+  const std::scoped_lock lock(machine().mutex);
+  machine().last_text = static_cast<const char*>(image);
   return load(current(), module);
 }
 int cuModuleGetFunction(void** function, void* module, const char* name) {

@@ -65,6 +65,7 @@ struct Machine {
   int starts = 0;
   int loads = 0;
   int maps_encoded = 0;
+  std::string last_text;  ///< the code that CUDA last loaded, up to its first zero
   std::map<int, Context*> primary_contexts;
 
   std::recursive_mutex mutex;

@@ -1,0 +1,171 @@
+// The whole library inside an application, with the real compilers and the fake drivers.
+
+#include <kiln/kiln.h>
+
+#include <clocale>
+#include <cstdlib>
+#include <locale>
+
+#include "compiler/cpu/cpu.h"
+#include "compiler/vendor/vendor.h"
+#include "runtime/os/files.h"
+#include "tests/runtime/allocations.h"
+#include "tests/runtime/fake_machine.h"
+#include "tests/runtime/signatures.h"
+#include "tools/commands.h"
+#include "tools/doctor.h"
+
+namespace kiln::test {
+namespace {
+
+using testing::ContainsRegex;
+using testing::Each;
+using testing::EndsWith;
+using testing::Not;
+
+constexpr std::string_view kHalve = R"(
+kernel halve(x: f32[N], out y: f32[N]) {
+  parallel n in tiles(N, 1024) { y[n] = x[n] * 0.5 + 1234.25 }
+})";
+
+#define NEED_COMPILER_FOR(arch)                                   \
+  if (!vendor::can_compile({parse_target(arch)})) {               \
+    if (os::environment("CI")) FAIL() << "no compiler for " arch; \
+    GTEST_SKIP() << "this machine has no compiler for " arch;     \
+  }
+
+class Embedding : public OnFakeMachine {
+ protected:
+  static Jit jit(const std::string& arch = "") { return Jit({.arch = arch, .no_cache = true}); }
+  static void run_halve(const Kernel& halve, Device device) {
+    halve(at(1 << 20, {5000}).on(device), at(2 << 20, {5000}).on(device));
+  }
+  static std::string doctors_report(int expected_status, std::string_view flag = "", bool json = false) {
+    testing::internal::CaptureStdout();
+    EXPECT_EQ(tools::doctor(flag, json), expected_status);
+    return testing::internal::GetCapturedStdout();
+  }
+
+  TemporaryFolder folder_;
+  ScopedVariable cache_{"KILN_CACHE_DIR", folder_ / "cache"};
+};
+
+TEST_F(Embedding, AWarmGemmOnHopperMakesNoAllocationAndNoTensorMap) {
+  NEED_COMPILER_FOR("sm_90a");
+  fake::Machine& machine = play({{.arch = "sm_90", .processors = 132}});
+  machine.keeps_log = false;
+  const Kernel gemm = jit().load("lib:gemm");
+  const auto matrix = [](std::uint64_t n) { return at(n << 32, {4096, 4096}, {}, DType::BF16).on(cuda()); };
+  gemm(matrix(1), matrix(2), matrix(3));
+  const std::int64_t before = allocations();
+  const int maps = machine.maps_encoded;
+  gemm(matrix(1), matrix(2), matrix(3));
+  EXPECT_EQ(allocations(), before);
+  EXPECT_GE(maps, 2);
+  EXPECT_EQ(machine.maps_encoded, maps);
+}
+
+TEST_F(Embedding, EveryStepOfAScanIsOnTheGivenStream) {
+  NEED_COMPILER_FOR("sm_86");
+  const fake::Machine& machine = play({{"sm_86"}});
+  fake::Stream stream{.name = "side", .is_capturing = true};
+  const auto row = [](std::uint64_t n) { return at(n << 32, {1, 1 << 24}).on(cuda()); };
+  jit().load("lib:cumsum")(row(1), row(2), LaunchOptions{.stream = &stream});
+  EXPECT_GE(machine.log.size(), 4U);
+  EXPECT_THAT(machine.log, Each(EndsWith(" on side")));
+}
+
+TEST_F(Embedding, OneKernelServesEveryDevice) {
+  NEED_COMPILER_FOR("sm_61");
+  NEED_COMPILER_FOR("sm_120");
+  NEED_COMPILER_FOR("gfx1100");
+  const fake::Machine& machine = play({{"sm_120"}, {"sm_61"}, {"sm_61"}, {"gfx803"}, {"gfx1100"}});
+  const Jit compiler = jit();
+  const Kernel halve = compiler.compile(kHalve);
+  for (const Device device : {cuda(1), cuda(0), cuda(2), hip(1)}) run_halve(halve, device);
+  EXPECT_EQ(machine.log.size(), 4U);
+  EXPECT_EQ(compiler.statistics().compiled, 3U);
+}
+
+TEST_F(Embedding, ABundleThatDoesNotServeTheDeviceSaysWhatItHoldsAndWhatToAdd) {
+  NEED_COMPILER_FOR("sm_120a");
+  play({{"sm_121"}, {"sm_120"}});
+  const std::string path = folder_ / "scan.kbundle";
+  const auto options = std::get<tools::Options>(
+      tools::parse_command_line({"kiln", "bundle", "lib:cumsum", "-arch", "sm_120a", "-D", "BL=256", "-o", path}));
+  options.command(options);
+  const Kernel cumsum = Bundle(path).kernel();
+  const auto run = [&](Device device) { cumsum(at(1 << 20, {4, 64}).on(device), at(2 << 20, {4, 64}).on(device)); };
+  EXPECT_THAT(error_of([&] { run(cuda(0)); }), says("sm_120a", "sm_121"));
+  EXPECT_EQ(error_of([&] { run(cuda(1)); }), "(no error)");
+}
+
+TEST_F(Embedding, CodeIsTheSameInALocaleThatWritesCommas) {
+  NEED_COMPILER_FOR("sm_80");
+  struct Commas : std::numpunct<char> {
+    char do_decimal_point() const override { return ','; }
+    char do_thousands_sep() const override { return '.'; }
+    std::string do_grouping() const override { return "\3"; }
+  };
+  const auto ptx = [] {
+    const fake::Machine& machine = play({{"sm_86"}});
+    run_halve(jit("compute_80").compile(kHalve), cuda());
+    return machine.last_text;
+  };
+  const std::string plain = ptx();
+  const std::locale before = std::locale::global({std::locale::classic(), new Commas});
+  std::setlocale(LC_ALL, "de_DE.UTF-8");  // the C library's too, where the machine has it
+  const std::string with_commas = ptx();
+  std::locale::global(before);
+  EXPECT_THAT(plain, says(".entry"));
+  EXPECT_EQ(with_commas, plain);
+}
+
+#ifndef _WIN32
+TEST_F(Embedding, CompilingStartsNoDriverSoAForkedChildMayUseTheGpu) {
+  NEED_COMPILER_FOR("sm_86");
+  const fake::Machine& machine = play({{"sm_86"}});
+  const auto options = std::get<tools::Options>(
+      tools::parse_command_line({"kiln", "compile", "lib:cumsum", "-arch", "sm_86", "-o", folder_ / "scan.cubin"}));
+  options.command(options);
+  EXPECT_EQ(machine.starts, 0);
+  const auto child = [&] {
+    run_halve(jit().compile(kHalve), cuda());
+    std::_Exit(machine.log.size() == 1 ? 0 : 1);
+  };
+  EXPECT_EXIT(child(), testing::ExitedWithCode(0), "");
+}
+#endif
+
+TEST_F(Embedding, AStaticKernelIsDestroyedAtExit) {
+  if (!cpu::available()) GTEST_SKIP() << "this build has no CPU compiler";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto program = [this] {
+    static Kernel halve;
+    std::vector<float> x(1 << 16, 2);
+    halve = jit().compile(kHalve);
+    halve(view(x.data(), {x.size()}), view(x.data(), {x.size()}), LaunchOptions{.threads = 2});
+    os::remove(folder_ / "");
+    std::exit(x.back() == 1235.25F ? 0 : 1);
+  };
+  EXPECT_EXIT(program(), testing::ExitedWithCode(0), "");
+}
+
+TEST_F(Embedding, TheDoctorGivesTheCommandThatMendsAMissingCompiler) {
+  play({{"sm_61", "Tesla P40"}});
+  const ScopedVariable none("KILN_NVRTC", folder_ / "missing");
+  EXPECT_THAT(doctors_report(1), says("Tesla P40", "CUDA 13.0", "is missing", "pip install nvidia-cuda-nvrtc-cu12"));
+  EXPECT_THAT(doctors_report(1, "", true), says(R"("arch": "sm_61")", R"("serious": true)"));
+  EXPECT_THAT(doctors_report(1, "sm_6x"), says("`sm_6x`", "Tesla P40"));
+}
+
+TEST_F(Embedding, TheDoctorOfAnAmdMachineSaysNothingOfCuda) {
+  NEED_COMPILER_FOR("gfx942");
+  play({{"gfx942:sramecc+:xnack-", "Instinct MI300X"}});
+  const std::string report = doctors_report(0);
+  EXPECT_THAT(report, says("Instinct MI300X", "hiprtc", "No problems found"));
+  EXPECT_THAT(report, Not(ContainsRegex("CUDA|NVIDIA|NVRTC")));
+}
+
+}  // namespace
+}  // namespace kiln::test
