@@ -209,6 +209,23 @@ TEST_P(Control, OptionalTensorsAndCompileTimeParameters) {
   EXPECT_TRUE(matches(copy, x.values()));
 }
 
+TEST_P(Control, ACompileTimeIfChoosesAmongBlocks) {
+  const std::string program = R"(kernel k<T = f32, U = T, STAGED = false>(x: T[N], out y: U[N]) {
+    if STAGED && T != U {
+      scratch t: U[N]
+      parallel i in 0..N { t[i] = x[i] }
+      unroll for half in 0..2 { parallel i in 0..N / 2 { y[2 * i + half] = t[2 * i + half] + half } }
+    } else {
+      parallel i in 0..N { y[i] = -x[i] }
+    }
+  })";
+  const HostTensor y(F32, {2});
+  run(program, {list(F16, {3, 5}), y, arg("STAGED", true)});
+  EXPECT_TRUE(matches(y, Values{3, 6}));
+  run(program, {list(F32, {3, 5}), y, arg("STAGED", true)});
+  EXPECT_TRUE(matches(y, Values{-3, -5}));
+}
+
 TEST_P(Control, ShapesAreCheckedAtLaunch) {
   const std::string program = R"(kernel k(whole: f32[N], out half: f32[N / 2]) {
     require N < 10, "the input is too long"
@@ -240,7 +257,7 @@ TEST_P(Control, AnAssertIsChecked) {
   run(program, {list(I32, {1, 2, 3, 4}), y}, {.debug = true});
   EXPECT_TRUE(matches(y, Values{1, 2, 3, 4}));
   // On a real GPU a failed assertion would end the context, and with it every later test.
-  if (GetParam() == "gpu") return;
+  if (is_live_gpu(GetParam())) return;
   EXPECT_THAT(refusal(program, {list(I32, {1, 2, 3, -4}), y}, {.debug = true}), HasSubstr("x is \"positive\" %n */"));
 }
 

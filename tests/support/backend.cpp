@@ -14,12 +14,17 @@
 namespace kiln::test {
 namespace {
 
-constexpr const char* kUsualBackends = "interpreter";
+constexpr const char* kUsualBackends = "interpreter,cpu";
+
+std::string without_schedule(const std::string& backend) { return backend.substr(0, backend.find('@')); }
 
 Jit jit_for(const std::string& backend) {
-  if (backend == "interpreter") return Jit({.arch = "cpu", .mode = Mode::Interpret, .no_cache = true});
-  if (backend == "gpu") return Jit({.no_cache = true});
-  return Jit({.arch = backend, .mode = backend.starts_with("cpu") ? Mode::Native : Mode::Simulate, .no_cache = true});
+  const std::string name = without_schedule(backend);
+  JitOptions options{.no_cache = true, .schedule = backend.substr(std::min(name.size() + 1, backend.size()))};
+  if (name != "gpu") options.arch = name == "interpreter" ? "cpu" : name;
+  if (name != "gpu" && !name.starts_with("cpu"))
+    options.mode = name == "interpreter" ? Mode::Interpret : Mode::Simulate;
+  return Jit(options);
 }
 
 // The last kernel is kept, so that a test which calls it at several sizes compiles each variant once.
@@ -67,11 +72,13 @@ std::vector<std::string> backends() {
   return names;
 }
 
+bool is_live_gpu(const std::string& backend) { return without_schedule(backend) == "gpu"; }
+
 std::optional<std::string> why_unavailable(const std::string& backend) {
 #ifdef KILN_TESTS_WITHOUT_LLVM
   if (backend.starts_with("cpu")) return "this build has no CPU compiler";
 #endif
-  if (backend != "gpu") return std::nullopt;
+  if (!is_live_gpu(backend)) return std::nullopt;
   try {
     if (choose_device("").kind != DeviceKind::Cpu) return std::nullopt;
   } catch (const Error& error) {
@@ -84,7 +91,7 @@ void run_on(const std::string& backend, const std::string& program, const std::v
             const LaunchOptions& options) {
   std::vector<Argument> plain;
   for (const Given& given : arguments) plain.push_back(given.tensor ? given.tensor->view() : given.argument);
-  if (backend == "gpu") {
+  if (is_live_gpu(backend)) {
     launch_on_gpu(kernel_for(backend, program), arguments, plain, options);
   } else {
     kernel_for(backend, program).launch(plain, options);

@@ -25,8 +25,11 @@ struct Given {
 };
 
 /// A back end is `interpreter`, `cpu`, `gpu` (the live one, for the target in `KILN_ARCH` if that is set), or a GPU
-/// target, which is simulated. `KILN_TEST_BACKENDS`, a list with commas, takes the place of the usual ones.
+/// target, which is simulated. After an `@` may come a schedule to force, as in `sm_90a@warps=8 stages=3`.
+/// `KILN_TEST_BACKENDS`, a list with commas, takes the place of the usual ones.
 std::vector<std::string> backends();
+
+bool is_live_gpu(const std::string& backend);
 
 /// Why this machine cannot run `backend`, if it cannot.
 std::optional<std::string> why_unavailable(const std::string& backend);
