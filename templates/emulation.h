@@ -39,7 +39,8 @@ KILN_DEVICE u8 to_f8_emulated(f32 x, f32 largest) {
 template <typename Integer, typename Float>
 KILN_DEVICE Integer saturate(Float x) {
   constexpr bool is_signed = Integer(-1) < Integer(1);
-  constexpr Integer highest = ~0ull >> (64 - 8 * sizeof(Integer) + is_signed), lowest = ~highest;
+  constexpr Integer highest = ~0ull >> (64 - 8 * sizeof(Integer) + is_signed);
+  constexpr Integer lowest = is_signed ? -1 - i64(highest) : 0;
   return x != x ? 0 : x >= Float(highest) ? highest : x <= Float(lowest) ? lowest : Integer(x);
 }
 

@@ -85,24 +85,26 @@ class Assembler {
     nest(inst::For{}, {i32(0), count, i32(1)}, {index}, {[&] { body(index); }});
   }
 
-  Reg parameter(DType type, Bits bits) {
-    step.arguments.push_back(recipe.formula.literal(type, bits));
-    return function.parameters.emplace_back(fresh(type));
+  Reg parameter(Expr argument) {
+    step.arguments.push_back(argument);
+    return function.parameters.emplace_back(fresh(recipe.formula.nodes[argument].type));
   }
+  Reg parameter(DType type, Bits bits) { return parameter(recipe.formula.literal(type, bits)); }
 
   /// Declares a tensor, and gives its address.
   Reg tensor(void* data, DType type, const std::vector<std::int64_t>& extents, const std::vector<std::int64_t>& strides,
              Access access = Access::InOut) {
-    BoundArgument& argument = call.arguments[signature.parameters.size()];
+    const auto index = static_cast<std::uint16_t>(signature.parameters.size());
+    BoundArgument& argument = call.arguments[index];
     argument.value = reinterpret_cast<Bits>(data);
     std::ranges::copy(extents, argument.extents.begin());
     std::ranges::copy(strides, argument.strides.begin());
-    signature.parameters.push_back({.name = "t" + std::to_string(signature.parameters.size()),
+    signature.parameters.push_back({.name = "t" + std::to_string(index),
                                     .type = type,
                                     .access = access,
                                     .extents = std::vector<Extent>(extents.size())});
     variant.tensors.emplace_back();
-    return parameter(DType::I64, argument.value);
+    return parameter(recipe.formula.input({Input::Kind::Address, index}));
   }
   template <typename T>
   Reg tensor(std::vector<T>& elements, Access access = Access::InOut) {

@@ -26,9 +26,7 @@ class GlobalMemory {
   /// An address, in terms of the nearest tensor.
   std::string describe(std::uint64_t address) const;
 
-  static std::byte* pointer(std::uint64_t address) {
-    return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr): a GPU holds addresses so
-  }
+  static std::byte* pointer(std::uint64_t address) { return reinterpret_cast<std::byte*>(address); }
 
  private:
   struct Axis {

@@ -5,6 +5,7 @@
 
 #include "compiler/gpu/sim/machine.h"
 #include "compiler/gpu/verify/verify.h"
+#include "compiler/ir/print.h"
 #include "runtime/fail.h"
 
 namespace kiln::gpu::sim {
@@ -113,18 +114,12 @@ void execute(Warp& warp, const inst::Shuffle& shuffle) {
 
 Outcome execute(Warp& /*warp*/, const inst::Pause& /*pause*/) { return Outcome::Yield; }
 
-std::string to_text(DType type, Bits value) {
-  if (type == DType::Bool) return value != 0 ? "true" : "false";
-  if (type == DType::F64) return fmt::format("{}", to_double(type, value));
-  if (is_float(type)) return fmt::format("{}", static_cast<float>(to_double(type, value)));
-  return is_signed_integer(type) ? fmt::format("{}", static_cast<std::int64_t>(value)) : fmt::format("{}", value);
-}
-
 void execute(Warp& warp, const inst::Print& print) {
   if (!warp.launch.options.print) return;
   for_each_lane(warp.active, [&](int lane) {
     std::string line = print.text;
-    for (const Reg reg : warp.instruction().operands) line += " " + to_text(warp.slot(reg).type, warp.get(reg, lane));
+    for (const Reg reg : warp.instruction().operands)
+      line += " " + ir::to_string(warp.slot(reg).type, warp.get(reg, lane));
     warp.launch.options.print(line);
   });
 }

@@ -1,0 +1,31 @@
+#pragma once
+
+// The programs that these tests hand printed source to.
+
+#include <string>
+#include <string_view>
+
+#include "compiler/gpu/thread_ir.h"
+#include "compiler/vendor/vendor.h"
+#include "runtime/call.h"
+#include "runtime/target.h"
+
+namespace kiln::gpu {
+
+/// Whether the host's compiler can build printed HIP source.
+#if defined(_WIN32) || !defined(__FLT16_MAX__)
+inline constexpr bool kCanRunOnHost = false;
+#else
+inline constexpr bool kCanRunOnHost = true;
+#endif
+
+/// Builds the program's HIP source for the host, with traps for undefined behaviour, and runs its recipe.
+void run_on_host(const Program& program, const Target& target, const Call& call);
+
+/// Skips the current test, or fails it in CI, unless the target's compiler and disassembler are here.
+bool has_tools_for(const Target& target);
+
+/// The instructions of a compiled program: PTX, or AMD's machine code disassembled.
+std::string listing_of(const vendor::Output& output);
+
+}  // namespace kiln::gpu
