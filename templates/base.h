@@ -42,6 +42,9 @@ struct alignas(16) u32x4 {
   u32 x, y, z, w;
 };
 
+/// kWritable, kReadOnly, kStreaming: what is known of the memory that a load reads.
+enum { kWritable = 0, kReadOnly = 1, kStreaming = 2 };
+
 /// bit_cast: between types of one size.
 template <typename To, typename From>
 KILN_DEVICE To bit_cast(From from) {

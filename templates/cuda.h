@@ -45,40 +45,56 @@ KILN_DEVICE void store_global(i64 address, i64 offset, T value) {
   *in_global<T>(address, offset) = value;
 }
 
+/// store_streaming: of bytes that are not read again soon.
+template <typename T>
+KILN_DEVICE void store_streaming(i64 address, i64 offset, T value) {
+  if constexpr (sizeof(T) == 16) {
+    ::__stcs(in_global<uint4>(address, offset), bit_cast<uint4>(value));
+  } else if constexpr (sizeof(T) == 8) {
+    ::__stcs(in_global<uint2>(address, offset), bit_cast<uint2>(value));
+  } else {
+    ::__stcs(in_global<T>(address, offset), value);
+  }
+}
+
 /// load_global_if: gives `value` unless `wanted`. With no branch, a run of these is in flight together.
 // `volatile` keeps a load that was issued early from sinking to its use. ptxas still schedules it freely.
-#define KILN_LOAD_IF(type, registers, address_and_predicate, ...)                                                      \
-  if constexpr (kReadOnly) {                                                                                           \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, " address_and_predicate "; @p ld.global.nc." type " " registers "; }" \
-                 : __VA_ARGS__                                                                                         \
-                 : "r"(u32(wanted)), "l"(address), "n"(kOffset));                                                      \
-  } else {                                                                                                             \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, " address_and_predicate "; @p ld.global." type " " registers "; }"    \
-                 : __VA_ARGS__                                                                                         \
-                 : "r"(u32(wanted)), "l"(address), "n"(kOffset)                                                        \
-                 : "memory");                                                                                          \
-  }
-template <typename T, int kOffset, bool kReadOnly>
+#if __CUDA_ARCH__ >= 700
+#define KILN_STREAMING(nc) nc ".L1::no_allocate"
+#else
+#define KILN_STREAMING(nc) ".cs" nc
+#endif
+// clang-format off
+#define KILN_LOAD_AS(hints, clobbers, qualifiers, rest, predicate, ...)                                         \
+  if constexpr (kHints == (hints))                                                                              \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, " predicate ", 0; @p ld.global" qualifiers rest "; }"          \
+                 : __VA_ARGS__ : "r"(u32(wanted)), "l"(address), "n"(kOffset) clobbers);
+#define KILN_LOAD_IF(...)                                                 \
+  KILN_LOAD_AS(kWritable, : "memory", "", __VA_ARGS__)                    \
+  KILN_LOAD_AS(kStreaming, : "memory", KILN_STREAMING(""), __VA_ARGS__)   \
+  KILN_LOAD_AS(kReadOnly, , ".nc", __VA_ARGS__)                           \
+  KILN_LOAD_AS(kReadOnly | kStreaming, , KILN_STREAMING(".nc"), __VA_ARGS__)
+// clang-format on
+template <typename T, int kOffset, int kHints>
 KILN_DEVICE T load_global_if(bool wanted, i64 address, T value) {
   if constexpr (sizeof(T) == 1) {
     u16 bits = u8(value);
-    KILN_LOAD_IF("u8", "%0, [%2+%3]", "%1, 0", "+h"(bits))
+    KILN_LOAD_IF(".u8 %0, [%2+%3]", "%1", "+h"(bits))
     return T(bits);
   } else if constexpr (sizeof(T) == 2) {
     u16 bits = value;
-    KILN_LOAD_IF("b16", "%0, [%2+%3]", "%1, 0", "+h"(bits))
+    KILN_LOAD_IF(".b16 %0, [%2+%3]", "%1", "+h"(bits))
     return T(bits);
   } else if constexpr (sizeof(T) == 4) {
     u32 bits = bit_cast<u32>(value);
-    KILN_LOAD_IF("b32", "%0, [%2+%3]", "%1, 0", "+r"(bits))
+    KILN_LOAD_IF(".b32 %0, [%2+%3]", "%1", "+r"(bits))
     return bit_cast<T>(bits);
   } else if constexpr (sizeof(T) == 8) {
     u32x2 bits = bit_cast<u32x2>(value);
-    KILN_LOAD_IF("v2.b32", "{%0, %1}, [%3+%4]", "%2, 0", "+r"(bits.x), "+r"(bits.y))
+    KILN_LOAD_IF(".v2.b32 {%0, %1}, [%3+%4]", "%2", "+r"(bits.x), "+r"(bits.y))
     return bit_cast<T>(bits);
   } else {
-    KILN_LOAD_IF("v4.b32", "{%0, %1, %2, %3}, [%5+%6]", "%4, 0", "+r"(value.x), "+r"(value.y), "+r"(value.z),
-                 "+r"(value.w))
+    KILN_LOAD_IF(".v4.b32 {%0, %1, %2, %3}, [%5+%6]", "%4", "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w))
     return value;
   }
 }

@@ -77,6 +77,7 @@ struct Load {
   std::int64_t offset = 0;
   bool coherent = false;   ///< a relaxed atomic at device scope, of one 4- or 8-byte integer
   bool read_only = false;  ///< Nothing writes this memory during the launch.
+  bool streaming = false;  ///< a hint, for global memory: these bytes are not read again soon
 };
 
 /// (address, predicate, value...): as `Load`.
@@ -85,6 +86,7 @@ struct Store {
   std::int64_t offset = 0;
   bool coherent = false;
   bool scatter = false;  ///< Threads may store to one place in the same tile, and any of them may win.
+  bool streaming = false;
 };
 
 /// (global address, predicate, value), or -> the old value for an integer `Add`. Relaxed, at device scope.
@@ -184,6 +186,7 @@ struct GroupMultiply {
   DType b_type = DType::BF16;
   std::optional<MatrixDescriptor> a;  ///< none if a is in registers
   MatrixDescriptor b;
+  bool overwrite = false;  ///< The variables become the product alone, so they may be unassigned.
 };
 
 struct Fence {

@@ -19,7 +19,7 @@ constexpr int kSharedBytes = 32;
 bool has(const Target& target, const MatrixInstruction& row) {
   const Target oldest = parse_target(row.arch);
   if (oldest.has(Feature::MmaVolta)) return target.has(Feature::MmaVolta);
-  if (row.multiply.a_type == F64) return target.has(Feature::MmaF64);
+  if (row.multiply.a_type == F64) return target.has(row.multiply.m == 8 ? Feature::MmaF64 : Feature::MmaF64Wide);
   if (oldest.kind != target.kind) return false;
   if (target.kind == TargetKind::Cuda) return target.version >= oldest.version;
   if (row.multiply.unit == inst::MatrixUnit::WmmaRdna3) return target.has(Feature::WmmaRdna3);
@@ -89,16 +89,17 @@ void Instructions::add_packing() {
 void Instructions::add_accesses(Space space, Reg address) {
   const Reg even = a.apply(Eq, a.apply(And, a.thread, 1), 0);
   for (const auto& [type, count] : {std::pair{U32, 4}, {U32, 2}, {I8, 1}, {I16, 1}, {F32, 1}, {F64, 1}}) {
-    for (const Reg predicate : {a.yes(), even}) {
+    for (const auto& [predicate, streaming] : {std::pair{a.yes(), false}, {even, false}, {even, true}}) {
       std::vector<Reg> operands = {address, predicate};
       for (int i = 0; i < count; ++i) operands.push_back(input(type, (i + kept_) % kInputs));
-      a.emit(inst::Store{space, 16}, operands);
+      a.emit(inst::Store{.space = space, .offset = 16, .streaming = streaming}, operands);
       const auto results = static_cast<std::size_t>(count);
       std::fill(operands.begin() + 2, operands.end(), a.constant(type, 7));
-      for (const Reg value : a.emit(inst::Load{space, 16}, operands, type, results)) keep(value);
+      const inst::Load load = {.space = space, .offset = 16, .streaming = streaming};
+      for (const Reg value : a.emit(load, operands, type, results)) keep(value);
       if (space == Space::Shared) continue;
       operands[0] = a.apply(Sub, from_, std::int64_t{1} << 33);
-      const inst::Load distant = {.offset = std::int64_t{1} << 33, .read_only = true};
+      const inst::Load distant = {.offset = std::int64_t{1} << 33, .read_only = true, .streaming = streaming};
       for (const Reg value : a.emit(distant, operands, type, results)) keep(value);
     }
   }

@@ -72,7 +72,8 @@ void add_nvidia_instructions(Assembler& a) {
 }
 
 void expect_nvidia_instructions(const std::string& ptx, const Target& target) {
-  for (const char* always : {"ld.global.nc.v4", "st.global.v4", "st.shared.v4", "shfl.sync.bfly", ".maxntid 128"}) {
+  for (const char* always :
+       {"ld.global.nc.v4", "st.global.v4", "st.global.cs.v4", "st.shared.v4", "shfl.sync.bfly", ".maxntid 128"}) {
     EXPECT_THAT(ptx, HasSubstr(always));
   }
   EXPECT_THAT(ptx, Not(ContainsRegex("[ \t](ld|st|atom)\\.(v[24]\\.)?[usbf][0-9]"))) << "a generic access";
@@ -150,8 +151,8 @@ TEST_P(EachGeneration, CompilesEveryOperation) {
 void add_group_products(Assembler& a, const inst::GroupMultiply& multiply) {
   const Reg global = a.element(a.parameter(I64, 0), a.thread, 512);
   std::vector<Reg> sums;
-  for (int i = 0; i < multiply.n / 2; ++i) sums.push_back(a.variable(a.zero(sum_type_of(multiply.a_type))));
-  a.loop(a.parameter(I32, 0), [&](Reg step) {
+  for (int i = 0; i < multiply.n / 2; ++i) sums.push_back(a.value(inst::Declare{}, {}, sum_type_of(multiply.a_type)));
+  const auto add_step = [&](Reg step, bool is_first) {
     const Reg stage = a.times(a.apply(ScalarOp::And, step, 3), 1024);
     a.emit(inst::MbarrierWait{}, {stage, a.apply(ScalarOp::And, step, 1)});
     std::vector<Reg> registers = multiply.a ? std::vector<Reg>{} : a.emit(inst::LoadMatrix{}, {stage}, U32, 4);
@@ -159,11 +160,15 @@ void add_group_products(Assembler& a, const inst::GroupMultiply& multiply) {
     operands.push_back(stage);
     for (auto* list : {&registers, &operands}) list->insert(list->end(), sums.begin(), sums.end());
     a.emit(inst::Fence{inst::Fence::Kind::GroupMultiply}, registers);
-    a.emit(multiply, operands);
+    inst::GroupMultiply first = multiply;
+    first.overwrite = is_first;
+    a.emit(first, operands);
     a.emit(multiply, operands);
     a.emit(inst::Commit{Queue::GroupMultiply});
     a.emit(inst::Await{Queue::GroupMultiply, multiply.a ? 1 : 0});
-  });
+  };
+  add_step(a.i32(3), true);
+  a.loop(a.parameter(I32, 0), [&](Reg step) { add_step(step, false); });
   a.emit(inst::Await{Queue::GroupMultiply, 0}, sums);
   for (int i = 0; i < multiply.n / 2; ++i) a.store(Space::Global, global, sums[i], 4 * i);
   a.barrier(inst::Barrier::Scope::Consumers);

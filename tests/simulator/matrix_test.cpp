@@ -195,12 +195,12 @@ class GroupProduct {
     using Flaw = GroupCase::Flaw;
     constexpr inst::Queue queue = inst::Queue::GroupMultiply;
     Assembler::Regs sums;
-    for (int i = 0; i < kN / 2; ++i) sums.push_back(a_.variable(a_.zero(sum_type_of(case_.type))));
+    for (int i = 0; i < kN / 2; ++i) sums.push_back(a_.value(inst::Declare{}, {}, sum_type_of(case_.type)));
     for (int step = 0; step < case_.swizzle / 32; ++step) {
       const inst::MatrixDescriptor descriptor = {case_.transposed ? step * 16 * case_.swizzle : step * 32,
                                                  depth_ * case_.swizzle, 8 * case_.swizzle, case_.swizzle,
                                                  case_.transposed};
-      inst::GroupMultiply multiply = {kN, case_.type, case_.type, descriptor, descriptor};
+      inst::GroupMultiply multiply = {kN, case_.type, case_.type, descriptor, descriptor, step == 0};
       Assembler::Regs operands = case_.a_in_registers ? fragment_of_a(step) : Assembler::Regs{a_.i32(0)};
       if (case_.a_in_registers) multiply.a.reset();
       operands.push_back(a_.i32(kOperandBytes));

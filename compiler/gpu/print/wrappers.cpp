@@ -175,23 +175,25 @@ Wrapper wrap(const inst::Multiply& multiply, std::size_t accumulators) {
 Wrapper wrap(const inst::GroupMultiply& multiply) {
   const DType type = multiply.a_type;
   PtxFunction function;
-  const std::string d = function.registers(Update, accumulator_of(type), "d", static_cast<std::size_t>(multiply.n / 2));
+  const std::string d = function.registers(multiply.overwrite ? Write : Update, accumulator_of(type), "d",
+                                           static_cast<std::size_t>(multiply.n / 2));
   const std::string a =
       multiply.a ? function.value(Read, DType::U64, "a") : function.registers(Read, DType::U32, "a", 4);
   const std::string b = function.value(Read, DType::U64, "b");
   // Whether to add to d; the signs of a and b; whether each is transposed.
-  std::string immediates = is_float(type) ? "1, 1, 1" : "1";
+  std::string immediates = multiply.overwrite ? "0" : "1";
+  if (is_float(type)) append(immediates, "1, 1");
   if (size_of(type) == 2 && multiply.a) append(immediates, multiply.a->transposed ? "1" : "0");
   if (size_of(type) == 2) append(immediates, multiply.b.transposed ? "1" : "0");
   const std::string shape = fmt::format("m64n{}k{}", multiply.n, 32 / size_of(type));
   const std::string_view a_type = ptx_operand_type(type);
   const std::string_view b_type = ptx_operand_type(multiply.b_type);
   const char a_major = multiply.a ? (multiply.a->transposed ? 'm' : 'k') : 'r';
-  return function.finish(
-      fmt::format("wgmma_{}_{}_{}_{}{}", shape, a_type, b_type, a_major, multiply.b.transposed ? 'n' : 'k'),
-      fmt::format("wgmma.mma_async.sync.aligned.{}.{}.{}.{} {}, {}, {}, {};", shape, ptx_sum_type(type), a_type, b_type,
-                  d, a, b, immediates),
-      false);
+  return function.finish(fmt::format("wgmma_{}_{}_{}_{}{}{}", shape, a_type, b_type, a_major,
+                                     multiply.b.transposed ? 'n' : 'k', multiply.overwrite ? "_overwrite" : ""),
+                         fmt::format("wgmma.mma_async.sync.aligned.{}.{}.{}.{} {}, {}, {}, {};", shape,
+                                     ptx_sum_type(type), a_type, b_type, d, a, b, immediates),
+                         false);
 }
 
 Wrapper wrap(const inst::LoadMatrix& load, std::size_t count) {

@@ -116,6 +116,8 @@ class Product {
     }
   }
 
+  void clear_sums() { std::fill_n(d_.begin(), shape_.m * shape_.n, Sum{0}); }
+
   void multiply_into(std::span<const Reg> regs) {
     const int n = shape_.n;
     const int depth = shape_.k;
@@ -186,13 +188,14 @@ Actor group_actor(Warp& warp) {
 }
 
 /// Hands registers to the wgmma, until its group is awaited.
-void lend(Warp& warp, std::span<const Reg> regs, bool are_written) {
+void lend(Warp& warp, std::span<const Reg> regs, bool are_read, bool are_written) {
   for (const Reg reg : regs) {
     if (warp.slot(reg).watch < 0) continue;
     Watch& watch = warp.watches[static_cast<std::size_t>(warp.slot(reg).watch)];
-    if (watch.unassigned != 0) fault("reads a variable that is unassigned");
+    if (are_read && watch.unassigned != 0) fault("reads a variable that is unassigned");
     if (warp.group_fences < watch.needs_fences) fault("no wgmma fence follows the last access to one of its registers");
     watch.busy_until = warp.groups_committed + 1;
+    watch.unassigned = 0;
     watch.unlisted = are_written;
   }
 }
@@ -210,12 +213,16 @@ void multiply_in_group(Warp& warp, const inst::GroupMultiply& multiply) {
   if (multiply.a) {
     product.read(Matrix::A, a[0], *multiply.a, multiply.a_type, stamp);
   } else {
-    lend(warp, a, false);
+    lend(warp, a, true, false);
     product.gather(Matrix::A, a, multiply.a_type);
   }
   product.read(Matrix::B, operands[a.size()], multiply.b, multiply.b_type, stamp);
-  lend(warp, accumulators, true);
-  product.gather(Matrix::D, accumulators, warp.slot(accumulators[0]).type);
+  lend(warp, accumulators, !multiply.overwrite, true);
+  if (multiply.overwrite) {
+    product.clear_sums();
+  } else {
+    product.gather(Matrix::D, accumulators, warp.slot(accumulators[0]).type);
+  }
   product.multiply_into(accumulators);
   visit(warp.block, stamp);
 }
