@@ -11,9 +11,11 @@
 namespace kiln::cpu {
 namespace {
 
-// An output larger than this would only push everything else out of the caches.
+// All in bytes. An output larger than this would only push everything else out of the caches.
 constexpr double kLeastStreamedTensor = 64 << 20;
 constexpr int kLeastStreamedRow = 1024;
+constexpr int kLookahead = 4096;
+constexpr int kLargestPrefetchedTile = 64 << 10;
 
 struct Span {
   Vec start;
@@ -67,7 +69,9 @@ class Accessor {
         load_box(place, staged);
       };
       builder_.when(~inside, stage, Builder::Odds::Rare);
-      return frame_.bind(tile_, choose_view(inside, place, staged));
+      View view = choose_view(inside, place, staged);
+      view.lookahead = lookahead_of(view, place);
+      return frame_.bind(tile_, view);
     }
     frame_.bind(tile_, staged);
   }
@@ -147,6 +151,18 @@ class Accessor {
     }
     view.address = select(inside, offset(place.address, elements, type_.dtype), staged.address);
     return view;
+  }
+
+  // The processor's own prefetcher starts afresh on each page, which is too late for most tiles.
+  Vec lookahead_of(const View& view, const Place& place) const {
+    const int size = size_of(type_.dtype);
+    const int row = type_.shape[lane_axis_];
+    if (row * size >= kLookahead) return builder_.integer(kLookahead / size);
+    const int moving = moving_axis(frame_.plan, op_);
+    if (moving != kNoAxis && type_.elements() * size <= kLargestPrefetchedTile)
+      return view.strides[moving] * type_.shape[moving];
+    if (place.axes.size() == 1) return {};
+    return view.strides[place.axes.end()[-2].tile_axis] * (kLookahead / (row * size));
   }
 
   Vec describe(const Place& place, const View& staged) {

@@ -76,16 +76,14 @@ Vecs Combiner::scan_lanes(Vecs x, bool reverse, const Vec& live) const {
     const auto takes = [&](int lane) {
       return reverse ? lane < source(lane) && source(lane) < lanes : lane > source(lane);
     };
-    if (monoid_ && !live.exists()) {
-      x = (*this)(
-          {shuffle(x[0], blank(lanes)[0], lanes, [&](int lane) { return takes(lane) ? source(lane) : lanes + lane; })},
-          x);
-      continue;
-    }
+    const Vecs earlier = each_of(x, [&](const Vec& entry) {
+      const Vec moved = shuffle(entry, lanes, [&](int lane) { return std::min(source(lane), lanes - 1); });
+      // LLVM fills an unused half from any register, and the wait for that one can chain each vector to the last.
+      return half * size_of(entry.type) >= 16 && builder.machine().vector_bytes() > 16 ? in_full(moved) : moved;
+    });
     Vec mask = builder.constant_lanes(DType::Bool, lanes, takes);
     if (live.exists()) mask = mask & (builder.constant_lanes(DType::I32, lanes, source) < cast(live, DType::I32));
-    const auto clamped_source = [&](int lane) { return std::min(source(lane), lanes - 1); };
-    x = where(mask, each_of(x, [&](const Vec& entry) { return shuffle(entry, lanes, clamped_source); }), x);
+    x = monoid_ ? (*this)(select(mask, earlier, blank(lanes)), x) : where(mask, earlier, x);
   }
   return x;
 }

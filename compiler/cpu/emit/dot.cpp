@@ -11,19 +11,29 @@
 namespace kiln::cpu {
 namespace {
 
-constexpr int kCacheLine = 64;
-
 // The part of the result that is in registers at one time.
 struct RegisterBlock {
   int rows;
   int vectors;  // in a row
 };
 
-RegisterBlock choose_block(const Machine& machine, int rows, int vectors) {
-  const int sums = machine.vector_registers() * 3 / 4;
+RegisterBlock choose_block(const Machine& machine, DType type, int rows, int vectors) {
+  // With no one instruction to multiply and add, the products need registers too.
+  const int sums = machine.vector_registers() * 3 / 4 - (machine.has_fma() && is_float(type) ? 0 : 2);
   // NEON has short vectors and many of them. A few rows need more vectors to keep the multipliers busy.
   const int across = std::min(vectors, rows <= 1 ? 8 : machine.is_arm() || 4 * rows <= sums ? 4 : 2);
   return {std::min({rows, sums / across, 12}), across};
+}
+
+// The instruction, if there is one, that multiplies pairs of 16-bit operands and sums each pair into one lane. Where
+// the machine has VNNI, LLVM joins the integer one to the addition that follows.
+const char* pair_instruction(const Machine& machine, DType operand) {
+  const Platform& platform = machine.platform;
+  if (operand == DType::BF16 && platform.has(Extension::Avx512Bf16)) return "llvm.x86.avx512bf16.dpbf16ps.512";
+  if (is_float(operand) || machine.is_arm()) return nullptr;
+  if (machine.vector_bytes() == 64) return platform.has(Extension::Avx512Bw) ? "llvm.x86.avx512.pmaddw.d.512" : nullptr;
+  if (machine.vector_bytes() == 32) return platform.has(Extension::Avx2) ? "llvm.x86.avx2.pmadd.wd" : nullptr;
+  return "llvm.x86.sse2.pmadd.wd";
 }
 
 // The load that gives `tile`, perhaps by way of renamings, with the axis of it that `axis` walks.
@@ -45,9 +55,13 @@ class DotEmitter {
         type_(frame.type_of(op.result()).dtype),
         domain_(frame.domain_of(op.result())),
         lanes_(builder_.machine().vector_bytes() / size_of(type_)),
-        block_(choose_block(builder_.machine(), rows().extent, (columns().extent + lanes_ - 1) / lanes_)),
+        block_(choose_block(builder_.machine(), type_, rows().extent, (columns().extent + lanes_ - 1) / lanes_)),
         depth_{frame.type_of(op.operands[0]).shape.back()},
-        unroll_(depth_.extent % 2 == 0 ? 2 : 1) {}
+        unroll_(depth_.extent % 2 == 0 ? 2 : 1) {
+    if (unroll_ == 2 && frame.plan[roles_.narrow].lane_axis == roles_.column_axis) {
+      pairs_ = pair_instruction(builder_.machine(), frame.type_of(roles_.wide).dtype);
+    }
+  }
 
   void emit() {
     result_ = frame_.home_of(op_.result());
@@ -64,6 +78,9 @@ class DotEmitter {
   const Range& rows() const { return domain_[roles_.row_axis]; }
   const Range& columns() const { return domain_[roles_.column_axis]; }
   int panel_width() const { return block_.vectors * lanes_; }
+  int steps_in_lane() const { return pairs_ != nullptr ? 2 : 1; }
+  DType operand_type() const { return pairs_ == nullptr ? type_ : is_float(type_) ? DType::BF16 : DType::I16; }
+  DType lane_type() const { return pairs_ == nullptr ? type_ : DType::U32; }
   bool packs_panels() const { return rows().extent > block_.rows; }
 
   bool starts_from_constant() const {
@@ -92,21 +109,34 @@ class DotEmitter {
   }
 
   Vec read_wide(const Point& batch, const Vec& step, const Vec& column, int count) {
-    const Point point = batch.with(roles_.row_axis, step).along(roles_.column_axis, column, count);
-    return splat(convert(frame_.read(roles_.wide, point), type_), count);
+    const auto read_step = [&](const Vec& at) {
+      const Point point = batch.with(roles_.row_axis, at).along(roles_.column_axis, column, count);
+      return splat(convert(frame_.read(roles_.wide, point), operand_type()), count);
+    };
+    const Vec first = read_step(step);
+    if (pairs_ == nullptr) return first;
+    const auto widen = [](const Vec& x) { return cast(bitcast(x, DType::U16), DType::U32); };
+    return widen(first) | widen(read_step(step + 1)) << 16;
+  }
+
+  Vec add_product(const Vec& sum, const Vec& wide, const Vec& narrow) const {
+    if (pairs_ == nullptr) return multiply_add(wide, narrow, sum);
+    if (is_float(type_)) return machine_intrinsic(pairs_, {sum, wide, splat(narrow, lanes_)}, type_);
+    return sum + machine_intrinsic(pairs_, {wide, splat(narrow, lanes_)}, type_);
   }
 
   // Where the panel that starts at `column` holds one step of the depth.
   Vec panel_address(const Vec& column, const Vec& step) const {
-    return offset(panels_, column * depth_.extent + step * panel_width(), type_);
+    return offset(panels_, column * depth_.extent + step * panel_width(), operand_type());
   }
 
   void pack_panels(const Point& batch) {
     const std::int64_t count = (columns().extent + panel_width() - 1) / panel_width();
-    panels_ = frame_.memory.allocate(count * panel_width() * depth_.extent * size_of(type_));
-    for_each_piece(builder_, depth_, 1, [&](const Vec& step, int) {
+    panels_ = frame_.memory.allocate(count * panel_width() * depth_.extent * size_of(operand_type()));
+    for_each_piece(builder_, depth_, steps_in_lane(), [&](const Vec& step, int) {
       for_each_piece(builder_, columns(), panel_width(), [&](const Vec& column, int width) {
-        store(panel_address(column, step), read_wide(batch, step, column, width));
+        store(panel_address(column, step),
+              resized(read_wide(batch, step, column, width), (width + lanes_ - 1) / lanes_ * lanes_));
       });
     });
   }
@@ -115,14 +145,14 @@ class DotEmitter {
     Domain strip(domain_.size());
     strip[roles_.row_axis] = {height};
     strip[roles_.column_axis] = depth_;
-    ir::Type type{type_};
+    ir::Type type{operand_type()};
     for (const Range& range : strip) type.shape.push_back(range.extent);
     const int axis = frame_.plan[roles_.narrow].lane_axis;
     const View packed = frame_.memory.allocate(type, axis);
     for_each_point(builder_, strip, axis, frame_.plan.lanes, [&](const Point& point) {
       Point source = point;
       for (std::size_t i = 0; i < strip.size(); ++i) source.index[i] = corner.index[i] + point.index[i];
-      packed.write(point, convert(frame_.read(roles_.narrow, source), type_));
+      packed.write(point, convert(frame_.read(roles_.narrow, source), operand_type()));
     });
     return packed;
   }
@@ -143,32 +173,29 @@ class DotEmitter {
 
   // The sums of `height` rows by `width` columns, row by row, each row in the machine's vectors.
   Vecs sum_block(const Point& corner, const View& strip, const Vec& column, int height, int width) {
-    Vecs zeros;
-    for (int row = 0; row < height; ++row) {
-      for (int left = 0; left < width; left += lanes_)
-        zeros.push_back(splat(builder_.constant(type_, 0), std::min(lanes_, width - left)));
-    }
+    // Every sum is a whole vector, and the lanes past `width` are dropped at the end.
+    const Vecs zeros(height * ((width + lanes_ - 1) / lanes_), splat(builder_.constant(type_, 0), lanes_));
     const Point origin{Vecs(domain_.size(), builder_.integer(0))};
     const auto add_step = [&](const Vec& step, Vecs& sums) {
       Vecs wide;
       for (int left = 0; left < width; left += lanes_) {
-        const int count = std::min(lanes_, width - left);
-        wide.push_back(packs_panels() ? load(offset(panel_address(column, step), left, type_), type_, count)
-                                      : read_wide(corner, step, column + left, count));
+        wide.push_back(packs_panels()
+                           ? load(offset(panel_address(column, step), left, lane_type()), lane_type(), lanes_)
+                           : resized(read_wide(corner, step, column + left, std::min(lanes_, width - left)), lanes_));
       }
       auto sum = sums.begin();
       for (int row = 0; row < height; ++row) {
-        const Vec narrow =
-            strip.read(origin.with(roles_.row_axis, builder_.integer(row)).with(roles_.column_axis, step));
+        const Point place = origin.with(roles_.row_axis, builder_.integer(row)).with(roles_.column_axis, step);
+        const Vec narrow = load(strip.address_of(place.index), lane_type());
         for (const Vec& vector : wide) {
-          *sum = multiply_add(vector, narrow, *sum);
+          *sum = add_product(*sum, vector, narrow);
           ++sum;
         }
       }
     };
     const Vec steps = depth_.needed.exists() ? depth_.needed : builder_.integer(depth_.extent);
     return builder_.loop(steps / unroll_, zeros, [&](const Vec& index, Vecs sums) {
-      for (int i = 0; i < unroll_; ++i) add_step(index * unroll_ + i, sums);
+      for (int i = 0; i < unroll_; i += steps_in_lane()) add_step(index * unroll_ + i, sums);
       return sums;
     });
   }
@@ -188,8 +215,8 @@ class DotEmitter {
     for (int row = 0; row < height; ++row) {
       for (int left = 0; left < width; left += lanes_) {
         const Point point = place(row, left);
-        result_.write(point,
-                      *sum++ + (starts_from_constant() ? frame_.read(op_.operands[2], point) : result_.read(point)));
+        result_.write(point, resized(*sum++, point.lanes) +
+                                 (starts_from_constant() ? frame_.read(op_.operands[2], point) : result_.read(point)));
       }
     }
   }
@@ -214,6 +241,7 @@ class DotEmitter {
   RegisterBlock block_;
   Range depth_;
   int unroll_;
+  const char* pairs_ = nullptr;
   View result_;
   Vec panels_;
 };

@@ -1,6 +1,8 @@
 // Reductions and scans. With the lanes along another axis each lane folds its own row, a step at a time. With the lanes
 // along the folded axis each vector is folded by shuffles, and joined to what came before.
 
+#include <algorithm>
+
 #include "compiler/cpu/emit/combiner.h"
 #include "compiler/cpu/emit/emit.h"
 #include "compiler/cpu/plan/op_facts.h"
@@ -49,7 +51,8 @@ class Fold {
   int width_for(int positions) const {
     int weight = combiner.weight();
     for (const ir::Value input : inputs_of(op)) weight += frame.plan[input].weight();
-    return frame.width_for(positions, weight, op.results.size() == 1 ? 4 : 2);
+    const auto is_used = [&](ir::Value result) { return frame.plan[result].uses != 0; };
+    return frame.width_for(positions, weight, std::ranges::count_if(op.results, is_used) == 1 ? 4 : 2);
   }
 
   // Visits position 0 of every row along the folded axis, several rows at a time if the lanes lie across them.

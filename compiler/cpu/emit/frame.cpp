@@ -120,7 +120,7 @@ Domain Frame::domain_of(ir::Value tile) const {
 }
 
 int Frame::width_for(int extent, int weight, int most_vectors) const {
-  constexpr int kMostInstructions = 64;
+  constexpr int kMostInstructions = 128;
   int vectors = 1;
   while (vectors < most_vectors && 2 * vectors * weight <= kMostInstructions &&
          extent % (2 * vectors * plan.lanes) == 0) {

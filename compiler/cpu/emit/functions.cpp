@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <limits>
 #include <numbers>
+#include <span>
 
 #include "compiler/cpu/emit/arithmetic.h"
 #include "runtime/fail.h"
@@ -21,11 +22,18 @@ Vec bits_of(const Vec& x) { return bitcast(x, is_single(x) ? DType::I32 : DType:
 
 using Coefficients = std::initializer_list<double>;  // of the highest power first
 
+// Horner's rule in x squared, which halves the chain of dependent operations. The two lowest terms are added singly,
+// since they decide the error.
 Vec polynomial(const Vec& x, Coefficients if_f32, Coefficients if_f64) {
-  Vec sum;
-  for (const double coefficient : is_single(x) ? if_f32 : if_f64) {
-    sum = sum.exists() ? multiply_add(sum, x, coefficient) : Operand(coefficient).like(x);
+  const std::span<const double> terms = is_single(x) ? if_f32 : if_f64;
+  const Vec square = x * x;
+  std::size_t next = 1;
+  Vec sum = Operand(terms[0]).like(x);
+  if (terms.size() % 2 == 0) sum = multiply_add(sum, x, terms[next++]);
+  for (; next + 2 < terms.size(); next += 2) {
+    sum = multiply_add(sum, square, multiply_add(x, terms[next], terms[next + 1]));
   }
+  for (; next < terms.size(); ++next) sum = multiply_add(sum, x, terms[next]);
   return sum;
 }
 

@@ -45,10 +45,6 @@ void transpose_square(Vecs& rows) {
   }
 }
 
-Vec resized(const Vec& x, int lanes) {
-  return x.lanes == lanes ? x : shuffle(x, lanes, [&](int lane) { return std::min(lane, x.lanes - 1); });
-}
-
 }  // namespace
 
 Point Point::with(int moved_axis, const Vec& position) const {
@@ -73,9 +69,16 @@ Vec View::address_of(const Vecs& index) const {
   return offset(address, elements, type);
 }
 
+Vec View::read_at(const Vec& first, DType as, int lanes) const {
+  for (int lane = 0; lanes > 1 && lookahead.exists() && lane < lanes; lane += kCacheLine / size_of(type)) {
+    prefetch(offset(first, lookahead + lane, type), 2);
+  }
+  return load(first, as, lanes);
+}
+
 Vec View::read(const Point& point) const {
   const Vec first = address_of(point.index);
-  if (point.axis == kNoAxis || is_contiguous_along(point.axis)) return load(first, type, point.lanes);
+  if (point.axis == kNoAxis || is_contiguous_along(point.axis)) return read_at(first, type, point.lanes);
   Vecs lanes;
   for (int lane = 0; lane < point.lanes; ++lane)
     lanes.push_back(load(offset(first, strides[point.axis] * lane, type), type));
@@ -132,7 +135,7 @@ void transpose(const Domain& domain, const View& from, int from_axis, const View
     for (int row = 0; row < side; ++row) {
       rows.push_back(row >= height
                          ? rows[0]
-                         : resized(load(offset(source, from.strides[to_axis] * row, type), type, width), side));
+                         : resized(from.read_at(offset(source, from.strides[to_axis] * row, type), type, width), side));
     }
     transpose_square(rows);
     for (int row = 0; row < width; ++row)

@@ -10,6 +10,8 @@
 
 namespace kiln::cpu {
 
+inline constexpr int kCacheLine = 64;
+
 /// `lanes` consecutive positions of a tile along `axis`, from `index` on.
 struct Point {
   Vecs index;
@@ -26,12 +28,15 @@ struct Point {
 struct View {
   Vec address;
   DType type = DType::F32;
-  Vecs strides;  ///< in elements
+  Vecs strides;   ///< in elements
+  Vec lookahead;  ///< If this exists, reading prefetches what lies so many elements further on.
 
   bool is_contiguous_along(int axis) const { return strides[axis].known() == 1; }
   Vec address_of(const Vecs& index) const;
   /// The view whose position 0 is `index` of this one.
   View from(const Vecs& index) const { return {address_of(index), type, strides}; }
+  /// Contiguous elements at `first`, which is an address in this view.
+  Vec read_at(const Vec& first, DType as, int lanes) const;
   /// A scalar if the point has one lane.
   Vec read(const Point& point) const;
   void write(const Point& point, const Vec& value) const;

@@ -185,6 +185,16 @@ Vec shuffle(const Vec& a, const Vec& b, int lanes, const std::function<int(int)>
 
 Vec shuffle(const Vec& x, int lanes, const std::function<int(int)>& source) { return shuffle(x, {}, lanes, source); }
 
+Vec resized(const Vec& x, int lanes) {
+  return x.lanes == lanes ? x : shuffle(x, lanes, [&](int lane) { return std::min(lane, x.lanes - 1); });
+}
+
+Vec in_full(const Vec& x) {
+  if (x.type == DType::Bool || size_of(x.type) < 4) return x;
+  return bitcast(intrinsic("llvm.arithmetic.fence", {bitcast(x, size_of(x.type) == 4 ? DType::F32 : DType::F64)}),
+                 x.type);
+}
+
 Vec lane_of(const Vec& x, int lane) {
   if (x.lanes == 1) return x;
   return {x.builder, LLVMBuildExtractElement(cursor(x), x.handle, int32(x, lane), ""), x.type};

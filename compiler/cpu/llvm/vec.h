@@ -90,6 +90,10 @@ Vec splat(const Vec& x, int lanes);
 /// Lane i of the result is lane `source(i)` of `a` followed by `b`.
 Vec shuffle(const Vec& a, const Vec& b, int lanes, const std::function<int(int)>& source);
 Vec shuffle(const Vec& x, int lanes, const std::function<int(int)>& source);
+/// Drops lanes from the end, or repeats the last.
+Vec resized(const Vec& x, int lanes);
+/// `x`, with all of its lanes worked out even if some go unused.
+Vec in_full(const Vec& x);
 Vec lane_of(const Vec& x, int lane);
 Vec join_lanes(const Vecs& scalars);
 /// Whether any lane of a `bool` is true.

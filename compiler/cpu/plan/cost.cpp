@@ -20,7 +20,7 @@ constexpr double kByteOfTensor = 0.125;
 constexpr double kRelay = 400;
 
 // In bytes: about half of a core's first and second caches.
-constexpr double kNearCache = 32 << 10;
+constexpr double kNearCache = 16 << 10;
 constexpr double kFarCache = 256 << 10;
 
 class Estimator {
@@ -91,7 +91,7 @@ class Estimator {
       guess_result(op);
       cycles += cycles_of(op);
       for (const ir::Value result : op.results) {
-        if (!plan_[result].fused && !op.is<ir::Load>()) cycles += round_trip(result);
+        if (is_across(op) || (!plan_[result].fused && !op.is<ir::Load>())) cycles += round_trip(result);
         cycles += static_cast<double>(plan_[result].transposed.size()) * (round_trip(result) + elements(result) / 4);
       }
     }

@@ -113,6 +113,18 @@ int staged_axis(const Plan& plan, const ir::Op& access) {
   return contiguous == kNoAxis || box_axes(plan, access).empty() ? plan[accessed_tile(access)].walk_axis : contiguous;
 }
 
+int moving_axis(const Plan& plan, const ir::Op& access) {
+  const ir::Region* region = plan[accessed_tile(access)].region;
+  int moving = kNoAxis;
+  for (const ir::Subscript& subscript : access.access()->subscripts) {
+    // Each scalar stands in the outermost region that it can.
+    if (plan[access.operands[subscript.operand]].region != region) continue;
+    if (subscript.kind != ir::Subscript::Kind::Span || moving != kNoAxis) return kNoAxis;
+    moving = subscript.tile_axis;
+  }
+  return moving;
+}
+
 DotRoles roles_of(const Plan& plan, const ir::Op& dot) {
   const int last = plan.kernel.type_of(dot.result()).rank() - 1;
   if (plan[dot.result()].walk_axis == last - 1) return {dot.operands[0], dot.operands[1], last - 1, last};

@@ -30,6 +30,8 @@ int contiguous_axis(const Plan& plan, const ir::Op& access);
 std::vector<int> box_axes(const Plan& plan, const ir::Op& access);
 /// The axis along which that tile is contiguous on its way to or from the tensor.
 int staged_axis(const Plan& plan, const ir::Op& access);
+/// The axis of that tile along which it moves from one trip of the innermost loop to the next, if it is just one.
+int moving_axis(const Plan& plan, const ir::Op& access);
 
 /// A dot keeps rows of its result in registers, a few vectors to a row. Each step of the depth loads vectors of the
 /// wide operand and repeats single elements of the narrow one. Either of a and b may be the wide one.
