@@ -99,6 +99,12 @@ std::vector<std::string> Program::kernel_names() const {
 
 Signature Program::signature(std::string_view kernel) const { return checker_for(*sources_, kernel).signature(); }
 
+std::vector<std::optional<Constant>> Program::with_defaults(std::string_view kernel,
+                                                            std::vector<std::optional<Constant>> given) const {
+  checker_for(*sources_, kernel).add_defaults(given);
+  return given;
+}
+
 std::vector<Candidate> Program::candidates(std::string_view kernel, const Variant& variant) const {
   return checker_for(*sources_, kernel).candidates(variant, limits::kCandidates);
 }

@@ -44,6 +44,11 @@ class Program {
 
   Signature signature(std::string_view kernel) const;
 
+  /// For a caller that has no tensors to imply constants: fills in each default, such as `U = T`, that `given` and the
+  /// other defaults settle. Candidates, and what depends on them, stay open.
+  std::vector<std::optional<Constant>> with_defaults(std::string_view kernel,
+                                                     std::vector<std::optional<Constant>> given) const;
+
   /// Every way to fill in the constants that `variant` leaves open, in written order with the last parameter changing
   /// fastest, less those that fail a compile-time `require`. It is an error if none is left.
   std::vector<Candidate> candidates(std::string_view kernel, const Variant& variant) const;

@@ -154,6 +154,25 @@ void run(Context& context, const KernelDeclaration& kernel, const Signature& sig
 KernelChecker::KernelChecker(const syntax::Sources& sources, const KernelDeclaration& declaration)
     : sources_(sources), declaration_(declaration), signature_(signature_of(sources, declaration)) {}
 
+void KernelChecker::add_defaults(std::vector<std::optional<Constant>>& constants) const {
+  Context context(sources_);
+  constants.resize(signature_.constants.size());
+  for (std::size_t i = 0; i < constants.size(); ++i) {
+    const syntax::ConstantDeclaration& declaration = declaration_.constants[i];
+    if (!constants[i] && !declaration.has_candidates && !declaration.values.empty()) {
+      // A default that is wrong stays open, for `candidates` to report.
+      try {
+        context.attempt([&] { constants[i] = constant_of(evaluate(context, declaration.values[0])); });
+      } catch (const Unmet&) {
+        return;
+      }
+    }
+    context.scope->bind(
+        declaration.name.text,
+        constants[i] ? meaning_of(conform(*constants[i], signature_.constants[i].fallback)) : Unusable{});
+  }
+}
+
 std::vector<Candidate> KernelChecker::candidates(const Variant& variant, std::size_t most) const {
   const std::vector<Candidate> all = Combinations(sources_, declaration_, signature_, variant).all;
   std::vector<Candidate> kept;

@@ -16,6 +16,8 @@ class KernelChecker {
 
   const Signature& signature() const { return signature_; }
 
+  /// As `Program::with_defaults`.
+  void add_defaults(std::vector<std::optional<Constant>>& constants) const;
   /// As `Program::candidates`, but gives no more than `most`.
   std::vector<Candidate> candidates(const Variant& variant, std::size_t most) const;
   /// Gives IR that is not yet simplified, and adds to `warnings` if that is not null.

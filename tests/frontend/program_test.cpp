@@ -51,6 +51,12 @@ TEST(Candidates, FollowTheKindOfTheDefault) {
               ElementsAre(Candidate{true, 2.0}));
 }
 
+TEST(Candidates, StayOpenWhenDefaultsAreFilledIn) {
+  const Program program = Program::parse("kernel k<T = f32, U = T, B = [1, 2], C = 2 * B, N>() {}");
+  EXPECT_THAT(program.with_defaults("k", {DType::BF16}),
+              ElementsAre(Constant(DType::BF16), Constant(DType::BF16), std::nullopt, std::nullopt, std::nullopt));
+}
+
 TEST(Candidates, NeedEveryValue) {
   EXPECT_THAT(error_from([] { Program::parse("kernel k<N>() {}").candidates("k", {}); }), HasSubstr("`-D N=...`"));
 }
