@@ -6,7 +6,7 @@
 #include <limits>
 #include <random>
 
-#include "compiler/ir/print.h"
+#include "runtime/scalar_text.h"
 
 namespace kiln::gpu {
 namespace {
@@ -160,10 +160,10 @@ void Operations::check() const {
       for (int i = 0; i < 3; ++i) values[i] = inputs[input_index(sample, operand_type(op, operand, i), i)];
       const Bits got = normalize(result, outputs[sample * cases_.size() + number]);
       if (agrees(op, result, operand, values, got)) continue;
-      ADD_FAILURE() << name_of(op) << " of " << name_of(operand) << " " << ir::to_string(operand, values[0]) << ", "
-                    << ir::to_string(operand, values[1]) << " gives " << name_of(result) << " "
-                    << ir::to_string(result, got) << ", not "
-                    << ir::to_string(result, evaluate(op, result, operand, values[0], values[1], values[2]));
+      ADD_FAILURE() << name_of(op) << " of " << name_of(operand) << " " << format_scalar(operand, values[0]) << ", "
+                    << format_scalar(operand, values[1]) << " gives " << name_of(result) << " "
+                    << format_scalar(result, got) << ", not "
+                    << format_scalar(result, evaluate(op, result, operand, values[0], values[1], values[2]));
       break;
     }
   }

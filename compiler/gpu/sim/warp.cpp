@@ -5,8 +5,8 @@
 
 #include "compiler/gpu/sim/machine.h"
 #include "compiler/gpu/verify/verify.h"
-#include "compiler/ir/print.h"
 #include "runtime/fail.h"
+#include "runtime/scalar_text.h"
 
 namespace kiln::gpu::sim {
 
@@ -119,7 +119,7 @@ void execute(Warp& warp, const inst::Print& print) {
   for_each_lane(warp.active, [&](int lane) {
     std::string line = print.text;
     for (const Reg reg : warp.instruction().operands)
-      line += " " + ir::to_string(warp.slot(reg).type, warp.get(reg, lane));
+      line += " " + format_scalar(warp.slot(reg).type, warp.get(reg, lane));
     warp.launch.options.print(line);
   });
 }
