@@ -402,13 +402,14 @@ class Binder {
 
 }  // namespace
 
-CheckedCall::CheckedCall(const Signature& signature, std::span<const Argument> arguments) {
+CheckedCall::CheckedCall(const Signature& signature, std::span<const Argument> arguments)
+    : constants(signature.constants.size()), tensors(signature.parameters.size()) {
   Binder(signature, *this).bind(arguments);
 }
 
-Variant variant_of(const Signature& signature, const CheckedCall& checked, const LaunchOptions& options) {
-  return {.constants = {checked.constants.begin(), checked.constants.begin() + std::ssize(signature.constants)},
-          .tensors = {checked.tensors.begin(), checked.tensors.begin() + std::ssize(signature.parameters)},
+Variant variant_of(const CheckedCall& checked, const LaunchOptions& options) {
+  return {.constants = {checked.constants.begin(), checked.constants.end()},
+          .tensors = {checked.tensors.begin(), checked.tensors.end()},
           .compact = checked.compact,
           .tf32 = options.tf32,
           .debug = options.debug};
@@ -427,8 +428,7 @@ SizeClass size_class_of(const Signature& signature, const Call& call) {
 
 Binding bind_arguments(const Signature& signature, std::span<const Argument> arguments, const LaunchOptions& options) {
   const CheckedCall checked(signature, arguments);
-  return {checked.call, variant_of(signature, checked, options), size_class_of(signature, checked.call),
-          checked.device};
+  return {checked.call, variant_of(checked, options), size_class_of(signature, checked.call), checked.device};
 }
 
 }  // namespace kiln

@@ -4,28 +4,28 @@
 
 #include <kiln/kernel.h>
 
-#include <array>
 #include <optional>
 #include <span>
 
 #include "runtime/call.h"
+#include "runtime/inline_array.h"
 #include "runtime/variant.h"
 
 namespace kiln {
 
-/// A checked call, in a form that needs no heap. Entries past the signature's counts mean nothing.
+/// A checked call, in a form that needs no heap.
 struct CheckedCall {
   /// Throws `Error`, naming the argument, for a call that the signature does not allow.
   CheckedCall(const Signature& signature, std::span<const Argument> arguments);
 
   Call call;
   Device device;  ///< of the tensors
-  std::array<std::optional<Constant>, kMaxParameters> constants;
-  std::array<TensorFacts, kMaxParameters> tensors;
+  InlineArray<std::optional<Constant>, kMaxParameters> constants;
+  InlineArray<TensorFacts, kMaxParameters> tensors;
   bool compact = true;
 };
 
-Variant variant_of(const Signature& signature, const CheckedCall& checked, const LaunchOptions& options);
+Variant variant_of(const CheckedCall& checked, const LaunchOptions& options);
 
 /// With `processors` left at 0.
 SizeClass size_class_of(const Signature& signature, const Call& call);

@@ -47,6 +47,9 @@ class FormulaValues {
         case ScalarOp::Mul: return a * b;
         case ScalarOp::Min: return less ? a : b;
         case ScalarOp::Max: return less ? b : a;
+        case ScalarOp::Div:
+          if (are_small) return static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
+          break;
         case ScalarOp::CeilDiv:
           if (are_small) return static_cast<std::uint32_t>(a + b - 1) / static_cast<std::uint32_t>(b);
           break;

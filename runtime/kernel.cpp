@@ -19,10 +19,11 @@ class CallKey {
     add(static_cast<Bits>(checked.device.kind) << 3 | Bits{checked.compact} << 2 | Bits{options.tf32} << 1 |
         Bits{options.debug});
     add(static_cast<Bits>(on_host ? options.threads : checked.device.index));
-    for (std::size_t i = 0; i < signature.constants.size(); ++i) add(checked.constants[i]);
-    for (std::size_t i = 0; i < signature.parameters.size(); ++i) add(std::bit_cast<std::uint32_t>(checked.tensors[i]));
-    for (std::size_t i = 0; i < signature.sizes.size(); ++i)
-      add(static_cast<Bits>(size_class_of(checked.call.sizes[i])));
+    for (const std::optional<Constant>& constant : checked.constants) add(constant);
+    for (const TensorFacts& facts : checked.tensors) add(std::bit_cast<std::uint32_t>(facts));
+    for (const std::int64_t size : std::span(checked.call.sizes).first(signature.sizes.size())) {
+      add(static_cast<Bits>(size_class_of(size)));
+    }
   }
 
   VariantTable::Key words() const { return {words_.data(), size_}; }
@@ -59,7 +60,7 @@ class Kernel::State {
       SizeClass sizes = size_class_of(signature, checked.call);
       const bool counts_threads = checked.device.kind == DeviceKind::Cpu && options.threads > 0;
       sizes.processors = counts_threads ? options.threads : open_device(checked.device).info().processors;
-      auto code = source->find(variant_of(signature, checked, options), sizes, checked.device);
+      auto code = source->find(variant_of(checked, options), sizes, checked.device);
       ensure(code != nullptr, "a source of variants gives code or throws");
       return code;
     });

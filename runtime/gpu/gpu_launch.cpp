@@ -23,19 +23,22 @@ class TensorMapCache {
  public:
   /// `serial` tells `map` from every other in the process.
   const EncodedMap& get(Driver& driver, Bits serial, const TensorMap& map, std::span<const Bits> values) {
-    Key key = {serial, values[map.address]};
-    std::size_t size = 2;
+    Key key;
+    std::size_t size = 0;
+    key[size++] = serial;  // first, as it decides the size
+    key[size++] = values[map.address];
     for (const Expr extent : map.extents) key[size++] = values[extent];
     for (const Expr stride : map.byte_strides) key[size++] = values[stride];
     // A key has two places, so that two maps of one launch cannot keep evicting each other.
     const std::size_t pair = hash_words({key.data(), size}) % kPairs;
     for (const std::size_t slot : {2 * pair, 2 * pair + 1}) {
-      if (keys_[slot] == key) return maps_[slot];
+      if (std::mismatch(key.begin(), key.begin() + size, keys_[slot].begin()).first == key.begin() + size)
+        return maps_[slot];
     }
     const std::size_t slot = 2 * pair + turns_[pair]++ % 2;
-    keys_[slot] = {};
+    keys_[slot][0] = 0;
     driver.encode(map, values, maps_[slot]);
-    keys_[slot] = key;
+    std::copy_n(key.begin(), size, keys_[slot].begin());
     return maps_[slot];
   }
 
