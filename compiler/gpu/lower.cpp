@@ -91,6 +91,8 @@ Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
   ensure(split.size() == schedule.size(), "each parallel block has a schedule");
   const std::vector<int> origins = split_across(kernel, split);
 
+  roll_large_tiles(kernel, variant, kRollLimits);
+
   Analysis analysis(kernel, variant);
   Program program{kernel.files};
   for (const ir::Op* block : parallel_blocks(kernel)) {

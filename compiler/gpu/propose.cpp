@@ -98,10 +98,12 @@ class Proposer {
 
 std::vector<Proposal> propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes,
                               const Target& target) {
-  const Analysis analysis(kernel, variant);
+  ir::Kernel rolled = kernel;
+  roll_large_tiles(rolled, variant, kRollLimits);
+  const Analysis analysis(rolled, variant);
   std::vector<std::vector<Option>> options;
   std::size_t most = 1;
-  for (const ir::Op* block : parallel_blocks(kernel)) {
+  for (const ir::Op* block : parallel_blocks(rolled)) {
     most = std::max(most, options.emplace_back(Proposer(analysis, *block, sizes, target).run()).size());
   }
   // Each proposal steps every block down to its next best, and the last gives each its most frugal.

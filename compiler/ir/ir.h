@@ -83,14 +83,20 @@ struct Permute {
 };
 
 /// (x): the part of x that starts at `offsets` and has the result's shape, which has x's rank.
+/// (x, step) with a `moving_axis`: the part lies `step` times its own extent further along that axis. The step is an
+/// `i64`, and the extent a power of two. Only `roll_large_tiles` makes these.
 struct Slice {
   std::vector<int> offsets;
+  std::optional<int> moving_axis;
   bool operator==(const Slice&) const = default;
 };
 
 /// (whole, part): `whole`, with `part`, of the same rank, in place at `offsets`.
+/// (whole, part, step) with a `moving_axis`: as in `Slice`. `whole` is then a loop's carried value, used only here, and
+/// the result is only yielded in its place.
 struct Insert {
   std::vector<int> offsets;
+  std::optional<int> moving_axis;
   bool operator==(const Insert&) const = default;
 };
 

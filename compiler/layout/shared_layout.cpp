@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <utility>
 
 namespace kiln::layout {
@@ -52,8 +53,28 @@ std::optional<SharedAccess> matrix_access(const Layout& layout, const SharedLayo
   return access;
 }
 
-// Gives `leader` its widest conflict-free access, and then swizzles away the conflicts of `follower`.
-SharedLayout led_by(const Layout& leader, const Layout& follower, Element all, int element_bytes) {
+// The lanes that the banks serve together, when each moves its widest vector.
+std::vector<Element> lanes_served_together(const Layout& layout, const SharedLayout& shared) {
+  const int bytes = std::max(4, shared.element_bytes << widest_access(layout, shared, false).moved.size());
+  std::vector<Element> lanes = layout.lanes;
+  lanes.resize(std::min<std::size_t>(lanes.size(), ceil_log2(kAllBanksBytes / bytes)));
+  return lanes;
+}
+
+// Roughly the clocks that one warp's accesses take.
+int access_cost(const Layout& layout, const SharedLayout& shared) {
+  const std::vector<std::uint32_t> steps = shared.offsets(lanes_served_together(layout, shared));
+  std::set<std::uint32_t> words_in_first_bank;
+  for (std::uint32_t lane = 0; lane < 1U << steps.size(); ++lane) {
+    if (xor_of(steps, lane) % kAllBanksBytes < 4) words_in_first_bank.insert(xor_of(steps, lane) / 4);
+  }
+  const int passes = static_cast<int>(words_in_first_bank.size()) << (layout.lanes.size() - steps.size());
+  return (layout.register_count() >> widest_access(layout, shared, false).moved.size()) * (4 * passes + 1);
+}
+
+// Gives `leader` vectors of up to `widest` bytes with no conflicts, and then swizzles away those of `follower`.
+SharedLayout led_by(const Layout& leader, const Layout& follower, Element all, int element_bytes,
+                    std::uint32_t widest) {
   SharedLayout shared{element_bytes, std::vector<std::uint32_t>(std::bit_width(all))};
   auto next = static_cast<std::uint32_t>(element_bytes);
   const auto column = [&](Element bit) -> std::uint32_t& { return shared.columns[std::countr_zero(bit)]; };
@@ -63,16 +84,14 @@ SharedLayout led_by(const Layout& leader, const Layout& follower, Element all, i
     }
   };
   place(bits_of(span_of(leader.registers) & span_of(follower.registers)), kVectorBytes);
-  place(bits_of(span_of(leader.registers)), kVectorBytes);
+  place(bits_of(span_of(leader.registers)), widest);
   const std::uint32_t vector_bytes = next;
   place(leader.lanes, kAllBanksBytes);
   place(bits_of(all), ~0U);
 
-  // These lanes are served together, so each must have a bank bit of its own.
-  const int follower_bytes = std::max(4, element_bytes << widest_access(follower, shared, false).moved.size());
-  const std::size_t together = std::min<std::size_t>(follower.lanes.size(), ceil_log2(kAllBanksBytes / follower_bytes));
-  const std::vector<Element> lanes(follower.lanes.begin(), follower.lanes.begin() + static_cast<int>(together));
-  std::uint32_t spare = (kAllBanksBytes - std::max(vector_bytes, 4U)) & ~span_of(shared.offsets(lanes));
+  const std::vector<Element> lanes = lanes_served_together(follower, shared);
+  std::uint32_t spare =
+      (kAllBanksBytes - std::max(vector_bytes, kAllBanksBytes >> lanes.size())) & ~span_of(shared.offsets(lanes));
   for (const Element bit : lanes) {
     if (bit == 0 || column(bit) < kAllBanksBytes || spare == 0) continue;
     column(bit) |= 1U << std::countr_zero(spare);
@@ -114,13 +133,14 @@ SharedLayout tiled(const Shape& shape, int inner_axis, int element_bytes) {
 }
 
 SharedLayout for_exchange(const Layout& writer, const Layout& reader, int element_bytes) {
-  const auto instructions = [&](const SharedLayout& shared) {
-    return (writer.register_count() >> widest_access(writer, shared, false).moved.size()) +
-           (reader.register_count() >> widest_access(reader, shared, false).moved.size());
-  };
-  SharedLayout for_reader = led_by(reader, writer, writer.covered(), element_bytes);
-  SharedLayout for_writer = led_by(writer, reader, writer.covered(), element_bytes);
-  return instructions(for_reader) <= instructions(for_writer) ? for_reader : for_writer;
+  std::vector<SharedLayout> candidates;
+  for (const std::uint32_t widest : {kVectorBytes, 4U}) {
+    candidates.push_back(led_by(reader, writer, writer.covered(), element_bytes, widest));
+    candidates.push_back(led_by(writer, reader, writer.covered(), element_bytes, widest));
+  }
+  return std::ranges::min(candidates, {}, [&](const SharedLayout& shared) {
+    return access_cost(writer, shared) + access_cost(reader, shared);
+  });
 }
 
 SharedAccess widest_access(const Layout& layout, const SharedLayout& shared, bool matrices) {

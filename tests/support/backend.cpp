@@ -14,7 +14,7 @@
 namespace kiln::test {
 namespace {
 
-constexpr const char* kUsualBackends = "interpreter,cpu";
+constexpr const char* kUsualBackends = "interpreter,cpu,sm_61,sm_80,sm_90a,gfx942,gfx1100,gpu";
 
 std::string without_schedule(const std::string& backend) { return backend.substr(0, backend.find('@')); }
 

@@ -13,7 +13,8 @@ Emitter::Emitter(Function& function, const Target& target, layout::Threads threa
       threads(threads),
       thread_(assume(value(inst::Index{}, {}, DType::I32), {0, function.threads - 1})),
       warp_(assume(shuffle(inst::Shuffle::Mode::Lane, div(thread_, target.wave_width), i32(0)),
-                   {0, function.threads / target.wave_width - 1})) {}
+                   {0, function.threads / target.wave_width - 1})),
+      block_x_(assume(value(inst::Index{inst::Index::Kind::BlockX}, {}, DType::I32), {0, kMaxGridWidth - 1})) {}
 
 Reg Emitter::linear(std::span<const std::uint32_t> columns, Reg input) {
   std::map<int, std::uint32_t> inputs_by_shift;  // bits that move equally far move together

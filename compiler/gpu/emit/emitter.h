@@ -11,6 +11,8 @@ namespace kiln::gpu {
 using layout::Element;
 using layout::Layout;
 
+inline constexpr std::int64_t kMaxGridWidth = 1 << 21;  // HIP counts a grid's threads in 32 bits
+
 /// A request for shared memory. `plan_shared_memory` gives it an address.
 struct SharedBuffer {
   std::int64_t bytes = 0;
@@ -32,6 +34,7 @@ class Emitter : public Builder {
   Reg lane() { return bit_and(thread_, target.wave_width - 1); }
   /// Known to the vendor's compiler to be the same in every lane.
   Reg warp() const { return warp_; }
+  Reg block_x() const { return block_x_; }
   /// The linear map with these columns, applied to the `i32` input.
   Reg linear(std::span<const std::uint32_t> columns, Reg input);
   /// The part of an element's coordinate along `axis` that comes from the thread.
@@ -58,6 +61,7 @@ class Emitter : public Builder {
  private:
   Reg thread_;
   Reg warp_;
+  Reg block_x_;
 };
 
 }  // namespace kiln::gpu

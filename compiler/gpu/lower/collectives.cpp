@@ -1,45 +1,14 @@
-#include <algorithm>
-#include <cmath>
+
 
 #include "compiler/gpu/emit/look_back.h"
 #include "compiler/gpu/lower/lowering.h"
 #include "compiler/layout/views.h"
+#include "compiler/passes/combiner.h"
 
 namespace kiln::gpu {
 namespace {
 
 using layout::Numbering;
-
-// Every operation that has one here also commutes.
-std::optional<Bits> identity_of(ScalarOp op, DType type) {
-  switch (op) {
-    case ScalarOp::Add: return from_double(type, -0.0);
-    case ScalarOp::Mul: return from_double(type, 1);
-    case ScalarOp::Min: return from_double(type, HUGE_VAL);
-    case ScalarOp::Max: return from_double(type, -HUGE_VAL);
-    case ScalarOp::And: return ~Bits{0};
-    case ScalarOp::Or:
-    case ScalarOp::Xor: return 0;
-    default: return std::nullopt;
-  }
-}
-
-// The identity of a combiner that applies one plain operation to each component.
-std::optional<Regs> identity_of(const ir::Region& combiner, const Analysis& analysis, Emitter& e) {
-  const std::size_t count = combiner.yields.size();
-  Regs identity;
-  for (std::size_t i = 0; i < count; ++i) {
-    const ir::Op* op = analysis.definition(combiner.yields[i]);
-    const std::array own = {combiner.parameters[i], combiner.parameters[count + i]};
-    if (op == nullptr || !op->is<ir::Elementwise>() || !std::ranges::is_permutation(op->operands, own))
-      return std::nullopt;
-    const DType type = analysis.type_of(op->result()).dtype;
-    const std::optional<Bits> bits = identity_of(op->as<ir::Elementwise>()->op, type);
-    if (!bits) return std::nullopt;
-    identity.push_back(e.constant(type, *bits));
-  }
-  return identity;
-}
 
 // Empties the positions along `axis` from `end` on.
 void cut_off(const Monoid& monoid, PartialTile& tile, const Numbering& numbering, int axis, Reg end) {
@@ -63,7 +32,12 @@ Monoid Lowering::monoid_of(const ir::Op& op) {
     lower_ops(combiner);
     return flatten(combiner.yields, combiner.yields);
   };
-  const std::optional<Regs> identity = identity_of(combiner, analysis_, e_);
+  std::optional<Regs> identity;
+  if (const std::optional<std::vector<Bits>> bits = identity_of(analysis_.kernel, combiner)) {
+    identity.emplace();
+    for (std::size_t i = 0; i < bits->size(); ++i)
+      identity->push_back(e_.constant(analysis_.type_of(op.results[i]).dtype, (*bits)[i]));
+  }
   return {e_, apply, identity, identity.has_value()};
 }
 

@@ -8,14 +8,12 @@ namespace kiln::gpu {
 namespace {
 
 constexpr std::int64_t kMaxIterations = 2'000'000'000;
-constexpr std::int64_t kMaxGridWidth = 1 << 21;  // HIP counts a grid's threads in 32 bits
 constexpr int kWarpGroupThreads = 128;
 
 Function& with_block_shape(Function& function, const BlockPlan& plan) {
   function.consumer_threads = plan.threads.count();
-  // Registers change hands between whole warp groups, which is worth it once the consumers are short of them.
-  const int producer_threads = function.consumer_threads > kWarpGroupThreads ? kWarpGroupThreads : 32;
-  function.threads = function.consumer_threads + (plan.producer_ops.empty() ? 0 : producer_threads);
+  // One thread produces, but registers change hands only between whole warp groups.
+  function.threads = function.consumer_threads + (plan.producer_ops.empty() ? 0 : kWarpGroupThreads);
   function.cluster = plan.cluster_dimension ? plan.schedule.cluster : 1;
   function.resident = plan.schedule.resident;
   return function;
@@ -43,10 +41,8 @@ std::vector<SharedBuffer> Lowering::run() {
   HostPlan& host_plan = analysis_.host;
   const Expr before_tables = host_plan.recipe.workspace_bytes;
   const bool looks_back = !across_scans_.empty() && !plan_.schedule.carry_across;
-  const auto index = [&](inst::Index::Kind kind) { return e_.value(inst::Index{kind}, {}, DType::I32); };
-  const Reg iteration =
-      looks_back ? take_ticket()
-                 : e_.add(e_.mul(index(inst::Index::Kind::BlockY), kMaxGridWidth), index(inst::Index::Kind::BlockX));
+  const Reg block_y = e_.value(inst::Index{inst::Index::Kind::BlockY}, {}, DType::I32);
+  const Reg iteration = looks_back ? take_ticket() : e_.add(e_.mul(block_y, kMaxGridWidth), e_.block_x());
   e_.assume(iteration, {0, kMaxIterations + kMaxGridWidth});
   e_.when(e_.less(iteration, e_.convert(DType::I32, host(iterations_))),
           [&] { run_iteration(iteration, [&] { lower_ops(plan_.block->regions[0]); }); });
@@ -125,10 +121,7 @@ Regs Lowering::split_iteration(Reg iteration) {
   return places;
 }
 
-Reg Lowering::cluster_rank() {
-  if (function_.cluster == 1) return e_.i32(0);
-  return e_.bit_and(e_.value(inst::Index{inst::Index::Kind::BlockX}, {}, DType::I32), function_.cluster - 1);
-}
+Reg Lowering::cluster_rank() { return e_.mod(e_.block_x(), function_.cluster); }
 
 void Lowering::run_iteration(Reg iteration, const std::function<void()>& body) {
   const ir::Op& block = *plan_.block;
@@ -176,11 +169,8 @@ void Lowering::run_chain(int dimension, const std::function<void()>& body) {
 void Lowering::run_specialised() {
   const Reg is_producer = e_.less_equal(plan_.schedule.warps, e_.warp());
   const auto each_iteration = [&](const std::function<void()>& body) {
-    const auto in_clusters = [&](inst::Index::Kind kind) {
-      return e_.div(e_.assume(e_.value(inst::Index{kind}, {}, DType::I32), {0, kMaxGridWidth}), function_.cluster);
-    };
-    const Reg first = in_clusters(inst::Index::Kind::BlockX);
-    const Reg step = in_clusters(inst::Index::Kind::GridX);
+    const Reg first = e_.div(e_.block_x(), function_.cluster);
+    const Reg step = e_.div(e_.value(inst::Index{inst::Index::Kind::GridX}, {}, DType::I32), function_.cluster);
     e_.loop(
         first, e_.convert(DType::I32, host(iterations_)), step, [&](Reg iteration) { run_iteration(iteration, body); },
         1);
@@ -189,7 +179,9 @@ void Lowering::run_specialised() {
   const int at_launch = e_.target.registers_per_processor / function_.resident / function_.threads / 8 * 8;
   const int for_producer = function_.consumer_threads > 2 * kWarpGroupThreads ? 32 : 40;
   const int for_consumers =
-      (at_launch * function_.threads - for_producer * kWarpGroupThreads) / function_.consumer_threads / 8 * 8;
+      std::min((at_launch * function_.threads - for_producer * kWarpGroupThreads) / function_.consumer_threads,
+               e_.target.registers_per_thread) /
+      8 * 8;
   const bool moves_registers =
       e_.target.has(Feature::Wgmma) && function_.threads % kWarpGroupThreads == 0 && for_consumers > at_launch;
 

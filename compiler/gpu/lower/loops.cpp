@@ -2,6 +2,7 @@
 
 #include "compiler/gpu/emit/group_dot.h"
 #include "compiler/gpu/lower/lowering.h"
+#include "compiler/layout/views.h"
 #include "runtime/fail.h"
 
 namespace kiln::gpu {
@@ -21,6 +22,10 @@ void Lowering::lower_for(const ir::Op& op) {
   std::vector<ir::Value> yields;
   Variables ordinary;
   for (std::size_t i = 0; i < op.results.size(); ++i) {
+    if (begin_collecting(op, i)) {
+      carried.emplace_back();
+      continue;
+    }
     carried.push_back(e_.declare(read(op.operands[i + 1], home_of(op.results[i])).regs));
     if (const ir::Op* product = by_producer ? overlapping_product(op, i) : nullptr) {
       accumulators_[products.emplace_back(product)] = carried.back();
@@ -49,8 +54,49 @@ void Lowering::lower_for(const ir::Op& op) {
   e_.position = op.position;
   for (const ir::Op* product : products) finish_group_multiply(e_, plan_.dots.at(product), accumulators_.at(product));
   hooks.after();
-  for (std::size_t i = 0; i < op.results.size(); ++i)
-    define(op.results[i], {home_of(op.results[i]), e_.read(carried[i])});
+  for (std::size_t i = 0; i < op.results.size(); ++i) {
+    const Layout home = home_of(op.results[i]);
+    if (carried[i].empty()) e_.touch(shared_.at(body.parameters[i + 1]).buffer, Mode::Read);
+    define(op.results[i], carried[i].empty() ? load_shared(e_, shared_.at(body.parameters[i + 1]), home)
+                                             : RegisterTile{home, e_.read(carried[i])});
+  }
+}
+
+bool Lowering::begin_collecting(const ir::Op& loop, std::size_t carried) {
+  const ir::Op* insert = analysis_.definition(loop.regions[0].yields[carried]);
+  if (insert == nullptr || !insert->is<ir::Insert>() || !moving_axis(*insert)) return false;
+  const ir::Type& type = analysis_.type_of(insert->result());
+  const Layout home = home_of(loop.results[carried]);
+  const SharedTile tile = shared_[insert->operands[0]] =
+      allocate_tile(e_, type.dtype, layout::for_exchange(home, home, size_of(type.dtype)),
+                    fmt::format("the tile at line {}", insert->position.line));
+  e_.emit(inst::Touch{Space::Shared, tile.buffer, Mode::Write, tile.buffer});
+  if (!std::has_single_bit(static_cast<unsigned>(type.shape[*moving_axis(*insert)]))) {  // no trip writes the padding
+    store_shared(e_, tile, read(loop.operands[carried + 1], home), e_.is_owner(home));
+    e_.barrier(inst::Barrier::Scope::Consumers);
+  }
+  return true;
+}
+
+SharedTile Lowering::moving_part(const ir::Op& op, const ir::Shape& part) {
+  const ir::Shape& whole = analysis_.type_of(op.operands[0]).shape;
+  const int axis = *moving_axis(op);
+  const std::vector<Element> steps = layout::bits_of(layout::Numbering(whole).element(axis, -part[axis]));
+  const Reg step = e_.convert(DType::I32, scalar(op.operands.back()));
+  return view_of(e_, part_of(e_, *shared_form(op.operands[0]), steps, step), layout::broadcast_view(whole, part));
+}
+
+// Trips insert at different places, so they need no barrier between them.
+void Lowering::lower_moving(const ir::Op& op) {
+  if (op.is<ir::Slice>()) {
+    const SharedTile part = moving_part(op, analysis_.type_of(op.result()).shape);
+    e_.touch(part.buffer, Mode::Read);
+    return define(op.result(), load_shared(e_, part, home_of(op.result())));
+  }
+  const RegisterTile values = read(op.operands[1], plan_.op_layouts.at(&op));
+  const SharedTile part = moving_part(op, analysis_.type_of(op.operands[1]).shape);
+  e_.emit(inst::Touch{Space::Shared, part.buffer, Mode::Write, part.buffer});
+  store_shared(e_, part, values, e_.is_owner(values.layout));
 }
 
 SharedTile Lowering::stream_tile(const Stream& stream, int buffer, Reg stage_address) {
@@ -101,7 +147,7 @@ Lowering::LoopHooks Lowering::copy_ring(const ir::Op& loop, const Pipeline& pipe
 
   const auto trip = [=, this, &loop, &pipeline](Reg index, const std::function<void()>& body) {
     await_copies(stages - 2);
-    if (e_.target.has(Feature::Wgmma)) e_.emit(inst::Fence{inst::Fence::Kind::AsyncProxy});
+    publish_to_wgmma();
     e_.barrier(inst::Barrier::Scope::Consumers);
     const std::function<void()> finish_copies =
         start_copies(loop, pipeline, e_.add(index, stages - 1), buffer, e_.add(ring, e_.read(filling)));

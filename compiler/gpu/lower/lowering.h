@@ -67,7 +67,9 @@ class Lowering {
 
   // products.cpp
   void stage_if_planned(ir::Value value);
-  SharedTile stage(ir::Value value, const Layout& layout, int inner_axis);
+  SharedTile stage(ir::Value value, const BlockPlan::Staging& staging);
+  /// Makes this thread's writes to shared memory visible to wgmma, after the next barrier.
+  void publish_to_wgmma();
   DotSource dot_source(ir::Value value, const DotPlan& plan, const DotOperand& operand);
   /// The product that accumulates into the loop's carried value `carried`, if it may still run when a trip ends.
   const ir::Op* overlapping_product(const ir::Op& loop, std::size_t carried);
@@ -89,6 +91,10 @@ class Lowering {
     std::function<void()> after;
   };
   void lower_for(const ir::Op& op);
+  /// If the trips put the carried value together part by part, makes room for it in shared memory.
+  bool begin_collecting(const ir::Op& loop, std::size_t carried);
+  SharedTile moving_part(const ir::Op& op, const ir::Shape& part);
+  void lower_moving(const ir::Op& op);
   LoopHooks copy_ring(const ir::Op& loop, const Pipeline& pipeline);
   std::function<void()> start_copies(const ir::Op& loop, const Pipeline& pipeline, Reg index, int buffer, Reg address);
   SharedTile stream_tile(const Stream& stream, int buffer, Reg stage_address);

@@ -25,6 +25,7 @@ void Lowering::lower(const ir::Op& op) {
       (analysis_.view(op.result()) || plan_.recomputed.contains(op.result()) || plan_.streamed.contains(op.result()))) {
     return;
   }
+  if (moving_axis(op)) return lower_moving(op);
   std::visit(Overloaded{
                  [&](const ir::Literal& literal) {
                    define(op.result(), e_.constant(analysis_.type_of(op.result()).dtype, literal.value));

@@ -114,7 +114,7 @@ void Lowering::produce_stage(const ir::Op& loop) {
       const Reg column = of_own_box([&](Element box) { return numbering.coordinate(box, stream.axes.inner); });
       const Reg row = of_own_box(
           [&](Element box) { return stream.axes.outer ? numbering.coordinate(box, *stream.axes.outer) : 0; });
-      const Reg offset = of_own_box([&](Element box) { return stream.layout.offset(box); });
+      const Reg offset = of_own_box([&](Element box) { return stream.box_offset(box); });
       Regs operands = box_coordinates(*stream.load, stream.axes, column, row);
       operands.insert(operands.begin(), {e_.add(address, offset), full});
       e_.emit(copy, operands);

@@ -6,19 +6,23 @@
 
 namespace kiln::gpu {
 
-void Lowering::stage_if_planned(ir::Value value) {
-  const auto staging = plan_.staged.find(value);
-  if (staging != plan_.staged.end()) shared_[value] = stage(value, staging->second.layout, staging->second.inner_axis);
+void Lowering::publish_to_wgmma() {
+  const auto by_groups = [](const auto& entry) { return entry.second.kind == DotPlan::Kind::WarpGroup; };
+  if (std::ranges::any_of(plan_.dots, by_groups)) e_.emit(inst::Fence{inst::Fence::Kind::AsyncProxy});
 }
 
-SharedTile Lowering::stage(ir::Value value, const Layout& layout, int inner_axis) {
-  const ir::Type& type = analysis_.type_of(value);
-  const RegisterTile source = tiles_.contains(value) ? tiles_.at(value) : read(value, layout);
-  SharedTile tile = allocate_tile(e_, type.dtype, layout::tiled(type.shape, inner_axis, size_of(type.dtype)),
-                                  fmt::format("an operand of dot, defined at line {}", e_.position.line));
+void Lowering::stage_if_planned(ir::Value value) {
+  const auto staging = plan_.staged.find(value);
+  if (staging != plan_.staged.end()) shared_[value] = stage(value, staging->second);
+}
+
+SharedTile Lowering::stage(ir::Value value, const BlockPlan::Staging& staging) {
+  const RegisterTile source = tiles_.contains(value) ? tiles_.at(value) : read(value, staging.layout);
+  SharedTile tile = allocate_tile(e_, analysis_.type_of(value).dtype, staging.shared,
+                                  fmt::format("the tile at line {}", e_.position.line));
   e_.touch(tile.buffer, inst::Touch::Mode::Write);
   store_shared(e_, tile, source, e_.is_owner(source.layout));
-  if (e_.target.has(Feature::Wgmma)) e_.emit(inst::Fence{inst::Fence::Kind::AsyncProxy});
+  publish_to_wgmma();
   return tile;
 }
 
@@ -27,8 +31,10 @@ DotSource Lowering::dot_source(ir::Value value, const DotPlan& plan, const DotOp
   if (plan.kind == DotPlan::Kind::WarpGroup && !(shared && wgmma_can_read(*shared, operand))) {
     shared.reset();
     const layout::BlockedRequest along_depth{operand.depth_axis, layout::ceil_log2(16 / size_of(operand.type))};
-    if (&operand == &plan.b)
-      shared = stage(value, layout::blocked(operand.shape, e_.threads, along_depth), operand.depth_axis);
+    if (&operand == &plan.b) {
+      shared = stage(value, {layout::blocked(operand.shape, e_.threads, along_depth),
+                             layout::tiled(operand.shape, operand.depth_axis, size_of(operand.type))});
+    }
   }
   if (shared) return *shared;
   return read(value, operand.whole_layout());
@@ -62,7 +68,8 @@ void Lowering::lower_dot(const ir::Op& op) {
   const DotSource a = dot_source(op.operands[0], plan, plan.a);
   const DotSource b = dot_source(op.operands[1], plan, plan.b);
   Regs sums = overlapping == accumulators_.end() ? read(op.operands[2], plan.accumulator).regs : Regs{};
-  for (const DotSource* source : {&a, &b}) {
+  // A barrier that b needs would stand between a's mark and its reads, so a is marked again.
+  for (const DotSource* source : {&a, &b, &a}) {
     if (const auto* tile = std::get_if<SharedTile>(source)) e_.touch(tile->buffer, inst::Touch::Mode::Read);
   }
 

@@ -45,6 +45,11 @@ bool has_one_chain(const ir::Op& block) {
   return !scans.empty() && std::ranges::all_of(scans, [&](const ir::Op* op) { return course(op) == course(scans[0]); });
 }
 
+std::optional<int> moving_axis(const ir::Op& op) {
+  if (const auto* slice = op.as<ir::Slice>()) return slice->moving_axis;
+  return op.is<ir::Insert>() ? op.as<ir::Insert>()->moving_axis : std::nullopt;
+}
+
 Analysis::Analysis(const ir::Kernel& kernel, const Variant& variant)
     : kernel(kernel), variant(variant), host(plan_host(kernel, variant)), values_(kernel.types.size()) {
   for (std::size_t i = 0; i < host.tensors.size(); ++i) {

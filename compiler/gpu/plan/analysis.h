@@ -16,6 +16,9 @@ std::vector<const ir::Op*> across_scans(const ir::Op& block);
 /// Whether the block has `across` scans, and all run the same way along one dimension.
 bool has_one_chain(const ir::Op& block);
 
+/// Set for a slice or an insert that moves with a rolled loop.
+std::optional<int> moving_axis(const ir::Op& op);
+
 /// A value, seen as a rearrangement of the nearest one that is not a view itself.
 struct ViewChain {
   ir::Value root{};

@@ -8,9 +8,13 @@
 #include "compiler/gpu/plan/analysis.h"
 #include "compiler/gpu/plan/dot_plan.h"
 #include "compiler/layout/shared_layout.h"
+#include "compiler/passes/roll.h"
 #include "compiler/schedule.h"
 
 namespace kiln::gpu {
+
+/// 32 elements in each of 256 threads leave room for several tiles in registers.
+inline constexpr RollLimits kRollLimits{.largest = 8192, .step = 2048};
 
 /// The two axes of a tile that TMA moves. All others have extent 1, and `outer` may be missing.
 struct BoxAxes {
@@ -30,6 +34,11 @@ struct Stream {
   int box_rows = 0;
   std::vector<layout::Element> boxes;  ///< their corners
   bool multicast = false;              ///< Each block of the cluster copies its share of the boxes to all of them.
+
+  /// Where a box starts, before TMA swizzles it.
+  std::uint32_t box_offset(layout::Element box) const {
+    return layout::swizzle(layout.offset(box), box_width * layout.element_bytes);
+  }
 };
 
 /// A loop, split into a load slice and a compute slice that a ring joins.
@@ -57,10 +66,10 @@ struct BlockPlan {
   std::unordered_map<ir::Value, layout::Layout> layouts;         ///< of the other tiles that are not views
   std::unordered_map<const ir::Op*, layout::Layout> op_layouts;  ///< in which each op reads its tiles
   struct Staging {
-    layout::Layout layout;
-    int inner_axis = 0;
+    layout::Layout layout;  ///< of the threads that write it
+    layout::SharedLayout shared;
   };
-  /// Operands of products that are written to shared memory where they are defined.
+  /// Tiles that are written to shared memory where they are defined, for a product or a rolled loop to read.
   std::unordered_map<ir::Value, Staging> staged;
 };
 

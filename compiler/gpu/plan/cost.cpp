@@ -8,6 +8,7 @@ namespace {
 
 constexpr double kClocksPerSecond = 1.7e9;
 constexpr double kMemoryLatency = 1200;  // clocks, under load
+constexpr double kTripClocks = 30;       // of barriers and addresses, in each trip of a loop that loads
 constexpr double kLaunchClocks = 4000;
 // In a clock, for each multiprocessor:
 constexpr double kMemoryBytes = 13;
@@ -113,7 +114,7 @@ double estimate_seconds(const BlockPlan& plan, const Workload& work, const Targe
 
   double arithmetic = 0;
   for (const auto& [op, times] : work.products) arithmetic += times * product_clocks(plan.dots.at(op), threads);
-  const double others = work.operations / kOperations;
+  const double others = work.operations / kOperations + work.load_rounds * kTripClocks;
   // The tiles that feed products are read by many blocks, so they come from the cache.
   const double bytes = work.loaded_bytes * (1 - multicast_saving(plan)) + work.stored_bytes;
   const double memory = work.products.empty() ? bytes / kMemoryBytes : 0;

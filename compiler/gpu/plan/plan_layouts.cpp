@@ -53,6 +53,7 @@ class Planner {
     for (const auto& [value, node] : value_nodes_) plan_.layouts[value] = *group(node).layout;
     for (const auto& [op, node] : op_nodes_) plan_.op_layouts[op] = *group(node).layout;
     for (const DotUse& operand : dot_operands_) stage(operand);
+    for (const auto& [slice, node] : moving_slices_) stage_for_slice(*slice, node);
   }
 
  private:
@@ -145,6 +146,7 @@ class Planner {
     if (op.is<ir::Reduce>() || op.is<ir::Scan>()) return visit_collective(op);
     if (op.is<ir::Dot>()) return visit_dot(op);
     if (op.access() != nullptr) return visit_access(op);
+    if (moving_axis(op)) return visit_moving(op);
     if (op.results.empty() || analysis_.type_of(op.result()).is_scalar() || analysis_.view(op.result())) return;
     if ((op.is<ir::Iota>() || op.is<ir::Elementwise>()) && is_recomputed(op)) return;
     // An odd slice or reshape, and the part of an insert, are read in whatever layout they have.
@@ -158,6 +160,18 @@ class Planner {
     const int node = reads(op, op.operands, type.shape);
     suggest_access(node, op, {layout::bits_of(Numbering(type.shape).mask())});
     if (op.is<ir::Load>()) value_nodes_[op.result()] = node;
+  }
+
+  // Both ends go through shared memory, so the part and the whole have layouts of their own.
+  void visit_moving(const ir::Op& op) {
+    if (op.is<ir::Insert>()) {
+      reads(op, std::span(op.operands).subspan(1, 1), analysis_.type_of(op.operands[1]).shape);
+      return;
+    }
+    define(op.result());
+    const int whole = add_node(analysis_.type_of(op.operands[0]).shape);
+    use(whole, op.operands[0]);
+    moving_slices_.emplace_back(&op, whole);
   }
 
   void visit_control(const ir::Op& op) {
@@ -271,19 +285,31 @@ class Planner {
     }
     const ir::Type& type = analysis_.type_of(use.untransposed);
     const Numbering numbering(type.shape);
-    BlockPlan::Staging staging{*group(use.node).layout, use.operand->depth_axis};
+    const Layout& writer = *group(use.node).layout;
+    int inner_axis = use.operand->depth_axis;
     for (ir::Value value = use.value; value != use.untransposed; value = analysis_.definition(value)->operands[0]) {
-      staging.inner_axis = analysis_.definition(value)->as<ir::Permute>()->axes[staging.inner_axis];
+      inner_axis = analysis_.definition(value)->as<ir::Permute>()->axes[inner_axis];
     }
     // Only 16-bit fragments can be transposed as they are read; the others want k contiguous.
     if (size_of(type.dtype) == 2 || use.plan->kind == DotPlan::Kind::Fma) {
       for (int axis = 0; axis < type.rank(); ++axis) {
-        const bool is_wider = layout::register_run(staging.layout, numbering, axis) >
-                              layout::register_run(staging.layout, numbering, staging.inner_axis);
-        if (is_wider && type.shape[axis] >= 16) staging.inner_axis = axis;
+        const bool is_wider =
+            layout::register_run(writer, numbering, axis) > layout::register_run(writer, numbering, inner_axis);
+        if (is_wider && type.shape[axis] >= 16) inner_axis = axis;
       }
     }
-    plan_.staged.emplace(use.untransposed, std::move(staging));
+    plan_.staged.emplace(use.untransposed,
+                         BlockPlan::Staging{writer, layout::tiled(type.shape, inner_axis, size_of(type.dtype))});
+  }
+
+  void stage_for_slice(const ir::Op& slice, int whole) {
+    if (plan_.streamed.contains(analysis_.view_chain(slice.operands[0]).root)) return;
+    const ir::Type& type = analysis_.type_of(slice.operands[0]);
+    const Layout& writer = *group(whole).layout;
+    const Layout reader = layout::pull_back(
+        plan_.layouts.at(slice.result()), layout::broadcast_view(type.shape, analysis_.type_of(slice.result()).shape));
+    plan_.staged.emplace(slice.operands[0],
+                         BlockPlan::Staging{writer, layout::for_exchange(writer, reader, size_of(type.dtype))});
   }
 
   const Analysis& analysis_;
@@ -295,6 +321,7 @@ class Planner {
   std::unordered_map<ir::Value, int> recompute_costs_;
   std::vector<std::pair<int, ir::Value>> yields_;
   std::vector<DotUse> dot_operands_;
+  std::vector<std::pair<const ir::Op*, int>> moving_slices_;  // and the node that writes the whole
 };
 
 }  // namespace

@@ -179,7 +179,7 @@ class Planner {
                                (axes.outer ? numbering.element(*axes.outer, row) : 0));
       }
     }
-    return static_cast<int>(stream.layout.offset(stream.boxes.back())) + stream.box_rows * row_bytes;
+    return static_cast<int>(stream.box_offset(stream.boxes.back())) + stream.box_rows * row_bytes;
   }
 
   // The streams that blocks which differ only along `dimension` can load together.

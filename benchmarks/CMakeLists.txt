@@ -1,0 +1,5 @@
+file(GLOB benchmarks CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/*/CMakeLists.txt")
+foreach(benchmark IN LISTS benchmarks)
+  get_filename_component(folder "${benchmark}" DIRECTORY)
+  add_subdirectory("${folder}")
+endforeach()

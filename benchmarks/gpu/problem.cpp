@@ -1,0 +1,42 @@
+#include "benchmarks/gpu/problem.h"
+
+#include <cstring>
+#include <random>
+
+#include "runtime/fail.h"
+#include "runtime/scalar.h"
+
+namespace kiln::benchmark {
+
+void check(cudaError_t status) {
+  if (status != cudaSuccess) fail("CUDA: {}", cudaGetErrorString(status));
+}
+
+Array::Array(DType type, std::int64_t count) : type_(type), host_(count * size_of(type)) {
+  void* address = nullptr;
+  check(cudaMalloc(&address, bytes()));
+  device_.reset(address, cudaFree);
+}
+
+void Array::randomize(double low, double high) {
+  // A prime number of values is repeated, so that no two rows or tiles are alike.
+  constexpr std::size_t kPeriod = 1'000'003;
+  static std::mt19937_64 generator;  // NOLINT(bugprone-random-generator-seed): every run gets the same data
+  std::uniform_real_distribution<double> uniform(low, high);
+  const std::size_t period = std::min(kPeriod * size_of(type_), bytes());
+  for (std::size_t at = 0; at < period; at += size_of(type_))
+    store_scalar(type_, &host_[at], from_double(type_, uniform(generator)));
+  for (std::size_t at = period; at < bytes(); at += period)
+    std::memcpy(&host_[at], host_.data(), std::min(period, bytes() - at));
+  check(cudaMemcpy(data(), host_.data(), bytes(), cudaMemcpyHostToDevice));
+}
+
+void Array::poison() const { check(cudaMemset(data(), 0xFF, bytes())); }
+
+void Array::download() { check(cudaMemcpy(host_.data(), data(), bytes(), cudaMemcpyDeviceToHost)); }
+
+double Array::operator[](std::int64_t index) const {
+  return to_double(type_, load_scalar(type_, &host_[index * size_of(type_)]));
+}
+
+}  // namespace kiln::benchmark

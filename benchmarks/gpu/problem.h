@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+#include <kiln/kiln.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace kiln::benchmark {
+
+void check(cudaError_t status);
+
+/// Memory on the GPU, with a copy on the host for checking.
+class Array {
+ public:
+  Array(DType type, std::int64_t count);
+
+  /// Uniform from `low` to `high`, and different on each call.
+  void randomize(double low, double high);
+  /// Fills it with NaN, or -1, so that an element that is never written shows.
+  void poison() const;
+  void download();
+
+  double operator[](std::int64_t index) const;
+  void* data() const { return device_.get(); }
+  std::size_t bytes() const { return host_.size(); }
+  View view(const Dims& extents, const Dims& strides = {}) const {
+    return kiln::view(data(), type_, extents, strides).on(cuda());
+  }
+
+ private:
+  DType type_;
+  std::vector<std::byte> host_;
+  std::shared_ptr<void> device_;
+};
+
+/// One job, set up for Kiln and for its peer.
+struct Problem {
+  std::string program;  ///< `lib:NAME`, or source text
+  std::string arch;     ///< empty for the device's own
+  std::vector<Argument> arguments;
+  LaunchOptions options;
+  std::shared_ptr<Array> output;
+
+  std::string peer_name;
+  std::function<void()> peer;
+
+  /// The output's error against a float64 reference, relative to its size.
+  std::function<double()> error;
+  double tolerance = 0;
+
+  double work = 0;  ///< in units of `rate_unit` times seconds
+  std::string rate_unit;
+};
+
+struct Case {
+  std::string name;
+  std::function<Problem()> set_up;
+};
+
+std::vector<Case> gemm_cases();
+std::vector<Case> scan_cases();
+
+}  // namespace kiln::benchmark

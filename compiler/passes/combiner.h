@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "compiler/ir/ir.h"
+
+namespace kiln {
+
+/// The identity of a combiner that applies one plain operation to each component. Such a combiner also commutes.
+std::optional<std::vector<Bits>> identity_of(const ir::Kernel& kernel, const ir::Region& combiner);
+
+}  // namespace kiln

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "compiler/passes/roll/op_axes.h"
+
+namespace kiln {
+
+/// Ops of one region, in order, that are to become a loop.
+struct Roll {
+  std::vector<const ir::Op*> ops;
+  std::vector<OpAxis> axes;  ///< by op
+  int extent = 0;
+  int step = 1;                           ///< a power of two that divides the extent
+  std::unordered_set<ir::Value> outputs;  ///< the results that something else uses
+};
+
+/// Appends the loop to `region`. It defines the very values that were the outputs.
+void append_loop(ir::Kernel& kernel, ir::Region& region, const Roll& roll);
+
+}  // namespace kiln

@@ -1,0 +1,1 @@
+kiln_add_tests(gpu kiln_test_support)

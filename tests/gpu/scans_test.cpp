@@ -1,0 +1,70 @@
+// Scans over long chains, by look-back and as a loop, with an operator that does not commute.
+
+#include <fmt/core.h>
+
+#include "tests/gpu/every_gpu.h"
+
+namespace kiln::test {
+namespace {
+
+constexpr const char* kAffine = "fn affine((a1, b1), (a2, b2)) = (a1 * a2, a2 * b1 + b2)\n";
+
+// Odd multipliers, so that no product ever wraps to 0 and forgets what came before.
+HostTensor multipliers(const Extents& extents) {
+  const HostTensor halves = HostTensor(DType::U32, extents).randomize(1, 0, 1000);
+  return HostTensor(DType::U32, extents).fill([&](At at) { return 2 * halves(at) + 1; });
+}
+
+HostTensor recurrence(const HostTensor& a, const HostTensor& b, int axis, bool reverse, std::uint32_t initial) {
+  const HostTensor h(DType::U32, a.extents());
+  const std::int64_t length = a.extents()[axis];
+  for (std::int64_t chain = 0; chain < a.extents()[1 - axis]; ++chain) {
+    std::uint32_t state = initial;
+    for (std::int64_t step = 0; step < length; ++step) {
+      const std::int64_t place = reverse ? length - 1 - step : step;
+      const At at = axis == 0 ? At{place, chain} : At{chain, place};
+      state = static_cast<std::uint32_t>(a.bits(at) * state + b.bits(at));
+      h.set_bits(at, state);
+    }
+  }
+  return h;
+}
+
+void expect_exact(const std::string& backend, const Extents& extents, const Extents& tile, int axis, bool reverse) {
+  const std::string program = kAffine + fmt::format(R"(
+    kernel run(a: u32[R, C], b: u32[R, C], out h: u32[R, C]) {{
+      parallel r in tiles(R, {}), c in tiles(C, {}) {{
+        let (_, state) = scan(affine, (a[r, c], b[r, c]), axis = {}, across = {}, reverse = {}, init = (1, 7))
+        h[r, c] = state
+      }}
+    }})",
+                                                    tile[0], tile[1], axis, axis == 0 ? "r" : "c", reverse);
+  SCOPED_TRACE(backend + program);
+  const HostTensor a = multipliers(extents);
+  const HostTensor b = HostTensor(DType::U32, extents).randomize(2, 0, 1000);
+  const HostTensor h(DType::U32, extents);
+  run_on(backend, program, {a, b, h});
+  EXPECT_TRUE(matches(h, recurrence(a, b, axis, reverse, 7).values()));
+}
+
+using LongScans = BackendTest;
+INSTANTIATE_TEST_SUITE_P(, LongScans, testing::Values("sm_50", "sm_90a", "gfx942", "gfx1100", "gpu"),
+                         BackendTest::label_of);
+
+TEST_P(LongScans, ReachEveryLevelOfTheLookBack) {
+  expect_exact(GetParam() + "@carry_across=0", {1, 2100 * 3 - 1}, {1, 3}, 1, false);
+  expect_exact(GetParam() + "@carry_across=0", {600 * 2 - 1, 64}, {2, 64}, 0, true);
+}
+
+TEST_P(LongScans, GiveOneAnswerUnderEverySchedule) {
+  for (const char* schedule :
+       {"@warps=1 carry_across=0", "@warps=4 carry_across=0 scan_lanes=4", "@warps=4 carry_across=1"}) {
+    for (const bool reverse : {false, true}) {
+      expect_exact(GetParam() + schedule, {3, 5000}, {2, 1024}, 1, reverse);
+      expect_exact(GetParam() + schedule, {300, 44}, {48, 32}, 0, reverse);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,1 @@
+kiln_add_tests(layout kiln_gpu)
