@@ -12,6 +12,9 @@ struct InterpretOptions {
   /// Takes each line that `print` makes, with its newline. If empty, the lines go to standard output. A line is the
   /// text and then each value after a space; a tile is nested lists, as in `[[1, 2], [3, 4]]`.
   std::function<void(std::string_view)> print;
+  /// If set, stores are watched, at 8 bytes for each element stored. It is told, once for each store of the kernel,
+  /// where two iterations of a `parallel` store different values to one element.
+  std::function<void(std::string_view)> warn;
 };
 
 /// Runs `kernel` on tensors in host memory, on this thread. What it does is the definition of the language.

@@ -136,5 +136,19 @@ TEST(Interpreter, PrintsTilesAsNestedLists) {
   EXPECT_EQ(printed, "at 0 [[0, 0.1], [0.2, 0.3]] false\nat 1 [[0, 0.1], [0.2, 0.3]] true\n");
 }
 
+TEST(Interpreter, WarnsOfIterationsThatStoreDifferentValuesToOnePlace) {
+  const ir::Kernel kernel = instantiate(Program::parse(R"(kernel k(out y: i32[3]) {
+    parallel i in 0..2, j in 0..3 { y[j] = 7 }
+    parallel j in 0..3 { y[j] = 1; y[j] = 2 }
+    parallel i in 0..2, j in 0..3 { y[j] = i }
+  })"));
+  std::array<std::int32_t, 3> y = {};
+  Call call{};
+  call.arguments[0] = {reinterpret_cast<Bits>(y.data()), {3}, {1}};
+  std::vector<std::string> warnings;
+  ir::interpret(kernel, call, {.warn = [&](std::string_view warning) { warnings.emplace_back(warning); }});
+  EXPECT_THAT(warnings, testing::ElementsAre(HasSubstr("<source>:4:37: iterations (0, 0) and (1, 0)")));
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -97,12 +97,8 @@ Coordinates padded(const std::vector<int>& numbers, int filler) {
   return result;
 }
 
-void map_elements(ScalarOp op, DType result, DType operand, std::array<Stream, 3> operands, Bits* out,
+void map_elements(ScalarOp op, DType result, DType operand, const std::array<Stream, 3>& operands, Bits* out,
                   std::size_t count) {
-  static constexpr Bits kAbsent = 0;
-  for (Stream& stream : operands) {
-    if (stream.data == nullptr) stream = {&kAbsent, 0};
-  }
   const auto each = [=](const auto& compute) {
     for (std::size_t i = 0; i < count; ++i) out[i] = compute(operands[0][i], operands[1][i], operands[2][i]);
   };

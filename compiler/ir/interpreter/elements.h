@@ -12,16 +12,18 @@ namespace kiln::ir::interpreter {
 
 using Elements = std::vector<Bits>;
 
+inline constexpr Bits kZero = 0;
+
 /// An operand of a loop over elements. A scalar has a step of 0.
 struct Stream {
-  const Bits* data = nullptr;
+  const Bits* data = &kZero;
   std::size_t step = 0;
 
   Bits operator[](std::size_t i) const { return data[i * step]; }
 };
 
-/// One scalar operation on many elements. `operand` is the type of the last operand, and one that `op` lacks is null.
-void map_elements(ScalarOp op, DType result, DType operand, std::array<Stream, 3> operands, Bits* out,
+/// One scalar operation on many elements. `operand` is the type of the last operand.
+void map_elements(ScalarOp op, DType result, DType operand, const std::array<Stream, 3>& operands, Bits* out,
                   std::size_t count);
 
 /// The result of a `Broadcast`, `Permute`, `Slice` or `Insert`.

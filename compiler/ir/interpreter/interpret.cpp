@@ -6,6 +6,8 @@
 #include <new>
 #include <numeric>
 #include <unordered_map>
+#include <unordered_set>
+#include <utility>
 
 #include "compiler/ir/interpreter/memory.h"
 #include "compiler/ir/interpreter/scans.h"
@@ -65,6 +67,14 @@ std::string format_tile(DType type, std::span<const int> shape, std::span<const 
     text += (at == 0 ? "[" : ", ") + format_tile(type, shape.subspan(1), elements.subspan(at, each));
   }
   return text + "]";
+}
+
+std::string format_iteration(std::uint64_t iteration, const Indices& counts) {
+  std::string text = ")";
+  for (std::size_t i = counts.size(); i-- > 0; iteration /= counts[i]) {
+    text.insert(0, fmt::format("{}{}", i == 0 ? "(" : ", ", iteration % counts[i]));
+  }
+  return text;
 }
 
 class Interpreter {
@@ -151,6 +161,7 @@ class Interpreter {
     std::vector<int> chained;
     std::vector<int> independent;
     counts_.clear();
+    watches_.clear();
     for (int dimension = 0; dimension < std::ssize(op.operands); ++dimension) {
       counts_.push_back(integer(op.operands[dimension]));
       const auto scans_it = [&](const Phase& phase) { return phase.reversed.contains(dimension); };
@@ -265,7 +276,23 @@ class Interpreter {
   }
 
   void execute(const Store& /*store*/, const Op& op) {
-    interpreter::store(dtype(op.operands[0]), addresses(op, op.operands[0]), elements(op.operands[0]));
+    addresses(op, op.operands[0]);
+    if (options_.warn) watch(op);
+    interpreter::store(dtype(op.operands[0]), addresses_, elements(op.operands[0]));
+  }
+
+  void watch(const Op& store) {
+    std::uint64_t iteration = 0;
+    for (std::size_t i = 0; i < counts_.size(); ++i) iteration = iteration * counts_[i] + indices_[i];
+    const int tensor = store.access()->tensor;
+    const auto rival =
+        watches_[tensor].note(dtype(store.operands[0]), addresses_, elements(store.operands[0]), iteration);
+    if (!rival || !reported_.insert(&store).second) return;
+    options_.warn(
+        fmt::format("{}: iterations {} and {} of the `parallel` store different values to one element of `{}`, which "
+                    "may keep either",
+                    to_string(kernel_, store.position), format_iteration(*rival, counts_),
+                    format_iteration(iteration, counts_), kernel_.tensors[tensor].name));
   }
 
   void execute(const Atomic& atomic, const Op& op) {
@@ -319,10 +346,12 @@ class Interpreter {
   std::vector<std::vector<std::byte>> scratch_;
   std::vector<Memory> memories_;
   interpreter::Addresses addresses_;
+  std::unordered_set<const Op*> reported_;
 
   // Of the `parallel` that is running.
   Indices counts_;
   Indices indices_;
+  std::map<int, interpreter::StoreWatch> watches_;                        // by tensor
   std::map<std::pair<Value, Indices>, Columns> running_;                  // by scan and chain
   std::map<Indices, std::vector<std::pair<Value, Elements>>> suspended_;  // by iteration, between phases
 };

@@ -5,26 +5,71 @@
 namespace kiln::ir::interpreter {
 namespace {
 
+constexpr std::size_t kElementsAtOnce = 256;
+
+// Runs the region of a reduction or a scan on up to `capacity` pairs of elements at once.
+class Combiner {
+ public:
+  Combiner(const Kernel& kernel, const Region& region, std::vector<Elements>& values, std::size_t capacity) {
+    const auto storage = [&](Value value) {
+      values[index_of(value)].resize(capacity);
+      return values[index_of(value)].data();
+    };
+    for (const Value parameter : region.parameters) parameters_.push_back(storage(parameter));
+    for (const Value yield : region.yields) results_.push_back(storage(yield));
+    for (const Op& op : region.ops) {
+      if (const auto* literal = op.as<Literal>()) {
+        std::fill_n(storage(op.result()), capacity, literal->value);
+        continue;
+      }
+      Step& step = steps_.emplace_back(Step{op.as<Elementwise>()->op, kernel.type_of(op.result()).dtype,
+                                            kernel.type_of(op.operands.back()).dtype, storage(op.result())});
+      for (std::size_t i = 0; i < op.operands.size(); ++i) step.operands[i] = {storage(op.operands[i]), 1};
+    }
+  }
+
+  Bits* earlier(std::size_t item) const { return parameters_[item]; }
+  Bits* later(std::size_t item) const { return parameters_[results_.size() + item]; }
+  const Bits* result(std::size_t item) const { return results_[item]; }
+
+  void run(std::size_t count) const {
+    for (const Step& step : steps_) map_elements(step.op, step.result, step.operand, step.operands, step.out, count);
+  }
+
+ private:
+  struct Step {
+    ScalarOp op;
+    DType result;
+    DType operand;
+    Bits* out;
+    std::array<Stream, 3> operands;
+  };
+
+  std::vector<Bits*> parameters_;
+  std::vector<Bits*> results_;
+  std::vector<Step> steps_;
+};
+
 // The elements of a reduction or a scan as rows, one for each position along the axis. A row holds that position of
 // every line, so the combiner runs on all lines at once.
 class Rows {
  public:
   Rows(const Kernel& kernel, const Op& op, int axis, std::vector<Elements>& values)
-      : kernel_(kernel), op_(op), values_(values), columns_(op.results.size()) {
+      : op_(op),
+        values_(values),
+        columns_(op.results.size()),
+        length_(static_cast<std::size_t>(kernel.type_of(op.operands[0]).shape[axis])),
+        width_(values[index_of(op.operands[0])].size() / length_),
+        rows_at_once_(std::clamp<std::size_t>(kElementsAtOnce / width_, 1, length_)),
+        combiner_(kernel, op.regions[0], values, rows_at_once_ * width_) {
     const Shape& shape = kernel.type_of(op.operands[0]).shape;
-    length_ = static_cast<std::size_t>(shape[axis]);
     for (std::size_t i = axis + 1; i < shape.size(); ++i) inner_ *= static_cast<std::size_t>(shape[i]);
-    width_ = values[index_of(op.operands[0])].size() / length_;
     for (std::size_t item = 0; item < columns_.size(); ++item) {
       const Elements& tile = values[index_of(op.operands[item])];
       columns_[item].resize(tile.size());
       for_each_run([&](std::size_t in_tile, std::size_t in_rows) {
         std::copy_n(&tile[in_tile], inner_, &columns_[item][in_rows]);
       });
-    }
-    for (const Value parameter : op.regions[0].parameters) values[index_of(parameter)].resize(width_);
-    for (const Op& step : op.regions[0].ops) {
-      values[index_of(step.result())].assign(width_, step.is<Literal>() ? step.as<Literal>()->value : 0);
     }
   }
 
@@ -42,8 +87,22 @@ class Rows {
     }
   }
 
-  void combine(std::size_t earlier, std::size_t later, std::size_t into) { combine(columns_, earlier, later, into); }
-  void prepend(const Columns& earlier, std::size_t row) { combine(earlier, 0, row, row); }
+  void combine(std::size_t earlier, std::size_t later, std::size_t into) {
+    for (std::size_t item = 0; item < columns_.size(); ++item) {
+      std::copy_n(&columns_[item][earlier * width_], width_, combiner_.earlier(item));
+    }
+    combine_with_rows(later, 1, into);
+  }
+
+  /// Puts `earlier` before each of the first `count` rows.
+  void prepend(const Columns& earlier, std::size_t count) {
+    for (std::size_t item = 0; item < columns_.size(); ++item) {
+      for (std::size_t row = 0; row < rows_at_once_; ++row)
+        std::ranges::copy(earlier[item], combiner_.earlier(item) + row * width_);
+    }
+    for (std::size_t row = 0; row < count; row += rows_at_once_)
+      combine_with_rows(row, std::min(rows_at_once_, count - row), row);
+  }
 
   void write_results() const {
     for (std::size_t item = 0; item < columns_.size(); ++item) {
@@ -63,31 +122,23 @@ class Rows {
     }
   }
 
-  void combine(const Columns& first, std::size_t earlier, std::size_t later, std::size_t into) {
-    const Region& combiner = op_.regions[0];
-    const auto data = [&](Value value) { return values_[index_of(value)].data(); };
+  void combine_with_rows(std::size_t first, std::size_t count, std::size_t into) {
     for (std::size_t item = 0; item < columns_.size(); ++item) {
-      std::copy_n(&first[item][earlier * width_], width_, data(combiner.parameters[item]));
-      std::copy_n(&columns_[item][later * width_], width_, data(combiner.parameters[columns_.size() + item]));
+      std::copy_n(&columns_[item][first * width_], count * width_, combiner_.later(item));
     }
-    for (const Op& step : combiner.ops) {
-      if (step.is<Literal>()) continue;
-      std::array<Stream, 3> operands;
-      for (std::size_t i = 0; i < step.operands.size(); ++i) operands[i] = {data(step.operands[i]), 1};
-      map_elements(step.as<Elementwise>()->op, kernel_.type_of(step.result()).dtype,
-                   kernel_.type_of(step.operands.back()).dtype, operands, data(step.result()), width_);
-    }
+    combiner_.run(count * width_);
     for (std::size_t item = 0; item < columns_.size(); ++item) {
-      std::copy_n(data(combiner.yields[item]), width_, &columns_[item][into * width_]);
+      std::copy_n(combiner_.result(item), count * width_, &columns_[item][into * width_]);
     }
   }
 
-  const Kernel& kernel_;
   const Op& op_;
   std::vector<Elements>& values_;
   Columns columns_;
-  std::size_t length_ = 0;
-  std::size_t width_ = 0;
+  std::size_t length_;
+  std::size_t width_;
+  std::size_t rows_at_once_;
+  Combiner combiner_;
   std::size_t inner_ = 1;
 };
 
@@ -115,7 +166,7 @@ void scan(const Kernel& kernel, const Op& op, std::vector<Elements>& values, Col
   }
 
   for (std::size_t step = 1; step < live; ++step) rows.combine(row_at(step - 1), row_at(step), row_at(step));
-  for (std::size_t row = 0; row < live && !running.empty(); ++row) rows.prepend(running, row);
+  if (!running.empty()) rows.prepend(running, live);
   Columns total = rows.get(row_at(live - 1));
   // In reverse the positions that are not live come first. If nothing comes before them, they are left as they are.
   for (std::size_t row = live; row < rows.length(); ++row) {
