@@ -1,0 +1,1 @@
+kiln_add_tests(random kiln_test_support)

@@ -1,0 +1,129 @@
+// Seeded random programs, on every back end, against the interpreter on IR that no pass has touched.
+//
+// KILN_RANDOM_FIRST and KILN_RANDOM_COUNT choose the seeds. A program that fails is cut down and printed, unless
+// KILN_RANDOM_SHRINK is 0.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "compiler/ir/interpret.h"
+#include "compiler/ir/verify.h"
+#include "frontend/check/kernel.h"
+#include "frontend/syntax/loader.h"
+#include "tests/random/generator.h"
+#include "tests/support/backend.h"
+
+namespace kiln::test {
+namespace {
+
+using Random = BackendTest;
+KILN_ON_EVERY_BACKEND(Random);
+
+constexpr double kFunctionTolerance = 4e-6;
+
+std::uint64_t setting(const char* name, std::uint64_t fallback) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return text != nullptr && *text != '\0' ? std::stoull(text) : fallback;
+}
+
+std::vector<HostTensor> reference_results(const RandomProgram& program) {
+  const auto sources = syntax::load_sources("<random>", program.text(), syntax::read_source);
+  const check::KernelChecker checker(*sources, sources->modules[0].kernels[0]);
+  const ir::Kernel kernel = checker.lower({}, {}, nullptr);
+  ir::verify(kernel);
+  std::vector<HostTensor> tensors;
+  Call call{};
+  for (std::size_t i = 0; i < program.tensors.size(); ++i) {
+    const View view = tensors.emplace_back(program.tensors[i].make()).view();
+    call.arguments[i].value = reinterpret_cast<Bits>(view.data);
+    for (int axis = 0; axis < view.extents.size(); ++axis) {
+      const Extent& extent = checker.signature().parameters[i].extents[axis];
+      if (extent.kind == Extent::Kind::Size) call.sizes[extent.index] = view.extents[axis];
+      call.arguments[i].strides[axis] = view.strides[axis];
+    }
+  }
+  ir::interpret(kernel, call);
+  return tensors;
+}
+
+// Empty if the back end agrees. Throws `Error` if the program is not valid.
+std::string disagreement(const std::string& backend, const RandomProgram& program) {
+  const std::vector<HostTensor> expected = reference_results(program);
+  std::vector<Given> arguments;
+  for (const RandomTensor& tensor : program.tensors) arguments.emplace_back(tensor.make());
+  try {
+    run_on(backend, program.text(), arguments);
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const HostTensor& actual = *arguments[i].tensor;
+    const testing::AssertionResult result =
+        is_float(actual.type())
+            ? matches(actual, expected[i].values(), program.tensors[i].is_approximate ? kFunctionTolerance : 0)
+            : matches_bits(actual, [&](At at) { return expected[i].bits(at); });
+    if (!result) return fmt::format("`{}`: {}", program.tensors[i].name, result.message());
+  }
+  return "";
+}
+
+// The lines of the statement that starts at `first`.
+std::size_t statement_length(const std::vector<std::string>& lines, std::size_t first) {
+  const std::string closer = lines[first].substr(0, lines[first].find_first_not_of(' ')) + "}";
+  std::size_t last = first;
+  while (lines[first].ends_with('{') && lines[last] != closer) ++last;
+  return last - first + 1;
+}
+
+// Drops each statement without which the program still fails. Scratch must stay stored for as long as it is loaded.
+RandomProgram shrink(const std::string& backend, RandomProgram program) {
+  for (std::size_t line = program.lines.size(); line-- > 0;) {
+    if (program.lines[line][program.lines[line].find_first_not_of(' ')] == '}') continue;
+    RandomProgram smaller = program;
+    const auto first = smaller.lines.begin() + static_cast<std::ptrdiff_t>(line);
+    smaller.lines.erase(first, first + static_cast<std::ptrdiff_t>(statement_length(program.lines, line)));
+    const auto stores_scratch = [](const std::string& text) { return text.starts_with("    scratch"); };
+    const auto loads_scratch = [](const std::string& text) { return text.find("= scratch") != std::string::npos; };
+    if (std::ranges::any_of(smaller.lines, loads_scratch) &&
+        std::ranges::count_if(smaller.lines, stores_scratch) < std::ranges::count_if(program.lines, stores_scratch)) {
+      continue;
+    }
+    try {
+      if (!disagreement(backend, smaller).empty()) program = std::move(smaller);
+    } catch (const Error&) {
+      continue;  // a later statement uses what this one defines
+    }
+  }
+  return program;
+}
+
+std::string describe(const RandomProgram& program) {
+  constexpr std::array kNames = {"rows", "columns", "aligned", "padded", "shifted", "reversed", "spread"};
+  std::string text = program.text();
+  const std::string body = text.substr(program.heading.size());
+  for (const RandomTensor& tensor : program.tensors) {
+    if (body.find(tensor.name + "[") == std::string::npos) continue;
+    text += fmt::format("// {}: {}, {}\n", tensor.name, testing::PrintToString(tensor.extents),
+                        kNames[static_cast<std::size_t>(tensor.strides)]);
+  }
+  return text;
+}
+
+TEST_P(Random, ProgramsGiveTheReferenceResults) {
+  const std::uint64_t first = setting("KILN_RANDOM_FIRST", 0);
+  const std::uint64_t count = setting("KILN_RANDOM_COUNT", GetParam() == "interpreter" ? 150 : 30);
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    SCOPED_TRACE(fmt::format("KILN_RANDOM_FIRST={} KILN_RANDOM_COUNT=1", seed));
+    RandomProgram program = random_program(seed);
+    std::string problem;
+    ASSERT_NO_THROW(problem = disagreement(GetParam(), program)) << describe(program);
+    if (problem.empty()) continue;
+    if (setting("KILN_RANDOM_SHRINK", 1) != 0) program = shrink(GetParam(), program);
+    ADD_FAILURE() << disagreement(GetParam(), program) << "\n" << describe(program);
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test
