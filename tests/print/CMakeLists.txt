@@ -1,4 +1,4 @@
-kiln_add_tests(print kiln_gpu_print kiln_gpu_sim kiln_vendor)
+kiln_add_tests(print kiln_test_support kiln_tools)
 
 find_program(KILN_OBJDUMP NAMES llvm-objdump-22 llvm-objdump-21 llvm-objdump-20 llvm-objdump-19)
 target_compile_definitions(print_tests PRIVATE

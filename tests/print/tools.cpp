@@ -130,6 +130,16 @@ void run_on_host(const Program& program, const Target& target, const Call& call)
   execute(program.recipe, call, executor);
 }
 
+std::vector<std::string> architectures() {
+  std::vector<std::string> names;
+  for (const Target& target : known_targets()) names.push_back(target.name);
+  return names;
+}
+
+std::vector<std::string> architectures_to_test(const std::vector<std::string>& usual) {
+  return os::environment("KILN_TEST_EVERY_ARCH") ? architectures() : usual;
+}
+
 bool has_tools_for(const Target& target) {
   if (!vendor::can_compile({target})) {
     // CI's hiprtc is older than the newest GPUs.

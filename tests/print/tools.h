@@ -3,7 +3,7 @@
 // The programs that these tests hand printed source to.
 
 #include <string>
-#include <string_view>
+#include <vector>
 
 #include "compiler/gpu/thread_ir.h"
 #include "compiler/vendor/vendor.h"
@@ -21,6 +21,11 @@ inline constexpr bool kCanRunOnHost = true;
 
 /// Builds the program's HIP source for the host, with traps for undefined behaviour, and runs its recipe.
 void run_on_host(const Program& program, const Target& target, const Call& call);
+
+/// Every known architecture.
+std::vector<std::string> architectures();
+/// `usual`, or all of them if `KILN_TEST_EVERY_ARCH` is set.
+std::vector<std::string> architectures_to_test(const std::vector<std::string>& usual);
 
 /// Skips the current test, or fails it in CI, unless the target's compiler and disassembler are here.
 bool has_tools_for(const Target& target);

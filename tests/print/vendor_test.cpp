@@ -3,7 +3,6 @@
 #include <gmock/gmock.h>
 
 #include "compiler/gpu/print/print.h"
-#include "runtime/os/os.h"
 #include "tests/print/instructions.h"
 #include "tests/print/operations.h"
 #include "tests/print/tools.h"
@@ -104,12 +103,6 @@ void expect_amd_instructions(const std::string& listing, const Target& target) {
 
 class EveryArchitecture : public testing::TestWithParam<std::string> {};
 
-std::vector<std::string> architectures() {
-  std::vector<std::string> names;
-  for (const Target& target : known_targets()) names.push_back(target.name);
-  return names;
-}
-
 INSTANTIATE_TEST_SUITE_P(Vendors, EveryArchitecture, testing::ValuesIn(architectures()),
                          [](const auto& i) { return i.param; });
 
@@ -130,9 +123,7 @@ TEST_P(EveryArchitecture, CompilesEachInstructionThatItHas) {
 class EachGeneration : public testing::TestWithParam<std::string> {};
 
 INSTANTIATE_TEST_SUITE_P(Vendors, EachGeneration,
-                         testing::ValuesIn(os::environment("KILN_TEST_EVERY_ARCH")
-                                               ? architectures()
-                                               : std::vector<std::string>{"sm_50", "sm_89", "gfx900", "gfx1200"}),
+                         testing::ValuesIn(architectures_to_test({"sm_50", "sm_89", "gfx900", "gfx1200"})),
                          [](const auto& i) { return i.param; });
 
 TEST_P(EachGeneration, CompilesEveryOperation) {

@@ -8,7 +8,10 @@ namespace {
 class Decoder {
  public:
   explicit Decoder(const Function& function) : function_(function), lives_(function.registers.size()) {
-    for (const Register& reg : function.registers) code_.slots.push_back({.type = reg.type});
+    for (const Register& reg : function.registers) {
+      code_.slots.push_back(
+          {.type = reg.type, .is_wide = size_of(reg.type) == 8, .is_signed = is_signed_integer(reg.type)});
+    }
   }
 
   Code run() && {
@@ -135,7 +138,7 @@ class Decoder {
 
   void place_registers() {
     std::array<std::vector<std::uint32_t>, 2> unused;  // narrow and wide
-    const auto unused_for = [&](const Slot& slot) -> auto& { return unused[size_of(slot.type) == 8 ? 1 : 0]; };
+    const auto unused_for = [&](const Slot& slot) -> auto& { return unused[slot.is_wide ? 1 : 0]; };
     const auto place = [&](Slot& slot) {
       auto& offsets = unused_for(slot);
       if (offsets.empty()) {

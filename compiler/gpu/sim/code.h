@@ -15,6 +15,8 @@ namespace kiln::gpu::sim {
 struct Slot {
   std::uint32_t offset = 0;  ///< in a file of registers
   DType type = DType::I32;
+  bool is_wide = false;
+  bool is_signed = false;
   bool is_accumulator = false;  ///< of a wgmma
   std::int32_t watch = -1;      ///< an index into a warp's watches, if any use of the register needs checking
 };

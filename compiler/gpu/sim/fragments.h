@@ -1,7 +1,7 @@
 #pragma once
 
 // Which matrix element each lane holds, written out from the PTX manual's "Matrix Fragments" sections and from AMD's
-// instruction set manuals. Nothing here is shared with the compiler, so that a mistake there shows as a wrong answer.
+// Matrix Instruction Calculator. Nothing is shared with the compiler, so that a mistake there shows as a wrong answer.
 
 #include "compiler/gpu/thread_ir.h"
 

@@ -61,6 +61,8 @@ LaneKernel integer_kernel(ScalarOp op) {
     case ScalarOp::Shr: return binary<T>([](T a, T b) { return a >> (static_cast<U>(b) & (8 * sizeof a - 1)); });
     case ScalarOp::Min: return binary<T>([](T a, T b) { return std::min(a, b); });
     case ScalarOp::Max: return binary<T>([](T a, T b) { return std::max(a, b); });
+    case ScalarOp::Div: return std::is_signed_v<T> ? nullptr : binary<U>([](U a, U b) { return b == 0 ? 0 : a / b; });
+    case ScalarOp::Mod: return std::is_signed_v<T> ? nullptr : binary<U>([](U a, U b) { return b == 0 ? 0 : a % b; });
     default: return comparison<T>(op);
   }
 }
@@ -90,6 +92,7 @@ LaneKernel conversion(DType to, DType from) {
   if (to == DType::F32 && from == DType::F16) {
     return unary<u32>([](u32 a) { return values_of(DType::F16)[a & 0xFFFF]; });
   }
+  if (to == DType::F32 && from == DType::I32) return unary<i32>([](i32 a) { return static_cast<float>(a); });
   if (is_float(from) || !is_integer(to) || size_of(to) < 4) return nullptr;
   if (lane_bytes(to) == lane_bytes(from)) return copy_kernel(to);
   if (size_of(to) == 4) return unary<u64>([](u64 a) { return static_cast<u32>(a); });
@@ -156,6 +159,10 @@ LaneKernel kernel_for(const Function& function, const Instruction& instruction) 
   const auto* unpack = instruction.as<inst::Unpack>();
   if (unpack != nullptr && size_of(operand) == 4 && size_of(result) == 2 && result != DType::I16) {
     return unpack->part == 0 ? unary<u32>([](u32 a) { return a & 0xFFFF; }) : unary<u32>([](u32 a) { return a >> 16; });
+  }
+  if (unpack != nullptr && size_of(operand) == 8 && size_of(result) == 4) {
+    return unpack->part == 0 ? unary<u64>([](u64 a) { return static_cast<u32>(a); })
+                             : unary<u64>([](u64 a) { return static_cast<u32>(a >> 32); });
   }
   return nullptr;
 }

@@ -33,13 +33,14 @@ void execute(Warp& warp, const inst::Load& load) {
   const DType type = warp.slot(results[0]).type;
   const int bytes = size_of(type) * static_cast<int>(results.size());
   const Manner unless_coherent = load.read_only ? Manner::ReadOnly : Manner::Plain;
+  const bool is_words = size_of(type) == 4;
   const Mask loading = warp.where(operands[1]);
   for_each_lane(loading, [&](int lane) {
     const Accessor by = {warp, lane, warp.stamp(lane), load.coherent ? Manner::Atomic : unless_coherent};
     const std::int64_t address = aligned_address(warp, lane, load.offset, bytes);
     const std::byte* data = load.space == Space::Shared ? read_shared(by, address, bytes)
                                                         : read_global(by, static_cast<std::uint64_t>(address), bytes);
-    if (size_of(type) != 4) return warp.set(results[0], lane, load_scalar(type, data));
+    if (!is_words) return warp.set(results[0], lane, load_scalar(type, data));
     for (std::size_t i = 0; i < results.size(); ++i) {
       warp.set_word(results[i], lane, read_lane<std::uint32_t>(data, static_cast<int>(i)));
     }

@@ -147,14 +147,14 @@ struct Warp {
 
   Bits get(Reg reg, int lane) {
     const Slot& at = slot(reg);
-    if (size_of(at.type) == 8) return read_lane<Bits>(lanes(at, lane), lane % kFileLanes);
+    if (at.is_wide) return read_lane<Bits>(lanes(at, lane), lane % kFileLanes);
     const auto value = read_lane<std::int32_t>(lanes(at, lane), lane % kFileLanes);
-    return is_signed_integer(at.type) ? static_cast<Bits>(value) : static_cast<std::uint32_t>(value);
+    return at.is_signed ? static_cast<Bits>(value) : static_cast<std::uint32_t>(value);
   }
 
   void set(Reg reg, int lane, Bits value) {
     const Slot& at = slot(reg);
-    if (size_of(at.type) == 8) return write_lane(lanes(at, lane), lane % kFileLanes, value);
+    if (at.is_wide) return write_lane(lanes(at, lane), lane % kFileLanes, value);
     write_lane(lanes(at, lane), lane % kFileLanes, static_cast<std::uint32_t>(value));
   }
 

@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #include "compiler/gpu/sim/machine.h"
 #include "compiler/gpu/verify/verify.h"
@@ -50,10 +51,16 @@ void execute(Warp& warp, const inst::Compute& compute) {
   const std::vector<Reg>& operands = warp.instruction().operands;
   const DType result = result_type(warp);
   const DType operand = warp.slot(operands.back()).type;
+  // Neighbouring lanes often have equal operands.
+  std::array<Bits, 3> values = {};
+  std::optional<Bits> known;
   produce(warp, [&](int lane) {
-    std::array<Bits, 3> values = {};
-    for (std::size_t i = 0; i < operands.size(); ++i) values[i] = warp.get(operands[i], lane);
-    return evaluate(compute.op, result, operand, values[0], values[1], values[2]);
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const Bits value = warp.get(operands[i], lane);
+      if (std::exchange(values[i], value) != value) known.reset();
+    }
+    if (!known) known = evaluate(compute.op, result, operand, values[0], values[1], values[2]);
+    return *known;
   });
 }
 
@@ -72,7 +79,8 @@ void execute(Warp& warp, const inst::Pack& /*pack*/) {
 void execute(Warp& warp, const inst::Unpack& unpack) {
   const Reg whole = warp.instruction().operands[0];
   const DType type = result_type(warp);
-  produce(warp, [&](int lane) { return normalize(type, warp.get(whole, lane) >> (8 * size_of(type) * unpack.part)); });
+  const int shift = 8 * size_of(type) * unpack.part;
+  produce(warp, [&](int lane) { return normalize(type, warp.get(whole, lane) >> shift); });
 }
 
 void execute(Warp& warp, const inst::PackRounded& pack) {
@@ -88,7 +96,7 @@ void assign(Warp& warp, Reg variable, Reg value) {
     return for_each_lane(warp.active, [&](int lane) { warp.set(variable, lane, warp.get(value, lane)); });
   }
   const Slot& to = warp.slot(variable);
-  const auto bytes = static_cast<std::size_t>(kFileLanes * lane_bytes(to.type));
+  const auto bytes = static_cast<std::size_t>(kFileLanes * (to.is_wide ? 8 : 4));
   for (int lane = 0; lane < warp.width(); lane += kFileLanes) {
     std::memmove(warp.lanes(to, lane), warp.lanes(warp.slot(value), lane), bytes);
   }

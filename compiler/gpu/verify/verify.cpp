@@ -107,17 +107,19 @@ class Verifier {
   void expect(bool holds, std::string_view rule) const {
     if (holds) return;
     if (at_ == nullptr) bug("{} for {}: {}", function_.name, target_.name, rule);
-    std::string types;
-    for (const Reg reg : at_->operands) types += fmt::format(" {}", type_name(reg));
-    if (!at_->results.empty()) types += " ->";
-    for (const Reg reg : at_->results) types += fmt::format(" {}", type_name(reg));
+    const std::string types = types_of(at_->operands) + (at_->results.empty() ? "" : " ->") + types_of(at_->results);
     const auto* compute = at_->as<inst::Compute>();
     bug("{}: in {} for {}: {}{}: {}", position_of(program_, *at_), function_.name, target_.name,
         compute != nullptr ? kiln::name_of(compute->op) : name_of(*at_), types, rule);
   }
 
-  std::string_view type_name(Reg reg) const {
-    return index_of(reg) < states_.size() ? kiln::name_of(function_.type_of(reg)) : "?";
+  std::string types_of(std::span<const Reg> regs) const {
+    constexpr std::size_t most = 8;
+    std::string text;
+    for (const Reg reg : regs.first(std::min(regs.size(), most))) {
+      text += fmt::format(" {}", index_of(reg) < states_.size() ? kiln::name_of(function_.type_of(reg)) : "?");
+    }
+    return regs.size() > most ? fmt::format("{} and {} more", text, regs.size() - most) : text;
   }
 
   void need(Feature feature) const { expect(target_.has(feature), "the target lacks this instruction"); }

@@ -1,0 +1,162 @@
+// Whole kernels, from their text to printed source: run on the host, and through the vendors' compilers.
+
+#include <gmock/gmock.h>
+
+#include "compiler/gpu/print/print.h"
+#include "compiler/ir/interpret.h"
+#include "runtime/os/os.h"
+#include "tests/print/tools.h"
+#include "tests/simulator/lowered.h"
+#include "tools/variants.h"
+
+namespace kiln::gpu {
+namespace {
+
+using enum DType;
+using test::HostTensor;
+using testing::ContainsRegex;
+
+HostTensor random(DType type, const test::Extents& extents, test::Strides strides = test::Strides::Rows) {
+  const double bound = is_float(type) ? 1 : 100;
+  return HostTensor(type, extents, strides).randomize(static_cast<std::uint64_t>(extents.back()), -bound, bound);
+}
+
+class HipOnTheHost : public testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    if (!kCanRunOnHost) GTEST_SKIP() << "the host's compiler cannot build HIP source";
+  }
+
+  /// The kernel's last parameter is its output, which starts as zeros.
+  static void expect_as_interpreted(const std::string& text, std::vector<HostTensor> tensors, double tolerance) {
+    const Definition definition = definition_of(text);
+    const auto zeros = [like = tensors.back()] {
+      return HostTensor(like.type(), like.extents()).fill([](test::At) { return 0; });
+    };
+    const HostTensor expected = tensors.back() = zeros();
+    const Binding reference = bind_tensors(definition, tensors);
+    ir::interpret(definition.first_candidate(reference.variant), reference.call);
+
+    const HostTensor actual = tensors.back() = zeros();
+    const Binding binding = bind_tensors(definition, tensors);
+    const Target target = parse_target(GetParam());
+    run_on_host(lowered({definition, binding.variant, binding.sizes, {target}}), target, binding.call);
+    EXPECT_TRUE(matches(actual, expected.values(), tolerance));
+    EXPECT_TRUE(actual.has_clean_gaps());
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Waves, HipOnTheHost, testing::Values("gfx942", "gfx1100"),
+                         [](const auto& i) { return i.param; });
+
+TEST_P(HipOnTheHost, MultipliesMatrices) {
+  expect_as_interpreted("lib:gemm", {random(F16, {70, 72}), random(F16, {72, 40}), HostTensor(F16, {70, 40})}, 2e-3);
+}
+
+TEST_P(HipOnTheHost, ScansAcrossBlocks) {
+  expect_as_interpreted(
+      R"(
+fn affine((a1, b1), (a2, b2)) = (a1 * a2, a2 * b1 + b2)
+kernel chain(a: i32[R, L], b: i32[R, L], out h: i32[R, L]) {
+  parallel r in 0..R, l in tiles(L, 256) {
+    let (_, state) = scan(affine, (a[r, l] | 1, b[r, l]), axis = 0, across = l)
+    h[r, l] = state
+  }
+})",
+      {random(I32, {2, 5001}), random(I32, {2, 5001}, test::Strides::Reversed), HostTensor(I32, {2, 5001})}, 0);
+}
+
+TEST_P(HipOnTheHost, GathersReducesAndUpdates) {
+  expect_as_interpreted(R"(
+kernel mix(x: bf16[R, C], rows: i32[N], inout y: f32[R, C]) {
+  parallel n in tiles(N, 6) {
+    let c = span(0, 48)
+    let row = abs(rows[n] else -1000) % 23
+    let e = exp(x[row, c] - max(x[row, c] else -inf, axis = 1)[:, None])
+    atomic_add(y[row / 2, c], softplus(e / (1 + sum(e, axis = 1))[:, None]))
+  }
+})",
+                        {random(BF16, {23, 45}), random(I32, {50}), HostTensor(F32, {23, 45})}, 2e-5);
+}
+
+/// Contiguous and aligned, with likely values for the compile-time parameters that have no default.
+Program lowered_for(const Definition& definition, const Target& target, std::vector<std::string> settings = {}) {
+  const Signature& signature = definition.signature;
+  for (std::uint32_t i = 0; i < signature.constants.size(); ++i) {
+    const ConstantParameter& constant = signature.constants[i];
+    if (constant.fallback || constant.compiler_decides) continue;
+    const bool is_type = std::ranges::count(signature.parameters, i, &Parameter::type_constant) > 0;
+    settings.push_back(constant.name + (is_type ? "=bf16" : "=16"));
+  }
+  const auto [variant, sizes] = tools::one_variant(signature, {.settings = settings});
+  return lowered({definition, variant, sizes, {target}});
+}
+
+using Pairing = std::tuple<std::string, std::string>;
+
+std::string label_of(const testing::TestParamInfo<Pairing>& info) {
+  std::string label = std::get<0>(info.param) + "_" + std::get<1>(info.param);
+  std::ranges::replace_if(label, [](char c) { return c == ' ' || c == '=' || c == '/'; }, '_');
+  return label;
+}
+
+/// In CI, each file on one architecture of each generation. Elsewhere, on one generation of each vendor, in rotation.
+std::vector<Pairing> library_pairings() {
+  const std::vector<std::string> nvidia = {"sm_90a", "sm_80", "sm_75", "sm_70", "sm_61", "sm_52", "sm_89", "sm_120"};
+  const std::vector<std::string> amd = {"gfx942", "gfx1100", "gfx1201", "gfx90a", "gfx1030", "gfx906"};
+  std::vector<Pairing> pairings;
+  std::size_t turn = 0;
+  for (const std::string& name : library_names()) {
+    std::vector<std::string> archs = {nvidia[turn % nvidia.size()], amd[turn % amd.size()]};
+    ++turn;
+    if (os::environment("CI")) {
+      archs = nvidia;
+      archs.insert(archs.end(), amd.begin(), amd.end());
+    }
+    for (const std::string& arch : architectures_to_test(archs)) pairings.emplace_back(name, arch);
+  }
+  return pairings;
+}
+
+using Library = testing::TestWithParam<Pairing>;
+INSTANTIATE_TEST_SUITE_P(Vendors, Library, testing::ValuesIn(library_pairings()), label_of);
+
+TEST_P(Library, Compiles) {
+  const auto& [name, arch] = GetParam();
+  const Target target = parse_target(arch);
+  if (!has_tools_for(target)) return;
+  const kiln::Program text = kiln::Program::load("lib:" + name);
+  for (const std::string& kernel : text.kernel_names()) {
+    const vendor::Output output = vendor::compile(print_source(lowered_for({text, kernel}, target), target), {target});
+    EXPECT_FALSE(output.code.empty()) << kernel;
+    EXPECT_THAT(output.notices, testing::IsEmpty()) << kernel;
+  }
+}
+
+using Quality = testing::TestWithParam<Pairing>;
+INSTANTIATE_TEST_SUITE_P(Vendors, Quality,
+                         testing::Combine(testing::Values("gemm T=f32", "gemm T=f16", "cumsum", "recurrence"),
+                                          testing::Values("sm_61", "sm_75", "gfx942", "gfx1100")),
+                         label_of);
+
+TEST_P(Quality, HasNoSpillsAndLoadsSixteenBytesAtATime) {
+  const auto& [words, arch] = GetParam();
+  const Target target = parse_target(arch);
+  if (!has_tools_for(target)) return;
+  const std::size_t space = words.find(' ');
+  std::vector<std::string> settings;
+  if (space != std::string::npos) settings.push_back(words.substr(space + 1));
+  const std::string source =
+      print_source(lowered_for(definition_of("lib:" + words.substr(0, space)), target, settings), target);
+  const vendor::Output output = vendor::compile(source, {target});
+  ASSERT_FALSE(output.entries.empty());
+  for (const vendor::EntryReport& entry : output.entries) {
+    EXPECT_EQ(entry.spill_bytes + entry.stack_bytes, 0) << entry.name << " has " << entry.registers << " registers";
+  }
+  const std::string listing =
+      listing_of(target.kind == TargetKind::Cuda ? vendor::compile(source, {target, true}) : output);
+  EXPECT_TRUE(testing::Value(listing, ContainsRegex("ld\\.global[.:A-Za-z1_]*\\.v4|global_load_(dwordx4|b128)")));
+}
+
+}  // namespace
+}  // namespace kiln::gpu
