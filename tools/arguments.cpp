@@ -5,8 +5,11 @@
 
 #include "runtime/fail.h"
 #include "runtime/os/files.h"
+#include "runtime/os/memory.h"
 #include "tools/npy.h"
+#include "tools/programs.h"
 #include "tools/settings.h"
+#include "tools/text.h"
 
 namespace kiln::tools {
 namespace {
@@ -21,7 +24,11 @@ struct Given {
 
 Array read_array(const std::string& path, const Parameter& parameter) {
   try {
-    return parse_npy(os::read_file(path));
+    // A pipe or a device has no size, and may have no end.
+    constexpr std::uint64_t most_from_a_pipe = std::uint64_t{1} << 30;
+    const std::uint64_t size = os::status(path).value_or(os::FileStatus{}).bytes;
+    if (size > os::memory_bytes() / 2) fail("it is too large for this machine's memory");
+    return parse_npy(os::read_file(path, size > 0 ? size : most_from_a_pipe));
   } catch (const Error& error) {
     fail("{}={}: {}", parameter.name, path, error.what());
   }
@@ -113,12 +120,27 @@ void complete(Given& given, const Parameter& parameter, const Dimensions& dimens
     given.array = with_type(std::move(*given.array), type, given, parameter);
     return;
   }
-  const Shape shape = dimensions.shape_of(parameter);
-  if (std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; })) {
-    fail("with these sizes `{}` would have a negative extent: {}", parameter.name, to_string(type, shape));
-  }
-  given.array.emplace(type, shape);
+  given.array.emplace(type, dimensions.shape_of(parameter));
   if (parameter.access != Access::Out) fill_randomly(*given.array, seed);
+}
+
+/// The system may promise memory that it lacks, and then kill the process for touching it.
+void expect_room(const Dimensions& dimensions, const std::vector<Given>& given, int copies) {
+  std::uint64_t bytes = 0;
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    const Parameter& parameter = dimensions.signature.parameters[i];
+    if (!parameter.is_tensor || !given[i].present) continue;
+    const DType type = dimensions.type_of(parameter);
+    const Shape shape = given[i].array ? given[i].array->shape() : dimensions.shape_of(parameter);
+    if (std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; })) {
+      fail("with these sizes `{}` would have a negative extent: {}", parameter.name, to_string(type, shape));
+    }
+    bytes += count_elements(type, shape) * size_of(type) * copies;
+  }
+  if (const std::uint64_t room = os::memory_bytes(); bytes > room) {
+    fail("the tensors need {} of host memory, and there is {}; give smaller sizes", byte_count(bytes),
+         byte_count(room));
+  }
 }
 
 void expect_distinct_outputs(const std::vector<Tensor>& tensors) {
@@ -141,9 +163,10 @@ std::vector<Argument> Arguments::on_host() {
   return all;
 }
 
-Arguments make_arguments(const Signature& signature, const std::vector<std::string>& words, std::uint64_t seed) {
+Arguments make_arguments(const Signature& signature, const Options& options) {
+  const Selection& selection = options.selection;
   const std::vector<Parameter>& parameters = signature.parameters;
-  const Settings settings(signature, words);
+  const Settings settings(signature, selection.settings);
   Dimensions dimensions(signature, settings);
   std::vector<Given> given;
   std::vector<bool> present;
@@ -152,7 +175,8 @@ Arguments make_arguments(const Signature& signature, const std::vector<std::stri
     present.push_back(given[i].present);
     if (given[i].array) learn_from(given[i], parameters[i], settings, dimensions);
   }
-  dimensions.settle_constants(present);
+  dimensions.settle_constants(present, [&] { return load_definition(selection.program, selection.kernel); });
+  expect_room(dimensions, given, options.verify ? 2 : 1);
 
   const bool reads_files = std::ranges::any_of(given, [](const Given& one) { return one.array.has_value(); });
   const bool gives_sizes = std::ranges::any_of(settings.sizes, [](const auto& size) { return size.has_value(); });
@@ -170,7 +194,7 @@ Arguments make_arguments(const Signature& signature, const std::vector<std::stri
       if (reads_files && !gives_sizes && parameters[i].access != Access::Out && !settings.parameters[i]) {
         fail("the input `{0}` is missing; give {0}=FILE.npy, or {0}=random", parameters[i].name);
       }
-      complete(given[i], parameters[i], dimensions, seed * kMaxParameters + i);
+      complete(given[i], parameters[i], dimensions, options.seed * kMaxParameters + i);
       arguments.tensors.push_back({&parameters[i], std::move(*given[i].array), given[i].save_to});
     }
   }

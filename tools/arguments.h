@@ -10,6 +10,7 @@
 
 #include "runtime/signature.h"
 #include "tools/array.h"
+#include "tools/commands.h"
 
 namespace kiln::tools {
 
@@ -30,6 +31,6 @@ struct Arguments {
   std::vector<Argument> values;  ///< scalars and compile-time values, by name
 };
 
-Arguments make_arguments(const Signature& signature, const std::vector<std::string>& settings, std::uint64_t seed);
+Arguments make_arguments(const Signature& signature, const Options& options);
 
 }  // namespace kiln::tools

@@ -9,6 +9,7 @@
 #include "runtime/store/describe.h"
 #include "runtime/store/digest.h"
 #include "tools/plan.h"
+#include "tools/settings.h"
 #include "tools/text.h"
 
 namespace kiln::tools {
@@ -43,8 +44,10 @@ std::vector<store::BundledKernel::File> portable_files(const Program& program) {
 std::optional<Variant> with_candidates_open(const Job& job) {
   const Definition& definition = job.definition;
   Variant open = job.variant;
-  for (std::size_t i = 0; i < open.constants.size(); ++i) {
-    if (definition.signature.constants[i].compiler_decides) open.constants[i].reset();
+  for (std::uint32_t i = 0; i < open.constants.size(); ++i) {
+    const bool is_implied = std::ranges::any_of(definition.signature.parameters,
+                                                [&](const Parameter& parameter) { return implies(parameter, i); });
+    if (definition.signature.constants[i].compiler_decides && !is_implied) open.constants[i].reset();
   }
   if (open == job.variant) return std::nullopt;
   try {
@@ -121,9 +124,10 @@ std::string declaration_of(const Signature& signature) {
 void bundle(const Options& options) {
   std::vector<TargetRequest> targets = wanted_targets(options.jit.arch);
   if (!options.no_ptx) add_ptx_for_later_cards(targets);
-  const Plan plan(options, targets);
+  Plan plan(options, targets);
   expect_distinct_names(plan);
   Engine engine(options.jit);
+  plan.add_tuned_jobs(engine);
   const std::vector<Engine::Built> images = build_all(engine, plan.jobs, options.jobs);
 
   store::BundleContents contents{.maker = "Kiln " KILN_VERSION};

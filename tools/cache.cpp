@@ -27,14 +27,32 @@ std::string summary(const std::vector<File>& files) {
   return fmt::format("{}, {}", counted(files.size(), "file"), byte_count(bytes));
 }
 
+std::string name_in(const File& file) {
+  const std::string bytes = os::read_file(file.path);
+  if (file.name.ends_with(store::kImageSuffix)) return store::decode_image_entry(bytes).name;
+  if (file.name.ends_with(store::kTuningSuffix)) return store::decode_tuning_entry(bytes).name;
+  return store::decode_choice_entry(bytes).name;
+}
+
+void list(const File& file) {
+  constexpr std::string_view row = "{:<16} {:<12} {:>10}  {}; {}\n";
+  if (file.name.ends_with(store::kImageSuffix)) {
+    const store::ImageEntry entry = store::decode_image_entry(os::read_file(file.path));
+    fmt::print(row, entry.signature.name, store::arch_of(entry.image), byte_count(file.bytes),
+               store::describe(entry.signature, entry.variant), entry.notes);
+  } else if (file.name.ends_with(store::kTuningSuffix)) {
+    const store::TuningEntry entry = store::decode_tuning_entry(os::read_file(file.path));
+    fmt::print(row, entry.signature.name, entry.target, "tuned",
+               store::describe(entry.signature, entry.variant, entry.sizes), entry.choice);
+  }
+}
+
 /// What is wrong with a finished entry, if anything.
 std::optional<std::string> fault_of(const File& file) {
   if (!store::is_entry_name(file.name)) return std::nullopt;
   try {
-    const std::string bytes = os::read_file(file.path);
-    const std::string name = file.name.ends_with(store::kImageSuffix) ? store::decode_image_entry(bytes).name
-                                                                      : store::decode_choice_entry(bytes).name;
-    return name == file.name ? std::nullopt : std::optional<std::string>("it holds another entry");
+    if (name_in(file) == file.name) return std::nullopt;
+    return "it holds another entry";
   } catch (const Error& error) {
     return os::status(file.path) ? std::optional<std::string>(error.what()) : std::nullopt;
   }
@@ -55,11 +73,8 @@ void list_cache(const Options& options) {
   const store::Folder folder = open_folder(options);
   const std::vector<File> files = folder.files();
   for (const File& file : files) {
-    if (!file.name.ends_with(store::kImageSuffix)) continue;
     try {
-      const store::ImageEntry entry = store::decode_image_entry(os::read_file(file.path));
-      fmt::print("{:<16} {:<12} {:>10}  {}; {}\n", entry.signature.name, store::arch_of(entry.image),
-                 byte_count(file.bytes), store::describe(entry.signature, entry.variant), entry.notes);
+      list(file);
     } catch (const Error& error) {
       fmt::print(stderr, "{}: {}\n", file.path, error.what());
     }
@@ -69,9 +84,10 @@ void list_cache(const Options& options) {
 
 void warm_cache(const Options& options) {
   const store::Folder folder = open_folder(options);
-  const Plan plan(options, wanted_targets(options.jit.arch));
+  Plan plan(options, wanted_targets(options.jit.arch));
   Engine engine(options.jit, Engine::Purpose::Warm);
   if (engine.options().no_cache) fail("KILN_NO_CACHE is set, so there is no cache to warm");
+  plan.add_tuned_jobs(engine);
 
   std::set<std::string> names;
   for (const Engine::Built& image : build_all(engine, plan.jobs, options.jobs)) names.insert(image->name);

@@ -148,7 +148,8 @@ class CommandLine {
   void define_run() {
     CLI::App& once = command(app_, "run", "Runs a kernel on .npy files or random data", run);
     CLI::App& timed = command(app_, "bench", "Times a kernel", bench);
-    for (CLI::App* app : {&once, &timed}) {
+    CLI::App& tuned = command(app_, "tune", "Searches for the fastest tiles and schedule, and remembers them", tune);
+    for (CLI::App* app : {&once, &timed, &tuned}) {
       add_program(*app);
       add_settings(*app, "x=in.npy, y=out.npy, s=in.npy:out.npy, eps=1e-6 or M=1024");
       add_compiler_options(*app);
@@ -157,12 +158,15 @@ class CommandLine {
       app->add_flag("--strict", options_.jit.strict, "Forbids compiling");
       app->add_option("--threads", options_.threads, "On the CPU")->check(CLI::Range(1, 4096));
       app->add_option("--seed", options_.seed, "Of the random inputs");
+    }
+    for (CLI::App* app : {&once, &timed}) {
       CLI::Option* simulate = app->add_flag_callback(
           "--simulate", [this] { options_.jit.mode = Mode::Simulate; }, "Runs the GPU's code in the simulator");
       app->add_flag_callback(
              "--interpret", [this] { options_.jit.mode = Mode::Interpret; }, "Runs the interpreter")
           ->excludes(simulate);
     }
+    tuned.add_option("--trials", options_.trials, "The most choices to time")->check(CLI::Range(1, 100'000));
     timed.add_option("--repeats", options_.repeats, "Timed launches")->check(CLI::Range(1, 1'000'000));
     timed.add_flag("--json", options_.json, "Writes JSON");
   }

@@ -40,6 +40,7 @@ struct Options {
   int threads = 0;
   int jobs = 0;
   int repeats = 0;
+  int trials = TuneOptions().trials;
   std::uint64_t seed = 0;
 };
 
@@ -54,6 +55,7 @@ void check(const Options& options);
 void compile(const Options& options);
 void run(const Options& options);
 void bench(const Options& options);
+void tune(const Options& options);
 void bundle(const Options& options);
 void inspect(const Options& options);
 void list_cache(const Options& options);

@@ -37,16 +37,16 @@ std::string form_to_emit(const Options& options) {
   return path.ends_with(".ptx") ? "ptx" : path.ends_with(".ir") ? "ir" : "binary";
 }
 
-std::string emit_ir(const Job& job, const Engine& engine) {
+std::string emit_ir(const Job& job, Engine& engine) {
   if (job.backend.target.kind != TargetKind::Cpu || cpu::available()) {
-    return ir::to_string(*rank_choices(job, engine.forced_schedule()).front().kernel);
+    return ir::to_string(*engine.choices(job).front().kernel);
   }
   return ir::to_string(job.definition.first_candidate(job.variant));
 }
 
-std::string emit_source(const Job& job, const Engine& engine) {
+std::string emit_source(const Job& job, Engine& engine) {
   std::string source;
-  use_first_that_fits(job, engine.forced_schedule(), [&](const Choice& choice) {
+  use_first_that_fits(job, engine.choices(job), [&](const Choice& choice) {
     source = job.backend.print(*choice.kernel, job.variant, choice.schedule);
   });
   return source;
@@ -90,7 +90,7 @@ void compile(const Options& options) {
     fail("PTX is for NVIDIA targets, and the target is {}; give one such as -arch sm_90a", resolved.target.name);
   }
   const Definition definition = load_definition(options.selection.program, options.selection.kernel);
-  const auto [variant, sizes] = one_variant(definition.signature, options.selection);
+  const auto [variant, sizes] = one_variant(definition, options.selection);
   const Job job{definition, variant, sizes, {resolved.target, form == "ptx" || resolved.ptx}};
   Engine engine(options.jit);
 

@@ -1,16 +1,16 @@
 #include "tools/plan.h"
 
 #include <algorithm>
-#include <exception>
 #include <set>
-#include <thread>
 
+#include "frontend/jit/parallel.h"
 #include "runtime/fail.h"
 #include "runtime/os/os.h"
 #include "runtime/resolve_target.h"
 #include "runtime/store/describe.h"
 #include "tools/manifest.h"
 #include "tools/programs.h"
+#include "tools/progress.h"
 #include "tools/variants.h"
 
 namespace kiln::tools {
@@ -52,7 +52,7 @@ class Planner {
     for (const Definition& definition : definitions) {
       Selection own = selection;
       own.settings = settings_for(definition.signature, selection.settings);
-      for (const WantedVariant& wanted : all_variants(definition.signature, own)) add(intern(definition), wanted);
+      for (const WantedVariant& wanted : all_variants(definition, own)) add(intern(definition), wanted);
     }
   }
 
@@ -72,41 +72,6 @@ class Planner {
   const std::vector<Backend> backends_;
   std::set<std::string> seen_;
 };
-
-class ProgressBar {
- public:
-  explicit ProgressBar(std::size_t total) : total_(total) { draw(); }
-  ~ProgressBar() {
-    if (is_shown_) static_cast<void>(std::fputs("\r\x1b[K", stderr));
-  }
-
-  void advance() {
-    const std::scoped_lock lock(mutex_);
-    ++done_;
-    draw();
-  }
-
- private:
-  void draw() const {
-    constexpr std::size_t width = 40;
-    const std::string filled(width * done_ / std::max<std::size_t>(total_, 1), '#');
-    if (is_shown_) fmt::print(stderr, "\rcompiling [{:<{}}] {}/{}", filled, width, done_, total_);
-  }
-
-  const bool is_shown_ = os::standard_error_is_terminal();
-  const std::size_t total_;
-  std::mutex mutex_;
-  std::size_t done_ = 0;
-};
-
-[[noreturn]] void rethrow_for(const Job& job, const std::exception_ptr& failure) {
-  try {
-    std::rethrow_exception(failure);
-  } catch (const Error& error) {
-    fail("{}\nwhile compiling {} for {} with {}", error.what(), job.definition.name(), job.backend.name(),
-         store::describe(job.definition.signature, job.variant, job.sizes));
-  }
-}
 
 }  // namespace
 
@@ -139,29 +104,34 @@ Plan::Plan(const Options& options, const std::vector<TargetRequest>& targets) {
   }
 }
 
+void Plan::add_tuned_jobs(Engine& engine) {
+  std::set<std::string> seen;
+  for (const Job& job : std::vector(jobs)) {
+    const Signature& signature = job.definition.signature;
+    const std::string essentials = store::describe_essentials(signature, job.variant);
+    if (!seen.insert(store::key_bytes({job.definition.digest, job.backend.name(), essentials})).second) continue;
+    for (const store::TuningEntry& tuned : engine.tunings(job)) {
+      if (store::describe_essentials(signature, tuned.variant) != essentials) continue;
+      jobs.push_back({job.definition, tuned.variant, tuned.sizes, job.backend});
+    }
+  }
+}
+
 std::vector<Engine::Built> build_all(Engine& engine, const std::vector<Job>& jobs, int threads) {
   std::vector<Engine::Built> images(jobs.size());
-  std::vector<std::exception_ptr> failures(jobs.size());
-  std::atomic<std::size_t> next = 0;
-  ProgressBar progress(jobs.size());
-  const auto work = [&] {
-    for (std::size_t i = next++; i < jobs.size(); i = next++) {
-      try {
-        images[i] = engine.build(jobs[i]);
-        progress.advance();
-      } catch (...) {
-        failures[i] = std::current_exception();
-        next = jobs.size();
-      }
+  std::atomic<std::size_t> done = 0;
+  ProgressBar bar("compiling");
+  bar.show(0, jobs.size());
+  in_parallel(jobs.size(), threads, [&](std::size_t i) {
+    const Job& job = jobs[i];
+    try {
+      images[i] = engine.build(job);
+    } catch (const Error& error) {
+      fail("{}\nwhile compiling {} for {} with {}", error.what(), job.definition.name(), job.backend.name(),
+           store::describe(job.definition.signature, job.variant, job.sizes));
     }
-  };
-  {
-    std::vector<std::jthread> workers(std::min<std::size_t>(threads > 0 ? threads : os::processors(), jobs.size()));
-    for (std::jthread& worker : workers) worker = std::jthread(work);
-  }
-  for (std::size_t i = 0; i < jobs.size(); ++i) {
-    if (failures[i]) rethrow_for(jobs[i], failures[i]);
-  }
+    bar.show(++done, jobs.size());
+  });
   return images;
 }
 

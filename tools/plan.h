@@ -19,6 +19,9 @@ struct Plan {
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
+  /// Adds a job for each search in the cache that was made for one of these kernels, compile-time values and targets.
+  void add_tuned_jobs(Engine& engine);
+
   std::deque<Definition> definitions;
   std::vector<Job> jobs;
 };

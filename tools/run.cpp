@@ -1,30 +1,42 @@
-// The commands that launch a kernel: run and bench.
+// The commands that launch a kernel: run, bench and tune.
 
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/device.h"
+#include "frontend/jit/tune/stopwatch.h"
 #include "runtime/fail.h"
 #include "runtime/os/files.h"
 #include "runtime/resolve_target.h"
 #include "tools/commands.h"
 #include "tools/npy.h"
 #include "tools/programs.h"
+#include "tools/progress.h"
 #include "tools/verify.h"
 #include "tools/work.h"
 
 namespace kiln::tools {
 namespace {
 
+Device device_for(const JitOptions& options) {
+  if (options.mode != Mode::Native) return {};
+  resolve_target(options.arch);  // A bad name gets no advice about simulating.
+  try {
+    return choose_device(options.arch);
+  } catch (const Error& error) {
+    fail("{}\nWith no such GPU, `kiln run --simulate` runs its code on the CPU.", error.what());
+  }
+}
+
 /// A kernel with its arguments on the device.
 class Launch {
  public:
   explicit Launch(const Options& options)
       : options_(options),
-        kernel_(Jit(options.jit).load(options.selection.program, options.selection.kernel)),
-        device_(open_device(options.jit.mode == Mode::Native ? choose_device(options.jit.arch) : Device{})),
+        jit_(options.jit),
+        kernel_(jit_.load(options.selection.program, options.selection.kernel)),
+        device_(open_device(device_for(options.jit))),
         launch_options_{.threads = options.threads, .tf32 = options.selection.tf32, .debug = options.selection.debug},
-        host_(make_arguments(signature(), options.selection.settings, options.seed)),
+        host_(make_arguments(signature(), options)),
         arguments_(host_.on_host()) {
     bind_arguments(signature(), arguments_, launch_options_);  // A mistake is reported before anything is copied.
     for (std::size_t i = 0; on_gpu() && i < host_.tensors.size(); ++i) {
@@ -54,6 +66,12 @@ class Launch {
     verify(definition().first_candidate(binding.variant), binding, *expected, host_, report);
   }
 
+  TuneResult tune() {
+    ProgressBar bar("tuning");
+    const auto progress = [&](int done, int total) { bar.show(done, total); };
+    return jit_.tune(kernel_, arguments_, {launch_options_, options_.trials, progress});
+  }
+
   std::optional<double> dot_operations() const {
     const Binding binding = bind_arguments(signature(), arguments_, launch_options_);
     try {
@@ -72,7 +90,8 @@ class Launch {
   Definition definition() const { return load_definition(options_.selection.program, options_.selection.kernel); }
 
   const Options& options_;
-  const Kernel kernel_;
+  const Jit jit_;
+  Kernel kernel_;
   DeviceApi& device_;
   const LaunchOptions launch_options_;
   Arguments host_;
@@ -95,24 +114,6 @@ std::string preview(const Array& array) {
   return text;
 }
 
-/// The seconds of each of some launches, sorted. Unless `repeats` says how many, they take about a second in all.
-std::vector<double> measure(const Launch& launch, int repeats) {
-  DeviceApi& device = launch.device();
-  // Clearing this leaves nothing of the tensors in L2, and keeps the GPU busy while the launch is queued behind it.
-  const std::size_t flush_bytes = std::max<std::size_t>(4 * device.info().cache_bytes, std::size_t{64} << 20);
-  const std::shared_ptr<void> flush = launch.on_gpu() ? device.allocate(flush_bytes) : nullptr;
-  const auto time_one = [&] {
-    if (flush) device.clear(flush.get(), flush_bytes);
-    return device.time([&] { launch(); });
-  };
-
-  const double estimate = time_one();
-  std::vector<double> seconds(repeats > 0 ? repeats : static_cast<int>(std::clamp(1 / (estimate + 1e-9), 5.0, 200.0)));
-  std::ranges::generate(seconds, time_one);
-  std::ranges::sort(seconds);
-  return seconds;
-}
-
 std::string duration(double seconds) {
   return seconds < 1e-3 ? fmt::format("{:.2f} us", seconds * 1e6) : fmt::format("{:.3f} ms", seconds * 1e3);
 }
@@ -132,8 +133,8 @@ void run(const Options& options) {
 void bench(const Options& options) {
   Launch launch(options);
   launch.run_once(options.json ? stderr : stdout);
-  const std::vector<double> seconds = measure(launch, options.repeats);
-  const double median = std::max((seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2, 1e-9);
+  const std::vector<double> seconds = Stopwatch(launch.device()).measure([&] { launch(); }, 1.0, options.repeats);
+  const double median = median_of(seconds);
 
   std::size_t bytes = 0;
   for (const Tensor& tensor : launch.tensors()) {
@@ -157,6 +158,15 @@ void bench(const Options& options) {
                seconds.size(), duration(seconds.front()), duration(seconds.back()), gigabytes,
                operations ? fmt::format(", {:.1f} GFLOP/s", gigaflops) : "");
   }
+}
+
+void tune(const Options& options) {
+  Launch launch(options);
+  const TuneResult result = launch.tune();
+  fmt::print("{} on {}: {}, from {} ({:.2f}x); {} timed, {} dropped\n{}\n", launch.signature().name,
+             to_string(launch.device().info().device), duration(result.seconds), duration(result.seconds_before),
+             result.seconds_before / result.seconds, result.timed, result.dropped, result.choice);
+  launch.run_once(stdout);
 }
 
 }  // namespace kiln::tools

@@ -49,14 +49,6 @@ std::int64_t parse_size(std::string_view name, std::string_view text) {
   return *size;
 }
 
-/// The value that a launch gives to a constant if `parameter` is absent and nothing else names it.
-std::optional<Constant> stand_in(const Parameter& parameter, std::uint32_t constant) {
-  if (parameter.type_constant == constant) return DType::F32;
-  const auto names_it = [&](const Extent& e) { return e.kind == Extent::Kind::Constant && e.index == constant; };
-  if (std::ranges::any_of(parameter.extents, names_it)) return std::int64_t{1};
-  return std::nullopt;
-}
-
 Bits bits_of(const Argument& scalar, DType type) {
   return std::visit(Overloaded{[&](double real) { return from_double(type, real); },
                                [&](std::int64_t integer) { return convert(type, DType::I64, integer); },
@@ -72,6 +64,11 @@ std::string name_in(const std::string& setting) { return setting.substr(0, setti
 
 bool has_name(const Signature& signature, const std::string& name) {
   return std::ranges::count(names_of(signature), name) > 0;
+}
+
+bool implies(const Parameter& parameter, std::uint32_t constant) {
+  const auto names_it = [&](const Extent& e) { return e.kind == Extent::Kind::Constant && e.index == constant; };
+  return parameter.type_constant == constant || std::ranges::any_of(parameter.extents, names_it);
 }
 
 Settings::Settings(const Signature& signature, const std::vector<std::string>& words) {
@@ -128,21 +125,31 @@ Dimensions::Dimensions(const Signature& kernel, const Settings& settings)
   }
 }
 
-void Dimensions::settle_constants(const std::vector<bool>& present) {
+void Dimensions::settle_constants(const std::vector<bool>& present, const std::function<Definition()>& text) {
+  std::vector<std::uint32_t> derived;
   for (std::uint32_t i = 0; i < constants.size(); ++i) {
     const ConstantParameter& declared = signature.constants[i];
     if (!constants[i]) constants[i] = declared.fallback;
-    if (constants[i] || declared.compiler_decides) continue;
+    if (constants[i]) continue;
+    const Parameter* user = nullptr;
     bool is_needed = false;
     for (std::size_t p = 0; p < present.size(); ++p) {
-      const std::optional<Constant> value = stand_in(signature.parameters[p], i);
-      if (value) constants[i] = value;
-      is_needed = is_needed || (value && present[p]);
+      if (!implies(signature.parameters[p], i)) continue;
+      if (user == nullptr) user = &signature.parameters[p];
+      is_needed = is_needed || present[p];
     }
-    if (is_needed || !constants[i]) {
+    if (declared.compiler_decides) {
+      if (is_needed) derived.push_back(i);
+    } else if (user != nullptr && !is_needed) {
+      // Only absent tensors name it, and a launch gives it this harmless value.
+      constants[i] = user->type_constant == i ? Constant(DType::F32) : Constant(std::int64_t{1});
+    } else {
       fail("{0}: compile-time parameter `{1}` has no value; give one with -D {1}=VALUE", signature.name, declared.name);
     }
   }
+  if (derived.empty()) return;
+  const std::vector<std::optional<Constant>> defaults = text().program.with_defaults(signature.name, constants);
+  for (const std::uint32_t i : derived) constants[i] = defaults[i];
 }
 
 DType Dimensions::type_of(const Parameter& parameter) const {

@@ -4,11 +4,12 @@
 
 #include <kiln/kernel.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "runtime/signature.h"
+#include "frontend/jit/definition.h"
 #include "tools/array.h"
 
 namespace kiln::tools {
@@ -26,6 +27,9 @@ struct Settings {
 std::string name_in(const std::string& setting);
 bool has_name(const Signature& signature, const std::string& name);
 
+/// Whether a tensor passed for `parameter` decides a compile-time value, by its type or an extent.
+bool implies(const Parameter& parameter, std::uint32_t constant);
+
 /// A type, `true`, `false`, an integer or a float, as `setting` is called in messages.
 Argument parse_value(std::string_view text, std::string_view setting);
 Argument argument_of(const Constant& constant);
@@ -36,7 +40,8 @@ struct Dimensions {
   Dimensions(const Signature& kernel, const Settings& settings);
 
   /// Fills in the constants that are still open as a launch would. `present` says which parameters are.
-  void settle_constants(const std::vector<bool>& present);
+  /// `text` is called only for a default that uses other parameters, such as `U = T`.
+  void settle_constants(const std::vector<bool>& present, const std::function<Definition()>& text);
 
   // These need settled constants.
   DType type_of(const Parameter& parameter) const;

@@ -101,14 +101,15 @@ WantedVariant for_any_strides(Variant variant) {
 
 }  // namespace
 
-WantedVariant one_variant(const Signature& signature, const Selection& selection) {
+WantedVariant one_variant(const Definition& definition, const Selection& selection) {
+  const Signature& signature = definition.signature;
   const Settings settings(signature, selection.settings);
   std::vector<bool> present;
   for (std::size_t i = 0; i < signature.parameters.size(); ++i) {
     present.push_back(!signature.parameters[i].optional || settings.parameters[i].value_or("absent") != "absent");
   }
   Dimensions dimensions(signature, settings);
-  dimensions.settle_constants(present);
+  dimensions.settle_constants(present, [&] { return definition; });
 
   Variant variant{.constants = dimensions.constants,
                   .compact = !selection.huge,
@@ -123,7 +124,8 @@ WantedVariant one_variant(const Signature& signature, const Selection& selection
   return {std::move(variant), size_class_of(dimensions)};
 }
 
-std::vector<WantedVariant> all_variants(const Signature& signature, const Selection& selection) {
+std::vector<WantedVariant> all_variants(const Definition& definition, const Selection& selection) {
+  const Signature& signature = definition.signature;
   std::vector<std::string> lists = selection.settings;
   const Settings given(signature, lists);
   for (std::size_t i = 0; i < signature.parameters.size(); ++i) {
@@ -135,7 +137,7 @@ std::vector<WantedVariant> all_variants(const Signature& signature, const Select
   Selection single = selection;
   for (std::vector<std::string>& settings : combinations(lists)) {
     single.settings = std::move(settings);
-    const WantedVariant wanted = one_variant(signature, single);
+    const WantedVariant wanted = one_variant(definition, single);
     variants.push_back(wanted);
     if (!gives_layout(signature, Settings(signature, single.settings))) variants.push_back(for_any_alignment(wanted));
     variants.push_back(for_any_strides(wanted.variant));

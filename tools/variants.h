@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "runtime/variant.h"
+#include "frontend/jit/definition.h"
 #include "tools/commands.h"
 
 namespace kiln::tools {
@@ -19,10 +19,10 @@ struct WantedVariant {
 };
 
 /// Tensors are contiguous and aligned, and optional ones are absent, unless the settings say otherwise.
-WantedVariant one_variant(const Signature& signature, const Selection& selection);
+WantedVariant one_variant(const Definition& definition, const Selection& selection);
 
 /// For each combination of the settings' comma-separated values, with and without each optional tensor that they do not
 /// name: `one_variant`; if they give no layout, the contiguous one for any alignment; and the one for any strides.
-std::vector<WantedVariant> all_variants(const Signature& signature, const Selection& selection);
+std::vector<WantedVariant> all_variants(const Definition& definition, const Selection& selection);
 
 }  // namespace kiln::tools

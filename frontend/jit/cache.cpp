@@ -1,7 +1,5 @@
 #include "frontend/jit/cache.h"
 
-#include <set>
-
 #include "runtime/fail.h"
 #include "runtime/log.h"
 #include "runtime/store/folder.h"
@@ -10,8 +8,19 @@
 namespace kiln {
 namespace {
 
-void expect_name(const std::string& found, const std::string& wanted) {
-  if (found != wanted) fail("it holds another entry");
+void decode(std::string_view bytes, const Signature& signature, store::ImageEntry& entry) {
+  entry = store::decode_image_entry(bytes);
+  store::validate(entry.image.recipe, signature);
+}
+
+void decode(std::string_view bytes, const Signature& signature, store::ChoiceEntry& entry) {
+  entry = store::decode_choice_entry(bytes);
+  store::validate(entry.sizes, signature);
+}
+
+void decode(std::string_view bytes, const Signature& signature, store::TuningEntry& entry) {
+  entry = store::decode_tuning_entry(bytes);
+  store::validate(entry.sizes, signature);
 }
 
 void warn_of_server(const Error& error) {
@@ -52,8 +61,8 @@ void Cache::on_server(const std::function<void(SharedTier&)>& action) {
   }
 }
 
-bool Cache::read(const std::string& family, const std::string& name,
-                 const std::function<void(std::string_view)>& accept) {
+bool Cache::fetch(const std::string& family, const std::string& name,
+                  const std::function<void(std::string_view)>& accept) {
   if (!store::is_entry_name(name)) return false;
   std::optional<std::string> bytes;
   const auto accepted = [&] {
@@ -74,45 +83,31 @@ bool Cache::read(const std::string& family, const std::string& name,
   return true;
 }
 
-std::optional<store::ImageEntry> Cache::read_image(const std::string& family, const std::string& name,
-                                                   const Signature& signature) {
-  store::ImageEntry entry;
-  const bool found = read(family, name, [&](std::string_view bytes) {
-    entry = store::decode_image_entry(bytes);
-    expect_name(entry.name, name);
+template <typename Entry>
+std::optional<Entry> Cache::read(const std::string& family, const std::string& name, const Signature& signature) {
+  Entry entry;
+  const bool found = fetch(family, name, [&](std::string_view bytes) {
+    decode(bytes, signature, entry);
     store::validate(entry.variant, signature);
-    store::validate(entry.image.recipe, signature);
+    if (entry.name != name) fail("it holds another entry");
   });
   return found ? std::optional(std::move(entry)) : std::nullopt;
 }
 
-std::optional<store::ChoiceEntry> Cache::read_choice(const std::string& family, const std::string& name,
-                                                     const Signature& signature) {
-  store::ChoiceEntry entry;
-  const bool found = read(family, name, [&](std::string_view bytes) {
-    entry = store::decode_choice_entry(bytes);
-    expect_name(entry.name, name);
-    store::validate(entry.variant, signature);
-  });
-  return found ? std::optional(std::move(entry)) : std::nullopt;
-}
+template std::optional<store::ImageEntry> Cache::read(const std::string&, const std::string&, const Signature&);
+template std::optional<store::ChoiceEntry> Cache::read(const std::string&, const std::string&, const Signature&);
+template std::optional<store::TuningEntry> Cache::read(const std::string&, const std::string&, const Signature&);
 
-std::vector<store::ChoiceEntry> Cache::read_choices(const std::string& family, const Signature& signature,
-                                                    std::string_view suffix) {
+std::set<std::string> Cache::list(const std::string& family, std::string_view suffix) {
   std::set<std::string> names;
-  const auto list = [&](store::Tier& tier) {
+  const auto add_from = [&](store::Tier& tier) {
     for (std::string& name : tier.list(family)) {
       if (name.ends_with(suffix)) names.insert(std::move(name));
     }
   };
-  on_disk(list);
-  on_server(list);
-
-  std::vector<store::ChoiceEntry> entries;
-  for (const std::string& name : names) {
-    if (auto entry = read_choice(family, name, signature)) entries.push_back(std::move(*entry));
-  }
-  return entries;
+  on_disk(add_from);
+  on_server(add_from);
+  return names;
 }
 
 void Cache::write(const std::string& family, const std::string& name, std::string_view bytes) {

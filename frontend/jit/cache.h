@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "frontend/jit/shared_tier.h"
 #include "runtime/store/records.h"
@@ -18,13 +19,19 @@ class Cache {
   /// If `faults_throw`, a tier's fault is an `Error` instead, for those whose whole job is to fill the cache.
   Cache(const JitOptions& options, bool faults_throw);
 
-  // What these give is valid for `signature`.
-  std::optional<store::ImageEntry> read_image(const std::string& family, const std::string& name,
-                                              const Signature& signature);
-  std::optional<store::ChoiceEntry> read_choice(const std::string& family, const std::string& name,
-                                                const Signature& signature);
-  std::vector<store::ChoiceEntry> read_choices(const std::string& family, const Signature& signature,
-                                               std::string_view suffix);
+  /// For each of the three kinds of entry. What it gives is valid for `signature`.
+  template <typename Entry>
+  std::optional<Entry> read(const std::string& family, const std::string& name, const Signature& signature);
+
+  /// Every entry of a family whose name has this suffix.
+  template <typename Entry>
+  std::vector<Entry> read_all(const std::string& family, std::string_view suffix, const Signature& signature) {
+    std::vector<Entry> entries;
+    for (const std::string& name : list(family, suffix)) {
+      if (auto entry = read<Entry>(family, name, signature)) entries.push_back(std::move(*entry));
+    }
+    return entries;
+  }
 
   void write(const std::string& family, const std::string& name, std::string_view bytes);
 
@@ -33,7 +40,8 @@ class Cache {
 
  private:
   /// `accept` throws `Error` for bytes that will not do. Gives whether it accepted any.
-  bool read(const std::string& family, const std::string& name, const std::function<void(std::string_view)>& accept);
+  bool fetch(const std::string& family, const std::string& name, const std::function<void(std::string_view)>& accept);
+  std::set<std::string> list(const std::string& family, std::string_view suffix);
   void on_disk(const std::function<void(store::Tier&)>& action);
   void on_server(const std::function<void(SharedTier&)>& action);
 

@@ -36,14 +36,14 @@ std::vector<Choice> rank_choices(const Job& job, const ScheduleOverride& forced)
     }
   }
   std::ranges::stable_sort(choices, {}, &Choice::cost);
+  if (logs(LogLevel::Debug)) {
+    for (const Choice& choice : choices) log_at(LogLevel::Debug, "{:10.3f} us  {}", choice.cost * 1e6, choice.text);
+  }
   return choices;
 }
 
-void use_first_that_fits(const Job& job, const ScheduleOverride& forced,
+void use_first_that_fits(const Job& job, const std::vector<Choice>& choices,
                          const std::function<void(const Choice&)>& use) {
-  const std::vector<Choice> choices = rank_choices(job, forced);
-  for (const Choice& choice : choices) log_at(LogLevel::Debug, "{:10.3f} us  {}", choice.cost * 1e6, choice.text);
-
   std::vector<std::string> refusals;
   for (const Choice& choice : choices) {
     try {

@@ -29,7 +29,8 @@ struct Choice {
 /// Every candidate under every schedule that the back end proposes, cheapest first. Ties go to the earlier candidate.
 std::vector<Choice> rank_choices(const Job& job, const ScheduleOverride& forced);
 
-/// Calls `use` on each of `rank_choices` until one does not throw `DoesNotFit`. Throws `Error` if all do.
-void use_first_that_fits(const Job& job, const ScheduleOverride& forced, const std::function<void(const Choice&)>& use);
+/// Calls `use` on each of `choices` until one does not throw `DoesNotFit`. Throws `Error` if all do.
+void use_first_that_fits(const Job& job, const std::vector<Choice>& choices,
+                         const std::function<void(const Choice&)>& use);
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #include "frontend/jit/engine.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "compiler/vendor/vendor.h"
@@ -7,33 +8,9 @@
 #include "runtime/fail.h"
 #include "runtime/log.h"
 #include "runtime/store/describe.h"
-#include "runtime/store/digest.h"
 #include "runtime/store/select.h"
 
 namespace kiln {
-namespace {
-
-std::string key_of(const std::vector<std::string>& parts) { return store::hex_digest(store::key_bytes(parts)); }
-
-}  // namespace
-
-/// The names of a job's cache entries. Every release must work out `family` in the same way.
-struct Engine::Keys {
-  Keys(const Job& job, const ScheduleOverride& forced, Purpose purpose) {
-    family = key_of({job.definition.digest, store::key_bytes(Variant{.constants = job.variant.constants})});
-    setup = key_of({job.backend.name(), job.backend.identity().value_or(""), forced.text()});
-    variant = key_of({family, setup, store::key_bytes(job.variant)});
-    choice = key_of({variant, store::key_bytes(job.sizes)});
-    choice += purpose == Purpose::Warm ? store::kWarmedChoiceSuffix : store::kChoiceSuffix;
-  }
-
-  std::string image(const Choice& chosen) const { return key_of({variant, chosen.text}).append(store::kImageSuffix); }
-
-  std::string family;
-  std::string setup;
-  std::string variant;
-  std::string choice;
-};
 
 Engine::Engine(const JitOptions& options, Purpose purpose)
     : options_(with_environment(options)),
@@ -42,19 +19,16 @@ Engine::Engine(const JitOptions& options, Purpose purpose)
       cache_(options_, purpose == Purpose::Warm) {}
 
 Engine::Built Engine::build(const Job& job) {
-  const Keys keys(job, forced_, purpose_);
-  Built built = recall_choice(job, keys);
-  if (!built) return choose_and_compile(job, keys);
-  if (purpose_ == Purpose::Warm) {
-    // One tier may have them and another not.
-    cache_.write(keys.family, built->name, store::encode(*built));
-    remember_choice(job, keys, built->name);
-  }
+  const Keys keys = keys_of(job);
+  if (Built built = recall_choice(job, keys)) return built;
+  Built built = choose_and_compile(job, keys);
+  // It may have come from one tier, and be missing from the other.
+  if (purpose_ == Purpose::Warm) cache_.write(keys.family, built->name, store::encode(*built));
   return built;
 }
 
 std::shared_ptr<const Runnable> Engine::load(const Job& job, DeviceApi& device) {
-  const Keys keys(job, forced_, purpose_);
+  const Keys keys = keys_of(job);
   if (auto runnable = try_load(recall_choice(job, keys), device)) return runnable;
   if (auto runnable = load_stand_in(job, keys, device, false)) return runnable;
 
@@ -73,6 +47,38 @@ std::shared_ptr<const Runnable> Engine::load(const Job& job, DeviceApi& device) 
   report_miss(job, why);
 }
 
+std::vector<Choice> Engine::choices(const Job& job) {
+  std::vector<Choice> all = rank_choices(job, forced_);
+  const Keys keys = keys_of(job);
+  const auto tuning = cache_.read<store::TuningEntry>(keys.family, keys.tuning, job.definition.signature);
+  const std::scoped_lock lock(mutex_);
+  const std::string winner = winners_.contains(keys.tuning) ? winners_[keys.tuning] : tuning ? tuning->choice : "";
+  std::ranges::stable_partition(all, [&](const Choice& choice) { return choice.text == winner; });
+  return all;
+}
+
+std::shared_ptr<const Runnable> Engine::load(const Job& job, const Choice& choice, DeviceApi& device) {
+  const Keys keys = keys_of(job);
+  const auto runnable = try_load(recall_or_compile(job, keys, choice), device);
+  return runnable ? runnable : try_load(recall_or_compile(job, keys, choice), device);
+}
+
+void Engine::remember_tuning(const Job& job, const Choice& winner) {
+  const Keys keys = keys_of(job);
+  const store::TuningEntry entry{keys.tuning, job.definition.signature, job.variant,
+                                 job.sizes,   job.backend.name(),       winner.text};
+  cache_.write(keys.family, keys.tuning, store::encode(entry));
+  remember_choice(job, keys, keys.image(winner));
+  const std::scoped_lock lock(mutex_);
+  winners_[keys.tuning] = winner.text;
+}
+
+std::vector<store::TuningEntry> Engine::tunings(const Job& job) {
+  auto all = cache_.read_all<store::TuningEntry>(keys_of(job).family, store::kTuningSuffix, job.definition.signature);
+  std::erase_if(all, [&](const store::TuningEntry& entry) { return entry.target != job.backend.name(); });
+  return all;
+}
+
 Engine::Slot& Engine::slot(const std::string& name) {
   const std::scoped_lock lock(mutex_);
   return slots_[name];
@@ -82,7 +88,7 @@ Engine::Built Engine::recall_image(const Job& job, const Keys& keys, const std::
   Slot& image = slot(name);
   const std::scoped_lock lock(image.mutex);
   if (image.built || image.refused) return image.built;
-  if (auto entry = cache_.read_image(keys.family, name, job.definition.signature)) {
+  if (auto entry = cache_.read<store::ImageEntry>(keys.family, name, job.definition.signature)) {
     image.built = std::make_shared<const store::ImageEntry>(std::move(*entry));
     ++recalled_;
   }
@@ -90,7 +96,8 @@ Engine::Built Engine::recall_image(const Job& job, const Keys& keys, const std::
 }
 
 Engine::Built Engine::recall_choice(const Job& job, const Keys& keys) {
-  const auto choice = cache_.read_choice(keys.family, keys.choice, job.definition.signature);
+  if (purpose_ == Purpose::Warm) return nullptr;  // A search may have changed the answer since.
+  const auto choice = cache_.read<store::ChoiceEntry>(keys.family, keys.choice, job.definition.signature);
   return choice ? recall_image(job, keys, choice->image) : nullptr;
 }
 
@@ -99,18 +106,16 @@ Engine::Built Engine::choose_and_compile(const Job& job, const Keys& keys) {
   cache_.take_turn(keys.choice, [&] {
     built = recall_choice(job, keys);
     if (built) return;
-    use_first_that_fits(job, forced_, [&](const Choice& choice) {
-      built = recall_image(job, keys, keys.image(choice));
-      if (!built) built = compile(job, keys, choice);
-    });
+    use_first_that_fits(job, choices(job), [&](const Choice& choice) { built = recall_or_compile(job, keys, choice); });
     remember_choice(job, keys, built->name);
   });
   return built;
 }
 
-Engine::Built Engine::compile(const Job& job, const Keys& keys, const Choice& choice) {
-  if (options_.strict) report_miss(job, "strict mode forbids compiling it");
+Engine::Built Engine::recall_or_compile(const Job& job, const Keys& keys, const Choice& choice) {
   const std::string name = keys.image(choice);
+  if (Built built = recall_image(job, keys, name)) return built;
+  if (options_.strict) report_miss(job, "strict mode forbids compiling it");
   Slot& image = slot(name);
   const std::scoped_lock lock(image.mutex);
   if (image.built) return image.built;
@@ -157,11 +162,11 @@ std::shared_ptr<const Runnable> Engine::try_load(const Built& built, DeviceApi& 
 }
 
 std::shared_ptr<const Runnable> Engine::load_stand_in(const Job& job, const Keys& keys, DeviceApi& device, bool any) {
-  const std::vector<store::ChoiceEntry> choices = cache_.read_choices(
-      keys.family, job.definition.signature, any ? store::kChoiceSuffix : store::kWarmedChoiceSuffix);
+  const std::string_view suffix = any ? store::kChoiceSuffix : store::kWarmedChoiceSuffix;
+  const auto entries = cache_.read_all<store::ChoiceEntry>(keys.family, suffix, job.definition.signature);
   std::vector<Built> images;
   std::vector<store::Offer> offers;
-  for (const store::ChoiceEntry& choice : choices) {
+  for (const store::ChoiceEntry& choice : entries) {
     const bool wanted =
         any ? store::serves(choice.variant, job.variant) : choice.setup == keys.setup && choice.variant == job.variant;
     if (Built built = wanted ? recall_image(job, keys, choice.image) : nullptr) {

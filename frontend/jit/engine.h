@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "frontend/jit/cache.h"
-#include "frontend/jit/choose.h"
+#include "frontend/jit/keys.h"
 #include "runtime/device.h"
 
 namespace kiln {
@@ -30,13 +30,19 @@ class Engine {
   /// Code for a launch. A warmed image is taken before compiling; where nothing can be compiled, so is any that serves.
   std::shared_ptr<const Runnable> load(const Job& job, DeviceApi& device);
 
+  /// `rank_choices`, with the winner of an earlier search first.
+  std::vector<Choice> choices(const Job& job);
+  /// The code of one of `choices`. Throws `DoesNotFit`.
+  std::shared_ptr<const Runnable> load(const Job& job, const Choice& choice, DeviceApi& device);
+  /// Makes `winner` the choice for this job from now on.
+  void remember_tuning(const Job& job, const Choice& winner);
+  /// The searches that were made for the job's kernel, compile-time values and target.
+  std::vector<store::TuningEntry> tunings(const Job& job);
+
   const JitOptions& options() const { return options_; }
-  const ScheduleOverride& forced_schedule() const { return forced_; }
   JitStatistics statistics() const { return {compiled_, recalled_}; }
 
  private:
-  struct Keys;
-
   /// One image. Threads that want it at once wait for the first.
   struct Slot {
     std::mutex mutex;
@@ -46,11 +52,12 @@ class Engine {
     bool refused = false;  ///< A driver would not load the cache's copy, so only a new one will do.
   };
 
+  Keys keys_of(const Job& job) const { return {job, forced_, purpose_ == Purpose::Warm}; }
   Slot& slot(const std::string& name);
   Built recall_image(const Job& job, const Keys& keys, const std::string& name);
   Built recall_choice(const Job& job, const Keys& keys);
   Built choose_and_compile(const Job& job, const Keys& keys);
-  Built compile(const Job& job, const Keys& keys, const Choice& choice);
+  Built recall_or_compile(const Job& job, const Keys& keys, const Choice& choice);
   void remember_choice(const Job& job, const Keys& keys, const std::string& image);
 
   /// Null if the device refuses an image that came from the cache.
@@ -66,7 +73,8 @@ class Engine {
   std::atomic<std::uint64_t> recalled_ = 0;
 
   std::mutex mutex_;
-  std::map<std::string, Slot> slots_;  ///< by the entry's name
+  std::map<std::string, Slot> slots_;           ///< by the entry's name
+  std::map<std::string, std::string> winners_;  ///< of this engine's own searches, by `Keys::tuning`
 };
 
 }  // namespace kiln

@@ -4,6 +4,8 @@
 
 #include "frontend/jit/engine.h"
 #include "frontend/jit/sources.h"
+#include "frontend/jit/tune/tune.h"
+#include "runtime/fail.h"
 #include "runtime/resolve_target.h"
 #include "runtime/store/bundle_source.h"
 
@@ -39,6 +41,16 @@ Kernel Jit::load(const Bundle& bundle, std::string_view kernel) const {
 
 Kernel Jit::compile(std::string_view source, std::string_view kernel) const {
   return Kernel(jit_source(engine_, checked({Program::parse(source), kernel})));
+}
+
+TuneResult Jit::tune(Kernel& kernel, const std::vector<Argument>& arguments, const TuneOptions& options) const {
+  const Definition* definition = definition_behind(*kernel.source(), *engine_);
+  if (definition == nullptr)
+    fail("{} came from a bundle or another Jit; load its text with this one to tune it", kernel.name());
+  if (engine_->options().mode != Mode::Native) fail("the interpreter and the simulator cannot be tuned");
+  TuneResult result = kiln::tune(*engine_, *definition, arguments, options);
+  kernel = Kernel(kernel.source());  // which has yet to ask for any code
+  return result;
 }
 
 std::string Jit::target() const { return resolve_target(engine_->options().arch).target.name; }

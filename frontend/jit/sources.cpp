@@ -18,7 +18,9 @@ class Interpreted : public Runnable {
  public:
   explicit Interpreted(ir::Kernel kernel) : kernel_(std::move(kernel)) {}
 
-  void run(const Call& call, const LaunchOptions& /*options*/) const override { ir::interpret(kernel_, call); }
+  void run(const Call& call, const LaunchOptions& /*options*/) const override {
+    ir::interpret(kernel_, call, {.warn = [](std::string_view text) { warn_once(text, text); }});
+  }
 
  private:
   ir::Kernel kernel_;
@@ -50,6 +52,8 @@ class JitSource : public VariantSource {
       : engine_(std::move(engine)), definition_(std::move(definition)) {}
 
   const Signature& signature() const override { return definition_.signature; }
+  const Definition& definition() const { return definition_; }
+  const Engine& engine() const { return *engine_; }
 
   std::shared_ptr<const Runnable> find(const Variant& variant, const SizeClass& sizes, Device device) override {
     const JitOptions& options = engine_->options();
@@ -65,10 +69,8 @@ class JitSource : public VariantSource {
 
  private:
   std::shared_ptr<const Runnable> native(const Variant& variant, const SizeClass& sizes, Device device) const {
-    DeviceApi& api = open_device(device);
-    const ResolvedTarget resolved = resolve_target(engine_->options().arch, device);
-    return engine_->load({definition_, variant, sizes, {resolved.target, resolved.ptx, api.info().driver_version}},
-                         api);
+    return engine_->load({definition_, variant, sizes, backend_for(engine_->options().arch, device)},
+                         open_device(device));
   }
 
   std::shared_ptr<const Runnable> interpreted(const Variant& variant) const {
@@ -84,7 +86,7 @@ class JitSource : public VariantSource {
     sizes.processors = 0;  // These are the host's.
     const Job job{definition_, std::move(variant), std::move(sizes), {target}};
     std::shared_ptr<const Runnable> runnable;
-    use_first_that_fits(job, engine_->forced_schedule(), [&](const Choice& choice) {
+    use_first_that_fits(job, engine_->choices(job), [&](const Choice& choice) {
       runnable = std::make_shared<Simulated>(job, choice);
       log_at(LogLevel::Info, "simulating {} for {}: {}", definition_.name(), target.name, choice.text);
     });
@@ -99,6 +101,16 @@ class JitSource : public VariantSource {
 
 std::shared_ptr<VariantSource> jit_source(std::shared_ptr<Engine> engine, Definition definition) {
   return std::make_shared<JitSource>(std::move(engine), std::move(definition));
+}
+
+const Definition* definition_behind(const VariantSource& source, const Engine& engine) {
+  const auto* own = dynamic_cast<const JitSource*>(&source);
+  return own != nullptr && &own->engine() == &engine ? &own->definition() : nullptr;
+}
+
+Backend backend_for(std::string_view arch, Device device) {
+  const ResolvedTarget resolved = resolve_target(arch, device);
+  return {resolved.target, resolved.ptx, open_device(device).info().driver_version};
 }
 
 }  // namespace kiln

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "frontend/jit/definition.h"
+#include "frontend/jit/choose.h"
 #include "runtime/variant_source.h"
 
 namespace kiln {
@@ -11,5 +11,11 @@ class Engine;
 
 /// Gives code of the kind that the engine's `Mode` asks for.
 std::shared_ptr<VariantSource> jit_source(std::shared_ptr<Engine> engine, Definition definition);
+
+/// Null unless `source` came from `jit_source` with this engine.
+const Definition* definition_behind(const VariantSource& source, const Engine& engine);
+
+/// The back end for a launch on `device`. `arch` is the caller's override, or empty.
+Backend backend_for(std::string_view arch, Device device);
 
 }  // namespace kiln

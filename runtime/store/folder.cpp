@@ -27,7 +27,7 @@ bool is_unfinished_entry_name(std::string_view name) {
 bool is_entry_name(std::string_view name) {
   if (!is_digest(name.substr(0, kDigestDigits))) return false;
   const std::string_view suffix = name.substr(kDigestDigits);
-  return suffix == kImageSuffix || suffix == kChoiceSuffix || suffix == kWarmedChoiceSuffix;
+  return suffix == kImageSuffix || suffix == kChoiceSuffix || suffix == kWarmedChoiceSuffix || suffix == kTuningSuffix;
 }
 
 Folder::Folder(std::string path, std::uint64_t capacity, bool trusted)
@@ -104,6 +104,8 @@ std::vector<Folder::File> Folder::files() const {
 
 std::vector<Folder::File> Folder::prune(std::uint64_t bytes) const {
   std::vector<File> all = files();
+  // A search is dear to repeat, and its record is read only when an image has to be made again.
+  std::ranges::stable_partition(all, [](const File& file) { return !file.name.ends_with(kTuningSuffix); });
   std::uint64_t total = 0;
   for (const File& file : all) total += file.bytes;
 

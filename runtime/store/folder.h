@@ -30,7 +30,8 @@ class Folder : public Tier {
 
   /// Every file that Kiln wrote here, those left unfinished too, least recently used first.
   std::vector<File> files() const;
-  /// Removes the least recently used files until at most `bytes` are left, and gives those that it removed.
+  /// Removes the least recently used files, tuning entries last, until at most `bytes` are left, and gives those that
+  /// it removed.
   std::vector<File> prune(std::uint64_t bytes) const;
 
  private:

@@ -17,6 +17,11 @@ struct Schema<ChoiceEntry> {
 };
 
 template <>
+struct Schema<TuningEntry> {
+  static void fields(auto& archive, auto& v) { archive(v.name, v.signature, v.variant, v.sizes, v.target, v.choice); }
+};
+
+template <>
 struct Schema<BundledKernel::File> {
   static void fields(auto& archive, auto& v) { archive(v.name, v.text); }
 };
@@ -40,6 +45,7 @@ namespace {
 
 constexpr Format kImageFormat = {"KILNIMG\n", 1, "image entry"};
 constexpr Format kChoiceFormat = {"KILNCHO\n", 1, "choice entry"};
+constexpr Format kTuningFormat = {"KILNTUN\n", 1, "tuning entry"};
 constexpr Format kBundleFormat = {"KILNBDL\n", 1, "bundle"};
 
 template <typename T>
@@ -58,6 +64,15 @@ T read(const Format& format, std::string_view file) {
   return value;
 }
 
+template <typename Entry>
+Entry read_for_size_class(const Format& format, std::string_view file) {
+  auto entry = read<Entry>(format, file);
+  validate(entry.signature);
+  validate(entry.variant, entry.signature);
+  validate(entry.sizes, entry.signature);
+  return entry;
+}
+
 void validate_kernel(const BundledKernel& kernel) {
   validate(kernel.signature);
   for (const Image& image : kernel.images) validate(image.recipe, kernel.signature);
@@ -72,6 +87,7 @@ void validate_kernel(const BundledKernel& kernel) {
 
 std::string encode(const ImageEntry& entry) { return seal(kImageFormat, write(entry)); }
 std::string encode(const ChoiceEntry& entry) { return seal(kChoiceFormat, write(entry)); }
+std::string encode(const TuningEntry& entry) { return seal(kTuningFormat, write(entry)); }
 std::string encode(const BundleContents& bundle) { return seal(kBundleFormat, write(bundle)); }
 
 ImageEntry decode_image_entry(std::string_view file) {
@@ -82,13 +98,8 @@ ImageEntry decode_image_entry(std::string_view file) {
   return entry;
 }
 
-ChoiceEntry decode_choice_entry(std::string_view file) {
-  auto entry = read<ChoiceEntry>(kChoiceFormat, file);
-  validate(entry.signature);
-  validate(entry.variant, entry.signature);
-  validate(entry.sizes, entry.signature);
-  return entry;
-}
+ChoiceEntry decode_choice_entry(std::string_view file) { return read_for_size_class<ChoiceEntry>(kChoiceFormat, file); }
+TuningEntry decode_tuning_entry(std::string_view file) { return read_for_size_class<TuningEntry>(kTuningFormat, file); }
 
 BundleContents decode_bundle(std::string_view file) {
   auto bundle = read<BundleContents>(kBundleFormat, file);

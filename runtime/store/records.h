@@ -32,6 +32,16 @@ struct ChoiceEntry {
   std::string image;  ///< the name of an `ImageEntry`
 };
 
+/// A cache entry that holds the winner of a search. It is tied to no compiler, so it outlives the images.
+struct TuningEntry {
+  std::string name;
+  Signature signature;
+  Variant variant;
+  SizeClass sizes;
+  std::string target;  ///< as `-arch` takes it
+  std::string choice;  ///< the candidate and the schedule, as `NAME=VALUE` words
+};
+
 struct BundledKernel {
   struct File {
     std::string name;
@@ -58,10 +68,12 @@ struct BundleContents {
 
 std::string encode(const ImageEntry& entry);
 std::string encode(const ChoiceEntry& entry);
+std::string encode(const TuningEntry& entry);
 std::string encode(const BundleContents& bundle);
 
 ImageEntry decode_image_entry(std::string_view file);
 ChoiceEntry decode_choice_entry(std::string_view file);
+TuningEntry decode_tuning_entry(std::string_view file);
 BundleContents decode_bundle(std::string_view file);
 
 /// Whether the file at `path` is meant as a bundle, by its first bytes or its extension.

@@ -35,7 +35,7 @@ double distance(const SizeClass& a, const SizeClass& b) {
   const auto scale = [](const SizeClass& sizes, std::size_t i) {
     return std::log2(1.0 + static_cast<double>(i < sizes.sizes.size() ? sizes.sizes[i] : kLargeSize));
   };
-  double sum = 0;
+  double sum = a.sizes.empty() == b.sizes.empty() ? 0 : 0.01;  // so that a known size wins a tie
   for (std::size_t i = 0; i < std::max(a.sizes.size(), b.sizes.size()); ++i) sum += std::abs(scale(a, i) - scale(b, i));
   return sum;
 }

@@ -11,6 +11,7 @@ inline constexpr std::string_view kImageSuffix = ".kimage";
 inline constexpr std::string_view kChoiceSuffix = ".kchoice";
 /// Of a choice that was made ahead of time, and stands in for any size class.
 inline constexpr std::string_view kWarmedChoiceSuffix = ".warm.kchoice";
+inline constexpr std::string_view kTuningSuffix = ".ktuned";
 
 /// A place that keeps cache entries. An entry's name is a digest and a suffix. Its family is a digest of what no
 /// stand-in may differ in: the program, the kernel and its compile-time values. Any thread may call, and a fault of the

@@ -55,6 +55,19 @@ class Bundle(CommandTest):
         self.write("other.kiln", SCALE + "// another\n")
         self.fails("bundle scale.kiln other.kiln -arch cpu -o out.kbundle", "both")
 
+    def test_a_default_that_follows_another_type_is_the_one_a_launch_implies(self):
+        self.write("k.kiln", SCALE.replace("B = 64", "U = T, B = [64, 32]").replace("y: T", "y: U"))
+        self.kiln("bundle k.kiln -D T=f16 -D B=32 -D bias=absent -arch cpu -o out.kbundle")
+        self.runs("N=9 -D T=f16")
+        self.assertIn("y: f16[9]", self.kiln("run out.kbundle --strict N=9 -D T=f16").stdout)
+
+    def test_tuning_results_travel_with_it(self):
+        winner = self.kiln("tune lib:cumsum R=3 L=700 --trials 3 --verify").stdout.splitlines()[1]
+        self.assertIn(winner, self.kiln("cache list").stdout)
+        self.kiln("bundle lib:cumsum -arch cpu -o out.kbundle")
+        self.assertIn("R=3 L=768", self.kiln("inspect out.kbundle").stdout)
+        self.assertIn(winner, self.kiln("run out.kbundle --strict --no-cache R=3 L=700", KILN_LOG="info").stderr)
+
     def test_a_record_of_a_real_run_is_a_manifest(self):
         for _ in range(2):
             self.kiln("run scale.kiln N=1001 bias=random -D T=f16 -D B=32", KILN_RECORD="used.txt")

@@ -1,5 +1,7 @@
 """What the command does for GPUs on a machine that has none."""
 
+import os
+
 from harness import CommandTest
 
 
@@ -41,3 +43,37 @@ class Vendors(CommandTest):
         rows = [line for line in self.kiln("inspect a.kbundle").stdout.splitlines() if line.startswith("    ")]
         self.assertEqual({row.split()[0] for row in rows}, {"sm_80", "compute_80", "sm_90a", "gfx942"})
         self.kiln("run a.kbundle N=100 -arch gfx942 --simulate --verify")
+
+
+class FakeDevices(CommandTest):
+    """The fake drivers load and launch as real ones do, but run no code."""
+
+    def machine(self, gpus, **env):
+        drivers = os.path.join(os.environ["KILN_BUILD"], "tests/runtime/fake")
+        return {"LD_LIBRARY_PATH": drivers, "KILN_FAKE_GPUS": gpus, "KILN_LOG": "info", **env}
+
+    def bare_machine(self, gpus):
+        return self.machine(gpus, KILN_NVRTC="absent.so", KILN_HIPRTC="absent.so")
+
+    def test_run_bench_and_tune_use_the_device(self):
+        for arch, device in (("sm_86", "cuda:0"), ("gfx942", "hip:0")):
+            self.require_compiler(arch)
+            self.assertIn(f"compiled scale for {arch}", self.kiln("run scale.kiln N=99", **self.machine(arch)).stderr)
+            self.assertIn(f"on {device}: median", self.kiln("bench scale.kiln N=99", **self.machine(arch)).stdout)
+            self.assertIn("2 timed", self.kiln("tune lib:cumsum R=1 L=99 --trials 2", **self.machine(arch)).stdout)
+
+    def test_a_warmed_cache_serves_a_machine_with_no_compiler(self):
+        self.require_compiler("sm_80")
+        self.require_compiler("gfx942")
+        self.kiln("cache warm scale.kiln -D bias=absent -arch 8.0+PTX,gfx942")
+        for gpu, image in (("sm_86", "sm_80"), ("sm_120", "compute_80"), ("gfx942", "gfx942")):
+            for size in (1, 100000):
+                log = self.kiln(f"run scale.kiln N={size}", **self.bare_machine(gpu)).stderr
+                self.assertIn(f"scale for {image}, from the cache", log)
+        self.fails("run scale.kiln N=1", "NVRTC", "kiln cache warm scale.kiln", "sm_75", **self.bare_machine("sm_75"))
+
+    def test_a_bundle_with_nothing_for_the_device_says_what_to_add(self):
+        self.require_compiler("sm_120a")
+        self.kiln("bundle scale.kiln -D bias=absent -arch sm_120a -o out.kbundle")
+        self.kiln("run out.kbundle N=64", **self.bare_machine("sm_120"))
+        self.fails("run out.kbundle N=64", "for sm_120a", "-arch sm_121", **self.bare_machine("sm_121"))

@@ -113,6 +113,7 @@ class Arguments(FileTest):
             ("N=1.5", "N", "1.5"),
             ("N=99999999999999999999", "N"),
             ("N=9000000000000000", "too large"),
+            ("N=900000000000", "host memory"),
             ("N=4 N=5", "twice"),
             ("N=4 q=1", "`q`"),
             ("N=4 by=fast", "`by`", "fast"),
@@ -127,7 +128,7 @@ class Arguments(FileTest):
         ):
             with self.subTest(settings):
                 self.fails(f"run scale.kiln --interpret {settings}", *texts)
-        self.fails("run scale.kiln N=4 -arch sm_90a", "sm_90a")
+        self.fails("run scale.kiln N=4 -arch sm_90a", "sm_90a", "--simulate")
 
 
 class Native(FileTest):

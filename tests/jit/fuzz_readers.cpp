@@ -43,6 +43,9 @@ void read(std::string_view file) {
   } else if (file.starts_with("KILNCHO")) {
     const store::ChoiceEntry entry = store::decode_choice_entry(with_checksum(file));
     store::describe(entry.signature, entry.variant, entry.sizes);
+  } else if (file.starts_with("KILNTUN")) {
+    const store::TuningEntry entry = store::decode_tuning_entry(with_checksum(file));
+    store::describe(entry.signature, entry.variant, entry.sizes);
   } else {
     tools::format_npy(tools::parse_npy(file));
   }

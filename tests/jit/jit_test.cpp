@@ -9,6 +9,7 @@
 #include "frontend/jit/options.h"
 #include "frontend/jit/redis/url.h"
 #include "runtime/os/files.h"
+#include "runtime/os/os.h"
 #include "runtime/store/digest.h"
 #include "runtime/store/folder.h"
 #include "tests/jit/support.h"
@@ -86,6 +87,22 @@ TEST(Jit, PicksOneOfSeveralKernelsByName) {
 
 TEST(Jit, TheSimulatorNeedsAGpuToSimulate) {
   EXPECT_THAT([] { added_by(Jit({.arch = "cpu", .mode = Mode::Simulate}).compile(adder(1))); }, fails_with("-arch"));
+}
+
+TEST(Fixture, VersionOneBundleStillRuns) {
+  const Bundle bundle(KILN_FIXTURES "/v1.kbundle");
+  const auto runs_here = [](const Image& image) { return !why_not_runnable(image, open_device({}).info()); };
+  if (std::ranges::none_of(bundle.contents()->kernels.at(0).images, runs_here) && !os::environment("CI")) {
+    GTEST_SKIP() << "the fixture has no image for this processor and system";
+  }
+  std::vector<float> x(1000, 2);
+  std::vector<float> y(1000);
+  const Kernel total = bundle.kernel("running_total");
+  for (const int step : {1, 2}) {
+    total(view(x.data(), {500}, {step}), view(y.data(), {500}), arg("start", step));
+    for (int i = 0; i < 500; ++i) ASSERT_EQ(y[i], step + 2 * (i + 1));
+  }
+  EXPECT_THAT([&] { total(view(x.data(), {3}), view(y.data(), {3})); }, fails_with("an even length"));
 }
 
 class NativeJit : public testing::Test {
@@ -270,6 +287,45 @@ TEST_F(NativeJit, AnEntryThatCannotBeReplacedOrReadBackDoesNoHarm) {
   }
   EXPECT_EQ(compiles(adder(1), 1), 1);
   EXPECT_THAT(files(), testing::IsEmpty());
+}
+
+TEST_F(NativeJit, TuningAndThenOneCallUpdateTheStateOnce) {
+  const Jit jit(options_);
+  Kernel count = jit.compile(
+      "kernel count<B = [16, 32]>(before: i32[N], inout s: i32[N]) { parallel i in tiles(N, B) { s[i] = before[i] + 1 "
+      "} }");
+  std::vector<std::int32_t> state(2 * 64, 5);
+  const View every_other_backwards = view(&state.back(), {64}, {-2});
+  int done = 0;
+  const TuneResult result = jit.tune(count, {every_other_backwards, every_other_backwards},
+                                     {.progress = [&](int so_far, int /*total*/) { done = so_far; }});
+  EXPECT_EQ(std::tuple(result.timed, result.dropped, done), std::tuple(2, 0, 2));
+  EXPECT_THAT(state, testing::Each(5));
+  count(every_other_backwards, every_other_backwards);
+  EXPECT_EQ(std::ranges::count(state, 6), 64);
+}
+
+TEST_F(NativeJit, ATuningResultReplacesTheChoiceAndOutlivesTheImages) {
+  const Definition definition(Program::parse("kernel k<A = [1, 2]>(out y: f32[N]) { parallel i in 0..N { y[i] = A } }"),
+                              "");
+  const Job job{definition, {.constants = {std::nullopt}, .tensors = {{}}}, {{64}, 2}, {parse_target("cpu")}};
+  Engine engine(options_);
+  EXPECT_THAT(engine.build(job)->notes, HasSubstr("A=1"));
+  engine.remember_tuning(job, engine.choices(job).back());
+  EXPECT_THAT(Engine(options_).build(job)->notes, HasSubstr("A=2"));
+  for (const auto& file : files()) {
+    if (!file.name.ends_with(store::kTuningSuffix)) os::remove(file.path);
+  }
+  EXPECT_THAT(Engine(options_).build(job)->notes, HasSubstr("A=2"));
+}
+
+TEST_F(NativeJit, TuningDropsACandidateWhoseResultDiffers) {
+  std::vector<float> y(64);
+  const Jit jit(options_);
+  Kernel kernel = jit.compile("kernel k<A = [1, 2]>(out y: f32[N]) { parallel i in 0..N { y[i] = A } }");
+  const TuneResult result = jit.tune(kernel, {view(y.data(), {64})});
+  EXPECT_EQ(std::pair(result.timed, result.dropped), std::pair(1, 1));
+  EXPECT_THAT(result.choice, HasSubstr("A=1"));
 }
 
 TEST_F(NativeJit, NoCacheWritesNothing) {

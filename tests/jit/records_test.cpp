@@ -39,11 +39,17 @@ TEST(Records, KeepEveryField) {
   EXPECT_EQ(store::encode(bundle), store::encode(sample_bundle()));
 }
 
+store::TuningEntry sample_tuning_entry() {
+  const store::ChoiceEntry like = sample_choice_entry();
+  return {"name", like.signature, like.variant, like.sizes, "sm_90a", "B=64 warps=8"};
+}
+
 // If this fails, files that users have stored no longer mean what they did: make a new version of the format instead.
 TEST(Records, VersionOneKeepsItsBytes) {
   EXPECT_EQ(store::hex_digest(store::encode(sample_bundle())), "953887f4a7745c88c73bb712c237df54");
   EXPECT_EQ(store::hex_digest(store::encode(sample_image_entry())), "3adcf44e070c9c60e2653f8edfc7268c");
   EXPECT_EQ(store::hex_digest(store::encode(sample_choice_entry())), "b0cf0c206c92a08b5f7ffc152a69f8e7");
+  EXPECT_EQ(store::hex_digest(store::encode(sample_tuning_entry())), "2818399fe525eb66ab770f80b8466472");
 }
 
 TEST(Records, EveryCutAndEveryFlippedBitIsFound) {
@@ -98,7 +104,7 @@ TEST(Records, EveryIndexIsChecked) {
 
 TEST(Readers, ReadOrRefuseMutatedFiles) {
   const std::vector<std::string> seeds = {store::encode(sample_bundle()), store::encode(sample_image_entry()),
-                                          store::encode(sample_choice_entry()),
+                                          store::encode(sample_choice_entry()), store::encode(sample_tuning_entry()),
                                           tools::format_npy(tools::Array(DType::I16, {2, 3}))};
   const std::optional<std::string> corpus = os::environment("KILN_FUZZ_CORPUS");
   std::mt19937 random(1);

@@ -5,9 +5,11 @@
 #include <kiln/runtime.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kiln {
 
@@ -37,6 +39,20 @@ struct JitStatistics {
   std::uint64_t recalled = 0;  ///< images read from the disk or the server
 };
 
+struct TuneOptions {
+  LaunchOptions launch;  ///< as the launches to come will have them
+  int trials = 48;       ///< the most candidates and schedules to time
+  std::function<void(int done, int total)> progress;
+};
+
+struct TuneResult {
+  std::string choice;         ///< the winning candidate and schedule, for people
+  double seconds = 0;         ///< of one launch
+  double seconds_before = 0;  ///< with what would have been chosen without this search
+  int timed = 0;
+  int dropped = 0;  ///< because they failed, or their results differed
+};
+
 /// A compiler with its cache. Copies share them, any thread may use one, and a `Kernel` may outlive its `Jit`.
 ///
 ///     kiln::Jit jit;
@@ -55,6 +71,10 @@ class Jit {
   /// Uses the bundle's images, and compiles what they do not serve.
   Kernel load(const Bundle& bundle, std::string_view kernel = {}) const;
   Kernel compile(std::string_view source, std::string_view kernel = {}) const;
+
+  /// Times candidates and schedules on these arguments, writing only to copies of the outputs. The fastest is kept in
+  /// the cache, for this target and size class. `kernel` uses it from now on, as does any that is loaded later.
+  TuneResult tune(Kernel& kernel, const std::vector<Argument>& arguments, const TuneOptions& options = {}) const;
 
   /// The target when no tensors say where to run, such as `sm_90a`, `gfx942` or `cpu`.
   std::string target() const;

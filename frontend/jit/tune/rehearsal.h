@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "frontend/jit/tolerance.h"
+#include "runtime/device.h"
+
+namespace kiln {
+
+/// A call whose written tensors are copies, so that it can be run again and again without the caller seeing it.
+class Rehearsal {
+ public:
+  Rehearsal(const ir::Kernel& kernel, const Binding& binding, DeviceApi& device, const LaunchOptions& options);
+
+  /// Queues one launch on the default stream.
+  void launch(const Runnable& code) const { code.run(call_, options_); }
+
+  /// Runs `code` from the caller's own values. The first code's results are kept, and any other's must agree with them.
+  bool gives_right_results(const Runnable& code);
+
+ private:
+  struct Output {
+    DType type;
+    int rank;
+    BoundArgument view;  ///< `value` is the offset of element [0, 0, ...] in the bytes below
+    std::shared_ptr<void> memory;
+    char* copy;  ///< in `memory`, and aligned as the caller's bytes are
+    std::string original;
+    std::string expected;
+    std::optional<Tolerance> tolerance;  ///< once there are results to expect
+  };
+
+  void substitute(const ir::Kernel& kernel, const ir::Tensor& tensor, const Binding& binding);
+  bool accept(Output& output, std::string actual) const;
+
+  DeviceApi& device_;
+  Call call_;
+  LaunchOptions options_;
+  double error_;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace kiln
