@@ -6,6 +6,7 @@
 #include <kiln/kiln_c.h>
 
 #include <algorithm>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -51,7 +52,7 @@ template <typename Handle, typename Make>
 kiln_status create(Handle** result, const Make& make) noexcept {
   return guarded([&] {
     *required(result, "result") = nullptr;
-    *result = new Handle(make());
+    *result = std::make_unique<Handle>(make()).release();
   });
 }
 

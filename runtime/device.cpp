@@ -85,7 +85,7 @@ std::uint32_t most_shared_bytes(const Recipe& recipe) {
 }
 
 std::optional<std::string> why_not_runnable(const Image& image, const DeviceInfo& device) {
-  const std::string built_for = fmt::format("it is built for {}", image.arch);
+  std::string built_for = fmt::format("it is built for {}", image.arch);
   if ((image.format == CodeFormat::CpuBlob) != (device.device.kind == DeviceKind::Cpu)) return built_for;
   if (image.format == CodeFormat::CpuBlob) return cpu::why_not_runnable(image);
 

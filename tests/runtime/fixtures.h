@@ -45,7 +45,7 @@ std::string error_of(const std::function<void()>& action);
 
 /// Matches text that holds every one of `parts`.
 template <typename... Parts>
-auto says(Parts... parts) {
+auto says(const Parts&... parts) {
   return testing::AllOf(testing::HasSubstr(parts)...);
 }
 
