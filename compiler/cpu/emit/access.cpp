@@ -259,9 +259,7 @@ class Accessor {
 
 void emit_load(Frame& frame, const ir::Op& op) { Accessor(frame, op).load_tile(); }
 
-void emit_store(Frame& frame, const ir::Op& op) {
-  frame.memory.borrow([&] { Accessor(frame, op).store_tile(); });
-}
+void emit_store(Frame& frame, const ir::Op& op) { Accessor(frame, op).store_tile(); }
 
 Vec positions_before_end(Frame& frame, const ir::Op& access, int tensor_axis) {
   const int extent = frame.type_of(accessed_tile(access)).shape[access.access()->subscripts[tensor_axis].tile_axis];

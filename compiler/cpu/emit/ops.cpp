@@ -1,5 +1,7 @@
 // The ops that need no file of their own.
 
+#include <algorithm>
+
 #include "compiler/cpu/emit/arithmetic.h"
 #include "compiler/cpu/emit/emit.h"
 #include "compiler/cpu/plan/op_facts.h"
@@ -122,7 +124,14 @@ void emit_op(Frame& frame, const ir::Op& op) {
 }
 
 void emit_ops(Frame& frame, const ir::Region& region) {
-  for (const ir::Op& op : region.ops) emit_op(frame, op);
+  std::vector<std::vector<WorkingMemory::Loan>> due(region.ops.size() + 1);  // by the op after which they are free
+  for (std::size_t position = 0; position < region.ops.size(); ++position) {
+    const ir::Op& op = region.ops[position];
+    std::size_t last_reader = position;
+    for (const ir::Value result : op.results) last_reader = std::max(last_reader, frame.plan[result].last_reader);
+    due[last_reader].push_back(frame.memory.lend([&] { emit_op(frame, op); }));
+    for (const WorkingMemory::Loan loan : due[position]) frame.memory.take_back(loan);
+  }
 }
 
 }  // namespace kiln::cpu

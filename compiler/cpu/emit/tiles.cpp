@@ -152,19 +152,22 @@ void transpose(const Domain& domain, const View& from, int from_axis, const View
   });
 }
 
-Vec WorkingMemory::allocate(std::int64_t bytes) {
-  const Vec address = offset(base_, used_);
-  used_ += (bytes + kMemoryAlignment - 1) / kMemoryAlignment * kMemoryAlignment;
-  if (used_ > kMostWorkingMemory)
+Vec WorkingMemory::place(std::int64_t bytes, std::int64_t lowest, int number) {
+  bytes = (bytes + kMemoryAlignment - 1) / kMemoryAlignment * kMemoryAlignment;
+  std::int64_t start = lowest;
+  auto next = pieces_.begin();
+  for (; next != pieces_.end() && next->start < start + bytes; ++next) start = std::max(start, next->end);
+  pieces_.insert(next, {start, start + bytes, number});
+  most_used_ = std::max(most_used_, start + bytes);
+  if (most_used_ > kMostWorkingMemory) {
     throw DoesNotFit("the kernel's tiles need more than 1 GiB on each CPU thread; use smaller tiles");
-  most_used_ = std::max(most_used_, used_);
-  return address;
+  }
+  return offset(base_, start);
 }
 
-Vec WorkingMemory::allocate_for_good(std::int64_t bytes) {
-  used_ = most_used_;
-  return allocate(bytes);
-}
+Vec WorkingMemory::allocate(std::int64_t bytes) { return place(bytes, 0, allocations_++); }
+
+Vec WorkingMemory::allocate_for_good(std::int64_t bytes) { return place(bytes, most_used_, -1); }
 
 View WorkingMemory::allocate(const ir::Type& type, int lane_axis) {
   Builder& builder = *base_.builder;
@@ -185,10 +188,14 @@ View WorkingMemory::allocate_row_major(const ir::Type& type) {
   return row_major_view(allocate(type.elements() * size_of(type.dtype)), type);
 }
 
-void WorkingMemory::borrow(const std::function<void()>& body) {
-  const std::int64_t before = used_;
+WorkingMemory::Loan WorkingMemory::lend(const std::function<void()>& body) {
+  const int first = allocations_;
   body();
-  used_ = before;
+  return {first, allocations_};
+}
+
+void WorkingMemory::take_back(Loan loan) {
+  std::erase_if(pieces_, [&](const Piece& piece) { return piece.number >= loan.first && piece.number < loan.end; });
 }
 
 View row_major_view(const Vec& address, const ir::Type& type) {

@@ -27,6 +27,8 @@ struct TilePlan {
   int work = 1;                       ///< about how many instructions it takes to work out one vector
   std::vector<int> transposed;        ///< other axes along which it is read, each of which gets a copy
   std::optional<ir::Value> built_in;  ///< a later tile that takes over this one's memory
+  /// The last op of `region` that may read the tile's memory, by position; past them all if the region yields it.
+  std::size_t last_reader = 0;
 
   /// The same for reading one.
   int weight() const { return fused ? work : 1; }
@@ -63,5 +65,6 @@ void find_limits(Plan& plan);
 /// Ranks the dimensions by what it would cost to take vectors along them, and gives each tile its best.
 void choose_lanes(Plan& plan);
 void choose_fusion(Plan& plan);
+void find_lifetimes(Plan& plan);
 
 }  // namespace kiln::cpu
