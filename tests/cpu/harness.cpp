@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <random>
 
 #include "compiler/cpu/cpu.h"
@@ -10,7 +11,11 @@
 #include "compiler/ir/interpret.h"
 #include "frontend/program.h"
 #include "runtime/cpu/module.h"
+#include "runtime/fail.h"
+#include "runtime/os/files.h"
+#include "runtime/os/os.h"
 #include "runtime/scalar_text.h"
+#include "tests/cpu/emulated/job.h"
 
 namespace kiln::cpu::testing {
 namespace {
@@ -27,6 +32,45 @@ bool is_close(DType type, Bits actual, Bits expected, double tolerance) {
   const double b = to_double(type, expected);
   if (!std::isfinite(b)) return a == b || (std::isnan(a) && std::isnan(b));
   return std::abs(a - b) <= tolerance * (1 + std::abs(b));
+}
+
+// Empty if there is no such emulator.
+std::string emulator_command([[maybe_unused]] const std::string& arch) {
+  [[maybe_unused]] const auto command = [&](const char* qemu, const char* runner) {
+    return os::status(qemu) && os::status(runner)
+               ? fmt::format("'{}' -cpu {} '{}'", qemu, arch.substr(arch.find('@') + 1), runner)
+               : "";
+  };
+#ifdef KILN_QEMU_AARCH64
+  if (arch == kEmulatedArm) return command(KILN_QEMU_AARCH64, KILN_RUNNER_AARCH64);
+#endif
+#ifdef KILN_QEMU_X86_64
+  if (arch != kEmulatedArm) return command(KILN_QEMU_X86_64, KILN_RUNNER_X86_64);
+#endif
+  return "";
+}
+
+// The tensors must have no gaps and no negative strides.
+void emulate(const Instance& instance, const std::string& arch) {
+  const Call& call = instance.binding.call;
+  const auto address = [&](int parameter) { return reinterpret_cast<char*>(call.arguments[parameter].value); };
+  Job job{instance.compile(arch.substr(0, arch.find('@'))), call};
+  for (const ir::Tensor& tensor : instance.kernel.tensors) {
+    if (!tensor.parameter) continue;
+    std::size_t bytes = size_of(tensor.dtype);
+    for (std::size_t axis = 0; axis < tensor.extents.size(); ++axis)
+      bytes *= call.arguments[*tensor.parameter].extents[axis];
+    job.tensors.push_back({*tensor.parameter, {address(*tensor.parameter), bytes}});
+  }
+  const std::string path = fmt::format("{}kiln-job-{}", ::testing::TempDir(), os::process_id());
+  os::write_file(path, JobFile::write(job));
+  const int status = std::system(fmt::format("{0} '{1}' 2>'{1}.log'", emulator_command(arch), path).c_str());
+  job = JobFile::read(os::read_file(path));
+  const std::string log = os::read_file(path + ".log");
+  os::remove(path);
+  os::remove(path + ".log");
+  if (status != 0) fail("{} ended with status {}: {}", arch, status, log);
+  for (const Job::Tensor& tensor : job.tensors) std::ranges::copy(tensor.bytes, address(tensor.parameter));
 }
 
 }  // namespace
@@ -64,8 +108,18 @@ Image Instance::compile(const std::string& arch) const {
 }
 
 void Instance::run(const std::string& arch, int threads) const {
+  if (arch.find('@') != std::string::npos) return emulate(*this, arch);
   const Image image = compile(arch);
   Module(image).run(image.recipe, binding.call, threads);
+}
+
+bool can_run(const std::string& arch) { return arch.find('@') == std::string::npos || !emulator_command(arch).empty(); }
+
+std::vector<std::string> unlike_archs() {
+  std::vector<std::string> archs = runnable_archs();
+  archs.resize(std::min<std::size_t>(archs.size(), 2));
+  if (can_run(kEmulatedArm)) archs.push_back(kEmulatedArm);
+  return archs;
 }
 
 std::vector<std::string> runnable_archs() {

@@ -37,14 +37,21 @@ struct Instance {
   Instance(const std::string& text, const std::vector<Argument>& arguments, const LaunchOptions& options = {});
 
   Image compile(const std::string& arch = "cpu") const;
+  /// After an `@` in `arch` comes QEMU's name of a processor to emulate, as in `cpu:avx@SandyBridge`.
   void run(const std::string& arch = "cpu", int threads = 0) const;
 
   Binding binding;
   ir::Kernel kernel;
 };
 
+inline const std::string kEmulatedArm = "cpu:aarch64@cortex-a53";
+
+/// False if `arch` needs an emulator that is not installed.
+bool can_run(const std::string& arch);
 /// The host, and each floor that it can run.
 std::vector<std::string> runnable_archs();
+/// The host, and those that take other paths through the back end: SSE2 with every fallback, and AArch64.
+std::vector<std::string> unlike_archs();
 
 /// Floats may differ by `tolerance` times one more than their size.
 void expect_close(const Arrays& actual, const Arrays& expected, double tolerance);

@@ -1,8 +1,9 @@
 // Programs chosen to reach each way in which the back end can emit an op, against the interpreter.
 
 #include <fmt/core.h>
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
+#include "compiler/cpu/cpu.h"
 #include "compiler/ir/interpret.h"
 #include "tests/cpu/harness.h"
 
@@ -31,13 +32,52 @@ std::string gemm(int rows, int columns, int depth) {
                      rows, columns, depth);
 }
 
-TEST(CpuKernels, LibraryAtRaggedSizesOnEveryFloor) {
-  const std::vector<std::string> archs = runnable_archs();
+void expect_library_right(const std::vector<std::string>& archs) {
   expect_as_interpreted("lib:gemm", {random(F32, {131, 70}), random(F32, {70, 261}), {F32, {131, 261}}}, 1e-5, archs);
-  expect_as_interpreted("lib:cumsum", {random(F32, {3, 20001}), {F32, {3, 20001}}}, 1e-3, archs);
+  expect_as_interpreted("lib:cumsum", {random(F32, {1, 700001}), {F32, {1, 700001}}}, 1e-3, archs);
   expect_as_interpreted("lib:recurrence", {random(F32, {2, 9001}), random(F32, {2, 9001}, 1), {F32, {2, 9001}}}, 1e-5,
                         archs);
 }
+
+TEST(CpuKernels, LibraryAtRaggedSizesOnEveryFloor) { expect_library_right(runnable_archs()); }
+
+class CpuEmulated : public ::testing::TestWithParam<std::string> {
+  void SetUp() override {
+    if (!can_run(GetParam())) GTEST_SKIP() << "this needs qemu-user, and for AArch64 g++-aarch64-linux-gnu";
+  }
+};
+
+// QEMU faults on any instruction that the emulated processor lacks.
+TEST_P(CpuEmulated, RunsCodeForItsFloor) {
+  expect_library_right({GetParam()});
+  expect_as_interpreted(gemm(20, 40, 16), {random(I8, {37, 41}), random(I8, {41, 53}), {I32, {37, 53}}}, 0,
+                        {GetParam()});
+  expect_as_interpreted(R"(kernel k(x: f16[R, L], out y: f32[L, R]) {
+    parallel r in tiles(R, 12), l in tiles(L, 20) {
+      let v = x[r, l] * 8
+      y[l, r] = transpose(fma(floor(v), exp(v / 8), sin(v)) + max(v, axis = 1)[:, None] + (index(l) << r.start % 7))
+    }
+  })",
+                        {random(F16, {30, 50}), {F32, {50, 30}}}, 1e-5, {GetParam()});
+}
+
+TEST(CpuLoading, AnOldProcessorRefusesNewerCode) {
+  const std::string too_new = "cpu:x86-64-v3@SandyBridge";
+  if (!can_run(too_new)) GTEST_SKIP() << "this needs qemu-user";
+  Arrays arrays = {random(F32, {1, 9}), {F32, {1, 9}}};
+  EXPECT_THAT(
+      [&] { Instance("lib:cumsum", arrays).run(too_new); },
+      ::testing::ThrowsMessage<Error>(::testing::HasSubstr("it needs f16c, fma, avx2, bmi, bmi2, lzcnt, which")));
+}
+
+INSTANTIATE_TEST_SUITE_P(, CpuEmulated,
+                         ::testing::Values("cpu:x86-64@qemu64", "cpu:x86-64-v2@Nehalem", "cpu:avx@SandyBridge",
+                                           "cpu:x86-64-v3@Haswell", kEmulatedArm),
+                         [](const auto& info) {
+                           std::string name = info.param.substr(info.param.find('@') + 1);
+                           std::erase(name, '-');
+                           return name;
+                         });
 
 TEST(CpuKernels, DotsOfEveryRegisterBlock) {
   for (const auto& [m, n, k] :
@@ -51,6 +91,17 @@ TEST(CpuKernels, DotsOfEveryType) {
     for (const int depth : {16, 5}) {
       expect_as_interpreted(gemm(20, 40, depth), {random(in, {37, 41}), random(in, {41, 53}), {out, {37, 53}}}, 1e-5);
     }
+  }
+}
+
+// Whether or not this machine can run it.
+TEST(CpuKernels, DotsUseThePairInstructions) {
+  for (const auto& [type, sum, instruction] : {std::tuple{BF16, F32, "dpbf16ps.512"}, {I8, I32, "pmaddw.d.512"}}) {
+    Arrays arrays = {random(type, {37, 41}), random(type, {41, 53}), {sum, {37, 53}}};
+    const Instance instance(gemm(20, 40, 16), arrays);
+    EXPECT_THAT(emit_source(instance.kernel, instance.binding.variant, {}, parse_target("cpu:sapphirerapids")),
+                ::testing::HasSubstr(instruction));
+    EXPECT_FALSE(instance.compile("cpu:sapphirerapids").code.empty());
   }
 }
 
@@ -98,7 +149,7 @@ TEST(CpuKernels, SelectiveScan) {
                          random(F32, {16, 150}, 1),
                          {F32, {37, 150}},
                          {F32, {37, 16}}},
-                        1e-4, runnable_archs());
+                        1e-4, unlike_archs());
 }
 
 TEST(CpuKernels, AcrossScansAlongAndAcrossTheLanes) {
@@ -152,6 +203,20 @@ TEST(CpuKernels, CarriedTilesThatReadEachOther) {
     }
   })",
                         {random(I32, {24, 24}), {I32, {24, 24}}, {I32, {24, 24}}});
+}
+
+TEST(CpuKernels, WorkingMemoryIsReused) {
+  const std::string text = R"(kernel k(x: i32[32, 32], out y: i32[32, 32]) {
+    parallel i in 0..1 {
+      var v = x[:, :]
+      unroll for j in 0..12 { v = v * 3 + transpose(v)[j][:, None] + sum(v, axis = 0) }
+      y[:, :] = v
+    }
+  })";
+  Arrays arrays = {random(I32, {32, 32}), {I32, {32, 32}}};
+  expect_as_interpreted(text, arrays);
+  EXPECT_LE(std::get<LaunchStep>(Instance(text, arrays).compile().recipe.steps[0]).shared_bytes,
+            5 * arrays[0].bytes.size());
 }
 
 TEST(CpuKernels, GathersAndScattersOfRowsAndOfElements) {

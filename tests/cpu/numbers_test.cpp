@@ -15,13 +15,6 @@ namespace {
 using enum DType;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// The oldest floor takes every fallback.
-std::vector<std::string> host_and_oldest() {
-  std::vector<std::string> archs = runnable_archs();
-  archs.resize(std::min<std::size_t>(archs.size(), 2));
-  return archs;
-}
-
 Array array_of(DType type, const std::vector<Bits>& values) {
   Array array(type, {std::ssize(values)});
   for (std::int64_t i = 0; i < array.size(); ++i) array.set(i, normalize(type, values[i]));
@@ -62,7 +55,7 @@ std::string map_kernel(const std::string& inputs, const std::vector<std::pair<DT
 
 void expect_exact(Arrays arrays, const std::string& inputs, const std::vector<std::pair<DType, std::string>>& outputs) {
   for (const auto& output : outputs) arrays.emplace_back(output.first, arrays[0].extents);
-  expect_as_interpreted(map_kernel(inputs, outputs), arrays, 0, host_and_oldest());
+  expect_as_interpreted(map_kernel(inputs, outputs), arrays, 0, unlike_archs());
 }
 
 TEST(CpuNumbers, EveryConversionIsExact) {
@@ -151,7 +144,7 @@ void expect_functions_within_bounds() {
     outputs.emplace_back(type, fmt::format("{}(x[n])", function.name));
     arrays.emplace_back(type, arrays[0].extents);
   }
-  for (const std::string& arch : host_and_oldest()) {
+  for (const std::string& arch : unlike_archs()) {
     Instance(map_kernel("x: T[N]", outputs), arrays).run(arch);
     for (std::size_t k = 0; k < outputs.size(); ++k) {
       std::pair<double, double> worst;
