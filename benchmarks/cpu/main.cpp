@@ -1,0 +1,208 @@
+// Times the CPU back end beside its peers, on the same threads. Each result is checked against float64 first.
+
+#include <fmt/core.h>
+#include <kiln/kiln.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <map>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "runtime/fail.h"
+#include "runtime/os/files.h"
+#include "runtime/os/os.h"
+
+namespace kiln {
+namespace {
+
+using Floats = std::vector<float>;
+
+struct Bench {
+  Jit jit;
+  LaunchOptions launch;
+  std::string onednn;
+  std::string python;
+};
+
+Floats random_floats(std::int64_t count, float low = -1, float high = 1) {
+  static std::minstd_rand generator(1);
+  Floats values(count);
+  for (float& value : values) value = std::uniform_real_distribution(low, high)(generator);
+  return values;
+}
+
+double seconds_of(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double median_seconds(const std::function<void()>& work) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));  // for the other side's threads to stop spinning
+  work();
+  std::vector<double> times;
+  for (double total = 0; times.size() < 3 || total < 0.5; total += times.back()) times.push_back(seconds_of(work));
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+void check(const char* name, double actual, double expected, double tolerance) {
+  if (!(std::abs(actual - expected) <= tolerance)) fail("{} gave {} in place of {}", name, actual, expected);
+}
+
+void report(const std::string& name, double seconds, const char* peer, double peer_seconds) {
+  fmt::print("{:<28} {:9.2f} ms   {:<8}", name, 1e3 * seconds, peer);
+  fmt::print("{}\n", peer_seconds == 0
+                         ? " not found"
+                         : fmt::format("{:9.2f} ms   {:.2f}x", 1e3 * peer_seconds, peer_seconds / seconds));
+}
+
+using Sgemm = int(char, char, std::int64_t, std::int64_t, std::int64_t, float, const float*, std::int64_t, const float*,
+                  std::int64_t, float, float*, std::int64_t);
+
+Sgemm* find_onednn(const Bench& bench) {
+  std::string problem;
+  const std::optional<os::Library> library = os::Library::open(bench.onednn, problem);
+  Sgemm* sgemm = nullptr;
+  void (*set_threads)(int) = nullptr;
+  if (!library || !library->find("dnnl_sgemm", sgemm)) return nullptr;
+  if (!library->find("omp_set_num_threads", set_threads))
+    fail("{} is not built on OpenMP, so its threads cannot be set", bench.onednn);
+  set_threads(bench.launch.threads);
+  return sgemm;
+}
+
+void time_gemm(const Bench& bench, std::int64_t n) {
+  const Floats a = random_floats(n * n);
+  const Floats b = random_floats(n * n);
+  Floats c(n * n);
+  const Kernel gemm = bench.jit.load("lib:gemm");
+  const View views[] = {view(a.data(), {n, n}), view(b.data(), {n, n}), view(c.data(), {n, n})};
+  const double compiling = seconds_of([&] { gemm.prepare(views[0], views[1], views[2], bench.launch); });
+  if (n == 1024) fmt::print("{:<28} {:9.2f} ms\n", "compiling the gemm", 1e3 * compiling);
+
+  const auto time_checked = [&](const char* name, const std::function<void()>& work) {
+    std::ranges::fill(c, 0.0F);
+    work();
+    for (std::int64_t row = 0; row < n; ++row) {
+      const std::int64_t column = row * 37 % n;
+      double sum = 0;
+      for (std::int64_t k = 0; k < n; ++k) sum += double{a[row * n + k]} * b[k * n + column];
+      check(name, c[row * n + column], sum, 1e-3);
+    }
+    return median_seconds(work);
+  };
+  const double own = time_checked("gemm", [&] { gemm(views[0], views[1], views[2], bench.launch); });
+  Sgemm* sgemm = find_onednn(bench);
+  const auto peer = [&] { sgemm('N', 'N', n, n, n, 1, a.data(), n, b.data(), n, 0, c.data(), n); };
+  report(fmt::format("gemm f32 {}^3", n), own, "oneDNN", sgemm == nullptr ? 0 : time_checked("oneDNN", peer));
+}
+
+void time_prefix_sum(const Bench& bench) {
+  const std::int64_t n = 1 << 26;
+  const Floats x = random_floats(n);
+  Floats y(n);
+  const Kernel cumsum = bench.jit.load("lib:cumsum");
+  const auto run = [&] { cumsum(view(x.data(), {1, n}), view(y.data(), {1, n}), bench.launch); };
+  run();
+  double sum = 0;
+  for (std::int64_t i = 0; i < n; ++i) check("cumsum", y[i], sum += x[i], 0.1);
+
+  const auto copy = [&] {
+    std::vector<std::jthread> threads;
+    for (int i = 0; i < bench.launch.threads; ++i) {
+      const std::int64_t first = n * i / bench.launch.threads;
+      const std::int64_t count = n * (i + 1) / bench.launch.threads - first;
+      threads.emplace_back([&, first, count] { std::memcpy(&y[first], &x[first], count * sizeof(float)); });
+    }
+  };
+  const double own = median_seconds(run);
+  report("prefix sum f32 2^26", own, "memcpy", median_seconds(copy));
+}
+
+double torch_seconds(const Bench& bench, int channels, int length, int states) {
+  const std::string path = os::join(os::temporary_folder(), fmt::format("kiln-torch-{}", os::process_id()));
+  const std::string command = fmt::format("{} \"" KILN_BENCHMARK_FOLDER "/ssm_torch.py\" {} {} {} {} >\"{}\" 2>&1",
+                                          bench.python, bench.launch.threads, channels, length, states, path);
+  const double seconds = std::system(command.c_str()) == 0 ? std::strtod(os::read_file(path).c_str(), nullptr) : 0;
+  os::remove(path);
+  return seconds;
+}
+
+void time_selective_scan(const Bench& bench) {
+  constexpr int kChannels = 1536;
+  constexpr int kLength = 2048;
+  constexpr int kStates = 16;
+  const Floats u = random_floats(kChannels * kLength);
+  const Floats delta = random_floats(kChannels * kLength);
+  const Floats z = random_floats(kChannels * kLength);
+  const Floats a = random_floats(kChannels * kStates, -1, 0);
+  const Floats b = random_floats(kStates * kLength);
+  const Floats c = random_floats(kStates * kLength);
+  Floats y(u.size());
+  Floats last(a.size());
+  const Kernel ssm = bench.jit.load(KILN_BENCHMARK_FOLDER "/ssm.kiln");
+  const Dims steps{1, kChannels, kLength};
+  const Dims states{1, kStates, kLength};
+  const auto run = [&] {
+    ssm(view(u.data(), steps), view(delta.data(), steps), view(a.data(), {kChannels, kStates}), view(b.data(), states),
+        view(c.data(), states), view(z.data(), steps), view(y.data(), steps),
+        view(last.data(), {1, kChannels, kStates}), bench.launch);
+  };
+  run();
+  for (int d = 0; d < kChannels; d += 37) {
+    std::vector<double> h(kStates);
+    for (int t = 0, at = d * kLength; t < kLength; ++t, ++at) {
+      const double dt = std::log1p(std::exp(double{delta[at]}));
+      double sum = 0;
+      for (int s = 0; s < kStates; ++s) {
+        h[s] = std::exp(dt * a[d * kStates + s]) * h[s] + dt * u[at] * b[s * kLength + t];
+        sum += h[s] * c[s * kLength + t];
+      }
+      check("ssm", y[at], sum * z[at] / (1 + std::exp(-double{z[at]})), 1e-3);
+    }
+  }
+  const double own = median_seconds(run);
+  report("selective scan 1x1536x2048", own, "PyTorch", torch_seconds(bench, kChannels, kLength, kStates));
+}
+
+int run(const std::vector<std::string>& words) {
+  std::map<std::string, std::string> flags = {{"--threads", std::to_string(os::processors())},
+                                              {"--arch", "cpu"},
+                                              {"--largest", "4096"},
+                                              {"--onednn", "libdnnl.so.3"},
+                                              {"--python", "python3"}};
+  for (std::size_t i = 1; i < words.size(); i += 2) {
+    if (!flags.contains(words[i]) || i + 1 == words.size()) {
+      fmt::print(stderr,
+                 "usage: cpu_benchmark [--threads N] [--arch A] [--largest N] [--onednn LIBRARY] [--python PROGRAM]\n");
+      return 2;
+    }
+    flags[words[i]] = words[i + 1];
+  }
+  const Bench bench{Jit({.arch = flags["--arch"], .no_cache = true}),
+                    {.threads = std::max(std::stoi(flags["--threads"]), 1)},
+                    flags["--onednn"],
+                    flags["--python"]};
+  fmt::print("{}, threads: {}\n", bench.jit.target(), bench.launch.threads);
+  for (std::int64_t n = 1024; n <= std::stoi(flags["--largest"]); n *= 2) time_gemm(bench, n);
+  time_prefix_sum(bench);
+  time_selective_scan(bench);
+  return 0;
+}
+
+}  // namespace
+}  // namespace kiln
+
+int main(int argc, char** argv) try {
+  return kiln::run(kiln::os::arguments(argc, argv));
+} catch (const std::exception& error) {
+  fmt::print(stderr, "error: {}\n", error.what());
+  return 1;
+}
