@@ -162,6 +162,16 @@ TEST_F(TensorCopy, ClipsAStore) {
   }
 }
 
+TEST_F(TensorCopy, StoresWholeChunksPastTheEndOfARow) {
+  fill();
+  a.emit(inst::Fence{});
+  a.barrier();
+  store(12, 0);
+  a.step.tensor_maps[0].extents[0] = a.recipe.formula.integer(37);
+  ASSERT_EQ(fault_of(a), "");
+  EXPECT_EQ(matrix[39], 1000 + 39 - 12);
+}
+
 TEST_F(TensorCopy, NeedsTheProxyFenceBeforeTheBarrier) {
   fill();
   a.barrier();

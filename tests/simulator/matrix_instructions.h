@@ -11,7 +11,7 @@ struct MatrixInstruction {
   const char* arch;
   inst::Multiply multiply;
   int accumulators;
-  const char* mnemonic;  ///< as the vendor's disassembler has it on that architecture
+  const char* mnemonic;  ///< as PTX, or AMD's disassembler, has it on that architecture
 };
 
 // clang-format off

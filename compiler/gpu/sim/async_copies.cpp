@@ -147,7 +147,8 @@ void execute(Warp& warp, const inst::TensorStore& store) {
     const Accessor writer = {warp, lane, Stamp(queue.writes, queue.committed + 1, warp.step), Manner::AsyncProxy};
     box.for_each_chunk([&](const Box::Chunk& chunk) {
       if (chunk.bytes_inside == 0) return;
-      write_global(writer, chunk.global, chunk.bytes_inside, read_shared(reader, chunk.shared, chunk.bytes_inside));
+      // The hardware stores whole chunks, so it runs past a row whose length is not a multiple of 16 bytes.
+      write_global(writer, chunk.global, kChunkBytes, read_shared(reader, chunk.shared, kChunkBytes));
     });
     visit(warp.block, reader.stamp);
   });

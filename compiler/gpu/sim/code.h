@@ -49,7 +49,7 @@ struct Code {
   std::vector<Slot> slots;  ///< by register
   std::uint32_t file_bytes = 0;
   int watches = 0;
-  /// The size of the smallest write to each space, TMA stores apart. Races are tracked in units of it.
+  /// The size of the smallest write to each space. Races are tracked in units of it.
   int shared_granule = 16;
   int global_granule = 16;
   bool uses_async_proxy = false;

@@ -55,12 +55,6 @@ void bind_arguments(Launch& launch, const LaunchStep& step, std::span<const Bits
     fill_register(launch, function.parameters[i], values[step.arguments[i]]);
   }
   for (const TensorMap& map : step.tensor_maps) launch.maps.push_back(encode(map, values));
-  for (const Step& each : launch.code.steps) {
-    if (const auto* store = each.source != nullptr ? each.source->as<inst::TensorStore>() : nullptr) {
-      const int bytes = launch.maps[static_cast<std::size_t>(store->map)].element_bytes;
-      launch.code.global_granule = std::min(launch.code.global_granule, bytes);
-    }
-  }
 }
 
 void add_warp(Launch& launch, Cluster& cluster, BlockState& block, int index) {
