@@ -5,6 +5,7 @@
 
 #include "frontend/jit/parallel.h"
 #include "runtime/fail.h"
+#include "runtime/os/files.h"
 #include "runtime/os/os.h"
 #include "runtime/resolve_target.h"
 #include "runtime/store/describe.h"
@@ -92,7 +93,14 @@ std::vector<TargetRequest> wanted_targets(const std::string& flag) {
 
 Plan::Plan(const Options& options, const std::vector<TargetRequest>& targets) {
   Planner planner(*this, targets);
-  planner.add(options.programs, options.selection);
+  std::vector<std::string> programs;
+  Selection given = options.selection;
+  for (const std::string& word : options.programs) {
+    const bool is_setting = word.find('=') != std::string::npos && !word.ends_with(".kiln") && !os::status(word);
+    (is_setting ? given.settings : programs).push_back(word);
+  }
+  if (programs.empty() && options.manifests.empty()) fail("there are settings, but no program");
+  planner.add(programs, given);
   for (const std::string& manifest : options.manifests) {
     for (const auto& [place, selection] : read_manifest(manifest)) {
       try {

@@ -18,8 +18,8 @@ namespace kiln::tools {
 namespace {
 
 Device device_for(const JitOptions& options) {
+  if (!options.arch.empty()) resolve_target(options.arch);  // A bad name is a mistake in every mode.
   if (options.mode != Mode::Native) return {};
-  resolve_target(options.arch);  // A bad name gets no advice about simulating.
   try {
     return choose_device(options.arch);
   } catch (const Error& error) {

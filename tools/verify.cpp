@@ -33,11 +33,13 @@ double scale_of(const Array& output, const Arguments& arguments) {
 /// Gives how many elements are outside the tolerance.
 std::size_t compare(const Tensor& expected, const Array& actual, Tolerance tolerance, std::FILE* report) {
   std::size_t wrong = 0;
+  std::size_t not_finite = 0;
   std::size_t worst = 0;
   std::pair<double, double> worst_score = {0, 0};  // the share of the tolerance, then the difference
   for (std::size_t i = 0; i < actual.size(); ++i) {
     const Bits right = expected.array.get(i);
     const std::pair score = {tolerance.share(right, actual.get(i)), tolerance.difference(right, actual.get(i))};
+    if (!std::isfinite(expected.array.number(i))) ++not_finite;
     if (score.first > 1) ++wrong;
     if (score > worst_score) std::tie(worst, worst_score) = std::pair(i, score);
   }
@@ -51,6 +53,7 @@ std::size_t compare(const Tensor& expected, const Array& actual, Tolerance toler
     line += fmt::format(" at {} ({:.9g}, expected {:.9g})", actual.position(worst), actual.number(worst),
                         expected.array.number(worst));
   }
+  if (not_finite > 0) line += fmt::format("; {} expected values are not finite, so it may have overflowed", not_finite);
   fmt::print(report, "{}\n", line);
   return wrong;
 }

@@ -15,7 +15,7 @@ class Bundle(CommandTest):
         self.kiln(f"run out.kbundle --strict --no-cache --verify {settings}")
 
     def test_it_serves_each_listed_type_with_and_without_optional_tensors(self):
-        self.kiln(f"{BUNDLE} -D T=f32,bf16")
+        self.kiln(f"{BUNDLE} T=f32,bf16")
         for settings in ("N=64", "N=77 bias=random", "N=1000 -D T=bf16"):
             self.runs(settings)
         listing = self.kiln("inspect out.kbundle").stdout

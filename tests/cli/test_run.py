@@ -124,6 +124,7 @@ class Arguments(FileTest):
             ("x=missing.npy", "missing.npy"),
             ("bias=x.npy", "`x`", "missing"),
             ("N=4 y=no/such/y.npy", "no/such/y.npy"),
+            ("N=4 -arch bogus", "bogus"),
             ("N=4 --schedule wraps=1", "wraps"),
         ):
             with self.subTest(settings):
