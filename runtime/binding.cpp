@@ -362,7 +362,7 @@ class Binder {
   void check_overlap() {
     for (int i = 0; i < count_; ++i) {
       if (parameters_[i].access == Access::In || !is_present_tensor(i) || tensors_[i].empty()) continue;
-      if (overlaps_itself(tensors_[i])) {
+      if (view_of(i).strides.size() != 0 && overlaps_itself(tensors_[i])) {
         refuse("argument `{}` is written, and some of its elements overlap: it has shape {} and strides {}", name(i),
                describe(view_of(i).extents), describe(view_of(i).strides));
       }
@@ -413,11 +413,6 @@ Variant variant_of(const CheckedCall& checked, const LaunchOptions& options) {
           .compact = checked.compact,
           .tf32 = options.tf32,
           .debug = options.debug};
-}
-
-std::int64_t size_class_of(std::int64_t size) {
-  const int dropped = std::max(0, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(size))) - 2);
-  return (((size - 1) >> dropped) + 1) << dropped;
 }
 
 SizeClass size_class_of(const Signature& signature, const Call& call) {

@@ -4,6 +4,8 @@
 
 #include <kiln/kernel.h>
 
+#include <algorithm>
+#include <bit>
 #include <optional>
 #include <span>
 
@@ -42,6 +44,9 @@ Binding bind_arguments(const Signature& signature, std::span<const Argument> arg
                        const LaunchOptions& options = {});
 
 /// Rounds a size up to two significant bits, as `SizeClass` holds it: 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on.
-std::int64_t size_class_of(std::int64_t size);
+constexpr std::int64_t size_class_of(std::int64_t size) {
+  const int dropped = std::max(0, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(size))) - 2);
+  return (((size - 1) >> dropped) + 1) << dropped;
+}
 
 }  // namespace kiln

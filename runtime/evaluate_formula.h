@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <span>
 #include <vector>
 
@@ -57,7 +58,12 @@ class FormulaValues {
       }
     }
     // An operation's operands share a type, and `Select`, the exception, ignores it.
-    return kiln::evaluate(node.op, node.type, nodes_[node.operands[0]].type, a, b, values[node.operands[2]]);
+    const DType operand = nodes_[node.operands[0]].type;
+    if (node.op == ScalarOp::Convert && operand == DType::I64) {
+      if (node.type == DType::I32) return static_cast<Bits>(static_cast<std::int32_t>(a));
+      if (node.type == DType::F64) return std::bit_cast<Bits>(static_cast<double>(static_cast<std::int64_t>(a)));
+    }
+    return kiln::evaluate(node.op, node.type, operand, a, b, values[node.operands[2]]);
   }
 
   std::span<const Formula::Node> nodes_;

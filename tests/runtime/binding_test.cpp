@@ -3,6 +3,7 @@
 #include <random>
 #include <set>
 
+#include "runtime/evaluate_formula.h"
 #include "tests/runtime/fixtures.h"
 #include "tests/runtime/signatures.h"
 
@@ -240,6 +241,25 @@ TEST(Overlap, AgreesWithCountingBytes) {
     const bool is_refused = refusal(signature, {x, y}) != "(no error)";
     if (!repeats && read != written) {
       ASSERT_EQ(is_refused, meets) << "trial " << trial;
+    }
+  }
+}
+
+TEST(Formulas, ShortCutsAgreeWithTheLanguagesArithmetic) {
+  using enum ScalarOp;
+  Formula formula;
+  const Expr a = formula.input({Input::Kind::Size, 0});
+  const Expr b = formula.input({Input::Kind::Size, 1});
+  for (const ScalarOp op : {Add, Sub, Mul, Div, CeilDiv, Min, Max}) formula.apply(op, a, b);
+  for (const DType type : {DType::I32, DType::U32, DType::F64}) formula.apply(Convert, type, {a});
+  const std::array<std::int64_t, 9> edges = {INT64_MIN, -36, -1, 0, 1, 5, INT32_MAX, 1LL << 31, INT64_MAX};
+  for (const Bits x : edges) {
+    for (const Bits y : edges) {
+      FormulaValues values(formula);
+      values.evaluate([&](const Input& input) { return input.index == 0 ? x : y; });
+      for (Expr i = 2; i < formula.nodes.size(); ++i) {
+        ASSERT_EQ(values[i], evaluate(formula.nodes[i].op, formula.nodes[i].type, DType::I64, x, y)) << i;
+      }
     }
   }
 }
