@@ -13,7 +13,8 @@ using enum DType;
 constexpr const char* kFunctions =
     "fn affine((a1, b1), (a2, b2)) = (a1 * a2, a2 * b1 + b2)\n"
     "fn latest(a, b) = where(b != 0, b, a)\n";
-constexpr std::size_t kEnoughTensors = 36;
+constexpr std::size_t kEnoughTensors = 30;  // after which no statement is begun
+constexpr std::size_t kMostTensors = 48;
 constexpr int kDeepest = 2;
 constexpr double kCarried = 64;  // the bound on a float that a loop carries
 
@@ -31,7 +32,7 @@ class BlockWriter {
     w_.line(fmt::format("parallel {} {{", heading));
     w_.line("let row = " + row_);
     statements(w_.between(3, 10), 0);
-    store_own(w_.any());
+    store_unused(0);
     if (fills_scratch)
       w_.line(fmt::format("{}[{}] = {}", scratch, join(subscripts_),
                           Writer::as(w_.shaped(tile_), scratch_type, kSmall).text));
@@ -134,6 +135,15 @@ class BlockWriter {
     if (is_loaded) w_.sources.push_back({name, x.type, static_cast<int>(x.shape.size()), "row"});
   }
 
+  // What nothing uses would be dropped, and never tested.
+  void store_unused(std::size_t first) {
+    for (const Term& term : std::vector(w_.terms.begin() + static_cast<std::ptrdiff_t>(first), w_.terms.end())) {
+      const auto names_it = [&](const std::string& line) { return line.find(term.text) != std::string::npos; };
+      const bool is_used = !term.is_variable && std::ranges::count_if(w_.program.lines, names_it) > 1;
+      if (!is_used && w_.parameters.size() < kMostTensors) store_own(term);
+    }
+  }
+
   void store_again() {
     for (const Source& source : std::vector(w_.sources)) {
       if (source.row.empty() || w_.one_in(3)) continue;
@@ -197,8 +207,10 @@ class BlockWriter {
   void body(int depth, const Bind& bind) {
     const auto outer = std::tuple(w_.terms, w_.spans, w_.indices);
     bind();
+    const std::size_t first_inner = w_.terms.size();
     statements(w_.between(0, 4), depth + 1);
     assign_variables();
+    store_unused(first_inner);
     std::tie(w_.terms, w_.spans, w_.indices) = outer;
   }
 
@@ -257,6 +269,7 @@ class BlockWriter {
     w_.line(fmt::format("for {} in tiles({}, {}) {{ {} += dot({}, {}) }}", k, depth_name, w_.pick({16, 32, 64, 24}),
                         sum, a, b));
     w_.terms.push_back({sum, widened(type), shape, kSmall * kSmall * std::max(depth, 1)});
+    if (w_.one_in(2)) store_own(w_.terms.back());
   }
 
   Writer& w_;

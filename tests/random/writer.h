@@ -74,7 +74,7 @@ class Writer {
   int extent();
   Shape shape(int rank);
 
-  std::string fresh(const char* prefix) { return fmt::format("{}{}", prefix, names_++); }
+  std::string fresh(const char* prefix) { return fmt::format("{}{:03}", prefix, names_++); }
   void line(const std::string& text);
   Term let(Term term);
   /// Declares a parameter. An extent that equals a run-time size is written as that size.
