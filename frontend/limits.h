@@ -8,6 +8,7 @@
 namespace kiln::limits {
 
 inline constexpr std::int64_t kSourceBytes = 1 << 22;  ///< of a program with its imports
+inline constexpr int kTokenBytes = 1024;               ///< of a name or a string
 inline constexpr int kFiles = 256;
 inline constexpr int kImportDepth = 32;
 inline constexpr int kNesting = 128;  ///< of brackets, blocks and unary operators, as written
@@ -18,7 +19,7 @@ inline constexpr std::int64_t kSteps = 1 << 21;   ///< expressions and statement
 inline constexpr std::int64_t kValues = 1 << 19;  ///< of the IR that those make
 inline constexpr std::int64_t kStepsOfAllCandidates = 1 << 23;
 inline constexpr int kShapeValues = 4096;  ///< of the same, in the shapes of the parameters
-inline constexpr int kTupleItems = 256;
+inline constexpr int kTupleItems = 256;    ///< and the parameters of a `fn`
 inline constexpr int kTileRank = 4;
 inline constexpr std::int64_t kTileElements = 1 << 22;
 inline constexpr int kParallelIndices = 16;

@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t kCallsShown = 8;
 // Errors that repeat, in unrolled or inlined code, are shown once; this bounds the time that they take.
-constexpr int kMostAbandoned = 1000;
+constexpr int kMostAbandoned = 200;
 
 std::vector<syntax::Note> call_chain(const Context& context) {
   std::vector<syntax::Note> notes;
@@ -31,6 +31,12 @@ void Context::stop(const std::string& message) { diagnostics.stop(position, mess
 
 void Context::note_abandoned() {
   if (++abandoned > kMostAbandoned) diagnostics.throw_if_any();
+}
+
+syntax::Visible Context::global(const syntax::Expression& name) {
+  const auto [entry, is_new] = globals[name.position.file].try_emplace(name.text);
+  if (is_new) entry->second = sources.find(name.position.file, name.text);
+  return entry->second;
 }
 
 void Context::step(ir::Position at) {

@@ -25,7 +25,8 @@ struct Unmet {
 
 /// The state of one run of the checker over one kernel.
 struct Context {
-  explicit Context(const syntax::Sources& sources) : sources(sources), diagnostics(sources) {}
+  explicit Context(const syntax::Sources& sources)
+      : sources(sources), diagnostics(sources), globals(sources.files.size()) {}
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context() = default;
@@ -45,8 +46,9 @@ struct Context {
   ir::Position position;  ///< of errors and of new ops
   Scope kernel_scope;
   Scope* scope = &kernel_scope;
-  std::vector<std::pair<const syntax::Definition*, ir::Position>> calls;  ///< from the outermost
-  std::unordered_map<const syntax::Definition*, Meaning> constants;       ///< that were worked out already
+  std::vector<std::pair<const syntax::Definition*, ir::Position>> calls;       ///< from the outermost
+  std::unordered_map<const syntax::Definition*, Meaning> constants;            ///< that were worked out already
+  std::vector<std::unordered_map<std::string_view, syntax::Visible>> globals;  ///< that were looked for, by file
 
   int nesting = 0;
   std::int64_t steps = 0;
@@ -72,6 +74,9 @@ struct Context {
     }
   }
   void note_abandoned();
+
+  /// What `name` stands for at the top of its file.
+  syntax::Visible global(const syntax::Expression& name);
 
   /// Counts one expression or statement against the limits.
   void step(ir::Position at);

@@ -56,8 +56,8 @@ Meaning value_of_constant(Context& context, const syntax::Definition& definition
 
 [[noreturn]] void unknown_name(Context& context, std::string_view name) {
   if (name == "_") context.error("`_` discards a value, and cannot be read");
-  std::vector<std::string_view> names = context.scope->names();
-  for (const std::string_view builtin : builtin_names()) names.push_back(builtin);
+  std::vector<std::string_view> names = builtin_names();
+  for (const std::string_view local : context.scope->names()) names.push_back(local);
   for (const auto& definitions : context.sources.defined) {
     for (const auto& entry : definitions) names.push_back(entry.first);
   }
@@ -71,7 +71,7 @@ Meaning look_up(Context& context, const Expression& name) {
     if (unusable->reason.empty()) throw Abandon{};
     context.error("{} {}", quoted(name.text), unusable->reason);
   }
-  const auto [definition, rival] = context.sources.find(name.position.file, name.text);
+  const auto [definition, rival] = context.global(name);
   if (rival != nullptr) {
     context.error("{} is defined in both {} and {}", quoted(name.text),
                   context.sources.files[definition->name.position.file].name,
@@ -273,6 +273,7 @@ Meaning evaluate(Context& context, const Expression& expression) {
   context.step(expression.position);
   Meaning meaning = evaluator_of(expression.kind)(context, expression);
   context.position = expression.position;
+  if (const auto* tuple = meaning.as<Tuple>()) context.steps += items_in(*tuple);  // each is copied
   return meaning;
 }
 

@@ -145,8 +145,8 @@ void run(Context& context, const KernelDeclaration& kernel, const Signature& sig
     values += fmt::format("{}{} = {}", i == 0 ? "with " : ", ", signature.constants[i].name, to_string(candidate[i]));
   }
   if (tried > 1) values += fmt::format("; none of the {} candidates meets every `require`", tried);
-  syntax::Diagnostics(sources).stop(unmet.position,
-                                    values.empty() ? unmet.message : fmt::format("{} ({})", unmet.message, values));
+  const std::string message = values.empty() ? unmet.message : fmt::format("{} ({})", unmet.message, values);
+  throw Refused(syntax::render(sources, "error", unmet.position, message));
 }
 
 }  // namespace

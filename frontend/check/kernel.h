@@ -1,5 +1,7 @@
 #pragma once
 
+#include <kiln/error.h>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,11 +11,18 @@
 
 namespace kiln::check {
 
+/// No candidate meets every compile-time `require`.
+class Refused : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Checks one kernel of a program, for any values of its compile-time parameters.
 class KernelChecker {
  public:
   KernelChecker(const syntax::Sources& sources, const syntax::KernelDeclaration& declaration);
 
+  ir::Position position() const { return declaration_.name.position; }
   const Signature& signature() const { return signature_; }
 
   /// As `Program::with_defaults`.

@@ -138,8 +138,7 @@ void scratch(Context& context, const Statement& statement) {
 void call_for_effect(Context& context, const Statement& statement) {
   const Expression& callee = statement.values[0].operands[0];
   const Meaning result = evaluate(context, statement.values[0]);
-  const bool is_users = context.scope->find(callee.text) != nullptr ||
-                        context.sources.find(callee.position.file, callee.text).definition != nullptr;
+  const bool is_users = context.scope->find(callee.text) != nullptr || context.global(callee).definition != nullptr;
   if (!is_users && !result.is<Tuple>()) context.error("the result of {} is not used", quoted(callee.text));
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 
 #include "frontend/limits.h"
 #include "frontend/syntax/encoding.h"
@@ -12,6 +13,7 @@ namespace {
 
 constexpr std::uint32_t kColumnsAround = 120;  // of a long line, on each side of the caret
 constexpr std::size_t kLongestQuote = 60;
+constexpr std::size_t kNamesCompared = 2000;
 
 std::string_view line_of(std::string_view text, std::uint32_t line) {
   for (; line > 1; --line) text.remove_prefix(text.find('\n') + 1);
@@ -95,7 +97,7 @@ std::string suggest(std::string_view name, const std::vector<std::string_view>& 
   if (name.size() > kLongestQuote) return {};
   std::string_view best;
   std::size_t least = name.size() / 3 + 1;
-  for (const std::string_view other : known) {
+  for (const std::string_view other : std::span(known).first(std::min(known.size(), kNamesCompared))) {
     if (other == name || other.size() > name.size() + least) continue;
     const std::size_t edits = distance(name, other);
     if (edits < least || (edits == least && other < best)) {

@@ -7,6 +7,7 @@
 #include <bit>
 #include <charconv>
 
+#include "frontend/limits.h"
 #include "frontend/syntax/encoding.h"
 
 namespace kiln::syntax {
@@ -64,6 +65,9 @@ class Lexer {
   }
 
   void take(Token::Kind kind, std::size_t bytes, std::uint64_t bits = 0) {
+    if (bytes > limits::kTokenBytes) {
+      return reject(bytes, fmt::format("a name, a number or a string has at most {} bytes", limits::kTokenBytes));
+    }
     tokens_.push_back({kind, starts_line_, position_, rest_.substr(0, bytes), bits});
     starts_line_ = false;
     advance(bytes);

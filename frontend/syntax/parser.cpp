@@ -426,6 +426,9 @@ class Parser {
     Definition definition{.name = name()};
     expect("(");
     list(")", [&] {
+      if (std::ssize(definition.parameters) == limits::kTupleItems) {
+        error(peek().position, fmt::format("a `fn` has at most {} parameters", limits::kTupleItems));
+      }
       definition.parameters.push_back(pattern());
       if (at(":")) error(peek().position, "a `fn` is generic, so its parameters have no types");
     });

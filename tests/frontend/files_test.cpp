@@ -49,6 +49,19 @@ TEST(Files, MayHaveLatin1CommentsAndNoFinalNewline) {
 
 TEST(Files, MayBeEmpty) { EXPECT_THAT(Program::parse("").kernel_names(), testing::IsEmpty()); }
 
+TEST(Files, InTheManualAreRight) {
+  std::ifstream manual(KILN_LANGUAGE_MANUAL);
+  int examples = 0;
+  for (std::string line; std::getline(manual, line);) {
+    if (!line.starts_with("```kiln")) continue;
+    std::string text;
+    while (std::getline(manual, line) && !line.starts_with("```")) text += line + "\n";
+    EXPECT_EQ(errors_in(text), "");
+    ++examples;
+  }
+  EXPECT_GT(examples, 0);
+}
+
 class Imports : public testing::Test {
  protected:
   void TearDown() override { fs::remove_all(folder_); }
@@ -122,6 +135,12 @@ TEST(Limits, OnImports) {
 }
 
 TEST(Limits, OnSize) { EXPECT_THAT(errors_in(std::string(limits::kSourceBytes + 1, ' ')), HasSubstr("4 MiB")); }
+
+TEST(Limits, OnNamesAndFunctions) {
+  EXPECT_EQ(errors_in("kernel " + std::string(300, 'k') + "() {}"), "");
+  EXPECT_THAT(errors_in("kernel " + std::string(2000, 'k') + "() {}"), HasSubstr("at most 1024 bytes"));
+  EXPECT_THAT(errors_in("fn f(" + repeated("_,", 257) + ") = 0"), HasSubstr("at most 256 parameters"));
+}
 
 TEST(Limits, OnNesting) {
   constexpr int kDeep = 50000;

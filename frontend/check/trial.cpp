@@ -1,0 +1,97 @@
+#include "frontend/check/trial.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "compiler/ir/verify.h"
+#include "frontend/check/meaning.h"
+#include "frontend/syntax/diagnostics.h"
+
+namespace kiln::check {
+namespace {
+
+// What stands in for constants with no value. A kernel passes if it is right with any one of these.
+struct Guess {
+  DType first_type;
+  DType other_types;
+  std::int64_t size;
+};
+using enum DType;
+constexpr std::array<Guess, 9> kGuesses = {{{F32, F32, 16},
+                                            {F16, F16, 64},
+                                            {I32, I32, 16},
+                                            {I8, I8, 128},
+                                            {F32, F32, 256},
+                                            {F32, F32, 4},
+                                            {F32, F32, 1},
+                                            {F32, I32, 16},
+                                            {I32, F32, 16}}};
+
+// Gives what was guessed, as in `T = f32, N = 16`.
+std::string fill_in(std::vector<std::optional<Constant>>& constants, const Signature& signature, const Guess& guess) {
+  constants.resize(signature.constants.size());
+  std::string guessed;
+  DType type = guess.first_type;
+  for (std::uint32_t i = 0; i < constants.size(); ++i) {
+    if (constants[i] || signature.constants[i].fallback || signature.constants[i].compiler_decides) continue;
+    const bool is_type = std::ranges::count(signature.parameters, std::optional(i), &Parameter::type_constant) != 0;
+    constants[i] = is_type ? Constant(std::exchange(type, guess.other_types)) : Constant(guess.size);
+    guessed +=
+        fmt::format("{}{} = {}", guessed.empty() ? "" : ", ", signature.constants[i].name, to_string(*constants[i]));
+  }
+  return guessed;
+}
+
+// Tries all the optional tensors and none of them. If a `require` refuses both, it tries each by itself.
+std::vector<std::string> try_optional_tensors(const KernelChecker& checker, Variant variant) {
+  const std::vector<Parameter>& parameters = checker.signature().parameters;
+  std::vector<std::string> warnings;
+  std::string refusal;
+  bool passed = false;
+  const auto try_with = [&](const auto& is_present) {
+    variant.tensors.clear();
+    for (const Parameter& parameter : parameters) variant.tensors.push_back({.present = is_present(parameter)});
+    try {
+      ir::verify(checker.lower(variant, checker.candidates(variant, 1)[0], passed ? nullptr : &warnings));
+      passed = true;
+    } catch (const Refused& refused) {
+      if (refusal.empty()) refusal = refused.what();
+    }
+  };
+  try_with([](const Parameter&) { return true; });
+  if (std::ranges::any_of(parameters, &Parameter::optional)) try_with([](const Parameter&) { return false; });
+  for (const Parameter& only : parameters) {
+    if (only.optional && !passed) try_with([&](const Parameter& parameter) { return &parameter == &only; });
+  }
+  if (!passed) throw Refused(refusal);
+  return warnings;
+}
+
+}  // namespace
+
+std::vector<std::string> try_out(const syntax::Sources& sources, const KernelChecker& checker,
+                                 const std::vector<std::optional<Constant>>& given) {
+  std::string first_error;
+  for (const Guess& guess : kGuesses) {
+    Variant variant{.constants = given};
+    const std::string guessed = fill_in(variant.constants, checker.signature(), guess);
+    if (guessed.empty()) return try_optional_tensors(checker, variant);
+    try {
+      return try_optional_tensors(checker, variant);
+    } catch (const Refused&) {
+      continue;  // the guess is at fault
+    } catch (const Error& error) {
+      if (first_error.empty())
+        first_error = fmt::format("{}\n`{}` was checked with {}", error.what(), checker.signature().name, guessed);
+    }
+  }
+  if (!first_error.empty()) throw Error(first_error);
+  return {syntax::render(sources, "warning", checker.position(),
+                         "this kernel was not checked, since no guess at its compile-time parameters meets its "
+                         "`require`s; give them with -D")};
+}
+
+}  // namespace kiln::check

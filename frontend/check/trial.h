@@ -1,0 +1,11 @@
+#pragma once
+
+#include "frontend/check/kernel.h"
+
+namespace kiln::check {
+
+/// As `Program::check`.
+std::vector<std::string> try_out(const syntax::Sources& sources, const KernelChecker& checker,
+                                 const std::vector<std::optional<Constant>>& given);
+
+}  // namespace kiln::check
