@@ -71,6 +71,13 @@ Vec truncate_saturating(const Vec& x, DType to) {
   return cast(select(too_high, ~Bits{0} >> (64 - magnitude_bits), cast(in_range, widened(to))), to);
 }
 
+// LLVM 19 converts such a vector for AArch64 by way of f64, which rounds twice.
+Vec long_integers_to_f32(const Vec& x) {
+  Vecs lanes;
+  for (int lane = 0; lane < x.lanes; ++lane) lanes.push_back(cast(lane_of(x, lane), DType::F32));
+  return join_lanes(lanes);
+}
+
 }  // namespace
 
 Vec convert(const Vec& x, DType to) {
@@ -78,6 +85,9 @@ Vec convert(const Vec& x, DType to) {
   if (is_float(x.type) && size_of(x.type) < 4) return convert(decode(x), to);
   if (is_float(to) && size_of(to) < 4) return encode(convert(x, DType::F32), to);
   if (to == DType::Bool) return unequal(x, 0);
+  if (to == DType::F32 && is_integer(x.type) && size_of(x.type) == 8 && x.builder->machine().is_arm()) {
+    return long_integers_to_f32(x);
+  }
   return is_float(x.type) && !is_float(to) ? truncate_saturating(x, to) : cast(x, to);
 }
 
