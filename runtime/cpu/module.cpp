@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstring>
 #include <new>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -64,6 +65,18 @@ class Lease {
 
 thread_local Lease::Kept Lease::kept;
 
+// With more threads than free processors, tasks that wait for each other run slower than on fewer threads.
+class CrowdingWatch {
+ public:
+  CrowdingWatch() { stalls_ = {}; }
+
+  bool is_crowded() const { return stalls_.count >= 4 && 4 * stalls_.time > std::chrono::steady_clock::now() - start_; }
+
+ private:
+  Stalls& stalls_ = stalls_of_this_thread();
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
 class ThreadExecutor final : public Executor {
  public:
   ThreadExecutor(std::span<const Entry> entries, int threads) : entries_(entries), threads_(threads) {}
@@ -87,9 +100,12 @@ class ThreadExecutor final : public Executor {
     const auto tasks = static_cast<std::int64_t>(values[step.grid_x]);
     Host host;
     alignas(64) std::atomic<std::int64_t> next = 0;
+    const std::thread::id caller = std::this_thread::get_id();
     const auto work = [&] {
       const Lease memory(Lease::Tiles, step.shared_bytes);
+      const CrowdingWatch watch;
       while (memory.data() != nullptr && !host.failed) {
+        if (watch.is_crowded() && std::this_thread::get_id() != caller) return;
         const std::int64_t task = next.fetch_add(1, std::memory_order_relaxed);
         if (task >= tasks) return;
         entries_[index](arguments.data(), task, memory.data(), &host);

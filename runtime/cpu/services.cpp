@@ -6,6 +6,7 @@
 #include <cstring>
 #include <span>
 #include <string>
+#include <thread>
 
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/scalar_text.h"
@@ -101,9 +102,14 @@ void evaluate_arrays(std::int64_t op, std::int64_t type, std::byte* arrays, std:
 
 void await(std::int64_t* flag, std::int64_t value) noexcept {
   const std::atomic_ref<std::int64_t> shared(*flag);
-  while (!spin_until([&] { return shared.load(std::memory_order_acquire) == value; })) {
-    std::this_thread::sleep_for(std::chrono::microseconds(50));
-  }
+  const auto arrived = [&] { return shared.load(std::memory_order_acquire) == value; };
+  // A sleeper keeps the next task waiting, so the spin must outlast a sleep or the threads would sleep by turns.
+  if (spin_until(arrived, std::chrono::microseconds(300))) return;
+  const auto start = std::chrono::steady_clock::now();
+  while (!arrived()) std::this_thread::sleep_for(std::chrono::microseconds(20));
+  Stalls& stalls = stalls_of_this_thread();
+  ++stalls.count;
+  stalls.time += std::chrono::steady_clock::now() - start;
 }
 
 void append_tile(std::string& line, DType type, std::span<const std::int64_t> shape, const std::byte*& data) {
@@ -138,6 +144,11 @@ void record_failure(Services* self, const char* message, std::int64_t length) no
 }
 
 }  // namespace
+
+Stalls& stalls_of_this_thread() {
+  thread_local Stalls stalls;
+  return stalls;
+}
 
 Host::Host() : Services{cpu::load_box, cpu::store_box, evaluate_arrays, cpu::await, cpu::print, record_failure} {}
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <string_view>
 
 #include "runtime/cpu/abi.h"
@@ -14,5 +15,12 @@ struct Host : Services {
   std::atomic<bool> failed = false;
   std::string_view failure;  ///< the first message, which lies in the image; read it once no task is running
 };
+
+/// The times that this thread has waited for a task whose own thread seemed not to be running.
+struct Stalls {
+  int count = 0;
+  std::chrono::steady_clock::duration time{};
+};
+Stalls& stalls_of_this_thread();
 
 }  // namespace kiln::cpu

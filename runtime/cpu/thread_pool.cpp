@@ -4,12 +4,19 @@
 #include <condition_variable>
 #include <mutex>
 #include <system_error>
+#include <thread>
 #include <vector>
 
 #include "runtime/os/os.h"
 
+#if defined(_M_X64) || defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
 namespace kiln::cpu {
 namespace {
+
+constexpr std::chrono::microseconds kCostOfWaking{50};
 
 // A pool is never destroyed, so kernels can run while the process exits.
 class Pool {
@@ -60,7 +67,7 @@ class Pool {
     withdraw(offer);
     lock.unlock();
     const auto done = [&] { return offer.working_ == 0; };
-    if (spin_until(done)) return;
+    if (spin_until(done, kCostOfWaking)) return;
     lock.lock();
     finished_.wait(lock, done);
   }
@@ -80,7 +87,7 @@ class Pool {
 
   [[noreturn]] void serve() {
     while (true) {
-      spin_until([&] { return has_offers_.load(); });
+      spin_until([&] { return has_offers_.load(); }, kCostOfWaking);
       std::unique_lock lock(mutex_);
       offered_.wait(lock, [&] { return !offers_.empty(); });
       Offer& offer = *offers_.front();
@@ -105,6 +112,18 @@ class Pool {
 };
 
 }  // namespace
+
+bool spin_until(const std::function<bool()>& done, std::chrono::microseconds patience) {
+  if (done()) return true;
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  for (int round = 1; !done(); ++round) {
+    if (round % 32 == 0 && std::chrono::steady_clock::now() > deadline) return false;
+#if defined(_M_X64) || defined(__x86_64__)
+    _mm_pause();
+#endif
+  }
+  return true;
+}
 
 void share_work(int helpers, const std::function<void()>& work) {
   if (helpers <= 0) return work();

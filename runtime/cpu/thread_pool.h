@@ -1,11 +1,7 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
-#include <thread>
-
-#if defined(_M_X64) || defined(__x86_64__)
-#include <emmintrin.h>
-#endif
 
 namespace kiln::cpu {
 
@@ -14,17 +10,7 @@ namespace kiln::cpu {
 /// this thread may throw.
 void share_work(int helpers, const std::function<void()>& work);
 
-/// Polls `done` for some tens of microseconds, which is about what it costs to sleep and be woken.
-template <typename Predicate>
-bool spin_until(const Predicate& done) {
-  for (int round = 0; round < 1024; ++round) {
-    if (done()) return true;
-#if defined(_M_X64) || defined(__x86_64__)
-    _mm_pause();
-#endif
-    if (round % 128 == 127) std::this_thread::yield();
-  }
-  return false;
-}
+/// Polls `done` without giving up the processor, for at most `patience`, and says whether it came true.
+bool spin_until(const std::function<bool()>& done, std::chrono::microseconds patience);
 
 }  // namespace kiln::cpu
