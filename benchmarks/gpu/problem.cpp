@@ -1,10 +1,9 @@
 #include "benchmarks/gpu/problem.h"
 
-#include <cstring>
+#include <cmath>
 #include <random>
 
 #include "runtime/fail.h"
-#include "runtime/scalar.h"
 
 namespace kiln::benchmark {
 
@@ -24,8 +23,10 @@ void Array::randomize(double low, double high) {
   static std::mt19937_64 generator;  // NOLINT(bugprone-random-generator-seed): every run gets the same data
   std::uniform_real_distribution<double> uniform(low, high);
   const std::size_t period = std::min(kPeriod * size_of(type_), bytes());
-  for (std::size_t at = 0; at < period; at += size_of(type_))
-    store_scalar(type_, &host_[at], from_double(type_, uniform(generator)));
+  for (std::size_t at = 0; at < period; at += size_of(type_)) {
+    const double value = uniform(generator);
+    store_scalar(type_, &host_[at], from_double(type_, is_float(type_) ? value : std::floor(value)));
+  }
   for (std::size_t at = period; at < bytes(); at += period)
     std::memcpy(&host_[at], host_.data(), std::min(period, bytes() - at));
   check(cudaMemcpy(data(), host_.data(), bytes(), cudaMemcpyHostToDevice));
@@ -35,8 +36,10 @@ void Array::poison() const { check(cudaMemset(data(), 0xFF, bytes())); }
 
 void Array::download() { check(cudaMemcpy(host_.data(), data(), bytes(), cudaMemcpyDeviceToHost)); }
 
-double Array::operator[](std::int64_t index) const {
-  return to_double(type_, load_scalar(type_, &host_[index * size_of(type_)]));
+void Array::upload(const std::vector<double>& values) {
+  for (std::size_t i = 0; i < values.size(); ++i)
+    store_scalar(type_, &host_[i * size_of(type_)], from_double(type_, values[i]));
+  check(cudaMemcpy(data(), host_.data(), bytes(), cudaMemcpyHostToDevice));
 }
 
 }  // namespace kiln::benchmark

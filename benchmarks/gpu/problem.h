@@ -3,10 +3,13 @@
 #include <cuda_runtime_api.h>
 #include <kiln/kiln.h>
 
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <string>
 #include <vector>
+
+#include "runtime/scalar.h"
 
 namespace kiln::benchmark {
 
@@ -23,7 +26,13 @@ class Array {
   void poison() const;
   void download();
 
-  double operator[](std::int64_t index) const;
+  double operator[](std::int64_t index) const {
+    if (type_ != DType::F32) return to_double(type_, load_scalar(type_, &host_[index * size_of(type_)]));
+    float value = 0;  // long scans are checked whole, so this is worth doing inline
+    std::memcpy(&value, &host_[index * sizeof value], sizeof value);
+    return value;
+  }
+  void upload(const std::vector<double>& values);
   void* data() const { return device_.get(); }
   std::size_t bytes() const { return host_.size(); }
   View view(const Dims& extents, const Dims& strides = {}) const {

@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 
 #include "benchmarks/gpu/cub_peer.h"
@@ -8,20 +9,31 @@ namespace kiln::benchmark {
 namespace {
 
 struct Scan {
+  enum class Form : std::uint8_t { Sum, Reversed, Columns, Segmented, Recurrence };
+  Form form = Form::Sum;
   std::int64_t rows = 1;
   std::int64_t length = 0;
-  bool decays = false;  // lib:recurrence, and not lib:cumsum
 
-  std::string name() const { return fmt::format("{}/{}x{}", decays ? "recurrence" : "cumsum", rows, length); }
+  std::string name() const {
+    constexpr std::array kNames = {"cumsum", "cumsum-reversed", "cumsum-columns", "cumsum-segmented", "recurrence"};
+    return fmt::format("{}/{}x{}", kNames[static_cast<int>(form)], rows, length);
+  }
 };
+using enum Scan::Form;
 
-double scan_error(const Scan& scan, const Array& decay, const Array& x, const Array& y) {
+// `other` holds the decays of a recurrence, or the starts of segments. It goes through memory in order.
+double scan_error(const Scan& scan, const Array& other, const Array& x, const Array& y) {
+  const std::int64_t count = scan.rows * scan.length;
+  std::vector<double> states(scan.rows);
   double difference = 0;
   double size = 0;
-  for (std::int64_t row = 0; row < scan.rows; ++row) {
-    double state = 0;
-    for (std::int64_t at = row * scan.length; at < (row + 1) * scan.length; ++at) {
-      state = (scan.decays ? decay[at] : 1) * state + x[at];
+  const std::int64_t outer_count = scan.form == Columns ? scan.length : scan.rows;
+  const std::int64_t inner_count = count / outer_count;
+  for (std::int64_t outer = 0; outer < outer_count; ++outer) {
+    for (std::int64_t inner = 0; inner < inner_count; ++inner) {
+      const std::int64_t at = outer * inner_count + (scan.form == Reversed ? inner_count - 1 - inner : inner);
+      double& state = states[scan.form == Columns ? inner : outer];
+      state = (scan.form == Recurrence ? other[at] : scan.form == Segmented ? 1 - other[at] : 1) * state + x[at];
       difference += (y[at] - state) * (y[at] - state);
       size += state * state;
     }
@@ -42,19 +54,25 @@ void use_copy_as_peer(Problem& problem, std::size_t moved_bytes) {
 
 Problem set_up(const Scan& scan) {
   const std::int64_t count = scan.rows * scan.length;
-  const auto decay = std::make_shared<Array>(DType::F32, scan.decays ? count : 1);
+  const bool has_other = scan.form == Recurrence || scan.form == Segmented;
+  const auto other = std::make_shared<Array>(scan.form == Segmented ? DType::Bool : DType::F32, has_other ? count : 1);
   const auto x = std::make_shared<Array>(DType::F32, count);
   const auto y = std::make_shared<Array>(DType::F32, count);
-  decay->randomize(0.999, 1);
+  other->randomize(scan.form == Segmented ? 0 : 0.999, scan.form == Segmented ? 1.001 : 1);
   x->randomize(-1, 1);
   const Dims shape{scan.rows, scan.length};
-  const std::size_t moved_bytes = (scan.decays ? 3 : 2) * x->bytes();
+  const Dims strides = scan.form == Columns ? Dims{1, scan.rows} : Dims{};
+  const std::size_t moved_bytes = 2 * x->bytes() + (has_other ? other->bytes() : 0);
 
-  Problem problem{scan.decays ? "lib:recurrence" : "lib:cumsum"};
-  if (scan.decays) problem.arguments.emplace_back(decay->view(shape));
-  problem.arguments.insert(problem.arguments.end(), {x->view(shape), y->view(shape)});
+  Problem problem{scan.form == Recurrence  ? "lib:recurrence"
+                  : scan.form == Segmented ? "lib:segmented_cumsum"
+                                           : "lib:cumsum"};
+  problem.arguments = {x->view(shape, strides), y->view(shape, strides)};
+  if (has_other)
+    problem.arguments.insert(problem.arguments.begin() + (scan.form == Segmented ? 1 : 0), other->view(shape));
+  if (scan.form == Reversed) problem.arguments.push_back(arg("REVERSE", true));
   problem.output = y;
-  if (scan.rows == 1 && !scan.decays) {
+  if (scan.rows == 1 && scan.form == Sum) {
     std::size_t bytes = 0;
     cub_inclusive_sum(nullptr, bytes, nullptr, nullptr, static_cast<int>(count));
     problem.peer_name = "CUB";
@@ -65,7 +83,7 @@ Problem set_up(const Scan& scan) {
   } else {
     use_copy_as_peer(problem, moved_bytes);
   }
-  problem.error = [=] { return scan_error(scan, *decay, *x, *y); };
+  problem.error = [=] { return scan_error(scan, *other, *x, *y); };
   problem.tolerance = 1e-5;
   problem.work = 1e-9 * static_cast<double>(moved_bytes);
   problem.rate_unit = "GB/s";
@@ -76,8 +94,14 @@ Problem set_up(const Scan& scan) {
 
 std::vector<Case> scan_cases() {
   std::vector<Case> cases;
-  for (const Scan& scan :
-       {Scan{1, 1 << 28}, Scan{16384, 8192}, Scan{1 << 19, 256}, Scan{1, 1 << 27, true}, Scan{16384, 8192, true}}) {
+  for (const Scan& scan : std::vector<Scan>{{Sum, 1, 1 << 28},
+                                            {Sum, 16384, 8192},
+                                            {Sum, 1 << 19, 256},
+                                            {Reversed, 1, 1 << 27},
+                                            {Columns, 16384, 8192},
+                                            {Segmented, 1, 1 << 27},
+                                            {Recurrence, 1, 1 << 27},
+                                            {Recurrence, 16384, 8192}}) {
     cases.push_back({scan.name(), [scan] { return set_up(scan); }});
   }
   return cases;

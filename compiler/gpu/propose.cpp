@@ -7,7 +7,7 @@ namespace kiln::gpu {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-constexpr int kMaxProducerStages = 8;
+constexpr int kMaxProducerStages = 12;
 constexpr int kMaxCopyStages = 4;
 constexpr int kGroupRows = 8;
 constexpr int kStoreBufferBytes = 4096;  // of a warp that stores by TMA

@@ -143,7 +143,6 @@ TEST_P(Quality, HasNoSpillsAndLoadsSixteenBytesAtATime) {
   const auto& [words, arch] = GetParam();
   const Target target = parse_target(arch);
   if (!has_tools_for(target)) return;
-  if (words == "gemm T=f32" && arch == "gfx1100") GTEST_SKIP() << "the schedule that is chosen spills";
   const std::size_t space = words.find(' ');
   std::vector<std::string> settings;
   if (space != std::string::npos) settings.push_back(words.substr(space + 1));

@@ -7,8 +7,6 @@ namespace {
 
 using Mode = inst::Touch::Mode;
 
-constexpr int kMaxExchangeBytes = 16 * 1024;
-
 // For each bit of `to`'s thread number, its place among `places`, as a bit, or 0.
 std::vector<std::uint32_t> thread_bits_among(const Layout& to, const std::vector<Element>& places) {
   std::vector<std::uint32_t> columns = to.threads();
@@ -41,12 +39,13 @@ RegisterTile convert_within_warp(Emitter& e, const RegisterTile& tile, const Lay
 }
 
 // The bits to go through one value at a time, so that the buffer stays small. Register bits idle no thread.
-Element round_bits(const Layout& from, const Layout& to, int element_bytes) {
+Element round_bits(const Layout& from, const Layout& to, int element_bytes, int most_bytes) {
   const Element in_from = layout::span_of(from.registers);
-  const Element in_to = layout::span_of(to.registers);
-  int excess = std::popcount(to.covered()) - layout::ceil_log2(kMaxExchangeBytes / element_bytes);
+  const std::size_t vector_bits = std::min<std::size_t>(to.registers.size(), layout::ceil_log2(16 / element_bytes));
+  const Element in_to = layout::span_of(std::span(to.registers).subspan(vector_bits));
+  int excess = std::popcount(to.covered()) - layout::ceil_log2(most_bytes / element_bytes);
   Element rounds = 0;
-  for (const Element preferred : {in_from & in_to, in_to & layout::span_of(from.warps), to.covered()}) {
+  for (const Element preferred : {in_from & in_to, in_to & layout::span_of(from.warps), in_to, to.covered()}) {
     for (; excess > 0 && (preferred & ~rounds) != 0; --excess) rounds |= std::bit_floor(preferred & ~rounds);
   }
   return rounds;
@@ -80,7 +79,8 @@ Reg choose(Emitter& e, Regs choices, Reg index) {
 RegisterTile exchange(Emitter& e, const RegisterTile& tile, const Layout& to) {
   const DType type = e.type_of(tile.regs[0]);
   const Layout& from = tile.layout;
-  const std::vector<Element> rounds = layout::bits_of(round_bits(from, to, size_of(type)));
+  const std::vector<Element> rounds =
+      layout::bits_of(round_bits(from, to, size_of(type), e.target.shared_bytes > 64 * 1024 ? 32 * 1024 : 16 * 1024));
   const Element fixed = layout::span_of(rounds) | (from.covered() & ~to.covered());
   layout::SharedLayout shared =
       layout::for_exchange(restricted(from, fixed, 0), restricted(to, fixed, 0), size_of(type));

@@ -7,7 +7,7 @@ namespace {
 
 using layout::Numbering;
 
-constexpr int kMaxUnrolledInstructions = 2048;
+constexpr int kMaxUnrolledInstructions = 1024;
 
 // How far along k to read at a time: enough for full vectors, and no more, since all of it waits in registers.
 int chunk_depth(const DotPlan& plan, const DotSource& a) {

@@ -4,6 +4,7 @@ namespace kiln::gpu {
 namespace {
 
 using layout::Numbering;
+using Variables = std::vector<Builder::Variable>;
 
 // A descriptor for the tile's corner, if the tile lies as wgmma needs.
 std::optional<inst::MatrixDescriptor> describe(const SharedTile& tile, const DotOperand& operand) {
@@ -34,31 +35,28 @@ inst::MatrixDescriptor descriptor_at(const SharedTile& tile, const DotOperand& o
   return descriptor;
 }
 
-void append_fragment(Regs& regs, const DotPlan& plan, const std::vector<Builder::Variable>& accumulator, int first) {
+void append_fragment(Regs& regs, const DotPlan& plan, const Variables& accumulator, int first) {
   for (int reg = 0; reg < plan.group_width / 2; ++reg) regs.push_back(accumulator[first + reg].reg);
 }
 
-Regs updated_registers(const DotPlan& plan, const std::vector<Builder::Variable>& accumulator) {
+Regs updated_registers(const DotPlan& plan, const Variables& accumulator, const std::vector<int>& fragments) {
   Regs regs;
-  for (const int first : accumulator_fragments(plan)) append_fragment(regs, plan, accumulator, first);
+  for (const int first : fragments) append_fragment(regs, plan, accumulator, first);
   return regs;
 }
 
-}  // namespace
-
-bool wgmma_can_read(const SharedTile& tile, const DotOperand& operand) { return describe(tile, operand).has_value(); }
-
-void start_group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b,
-                          const std::vector<Builder::Variable>& accumulator) {
+void start(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b, const Variables& accumulator,
+           const std::vector<int>& fragments, bool overwrite) {
   const Numbering numbering(plan.result.shape);
   const auto* shared_a = std::get_if<SharedTile>(&a);
   std::vector<std::pair<inst::GroupMultiply, Regs>> products;
-  Regs fenced = updated_registers(plan, accumulator);
+  Regs fenced = updated_registers(plan, accumulator, fragments);
   for (int depth = 0; depth < plan.a.shape[1]; depth += plan.depth) {
-    for (const int first : accumulator_fragments(plan)) {
+    for (const int first : fragments) {
       const Element corner = plan.accumulator.element(first);
       inst::GroupMultiply product{plan.group_width, plan.a.type, plan.b.type};
       product.b = descriptor_at(b, plan.b, depth, numbering.coordinate(corner, 1));
+      product.overwrite = overwrite && depth == 0;
       Regs operands;
       if (shared_a != nullptr) {
         product.a = descriptor_at(*shared_a, plan.a, depth, numbering.coordinate(corner, 0));
@@ -79,8 +77,37 @@ void start_group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, c
   e.emit(inst::Commit{inst::Queue::GroupMultiply});
 }
 
-void finish_group_multiply(Emitter& e, const DotPlan& plan, const std::vector<Builder::Variable>& accumulator) {
-  e.emit(inst::Await{inst::Queue::GroupMultiply}, updated_registers(plan, accumulator));
+}  // namespace
+
+bool wgmma_can_read(const SharedTile& tile, const DotOperand& operand) { return describe(tile, operand).has_value(); }
+
+Regs group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b, Regs accumulator) {
+  const std::vector<int> fragments = accumulator_fragments(plan);
+  if (!plan.adds_afterwards) {
+    const Variables variables = e.declare(accumulator);
+    start(e, plan, a, b, variables, fragments, false);
+    finish_group_multiply(e, plan, variables);
+    return e.read(variables);
+  }
+  Variables product(accumulator.size());
+  for (const int first : fragments) {
+    for (int reg = first; reg < first + plan.group_width / 2; ++reg)
+      product[reg] = {e.value(inst::Declare{}, {}, DType::F32)};
+    start(e, plan, a, b, product, {first}, true);
+    e.emit(inst::Await{inst::Queue::GroupMultiply}, updated_registers(plan, product, {first}));
+    for (int reg = first; reg < first + plan.group_width / 2; ++reg)
+      accumulator[reg] = e.add(accumulator[reg], e.read(product[reg]));
+  }
+  return accumulator;
+}
+
+void start_group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b,
+                          const Variables& accumulator) {
+  start(e, plan, a, b, accumulator, accumulator_fragments(plan), false);
+}
+
+void finish_group_multiply(Emitter& e, const DotPlan& plan, const Variables& accumulator) {
+  e.emit(inst::Await{inst::Queue::GroupMultiply}, updated_registers(plan, accumulator, accumulator_fragments(plan)));
 }
 
 }  // namespace kiln::gpu

@@ -8,6 +8,9 @@ namespace kiln::gpu {
 
 bool wgmma_can_read(const SharedTile& tile, const DotOperand& operand);
 
+/// Adds a b to the registers of the plan's accumulator, and waits for it. b must be in shared memory.
+Regs group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b, Regs accumulator);
+
 /// Starts adding a b to the variables of the plan's accumulator, as one group. b must be in shared memory.
 void start_group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b,
                           const std::vector<Builder::Variable>& accumulator);

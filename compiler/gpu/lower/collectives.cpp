@@ -88,11 +88,13 @@ void Lowering::lower_scan(const ir::Op& op) {
   const std::size_t count = op.results.size();
   const Monoid monoid = monoid_of(op);
   PartialTile tile = read_partials(monoid, std::span(op.operands).first(count), plan_.op_layouts.at(&op));
-  // Padding comes last in a forward scan, where it does no harm.
-  if (scan.across || scan.reverse) {
-    const Reg end = scan.across ? e_.convert(DType::I32, e_.clamp(scalar(op.operands.back()), 0, shape[scan.axis]))
-                                : e_.i32(shape[scan.axis]);
-    cut_off(monoid, tile, numbering, scan.axis, end);
+  // In a forward scan what is left out comes last. It changes only its own results, and the total that a chain passes
+  // on.
+  if (scan.across && (scan.reverse || !analysis_.only_live_results_matter(op))) {
+    cut_off(monoid, tile, numbering, scan.axis,
+            e_.convert(DType::I32, e_.clamp(scalar(op.operands.back()), 0, shape[scan.axis])));
+  } else if (scan.across || scan.reverse) {
+    cut_off(monoid, tile, numbering, scan.axis, e_.i32(shape[scan.axis]));
   }
 
   PartialTile init{totals_layout(op)};

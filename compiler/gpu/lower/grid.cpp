@@ -165,6 +165,15 @@ void Lowering::run_chain(int dimension, const std::function<void()>& body) {
   e_.loop(e_.convert(DType::I32, scalar(plan_.block->operands[dimension])), trip, 1);
 }
 
+// The maps are known only now, but their fetch belongs at the very start, where it overlaps the setting up.
+void Lowering::prefetch_tensor_maps() {
+  Block prefetches;
+  for (int map = 0; map < function_.tensor_maps; ++map) prefetches.push_back({inst::PrefetchTensorMap{map}});
+  const auto set_up = std::ranges::find_if(
+      function_.body, [](const Instruction& instruction) { return instruction.as<inst::If>() != nullptr; });
+  set_up->blocks[0].insert(set_up->blocks[0].begin(), prefetches.begin(), prefetches.end());
+}
+
 // Persistent blocks. The producer runs the load slice of each iteration, and gets ahead by as much as the rings hold.
 void Lowering::run_specialised() {
   const Reg is_producer = e_.less_equal(plan_.schedule.warps, e_.warp());
@@ -197,9 +206,11 @@ void Lowering::run_specialised() {
       [&] {
         if (moves_registers) e_.emit(inst::SetRegisters{for_consumers, true});
         each_iteration([&] { lower_ops(plan_.block->regions[0]); });
-        if (stores_by_tma_) e_.when(e_.equal(e_.lane(), 0), [&] { e_.emit(inst::Await{inst::Queue::TensorStore}); });
+        if (stores_by_tma_)
+          e_.when(e_.equal(e_.lane(), 0), [&] { e_.emit(inst::Await{inst::Queue::TensorStore, 0, true}); });
         return Regs{};
       });
+  prefetch_tensor_maps();
   if (function_.cluster > 1) e_.barrier(inst::Barrier::Scope::Cluster);  // a block must outlive its partners' arrivals
 }
 

@@ -108,6 +108,7 @@ class Lowering {
     Reg empty{};  // and that it may be overwritten
     Builder::Variable stage{};
     Builder::Variable parity{};
+    Builder::Variable lags{};  // true in the later warp groups, until their first trip
   };
   void set_up_rings();
   Ring& ring_of(const ir::Op& loop);
@@ -125,6 +126,7 @@ class Lowering {
   Regs split_iteration(Reg iteration);
   void run_iteration(Reg iteration, const std::function<void()>& body);
   void run_chain(int dimension, const std::function<void()>& body);
+  void prefetch_tensor_maps();
   void run_specialised();
   Reg cluster_rank();
 

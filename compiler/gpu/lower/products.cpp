@@ -50,7 +50,8 @@ const ir::Op* Lowering::overlapping_product(const ir::Op& loop, std::size_t carr
     return nullptr;
   }
   const DotPlan& plan = plan_.dots.at(product);
-  if (plan.kind != DotPlan::Kind::WarpGroup || plan.accumulator != home_of(before)) return nullptr;
+  if (plan.kind != DotPlan::Kind::WarpGroup || plan.adds_afterwards || plan.accumulator != home_of(before))
+    return nullptr;
   // Only the ring, or what was there before the loop, stays untouched until the product ends.
   for (const Stream& stream : plan_.pipelines.at(&loop).streams) {
     shared_[stream.load->result()] = stream_tile(stream, 0, e_.i32(0));
@@ -75,14 +76,8 @@ void Lowering::lower_dot(const ir::Op& op) {
 
   if (overlapping != accumulators_.end())
     return start_group_multiply(e_, plan, a, std::get<SharedTile>(b), overlapping->second);
-  if (plan.kind == DotPlan::Kind::WarpGroup) {
-    const Variables variables = e_.declare(sums);
-    start_group_multiply(e_, plan, a, std::get<SharedTile>(b), variables);
-    finish_group_multiply(e_, plan, variables);
-    sums = e_.read(variables);
-  } else {
-    sums = multiply(e_, plan, a, b, sums);
-  }
+  sums = plan.kind == DotPlan::Kind::WarpGroup ? group_multiply(e_, plan, a, std::get<SharedTile>(b), sums)
+                                               : multiply(e_, plan, a, b, sums);
   define(op.result(), {plan.accumulator, sums});
 }
 

@@ -1,6 +1,7 @@
 #include "compiler/gpu/plan/analysis.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "compiler/layout/views.h"
 
@@ -193,6 +194,33 @@ std::optional<std::int64_t> Analysis::step_in(ir::Value value, ir::Value index, 
     value = op->operands[varying];
   }
   return step;
+}
+
+bool Analysis::only_live_results_matter(const ir::Op& scan) const {
+  const ir::Op* live = definition(scan.operands.back());
+  if (live == nullptr || !live->is<ir::Elementwise>() || live->as<ir::Elementwise>()->op != ScalarOp::Sub) return false;
+  const auto is_masked_alike = [&](const ir::Op& store, const ir::Subscript& subscript) {
+    return subscript.kind == ir::Subscript::Kind::Span && subscript.tile_axis == scan.as<ir::Scan>()->axis &&
+           store.operands[subscript.operand + 1] == live->operands[0] &&
+           store.operands[subscript.operand] == live->operands[1];
+  };
+  std::vector<ir::Value> pending = scan.results;
+  std::unordered_set<const ir::Op*> seen;
+  while (!pending.empty()) {
+    const ir::Value value = pending.back();
+    pending.pop_back();
+    for (const ir::Op* user : users(value)) {
+      if (user->is<ir::Elementwise>()) {
+        if (seen.insert(user).second) pending.push_back(user->result());
+      } else if (!user->is<ir::Store>() ||
+                 std::ranges::none_of(user->access()->subscripts, [&](const ir::Subscript& subscript) {
+                   return is_masked_alike(*user, subscript);
+                 })) {
+        return false;
+      }
+    }
+  }
+  return true;
 }
 
 bool Analysis::never_overlaps_itself(const ir::Op& store) const {

@@ -63,6 +63,9 @@ class Analysis {
   /// Whether the trips of the loops around a store all write different places.
   bool never_overlaps_itself(const ir::Op& store) const;
 
+  /// Whether the results of an `across` scan only ever reach stores that leave out the positions that are not live.
+  bool only_live_results_matter(const ir::Op& scan) const;
+
  private:
   struct ValueFacts {
     const ir::Op* definition = nullptr;

@@ -62,6 +62,15 @@ double multicast_saving(const BlockPlan& plan) {
   return saved / all;
 }
 
+std::int64_t operand_bytes(const BlockPlan& plan) {
+  std::int64_t most = 0;
+  for (const auto& [op, dot] : plan.dots) {
+    most = std::max(most, ir::Type{dot.a.type, dot.a.shape}.elements() * size_of(dot.a.type) +
+                              ir::Type{dot.b.type, dot.b.shape}.elements() * size_of(dot.b.type));
+  }
+  return most;
+}
+
 int resident_blocks(const BlockPlan& plan, int registers, const Target& target) {
   if (!plan.producer_ops.empty()) return plan.schedule.resident;
   const int threads = plan.threads.count();
@@ -88,6 +97,7 @@ int estimate_registers(const BlockPlan& plan, const Workload& work) {
   for (const auto& [op, times] : work.products) {
     const DotPlan& dot = plan.dots.at(op);
     registers += in_shape(dot) * dot.accumulator.register_count() * size_of(dot.result.dtype) / 4;
+    if (dot.adds_afterwards) registers += dot.group_width / 2.0;
     if (dot.kind == DotPlan::Kind::WarpGroup) continue;
     const int buffered = dot.kind == DotPlan::Kind::Warp ? 2 : 3;  // steps along k
     registers +=
@@ -106,7 +116,10 @@ double estimate_seconds(const BlockPlan& plan, const Workload& work, const Targe
   const bool has_across = !across_scans(*plan.block).empty();
 
   int wanted = estimate_registers(plan, work);
-  if (!target.has(Feature::AsyncCopy)) wanted += stage_bytes(plan) / 4 / threads;  // the next stage waits in them
+  // Without cp.async or TMA, operands and their addresses wait in registers on their way to shared memory.
+  wanted += plan.pipelines.empty()           ? static_cast<int>(operand_bytes(plan) / 4 / threads)
+            : target.has(Feature::AsyncCopy) ? 0
+                                             : stage_bytes(plan) / 3 / threads;
   const int allowed =
       std::min(target.registers_per_thread, (target.registers_per_processor - (has_producer ? 6144 : 0)) / threads);
   const double spilling = 1 + std::max(wanted - allowed, 0) / 16.0;
@@ -117,9 +130,12 @@ double estimate_seconds(const BlockPlan& plan, const Workload& work, const Targe
   const double others = work.operations / kOperations + work.load_rounds * kTripClocks;
   // The tiles that feed products are read by many blocks, so they come from the cache.
   const double bytes = work.loaded_bytes * (1 - multicast_saving(plan)) + work.stored_bytes;
-  const double memory = work.products.empty() ? bytes / kMemoryBytes : 0;
-  const double busy = spilling * (overlapped({arithmetic, bytes / kCacheBytes}) + others);
-  const double in_flight = plan.pipelines.empty() ? 1 : schedule.stages - 1;
+  const double memory = work.products.empty() ? (bytes + work.scattered_bytes) / kMemoryBytes : 0;
+  // Other blocks never quite fill the gaps that a product leaves while it waits for its operands.
+  const double stalling = !work.products.empty() && plan.pipelines.empty() ? 2 : 1;
+  const double busy = spilling * stalling * (overlapped({arithmetic, bytes / kCacheBytes}) + others);
+  // A producer gets a stage back only when the product after the one that read it has started.
+  const double in_flight = plan.pipelines.empty() ? 1 : schedule.stages - (has_producer ? 1.75 : 1);
   const double waiting =
       kMemoryLatency * (work.load_rounds / in_flight + (has_across && !schedule.carry_across ? 3 : 0));
   // A multiprocessor has four schedulers, and one warp cannot keep its own busy unless wgmma does.

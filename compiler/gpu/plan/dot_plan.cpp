@@ -74,7 +74,7 @@ class Planner {
  private:
   void choose_instruction() {
     plan_.instruction = find_matrix_instruction(target_, plan_.a.type, plan_.b.type, problem_.tf32);
-    if (plan_.instruction == nullptr && is_float(plan_.a.type) && size_of(plan_.a.type) == 1) {
+    if (plan_.instruction == nullptr && is_f8()) {
       plan_.a.type = plan_.b.type = DType::F16;  // which holds every f8 exactly
       plan_.instruction = find_matrix_instruction(target_, DType::F16, DType::F16, false);
     }
@@ -117,15 +117,18 @@ class Planner {
     warps.resize(threads_.warp_bits);
   }
 
+  bool is_f8() const { return is_float(plan_.a.type) && size_of(plan_.a.type) == 1; }
+  int widest_group() const { return is_f8() ? kMaxGroupWidth / 2 : kMaxGroupWidth; }
+
   bool fits_warp_groups() const {
-    const bool takes_types = plan_.kind == DotPlan::Kind::Warp && plan_.a.type == problem_.a.dtype &&
-                             plan_.a.type != DType::F64 && !(is_float(plan_.a.type) && size_of(plan_.a.type) == 1);
+    const bool takes_types =
+        plan_.kind == DotPlan::Kind::Warp && plan_.a.type == problem_.a.dtype && plan_.a.type != DType::F64;
     if (!target_.has(Feature::Wgmma) || !takes_types || result_.rank() != 2 || threads_.warp_bits < 2) return false;
     const int m = problem_.c.shape[0];
     const int n = problem_.c.shape[1];
     const int column_splits = std::max(threads_.warp_bits - 2 - (result_.bits(0) - layout::ceil_log2(kGroupRows)), 0);
     const bool halves_evenly =
-        std::has_single_bit(static_cast<unsigned>(n)) || (column_splits == 0 && n < kMaxGroupWidth);
+        std::has_single_bit(static_cast<unsigned>(n)) || (column_splits == 0 && n < widest_group());
     const int width_step = is_float(plan_.a.type) ? 8 : 16;
     return m % kGroupRows == 0 && problem_.a.shape[1] % plan_.depth == 0 && halves_evenly &&
            n % (width_step << column_splits) == 0;
@@ -139,7 +142,8 @@ class Planner {
     pool_.take_highest(accumulator.warps, threads_.warp_bits, rows_);
     pool_.take_highest(accumulator.warps, threads_.warp_bits, columns_);
     const int splits = std::popcount(layout::span_of(accumulator.warps) & columns_);
-    plan_.group_width = std::min(problem_.c.shape[1] >> splits, kMaxGroupWidth);
+    plan_.group_width = std::min(problem_.c.shape[1] >> splits, widest_group());
+    plan_.adds_afterwards = is_f8();
     plan_.fragment_bits = layout::ceil_log2(plan_.group_width / 2);
     pool_.take_lowest(accumulator.registers, plan_.fragment_bits, columns_);
   }

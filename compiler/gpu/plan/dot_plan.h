@@ -40,6 +40,8 @@ struct DotPlan {
   layout::Layout accumulator;
   int fragment_bits = 0;  ///< the first register bits of the accumulator, which one instruction updates
   int group_width = 0;    ///< n of a warp group's instruction
+  /// wgmma sums f8 products with less precision than f32, so each product starts from zero and is added afterwards.
+  bool adds_afterwards = false;
 };
 
 /// Chooses the instruction, and shares the result out among the warps.

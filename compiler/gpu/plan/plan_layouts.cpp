@@ -256,6 +256,19 @@ class Planner {
     }
   }
 
+  // A left operand that is worked out from shared memory is best worked out where the instruction takes it.
+  void compute_in_place(const DotUse& use) {
+    const ir::Op* source = analysis_.definition(use.value);
+    const Layout wanted = layout::distinct(use.operand->whole_layout());
+    if (use.operand != &use.plan->a || use.plan->instruction == nullptr || source == nullptr ||
+        !source->is<ir::Elementwise>() || plan_.streamed.empty() || layout::position_of(wanted.warps, 0) >= 0 ||
+        group(use.node).layout) {
+      return;
+    }
+    group(use.node).layout = wanted;
+    spread({leader(use.node)});
+  }
+
   void choose_layouts() {
     std::deque<int> fixed;
     std::vector<int> open;
@@ -265,6 +278,7 @@ class Planner {
       open.push_back(node);
     }
     spread(fixed);
+    for (const DotUse& operand : dot_operands_) compute_in_place(operand);
     std::ranges::stable_sort(open, std::greater(), [&](int node) {
       return std::pair(Numbering(nodes_[node].shape).bits(), nodes_[node].scan_axis.has_value());
     });

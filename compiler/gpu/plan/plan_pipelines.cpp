@@ -6,7 +6,7 @@ namespace kiln::gpu {
 namespace {
 
 constexpr int kStreamAlignment = 1024;  // the period of the widest swizzle
-constexpr int kMinStreamBytes = 256;
+constexpr int kMinStreamBytes = 128;
 constexpr int kMaxBoxRows = 256;
 
 // The ops that some values need, provided that they can be run early: they depend on no carried value and on nothing

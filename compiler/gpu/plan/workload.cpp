@@ -7,6 +7,7 @@ namespace {
 
 constexpr std::int64_t kLargeSize = 8192;
 constexpr double kUnknownTrips = 16;
+constexpr double kSectorBytes = 32;
 
 // Runs the scalar ops once, with every index halfway through its range.
 class Estimator {
@@ -48,7 +49,9 @@ class Estimator {
     for (const ir::Value result : op.results) {
       const ir::Type& type = analysis_.type_of(result);
       const auto is_product = [](const ir::Op* user) { return user->is<ir::Dot>(); };
-      if (analysis_.view(result) || std::ranges::all_of(analysis_.users(result), is_product)) continue;
+      if (analysis_.view(result) ||
+          (op.results.size() == 1 && std::ranges::all_of(analysis_.users(result), is_product)))
+        continue;
       words += (std::int64_t{1} << layout::Numbering(type.shape).bits()) * std::max(size_of(type.dtype) / 4, 1);
     }
     if (op.is<ir::Store>() || op.is<ir::Atomic>() || op.is<ir::Reduce>())
@@ -74,6 +77,9 @@ class Estimator {
       const ir::Type& type = analysis_.access_type(op);
       (op.is<ir::Load>() ? work_.loaded_bytes : work_.stored_bytes) +=
           times * static_cast<double>(type.elements() * size_of(type.dtype));
+      const std::optional<int> contiguous = analysis_.contiguous_axis(op);
+      work_.scattered_bytes +=
+          times * kSectorBytes * static_cast<double>(type.elements()) / (contiguous ? type.shape[*contiguous] : 1);
       loads = loads || op.is<ir::Load>();
     }
     if (loads) work_.load_rounds += times;

@@ -9,6 +9,7 @@ struct Workload {
   std::vector<double> counts;  ///< of the block's dimensions
   double loaded_bytes = 0;
   double stored_bytes = 0;
+  double scattered_bytes = 0;      ///< what else memory moves, because rows are short
   double operations = 0;           ///< on single elements, apart from products
   double load_rounds = 0;          ///< how many times over it waits for memory, with no pipeline
   std::int64_t largest_words = 0;  ///< the most 32-bit words that one op makes, apart from products and their operands
