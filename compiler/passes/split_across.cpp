@@ -11,6 +11,7 @@
 
 #include "compiler/ir/builder.h"
 #include "compiler/passes/simplify.h"
+#include "compiler/passes/tile_table.h"
 
 namespace kiln {
 namespace {
@@ -34,48 +35,6 @@ std::vector<ir::Type> types_of(const ir::Kernel& kernel, const Values& values) {
 Values joined(Values a, const Values& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;
-}
-
-// Scratch that holds one tile for each of `rows`.
-struct Table {
-  int tensor;
-  ir::Type tile;
-};
-
-Table add_table(Builder& host, Value rows, const ir::Type& tile) {
-  std::vector<ir::Tensor>& tensors = host.kernel().tensors;
-  const int index = static_cast<int>(tensors.size());
-  ir::Tensor tensor{"across" + std::to_string(index), tile.dtype, Access::InOut, std::nullopt, {rows}};
-  for (const int extent : tile.shape) tensor.extents.push_back(host.integer(extent));
-  tensors.push_back(std::move(tensor));
-  return {index, tile};
-}
-
-// `rows` is one row, or the start and the limit of a span.
-ir::TensorAccess address_rows(Builder& builder, const Table& table, const Values& rows, Values& operands) {
-  using Kind = ir::Subscript::Kind;
-  ir::TensorAccess access{table.tensor, {{rows.size() == 1 ? Kind::Point : Kind::Span, 1}}};
-  operands = joined(operands, rows);
-  int tile_axis = rows.size() == 1 ? 0 : 1;
-  for (const int extent : table.tile.shape) {
-    access.subscripts.push_back({Kind::Span, static_cast<int>(operands.size()), tile_axis++});
-    operands = joined(operands, {builder.integer(0), builder.integer(extent)});
-  }
-  return access;
-}
-
-Value load_rows(Builder& builder, const Table& table, const Values& rows, int count = 1) {
-  Values operands = {builder.literal(table.tile.dtype, 0)};
-  const ir::TensorAccess access = address_rows(builder, table, rows, operands);
-  ir::Type type = table.tile;
-  if (rows.size() > 1) type.shape.insert(type.shape.begin(), count);
-  return builder.value(ir::Load{access}, operands, type);
-}
-
-void store_rows(Builder& builder, const Table& table, const Values& rows, Value tile) {
-  Values operands = {tile};
-  const ir::TensorAccess access = address_rows(builder, table, rows, operands);
-  builder.add(ir::Store{access}, operands, {});
 }
 
 // The combiner of (flag, x...). With `swapped`, its second element is the earlier one.
@@ -124,8 +83,9 @@ class Splitter {
     rows_ = host_.apply(ScalarOp::Mul, {chains_, rows_in_chain_});
     ir::Shape shape = kernel_.type_of(inputs_[0]).shape;
     shape.erase(shape.begin() + scan_.axis);
-    totals_ = {add_table(host_, rows_, {DType::Bool, shape})};
-    for (const Value input : inputs_) totals_.push_back(add_table(host_, rows_, {kernel_.type_of(input).dtype, shape}));
+    totals_ = {add_table(host_, "across", rows_, {DType::Bool, shape})};
+    for (const Value input : inputs_)
+      totals_.push_back(add_table(host_, "across", rows_, {kernel_.type_of(input).dtype, shape}));
     choose_what_to_keep();
 
     add_totals_block();
@@ -166,7 +126,8 @@ class Splitter {
         continue;
       }
       for (const Value result : op.results) {
-        if (used.contains(result)) saved_.emplace(result, add_table(host_, rows_, ir::Type(kernel_.type_of(result))));
+        if (used.contains(result))
+          saved_.emplace(result, add_table(host_, "across", rows_, ir::Type(kernel_.type_of(result))));
       }
     }
   }
@@ -200,13 +161,13 @@ class Splitter {
 
   std::vector<ir::Type> total_types() const {
     std::vector<ir::Type> types;
-    for (const Table& table : totals_) types.push_back(table.tile);
+    for (const TileTable& table : totals_) types.push_back(table.tile);
     return types;
   }
 
   Values blank_total(Builder& builder) const {
     Values blank;
-    for (const Table& table : totals_)
+    for (const TileTable& table : totals_)
       blank.push_back(builder.broadcast(builder.literal(table.tile.dtype, 0), table.tile.shape));
     return blank;
   }
@@ -254,7 +215,7 @@ class Splitter {
     const Values rows = {inner.apply(ScalarOp::Add, {first_row, done}), limit};
     Values tiles;
     Values before;
-    for (const Table& table : totals_) {
+    for (const TileTable& table : totals_) {
       before.push_back(inner.parameter(table.tile));
       tiles.push_back(load_rows(inner, table, rows, count));
     }
@@ -286,7 +247,7 @@ class Splitter {
     }
     const Values inputs = flagged_inputs(builder);
     Values operands = inputs;
-    for (const Table& table : totals_) operands.push_back(load_rows(builder, table, {place.row}));
+    for (const TileTable& table : totals_) operands.push_back(load_rows(builder, table, {place.row}));
     const ir::Scan within_tile{scan_.axis, scan_.reverse, scan_.exclusive, true, std::nullopt};
     builder.add(within_tile, operands, types_of(kernel_, inputs), {flagged_combiner(kernel_, scan_op_, false)});
     std::ranges::copy(scan_op_.results, region.ops.back().results.begin() + 1);
@@ -306,9 +267,9 @@ class Splitter {
   Value chains_{};
   Value rows_in_chain_{};
   Value rows_{};
-  std::vector<Table> totals_;   // the flag first
-  std::vector<bool> repeated_;  // by op before the scan
-  std::unordered_map<Value, Table> saved_;
+  std::vector<TileTable> totals_;  // the flag first
+  std::vector<bool> repeated_;     // by op before the scan
+  std::unordered_map<Value, TileTable> saved_;
 };
 
 }  // namespace

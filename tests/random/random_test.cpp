@@ -10,6 +10,8 @@
 
 #include "compiler/ir/interpret.h"
 #include "compiler/ir/verify.h"
+#include "compiler/passes/simplify.h"
+#include "compiler/passes/split_sum.h"
 #include "frontend/check/kernel.h"
 #include "frontend/syntax/loader.h"
 #include "tests/random/generator.h"
@@ -28,10 +30,11 @@ std::uint64_t setting(const char* name, std::uint64_t fallback) {
   return text != nullptr && *text != '\0' ? std::stoull(text) : fallback;
 }
 
-std::vector<HostTensor> reference_results(const RandomProgram& program) {
+std::vector<HostTensor> interpreted(const RandomProgram& program, const std::function<void(ir::Kernel&)>& pass = {}) {
   const auto sources = syntax::load_sources("<random>", program.text(), syntax::read_source);
   const check::KernelChecker checker(*sources, sources->modules[0].kernels[0]);
-  const ir::Kernel kernel = checker.lower({}, {}, nullptr);
+  ir::Kernel kernel = checker.lower({}, {}, nullptr);
+  if (pass) pass(kernel);
   ir::verify(kernel);
   std::vector<HostTensor> tensors;
   Call call{};
@@ -50,7 +53,7 @@ std::vector<HostTensor> reference_results(const RandomProgram& program) {
 
 // Empty if the back end agrees. Throws `Error` if the program is not valid.
 std::string disagreement(const std::string& backend, const RandomProgram& program) {
-  const std::vector<HostTensor> expected = reference_results(program);
+  const std::vector<HostTensor> expected = interpreted(program);
   std::vector<Given> arguments;
   for (const RandomTensor& tensor : program.tensors) arguments.emplace_back(tensor.make());
   try {
@@ -123,6 +126,59 @@ TEST_P(Random, ProgramsGiveTheReferenceResults) {
     if (setting("KILN_RANDOM_SHRINK", 1) != 0) program = shrink(GetParam(), program);
     ADD_FAILURE() << disagreement(GetParam(), program) << "\n" << describe(program);
   }
+}
+
+// Gives how many blocks were split.
+int check_split_sums(const RandomProgram& program, int parts) {
+  int split = 0;
+  const std::vector<HostTensor> actual = interpreted(program, [&](ir::Kernel& kernel) {
+    simplify(kernel);
+    const auto blocks = [&] { return std::ranges::count_if(kernel.body.ops, &ir::Op::is<ir::Parallel>); };
+    const std::vector<int> each(static_cast<std::size_t>(blocks()), parts);
+    const std::vector<int> origins = split_sums(kernel, each);
+    EXPECT_EQ(std::ssize(origins), blocks());
+    split = static_cast<int>(origins.size() - each.size());
+  });
+  if (split == 0) return 0;
+  const std::vector<HostTensor> expected = interpreted(program);
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    EXPECT_TRUE(matches(actual[i], expected[i].values())) << parts << " parts of\n" << describe(program);
+  }
+  return split;
+}
+
+RandomProgram sum_of_products(const std::string& before, const std::string& trip) {
+  return {"kernel k(x1: f16[M, K], x2: f16[K, 8], inout y3: f32[M, 8])",
+          {"parallel m in tiles(M, 4), half in 0..2 {", "let n = span(4 * half, 4)", "var (acc, count) = (y3[m, n], 5)",
+           before, "for k in tiles(m.start, K, 8) { let p = dot(x1[m, k], x2[k, n]); " + trip + " }",
+           "y3[m, n] = max(acc, 0) + count }"},
+          {{"x1", DType::F16, {11, 37}}, {"x2", DType::F16, {37, 8}}, {"y3", DType::F32, {11, 8}}}};
+}
+
+TEST(SplitSums, GiveTheSameInAnyCountOfParts) {
+  for (const int parts : {2, 3, 16}) {
+    for (const char* trip : {"acc += p", "acc = p * 2 + acc - 1; count += k.start"}) {
+      EXPECT_EQ(check_split_sums(sum_of_products("", trip), parts), 1) << trip;
+    }
+  }
+  EXPECT_EQ(check_split_sums(sum_of_products("", "acc += p"), 1), 0);
+}
+
+TEST(SplitSums, LeaveAloneWhatIsMoreThanASum) {
+  for (const char* trip :
+       {"acc = acc * 2 + p", "acc = p - acc", "acc += acc + p", "acc = p", "acc += p; count = 1",
+        "acc += p; count += i64(acc[0, 0])", "acc += p * count; count += 1", "acc += p; y3[m, n] = p"}) {
+    EXPECT_EQ(check_split_sums(sum_of_products("", trip), 3), 0) << trip;
+  }
+  for (const char* before : {"y3[m, n] = 1", "acc = cumsum(acc, axis = 0, across = m)"}) {
+    EXPECT_EQ(check_split_sums(sum_of_products(before, "acc += p"), 3), 0) << before;
+  }
+}
+
+TEST(SplitSums, KeepTheResultsOfRandomPrograms) {
+  int split = 0;
+  for (std::uint64_t seed = 0; seed < 100; ++seed) split += check_split_sums(random_program(seed), 3);
+  EXPECT_GT(split, 0);
 }
 
 }  // namespace
