@@ -55,7 +55,7 @@ class BlockWriter {
       while (extent * 6 < size) extent *= 2;
       const bool is_tiled = size > 4 || w_.one_in(2);
       const int count = is_tiled ? (size + extent - 1) / extent : size;
-      if (!ranges.empty() && (rows_ * count > 12 || elements_of(tile_) * extent > kMostElements)) break;
+      if (!ranges.empty() && (rows_ * count > 12 || elements_of(tile_) * extent > w_.most_elements())) break;
       ranges.push_back(is_tiled ? fmt::format("{} in tiles({}, {})", name, size_name, extent)
                                 : fmt::format("{} in 0..{}", name, size_name));
       w_.indices.push_back(is_tiled ? fmt::format("({}.start / {})", name, extent) : name);
@@ -301,10 +301,10 @@ std::string RandomProgram::text() const {
 }
 
 RandomProgram random_program(std::uint64_t seed) {
-  Writer w(seed);
+  Writer w(seed, seed % 8 == 7);
   for (const char* name : {"M", "N", "K"}) {
     const int size = w.one_in(40)  ? 0
-                     : w.one_in(3) ? 8 * w.between(1, 16)
+                     : w.one_in(3) ? 8 * w.between(1, kLargestSize / 8)
                      : w.one_in(3) ? w.between(1, 4)
                                    : w.between(5, 90);
     if (std::ranges::count(w.sizes, size, &std::pair<std::string, int>::second) != 0) continue;

@@ -24,6 +24,7 @@ struct RandomProgram {
   std::string heading;
   std::vector<std::string> lines;  ///< of the body: a statement, or the start or end of a block
   std::vector<RandomTensor> tensors;
+  bool has_large_tiles = false;  ///< They pass a GPU's registers, so its compiler makes loops of them or refuses.
 
   std::string text() const;
 };

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "tests/random/writer.h"
 
@@ -77,7 +78,7 @@ void write_concat(Writer& w, const Term& x) {
   const int axis = axis_of(w, x.shape);
   Shape shape = x.shape;
   if (w.one_in(2)) shape[axis] = w.between(1, 9);
-  if (elements_of(shape) + elements_of(x.shape) > kMostElements) return;
+  if (elements_of(shape) + elements_of(x.shape) > w.most_elements()) return;
   const Term other = Writer::as(w.shaped(shape), x.type);
   shape[axis] += x.shape[axis];
   w.let({fmt::format("concat({}, {}, axis = {})", x.text, other.text, axis), x.type, shape,
@@ -94,7 +95,7 @@ void write_insert(Writer& w, const Term& x) {
 
 void write_broadcast(Writer& w, Term x) {
   const int extent = w.extent();
-  if (x.shape.size() == 4 || elements_of(x.shape) * extent > kMostElements) return;
+  if (x.shape.size() == 4 || elements_of(x.shape) * extent > w.most_elements()) return;
   const int axis = w.between(0, static_cast<int>(x.shape.size()));
   std::vector<std::string> indices(static_cast<std::size_t>(axis), ":");
   indices.emplace_back("None");
@@ -118,7 +119,7 @@ struct Combination {
 
 Combination combination(Writer& w, const Term& x, int length) {
   const DType type = x.type != Bool && w.one_in(2) ? widened(x.type) : w.wide_type();
-  const Term elements = Writer::as(x, type, 2048);
+  const Term elements = Writer::as(x, type, std::min(2048.0, std::floor(kExact / length)));
   if (is_integer(type) && w.one_in(3)) return {"affine", elements, Writer::as(w.fitting(x.shape), type), 0};
   if (w.one_in(2)) return {"add", elements, {}, elements.bound * length + kSmall};
   return {w.pick({"min", "max", "latest", is_integer(type) ? "mul" : "max"}),
@@ -181,7 +182,7 @@ void write_product(Writer& w) {
   Shape result = x.shape;
   right.end()[-2] = x.shape.back();
   right.back() = result.back() = columns;
-  if (x.shape.size() == 4 || std::max(elements_of(right), elements_of(result)) > 2 * kMostElements) return;
+  if (x.shape.size() == 4 || std::max(elements_of(right), elements_of(result)) > 2 * w.most_elements()) return;
   const DType type = w.pick({F16, F16, BF16, F32, F64, F8E4M3, F8E5M2, I8, U8});
   const Term a = Writer::as(x, type, 16);
   const Term b = Writer::as(w.shaped(right), is_float(type) ? type : w.pick({I8, U8}), 16);
@@ -206,7 +207,7 @@ void write_scan(Writer& w, const NamedSpan* across) {
     shape.insert(shape.begin() + axis, across->extent);
     x = w.shaped(shape);
   }
-  const Combination c = combination(w, x, across != nullptr ? kMostElements : x.shape[axis]);
+  const Combination c = combination(w, x, across != nullptr ? kLargestSize : x.shape[axis]);
   const bool reverse = w.one_in(3);
   std::string options = fmt::format("axis = {}, reverse = {}", axis, reverse);
   // In reverse, the positions that are not live have no running value unless there is an `init`.

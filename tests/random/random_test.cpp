@@ -72,6 +72,10 @@ std::string disagreement(const std::string& backend, const RandomProgram& progra
   return "";
 }
 
+bool is_fair_refusal(const RandomProgram& program, const std::string& problem) {
+  return program.has_large_tiles && problem.starts_with("kernel random does not fit");
+}
+
 // The lines of the statement that starts at `first`.
 std::size_t statement_length(const std::vector<std::string>& lines, std::size_t first) {
   const std::string closer = lines[first].substr(0, lines[first].find_first_not_of(' ')) + "}";
@@ -94,7 +98,8 @@ RandomProgram shrink(const std::string& backend, RandomProgram program) {
       continue;
     }
     try {
-      if (!disagreement(backend, smaller).empty()) program = std::move(smaller);
+      const std::string problem = disagreement(backend, smaller);
+      if (!problem.empty() && !is_fair_refusal(smaller, problem)) program = std::move(smaller);
     } catch (const Error&) {
       continue;  // a later statement uses what this one defines
     }
@@ -117,15 +122,19 @@ std::string describe(const RandomProgram& program) {
 TEST_P(Random, ProgramsGiveTheReferenceResults) {
   const std::uint64_t first = setting("KILN_RANDOM_FIRST", 0);
   const std::uint64_t count = setting("KILN_RANDOM_COUNT", GetParam() == "interpreter" ? 150 : 30);
+  std::uint64_t refused = 0;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     SCOPED_TRACE(fmt::format("KILN_RANDOM_FIRST={} KILN_RANDOM_COUNT=1", seed));
     RandomProgram program = random_program(seed);
     std::string problem;
     ASSERT_NO_THROW(problem = disagreement(GetParam(), program)) << describe(program);
-    if (problem.empty()) continue;
+    refused += is_fair_refusal(program, problem) ? 1 : 0;
+    if (problem.empty() || is_fair_refusal(program, problem)) continue;
     if (setting("KILN_RANDOM_SHRINK", 1) != 0) program = shrink(GetParam(), program);
     ADD_FAILURE() << disagreement(GetParam(), program) << "\n" << describe(program);
   }
+  if (refused == count) GTEST_SKIP() << "no program fits this target";
+  if (refused > 0) fmt::print("{} of {} programs do not fit this target, and were not compared\n", refused, count);
 }
 
 // Gives how many blocks were split.

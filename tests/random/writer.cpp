@@ -27,13 +27,14 @@ DType Writer::wide_type() { return one_in(2) ? wide_integer() : one_in(5) ? F64 
 
 int Writer::extent() {
   if (!spans.empty() && one_in(3)) return pick(spans).extent;
+  if (program.has_large_tiles && one_in(2)) return pick({16, 32, 64, 128});
   return one_in(2) ? pick({2, 4, 8, 16, 32, 64, 128}) : pick({1, 3, 5, 7, 12, 17, 24, 33, 48, 100});
 }
 
 Shape Writer::shape(int rank) {
   Shape shape(static_cast<std::size_t>(rank));
   for (int& each : shape) each = extent();
-  while (elements_of(shape) > kMostElements) shape[between(0, rank - 1)] = between(1, 4);
+  while (elements_of(shape) > most_elements()) shape[between(0, rank - 1)] = between(1, 4);
   return shape;
 }
 
@@ -90,7 +91,7 @@ Term Writer::any(int least_rank) {
     const Term& term = terms[between(tries == 0 && !one_in(3) ? std::max(last - 1, 0) : 0, last)];
     if (std::ssize(term.shape) >= least_rank) return term;
   }
-  return load(shape(std::max(least_rank, pick({1, 2, 2, 2, 3, 4}))));
+  return load(shape(std::max(least_rank, program.has_large_tiles ? 3 : pick({1, 2, 2, 2, 3, 4}))));
 }
 
 Term Writer::shaped(const Shape& shape) {
@@ -130,8 +131,7 @@ Source Writer::source(int least_rank) {
   }
   Shape extents(static_cast<std::size_t>(std::min(least_rank + between(0, 1), 4)));
   for (int& each : extents) each = one_in(3) ? extent() : pick(sizes).second;
-  while (elements_of(extents) > 10 * kMostElements)
-    extents[between(0, static_cast<int>(extents.size()) - 1)] = between(1, 6);
+  while (elements_of(extents) > 20000) extents[between(0, static_cast<int>(extents.size()) - 1)] = between(1, 6);
   const DType type = one_in(2) ? any_type() : wide_type();
   return sources.emplace_back(Source{tensor("", type, extents), type, static_cast<int>(extents.size())});
 }

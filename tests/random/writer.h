@@ -15,9 +15,9 @@ namespace kiln::test {
 
 using Shape = std::vector<int>;
 
-inline constexpr double kSmall = 8;         ///< the size of the floats in a tensor that may be loaded
-inline constexpr double kExact = 1 << 23;   ///< no float grows past this
-inline constexpr int kMostElements = 2048;  ///< of a tile
+inline constexpr double kSmall = 8;        ///< the size of the floats in a tensor that may be loaded
+inline constexpr double kExact = 1 << 23;  ///< no float grows past this
+inline constexpr int kLargestSize = 128;   ///< of those that are bound at run time
 
 struct Term {
   std::string text;
@@ -46,7 +46,7 @@ std::string join(const Shape& shape);
 
 class Writer {
  public:
-  explicit Writer(std::uint64_t seed) : engine_(seed) {}
+  Writer(std::uint64_t seed, bool has_large_tiles) : program{.has_large_tiles = has_large_tiles}, engine_(seed) {}
 
   RandomProgram program;
   std::vector<std::string> parameters;
@@ -56,6 +56,8 @@ class Writer {
   std::vector<Term> terms;
   std::vector<NamedSpan> spans;
   std::vector<std::string> indices;
+
+  int most_elements() const { return program.has_large_tiles ? 32768 : 2048; }  ///< of a tile
 
   int between(int lowest, int highest) { return lowest + static_cast<int>(engine_() % (highest - lowest + 1)); }
   bool one_in(int count) { return between(1, count) == 1; }
