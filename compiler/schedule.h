@@ -10,15 +10,14 @@ namespace kiln {
 /// How one `parallel` block is carried out, apart from what it means. Every schedule gives the same answer, up to
 /// rounding. The CPU reads only `carry_across`.
 struct BlockSchedule {
-  int warps = 4;          ///< that compute; a producer is extra
-  int stages = 0;         ///< of each pipelined loop; 0 loads in place
-  int cluster = 1;        ///< blocks that share the tiles they load
-  int group = 1;          ///< rows of iterations that are walked together, so that they meet in the cache
-  int scan_lanes = 0;     ///< lanes along a scan's axis; 0 leaves it to the compiler
-  int resident = 1;       ///< blocks that must fit on one multiprocessor, which caps registers
-  int splits = 1;         ///< Blocks that share a loop's sum, which a second launch adds up in order.
-  int stagger = 0;        ///< Nanoseconds by which later warp groups lag, so that one stores while another multiplies.
-  bool producer = false;  ///< Persistent blocks, each with a warp that only loads.
+  int warps = 4;              ///< that compute; a producer is extra
+  int stages = 0;             ///< of each pipelined loop; 0 loads in place
+  int cluster = 1;            ///< blocks that share the tiles they load
+  int group = 1;              ///< rows of iterations that are walked together, so that they meet in the cache
+  int scan_lanes = 0;         ///< lanes along a scan's axis; 0 leaves it to the compiler
+  int resident = 1;           ///< blocks that must fit on one multiprocessor, which caps registers
+  int splits = 1;             ///< Blocks that share a loop's sum, which a second launch adds up in order.
+  bool producer = false;      ///< Persistent blocks, each with a warp that only loads.
   bool carry_across = false;  ///< One iteration runs a whole `across` chain, as a loop.
 
   bool operator==(const BlockSchedule&) const = default;

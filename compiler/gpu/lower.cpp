@@ -1,18 +1,21 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/lower/lowering.h"
 #include "compiler/gpu/passes/passes.h"
 #include "compiler/gpu/verify/verify.h"
 #include "compiler/passes/split_across.h"
+#include "compiler/passes/split_sum.h"
 #include "runtime/fail.h"
 
 namespace kiln::gpu {
 namespace {
 
 constexpr int kMaxElementBitsPerThread = 12;
+constexpr int kAddingWarps = 8;
 constexpr std::size_t kMaxNameLength = 48;
 
 // Blocks start in one order along a dimension, so scans that run both ways along it need separate launches.
@@ -24,6 +27,25 @@ bool scans_both_ways(const ir::Op& block) {
              op->as<ir::Scan>()->reverse != other->as<ir::Scan>()->reverse;
     });
   });
+}
+
+// Gives a schedule for each block of the new kernel.
+Schedule split_blocks(ir::Kernel& kernel, const Schedule& schedule) {
+  ensure(parallel_blocks(kernel).size() == schedule.size(), "each parallel block has a schedule");
+  std::vector<int> parts;
+  for (const BlockSchedule& block : schedule) parts.push_back(block.splits);
+  Schedule after_sums;
+  int previous = -1;
+  for (const int origin : split_sums(kernel, parts)) {
+    const bool adds_up_parts = std::exchange(previous, origin) == origin;
+    after_sums.push_back(adds_up_parts ? BlockSchedule{.warps = std::max(schedule[origin].warps, kAddingWarps)}
+                                       : schedule[origin]);
+  }
+  std::vector<bool> both_ways;
+  for (const ir::Op* block : parallel_blocks(kernel)) both_ways.push_back(scans_both_ways(*block));
+  Schedule result;
+  for (const int origin : split_across(kernel, both_ways)) result.push_back(after_sums[origin]);
+  return result;
 }
 
 void check_schedule(const ir::Kernel& kernel, const ir::Op& block, const BlockSchedule& schedule,
@@ -86,11 +108,7 @@ Function lower_block(Analysis& analysis, const ir::Op& block, const BlockSchedul
 }  // namespace
 
 Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {
-  std::vector<bool> split;
-  for (const ir::Op* block : parallel_blocks(kernel)) split.push_back(scans_both_ways(*block));
-  ensure(split.size() == schedule.size(), "each parallel block has a schedule");
-  const std::vector<int> origins = split_across(kernel, split);
-
+  const Schedule schedules = split_blocks(kernel, schedule);
   roll_large_tiles(kernel, variant, kRollLimits);
 
   Analysis analysis(kernel, variant);
@@ -98,7 +116,7 @@ Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
   for (const ir::Op* block : parallel_blocks(kernel)) {
     const std::size_t index = program.functions.size();
     program.functions.push_back(
-        lower_block(analysis, *block, schedule[origins[index]], target, entry_name(kernel.name, index)));
+        lower_block(analysis, *block, schedules[index], target, entry_name(kernel.name, index)));
   }
   program.recipe = std::move(analysis.host.recipe);
   verify(program, target);

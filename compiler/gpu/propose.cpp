@@ -2,6 +2,7 @@
 
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/plan/cost.h"
+#include "compiler/passes/split_sum.h"
 
 namespace kiln::gpu {
 namespace {
@@ -9,6 +10,10 @@ namespace {
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxProducerStages = 12;
 constexpr int kMaxCopyStages = 4;
+constexpr int kMaxResident = 8;
+constexpr int kToleratedSpills = 32;  // registers
+constexpr double kMaxSplits = 32;
+constexpr double kFewestTrips = 8;
 constexpr int kGroupRows = 8;
 constexpr int kStoreBufferBytes = 4096;  // of a warp that stores by TMA
 
@@ -25,7 +30,8 @@ class Proposer {
         target_(target),
         work_(estimate_workload(analysis, block, sizes)),
         processors_(sizes.processors > 0 ? sizes.processors : target.typical_processors),
-        knows_sizes_(!sizes.sizes.empty()) {}
+        knows_sizes_(!sizes.sizes.empty()),
+        most_splits_(most_splits()) {}
 
   std::vector<Option> run() {
     if (work_.products.empty()) {
@@ -44,12 +50,19 @@ class Proposer {
     return plan;
   }
 
-  void add(BlockPlan plan) {
-    options_.push_back({plan.schedule, estimate_seconds(plan, work_, target_, processors_)});
-    // With few chains a loop would leave the card idle, so it is chosen only for sizes that are known.
-    plan.schedule.carry_across = knows_sizes_ && has_one_chain(block_);
-    if (plan.schedule.carry_across)
+  void add(BlockPlan& plan) {
+    for (plan.schedule.splits = most_splits_; plan.schedule.splits >= 1; plan.schedule.splits /= 2) {
       options_.push_back({plan.schedule, estimate_seconds(plan, work_, target_, processors_)});
+    }
+  }
+
+  // A sum is worth splitting only while processors are idle and each part still has several trips.
+  int most_splits() const {
+    if (!knows_sizes_ || !can_split_sum(block_)) return 1;
+    const double limit = std::min({4 * processors_ / work_.iterations(), work_.load_rounds / kFewestTrips, kMaxSplits});
+    return work_.iterations() >= processors_
+               ? 1
+               : std::max(static_cast<int>(std::bit_floor(static_cast<unsigned>(limit))), 1);
   }
 
   // Enough elements for each thread to keep several loads in flight, and few enough to leave room for other blocks.
@@ -57,18 +70,30 @@ class Proposer {
     int threads = target_.wave_width;
     const auto words_allowed = [&] { return threads < 128 ? 8 : threads < 256 ? 32 : 128; };
     while (threads < kMaxThreads && work_.largest_words > std::int64_t{threads} * words_allowed()) threads *= 2;
-    add(plan({.warps = threads / target_.wave_width}));
+    BlockPlan chosen = plan({.warps = threads / target_.wave_width});
+    // A tile waits long for its chain, so as many as possible should wait at once.
+    const int fitting = target_.registers_per_processor / (threads * estimate_registers(chosen, work_));
+    if (has_one_chain(block_) && target_.kind == TargetKind::Cuda)
+      chosen.schedule.resident =
+          std::clamp(std::min(fitting, target_.threads_per_processor / threads), 1, kMaxResident);
+    add(chosen);
+    // With few chains a loop would leave the card idle, so it is chosen only for sizes that are known.
+    chosen.schedule = {.warps = chosen.schedule.warps, .carry_across = true};
+    if (knows_sizes_ && has_one_chain(block_)) add(chosen);
   }
 
   void propose_for_products(int warps) {
     const BlockSchedule plain{.warps = warps, .group = kGroupRows};
-    add(plan(plain));
+    BlockPlan unpipelined = plan(plain);
+    const bool is_last = 2 * warps * target_.wave_width > kMaxThreads;
+    if (estimate_registers(unpipelined, work_) > target_.registers_per_thread + kToleratedSpills && !is_last) return;
+    add(unpipelined);
     BlockSchedule schedule = plain;
     schedule.stages = 2;
     add_pipelined(plan(schedule), target_.has(Feature::AsyncCopy) ? kMaxCopyStages : 2, 0);
     if (!target_.has(Feature::TensorCopy) || warps < 4 || warps > 16) return;
     schedule.producer = true;
-    for (schedule.cluster = 1; schedule.cluster <= 2; ++schedule.cluster) {
+    for (schedule.cluster = 1; schedule.cluster <= 2; schedule.cluster *= 2) {
       const BlockPlan specialised = plan(schedule);
       const auto by_groups = [](const auto& entry) { return entry.second.kind == DotPlan::Kind::WarpGroup; };
       if (specialised.producer_ops.empty() || std::ranges::none_of(specialised.dots, by_groups)) return;
@@ -91,6 +116,7 @@ class Proposer {
   Workload work_;
   int processors_;
   bool knows_sizes_;
+  int most_splits_;
   std::vector<Option> options_;
 };
 

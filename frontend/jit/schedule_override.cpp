@@ -21,11 +21,15 @@ void set(BlockSchedule& block, int value) {
 }
 
 constexpr Field kFields[] = {
-    {"warps", set<&BlockSchedule::warps>, 1, 32},           {"stages", set<&BlockSchedule::stages>, 0, 64},
-    {"cluster", set<&BlockSchedule::cluster>, 1, 16},       {"group", set<&BlockSchedule::group>, 1, 65536},
-    {"scan_lanes", set<&BlockSchedule::scan_lanes>, 0, 64}, {"resident", set<&BlockSchedule::resident>, 1, 64},
-    {"splits", set<&BlockSchedule::splits>, 1, 64},         {"stagger", set<&BlockSchedule::stagger>, 0, 10000},
-    {"producer", set<&BlockSchedule::producer>, 0, 1},      {"carry_across", set<&BlockSchedule::carry_across>, 0, 1},
+    {"warps", set<&BlockSchedule::warps>, 1, 32},
+    {"stages", set<&BlockSchedule::stages>, 0, 64},
+    {"cluster", set<&BlockSchedule::cluster>, 1, 16},
+    {"group", set<&BlockSchedule::group>, 1, 65536},
+    {"scan_lanes", set<&BlockSchedule::scan_lanes>, 0, 64},
+    {"resident", set<&BlockSchedule::resident>, 1, 64},
+    {"splits", set<&BlockSchedule::splits>, 1, 64},
+    {"producer", set<&BlockSchedule::producer>, 0, 1},
+    {"carry_across", set<&BlockSchedule::carry_across>, 0, 1},
 };
 
 std::size_t find_field(std::string_view name) {

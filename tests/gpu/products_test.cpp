@@ -103,6 +103,8 @@ TEST_P(Products, RunAPipelineOfAnyNumberOfTrips) {
   }
 }
 
+TEST_P(Products, SplitALongSum) { expect_exact(GetParam() + "@splits=4", {DType::F16, {70, 72, 300}, {64, 64, 32}}); }
+
 // Attention with powers of two for weights: the second product's left side is computed, and its sum is rescaled.
 TEST_P(Products, FeedOneAnother) {
   const std::string program = R"(

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/gpu/emit/convert.h"
+#include "compiler/layout/bit_pool.h"
 
 namespace kiln::gpu {
 namespace {
@@ -161,6 +162,21 @@ class LookBack {
   int top_ = 0;
 };
 
+// Shares the chains out over the block, and leaves the lanes that it can spare free to watch different entries.
+Layout spread_out(const Layout& totals) {
+  const auto lane_bits = static_cast<int>(totals.lanes.size());
+  const auto warp_bits = static_cast<int>(totals.warps.size());
+  const int spare_bits = std::clamp(lane_bits + warp_bits - std::popcount(totals.covered()), 0, kMaxDigitBits);
+  Layout spread;
+  layout::BitPool pool(totals.covered());
+  pool.take_lowest(spread.lanes, lane_bits - spare_bits, totals.covered());
+  pool.take_lowest(spread.warps, warp_bits, totals.covered());
+  pool.take_lowest(spread.registers, 64, totals.covered());
+  spread.lanes.resize(lane_bits);
+  spread.warps.resize(warp_bits);
+  return spread;
+}
+
 }  // namespace
 
 std::int64_t entry_bytes(const Layout& totals, const std::vector<DType>& types) {
@@ -169,8 +185,9 @@ std::int64_t entry_bytes(const Layout& totals, const std::vector<DType>& types) 
   return words * kWordBytes << std::popcount(totals.covered());
 }
 
-PartialTile look_back(const Monoid& monoid, const PartialTile& totals, const ChainLink& link) {
+PartialTile look_back(const Monoid& monoid, const PartialTile& own_totals, const ChainLink& link) {
   Emitter& e = monoid.emitter();
+  const PartialTile totals = move_partials(e, own_totals, spread_out(own_totals.layout), convert);
   const auto flatten = [](const std::vector<Partial>& partials) {
     Regs values;
     for (const Partial& partial : partials) values.insert(values.end(), partial.values.begin(), partial.values.end());
@@ -188,8 +205,7 @@ PartialTile look_back(const Monoid& monoid, const PartialTile& totals, const Cha
   for (auto first = values.begin(); first != values.end(); first += components) {
     before.partials.push_back(monoid.of({first, first + components}));
   }
-  if (other_warps != 0) before = move_partials(e, before, before.layout, exchange);
-  return before;
+  return move_partials(e, before, own_totals.layout, other_warps != 0 ? exchange : convert);
 }
 
 }  // namespace kiln::gpu

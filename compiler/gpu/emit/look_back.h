@@ -24,8 +24,8 @@ struct ChainLink {
 inline constexpr int kSpareEntries = 8;
 std::int64_t entry_bytes(const Layout& totals, const std::vector<DType>& types);
 
-/// Publishes `totals`, none of them empty, and gives the combination of the tiles before this one, which is
+/// Publishes the totals, none of them empty, and gives the combination of the tiles before this one, which is
 /// arbitrary for the first.
-PartialTile look_back(const Monoid& monoid, const PartialTile& totals, const ChainLink& link);
+PartialTile look_back(const Monoid& monoid, const PartialTile& own_totals, const ChainLink& link);
 
 }  // namespace kiln::gpu

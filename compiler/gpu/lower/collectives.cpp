@@ -104,12 +104,22 @@ void Lowering::lower_scan(const ir::Op& op) {
   } else {
     init.partials.assign(init.layout.register_count(), monoid.empty_like(tile.partials[0]));
   }
-  const Seed seed = [&](const PartialTile& totals) {
-    return scan.across ? before_in_chain(op, monoid, totals, init) : init;
+  // The tile is scanned by itself before it waits for its chain, so that only its results stay in registers meanwhile.
+  PartialTile totals;
+  const Seed seed = [&](const PartialTile& own) {
+    totals = own;
+    return scan.across ? PartialTile{own.layout, std::vector(own.partials.size(), monoid.empty_like(own.partials[0]))}
+                       : init;
   };
   PartialTile result = exclusive_scan(monoid, tile, numbering.mask(scan.axis), scan.reverse, seed);
   for (std::size_t reg = 0; reg < tile.partials.size() && !scan.exclusive; ++reg) {
     result.partials[reg] = monoid.combine(result.partials[reg], tile.partials[reg]);
+  }
+  if (scan.across) {
+    const PartialTile before = before_in_chain(op, monoid, totals, init);
+    for (int reg = 0; reg < result.layout.register_count(); ++reg) {
+      result.partials[reg] = monoid.combine(before.at(result.layout.element(reg)), result.partials[reg]);
+    }
   }
   define_partials(op.results, result);
 }

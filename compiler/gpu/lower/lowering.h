@@ -108,7 +108,6 @@ class Lowering {
     Reg empty{};  // and that it may be overwritten
     Builder::Variable stage{};
     Builder::Variable parity{};
-    Builder::Variable lags{};  // true in the later warp groups, until their first trip
   };
   void set_up_rings();
   Ring& ring_of(const ir::Op& loop);

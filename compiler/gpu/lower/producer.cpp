@@ -38,7 +38,7 @@ void Lowering::set_up_rings() {
                                     fmt::format("{} stages of the loop at line {}", stages, op.position.line)});
     const Reg full = e_.address_of(e_.allocate({2 * stages * kMbarrierBytes, kMbarrierBytes, true, "barriers"}));
     rings_.push_back({&op, buffer, e_.address_of(buffer), full, e_.add(full, stages * kMbarrierBytes),
-                      e_.declare(e_.i32(0)), e_.declare(e_.i32(0)), e_.declare(e_.less_equal(4, e_.warp()))});
+                      e_.declare(e_.i32(0)), e_.declare(e_.i32(0))});
   });
   e_.when(e_.equal(e_.thread(), 0), [&] {
     for (const Ring& ring : rings_) {
@@ -138,10 +138,6 @@ Lowering::LoopHooks Lowering::consumer_ring(const ir::Op& loop, const Pipeline& 
   const auto trip = [=, this, &pipeline](Reg index, const std::function<void()>& body) {
     const Reg stage = e_.read(ring.stage);
     e_.emit(inst::MbarrierWait{}, {e_.add(ring.full, e_.mul(stage, kMbarrierBytes)), e_.read(ring.parity)});
-    if (plan_.schedule.stagger > 0) {
-      e_.when(e_.read(ring.lags), [&] { e_.emit(inst::Pause{plan_.schedule.stagger}); });
-      e_.assign(ring.lags, e_.boolean(false));
-    }
     const Reg address = e_.add(ring.data, e_.mul(stage, pipeline.stage_bytes));
     for (const Stream& stream : pipeline.streams)
       shared_[stream.load->result()] = stream_tile(stream, ring.buffer, address);

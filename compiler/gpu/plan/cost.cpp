@@ -10,9 +10,11 @@ constexpr double kClocksPerSecond = 1.7e9;
 constexpr double kMemoryLatency = 1200;  // clocks, under load
 constexpr double kTripClocks = 30;       // of barriers and addresses, in each trip of a loop that loads
 constexpr double kLaunchClocks = 4000;
+constexpr double kClusterLaunchClocks = 2200;
+constexpr double kLookBackClocks = 18000;  // for the ticket, the slowest of the earlier tiles, and each level
 // In a clock, for each multiprocessor:
 constexpr double kMemoryBytes = 13;
-constexpr double kCacheBytes = 44;
+constexpr double kCacheBytes = 80;
 constexpr double kSharedBytes = 128;
 constexpr double kOperations = 128;
 constexpr double kGroupSpeedUp = 2;  // of wgmma over mma
@@ -105,21 +107,25 @@ int estimate_registers(const BlockPlan& plan, const Workload& work) {
         (dot.a.layout.register_count() * size_of(dot.a.type) + dot.b.layout.register_count() * size_of(dot.b.type)) /
         4.0;
   }
-  registers = std::max(registers, static_cast<double>(work.largest_words) / plan.threads.count());
+  registers = std::max(registers, static_cast<double>(work.products.empty() ? work.peak_words : work.largest_words) /
+                                      plan.threads.count());
   return static_cast<int>(std::min(registers, 1e6)) + kBookkeepingRegisters;
 }
 
-double estimate_seconds(const BlockPlan& plan, const Workload& work, const Target& target, int processors) {
+namespace {
+
+double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target& target, int processors) {
   const BlockSchedule& schedule = plan.schedule;
   const int threads = plan.threads.count();
   const bool has_producer = !plan.producer_ops.empty();
   const bool has_across = !across_scans(*plan.block).empty();
+  const bool looks_back = has_across && !schedule.carry_across;
 
   int wanted = estimate_registers(plan, work);
   // Without cp.async or TMA, operands and their addresses wait in registers on their way to shared memory.
-  wanted += plan.pipelines.empty()           ? static_cast<int>(operand_bytes(plan) / 4 / threads)
-            : target.has(Feature::AsyncCopy) ? 0
-                                             : stage_bytes(plan) / 3 / threads;
+  wanted += plan.pipelines.empty()                              ? static_cast<int>(operand_bytes(plan) / 4 / threads)
+            : target.has(Feature::AsyncCopy) && work.is_aligned ? 0
+                                                                : stage_bytes(plan) / 3 / threads;
   const int allowed =
       std::min(target.registers_per_thread, (target.registers_per_processor - (has_producer ? 6144 : 0)) / threads);
   const double spilling = 1 + std::max(wanted - allowed, 0) / 16.0;
@@ -132,12 +138,15 @@ double estimate_seconds(const BlockPlan& plan, const Workload& work, const Targe
   const double bytes = work.loaded_bytes * (1 - multicast_saving(plan)) + work.stored_bytes;
   const double memory = work.products.empty() ? (bytes + work.scattered_bytes) / kMemoryBytes : 0;
   // Other blocks never quite fill the gaps that a product leaves while it waits for its operands.
-  const double stalling = !work.products.empty() && plan.pipelines.empty() ? 2 : 1;
+  // With a pipeline, they do fill those at its barriers.
+  const double stalling = work.products.empty() || has_producer ? 1
+                          : plan.pipelines.empty()              ? 2
+                          : resident == 1                       ? 1.15
+                                                                : 1;
   const double busy = spilling * stalling * (overlapped({arithmetic, bytes / kCacheBytes}) + others);
   // A producer gets a stage back only when the product after the one that read it has started.
   const double in_flight = plan.pipelines.empty() ? 1 : schedule.stages - (has_producer ? 1.75 : 1);
-  const double waiting =
-      kMemoryLatency * (work.load_rounds / in_flight + (has_across && !schedule.carry_across ? 3 : 0));
+  const double waiting = kMemoryLatency * work.load_rounds / in_flight + (looks_back ? kLookBackClocks : 0);
   // A multiprocessor has four schedulers, and one warp cannot keep its own busy unless wgmma does.
   const double warps_needed = has_producer || work.products.empty() ? 4 : 8;
   const double alone = busy * std::max(warps_needed / schedule.warps, 1.0);
@@ -157,8 +166,25 @@ double estimate_seconds(const BlockPlan& plan, const Workload& work, const Targe
   };
   const double slots = static_cast<double>(resident) * processors;
   const double clocks = chain * (std::floor(blocks / slots) * wave(slots) + wave(std::fmod(blocks, slots)));
-  const double launches = (has_across && !schedule.carry_across ? 2 : 1) + (plan.cluster_dimension ? 0.2 : 0);
-  return (clocks + launches * kLaunchClocks) / kClocksPerSecond;
+  return clocks + (looks_back ? 2 : 1) * kLaunchClocks + (plan.cluster_dimension ? kClusterLaunchClocks : 0);
+}
+
+}  // namespace
+
+double estimate_seconds(const BlockPlan& plan, const Workload& whole, const Target& target, int processors) {
+  const int splits = plan.schedule.splits;
+  if (splits == 1) return estimate_clocks(plan, whole, target, processors) / kClocksPerSecond;
+  Workload part = whole;
+  part.counts.push_back(splits);
+  for (double* total : {&part.loaded_bytes, &part.operations, &part.load_rounds}) *total /= splits;
+  part.stored_bytes = 0;
+  for (auto& [op, times] : part.products) {
+    times /= splits;
+    part.stored_bytes +=
+        static_cast<double>(plan.dots.at(op).result.elements() * size_of(plan.dots.at(op).result.dtype));
+  }
+  const double adding_up = kLaunchClocks + kMemoryLatency + splits * part.stored_bytes / kCacheBytes * 2;
+  return (estimate_clocks(plan, part, target, processors) + adding_up) / kClocksPerSecond;
 }
 
 }  // namespace kiln::gpu

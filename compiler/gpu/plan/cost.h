@@ -11,7 +11,7 @@ namespace kiln::gpu {
 int estimate_registers(const BlockPlan& plan, const Workload& work);
 
 /// Seconds for the whole block, given its dots and pipelines.
-double estimate_seconds(const BlockPlan& plan, const Workload& work, const Target& target, int processors);
+double estimate_seconds(const BlockPlan& plan, const Workload& whole, const Target& target, int processors);
 
 /// Of one stage of every pipeline that is in use at once.
 int stage_bytes(const BlockPlan& plan);

@@ -1,6 +1,7 @@
 #include "compiler/gpu/plan/workload.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace kiln::gpu {
 namespace {
@@ -8,6 +9,7 @@ namespace {
 constexpr std::int64_t kLargeSize = 8192;
 constexpr double kUnknownTrips = 16;
 constexpr double kSectorBytes = 32;
+constexpr double kOperationsPerLoneElement = 6;  // to mask, address and move one that is not part of a vector
 
 // Runs the scalar ops once, with every index halfway through its range.
 class Estimator {
@@ -18,13 +20,20 @@ class Estimator {
     for (const ir::Op& op : analysis_.kernel.body.ops) guess(op);
     for (std::size_t i = 0; i < block.operands.size(); ++i) work_.counts.push_back(enter(block, i));
     visit(block.regions[0], 1);
+    work_.peak_words = peak_words(block.regions[0]);
     return work_;
   }
 
  private:
-  double enter(const ir::Op& op, std::size_t dimension) {
+  static bool holds_product(const ir::Op& loop) {
+    bool found = false;
+    ir::walk(loop.regions[0], [&](const ir::Op& op) { found = found || op.is<ir::Dot>(); });
+    return found;
+  }
+
+  double enter(const ir::Op& op, std::size_t dimension, double otherwise = kUnknownTrips) {
     const auto count = values_.find(op.operands[dimension]);
-    const double trips = count == values_.end() ? kUnknownTrips : std::max(to_double(DType::I64, count->second), 1.0);
+    const double trips = count == values_.end() ? otherwise : std::max(to_double(DType::I64, count->second), 1.0);
     values_[op.regions[0].parameters[dimension]] = from_double(DType::I64, trips / 2);
     return trips;
   }
@@ -44,15 +53,37 @@ class Estimator {
                                     analysis_.type_of(op.operands.back()).dtype, operands[0], operands[1], operands[2]);
   }
 
+  std::int64_t words_of(ir::Value value) const {
+    const ir::Type& type = analysis_.type_of(value);
+    return analysis_.view(value)
+               ? 0
+               : (std::int64_t{1} << layout::Numbering(type.shape).bits()) * std::max(size_of(type.dtype) / 4, 1);
+  }
+
+  // Going backwards, a tile is live from its last use to its definition.
+  std::int64_t peak_words(const ir::Region& region) const {
+    std::unordered_set<ir::Value> live;
+    std::int64_t words = 0;
+    std::int64_t peak = 0;
+    const auto use = [&](ir::Value value) {
+      const ir::Value root = analysis_.view_chain(value).root;
+      if (live.insert(root).second) words += words_of(root);
+    };
+    std::ranges::for_each(region.yields, use);
+    for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
+      for (const ir::Value result : op->results) words -= live.erase(result) != 0 ? words_of(result) : 0;
+      for (const ir::Region& inner : op->regions) peak = std::max(peak, words + peak_words(inner));
+      std::ranges::for_each(op->operands, use);
+      peak = std::max(peak, words);
+    }
+    return peak;
+  }
+
   void count_tiles(const ir::Op& op, double times) {
     std::int64_t words = 0;
     for (const ir::Value result : op.results) {
-      const ir::Type& type = analysis_.type_of(result);
       const auto is_product = [](const ir::Op* user) { return user->is<ir::Dot>(); };
-      if (analysis_.view(result) ||
-          (op.results.size() == 1 && std::ranges::all_of(analysis_.users(result), is_product)))
-        continue;
-      words += (std::int64_t{1} << layout::Numbering(type.shape).bits()) * std::max(size_of(type.dtype) / 4, 1);
+      if (op.results.size() > 1 || !std::ranges::all_of(analysis_.users(result), is_product)) words += words_of(result);
     }
     if (op.is<ir::Store>() || op.is<ir::Atomic>() || op.is<ir::Reduce>())
       words = analysis_.type_of(op.operands[0]).elements();
@@ -65,7 +96,7 @@ class Estimator {
     for (const ir::Op& op : region.ops) {
       guess(op);
       if (op.is<ir::For>()) {
-        visit(op.regions[0], times * enter(op, 0));
+        visit(op.regions[0], times * enter(op, 0, holds_product(op) ? kUnknownTrips : 1));
       } else if (op.is<ir::If>()) {
         for (const ir::Region& branch : op.regions) visit(branch, times / 2);
       } else if (op.is<ir::Dot>()) {
@@ -80,6 +111,10 @@ class Estimator {
       const std::optional<int> contiguous = analysis_.contiguous_axis(op);
       work_.scattered_bytes +=
           times * kSectorBytes * static_cast<double>(type.elements()) / (contiguous ? type.shape[*contiguous] : 1);
+      if (analysis_.host.tensors[op.access()->tensor].alignment == Alignment::Element) {
+        work_.is_aligned = work_.is_aligned && !(op.is<ir::Load>() && type.rank() > 1);
+        work_.operations += times * kOperationsPerLoneElement * static_cast<double>(type.elements());
+      }
       loads = loads || op.is<ir::Load>();
     }
     if (loads) work_.load_rounds += times;

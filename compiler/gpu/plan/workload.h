@@ -13,6 +13,8 @@ struct Workload {
   double operations = 0;           ///< on single elements, apart from products
   double load_rounds = 0;          ///< how many times over it waits for memory, with no pipeline
   std::int64_t largest_words = 0;  ///< the most 32-bit words that one op makes, apart from products and their operands
+  bool is_aligned = true;          ///< Every large load can be done in vectors.
+  std::int64_t peak_words = 0;     ///< of all the tiles that are in use at once
   std::vector<std::pair<const ir::Op*, double>> products;  ///< and how often each runs
 
   double iterations() const;
