@@ -29,6 +29,11 @@ function(kiln_configure_target target)
     target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
                                              $<$<BOOL:${KILN_WERROR}>:-Werror>)
   endif()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_BUILD_TYPE MATCHES "^Rel")
+    # GCC's optimiser raises these falsely inside std::string, std::vector and std::optional once it has inlined them.
+    target_compile_options(${target} PRIVATE -Wno-restrict -Wno-array-bounds -Wno-stringop-overflow
+                           -Wno-stringop-overread -Wno-maybe-uninitialized -Wno-free-nonheap-object)
+  endif()
 endfunction()
 
 # Adds every source file of the named folders, not of those below them.
