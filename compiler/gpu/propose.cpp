@@ -14,6 +14,7 @@ constexpr int kMaxResident = 8;
 constexpr int kToleratedSpills = 32;  // registers
 constexpr double kMaxSplits = 32;
 constexpr double kFewestTrips = 8;
+constexpr int kRegistersPerComponent = 8;  // to look back; the usual estimate allows for one
 constexpr int kGroupRows = 8;
 constexpr int kStoreBufferBytes = 4096;  // of a warp that stores by TMA
 
@@ -72,7 +73,10 @@ class Proposer {
     while (threads < kMaxThreads && work_.largest_words > std::int64_t{threads} * words_allowed()) threads *= 2;
     BlockPlan chosen = plan({.warps = threads / target_.wave_width});
     // A tile waits long for its chain, so as many as possible should wait at once.
-    const int fitting = target_.registers_per_processor / (threads * estimate_registers(chosen, work_));
+    int registers = estimate_registers(chosen, work_) - kRegistersPerComponent;
+    for (const ir::Op* scan : across_scans(block_))
+      registers += kRegistersPerComponent * static_cast<int>(scan->results.size());
+    const int fitting = target_.registers_per_processor / (threads * registers);
     if (has_one_chain(block_) && target_.kind == TargetKind::Cuda)
       chosen.schedule.resident =
           std::clamp(std::min(fitting, target_.threads_per_processor / threads), 1, kMaxResident);

@@ -73,6 +73,14 @@ std::int64_t operand_bytes(const BlockPlan& plan) {
   return most;
 }
 
+// How much longer products take when the threads that multiply must also wait for operands and for one another.
+double stall_factor(const BlockPlan& plan, int resident) {
+  if (plan.pipelines.empty()) return 2;
+  const auto by_groups = [](const auto& entry) { return entry.second.kind == DotPlan::Kind::WarpGroup; };
+  return (std::ranges::any_of(plan.dots, by_groups) ? 1.3 : 1) * (resident == 1 ? 1.2 : 1) *
+         (resident * plan.schedule.warps < 8 ? 1.3 : 1);
+}
+
 int resident_blocks(const BlockPlan& plan, int registers, const Target& target) {
   if (!plan.producer_ops.empty()) return plan.schedule.resident;
   const int threads = plan.threads.count();
@@ -133,23 +141,18 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
 
   double arithmetic = 0;
   for (const auto& [op, times] : work.products) arithmetic += times * product_clocks(plan.dots.at(op), threads);
-  const double others = work.operations / kOperations + work.load_rounds * kTripClocks;
+  const double copying = has_producer || work.products.empty() ? 0 : work.loaded_bytes / kSharedBytes;
+  const double others = work.operations / kOperations + work.load_rounds * kTripClocks + copying;
   // The tiles that feed products are read by many blocks, so they come from the cache.
   const double bytes = work.loaded_bytes * (1 - multicast_saving(plan)) + work.stored_bytes;
   const double memory = work.products.empty() ? (bytes + work.scattered_bytes) / kMemoryBytes : 0;
-  // Other blocks never quite fill the gaps that a product leaves while it waits for its operands.
-  // With a pipeline, they do fill those at its barriers.
-  const double stalling = work.products.empty() || has_producer ? 1
-                          : plan.pipelines.empty()              ? 2
-                          : resident == 1                       ? 1.15
-                                                                : 1;
+  const double stalling = work.products.empty() || has_producer ? 1 : stall_factor(plan, resident);
   const double busy = spilling * stalling * (overlapped({arithmetic, bytes / kCacheBytes}) + others);
   // A producer gets a stage back only when the product after the one that read it has started.
   const double in_flight = plan.pipelines.empty() ? 1 : schedule.stages - (has_producer ? 1.75 : 1);
   const double waiting = kMemoryLatency * work.load_rounds / in_flight + (looks_back ? kLookBackClocks : 0);
-  // A multiprocessor has four schedulers, and one warp cannot keep its own busy unless wgmma does.
-  const double warps_needed = has_producer || work.products.empty() ? 4 : 8;
-  const double alone = busy * std::max(warps_needed / schedule.warps, 1.0);
+  // A multiprocessor has four schedulers, and one block alone gets only some of the memory's bandwidth.
+  const double alone = busy * std::max(4.0 / schedule.warps, 1.0) + memory / 2;
   const double latency =
       plan.pipelines.empty() ? alone + waiting : overlapped({alone, waiting}) + (has_producer ? 0 : kMemoryLatency);
 
@@ -166,7 +169,9 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   };
   const double slots = static_cast<double>(resident) * processors;
   const double clocks = chain * (std::floor(blocks / slots) * wave(slots) + wave(std::fmod(blocks, slots)));
-  return clocks + (looks_back ? 2 : 1) * kLaunchClocks + (plan.cluster_dimension ? kClusterLaunchClocks : 0);
+  const double first_touch = work.products.empty() ? 0 : work.footprint_bytes / processors / kMemoryBytes;
+  return overlapped({clocks, first_touch}) + (looks_back ? 2 : 1) * kLaunchClocks +
+         (plan.cluster_dimension ? kClusterLaunchClocks : 0);
 }
 
 }  // namespace

@@ -91,6 +91,15 @@ class Estimator {
     work_.operations += times * static_cast<double>(words) * (op.is<ir::Scan>() ? 4 : 1);
   }
 
+  void count_footprint(int index) {
+    if (!counted_tensors_.insert(index).second) return;
+    const ir::Tensor& tensor = analysis_.kernel.tensors[index];
+    double bytes = size_of(tensor.dtype);
+    for (const ir::Value extent : tensor.extents)
+      bytes *= values_.contains(extent) ? to_double(DType::I64, values_.at(extent)) : 1;
+    work_.footprint_bytes += bytes;
+  }
+
   void visit(const ir::Region& region, double times) {
     bool loads = false;
     for (const ir::Op& op : region.ops) {
@@ -115,6 +124,7 @@ class Estimator {
         work_.is_aligned = work_.is_aligned && !(op.is<ir::Load>() && type.rank() > 1);
         work_.operations += times * kOperationsPerLoneElement * static_cast<double>(type.elements());
       }
+      if (op.is<ir::Load>()) count_footprint(op.access()->tensor);
       loads = loads || op.is<ir::Load>();
     }
     if (loads) work_.load_rounds += times;
@@ -123,6 +133,7 @@ class Estimator {
   const Analysis& analysis_;
   const SizeClass& sizes_;
   std::unordered_map<ir::Value, Bits> values_;
+  std::unordered_set<int> counted_tensors_;
   Workload work_;
 };
 

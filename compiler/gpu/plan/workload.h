@@ -9,6 +9,7 @@ struct Workload {
   std::vector<double> counts;  ///< of the block's dimensions
   double loaded_bytes = 0;
   double stored_bytes = 0;
+  double footprint_bytes = 0;      ///< of all the tensors that the whole block reads
   double scattered_bytes = 0;      ///< what else memory moves, because rows are short
   double operations = 0;           ///< on single elements, apart from products
   double load_rounds = 0;          ///< how many times over it waits for memory, with no pipeline
