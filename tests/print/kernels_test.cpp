@@ -88,7 +88,7 @@ Program lowered_for(const Definition& definition, const Target& target, std::vec
     const bool is_type = std::ranges::count(signature.parameters, i, &Parameter::type_constant) > 0;
     settings.push_back(constant.name + (is_type ? "=bf16" : "=16"));
   }
-  const auto [variant, sizes] = tools::one_variant(signature, {.settings = settings});
+  const auto [variant, sizes] = tools::one_variant(definition, {.settings = settings});
   return lowered({definition, variant, sizes, {target}});
 }
 

@@ -21,7 +21,7 @@ inline Binding bind_tensors(const Definition& definition, const std::vector<test
 /// The thread IR that the JIT would choose, with the fields of `schedule` forced.
 inline Program lowered(const Job& job, std::string_view schedule = "") {
   Program program;
-  use_first_that_fits(job, ScheduleOverride(schedule), [&](const Choice& choice) {
+  use_first_that_fits(job, rank_choices(job, ScheduleOverride(schedule)), [&](const Choice& choice) {
     program = lower(*choice.kernel, job.variant, choice.schedule, job.backend.target);
   });
   return program;
