@@ -1,6 +1,8 @@
 """What the command does for GPUs on a machine that has none."""
 
 import os
+import shutil
+from pathlib import Path
 
 from harness import CommandTest
 
@@ -32,6 +34,14 @@ class Vendors(CommandTest):
         self.assertEqual(self.compilations("compile scale.kiln -arch sm_80 -o k.cubin"), 0)
         self.assertEqual(self.read("k.cubin")[:4], b"\x7fELF")
         self.assertRegex(self.kiln("compile scale.kiln -arch sm_80").stdout, r"\d+ registers, 0 bytes of spills")
+
+    def test_two_installations_of_hiprtc_do_not_meet(self):
+        self.require(self.env.get("KILN_HIPRTC"), "KILN_HIPRTC")
+        first = Path(self.env["KILN_HIPRTC"].split(os.pathsep)[0])
+        for library in (first, *first.parent.glob("libamd_comgr.so.?")):
+            shutil.copy(library, self.folder)
+        both = os.pathsep.join([str(first), str(self.folder / first.name)])
+        self.assertIn("only one hiprtc", self.kiln("doctor -arch gfx942 --json", KILN_HIPRTC=both).stdout)
 
     def test_one_bundle_holds_both_vendors_from_their_variables(self):
         self.require_compiler("sm_80")
