@@ -10,12 +10,22 @@
 
 namespace kiln {
 
+/// opaque: hides a value from the optimiser. Below sm_70, NVRTC 12 turns the sign of an `i64`, spread and then masked,
+// into a bit-field extraction that loses the spreading.
+template <typename T>
+KILN_DEVICE T opaque(T value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+  if constexpr (sizeof(T) == 8) asm("mov.b64 %0, %0;" : "+l"(value));
+#endif
+  return value;
+}
+
 /// modulo: with the sign of the divisor, or 0 if that is 0.
 template <typename T>
 KILN_DEVICE T modulo(T a, T b) {
   if constexpr (T(-1) < T(1)) {
     const T remainder = b == 0 || b == -1 ? 0 : a % b;
-    return remainder != 0 && (remainder ^ b) < 0 ? remainder + b : remainder;
+    return remainder != 0 && (remainder ^ b) < opaque(T(0)) ? remainder + b : remainder;
   } else {
     return b == 0 ? 0 : a % b;
   }

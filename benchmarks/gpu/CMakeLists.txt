@@ -15,8 +15,9 @@ add_library(kiln_cub_peer STATIC cub_peer.cu)
 target_include_directories(kiln_cub_peer PRIVATE "${PROJECT_SOURCE_DIR}")
 set_target_properties(kiln_cub_peer PROPERTIES CUDA_STANDARD 17)
 
-add_executable(kiln_gpu_benchmark)
+# run.py loads it, so that Triton can take its turns in the same process.
+add_library(kiln_gpu_benchmark MODULE)
 kiln_configure_target(kiln_gpu_benchmark)
 kiln_add_sources(kiln_gpu_benchmark .)
 target_link_libraries(kiln_gpu_benchmark PRIVATE kiln::kiln kiln_cub_peer CUDA::cublasLt CUDA::cudart_static)
-set_target_properties(kiln_gpu_benchmark PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+set_target_properties(kiln_gpu_benchmark PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

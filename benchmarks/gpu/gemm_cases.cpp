@@ -148,6 +148,12 @@ Problem set_up(const Gemm& gemm) {
                                                           : 1e-13;
   problem.work = 2e-12 * static_cast<double>(rows) * gemm.n * gemm.k;
   problem.rate_unit = "TFLOP/s";
+  if (gemm.form == Form::Plain && gemm.type == DType::BF16 && gemm.batch == 1 && !gemm.a_transposed &&
+      gemm.arch.empty() && gemm.k % 8 == 0) {
+    problem.foreign_peer = [=](ForeignGemm run) {
+      run(a->data(), b->data(), c->data(), gemm.m, gemm.n, gemm.k, gemm.b_transposed);
+    };
+  }
   if (gemm.form == Form::BiasAndRelu) {
     problem.program = kDenseLayer;
     problem.arguments.emplace_back(bias->view({gemm.n}));

@@ -45,6 +45,9 @@ class Array {
   std::shared_ptr<void> device_;
 };
 
+/// Queues a row-major bf16 C = A B on the default stream. B is stored as [N, K] if it is transposed.
+using ForeignGemm = void (*)(const void* a, const void* b, void* c, int m, int n, int k, bool b_transposed);
+
 /// One job, set up for Kiln and for its peer.
 struct Problem {
   std::string program;  ///< `lib:NAME`, or source text
@@ -55,6 +58,7 @@ struct Problem {
 
   std::string peer_name;
   std::function<void()> peer;
+  std::function<void(ForeignGemm)> foreign_peer;  ///< set if the job is such a product
 
   /// The output's error against a float64 reference, relative to its size.
   std::function<double()> error;

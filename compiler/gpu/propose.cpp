@@ -14,7 +14,8 @@ constexpr int kMaxResident = 8;
 constexpr int kToleratedSpills = 32;  // registers
 constexpr double kMaxSplits = 32;
 constexpr double kFewestTrips = 8;
-constexpr int kRegistersPerComponent = 8;  // to look back; the usual estimate allows for one
+constexpr int kLookBackRegisters = 20;
+constexpr int kRegistersPerComponent = 8;
 constexpr int kGroupRows = 8;
 constexpr int kStoreBufferBytes = 4096;  // of a warp that stores by TMA
 
@@ -66,24 +67,32 @@ class Proposer {
                : std::max(static_cast<int>(std::bit_floor(static_cast<unsigned>(limit))), 1);
   }
 
-  // Enough elements for each thread to keep several loads in flight, and few enough to leave room for other blocks.
-  void propose_for_memory() {
+  // Enough words for each thread to keep several loads in flight, and few enough to leave room for other blocks.
+  int warps_for(int words_per_thread) const {
     int threads = target_.wave_width;
-    const auto words_allowed = [&] { return threads < 128 ? 8 : threads < 256 ? 32 : 128; };
+    const auto words_allowed = [&] {
+      return threads < 128 ? words_per_thread / 4 : threads < 256 ? words_per_thread : 128;
+    };
     while (threads < kMaxThreads && work_.largest_words > std::int64_t{threads} * words_allowed()) threads *= 2;
-    BlockPlan chosen = plan({.warps = threads / target_.wave_width});
-    // A tile waits long for its chain, so as many as possible should wait at once.
-    int registers = estimate_registers(chosen, work_) - kRegistersPerComponent;
+    return threads / target_.wave_width;
+  }
+
+  void propose_for_memory() {
+    const bool has_chain = has_one_chain(block_);
+    BlockPlan chosen = plan({.warps = warps_for(32), .carry_across = has_chain});
+    // With few chains a loop would leave the card idle, so it is chosen only for sizes that are known.
+    if (!has_chain || knows_sizes_) add(chosen);
+    if (!has_chain) return;
+
+    // A tile waits long for its chain, so as much as possible should be in registers meanwhile.
+    chosen = plan({.warps = warps_for(64)});
+    const int threads = chosen.threads.count();
+    auto registers = static_cast<int>(work_.peak_words * 5 / 4 / threads) + kLookBackRegisters;
     for (const ir::Op* scan : across_scans(block_))
       registers += kRegistersPerComponent * static_cast<int>(scan->results.size());
-    const int fitting = target_.registers_per_processor / (threads * registers);
-    if (has_one_chain(block_) && target_.kind == TargetKind::Cuda)
-      chosen.schedule.resident =
-          std::clamp(std::min(fitting, target_.threads_per_processor / threads), 1, kMaxResident);
+    const int fitting = std::min(target_.registers_per_processor / registers, target_.threads_per_processor) / threads;
+    if (target_.kind == TargetKind::Cuda) chosen.schedule.resident = std::clamp(fitting, 1, kMaxResident);
     add(chosen);
-    // With few chains a loop would leave the card idle, so it is chosen only for sizes that are known.
-    chosen.schedule = {.warps = chosen.schedule.warps, .carry_across = true};
-    if (knows_sizes_ && has_one_chain(block_)) add(chosen);
   }
 
   void propose_for_products(int warps) {

@@ -120,7 +120,7 @@ class CudaDriver final : public Driver {
     const api::Status status = cuda_.encode_tensor_map(
         &encoded, type, static_cast<std::uint32_t>(map.extents.size()), reinterpret_cast<void*>(values[map.address]),
         extents.data(), strides.data(), map.box.data(), steps.data(), Cuda::kMapInterleaveNone, swizzle,
-        Cuda::kMapPromoteTo256, Cuda::kMapFillWithZeros);
+        Cuda::kMapPromoteTo128, Cuda::kMapFillWithZeros);
     if (status == 0) return;
     std::string axes;
     for (std::size_t i = 0; i < map.extents.size(); ++i) {

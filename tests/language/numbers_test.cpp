@@ -68,6 +68,8 @@ void check_integers(const std::string& backend) {
        [](T a, T) {
          return floor_quotient<T>(a, 8) + floor_remainder<T>(a, 8) + floor_quotient<T>(a, 7) * floor_remainder<T>(a, 7);
        }},
+      {"((a >> 62) & 255) + where(a < 0, a - a + 7, 0)",
+       [](T a, T) { return Bits((a >> (62 & kShiftMask)) & 255) + (std::cmp_less(a, 0) ? 7 : 0); }},
       {"-a", [](T a, T) { return 0 - Bits(a); }},
       {"abs(a)", [](T a, T) { return std::cmp_less(a, 0) ? 0 - Bits(a) : Bits(a); }},
       {"min(a, b)", [](T a, T b) { return Bits(std::min(a, b)); }},

@@ -53,7 +53,7 @@ static_assert(Cuda::kMapTypes == std::array<int, 4>{CU_TENSOR_MAP_DATA_TYPE_UINT
 static_assert(Cuda::kMapInterleaveNone == CU_TENSOR_MAP_INTERLEAVE_NONE);
 static_assert(Cuda::kMapSwizzle128 == CU_TENSOR_MAP_SWIZZLE_128B && CU_TENSOR_MAP_SWIZZLE_64B == 2 &&
               CU_TENSOR_MAP_SWIZZLE_32B == 1);
-static_assert(Cuda::kMapPromoteTo256 == CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+static_assert(Cuda::kMapPromoteTo128 == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
 static_assert(Cuda::kMapFillWithZeros == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 static_assert(Cuda::PoolProperties{}.allocation_type == CU_MEM_ALLOCATION_TYPE_PINNED);
 static_assert(Cuda::PoolProperties{}.location_type == CU_MEM_LOCATION_TYPE_DEVICE);

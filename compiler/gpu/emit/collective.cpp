@@ -65,15 +65,19 @@ PartialTile fold_registers(const Monoid& monoid, const PartialTile& tile, const 
   return totals;
 }
 
+// Empty partials come after all others, so the earlier of two is never empty unless both are.
 PartialTile fold_lanes(const Monoid& monoid, PartialTile tile, const Run& run) {
   Emitter& e = monoid.emitter();
+  const Shuffle mode = monoid.commutes() ? Shuffle::Xor : Shuffle::Down;
   for (int step = 1; step < run.length(); step *= 2) {
-    const int distance = step << run.first_lane_bit;
-    const Reg is_earlier = monoid.commutes() ? e.boolean(true) : e.equal(e.bit_and(e.thread(), distance), 0);
     for (Partial& mine : tile.partials) {
-      const Partial other = shuffle(e, Shuffle::Xor, mine, e.i32(distance));
-      mine = monoid.combine(monoid.select(is_earlier, mine, other), monoid.select(is_earlier, other, mine));
+      mine.values =
+          monoid.combine(monoid.of(mine.values), shuffle(e, mode, mine, e.i32(step << run.first_lane_bit))).values;
     }
+  }
+  const Reg first_lane = e.bit_and(e.lane(), ~((run.length() - 1) << run.first_lane_bit));
+  for (Partial& partial : tile.partials) {
+    if (!monoid.commutes()) partial = shuffle(e, Shuffle::Lane, partial, first_lane);
   }
   tile.layout = layout::distinct(tile.layout, run.mask());
   return tile;

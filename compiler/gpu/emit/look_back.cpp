@@ -194,9 +194,9 @@ PartialTile look_back(const Monoid& monoid, const PartialTile& own_totals, const
     return values;
   };
   // Of the warps with the same totals one looks, so that the table is polled no more than it must be.
-  const std::uint32_t other_warps = totals.layout.replica_bits() & ~static_cast<std::uint32_t>(e.target.wave_width - 1);
+  const std::uint32_t other_warps = totals.layout.replica_bits() >> e.threads.lane_bits;
   const Regs values = e.branch(
-      e.equal(e.bit_and(e.thread(), other_warps), 0),
+      e.equal(e.bit_and(e.warp(), other_warps), 0),
       [&] { return flatten(LookBack(monoid, totals, link).run(totals.partials)); },
       [&] { return flatten(totals.partials); });
 

@@ -78,12 +78,12 @@ void Lowering::plan_grid() {
     step_.grid_y = formula.apply(ScalarOp::CeilDiv, iterations_, formula.integer(kMaxGridWidth));
     return;
   }
-  Expr processors = formula.input({Input::Kind::Processors});
-  // A cluster lies within one group of 16 or 18 multiprocessors, so a large one cannot use them all.
-  if (function_.cluster > 2) processors = formula.apply(ScalarOp::And, processors, formula.integer(-16));
-  const Expr slots = formula.apply(ScalarOp::Mul, processors, formula.integer(function_.resident));
+  const Expr slots =
+      formula.apply(ScalarOp::Mul, formula.input({Input::Kind::Processors}), formula.integer(function_.resident));
   const Expr clusters = formula.apply(ScalarOp::Max, formula.apply(ScalarOp::Div, slots, cluster), formula.integer(1));
-  step_.grid_x = formula.apply(ScalarOp::Mul, formula.apply(ScalarOp::Min, iterations_, clusters), cluster);
+  // The fewest blocks that need no more waves: the others would only compete for the cache and for power.
+  const Expr waves = formula.apply(ScalarOp::CeilDiv, iterations_, clusters);
+  step_.grid_x = formula.apply(ScalarOp::Mul, formula.apply(ScalarOp::CeilDiv, iterations_, waves), cluster);
   step_.grid_y = formula.integer(1);
 }
 

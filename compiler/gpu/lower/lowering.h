@@ -7,7 +7,8 @@
 //   products.cpp      dot
 //   collectives.cpp   reduce and scan
 //   loops.cpp         loops, and pipelines that the block's own threads fill
-//   producer.cpp      pipelines that a producer warp fills, and stores by TMA
+//   producer.cpp      pipelines that a producer warp fills
+//   tensor_maps.cpp   addressing for TMA, and stores by it
 //   grid.cpp          which block runs which iteration
 
 #include <functional>
@@ -115,9 +116,14 @@ class Lowering {
   void produce(const ir::Region& region);
   void produce_stage(const ir::Op& loop);
   LoopHooks consumer_ring(const ir::Op& loop, const Pipeline& pipeline, int overlapping_products);
+
+  // tensor_maps.cpp
   int add_tensor_map(const ir::Op& op, const BoxAxes& axes, int width, int rows);
   Regs box_coordinates(const ir::Op& op, const BoxAxes& axes, Reg column, Reg row);
+  /// Gives false, having done nothing, if the store or its layout does not suit TMA.
   bool store_by_tma(const ir::Op& op, const Layout& layout);
+  Reg is_clipped_by_tensor_alone(const ir::Op& store);
+  void send_pieces(const ir::Op& op, const BoxAxes& axes, const RegisterTile& tile, int width, int rows);
 
   // grid.cpp
   void plan_grid();

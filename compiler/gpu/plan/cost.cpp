@@ -12,6 +12,7 @@ constexpr double kTripClocks = 30;       // of barriers and addresses, in each t
 constexpr double kLaunchClocks = 4000;
 constexpr double kClusterLaunchClocks = 2200;
 constexpr double kLookBackClocks = 18000;  // for the ticket, the slowest of the earlier tiles, and each level
+constexpr double kPollingClocks = 500;     // more, for each block of a multiprocessor that waits too
 // In a clock, for each multiprocessor:
 constexpr double kMemoryBytes = 13;
 constexpr double kCacheBytes = 80;
@@ -78,11 +79,11 @@ double stall_factor(const BlockPlan& plan, int resident) {
   if (plan.pipelines.empty()) return 2;
   const auto by_groups = [](const auto& entry) { return entry.second.kind == DotPlan::Kind::WarpGroup; };
   return (std::ranges::any_of(plan.dots, by_groups) ? 1.3 : 1) * (resident == 1 ? 1.2 : 1) *
-         (resident * plan.schedule.warps < 8 ? 1.3 : 1);
+         (plan.schedule.stages == 2 ? 1.1 : 1) * (resident * plan.schedule.warps < 8 ? 1.3 : 1);
 }
 
 int resident_blocks(const BlockPlan& plan, int registers, const Target& target) {
-  if (!plan.producer_ops.empty()) return plan.schedule.resident;
+  if (!plan.producer_ops.empty() || plan.schedule.resident > 1) return plan.schedule.resident;
   const int threads = plan.threads.count();
   const int by_shared = target.shared_bytes_per_processor / (stage_bytes(plan) * plan.schedule.stages + 1024);
   return std::max(std::min({target.registers_per_processor / (threads * registers),
@@ -150,7 +151,8 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   const double busy = spilling * stalling * (overlapped({arithmetic, bytes / kCacheBytes}) + others);
   // A producer gets a stage back only when the product after the one that read it has started.
   const double in_flight = plan.pipelines.empty() ? 1 : schedule.stages - (has_producer ? 1.75 : 1);
-  const double waiting = kMemoryLatency * work.load_rounds / in_flight + (looks_back ? kLookBackClocks : 0);
+  const double waiting =
+      kMemoryLatency * work.load_rounds / in_flight + (looks_back ? kLookBackClocks + resident * kPollingClocks : 0);
   // A multiprocessor has four schedulers, and one block alone gets only some of the memory's bandwidth.
   const double alone = busy * std::max(4.0 / schedule.warps, 1.0) + memory / 2;
   const double latency =

@@ -33,7 +33,7 @@ std::optional<BoxAxes> box_axes(const Analysis& analysis, const ir::Op& op) {
   const TensorPlace& place = analysis.host.tensors[access.tensor];
   const ir::Type& type = analysis.access_type(op);
   const std::optional<int> inner = analysis.contiguous_axis(op);
-  // A store must not clip inside a vector of 16 bytes, nor start below 0.
+  // A store must not clip inside a vector of 16 bytes. Its starts and limits are checked as it runs.
   const Alignment needed = op.is<ir::Load>() ? Alignment::Rows : Alignment::Whole;
   if (!analysis.variant.compact || !analysis.kernel.tensors[access.tensor].parameter || place.alignment < needed ||
       !inner || access.subscripts.size() > kMaxTensorMapRank || type.dtype == DType::Bool ||
@@ -44,9 +44,9 @@ std::optional<BoxAxes> box_axes(const Analysis& analysis, const ir::Op& op) {
   for (int axis = 0; axis < std::ssize(access.subscripts); ++axis) {
     const ir::Subscript& subscript = access.subscripts[axis];
     const Range& start = analysis.range(op.operands[subscript.operand]);
-    if (subscript.kind == ir::Subscript::Kind::Gather || (!op.is<ir::Load>() && start.min < 0)) return std::nullopt;
+    if (subscript.kind == ir::Subscript::Kind::Gather) return std::nullopt;
     if (subscript.kind == ir::Subscript::Kind::Point) continue;
-    if (!is_limited_by_tensor(analysis, op, axis)) return std::nullopt;
+    if (op.is<ir::Load>() && !is_limited_by_tensor(analysis, op, axis)) return std::nullopt;
     if (axis == place.unit_axis) {
       if (!start.is_multiple_of(kVectorBytes / size_of(type.dtype))) return std::nullopt;
     } else if (type.shape[subscript.tile_axis] > 1) {

@@ -188,6 +188,11 @@ std::string compute(ScalarOp op, DType result, std::span<const Term> operands, c
   if (op == ScalarOp::Select) return fmt::format("{} ? {} : {}", operands[0].text, operands[1].text, operands[2].text);
   if (op == ScalarOp::Convert) return convert(result, operands[0], target);
   if (op == ScalarOp::Bitcast) return reinterpret(result, operands[0]).text;
+  if (operands[0].type == I64 && target.kind == TargetKind::Cuda && target.version < 70) {  // see `opaque`
+    if (op == ScalarOp::Shr) return fmt::format("opaque({})", compute_integer(op, operands));
+    if (op == ScalarOp::Lt || op == ScalarOp::Le)
+      return infix(op, call(I64, "opaque", operands[0]), call(I64, "opaque", operands[1]));
+  }
   return is_float(operands[0].type) ? compute_float(op, operands, target) : compute_integer(op, operands);
 }
 
