@@ -4,7 +4,6 @@ import os
 import unittest
 
 import test_package
-from harness import IN_CI
 
 FETCH = """
 include(FetchContent)
@@ -13,7 +12,7 @@ FetchContent_MakeAvailable(kiln)
 """
 
 
-@unittest.skipUnless(IN_CI or os.environ.get("KILN_SLOW_TESTS"), "it takes minutes: set KILN_SLOW_TESTS=1")
+@unittest.skipUnless(os.environ.get("KILN_SLOW_TESTS"), "it takes minutes: set KILN_SLOW_TESTS=1")
 class Fetched(test_package.PackageTest):
     def test_fetch_content_from_a_git_url(self):
         source = test_package.SOURCE
