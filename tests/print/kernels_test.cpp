@@ -139,6 +139,32 @@ INSTANTIATE_TEST_SUITE_P(Vendors, Quality,
                                           testing::Values("sm_61", "sm_75", "gfx942", "gfx1100")),
                          label_of);
 
+// With a pipeline, the first tile is loaded before the loop, and each trip starts a load before it multiplies.
+TEST(Prefetching, TheGemmLoadsItsNextTileBeforeItMultiplies) {
+  const auto loads = [](const Instruction& instruction) {
+    return instruction.as<inst::Load>() != nullptr && instruction.as<inst::Load>()->space == Space::Global;
+  };
+  const auto reads_operands = [](const Instruction& instruction) {
+    const auto* load = instruction.as<inst::Load>();
+    return instruction.as<inst::LoadMatrix>() != nullptr || (load != nullptr && load->space == Space::Shared);
+  };
+  const auto stages = [](const Instruction& instruction) { return instruction.as<inst::Store>() != nullptr; };
+  for (const char* arch : {"sm_61", "sm_75", "gfx942", "gfx1100"}) {
+    const Program program = lowered_for(definition_of("lib:gemm"), parse_target(arch), {"T=f16"});
+    const Block& iteration = program.functions.at(0).body.back().blocks.at(0);
+    const auto loop = std::ranges::find_if(
+        iteration, [](const Instruction& instruction) { return instruction.as<inst::For>() != nullptr; });
+    ASSERT_NE(loop, iteration.end()) << arch;
+    const Block& trip = loop->blocks[0];
+    const auto multiplies = std::ranges::find_if(trip, [&](const Instruction& instruction) {
+      return reads_operands(instruction) || instruction.as<inst::For>() != nullptr;
+    });
+    EXPECT_TRUE(std::any_of(iteration.begin(), loop, loads)) << arch;
+    EXPECT_TRUE(std::any_of(trip.begin(), multiplies, loads)) << arch;
+    EXPECT_TRUE(std::none_of(trip.begin(), multiplies, stages)) << arch;
+  }
+}
+
 TEST_P(Quality, HasNoSpillsAndLoadsSixteenBytesAtATime) {
   const auto& [words, arch] = GetParam();
   const Target target = parse_target(arch);

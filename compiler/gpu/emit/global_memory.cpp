@@ -231,7 +231,7 @@ void update_global(Emitter& e, const TensorWindow& window, ScalarOp op, const Re
 }
 
 bool copy_async(Emitter& e, const TensorWindow& window, const SharedTile& destination) {
-  if (!e.target.has(Feature::AsyncCopy) || window.type == DType::Bool) return false;
+  if (!e.target.has(Feature::AsyncCopy)) return false;
   Addressing addressing(e, window);
   int width = addressing.widest_vector();
   while (width > 1 && !e.is_true(addressing.starts_aligned(width))) width /= 2;

@@ -39,6 +39,7 @@ void Lowering::order_access(const ir::Op& op) {
 }
 
 void Lowering::lower_load(const ir::Op& op) {
+  if (loaded_early_.contains(&op)) return;
   const Layout layout = access_layout(analysis_, op, home_of(op.result()));
   const TensorWindow source = window(op, layout);
   const Regs fill = read(op.operands[0], layout).regs;

@@ -152,7 +152,8 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   // A producer gets a stage back only when the product after the one that read it has started.
   const double in_flight = plan.pipelines.empty() ? 1 : schedule.stages - (has_producer ? 1.75 : 1);
   const double waiting =
-      kMemoryLatency * work.load_rounds / in_flight + (looks_back ? kLookBackClocks + resident * kPollingClocks : 0);
+      kMemoryLatency * work.load_rounds / in_flight +
+      (looks_back ? (kLookBackClocks + resident * kPollingClocks) / (plan.next_iteration ? 2 : 1) : 0);
   // A multiprocessor has four schedulers, and one block alone gets only some of the memory's bandwidth.
   const double alone = busy * std::max(4.0 / schedule.warps, 1.0) + memory / 2;
   const double latency =

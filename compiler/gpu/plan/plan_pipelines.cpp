@@ -62,6 +62,8 @@ class Planner {
     // Persistent blocks take their iterations in a fixed order, and an `across` scan needs them by ticket.
     may_produce_ = plan_.schedule.producer && target_.has(Feature::TensorCopy) && across_scans(*plan_.block).empty();
     visit(plan_.block->regions[0]);
+    if (has_one_chain(*plan_.block) && !plan_.schedule.carry_across && target_.has(Feature::AsyncCopy))
+      plan_next_iteration();
     if (plan_.schedule.cluster > 1 && target_.has(Feature::Clusters)) choose_cluster();
   }
 
@@ -105,6 +107,7 @@ class Planner {
     for (const ir::Op* load : loads) {
       slice.add(load->operands);
       add_stream(pipeline, *load);
+      plan_.streamed.insert(load->result());
     }
     if (pipeline.by_producer) {
       control_.add_control(loop);
@@ -114,6 +117,18 @@ class Planner {
     pipeline.slice = std::move(slice.ops);
     plan_.pipelines.emplace(&loop, std::move(pipeline));
     return true;
+  }
+
+  void plan_next_iteration() {
+    Pipeline pipeline;
+    Slice slice(analysis_, *plan_.block);
+    for (const ir::Op& op : plan_.block->regions[0].ops) {
+      if (!can_run_ahead(op, *plan_.block)) continue;
+      slice.add(op.operands);
+      add_stream(pipeline, op);
+    }
+    pipeline.slice = std::move(slice.ops);
+    if (!pipeline.streams.empty()) plan_.next_iteration = std::move(pipeline);
   }
 
   bool producer_can_copy(const ir::Op& load) const {
@@ -152,7 +167,6 @@ class Planner {
     const int bytes = pipeline.by_producer ? cut_into_boxes(stream) : static_cast<int>(stream.layout.bytes());
     pipeline.stage_bytes += (bytes + kStreamAlignment - 1) / kStreamAlignment * kStreamAlignment;
     pipeline.streams.push_back(std::move(stream));
-    plan_.streamed.insert(load.result());
   }
 
   // Gives the bytes that the boxes reach. With `parts`, tries for a multiple of that many boxes.
