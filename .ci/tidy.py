@@ -13,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
+GCC_ONLY_FLAGS = {"-fno-reorder-blocks-and-partition"}
 
 
 @dataclass
@@ -57,8 +58,9 @@ def check(unit: Unit, tool: str, version: str, cache: Path) -> bool:
     stamp = cache / key_of(unit, version)
     if stamp.exists():
         return True
-    command = [tool, "--quiet", "-p", str(BUILD), "--extra-arg=-Wno-error", str(unit.source)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    flags = [word for word in unit.command[1:] if word not in GCC_ONLY_FLAGS and word != str(unit.source)]
+    command = [tool, "--quiet", str(unit.source), "--", *flags, "-Wno-error"]
+    result = subprocess.run(command, cwd=unit.directory, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)
         return False

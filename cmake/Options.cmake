@@ -29,10 +29,13 @@ function(kiln_configure_target target)
     target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
                                              $<$<BOOL:${KILN_WERROR}>:-Werror>)
   endif()
-  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_BUILD_TYPE MATCHES "^Rel")
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_BUILD_TYPE MATCHES "Rel")
     # GCC's optimiser raises these falsely inside std::string, std::vector and std::optional once it has inlined them.
     target_compile_options(${target} PRIVATE -Wno-restrict -Wno-array-bounds -Wno-stringop-overflow
                            -Wno-stringop-overread -Wno-maybe-uninitialized -Wno-free-nonheap-object)
+    # GCC may leave a function's cold part empty. In lld's unwind table that part then hides the next function, and an
+    # exception that passes through it aborts the process.
+    target_compile_options(${target} PRIVATE -fno-reorder-blocks-and-partition)
   endif()
 endfunction()
 
