@@ -55,6 +55,12 @@ class CudaDriver final : public Driver {
   CudaDriver() : Driver(DeviceKind::Cuda) { start({os::kWindows ? "nvcuda.dll" : "libcuda.so.1"}); }
 
   Visit enter(int device) override {
+    // Nearly always the current context is the one that this thread found on this device last time.
+    thread_local std::pair<int, unsigned long long> last = {-1, 0};
+    unsigned long long id = 0;
+    if (cuda_.context_id != nullptr && cuda_.context_id(nullptr, &id) == 0 && last == std::pair(device, id))
+      return {id};
+
     Visit visit;
     void* context = nullptr;
     int current = -1;
@@ -65,9 +71,10 @@ class CudaDriver final : public Driver {
       visit.previous = 0;
     }
     // A handle can come back after its context is destroyed or reset, and an id cannot.
-    unsigned long long id = reinterpret_cast<std::uintptr_t>(context);
+    id = reinterpret_cast<std::uintptr_t>(context);
     if (cuda_.context_id != nullptr) cuda_.context_id(context, &id);
     visit.context = id;
+    last = {device, id};
     return visit;
   }
 
@@ -129,6 +136,11 @@ class CudaDriver final : public Driver {
     }
     refuse(status,
            fmt::format("make a tensor map (at {:#x}; swizzle {}{})", values[map.address], map.swizzle_bytes, axes));
+  }
+
+  bool readdress(Cuda::TensorMap& encoded, Bits address) override {
+    return cuda_.replace_map_address != nullptr &&
+           cuda_.replace_map_address(&encoded, reinterpret_cast<void*>(address)) == 0;
   }
 
   api::Status copy(void* to, const void* from, std::size_t bytes) override {

@@ -38,6 +38,8 @@ class Driver {
   virtual void* load_module(const Image& image) = 0;
   virtual void configure(void* /*function*/, const LaunchStep& /*step*/) {}
   virtual void encode(const TensorMap& map, std::span<const Bits> values, api::Cuda::TensorMap& encoded);
+  /// Points an encoded map at another tensor of the same shape, which costs less than encoding. False if it cannot.
+  virtual bool readdress(api::Cuda::TensorMap& /*encoded*/, Bits /*address*/) { return false; }
   virtual api::Status copy(void* to, const void* from, std::size_t bytes) = 0;
   virtual std::unique_ptr<Scratch> make_scratch(int /*device*/) { return make_recycling_scratch(*this); }
 

@@ -6,62 +6,14 @@
 
 #include "runtime/executor.h"
 #include "runtime/fail.h"
-#include "runtime/hash_words.h"
+#include "runtime/gpu/tensor_maps.h"
 
 namespace kiln::driver {
 namespace {
 
-using EncodedMap = api::Cuda::TensorMap;
-
 constexpr std::size_t kMaxEntryParameters = 1024;
 constexpr std::size_t kMaxTensorMaps = 32;
-constexpr std::size_t kMaxMapRank = 5;
 constexpr Bits kMaxGridY = 65535;
-
-/// The tensor maps that this thread has made lately. An encoding depends on nothing but its key.
-class TensorMapCache {
- public:
-  /// `serial` tells `map` from every other in the process.
-  const EncodedMap& get(Driver& driver, Bits serial, const TensorMap& map, std::span<const Bits> values) {
-    Key key;
-    std::size_t size = 0;
-    key[size++] = serial;  // first, as it decides the size
-    key[size++] = values[map.address];
-    for (const Expr extent : map.extents) key[size++] = values[extent];
-    for (const Expr stride : map.byte_strides) key[size++] = values[stride];
-    // A key has two places, so that two maps of one launch cannot keep evicting each other.
-    const std::size_t pair = hash_words({key.data(), size}) % kPairs;
-    for (const std::size_t slot : {2 * pair, 2 * pair + 1}) {
-      if (std::mismatch(key.begin(), key.begin() + size, keys_[slot].begin()).first == key.begin() + size)
-        return maps_[slot];
-    }
-    const std::size_t slot = 2 * pair + turns_[pair]++ % 2;
-    keys_[slot][0] = 0;
-    driver.encode(map, values, maps_[slot]);
-    std::copy_n(key.begin(), size, keys_[slot].begin());
-    return maps_[slot];
-  }
-
- private:
-  static constexpr std::size_t kPairs = 128;
-  using Key = std::array<Bits, 1 + 2 * kMaxMapRank>;
-
-  std::array<Key, 2 * kPairs> keys_ = {};
-  std::array<EncodedMap, 2 * kPairs> maps_ = {};
-  std::array<std::uint8_t, kPairs> turns_ = {};
-};
-
-// On the heap, so that threads that never launch do not carry it.
-TensorMapCache* this_threads_maps() {
-  thread_local bool is_destroyed = false;
-  struct Holder {
-    std::unique_ptr<TensorMapCache> cache = std::make_unique<TensorMapCache>();
-    ~Holder() { is_destroyed = true; }
-  };
-  if (is_destroyed) return nullptr;
-  thread_local const Holder holder;
-  return holder.cache.get();
-}
 
 Bits new_map_serials(const Recipe& recipe) {
   static std::atomic<Bits> next = 1;
@@ -96,18 +48,11 @@ class StreamExecutor final : public Executor {
       fail("`{}` would need {} by {} blocks, more than a launch can have", step.entry, grid_x, grid_y);
     }
 
-    std::array<EncodedMap, kMaxTensorMaps> maps;
+    std::array<api::Cuda::TensorMap, kMaxTensorMaps> maps;
     std::array<void*, kMaxEntryParameters> parameters;
+    encode_tensor_maps(driver_, first_serial_ + index * kMaxTensorMaps, step.tensor_maps, values, maps.data());
     std::size_t count = 0;
-    for (const TensorMap& map : step.tensor_maps) {
-      if (TensorMapCache* cache = this_threads_maps()) {
-        maps[count] = cache->get(driver_, first_serial_ + index * kMaxTensorMaps + count, map, values);
-      } else {
-        driver_.encode(map, values, maps[count]);
-      }
-      parameters[count] = &maps[count];
-      ++count;
-    }
+    for (; count < step.tensor_maps.size(); ++count) parameters[count] = &maps[count];
     // The driver reads as many low bytes as the parameter has.
     for (const Expr argument : step.arguments) parameters[count++] = const_cast<Bits*>(&values[argument]);
 

@@ -124,6 +124,7 @@ TEST(Declarations, MatchNvidiasHeaders) {
   EXPECT_DECLARES(cuda.free_in_stream, cuMemFreeAsync);
   EXPECT_DECLARES(cuda.context_id, cuCtxGetId);
   EXPECT_DECLARES(cuda.encode_tensor_map, cuTensorMapEncodeTiled);
+  EXPECT_DECLARES(cuda.replace_map_address, cuTensorMapReplaceAddress);
   EXPECT_DECLARES(rtc.version, nvrtcVersion);
   EXPECT_DECLARES(rtc.error_text, nvrtcGetErrorString);
   EXPECT_DECLARES(rtc.create, nvrtcCreateProgram);

@@ -153,7 +153,7 @@ TEST_F(Launch, WhenWarmAllocatesNothing) {
   EXPECT_EQ(count(), 0);
 }
 
-TEST_F(Launch, EncodesATensorMapOnlyWhenItChanges) {
+TEST_F(Launch, EncodesATensorMapOnlyWhenItsShapeChanges) {
   fake::Machine& machine = play({{"sm_90"}});
   std::vector<std::uint64_t> seen;
   machine.on_launch = [&](const fake::Launch& launch) {
@@ -162,6 +162,10 @@ TEST_F(Launch, EncodesATensorMapOnlyWhenItChanges) {
   };
   const Kernel fill = make({.tensor_map = true});
   for (int i = 0; i < 3; ++i) fill(x());
+  for (const std::uint64_t address : {4096, 8192, 4096}) {
+    fill(at(address, x().extents).on(cuda(0)));
+    EXPECT_EQ(seen[0], address);
+  }
   EXPECT_EQ(machine.maps_encoded, 1);
   for (std::uint64_t i = 1; i < 2000; ++i) {
     const std::uint64_t address = 4096 * (1 + i % 7);

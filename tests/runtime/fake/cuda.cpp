@@ -64,7 +64,10 @@ int cuDevicePrimaryCtxRetain(void** context, int device) {
 }
 int cuCtxGetCurrent(void** context) { return give(context, current()); }
 int cuCtxGetDevice(int* device) { return current() == nullptr ? kInvalidContext : give(device, current()->device); }
-int cuCtxGetId(void* context, unsigned long long* id) { return give(id, static_cast<Context*>(context)->id); }
+int cuCtxGetId(void* context, unsigned long long* id) {
+  const Context* asked = context != nullptr ? static_cast<Context*>(context) : current();
+  return asked == nullptr ? kInvalidContext : give(id, asked->id);
+}
 int cuCtxPushCurrent_v2(void* context) {
   context_stack().push_back(static_cast<Context*>(context));
   return 0;
@@ -114,6 +117,11 @@ int cuTensorMapEncodeTiled(void* map, int type, std::uint32_t rank, void* addres
   const std::scoped_lock lock(machine().mutex);
   ++machine().maps_encoded;
   return 0;
+}
+
+int cuTensorMapReplaceAddress(void* map, void* address) {
+  if (reinterpret_cast<Address>(map) % 64 != 0 || reinterpret_cast<Address>(address) % 16 != 0) return kInvalidValue;
+  return give(static_cast<std::uint64_t*>(map), reinterpret_cast<Address>(address));
 }
 
 int cuMemAlloc_v2(Address* address, std::size_t bytes) { return allocate(current(), pointer(address), bytes); }

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/gpu/driver.h"
+
+namespace kiln::driver {
+
+inline constexpr std::size_t kMaxMapRank = 5;
+
+/// Fills `encoded`, starting from what this thread has encoded lately. The serials, which count up from
+/// `first_serial`, tell these maps from every other in the process.
+void encode_tensor_maps(Driver& driver, Bits first_serial, std::span<const TensorMap> maps,
+                        std::span<const Bits> values, api::Cuda::TensorMap* encoded);
+
+}  // namespace kiln::driver
