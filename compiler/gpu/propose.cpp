@@ -111,7 +111,7 @@ class Proposer {
     add(unpipelined);
     BlockSchedule schedule = plain;
     schedule.stages = 2;
-    add_pipelined(plan(schedule), target_.has(Feature::AsyncCopy) ? kMaxCopyStages : 2, 0);
+    add_pipelined(plan(schedule), target_.has(Feature::AsyncCopy) && work_.is_aligned ? kMaxCopyStages : 2, 0);
     if (!target_.has(Feature::TensorCopy) || warps < 4 || warps > 16) return;
     schedule.producer = true;
     for (schedule.cluster = 1; schedule.cluster <= 2; schedule.cluster *= 2) {

@@ -8,6 +8,7 @@ namespace {
 using layout::Numbering;
 
 constexpr int kMaxUnrolledInstructions = 1024;
+constexpr int kMaxUnrolledOnAmd = 512;  // Its compiler starts all the reads of a straight run first, and then spills.
 
 // How far along k to read at a time: enough for full vectors, and no more, since all of it waits in registers.
 int chunk_depth(const DotPlan& plan, const DotSource& a) {
@@ -114,7 +115,8 @@ Regs operand_fragment(Emitter& e, const DotPlan& plan, const DotOperand& operand
 
 Regs multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b, Regs accumulator) {
   const int total = plan.a.shape[plan.a.depth_axis];
-  const int steps = std::max(kMaxUnrolledInstructions / (plan.accumulator.register_count() >> plan.fragment_bits), 1);
+  const int unrolled = e.target.kind == TargetKind::Hip ? kMaxUnrolledOnAmd : kMaxUnrolledInstructions;
+  const int steps = std::max(unrolled / (plan.accumulator.register_count() >> plan.fragment_bits), 1);
   const int part = std::max(chunk_depth(plan, a), steps * plan.depth);
   const auto* shared_a = std::get_if<SharedTile>(&a);
   const auto* shared_b = std::get_if<SharedTile>(&b);

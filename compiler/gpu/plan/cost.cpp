@@ -21,6 +21,7 @@ constexpr double kOperations = 128;
 constexpr double kGroupSpeedUp = 2;  // of wgmma over mma
 
 constexpr int kBookkeepingRegisters = 32;
+constexpr int kStagingRegisters = 32;  // for the rows' addresses and masks
 constexpr int kMaxResidentBlocks = 16;
 
 // Units that work side by side overlap well, but never perfectly.
@@ -132,9 +133,13 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
 
   int wanted = estimate_registers(plan, work);
   // Without cp.async or TMA, operands and their addresses wait in registers on their way to shared memory.
-  wanted += plan.pipelines.empty()                              ? static_cast<int>(operand_bytes(plan) / 4 / threads)
-            : target.has(Feature::AsyncCopy) && work.is_aligned ? 0
-                                                                : stage_bytes(plan) / 3 / threads;
+  const bool is_asynchronous = !plan.pipelines.empty() && target.has(Feature::AsyncCopy) && work.is_aligned;
+  if (plan.pipelines.empty()) {
+    wanted += static_cast<int>(operand_bytes(plan) / 4 / threads);
+  } else if (!is_asynchronous) {
+    wanted +=
+        work.is_aligned ? stage_bytes(plan) / 3 / threads + kStagingRegisters : stage_bytes(plan) * 2 / 5 / threads;
+  }
   const int allowed =
       std::min(target.registers_per_thread, (target.registers_per_processor - (has_producer ? 6144 : 0)) / threads);
   const double spilling = 1 + std::max(wanted - allowed, 0) / 16.0;
@@ -150,7 +155,7 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   const double stalling = work.products.empty() || has_producer ? 1 : stall_factor(plan, resident);
   const double busy = spilling * stalling * (overlapped({arithmetic, bytes / kCacheBytes}) + others);
   // A producer gets a stage back only when the product after the one that read it has started.
-  const double in_flight = plan.pipelines.empty() ? 1 : schedule.stages - (has_producer ? 1.75 : 1);
+  const double in_flight = has_producer ? schedule.stages - 1.75 : is_asynchronous ? schedule.stages - 1 : 1;
   const double waiting =
       kMemoryLatency * work.load_rounds / in_flight +
       (looks_back ? (kLookBackClocks + resident * kPollingClocks) / (plan.next_iteration ? 2 : 1) : 0);
