@@ -19,6 +19,14 @@ KILN_DEVICE void sync_first() {
 /// sync_cluster: a barrier.
 KILN_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
+/// evict_first: the policy of L2 for bytes that are not read again soon. It is for TMA: on cp.async, NVRTC 13.0
+/// turns it into an illegal instruction.
+KILN_DEVICE u64 evict_first() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
 /// copy_async: what is not read becomes zeros.
 template <int kBytes, int kToOffset, int kFromOffset>
 KILN_DEVICE void copy_async(i32 to, i64 from, u32 bytes_read) {

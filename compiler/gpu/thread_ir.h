@@ -215,6 +215,7 @@ struct MbarrierWait {};
 struct TensorLoad {
   int map = 0;
   std::uint16_t multicast = 0;  ///< a mask of the cluster's blocks, if not 0
+  bool streaming = false;
 };
 
 /// (shared address, `i32` coordinate...)

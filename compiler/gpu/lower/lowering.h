@@ -116,6 +116,7 @@ class Lowering {
   void advance(const Ring& ring);
   void produce(const ir::Region& region);
   void produce_stage(const ir::Op& loop);
+  Reg is_seldom_read(const ir::Op& load);
   LoopHooks consumer_ring(const ir::Op& loop, const Pipeline& pipeline, int overlapping_products);
 
   // tensor_maps.cpp

@@ -10,6 +10,7 @@ namespace {
 using layout::Numbering;
 
 constexpr int kMbarrierBytes = 8;
+constexpr int kFewReaders = 2;  // They run side by side, so the second still finds the tile in the cache.
 
 }  // namespace
 
@@ -68,6 +69,14 @@ void Lowering::produce(const ir::Region& region) {
   }
 }
 
+// Such a tile, like the weights of a skinny product, would only push out of the cache what is still wanted.
+Reg Lowering::is_seldom_read(const ir::Op& load) {
+  Reg holds = e_.boolean(true);
+  for (const ir::Value count : analysis_.repeat_counts(load))
+    holds = e_.bit_and(holds, e_.less_equal(scalar(count), kFewReaders));
+  return holds;
+}
+
 void Lowering::produce_stage(const ir::Op& loop) {
   const Pipeline& pipeline = plan_.pipelines.at(&loop);
   const Ring& ring = ring_of(loop);
@@ -86,8 +95,9 @@ void Lowering::produce_stage(const ir::Op& loop) {
     e_.position = stream.load->position;
     const Numbering numbering(analysis_.access_type(*stream.load).shape);
     const int sharers = stream.multicast ? function_.cluster : 1;
-    const inst::TensorLoad copy{add_tensor_map(*stream.load, stream.axes, stream.box_width, stream.box_rows),
-                                static_cast<std::uint16_t>(stream.multicast ? (1 << sharers) - 1 : 0)};
+    const int map = add_tensor_map(*stream.load, stream.axes, stream.box_width, stream.box_rows);
+    const auto multicast = static_cast<std::uint16_t>(stream.multicast ? (1 << sharers) - 1 : 0);
+    std::vector<Regs> boxes;
     const Reg address = e_.add(e_.add(ring.data, e_.mul(stage, pipeline.stage_bytes)), stream.offset);
     for (std::size_t first = 0; first < stream.boxes.size(); first += sharers) {
       const auto of_own_box = [&](const auto& property) {
@@ -101,8 +111,13 @@ void Lowering::produce_stage(const ir::Op& loop) {
       const Reg offset = of_own_box([&](Element box) { return stream.box_offset(box); });
       Regs operands = box_coordinates(*stream.load, stream.axes, column, row);
       operands.insert(operands.begin(), {e_.add(address, offset), full});
-      e_.emit(copy, operands);
+      boxes.push_back(std::move(operands));
     }
+    const auto load_boxes = [&](bool streaming) {
+      for (const Regs& operands : boxes) e_.emit(inst::TensorLoad{map, multicast, streaming}, operands);
+      return Regs{};
+    };
+    e_.branch(is_seldom_read(*stream.load), [&] { return load_boxes(true); }, [&] { return load_boxes(false); });
   }
   advance(ring);
 }

@@ -196,6 +196,35 @@ std::optional<std::int64_t> Analysis::step_in(ir::Value value, ir::Value index, 
   return step;
 }
 
+// Only sums and products are followed: a quotient or a loaded index may well be the same for several iterations.
+bool Analysis::moves_with(ir::Value value, ir::Value index) const {
+  std::vector<ir::Value> pending = {value};
+  std::unordered_set<ir::Value> seen;
+  while (!pending.empty() && pending.back() != index) {
+    const ir::Op* op = definition(pending.back());
+    pending.pop_back();
+    if (op == nullptr || !op->is<ir::Elementwise>() || !seen.insert(op->result()).second) continue;
+    const ScalarOp scalar_op = op->as<ir::Elementwise>()->op;
+    if (scalar_op == ScalarOp::Add || scalar_op == ScalarOp::Sub || scalar_op == ScalarOp::Mul)
+      pending.insert(pending.end(), op->operands.begin(), op->operands.end());
+  }
+  return !pending.empty();
+}
+
+std::vector<ir::Value> Analysis::repeat_counts(const ir::Op& op) const {
+  std::vector<ir::Value> counts;
+  for (const ir::Op* around = parent(op); around != nullptr; around = parent(*around)) {
+    const std::size_t indices = around->is<ir::Parallel>() ? around->operands.size() : around->is<ir::For>() ? 1 : 0;
+    for (std::size_t i = 0; i < indices; ++i) {
+      const auto moves = [&](const ir::Subscript& subscript) {
+        return moves_with(op.operands[subscript.operand], around->regions[0].parameters[i]);
+      };
+      if (std::ranges::none_of(op.access()->subscripts, moves)) counts.push_back(around->operands[i]);
+    }
+  }
+  return counts;
+}
+
 bool Analysis::only_live_results_matter(const ir::Op& scan) const {
   const ir::Op* live = definition(scan.operands.back());
   if (live == nullptr || !live->is<ir::Elementwise>() || live->as<ir::Elementwise>()->op != ScalarOp::Sub) return false;

@@ -62,6 +62,8 @@ class Analysis {
   bool is_only_access(const ir::Op& op) const;
   /// Whether the trips of the loops around a store all write different places.
   bool never_overlaps_itself(const ir::Op& store) const;
+  /// The counts of the loops and `parallel` dimensions around an access along which it may stay in place.
+  std::vector<ir::Value> repeat_counts(const ir::Op& op) const;
 
   /// Whether the results of an `across` scan only ever reach stores that leave out the positions that are not live.
   bool only_live_results_matter(const ir::Op& scan) const;
@@ -84,6 +86,7 @@ class Analysis {
   Range range_of_input(const Formula::Node& node) const;
   const ir::Op* block_of(const ir::Op& op) const;
   const Traffic& traffic(const ir::Op& op) const;
+  bool moves_with(ir::Value value, ir::Value index) const;
   std::optional<std::int64_t> step_in(ir::Value value, ir::Value index, const ir::Op& outermost_loop) const;
 
   std::vector<ValueFacts> values_;

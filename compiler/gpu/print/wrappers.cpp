@@ -224,11 +224,14 @@ Wrapper wrap(const inst::TensorLoad& load, std::size_t rank) {
   const std::string map = function.tensor_map();
   const bool multicasts = load.multicast != 0;
   const std::string mask = multicasts ? ", " + function.input('h', fmt::format("u16({})", load.multicast)) : "";
+  const std::string policy = load.streaming ? ", " + function.input('l', "evict_first()") : "";
   return function.finish(
-      fmt::format("load_box_{}d{}", rank, multicasts ? fmt::format("_multicast_{:b}", load.multicast) : ""),
+      fmt::format("load_box_{}d{}{}", rank, multicasts ? fmt::format("_multicast_{:b}", load.multicast) : "",
+                  load.streaming ? "_streaming" : ""),
       fmt::format(
-          "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [{}], [{}, {}], [{}]{};",
-          rank, multicasts ? ".multicast::cluster" : "", to, map, corner, mbarrier, mask),
+          "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{}{} [{}], [{}, {}], [{}]{}{};",
+          rank, multicasts ? ".multicast::cluster" : "", load.streaming ? ".L2::cache_hint" : "", to, map, corner,
+          mbarrier, mask, policy),
       true);
 }
 
