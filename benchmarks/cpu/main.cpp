@@ -47,7 +47,8 @@ double median_seconds(const std::function<void()>& work) {
   std::this_thread::sleep_for(std::chrono::milliseconds(300));  // for the other side's threads to stop spinning
   work();
   std::vector<double> times;
-  for (double total = 0; times.size() < 3 || total < 0.5; total += times.back()) times.push_back(seconds_of(work));
+  double total = 0;
+  while (times.size() < 3 || total < 0.5) total += times.emplace_back(seconds_of(work));
   std::ranges::sort(times);
   return times[times.size() / 2];
 }

@@ -80,7 +80,8 @@ double inner_product(const Gemm& gemm, const Array& a, const Array& b, std::int6
 // Experts get uneven shares of the rows. The peer is one batched product of as many rows, which is the easier job.
 void group_rows(Problem& problem, const Gemm& gemm, const std::shared_ptr<Array>& a, const std::shared_ptr<Array>& b) {
   std::vector<double> firsts;
-  for (int group = 0; group <= gemm.batch; ++group) firsts.push_back(group * gemm.m + group % 2 * (gemm.m / 3 + group));
+  const int extra = gemm.m / 3;
+  for (int group = 0; group <= gemm.batch; ++group) firsts.push_back(group * gemm.m + group % 2 * (extra + group));
   const auto offsets = std::make_shared<Array>(DType::I32, gemm.batch + 1);
   offsets->upload(firsts);
   const int rows = gemm.batch * gemm.m;

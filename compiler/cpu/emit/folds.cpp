@@ -124,7 +124,7 @@ class Fold {
       return frame.read(inputs_of(op), row.along(axis, start, count));
     };
     if (whole == 0) return combiner.reduce_lanes(read_piece(builder.integer(0), extent));
-    const Vecs total = combiner.reduce_lanes(builder.loop(
+    Vecs total = combiner.reduce_lanes(builder.loop(
         builder.integer(whole), combiner.blank(width),
         [&](const Vec& piece, const Vecs& sums) { return combiner(sums, read_piece(piece * width, width)); }));
     if (extent % width == 0) return total;
