@@ -165,6 +165,52 @@ TEST(Prefetching, TheGemmLoadsItsNextTileBeforeItMultiplies) {
   }
 }
 
+TEST(Layouts, ATileThatIsTakenApartStaysInItsThreads) {
+  const Definition swap = definition_of(R"(
+kernel swap(x: f16[R, L], out y: f16[R, L]) {
+  parallel r in tiles(R, 128), l in tiles(L, 32) {
+    let runs = reshape(x[r, l], 128, 4, 8)
+    var swapped = zeros(f32, 128, 4, 8)
+    unroll for j in 0..8 { swapped[:, :, j] = runs[:, :, 7 - j] + runs[:, :, j / 2] }
+    y[r, l] = reshape(swapped, 128, 32)
+  }
+})");
+  const Target target = parse_target("sm_80");
+  for (const std::string axis : {"unit0", "unit1"}) {
+    const Program program = lowered_for(swap, target, {"x=" + axis, "y=" + axis});
+    EXPECT_EQ(program.functions.at(0).shared_bytes, 0) << axis;
+    EXPECT_THAT(print_source(program, target), testing::Not(ContainsRegex("shuffle|shfl"))) << axis;
+  }
+}
+
+TEST(Layouts, ThePaddingOfALongRowTakesNoRegisters) {
+  const Definition copy =
+      definition_of("kernel copy<N = 1>(x: f32[R, N], out y: f32[R, N]) { parallel r in 0..R { y[r, :] = x[r, :] } }");
+  const auto stores = [&](const std::string& setting) {
+    const Program program = lowered_for(copy, parse_target("sm_80"), {setting});
+    return std::ranges::count_if(program.functions.at(0).body.back().blocks.at(0),
+                                 [](const Instruction& each) { return each.as<inst::Store>() != nullptr; });
+  };
+  EXPECT_GT(stores("N=4096"), 0);
+  EXPECT_EQ(stores("N=2560") * 8, stores("N=4096") * 5);
+}
+
+TEST(Prefetching, ScratchOfBoundedSizeIsCopiedInBulk) {
+  const Definition product = definition_of(R"(
+kernel product<BOUNDED = true>(a: f16[K, 128, 64], out c: f32[128, 128]) {
+  scratch b: f16[where(BOUNDED, min(max(K, 1), 1 << 20), K), 64, 128]
+  parallel k in 0..K { b[k, :, :] = 1 }
+  parallel _ in 0..1 {
+    var sums = zeros(f32, 128, 128)
+    for k in 0..K { sums += dot(a[k, :, :], b[k, :, :]) }
+    c[:, :] = sums
+  }
+})");
+  const Target target = parse_target("sm_90a");
+  EXPECT_GE(lowered_for(product, target).functions.at(1).tensor_maps, 2);
+  EXPECT_EQ(lowered_for(product, target, {"BOUNDED=false"}).functions.at(1).tensor_maps, 0);
+}
+
 TEST_P(Quality, HasNoSpillsAndLoadsSixteenBytesAtATime) {
   const auto& [words, arch] = GetParam();
   const Target target = parse_target(arch);

@@ -26,6 +26,20 @@ bool is_limited_by_tensor(const Analysis& analysis, const ir::Op& op, int axis) 
   return sum->operands[1 - other] == start && analysis.range(sum->operands[other]).min >= length;
 }
 
+// A parameter's variant vouches for it. Nothing checks scratch at launch, so the ranges of its sizes must.
+bool fits_tensor_map(const Analysis& analysis, int tensor, bool is_stored) {
+  const TensorPlace& place = analysis.host.tensors[tensor];
+  const int element_bytes = size_of(analysis.kernel.tensors[tensor].dtype);
+  // A store must not clip inside a vector of 16 bytes. Its starts and limits are checked as it runs.
+  if (analysis.kernel.tensors[tensor].parameter)
+    return analysis.variant.compact && place.alignment >= (is_stored ? Alignment::Whole : Alignment::Rows);
+  const auto is_compact = [&](Expr size) {
+    return analysis.range(size).min > 0 && analysis.range(size).max < kCompactLimit;
+  };
+  return std::ranges::all_of(place.extents, is_compact) && std::ranges::all_of(place.strides, is_compact) &&
+         (!is_stored || analysis.range(place.extents.back()).is_multiple_of(kVectorBytes / element_bytes));
+}
+
 }  // namespace
 
 std::optional<BoxAxes> box_axes(const Analysis& analysis, const ir::Op& op) {
@@ -33,10 +47,8 @@ std::optional<BoxAxes> box_axes(const Analysis& analysis, const ir::Op& op) {
   const TensorPlace& place = analysis.host.tensors[access.tensor];
   const ir::Type& type = analysis.access_type(op);
   const std::optional<int> inner = analysis.contiguous_axis(op);
-  // A store must not clip inside a vector of 16 bytes. Its starts and limits are checked as it runs.
-  const Alignment needed = op.is<ir::Load>() ? Alignment::Rows : Alignment::Whole;
-  if (!analysis.variant.compact || !analysis.kernel.tensors[access.tensor].parameter || place.alignment < needed ||
-      !inner || access.subscripts.size() > kMaxTensorMapRank || type.dtype == DType::Bool ||
+  if (!inner || !fits_tensor_map(analysis, access.tensor, !op.is<ir::Load>()) ||
+      access.subscripts.size() > kMaxTensorMapRank || type.dtype == DType::Bool ||
       type.shape[*inner] * size_of(type.dtype) % kVectorBytes != 0) {
     return std::nullopt;
   }
@@ -73,6 +85,8 @@ layout::Layout access_layout(const Analysis& analysis, const ir::Op& op, const l
 
   // The cache serves the rest of a sector to a later load, but each store should fill its sectors itself.
   const int in_thread = layout::register_run(wanted, numbering, *axis);
+  const bool is_aligned = analysis.host.tensors[op.access()->tensor].alignment >= Alignment::Rows;
+  if (!op.is<ir::Load>() && !is_aligned && in_thread > 1) return coalesced_layout(analysis, op, threads);
   const layout::Element registers =
       op.is<ir::Load>() ? layout::span_of(wanted.registers) : numbering.element(*axis, (1 << in_thread) - 1);
   const int in_warp =

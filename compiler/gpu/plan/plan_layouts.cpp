@@ -18,6 +18,7 @@ using layout::Numbering;
 using layout::View;
 
 constexpr int kMaxRecomputedOps = 32;
+constexpr int kMaxPartBits = 4;  // A tile in up to 16 parts has all of them in each thread.
 
 // A tile in registers, or an op's use of tiles.
 struct Node {
@@ -37,6 +38,31 @@ struct Link {
   int source = 0;
   View view;
 };
+
+// A blocked layout with the `held` bits in registers, whatever else is there.
+Layout blocked_around(Element held, const ir::Shape& shape, layout::Threads threads, layout::BlockedRequest request) {
+  const Numbering numbering(shape);
+  ir::Shape rest = shape;
+  for (int axis = 0; axis < numbering.rank(); ++axis) {
+    rest[axis] = 1 << std::popcount(numbering.mask(axis) & ~held);
+  }
+  const Element vector = numbering.element(request.fast_axis, (1 << request.vector_bits) - 1);
+  request.vector_bits -= std::popcount(vector & held);
+  Layout whole =
+      layout::pull_back(layout::blocked(rest, threads, request), {layout::bits_of(numbering.mask() & ~held)});
+  std::ranges::copy(layout::bits_of(held), std::back_inserter(whole.registers));
+  return whole;
+}
+
+// Padding costs nothing in registers, and idles whole warps otherwise. So these are the top bits of the fast axis, if
+// registers can take enough of them to leave some padding out.
+Element padding_bits(const ir::Shape& shape, layout::Threads threads, const layout::BlockedRequest& request) {
+  const Numbering numbering(shape);
+  const int axis_bits = numbering.bits(request.fast_axis);
+  const int spare = std::min(numbering.bits() - threads.warp_bits, axis_bits) - threads.lane_bits - request.vector_bits;
+  const int piece = 1 << (axis_bits - std::max(spare, 0));
+  return (1 << axis_bits) - shape[request.fast_axis] >= piece ? numbering.element(request.fast_axis, -piece) : 0;
+}
 
 class Planner {
  public:
@@ -152,6 +178,18 @@ class Planner {
     // An odd slice or reshape, and the part of an insert, are read in whatever layout they have.
     const std::size_t alike = op.is<ir::Elementwise>() ? op.operands.size() : op.is<ir::Insert>() ? 1 : 0;
     value_nodes_[op.result()] = reads(op, std::span(op.operands).first(alike), analysis_.type_of(op.result()).shape);
+    if (op.is<ir::Insert>()) link_part(op);
+  }
+
+  void link_part(const ir::Op& insert) {
+    const ir::Shape& part = analysis_.type_of(insert.operands[1]).shape;
+    const ir::Shape& whole = analysis_.type_of(insert.result()).shape;
+    if (part.empty() || Numbering(whole).bits() - Numbering(part).bits() > kMaxPartBits) return;
+    const std::optional<View> view = layout::slice_view(whole, part, insert.as<ir::Insert>()->offsets);
+    if (!view) return;
+    const int node = add_node(part);
+    use(node, insert.operands[1]);
+    links_.push_back({node, value_nodes_.at(insert.result()), *view});
   }
 
   void visit_access(const ir::Op& op) {
@@ -218,6 +256,21 @@ class Planner {
     }
   }
 
+  // The bits that tell apart the few parts into which `links` cut `whole`, or 0. A reduced or scanned axis is not cut.
+  Element part_bits(const Node& whole, std::span<const int> links) {
+    const Numbering numbering(whole.shape);
+    Element uncombined = 0;
+    for (int axis = 0; axis < numbering.rank(); ++axis) {
+      if ((whole.combined_axes >> axis & 1) == 0) uncombined |= numbering.mask(axis);
+    }
+    Element bits = 0;
+    for (const int index : links) {
+      const Element unseen = numbering.mask() & ~layout::span_of(links_[index].view.images);
+      if (&group(links_[index].source) == &whole && (unseen & ~uncombined) == 0) bits |= unseen;
+    }
+    return std::popcount(bits) <= kMaxPartBits ? bits : 0;
+  }
+
   Layout own_choice(Node& node) {
     for (const int index : node.links) {
       const Link& link = links_[index];
@@ -235,18 +288,22 @@ class Planner {
     if (node.scan_axis == request.fast_axis && plan_.schedule.scan_lanes > 0) {
       request.fast_lane_bits = layout::ceil_log2(plan_.schedule.scan_lanes);
     }
-    return layout::blocked(node.shape, plan_.threads, request);
+    Element held = part_bits(node, node.links);
+    if (held == 0 && !node.scan_axis) held = padding_bits(node.shape, plan_.threads, request);
+    return blocked_around(held, node.shape, plan_.threads, request);
   }
 
-  // A layout passes along a link to a tile that is no larger.
+  // A layout passes along a link to a tile that is no larger, or from one of a few parts to the whole.
   void spread(std::deque<int> pending) {
     for (; !pending.empty(); pending.pop_front()) {
       for (const int index : group(pending.front()).links) {
         const Link& link = links_[index];
         Node& viewer = group(link.viewer);
         Node& source = group(link.source);
-        if (!source.layout && layout::span_of(link.view.images) == Numbering(source.shape).mask()) {
-          source.layout = layout::distinct(layout::pull_back(*viewer.layout, link.view));
+        const Element parts = source.layout ? 0 : part_bits(source, {&index, 1});
+        if (!source.layout && (layout::span_of(link.view.images) | parts) == Numbering(source.shape).mask()) {
+          source.layout = layout::distinct(layout::pull_back(*viewer.layout, {link.view.images}));
+          std::ranges::copy(layout::bits_of(parts), std::back_inserter(source.layout->registers));
           pending.push_back(source.leader);
         } else if (!viewer.layout && layout::position_of(link.view.images, 0) < 0) {
           viewer.layout = layout::push_forward(*source.layout, link.view);
