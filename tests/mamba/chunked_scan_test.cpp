@@ -182,6 +182,7 @@ TEST_P(ChunkedScan, StrongDecayKeepsGradientsRight) {
   }
 }
 
+// Each call updates the state, or its gradient, in place.
 TEST_P(ChunkedScan, SeveralCallsGiveWhatOneDoes) {
   Scan whole{.length = 300};
   const std::vector<std::int64_t> cuts = {0, 19, 19, 20, 300};
@@ -193,11 +194,14 @@ TEST_P(ChunkedScan, SeveralCallsGiveWhatOneDoes) {
     }
     s.z = part_of(*whole.z, 1, cuts[i], cuts[i + 1], s.strides);
     if (i > 0) s.initial = calls.back().final;
-    forward(calls.emplace_back(s));
+    calls.push_back(s);
+    s.initial = s.final->fill(s.initial->values());
+    forward(s);
   }
   for (std::size_t i = calls.size(); i-- > 0;) {
     Scan& s = calls[i];
     if (i + 1 < calls.size()) s.dfinal = calls[i + 1].dinitial;
+    s.dfinal = s.dinitial->fill(s.dfinal->values());
     backward(s);
     for (const auto output : {&Scan::y, &Scan::dx, &Scan::ddt, &Scan::db, &Scan::dc}) {
       put_part(whole.*output, 1, cuts[i], s.*output);

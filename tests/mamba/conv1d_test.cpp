@@ -118,7 +118,7 @@ TEST_P(Conv1d, TheNarrowestOnAnyStrides) {
   check({.channels = 9, .length = 11, .width = 2, .strides = Strides::Reversed, .plain = true});
 }
 
-// Chunks shorter than the window pass part of their initial state on, and an empty one all of it.
+// Chunks shorter than the window pass part of their initial state on, and an empty one all of it. States are in place.
 TEST_P(Conv1d, ChunksGiveWhatOneCallDoes) {
   Convolution whole{.batch = 1, .length = 13};
   const std::vector<std::int64_t> cuts = {0, 1, 3, 3, 4, 6, 13};
@@ -128,7 +128,9 @@ TEST_P(Conv1d, ChunksGiveWhatOneCallDoes) {
     c.x = part_of(whole.x, 2, cuts[i], cuts[i + 1], c.strides);
     c.dy = part_of(whole.dy, 2, cuts[i], cuts[i + 1], c.strides);
     if (i > 0) c.initial = chunks.back().final;
-    forward(c, 8);
+    Convolution in_place = c;
+    in_place.initial = c.final->fill(c.initial->values());
+    forward(in_place, 8);
     put_part(whole.y, 2, cuts[i], c.y);
     chunks.push_back(c);
   }
@@ -137,6 +139,7 @@ TEST_P(Conv1d, ChunksGiveWhatOneCallDoes) {
   for (std::size_t i = chunks.size(); i-- > 0;) {
     Convolution& c = chunks[i];
     if (i + 1 < chunks.size()) c.dfinal = chunks[i + 1].dinitial;
+    c.dfinal = c.dinitial->fill(c.dfinal->values());
     backward(c);
     put_part(whole.dx, 2, cuts[i], c.dx);
     whole.dweight.fill([&](At at) { return whole.dweight(at) + c.dweight(at); });
