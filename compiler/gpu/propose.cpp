@@ -47,8 +47,12 @@ class Proposer {
   }
 
  private:
-  BlockPlan plan(const BlockSchedule& schedule) const {
-    BlockPlan plan = plan_dots(analysis_, block_, schedule, target_);
+  BlockPlan plan(const BlockSchedule& schedule) {
+    // The products depend only on the warps, and are the dearest part to plan.
+    if (dots_.block == nullptr || dots_.schedule.warps != schedule.warps)
+      dots_ = plan_dots(analysis_, block_, schedule, target_);
+    BlockPlan plan = dots_;
+    plan.schedule = schedule;
     plan_pipelines(analysis_, target_, plan);
     return plan;
   }
@@ -138,6 +142,7 @@ class Proposer {
   int processors_;
   bool knows_sizes_;
   int most_splits_;
+  BlockPlan dots_;
   std::vector<Option> options_;
 };
 

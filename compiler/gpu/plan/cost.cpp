@@ -27,8 +27,8 @@ constexpr int kMaxResidentBlocks = 16;
 // Units that work side by side overlap well, but never perfectly.
 double overlapped(std::initializer_list<double> clocks) {
   double sum = 0;
-  for (const double part : clocks) sum += std::pow(part, 4);
-  return std::pow(sum, 0.25);
+  for (const double part : clocks) sum += part * part * (part * part);
+  return std::sqrt(std::sqrt(sum));
 }
 
 double in_shape(const DotPlan& dot) {
