@@ -8,6 +8,6 @@ add_subdirectory(store)
 
 # Together these take about a tenth off a warm launch, whose switches run faster as plain branches.
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
-  set_source_files_properties(binding.cpp executor.cpp kernel.cpp strided.cpp gpu/gpu_launch.cpp gpu/tensor_maps.cpp
+  set_source_files_properties(binding.cpp executor.cpp kernel.cpp recent_calls.cpp strided.cpp gpu/gpu_launch.cpp gpu/tensor_maps.cpp
                               PROPERTIES COMPILE_OPTIONS "-fno-jump-tables;-fno-semantic-interposition")
 endif()

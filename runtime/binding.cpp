@@ -18,6 +18,16 @@ using Value = decltype(Argument::value);
 
 // No machine addresses this many elements, and sums of a few such offsets, in bytes, cannot overflow.
 constexpr double kMaxReach = 0x1p56;
+constexpr Bits kSurelyInReach = 1 << 26;  // for extents and strides
+
+double reach_of(const Strided& tensor) {
+  double reach = 0;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    reach += static_cast<double>(tensor.extent(axis) - 1) *
+             std::max(1.0, std::abs(static_cast<double>(tensor.stride(axis))));
+  }
+  return reach;
+}
 
 std::string describe(const Dims& dims) {
   std::string text;
@@ -86,8 +96,13 @@ std::optional<Constant> to_constant(const Value& value, const std::optional<Cons
 class Binder {
  public:
   Binder(const Signature& signature, CheckedCall& result)
-      : signature_(signature), parameters_(signature.parameters), count_(std::ssize(parameters_)), result_(result) {
+      : signature_(signature),
+        parameters_(signature.parameters),
+        count_(std::ssize(parameters_)),
+        result_(result),
+        tensors_(result.placed) {
     std::fill_n(values_.begin(), count_, nullptr);
+    std::fill_n(result.positions.begin(), count_, -1);
     std::fill_n(result.call.sizes.begin(), signature.sizes.size(), 0);
     std::fill_n(size_origins_.begin(), signature.sizes.size(), kNobody);
     std::fill_n(constant_origins_.begin(), signature.constants.size(), kNobody);
@@ -135,6 +150,7 @@ class Binder {
       if (index < count_) {
         if (values_[index] != nullptr) refuse("argument `{}` is given twice", name(index));
         values_[index] = &argument.value;
+        result_.positions[index] = static_cast<int>(&argument - arguments.data());
       } else if (argument.name.empty()) {
         refuse("too many arguments: it takes {} ({})", count_, list_of(parameters_, &Parameter::name));
       } else {
@@ -240,7 +256,7 @@ class Binder {
     }
   }
 
-  // Offsets wrap around here, and are used only once `reach` has shown that they did not.
+  // Offsets wrap around here, and are used only once `reach_of` has shown that they did not.
   void place(int i, const View& view) {
     const int rank = view.extents.size();
     const int bytes = size_of(view.type);
@@ -252,7 +268,10 @@ class Binder {
     bound.value = reinterpret_cast<std::uintptr_t>(view.data);
     Strided& tensor = tensors_[i] = {&bound, rank, bytes, bound.value, bound.value + bytes};
     Bits dense_stride = 1;
-    double reach = 0;
+    Bits below = 0;
+    Bits above = 0;
+    Bits extent_bits = 0;
+    Bits stride_bits = 0;
     bool is_empty = false;
     for (int axis = rank - 1; axis >= 0; --axis) {
       const std::int64_t extent = bound.extents[axis] = view.extents[axis];
@@ -260,10 +279,15 @@ class Binder {
       bound.strides[axis] = extent > 1 ? stride : 0;
       dense_stride *= static_cast<Bits>(extent);
       is_empty |= extent == 0;
-      reach += static_cast<double>(extent - 1) * std::max(1.0, std::abs(static_cast<double>(bound.strides[axis])));
-      (stride < 0 ? tensor.low : tensor.high) += static_cast<Bits>(stride) * static_cast<Bits>(extent - 1) * bytes;
+      const Bits step = stride < 0 ? 0 - static_cast<Bits>(stride) : static_cast<Bits>(stride);
+      extent_bits |= static_cast<Bits>(extent);
+      stride_bits |= extent > 1 ? step : 0;
+      (stride < 0 ? below : above) += step * static_cast<Bits>(extent - 1);
     }
-    if (reach > kMaxReach) refuse("argument `{}` is larger than any memory: {}", name(i), describe(view.extents));
+    tensor.low -= below * bytes;
+    tensor.high += above * bytes;
+    if ((extent_bits | stride_bits) >= kSurelyInReach && reach_of(tensor) > kMaxReach)
+      refuse("argument `{}` is larger than any memory: {}", name(i), describe(view.extents));
     if (is_empty) {
       tensor.low = tensor.high;
     } else if (bound.value == 0) {
@@ -273,9 +297,7 @@ class Binder {
     }
 
     result_.tensors[i] = settle_facts(tensor);
-    for (int axis = 0; axis < rank; ++axis) {
-      result_.compact &= std::max(tensor.extent(axis), std::abs(tensor.stride(axis))) < kCompactLimit;
-    }
+    result_.compact &= (extent_bits | (is_empty ? 0 : stride_bits)) < kCompactLimit;
   }
 
   // A type that nothing else decides is the one that the value would have as a literal.
@@ -377,6 +399,7 @@ class Binder {
 
   /// Whether `other` is the very same view as `written`. Refuses any other overlap.
   bool is_alias(int written, int other) const {
+    if (!tensors_[written].spans_part_of(tensors_[other])) return false;
     if (!same_view(tensors_[written], tensors_[other])) {
       if (!overlap(tensors_[written], tensors_[other])) return false;
       refuse("argument `{}` is written and overlaps `{}`: they must be the very same view, or share no memory",
@@ -392,8 +415,8 @@ class Binder {
   const std::vector<Parameter>& parameters_;
   const std::ptrdiff_t count_;
   CheckedCall& result_;
+  std::array<Strided, kMaxParameters>& tensors_;
   std::array<const Value*, kMaxParameters> values_;
-  std::array<Strided, kMaxParameters> tensors_;
   std::array<int, kMaxParameters> size_origins_;
   std::array<int, kMaxParameters> constant_origins_;
   int first_tensor_ = kNobody;

@@ -11,6 +11,7 @@
 
 #include "runtime/call.h"
 #include "runtime/inline_array.h"
+#include "runtime/strided.h"
 #include "runtime/variant.h"
 
 namespace kiln {
@@ -25,6 +26,9 @@ struct CheckedCall {
   InlineArray<std::optional<Constant>, kMaxParameters> constants;
   InlineArray<TensorFacts, kMaxParameters> tensors;
   bool compact = true;
+  /// By parameter: which argument it is, or -1, and where a tensor that is present lies.
+  std::array<int, kMaxParameters> positions;
+  std::array<Strided, kMaxParameters> placed;
 };
 
 Variant variant_of(const CheckedCall& checked, const LaunchOptions& options);

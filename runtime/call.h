@@ -15,10 +15,18 @@ struct BoundArgument {
   std::array<std::int64_t, kMaxTensorRank> strides;
 };
 
+/// The first nodes of a recipe's formula, up to one that reads an address, as an earlier call worked them out.
+struct KnownValues {
+  std::size_t count = 0;
+  int processors = 0;
+  std::array<Bits, 128> values;
+};
+
 /// The run-time values of one call.
 struct Call {
   std::array<BoundArgument, kMaxParameters> arguments;  ///< by `Signature::parameters`
   std::array<std::int64_t, kMaxParameters> sizes;       ///< by `Signature::sizes`; 0 if only absent tensors name it
+  KnownValues* known = nullptr;  ///< if set, shared with the calls of the same code that differ only in addresses
 };
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <span>
@@ -19,14 +20,16 @@ class FormulaValues {
   template <typename Read>
   void evaluate(const Read& read, std::size_t first = 0) {
     Bits* const values = heap_.empty() ? inline_.data() : heap_.data();
-    for (std::size_t i = first; i < nodes_.size(); ++i) {
-      const Formula::Node& node = nodes_[i];
-      switch (node.kind) {
-        case Formula::Node::Kind::Literal: values[i] = node.literal; break;
-        case Formula::Node::Kind::Input: values[i] = read(node.input); break;
-        case Formula::Node::Kind::Apply: values[i] = apply(node, values); break;
-      }
+    Bits* value = values + first;
+    for (const Formula::Node& node : nodes_.subspan(first)) {
+      *value++ = node.kind == Formula::Node::Kind::Literal ? node.literal
+                 : node.kind == Formula::Node::Kind::Input ? read(node.input)
+                                                           : apply(node, values);
     }
+  }
+
+  void set_first(std::span<const Bits> known) {
+    std::ranges::copy(known, heap_.empty() ? inline_.data() : heap_.data());
   }
 
   std::span<const Bits> all() const { return {heap_.empty() ? inline_.data() : heap_.data(), nodes_.size()}; }
@@ -35,27 +38,22 @@ class FormulaValues {
  private:
   static constexpr std::size_t kInline = 1024;
 
+  static bool are_small(Bits dividend, Bits divisor) { return (dividend | divisor) >> 31 == 0 && divisor != 0; }
+
   // Every launch pays for this, so the commonest operations do not go through the general evaluator.
   Bits apply(const Formula::Node& node, const Bits* values) const {
     const Bits a = values[node.operands[0]];
     const Bits b = values[node.operands[1]];
     if (node.type == DType::I64) {
-      const bool less = static_cast<std::int64_t>(a) < static_cast<std::int64_t>(b);
-      const bool are_small = (a | b) >> 31 == 0 && b != 0;
-      switch (node.op) {
-        case ScalarOp::Add: return a + b;
-        case ScalarOp::Sub: return a - b;
-        case ScalarOp::Mul: return a * b;
-        case ScalarOp::Min: return less ? a : b;
-        case ScalarOp::Max: return less ? b : a;
-        case ScalarOp::Div:
-          if (are_small) return static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
-          break;
-        case ScalarOp::CeilDiv:
-          if (are_small) return static_cast<std::uint32_t>(a + b - 1) / static_cast<std::uint32_t>(b);
-          break;
-        default: break;
-      }
+      if (node.op == ScalarOp::Mul) return a * b;
+      if (node.op == ScalarOp::CeilDiv && are_small(a, b))
+        return static_cast<std::uint32_t>(a + b - 1) / static_cast<std::uint32_t>(b);
+      if (node.op == ScalarOp::Max) return std::max<std::int64_t>(a, b);
+      if (node.op == ScalarOp::Add) return a + b;
+      if (node.op == ScalarOp::Sub) return a - b;
+      if (node.op == ScalarOp::Min) return std::min<std::int64_t>(a, b);
+      if (node.op == ScalarOp::Div && are_small(a, b))
+        return static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
     }
     // An operation's operands share a type, and `Select`, the exception, ignores it.
     const DType operand = nodes_[node.operands[0]].type;

@@ -30,21 +30,32 @@ struct LaunchInputs {
 
 bool is_positive(Bits value) { return static_cast<std::int64_t>(value) > 0; }
 
+std::size_t first_address(const Formula& formula) {
+  return static_cast<std::size_t>(std::ranges::find_if(formula.nodes, &Formula::Node::is_address) -
+                                  formula.nodes.begin());
+}
+
+void work_out(const Formula& formula, const LaunchInputs& inputs, FormulaValues& values) {
+  KnownValues* const known = inputs.call.known;
+  if (known != nullptr && known->count != 0 && known->processors == inputs.processors) {
+    values.set_first(std::span(known->values).first(known->count));
+    return values.evaluate(inputs, known->count);
+  }
+  values.evaluate(inputs);
+  if (known == nullptr) return;
+  known->count = std::min(first_address(formula), known->values.size());
+  known->processors = inputs.processors;
+  std::copy_n(values.all().begin(), known->count, known->values.begin());
+}
+
 /// Gives the bytes of workspace. Nodes that depend on its address are not right yet.
 std::uint64_t check(const Recipe& recipe, const LaunchInputs& inputs, FormulaValues& values) {
-  values.evaluate(inputs);
+  work_out(recipe.formula, inputs, values);
   for (const Guard& guard : recipe.guards) {
     if (values[guard.condition] == 0) throw Error(guard.message);
   }
   const Bits bytes = recipe.formula.nodes.empty() ? 0 : values[recipe.workspace_bytes];
   return is_positive(bytes) ? bytes : 0;
-}
-
-std::size_t first_use_of_workspace(const Formula& formula) {
-  const auto is_workspace = [](const Formula::Node& node) {
-    return node.kind == Formula::Node::Kind::Input && node.input.kind == Input::Kind::Workspace;
-  };
-  return static_cast<std::size_t>(std::ranges::find_if(formula.nodes, is_workspace) - formula.nodes.begin());
 }
 
 }  // namespace
@@ -54,7 +65,7 @@ void execute(const Recipe& recipe, const Call& call, Executor& executor) {
   FormulaValues values(recipe.formula);
   if (const std::uint64_t bytes = check(recipe, inputs, values); bytes != 0) {
     inputs.workspace = executor.workspace(bytes);
-    values.evaluate(inputs, first_use_of_workspace(recipe.formula));
+    values.evaluate(inputs, first_address(recipe.formula));
   }
 
   std::size_t launches = 0;

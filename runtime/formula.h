@@ -42,6 +42,9 @@ struct Formula {
     ScalarOp op = ScalarOp::Add;
     std::array<Expr, 3> operands = {};
 
+    bool is_address() const {
+      return kind == Kind::Input && (input.kind == Input::Kind::Address || input.kind == Input::Kind::Workspace);
+    }
     bool operator==(const Node&) const = default;
   };
   std::vector<Node> nodes;

@@ -1,11 +1,14 @@
 #include <kiln/kernel.h>
 
+#include <atomic>
 #include <bit>
 
 #include "runtime/binding.h"
 #include "runtime/device.h"
 #include "runtime/fail.h"
 #include "runtime/overloaded.h"
+#include "runtime/per_thread.h"
+#include "runtime/recent_calls.h"
 #include "runtime/variant_table.h"
 
 namespace kiln {
@@ -68,8 +71,10 @@ class Kernel::State {
 
   const std::shared_ptr<VariantSource> source;
   const Signature& signature;
+  const Bits serial = next_serial++;
 
  private:
+  static inline std::atomic<Bits> next_serial = 1;
   VariantTable table_;
 };
 
@@ -85,11 +90,21 @@ std::string_view Kernel::name() const { return state().signature.name; }
 const std::shared_ptr<VariantSource>& Kernel::source() const { return state().source; }
 
 void Kernel::launch(std::span<const Argument> arguments, const LaunchOptions& options) const {
-  const CheckedCall checked(state().signature, arguments);
-  state_->code_for(checked, options).run(checked.call, options);
+  State& kernel = state();
+  RecentCalls* const recent = per_thread<RecentCalls>();
+  const CallForm form(kernel.serial, arguments, options);
+  Call call;
+  if (const Runnable* code = recent != nullptr ? recent->recall(form, arguments, call) : nullptr)
+    return code->run(call, options);
+
+  const CheckedCall checked(kernel.signature, arguments);
+  const Runnable& code = kernel.code_for(checked, options);
+  if (recent != nullptr) recent->remember(form, kernel.signature, checked, code);
+  code.run(checked.call, options);
 }
 
 std::size_t Kernel::prepare(std::span<const Argument> arguments, const LaunchOptions& options) const {
+  per_thread<RecentCalls>();  // so that the launch allocates nothing
   const CheckedCall checked(state().signature, arguments);
   return state_->code_for(checked, options).prepare(checked.call, options);
 }

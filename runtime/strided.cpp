@@ -76,14 +76,18 @@ class SumSearch {
 
 TensorFacts settle_facts(const Strided& tensor) {
   TensorFacts facts;
+  bool has_free_strides = false;
   for (int axis = tensor.rank - 1; axis >= 0; --axis) {
     const bool stride_is_free = tensor.extent(axis) == 1 || tensor.empty();
+    has_free_strides |= stride_is_free;
     if (stride_is_free ? axis != tensor.rank - 1 : tensor.stride(axis) != 1) continue;
     const Alignment alignment = alignment_along(tensor, axis);
     if (facts.unit_axis >= 0 && alignment <= facts.alignment) continue;
     facts.unit_axis = static_cast<std::int8_t>(axis);
     facts.alignment = alignment;
   }
+
+  if (!has_free_strides) return facts;
 
   // A free stride becomes the length of a padded row, which is what a tensor map expects.
   const std::int64_t vector = kVectorBytes >> std::countr_zero(static_cast<unsigned>(tensor.element_bytes));
@@ -104,7 +108,7 @@ bool same_view(const Strided& a, const Strided& b) {
 }
 
 bool overlap(const Strided& a, const Strided& b) {
-  if (a.empty() || b.empty() || a.high <= b.low || b.high <= a.low) return false;
+  if (a.empty() || !a.spans_part_of(b)) return false;
   // Walk up from the first byte of one and down from the last byte of the other, and see if the walks can meet.
   SumSearch search;
   search.add(a);

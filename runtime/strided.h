@@ -19,6 +19,7 @@ struct Strided {
   std::uint64_t high;
 
   bool empty() const { return low == high; }
+  bool spans_part_of(const Strided& other) const { return high > other.low && other.high > low && !other.empty(); }
   std::int64_t extent(int axis) const { return bound->extents[axis]; }
   std::int64_t stride(int axis) const { return bound->strides[axis]; }
 };

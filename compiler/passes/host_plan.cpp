@@ -1,6 +1,8 @@
 #include "compiler/passes/host_plan.h"
 
 #include <algorithm>
+#include <span>
+#include <utility>
 
 #include "runtime/fail.h"
 
@@ -67,7 +69,58 @@ void place_scratch(TensorPlace& place, const ir::Tensor& tensor, HostPlan& plan)
   place.address = plan.reserve_workspace(formula.apply(ScalarOp::Mul, elements, formula.integer(element_bytes)));
 }
 
+std::vector<Expr*> roots_of(Recipe& recipe) {
+  std::vector<Expr*> roots = {&recipe.workspace_bytes};
+  const auto add_all = [&](std::vector<Expr>& nodes) {
+    for (Expr& node : nodes) roots.push_back(&node);
+  };
+  for (Guard& guard : recipe.guards) roots.push_back(&guard.condition);
+  for (auto& step : recipe.steps) {
+    if (auto* clear = std::get_if<ClearStep>(&step)) roots.insert(roots.end(), {&clear->address, &clear->bytes});
+    auto* launch = std::get_if<LaunchStep>(&step);
+    if (launch == nullptr) continue;
+    roots.insert(roots.end(), {&launch->grid_x, &launch->grid_y});
+    add_all(launch->arguments);
+    for (TensorMap& map : launch->tensor_maps) {
+      roots.push_back(&map.address);
+      add_all(map.extents);
+      add_all(map.byte_strides);
+    }
+  }
+  return roots;
+}
+
+std::span<Expr> operands_of(Formula::Node& node) {
+  return std::span(node.operands).first(node.kind == Formula::Node::Kind::Apply ? arity_of(node.op) : 0);
+}
+
 }  // namespace
+
+void prune(Recipe& recipe) {
+  std::vector<Formula::Node> nodes = std::exchange(recipe.formula.nodes, {});
+  const std::vector<Expr*> roots = roots_of(recipe);
+  std::vector<bool> is_needed(nodes.size());
+  for (const Expr* root : roots) is_needed[*root] = true;
+  for (std::size_t i = nodes.size(); i-- > 0;) {
+    for (const Expr operand : operands_of(nodes[i])) is_needed[operand] = is_needed[operand] || is_needed[i];
+  }
+  std::vector<std::size_t> order;
+  std::vector<bool> needs_address(nodes.size());
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    needs_address[i] = nodes[i].is_address() || std::ranges::any_of(operands_of(nodes[i]), [&](Expr operand) -> bool {
+                         return needs_address[operand];
+                       });
+    if (is_needed[i]) order.push_back(i);
+  }
+  std::ranges::stable_partition(order, [&](std::size_t i) { return !needs_address[i]; });
+  std::vector<Expr> moved(nodes.size());
+  for (const std::size_t i : order) {
+    for (Expr& operand : operands_of(nodes[i])) operand = moved[operand];
+    moved[i] = static_cast<Expr>(recipe.formula.nodes.size());
+    recipe.formula.nodes.push_back(nodes[i]);
+  }
+  for (Expr* root : roots) *root = moved[*root];
+}
 
 Expr HostPlan::reserve_workspace(Expr bytes) {
   Formula& formula = recipe.formula;

@@ -32,6 +32,10 @@ struct HostPlan {
 /// Turns the scalars, `require`s and scratch of the kernel's own body into a recipe with no steps.
 HostPlan plan_host(const ir::Kernel& kernel, const Variant& variant);
 
+/// Drops the nodes that no guard or step needs, and puts last those that depend on an address: a repeated
+/// launch works out only these.
+void prune(Recipe& recipe);
+
 /// The product of `factors`, none of them negative, with a guard that refuses the call if it would pass `limit`.
 Expr guarded_product(Recipe& recipe, const std::vector<Expr>& factors, std::int64_t limit, const std::string& refusal);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/per_thread.h"
+
 namespace kiln::driver {
 namespace {
 
@@ -61,23 +63,11 @@ class MapCache {
   std::array<Set, kSets> sets_;
 };
 
-// On the heap, so that threads that never launch do not carry it. Null once the thread is ending.
-MapCache* this_threads_cache() {
-  thread_local bool is_destroyed = false;
-  struct Holder {
-    std::unique_ptr<MapCache> cache = std::make_unique<MapCache>();
-    ~Holder() { is_destroyed = true; }
-  };
-  if (is_destroyed) return nullptr;
-  thread_local const Holder holder;
-  return holder.cache.get();
-}
-
 }  // namespace
 
 void encode_tensor_maps(Driver& driver, Bits first_serial, std::span<const TensorMap> maps,
                         std::span<const Bits> values, EncodedMap* encoded) {
-  MapCache* const cache = maps.empty() ? nullptr : this_threads_cache();
+  MapCache* const cache = maps.empty() ? nullptr : per_thread<MapCache>();
   for (std::size_t i = 0; i < maps.size(); ++i) {
     if (cache != nullptr) {
       encoded[i] = cache->get(driver, first_serial + i, maps[i], values);
