@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <set>
 
+#include "frontend/jit/parallel.h"
 #include "runtime/fail.h"
 #include "runtime/log.h"
+#include "runtime/os/os.h"
 #include "runtime/store/describe.h"
 
 namespace kiln {
 namespace {
+
+constexpr int kMaxPricingThreads = 4;
 
 std::string describe_candidate(const Signature& signature, const Candidate& candidate) {
   std::vector<std::string> words;
@@ -18,23 +22,32 @@ std::string describe_candidate(const Signature& signature, const Candidate& cand
   return store::join(words);
 }
 
+std::vector<Choice> choices_for(const Job& job, const Candidate& candidate, const ScheduleOverride& forced) {
+  const Definition& definition = job.definition;
+  const auto kernel =
+      std::make_shared<const ir::Kernel>(definition.program.instantiate(definition.name(), job.variant, candidate));
+  const std::string values = describe_candidate(definition.signature, candidate);
+  std::vector<Choice> choices;
+  std::set<std::string> seen;
+  for (Proposal& proposal : job.backend.propose(*kernel, job.variant, job.sizes)) {
+    forced.apply(proposal.schedule);
+    std::string text = store::join({values, to_string(proposal.schedule)});
+    if (seen.insert(text).second)
+      choices.push_back({kernel, std::move(proposal.schedule), proposal.cost, std::move(text)});
+  }
+  return choices;
+}
+
 }  // namespace
 
 std::vector<Choice> rank_choices(const Job& job, const ScheduleOverride& forced) {
   const Definition& definition = job.definition;
+  const std::vector<Candidate> candidates = definition.program.candidates(definition.name(), job.variant);
+  std::vector<std::vector<Choice>> by_candidate(candidates.size());
+  in_parallel(candidates.size(), std::min(os::processors(), kMaxPricingThreads),
+              [&](std::size_t i) { by_candidate[i] = choices_for(job, candidates[i], forced); });
   std::vector<Choice> choices;
-  std::set<std::string> seen;
-  for (const Candidate& candidate : definition.program.candidates(definition.name(), job.variant)) {
-    const auto kernel =
-        std::make_shared<const ir::Kernel>(definition.program.instantiate(definition.name(), job.variant, candidate));
-    const std::string values = describe_candidate(definition.signature, candidate);
-    for (Proposal& proposal : job.backend.propose(*kernel, job.variant, job.sizes)) {
-      forced.apply(proposal.schedule);
-      std::string text = store::join({values, to_string(proposal.schedule)});
-      if (!seen.insert(text).second) continue;
-      choices.push_back({kernel, std::move(proposal.schedule), proposal.cost, std::move(text)});
-    }
-  }
+  for (std::vector<Choice>& some : by_candidate) std::ranges::move(some, std::back_inserter(choices));
   std::ranges::stable_sort(choices, {}, &Choice::cost);
   if (logs(LogLevel::Debug)) {
     for (const Choice& choice : choices) log_at(LogLevel::Debug, "{:10.3f} us  {}", choice.cost * 1e6, choice.text);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -24,8 +25,14 @@ void in_parallel(std::size_t count, int threads, const std::function<void(std::s
     }
   };
   {
-    std::vector<std::jthread> workers(std::min<std::size_t>(threads > 0 ? threads : os::processors(), count));
-    for (std::jthread& worker : workers) worker = std::jthread(take_turns);
+    std::vector<std::jthread> helpers;
+    const std::size_t wanted = std::min<std::size_t>(threads > 0 ? threads : os::processors(), count);
+    try {
+      while (helpers.size() + 1 < wanted) helpers.emplace_back(take_turns);
+    } catch (const std::system_error&) {
+      // The process may be at its limit of threads, and this one can do all the work.
+    }
+    take_turns();
   }
   for (const std::exception_ptr& failure : failures) {
     if (failure) std::rethrow_exception(failure);
