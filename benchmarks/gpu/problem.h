@@ -27,8 +27,10 @@ class Array {
   void download();
 
   double operator[](std::int64_t index) const {
+    // Long scans are checked whole, so their types are worth reading inline.
+    if (type_ == DType::Bool) return std::to_integer<int>(host_[index]);
     if (type_ != DType::F32) return to_double(type_, load_scalar(type_, &host_[index * size_of(type_)]));
-    float value = 0;  // long scans are checked whole, so this is worth doing inline
+    float value = 0;
     std::memcpy(&value, &host_[index * sizeof value], sizeof value);
     return value;
   }

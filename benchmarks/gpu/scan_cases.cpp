@@ -21,22 +21,30 @@ struct Scan {
 };
 using enum Scan::Form;
 
-// `other` holds the decays of a recurrence, or the starts of segments. It goes through memory in order.
-double scan_error(const Scan& scan, const Array& other, const Array& x, const Array& y) {
-  const std::int64_t count = scan.rows * scan.length;
+// Worked out in float64. `other` holds the decays of a recurrence, or the starts of segments.
+std::vector<float> expected_of(const Scan& scan, const Array& other, const Array& x) {
+  std::vector<float> expected(scan.rows * scan.length);
   std::vector<double> states(scan.rows);
-  double difference = 0;
-  double size = 0;
   const std::int64_t outer_count = scan.form == Columns ? scan.length : scan.rows;
-  const std::int64_t inner_count = count / outer_count;
+  const std::int64_t inner_count = std::ssize(expected) / outer_count;
   for (std::int64_t outer = 0; outer < outer_count; ++outer) {
     for (std::int64_t inner = 0; inner < inner_count; ++inner) {
       const std::int64_t at = outer * inner_count + (scan.form == Reversed ? inner_count - 1 - inner : inner);
       double& state = states[scan.form == Columns ? inner : outer];
       state = (scan.form == Recurrence ? other[at] : scan.form == Segmented ? 1 - other[at] : 1) * state + x[at];
-      difference += (y[at] - state) * (y[at] - state);
-      size += state * state;
+      expected[at] = static_cast<float>(state);
     }
+  }
+  return expected;
+}
+
+double relative_error(const Array& y, const std::vector<float>& expected) {
+  double difference = 0;
+  double size = 0;
+  for (std::int64_t at = 0; at < std::ssize(expected); ++at) {
+    const double wanted = expected[at];
+    difference += (y[at] - wanted) * (y[at] - wanted);
+    size += wanted * wanted;
   }
   return std::sqrt(difference / size);
 }
@@ -83,7 +91,7 @@ Problem set_up(const Scan& scan) {
   } else {
     use_copy_as_peer(problem, moved_bytes);
   }
-  problem.error = [=] { return scan_error(scan, *other, *x, *y); };
+  problem.error = [x, other, y, expected = expected_of(scan, *other, *x)] { return relative_error(*y, expected); };
   problem.tolerance = 1e-5;
   problem.work = 1e-9 * static_cast<double>(moved_bytes);
   problem.rate_unit = "GB/s";
