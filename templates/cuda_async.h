@@ -19,6 +19,9 @@ KILN_DEVICE void sync_first() {
 /// sync_cluster: a barrier.
 KILN_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
+/// prefetch: into L2.
+KILN_DEVICE void prefetch(i64 address, i64 offset) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address + offset)); }
+
 /// evict_first: the policy of L2 for bytes that are not read again soon. It is for TMA: on cp.async, NVRTC 13.0
 /// turns it into an illegal instruction.
 KILN_DEVICE u64 evict_first() {

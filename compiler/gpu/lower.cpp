@@ -119,6 +119,7 @@ Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
         lower_block(analysis, *block, schedules[index], target, entry_name(kernel.name, index)));
   }
   program.recipe = std::move(analysis.host.recipe);
+  prune(program.recipe);
   verify(program, target);
   return program;
 }

@@ -16,7 +16,6 @@ constexpr double kMaxSplits = 32;
 constexpr double kFewestTrips = 8;
 constexpr int kLookBackRegisters = 20;
 constexpr int kRegistersPerComponent = 8;
-constexpr int kReservedBytes = 2048;  // of shared memory, for the driver and for small exchanges
 constexpr int kGroupRows = 8;
 constexpr int kStoreBufferBytes = 4096;  // of a warp that stores by TMA
 
@@ -98,13 +97,9 @@ class Proposer {
     const int fitting = std::min(target_.registers_per_processor / registers, target_.threads_per_processor) / threads;
     if (target_.kind == TargetKind::Cuda) chosen.schedule.resident = std::clamp(fitting, 1, kMaxResident);
     add(chosen);
-
     chosen.schedule.stages = 2;
     plan_pipelines(analysis_, target_, chosen);
-    const bool has_room = chosen.next_iteration && chosen.pipelines.empty() &&
-                          chosen.schedule.resident * (chosen.next_iteration->stage_bytes + kReservedBytes) <=
-                              target_.shared_bytes_per_processor;
-    if (has_room && work_.iterations() > 2 * processors_ * chosen.schedule.resident) add(chosen);
+    if (!chosen.prefetched.empty() && chosen.pipelines.empty() && work_.iterations() > processors_) add(chosen);
   }
 
   void propose_for_products(int warps) {

@@ -89,6 +89,11 @@ struct Store {
   bool streaming = false;
 };
 
+/// (global address, predicate): a hint to bring that line into L2. Only NVIDIA's GPUs have it.
+struct Prefetch {
+  std::int64_t offset = 0;
+};
+
 /// (global address, predicate, value), or -> the old value for an integer `Add`. Relaxed, at device scope.
 struct Atomic {
   ScalarOp op = ScalarOp::Add;
@@ -215,7 +220,7 @@ struct MbarrierWait {};
 struct TensorLoad {
   int map = 0;
   std::uint16_t multicast = 0;  ///< a mask of the cluster's blocks, if not 0
-  bool streaming = false;
+  bool streaming = false;       ///< a hint that these bytes are not read again soon
 };
 
 /// (shared address, `i32` coordinate...)
@@ -274,11 +279,11 @@ struct BufferAddress {
 
 using InstructionKind =
     std::variant<inst::Index, inst::Compute, inst::Pack, inst::Unpack, inst::PackRounded, inst::Dot4, inst::Declare,
-                 inst::Assign, inst::Load, inst::Store, inst::Atomic, inst::Shuffle, inst::Barrier, inst::Pause,
-                 inst::CopyAsync, inst::Commit, inst::Await, inst::LoadMatrix, inst::StoreMatrix, inst::Multiply,
-                 inst::GroupMultiply, inst::Fence, inst::MbarrierInit, inst::MbarrierArrive, inst::MbarrierWait,
-                 inst::TensorLoad, inst::TensorStore, inst::PrefetchTensorMap, inst::SetRegisters, inst::If, inst::For,
-                 inst::While, inst::Print, inst::Trap, inst::Touch, inst::BufferAddress>;
+                 inst::Assign, inst::Load, inst::Store, inst::Prefetch, inst::Atomic, inst::Shuffle, inst::Barrier,
+                 inst::Pause, inst::CopyAsync, inst::Commit, inst::Await, inst::LoadMatrix, inst::StoreMatrix,
+                 inst::Multiply, inst::GroupMultiply, inst::Fence, inst::MbarrierInit, inst::MbarrierArrive,
+                 inst::MbarrierWait, inst::TensorLoad, inst::TensorStore, inst::PrefetchTensorMap, inst::SetRegisters,
+                 inst::If, inst::For, inst::While, inst::Print, inst::Trap, inst::Touch, inst::BufferAddress>;
 
 struct Instruction;
 using Block = std::vector<Instruction>;

@@ -30,6 +30,7 @@ void add_ampere_instructions(Assembler& a, Reg global, Reg shared) {
   for (const int bytes : {4, 8, 16}) a.emit(inst::CopyAsync{bytes, 32, -64}, {shared, global, a.thread});
   a.emit(inst::Commit{});
   a.emit(inst::Await{Queue::CopyAsync, 1});
+  a.emit(inst::Prefetch{128}, {global, a.yes()});
 }
 
 void add_hopper_instructions(Assembler& a, Reg shared) {
@@ -46,7 +47,7 @@ void add_hopper_instructions(Assembler& a, Reg shared) {
   }
   for (std::size_t rank = 1; rank <= 5; ++rank) {
     a.emit(inst::TensorLoad{}, std::vector<Reg>(rank + 2, shared));
-    a.emit(inst::TensorLoad{0, 3}, std::vector<Reg>(rank + 2, shared));
+    a.emit(inst::TensorLoad{0, 3, rank % 2 == 0}, std::vector<Reg>(rank + 2, shared));
     a.emit(inst::TensorStore{}, std::vector<Reg>(rank + 1, shared));
   }
   a.emit(inst::Fence{});

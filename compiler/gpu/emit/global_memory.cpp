@@ -230,6 +230,17 @@ void update_global(Emitter& e, const TensorWindow& window, ScalarOp op, const Re
   }
 }
 
+void prefetch(Emitter& e, const TensorWindow& window, int contiguous_axis) {
+  Addressing addressing(e, window);
+  const layout::Numbering numbering(window.shape);
+  const int run = 1 << layout::register_run(window.layout, numbering, contiguous_axis);
+  for (int reg = 0; reg < window.layout.register_count(); ++reg) {
+    if (numbering.coordinate(window.layout.element(reg), contiguous_axis) % run != 0) continue;
+    const Addressing::Place place = addressing.place(reg);
+    e.emit(inst::Prefetch{place.offset}, {place.address, e.bit_and(place.inside, e.is_owner(window.layout))});
+  }
+}
+
 bool copy_async(Emitter& e, const TensorWindow& window, const SharedTile& destination) {
   if (!e.target.has(Feature::AsyncCopy)) return false;
   Addressing addressing(e, window);

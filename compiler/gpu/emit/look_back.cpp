@@ -18,10 +18,10 @@ int words_of(DType type) { return size_of(type) == 8 ? 2 : 1; }
 
 // Reads one level, for every chain of the tile.
 struct Window {
-  Layout layout;            // of the totals, with more bits that say which entry
-  Regs addresses;           // by register
-  Regs wanted;              // by register
-  std::vector<Regs> words;  // by register, as first read
+  Layout layout;                                      // of the totals, with more bits that say which entry
+  Regs addresses;                                     // by register
+  Regs wanted;                                        // by register
+  std::vector<std::vector<Builder::Variable>> words;  // by register, as last read
 };
 
 class LookBack {
@@ -47,7 +47,8 @@ class LookBack {
     std::vector<Partial> before;
     for (const Partial& total : running) before.push_back(monoid_.empty_like(total));
     for (int level = 0; level <= top_; ++level) {
-      const PartialTile seen = reduce(monoid_, await(windows[level]), level < top_ ? layout::span_of(digit_) : 0);
+      const PartialTile seen =
+          reduce(monoid_, await(std::span(windows).subspan(level)), level < top_ ? layout::span_of(digit_) : 0);
       for (std::size_t reg = 0; reg < running.size(); ++reg) {
         before[reg] = monoid_.combine(seen.partials[reg], before[reg]);
         running[reg] = monoid_.combine(seen.partials[reg], running[reg]);
@@ -106,38 +107,49 @@ class LookBack {
           level < top_ ? e_.add(e_.bit_and(own, -(1 << digit_bits_)), field(window_, reg, digit_)) : e_.sub(own, 1);
       window.wanted.push_back(e_.bit_and(e_.less_equal(0, entry), e_.less(entry, own)));
       window.addresses.push_back(address(level, entry, window.layout, reg));
-      Regs& words = window.words.emplace_back();
+      Regs words;
       for (int word = 0; word < words_; ++word) {
         words.push_back(poll(window.addresses[reg], word, window.wanted[reg], e_.constant(DType::U64, Bits{1} << 32)));
       }
+      window.words.push_back(e_.declare(words));
     }
     return window;
   }
 
   Reg is_missing(Reg word) { return e_.equal(e_.unpack(DType::U32, word, 1), 0); }
 
-  Regs await_words(Reg address, const Regs& first) {
-    const auto any_missing = [&](const Regs& words) {
-      Reg any = e_.boolean(false);
-      for (const Reg word : words) any = e_.bit_or(any, is_missing(word));
-      return any;
-    };
-    const std::vector<Builder::Variable> variables = e_.declare(first);
-    const Builder::Variable waiting = e_.declare(any_missing(first));
-    e_.loop_while(waiting, [&] {
-      e_.emit(inst::Pause{kPauseNanoseconds});
-      Regs words;
-      for (int word = 0; word < words_; ++word) words.push_back(poll(address, word, e_.boolean(true), first[word]));
-      e_.assign(variables, words);
-      e_.assign(waiting, any_missing(words));
-    });
-    return e_.read(variables);
+  // The same in every lane.
+  Reg is_incomplete(const Window& window) {
+    Reg flags = e_.constant(DType::U32, 1);
+    for (const auto& variables : window.words) {
+      for (const Reg word : e_.read(variables)) flags = e_.bit_and(flags, e_.unpack(DType::U32, word, 1));
+    }
+    for (int distance = 1; distance < e_.target.wave_width; distance *= 2)
+      flags = e_.bit_and(flags, e_.shuffle(inst::Shuffle::Mode::Xor, flags, e_.i32(distance)));
+    return e_.equal(flags, 0);
   }
 
-  PartialTile await(const Window& window) {
+  void poll_again(const Window& window) {
+    for (std::size_t reg = 0; reg < window.words.size(); ++reg) {
+      Regs words = e_.read(window.words[reg]);
+      for (int word = 0; word < words_; ++word)
+        words[word] = poll(window.addresses[reg], word, is_missing(words[word]), words[word]);
+      e_.assign(window.words[reg], words);
+    }
+  }
+
+  // Waits for the first window. The others are polled meanwhile, since a round trip to L2 is what a scan pays for.
+  PartialTile await(std::span<const Window> windows) {
+    const Window& window = windows.front();
+    const Builder::Variable waiting = e_.declare(is_incomplete(window));
+    e_.loop_while(waiting, [&] {
+      e_.emit(inst::Pause{kPauseNanoseconds});
+      for (const Window& open : windows) poll_again(open);
+      e_.assign(waiting, is_incomplete(window));
+    });
     PartialTile tile{window.layout};
     for (std::size_t reg = 0; reg < window.words.size(); ++reg) {
-      const Regs words = await_words(window.addresses[reg], window.words[reg]);
+      const Regs words = e_.read(window.words[reg]);
       Regs values;
       auto next = words.begin();
       for (const DType type : types_) {

@@ -8,7 +8,7 @@ namespace kiln::gpu {
 namespace {
 
 constexpr std::int64_t kMaxIterations = 2'000'000'000;
-constexpr Range kIterationRange{0, kMaxIterations + kMaxGridWidth};  // with the blocks that find none left
+constexpr Range kBlockRange{0, kMaxIterations + kMaxGridWidth};  // with the blocks that find no iteration left
 constexpr int kWarpGroupThreads = 128;
 
 Function& with_block_shape(Function& function, const BlockPlan& plan) {
@@ -42,17 +42,9 @@ std::vector<SharedBuffer> Lowering::run() {
   HostPlan& host_plan = analysis_.host;
   const Expr before_tables = host_plan.recipe.workspace_bytes;
   const bool looks_back = !across_scans_.empty() && !plan_.schedule.carry_across;
-  if (looks_back) tickets_ = host_plan.reserve_workspace(host_plan.recipe.formula.integer(4));
-  if (plan_.next_iteration) {
-    run_by_ticket(*plan_.next_iteration);
-  } else {
-    const Reg block_y = e_.value(inst::Index{inst::Index::Kind::BlockY}, {}, DType::I32);
-    const Reg iteration =
-        looks_back ? share_ticket(take_ticket()) : e_.add(e_.mul(block_y, kMaxGridWidth), e_.block_x());
-    e_.assume(iteration, kIterationRange);
-    e_.when(e_.less(iteration, e_.convert(DType::I32, host(iterations_))),
-            [&] { run_iteration(iteration, [&] { lower_ops(plan_.block->regions[0]); }); });
-  }
+  const Reg block_y = e_.value(inst::Index{inst::Index::Kind::BlockY}, {}, DType::I32);
+  const Reg block = e_.assume(e_.add(e_.mul(block_y, kMaxGridWidth), e_.block_x()), kBlockRange);
+  run_if_any(looks_back ? take_ticket(block) : block, [&] { lower_ops(plan_.block->regions[0]); });
   if (looks_back) {
     Formula& formula = host_plan.recipe.formula;
     host_plan.recipe.steps.emplace_back(
@@ -80,7 +72,7 @@ void Lowering::plan_grid() {
   iterations_ = formula.integer(1);
   for (const Expr count : grid_counts_) iterations_ = formula.apply(ScalarOp::Mul, iterations_, count);
 
-  if (plan_.producer_ops.empty() && !plan_.next_iteration) {
+  if (plan_.producer_ops.empty()) {
     step_.grid_x = formula.apply(ScalarOp::Min, iterations_, formula.integer(kMaxGridWidth));
     step_.grid_y = formula.apply(ScalarOp::CeilDiv, iterations_, formula.integer(kMaxGridWidth));
     return;
@@ -95,43 +87,21 @@ void Lowering::plan_grid() {
 }
 
 // Hardware starts blocks in any order. By ticket, every iteration that one may wait for has started before it.
-Reg Lowering::take_ticket() {
-  return e_.value(inst::Atomic{}, {host(tickets_), e_.equal(e_.thread(), 0), e_.i32(1)}, DType::I32);
+Reg Lowering::take_ticket(Reg block) {
+  const Reg counter = host(analysis_.host.reserve_workspace(analysis_.host.recipe.formula.integer(4)));
+  const Reg ticket = e_.value(inst::Atomic{}, {counter, e_.equal(e_.thread(), 0), e_.i32(1)}, DType::I32);
+  // Tickets go in nearly the order of the blocks. A tile that is in L2 already spends less time in registers, which
+  // is what limits a scan that waits for its chain.
+  if (!plan_.prefetched.empty()) {
+    const Expr processors = analysis_.host.recipe.formula.input({Input::Kind::Processors});
+    const Reg lead = e_.convert(DType::I32, e_.clamp(host(processors), 0, kMaxGridWidth));
+    run_if_any(e_.add(block, lead), [&] { prefetch_loads(); });
+  }
+  return e_.assume(exchange(e_, {e_.scalar_layout(), {ticket}}, e_.scalar_layout()).regs[0], kBlockRange);
 }
 
-Reg Lowering::share_ticket(Reg ticket) {
-  return e_.assume(exchange(e_, {e_.scalar_layout(), {ticket}}, e_.scalar_layout()).regs[0], kIterationRange);
-}
-
-// Persistent blocks that hold two tickets: the earlier one's tiles are in registers while the later one's arrive in
-// shared memory. The lowest unfinished ticket is always some block's earlier one, so nothing deadlocks.
-void Lowering::run_by_ticket(const Pipeline& next) {
-  const int buffer = e_.allocate({next.stage_bytes, 1024, true, "the next iteration's tiles"});
-  const Reg address = e_.address_of(buffer);
-  const Reg count = e_.convert(DType::I32, host(iterations_));
-  const auto start_loads = [&](Reg ticket) {
-    const auto start = [&] { start_copies(*plan_.block, next, e_.boolean(true), buffer, address)(); };
-    e_.when(e_.less(ticket, count), [&] { run_iteration(ticket, start); });
-  };
-  const Reg first = share_ticket(take_ticket());
-  start_loads(first);
-  const Builder::Variable ticket = e_.declare(first);
-  const Builder::Variable has_work = e_.declare(e_.less(first, count));
-  e_.loop_while(has_work, [&] {
-    const Reg taken = take_ticket();
-    e_.emit(inst::Await{inst::Queue::CopyAsync});
-    e_.barrier(inst::Barrier::Scope::Block);
-    for (const Stream& stream : next.streams) {
-      define(stream.load->result(),
-             load_shared(e_, stream_tile(stream, buffer, address), home_of(stream.load->result())));
-      loaded_early_.insert(stream.load);
-    }
-    const Reg following = share_ticket(taken);  // Its barrier also frees the buffer.
-    start_loads(following);
-    run_iteration(e_.assume(e_.read(ticket), kIterationRange), [&] { lower_ops(plan_.block->regions[0]); });
-    e_.assign(ticket, following);
-    e_.assign(has_work, e_.less(following, count));
-  });
+void Lowering::run_if_any(Reg iteration, const std::function<void()>& body) {
+  e_.when(e_.less(iteration, e_.convert(DType::I32, host(iterations_))), [&] { run_iteration(iteration, body); });
 }
 
 // The last dimension runs fastest, except that `group` rows of the last two are walked column by column.

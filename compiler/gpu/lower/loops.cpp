@@ -104,10 +104,11 @@ SharedTile Lowering::stream_tile(const Stream& stream, int buffer, Reg stage_add
           e_.i32(0)};
 }
 
-// Starts the loads of the trip whose indices are defined. Those that go through registers reach shared memory when the
+// Starts the loads of trip `index`, if there is one. Those that go through registers reach shared memory when the
 // result is called.
-std::function<void()> Lowering::start_copies(const ir::Op& loop, const Pipeline& pipeline, Reg enabled, int buffer,
+std::function<void()> Lowering::start_copies(const ir::Op& loop, const Pipeline& pipeline, Reg index, int buffer,
                                              Reg address) {
+  define(loop.regions[0].parameters[0], index);
   for (const ir::Op& op : loop.regions[0].ops) {
     if (pipeline.slice.contains(&op)) lower(op);
   }
@@ -116,7 +117,7 @@ std::function<void()> Lowering::start_copies(const ir::Op& loop, const Pipeline&
     e_.position = stream.load->position;
     const SharedTile destination = stream_tile(stream, buffer, address);
     TensorWindow source = window(*stream.load, coalesced_layout(analysis_, *stream.load, e_.threads));
-    source.enabled = enabled;
+    source.enabled = e_.less(index, scalar(loop.operands[0]));
     if (copy_async(e_, source, destination)) continue;
     const Regs zeros(source.layout.register_count(), e_.constant(source.type, 0));
     waiting.emplace_back(destination, RegisterTile{source.layout, load_global(e_, source, zeros)});
@@ -136,23 +137,20 @@ Lowering::LoopHooks Lowering::copy_ring(const ir::Op& loop, const Pipeline& pipe
   const auto await_copies = [this](int pending) {
     if (e_.target.has(Feature::AsyncCopy)) e_.emit(inst::Await{inst::Queue::CopyAsync, pending});
   };
-  const auto start_trip = [=, this, &loop, &pipeline](Reg index, Reg offset) {
-    define(loop.regions[0].parameters[0], index);
-    return start_copies(loop, pipeline, e_.less(index, scalar(loop.operands[0])), buffer, e_.add(ring, offset));
-  };
   e_.touch(buffer, Mode::Write);
   for (int stage = 0; stage < stages - 1; ++stage) {
-    start_trip(e_.constant(DType::I64, stage), e_.i32(stage * pipeline.stage_bytes))();
+    start_copies(loop, pipeline, e_.constant(DType::I64, stage), buffer, e_.add(ring, stage * pipeline.stage_bytes))();
   }
   const int last = (stages - 1) * pipeline.stage_bytes;
   const Builder::Variable reading = e_.declare(e_.i32(0));
   const Builder::Variable filling = e_.declare(e_.i32(last));
 
-  const auto trip = [=, this, &pipeline](Reg index, const std::function<void()>& body) {
+  const auto trip = [=, this, &loop, &pipeline](Reg index, const std::function<void()>& body) {
     await_copies(stages - 2);
     publish_to_wgmma();
     e_.barrier(inst::Barrier::Scope::Consumers);
-    const std::function<void()> finish_copies = start_trip(e_.add(index, stages - 1), e_.read(filling));
+    const std::function<void()> finish_copies =
+        start_copies(loop, pipeline, e_.add(index, stages - 1), buffer, e_.add(ring, e_.read(filling)));
     const Reg offset = e_.read(reading);
     for (const Stream& stream : pipeline.streams)
       shared_[stream.load->result()] = stream_tile(stream, buffer, e_.add(ring, offset));

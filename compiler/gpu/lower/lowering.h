@@ -63,6 +63,7 @@ class Lowering {
   // memory.cpp
   TensorWindow window(const ir::Op& op, const Layout& layout);
   void order_access(const ir::Op& op);
+  void prefetch_loads();
   void lower_load(const ir::Op& op);
   void lower_store(const ir::Op& op);
 
@@ -97,8 +98,7 @@ class Lowering {
   SharedTile moving_part(const ir::Op& op, const ir::Shape& part);
   void lower_moving(const ir::Op& op);
   LoopHooks copy_ring(const ir::Op& loop, const Pipeline& pipeline);
-  std::function<void()> start_copies(const ir::Op& loop, const Pipeline& pipeline, Reg enabled, int buffer,
-                                     Reg address);
+  std::function<void()> start_copies(const ir::Op& loop, const Pipeline& pipeline, Reg index, int buffer, Reg address);
   SharedTile stream_tile(const Stream& stream, int buffer, Reg stage_address);
 
   // producer.cpp
@@ -129,12 +129,11 @@ class Lowering {
 
   // grid.cpp
   void plan_grid();
-  Reg take_ticket();
-  Reg share_ticket(Reg ticket);
+  Reg take_ticket(Reg block);
   Regs split_iteration(Reg iteration);
   void run_iteration(Reg iteration, const std::function<void()>& body);
+  void run_if_any(Reg iteration, const std::function<void()>& body);
   void run_chain(int dimension, const std::function<void()>& body);
-  void run_by_ticket(const Pipeline& next);
   void prefetch_tensor_maps();
   void run_specialised();
   Reg cluster_rank();
@@ -158,16 +157,14 @@ class Lowering {
   std::unordered_map<const ir::Op*, Variables> accumulators_;  // of products that overlap trips
   std::unordered_map<const ir::Op*, Variables> carries_;       // of `across` scans that run as a loop
   std::vector<const ir::Op*> across_scans_;
-  std::unordered_set<const ir::Op*> loaded_early_;
   std::vector<Ring> rings_;
   bool stores_by_tma_ = false;
   int store_sites_ = 0;
 
   std::vector<Expr> grid_counts_;  // by dimension: a cluster, or a chain that runs as a loop, counts once
   Expr iterations_ = 0;
-  Expr tickets_ = 0;  // the address of their counter
-  Regs places_;       // by dimension: how many iterations start before this one
-  Reg is_active_;     // false in a block that only keeps its cluster company
+  Regs places_;    // by dimension: how many iterations start before this one
+  Reg is_active_;  // false in a block that only keeps its cluster company
 };
 
 }  // namespace kiln::gpu

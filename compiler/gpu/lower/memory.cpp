@@ -1,6 +1,11 @@
 #include "compiler/gpu/lower/lowering.h"
 
 namespace kiln::gpu {
+namespace {
+
+constexpr int kLineBytes = 128;
+
+}  // namespace
 
 TensorWindow Lowering::window(const ir::Op& op, const Layout& layout) {
   const ir::TensorAccess& access = *op.access();
@@ -38,8 +43,19 @@ void Lowering::order_access(const ir::Op& op) {
   e_.emit(touch);
 }
 
+void Lowering::prefetch_loads() {
+  for (const ir::Op& op : plan_.block->regions[0].ops) {
+    if (plan_.prefetch_slice.contains(&op)) lower(op);
+  }
+  for (const ir::Op* load : plan_.prefetched) {
+    const ir::Type& type = analysis_.access_type(*load);
+    const int axis = *analysis_.contiguous_axis(*load);
+    const int run_bits = layout::ceil_log2(kLineBytes / size_of(type.dtype));
+    prefetch(e_, window(*load, layout::blocked(type.shape, e_.threads, {axis, run_bits})), axis);
+  }
+}
+
 void Lowering::lower_load(const ir::Op& op) {
-  if (loaded_early_.contains(&op)) return;
   const Layout layout = access_layout(analysis_, op, home_of(op.result()));
   const TensorWindow source = window(op, layout);
   const Regs fill = read(op.operands[0], layout).regs;

@@ -58,8 +58,9 @@ struct BlockPlan {
 
   std::unordered_map<const ir::Op*, Pipeline> pipelines;  ///< by loop
   std::unordered_set<ir::Value> streamed;
-  /// The loads that a block which looks back starts for its next iteration, while it waits in this one.
-  std::optional<Pipeline> next_iteration;
+  /// Of a block that looks back: the loads that it brings into L2 for a later block, and what their subscripts need.
+  std::vector<const ir::Op*> prefetched;
+  std::unordered_set<const ir::Op*> prefetch_slice;
   std::unordered_set<const ir::Op*> producer_ops;  ///< empty if there is no producer
   std::optional<int> cluster_dimension;            ///< Neighbours along it form a cluster.
 

@@ -13,6 +13,7 @@ constexpr double kLaunchClocks = 4000;
 constexpr double kClusterLaunchClocks = 2200;
 constexpr double kLookBackClocks = 18000;  // for the ticket, the slowest of the earlier tiles, and each level
 constexpr double kPollingClocks = 500;     // more, for each block of a multiprocessor that waits too
+constexpr double kPrefetchedShare = 0.8;   // of that wait, when tiles come from L2
 // In a clock, for each multiprocessor:
 constexpr double kMemoryBytes = 13;
 constexpr double kCacheBytes = 80;
@@ -132,6 +133,8 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   const bool looks_back = has_across && !schedule.carry_across;
 
   int wanted = estimate_registers(plan, work);
+  // A scan holds its tile beside the prefixes of its parts, and in a loop the addresses of both too.
+  if (has_across && !looks_back) wanted += static_cast<int>(2 * work.peak_words / threads);
   // Without cp.async or TMA, operands and their addresses wait in registers on their way to shared memory.
   const bool is_asynchronous = !plan.pipelines.empty() && target.has(Feature::AsyncCopy) && work.is_aligned;
   if (plan.pipelines.empty()) {
@@ -158,9 +161,11 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   const double in_flight = has_producer ? schedule.stages - 1.75 : is_asynchronous ? schedule.stages - 1 : 1;
   const double waiting =
       kMemoryLatency * work.load_rounds / in_flight +
-      (looks_back ? (kLookBackClocks + resident * kPollingClocks) / (plan.next_iteration ? 2 : 1) : 0);
-  // A multiprocessor has four schedulers, and one block alone gets only some of the memory's bandwidth.
-  const double alone = busy * std::max(4.0 / schedule.warps, 1.0) + memory / 2;
+      (looks_back ? (kLookBackClocks + resident * kPollingClocks) * (plan.prefetched.empty() ? 1 : kPrefetchedShare)
+                  : 0);
+  // A multiprocessor has four schedulers, and a block that is not pipelined moves nothing while it computes.
+  const double alone =
+      busy * std::max(4.0 / schedule.warps, 1.0) + memory / (plan.pipelines.empty() && !looks_back ? 1 : 2);
   const double latency =
       plan.pipelines.empty() ? alone + waiting : overlapped({alone, waiting}) + (has_producer ? 0 : kMemoryLatency);
 

@@ -30,6 +30,7 @@ struct Node {
   std::uint32_t combined_axes = 0;
   std::optional<int> scan_axis;
   std::vector<int> links;
+  int most_vector_bits = 4;  // With more than a store's own vector, lanes would each write part of a sector.
 };
 
 // `viewer` sees the elements of `source` through `view`.
@@ -105,12 +106,14 @@ class Planner {
   static void suggest(Node& node, Element fast_bit, int vector_bits) {
     if (node.fast_bit == 0) node.fast_bit = fast_bit;
     if (node.fast_bit == fast_bit) node.vector_bits = std::max(node.vector_bits, vector_bits);
+    node.vector_bits = std::min(node.vector_bits, node.most_vector_bits);
   }
 
   void join(int a, int b) {
     Node& kept = nodes_[std::min(leader(a), leader(b))];
     Node& merged = nodes_[std::max(leader(a), leader(b))];
     merged.leader = kept.leader;
+    kept.most_vector_bits = std::min(kept.most_vector_bits, merged.most_vector_bits);
     suggest(kept, merged.fast_bit, merged.vector_bits);
     kept.combined_axes |= merged.combined_axes;
     if (!kept.scan_axis) kept.scan_axis = merged.scan_axis;
@@ -196,6 +199,10 @@ class Planner {
     const ir::Type& type = analysis_.access_type(op);
     if (type.is_scalar() || (op.is<ir::Load>() && plan_.streamed.contains(op.result()))) return;
     const int node = reads(op, op.operands, type.shape);
+    if (op.is<ir::Store>() && size_of(type.dtype) >= 4) {
+      group(node).most_vector_bits =
+          std::min(group(node).most_vector_bits, layout::ceil_log2(16 / size_of(type.dtype)));
+    }
     suggest_access(node, op, {layout::bits_of(Numbering(type.shape).mask())});
     if (op.is<ir::Load>()) value_nodes_[op.result()] = node;
   }

@@ -63,7 +63,7 @@ class Planner {
     may_produce_ = plan_.schedule.producer && target_.has(Feature::TensorCopy) && across_scans(*plan_.block).empty();
     visit(plan_.block->regions[0]);
     if (has_one_chain(*plan_.block) && !plan_.schedule.carry_across && target_.has(Feature::AsyncCopy))
-      plan_next_iteration();
+      plan_prefetches();
     if (plan_.schedule.cluster > 1 && target_.has(Feature::Clusters)) choose_cluster();
   }
 
@@ -119,16 +119,14 @@ class Planner {
     return true;
   }
 
-  void plan_next_iteration() {
-    Pipeline pipeline;
+  void plan_prefetches() {
     Slice slice(analysis_, *plan_.block);
     for (const ir::Op& op : plan_.block->regions[0].ops) {
-      if (!can_run_ahead(op, *plan_.block)) continue;
+      if (!can_run_ahead(op, *plan_.block) || !analysis_.contiguous_axis(op)) continue;
       slice.add(op.operands);
-      add_stream(pipeline, op);
+      plan_.prefetched.push_back(&op);
     }
-    pipeline.slice = std::move(slice.ops);
-    if (!pipeline.streams.empty()) plan_.next_iteration = std::move(pipeline);
+    plan_.prefetch_slice = std::move(slice.ops);
   }
 
   bool producer_can_copy(const ir::Op& load) const {

@@ -55,9 +55,9 @@ class Estimator {
 
   std::int64_t words_of(ir::Value value) const {
     const ir::Type& type = analysis_.type_of(value);
-    return analysis_.view(value)
-               ? 0
-               : (std::int64_t{1} << layout::Numbering(type.shape).bits()) * std::max(size_of(type.dtype) / 4, 1);
+    const std::int64_t elements = analysis_.view(value) ? 0 : std::int64_t{1} << layout::Numbering(type.shape).bits();
+    return type.dtype == DType::Bool ? elements / 4
+                                     : elements * std::max(size_of(type.dtype) / 4, 1);  // ptxas packs flags
   }
 
   // Going backwards, a tile is live from its last use to its definition.

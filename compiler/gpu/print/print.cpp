@@ -200,6 +200,10 @@ class FunctionPrinter {
     when(operands_[1], fmt::format("store_{}({}, {}, {})", way, operand(0), store.offset, joined(operands_from(2))));
   }
 
+  void print(const inst::Prefetch& prefetch) {
+    when(operands_[1], fmt::format("prefetch({}, {})", operand(0), prefetch.offset));
+  }
+
   std::string atomic_function(ScalarOp op, DType type) const {
     const std::string_view bits = name_of(unsigned_of_size(size_of(type)));
     if (is_integer(type)) return fmt::format("atomic_{}<{}>", name_of(op), op == ScalarOp::Add ? bits : name_of(type));

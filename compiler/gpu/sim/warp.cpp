@@ -136,7 +136,7 @@ void execute(Warp& warp, const inst::Trap& trap) {
   fail("{}: assertion failed: {}", position_of(warp.launch.program, warp.instruction()), trap.message);
 }
 
-/// An empty `Declare` and `PrefetchTensorMap` do nothing; the other kinds without an overload never become an
+/// An empty `Declare` and the prefetches do nothing; the other kinds without an overload never become an
 /// `Execute`.
 template <typename Kind>
 void execute(Warp& /*warp*/, const Kind& /*kind*/) {}

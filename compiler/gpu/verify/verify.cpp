@@ -269,6 +269,8 @@ class Verifier {
     if (barrier.scope == inst::Barrier::Scope::Cluster) need(Feature::Clusters);
   }
 
+  void check(const inst::Prefetch& /*prefetch*/) const { form({{I64}, {Bool}}); }
+
   void check(const inst::Pause& /*pause*/) const { form({}); }
 
   void check(const inst::CopyAsync& copy) const {
@@ -422,16 +424,43 @@ void verify(const Program& program, const Target& target) {
 }
 
 std::string_view name_of(const Instruction& instruction) {
-  static constexpr auto names =
-      std::to_array<std::string_view>({"Index",         "Compute",    "Pack",         "Unpack",
-                                       "PackRounded",   "Dot4",       "Declare",      "Assign",
-                                       "Load",          "Store",      "Atomic",       "Shuffle",
-                                       "Barrier",       "Pause",      "CopyAsync",    "Commit",
-                                       "Await",         "LoadMatrix", "StoreMatrix",  "Multiply",
-                                       "GroupMultiply", "Fence",      "MbarrierInit", "MbarrierArrive",
-                                       "MbarrierWait",  "TensorLoad", "TensorStore",  "PrefetchTensorMap",
-                                       "SetRegisters",  "If",         "For",          "While",
-                                       "Print",         "Trap",       "Touch",        "BufferAddress"});
+  static constexpr auto names = std::to_array<std::string_view>({"Index",
+                                                                 "Compute",
+                                                                 "Pack",
+                                                                 "Unpack",
+                                                                 "PackRounded",
+                                                                 "Dot4",
+                                                                 "Declare",
+                                                                 "Assign",
+                                                                 "Load",
+                                                                 "Store",
+                                                                 "Prefetch",
+                                                                 "Atomic",
+                                                                 "Shuffle",
+                                                                 "Barrier",
+                                                                 "Pause",
+                                                                 "CopyAsync",
+                                                                 "Commit",
+                                                                 "Await",
+                                                                 "LoadMatrix",
+                                                                 "StoreMatrix",
+                                                                 "Multiply",
+                                                                 "GroupMultiply",
+                                                                 "Fence",
+                                                                 "MbarrierInit",
+                                                                 "MbarrierArrive",
+                                                                 "MbarrierWait",
+                                                                 "TensorLoad",
+                                                                 "TensorStore",
+                                                                 "PrefetchTensorMap",
+                                                                 "SetRegisters",
+                                                                 "If",
+                                                                 "For",
+                                                                 "While",
+                                                                 "Print",
+                                                                 "Trap",
+                                                                 "Touch",
+                                                                 "BufferAddress"});
   static_assert(names.size() == std::variant_size_v<InstructionKind>);
   return names[instruction.kind.index()];
 }
