@@ -42,7 +42,13 @@ KILN_DEVICE T load_global(i64 address, i64 offset) {
 /// store_global: a plain store.
 template <typename T>
 KILN_DEVICE void store_global(i64 address, i64 offset, T value) {
-  *in_global<T>(address, offset) = value;
+  if constexpr (sizeof(T) == 16) {  // NVRTC splits the second of two neighbours into four words
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address + offset), "r"(value.x), "r"(value.y),
+                 "r"(value.z), "r"(value.w)
+                 : "memory");
+  } else {
+    *in_global<T>(address, offset) = value;
+  }
 }
 
 /// store_streaming: of bytes that are not read again soon.
