@@ -68,7 +68,7 @@ class Addressing {
 
   // The most elements that are side by side both in registers and in memory.
   int widest_vector() const {
-    if (!window_.vector_axis || vector_axis().kind != Kind::Span) return 1;
+    if (!window_.vector_axis) return 1;
     const int axis = vector_axis().tile_axis;
     int width =
         std::min(1 << layout::register_run(window_.layout, numbering_, axis), kVectorBytes / size_of(window_.type));
@@ -76,10 +76,18 @@ class Addressing {
     return width;
   }
 
-  Reg starts_aligned(int width) { return e_.equal(e_.bit_and(vector_axis().start, width - 1), 0); }
+  Reg starts_aligned(int width) {
+    if (vector_axis().kind == Kind::Span) return is_multiple(vector_axis().start, width);
+    Reg aligned = e_.boolean(true);
+    for (const std::vector<int>& vector : vectors(width))
+      aligned = e_.bit_and(aligned, is_multiple(vector_axis().indices[vector[0]], width));
+    return aligned;
+  }
+
   // Whether each vector is aligned, and either all inside or all outside.
   Reg vectors_are_whole(int width) {
-    return e_.bit_and(starts_aligned(width), e_.equal(e_.bit_and(bounds_[vector_axis().tile_axis].end, width - 1), 0));
+    const Reg whole = e_.bit_and(starts_aligned(width), is_multiple(bounds_[vector_axis().tile_axis].end, width));
+    return vector_axis().kind == Kind::Span ? whole : e_.bit_and(whole, is_multiple(vector_axis().extent, width));
   }
 
   // How many elements of the vector at `reg` come before the end.
@@ -87,7 +95,10 @@ class Addressing {
     if (width == 1 || e_.is_true(vectors_are_whole(width))) return e_.i32(width);
     const int axis = vector_axis().tile_axis;
     const Reg left = e_.sub(bounds_[axis].end, bounds_[axis].thread);
-    return e_.min(e_.sub(left, numbering_.coordinate(window_.layout.element(reg), axis)), width);
+    const Reg in_tile = e_.min(e_.sub(left, numbering_.coordinate(window_.layout.element(reg), axis)), width);
+    if (vector_axis().kind == Kind::Span) return in_tile;
+    return e_.min(in_tile,
+                  e_.convert(DType::I32, e_.clamp(e_.sub(vector_axis().extent, vector_axis().indices[reg]), 0, width)));
   }
 
   // The registers of each vector, in the order of memory.
@@ -111,6 +122,8 @@ class Addressing {
   };
 
   const TensorWindow::Axis& vector_axis() const { return window_.axes[*window_.vector_axis]; }
+
+  Reg is_multiple(Reg value, int width) { return e_.equal(e_.bit_and(value, width - 1), 0); }
 
   Reg advance(Reg address, const TensorWindow::Axis& axis, Reg index) {
     return e_.add(address, e_.mul(e_.mul(index, axis.stride), size_of(window_.type)));
@@ -136,7 +149,7 @@ class Addressing {
     for (const std::vector<int>& vector : vectors(width)) {
       for (const TensorWindow::Axis& axis : window_.axes) {
         const auto differs = [&](int reg) { return axis.indices[reg] != axis.indices[vector[0]]; };
-        if (axis.kind == Kind::Gather && std::ranges::any_of(vector, differs)) return false;
+        if (axis.kind == Kind::Gather && &axis != &vector_axis() && std::ranges::any_of(vector, differs)) return false;
       }
     }
     return true;

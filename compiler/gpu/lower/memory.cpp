@@ -24,7 +24,10 @@ TensorWindow Lowering::window(const ir::Op& op, const Layout& layout) {
     if (subscript.kind == ir::Subscript::Kind::Span) resolved.limit = scalar(op.operands[subscript.operand + 1]);
     window.axes.push_back(std::move(resolved));
   }
-  if (place.alignment >= Alignment::Rows) window.vector_axis = place.unit_axis;
+  if (const std::optional<int> along = analysis_.contiguous_axis(op); along && place.alignment >= Alignment::Rows) {
+    window.vector_axis = place.unit_axis;
+    window.axes[place.unit_axis].tile_axis = *along;  // along which a gather's indices are consecutive
+  }
   window.read_only = !analysis_.may_be_written(op);
   window.enabled = op.is<ir::Load>() ? e_.boolean(true) : is_active_;
   return window;

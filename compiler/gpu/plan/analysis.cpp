@@ -20,6 +20,42 @@ std::optional<layout::View> view_made_by(const ir::Op& op, const ir::Kernel& ker
   return std::nullopt;
 }
 
+// How an integer tile changes from one position to the next along an axis.
+enum class Trend : std::uint8_t { Level, Consecutive, Unknown };
+
+// `steps` are the elements at 1, 2, 4... along the axis. A run that wraps around breaks where no aligned vector
+// crosses, unless it is then widened and `shifted`.
+Trend trend_of(const Analysis& analysis, ir::Value tile, std::vector<layout::Element> steps, bool shifted = false,
+               int depth = 0) {
+  constexpr int kDeepest = 6;
+  const ir::Type& type = analysis.type_of(tile);
+  if (type.is_scalar()) return Trend::Level;
+  const ViewChain chain = analysis.view_chain(tile);
+  for (layout::Element& step : steps) step = layout::xor_of(chain.view.images, step);
+  if (layout::span_of(steps) == 0) return Trend::Level;
+  const ir::Op* op = analysis.definition(chain.root);
+  if (op == nullptr || depth == kDeepest || is_float(type.dtype)) return Trend::Unknown;
+  if (op->is<ir::Iota>())
+    return steps == layout::bits_of((1U << steps.size()) - 1) ? Trend::Consecutive : Trend::Unknown;
+  if (!op->is<ir::Elementwise>()) return Trend::Unknown;
+
+  const ScalarOp kind = op->as<ir::Elementwise>()->op;
+  const auto keeps_runs = [&](std::size_t operand) {
+    if (kind != ScalarOp::Convert) return kind == ScalarOp::Add || (kind == ScalarOp::Sub && operand == 0);
+    const ir::Op* source = analysis.definition(analysis.view_chain(op->operands[0]).root);
+    const bool widens = size_of(type.dtype) > size_of(analysis.type_of(op->operands[0]).dtype);
+    return type.dtype != DType::Bool && (!shifted || !widens || source->is<ir::Iota>());
+  };
+  Trend trend = Trend::Level;
+  for (std::size_t i = 0; i < op->operands.size(); ++i) {
+    const Trend part = trend_of(analysis, op->operands[i], steps, shifted || kind != ScalarOp::Convert, depth + 1);
+    if (part == Trend::Level) continue;
+    if (part == Trend::Unknown || trend != Trend::Level || !keeps_runs(i)) return Trend::Unknown;
+    trend = part;
+  }
+  return trend;
+}
+
 }  // namespace
 
 std::vector<const ir::Op*> parallel_blocks(const ir::Kernel& kernel) {
@@ -157,8 +193,14 @@ std::optional<int> Analysis::contiguous_axis(const ir::Op& op) const {
   if (access.subscripts.empty()) return std::nullopt;
   const int unit_axis = host.tensors[access.tensor].unit_axis;
   const ir::Subscript& subscript = unit_axis < 0 ? access.subscripts.back() : access.subscripts[unit_axis];
-  if (subscript.kind != ir::Subscript::Kind::Span) return std::nullopt;
-  return subscript.tile_axis;
+  if (subscript.kind == ir::Subscript::Kind::Span) return subscript.tile_axis;
+  if (subscript.kind == ir::Subscript::Kind::Point) return std::nullopt;
+  const layout::Numbering numbering(access_type(op).shape);
+  for (int axis = 0; axis < numbering.rank(); ++axis) {
+    if (trend_of(*this, op.operands[subscript.operand], layout::bits_of(numbering.mask(axis))) == Trend::Consecutive)
+      return axis;
+  }
+  return std::nullopt;
 }
 
 const ir::Op* Analysis::block_of(const ir::Op& op) const {
