@@ -39,7 +39,7 @@ void append_fragment(Regs& regs, const DotPlan& plan, const Variables& accumulat
   for (int reg = 0; reg < plan.group_width / 2; ++reg) regs.push_back(accumulator[first + reg].reg);
 }
 
-Regs updated_registers(const DotPlan& plan, const Variables& accumulator, const std::vector<int>& fragments) {
+Regs registers_of(const DotPlan& plan, const Variables& accumulator, const std::vector<int>& fragments) {
   Regs regs;
   for (const int first : fragments) append_fragment(regs, plan, accumulator, first);
   return regs;
@@ -50,7 +50,7 @@ void start(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile
   const Numbering numbering(plan.result.shape);
   const auto* shared_a = std::get_if<SharedTile>(&a);
   std::vector<std::pair<inst::GroupMultiply, Regs>> products;
-  Regs fenced = updated_registers(plan, accumulator, fragments);
+  Regs fenced = registers_of(plan, accumulator, fragments);
   for (int depth = 0; depth < plan.a.shape[1]; depth += plan.depth) {
     for (const int first : fragments) {
       const Element corner = plan.accumulator.element(first);
@@ -81,20 +81,13 @@ void start(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile
 
 bool wgmma_can_read(const SharedTile& tile, const DotOperand& operand) { return describe(tile, operand).has_value(); }
 
-Regs group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b, Regs accumulator) {
-  const std::vector<int> fragments = accumulator_fragments(plan);
-  if (!plan.adds_afterwards) {
-    const Variables variables = e.declare(accumulator);
-    start(e, plan, a, b, variables, fragments, false);
-    finish_group_multiply(e, plan, variables);
-    return e.read(variables);
-  }
+Regs group_multiply_apart(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b, Regs accumulator) {
   Variables product(accumulator.size());
-  for (const int first : fragments) {
+  for (const int first : accumulator_fragments(plan)) {
     for (int reg = first; reg < first + plan.group_width / 2; ++reg)
       product[reg] = {e.value(inst::Declare{}, {}, DType::F32)};
     start(e, plan, a, b, product, {first}, true);
-    e.emit(inst::Await{inst::Queue::GroupMultiply}, updated_registers(plan, product, {first}));
+    e.emit(inst::Await{inst::Queue::GroupMultiply}, registers_of(plan, product, {first}));
     for (int reg = first; reg < first + plan.group_width / 2; ++reg)
       accumulator[reg] = e.add(accumulator[reg], e.read(product[reg]));
   }
@@ -102,12 +95,12 @@ Regs group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const S
 }
 
 void start_group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b,
-                          const Variables& accumulator) {
-  start(e, plan, a, b, accumulator, accumulator_fragments(plan), false);
+                          const Variables& accumulator, bool overwrite) {
+  start(e, plan, a, b, accumulator, accumulator_fragments(plan), overwrite);
 }
 
-void finish_group_multiply(Emitter& e, const DotPlan& plan, const Variables& accumulator) {
-  e.emit(inst::Await{inst::Queue::GroupMultiply}, updated_registers(plan, accumulator, accumulator_fragments(plan)));
+Regs updated_registers(const DotPlan& plan, const Variables& accumulator) {
+  return registers_of(plan, accumulator, accumulator_fragments(plan));
 }
 
 }  // namespace kiln::gpu

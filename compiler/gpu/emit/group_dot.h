@@ -8,14 +8,14 @@ namespace kiln::gpu {
 
 bool wgmma_can_read(const SharedTile& tile, const DotOperand& operand);
 
-/// Adds a b to the registers of the plan's accumulator, and waits for it. b must be in shared memory.
-Regs group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b, Regs accumulator);
+/// For a plan that `adds_afterwards`: adds a b to the registers of its accumulator, and waits for it.
+Regs group_multiply_apart(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b, Regs accumulator);
 
-/// Starts adding a b to the variables of the plan's accumulator, as one group. b must be in shared memory.
+/// Starts adding a b to the variables of the plan's accumulator, or setting them to it, as one group.
 void start_group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b,
-                          const std::vector<Builder::Variable>& accumulator);
+                          const std::vector<Builder::Variable>& accumulator, bool overwrite);
 
-/// Waits for every group, after which the variables may be read.
-void finish_group_multiply(Emitter& e, const DotPlan& plan, const std::vector<Builder::Variable>& accumulator);
+/// What the wait for that group must list, so that the variables may be read after it.
+Regs updated_registers(const DotPlan& plan, const std::vector<Builder::Variable>& accumulator);
 
 }  // namespace kiln::gpu

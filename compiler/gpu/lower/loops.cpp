@@ -52,7 +52,9 @@ void Lowering::lower_for(const ir::Op& op) {
   e_.loop(scalar(op.operands[0]), trip, is_pipelined ? 1 : 0);
 
   e_.position = op.position;
-  for (const ir::Op* product : products) finish_group_multiply(e_, plan_.dots.at(product), accumulators_.at(product));
+  for (const ir::Op* product : products)
+    e_.emit(inst::Await{inst::Queue::GroupMultiply},
+            updated_registers(plan_.dots.at(product), accumulators_.at(product)));
   hooks.after();
   for (std::size_t i = 0; i < op.results.size(); ++i) {
     const Layout home = home_of(op.results[i]);

@@ -76,6 +76,12 @@ class Lowering {
   /// The product that accumulates into the loop's carried value `carried`, if it may still run when a trip ends.
   const ir::Op* overlapping_product(const ir::Op& loop, std::size_t carried);
   void lower_dot(const ir::Op& op);
+  /// Waits for the running products that `op` cannot go ahead of.
+  void finish_products_before(const ir::Op& op);
+  /// Waits for those that the ops of `region` started.
+  void finish_products_of(const ir::Region& region);
+  void finish_oldest_products(std::size_t count);
+  void keep_wait_in_place(const ir::Op& dot);
 
   // collectives.cpp
   Monoid monoid_of(const ir::Op& op);
@@ -114,6 +120,7 @@ class Lowering {
   void set_up_rings();
   Ring& ring_of(const ir::Op& loop);
   void advance(const Ring& ring);
+  void await_stage(const Ring& ring);
   void produce(const ir::Region& region);
   void produce_stage(const ir::Op& loop);
   Reg is_seldom_read(const ir::Op& load);
@@ -153,6 +160,15 @@ class Lowering {
   std::unordered_map<ir::Value, RegisterTile> tiles_;
   std::unordered_map<ir::Value, SharedTile> shared_;
   std::unordered_map<ir::Value, std::vector<Reading>> readings_;
+
+  // A wgmma that has started. Nothing waits for it until its result is needed.
+  struct RunningProduct {
+    const ir::Op* dot = nullptr;
+    Variables sums;  // none if a later product has taken them over
+    std::vector<int> buffers;
+    bool is_overlapped = false;  // Arithmetic on tiles has gone ahead of it.
+  };
+  std::vector<RunningProduct> running_;  // oldest first
 
   std::unordered_map<const ir::Op*, Variables> accumulators_;  // of products that overlap trips
   std::unordered_map<const ir::Op*, Variables> carries_;       // of `across` scans that run as a loop

@@ -13,9 +13,11 @@ using layout::Numbering;
 void Lowering::lower_ops(const ir::Region& region) {
   for (const ir::Value parameter : region.parameters) stage_if_planned(parameter);
   for (const ir::Op& op : region.ops) {
+    finish_products_before(op);
     lower(op);
     for (const ir::Value result : op.results) stage_if_planned(result);
   }
+  finish_products_of(region);
 }
 
 void Lowering::lower(const ir::Op& op) {

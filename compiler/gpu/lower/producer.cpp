@@ -47,6 +47,10 @@ void Lowering::advance(const Ring& ring) {
   e_.assign(ring.parity, e_.bit_xor(e_.read(ring.parity), e_.convert(DType::I32, wraps)));
 }
 
+void Lowering::await_stage(const Ring& ring) {
+  e_.emit(inst::MbarrierWait{}, {e_.add(ring.full, e_.mul(e_.read(ring.stage), kMbarrierBytes)), e_.read(ring.parity)});
+}
+
 void Lowering::produce(const ir::Region& region) {
   for (const ir::Op& op : region.ops) {
     if (!plan_.producer_ops.contains(&op)) continue;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "compiler/gpu/emit/group_dot.h"
 #include "compiler/gpu/lower/lowering.h"
@@ -66,19 +67,94 @@ const ir::Op* Lowering::overlapping_product(const ir::Op& loop, std::size_t carr
 void Lowering::lower_dot(const ir::Op& op) {
   const DotPlan& plan = plan_.dots.at(&op);
   const auto overlapping = accumulators_.find(&op);
+  const bool runs_on = plan.kind == DotPlan::Kind::WarpGroup && !plan.adds_afterwards;
   const DotSource a = dot_source(op.operands[0], plan, plan.a);
   const DotSource b = dot_source(op.operands[1], plan, plan.b);
-  Regs sums = overlapping == accumulators_.end() ? read(op.operands[2], plan.accumulator).regs : Regs{};
+  const auto earlier = std::ranges::find(running_, analysis_.definition(op.operands[2]), &RunningProduct::dot);
+  const bool takes_over = earlier != running_.end();
+  const Regs sums =
+      overlapping == accumulators_.end() && !takes_over ? read(op.operands[2], plan.accumulator).regs : Regs{};
   // A barrier that b needs would stand between a's mark and its reads, so a is marked again.
+  std::vector<int> buffers;
   for (const DotSource* source : {&a, &b, &a}) {
-    if (const auto* tile = std::get_if<SharedTile>(source)) e_.touch(tile->buffer, inst::Touch::Mode::Read);
+    if (const auto* tile = std::get_if<SharedTile>(source))
+      e_.touch(buffers.emplace_back(tile->buffer), inst::Touch::Mode::Read);
   }
 
   if (overlapping != accumulators_.end())
-    return start_group_multiply(e_, plan, a, std::get<SharedTile>(b), overlapping->second);
-  sums = plan.kind == DotPlan::Kind::WarpGroup ? group_multiply(e_, plan, a, std::get<SharedTile>(b), sums)
-                                               : multiply(e_, plan, a, b, sums);
-  define(op.result(), {plan.accumulator, sums});
+    return start_group_multiply(e_, plan, a, std::get<SharedTile>(b), overlapping->second, false);
+  if (!runs_on) {
+    return define(op.result(), {plan.accumulator, plan.adds_afterwards
+                                                      ? group_multiply_apart(e_, plan, a, std::get<SharedTile>(b), sums)
+                                                      : multiply(e_, plan, a, b, sums)});
+  }
+  const bool from_zero =
+      !takes_over && std::ranges::all_of(sums, [&](Reg sum) { return e_.constant_of(sum) == Bits{0}; });
+  const Variables variables = takes_over ? std::exchange(earlier->sums, {}) : e_.declare(sums);
+  start_group_multiply(e_, plan, a, std::get<SharedTile>(b), variables, from_zero);
+  running_.push_back({&op, variables, std::move(buffers)});
+  if (plan_.staged.contains(op.result())) finish_oldest_products(running_.size());
+}
+
+void Lowering::finish_products_before(const ir::Op& op) {
+  if (running_.empty()) return;
+  std::unordered_set<ir::Value> needed(op.operands.begin(), op.operands.end());
+  bool needs_all = op.is<ir::For>();
+  for (const ir::Region& region : op.regions) {
+    needed.insert(region.yields.begin(), region.yields.end());
+    ir::walk(region, [&](const ir::Op& inner) {
+      needed.insert(inner.operands.begin(), inner.operands.end());
+      for (const ir::Region& deeper : inner.regions) needed.insert(deeper.yields.begin(), deeper.yields.end());
+      needs_all = needs_all || inner.is<ir::Dot>() || inner.is<ir::For>();
+    });
+  }
+  // wgmmas of one shape may follow each other into one accumulator with no wait between them.
+  const auto is_taken_over = [&](const ir::Op& dot) {
+    if (!op.is<ir::Dot>() || op.operands[2] != dot.result() || analysis_.users(dot.result()).size() != 1) return false;
+    const DotPlan& earlier = plan_.dots.at(&dot);
+    const DotPlan& later = plan_.dots.at(&op);
+    return later.kind == earlier.kind && later.a.type == earlier.a.type && later.accumulator == earlier.accumulator;
+  };
+  std::size_t count = running_.size();
+  for (; count > 0 && !needs_all; --count) {
+    const ir::Op& dot = *running_[count - 1].dot;
+    if (needed.contains(dot.result()) && !is_taken_over(dot)) break;
+  }
+  finish_oldest_products(count);
+  if (!running_.empty() && op.is<ir::Elementwise>() && !analysis_.type_of(op.result()).is_scalar())
+    running_.back().is_overlapped = true;
+}
+
+void Lowering::finish_products_of(const ir::Region& region) {
+  const auto started_last = [&](const ir::Op& op) { return &op == running_.back().dot; };
+  if (!running_.empty() && std::ranges::any_of(region.ops, started_last)) finish_oldest_products(running_.size());
+}
+
+// ptxas moves a wait up past any arithmetic, which undoes the overlap, but not past a loop. Waiting again for a stage
+// that has already arrived is a loop that costs next to nothing.
+void Lowering::keep_wait_in_place(const ir::Op& dot) {
+  const auto ring = std::ranges::find(rings_, analysis_.parent(dot), &Ring::loop);
+  if (ring != rings_.end()) await_stage(*ring);
+}
+
+void Lowering::finish_oldest_products(std::size_t count) {
+  if (count == 0) return;
+  const std::span<const RunningProduct> finished = std::span(running_).first(count);
+  Regs updated;
+  for (const RunningProduct& product : finished) {
+    if (product.sums.empty()) continue;
+    std::ranges::copy(updated_registers(plan_.dots.at(product.dot), product.sums), std::back_inserter(updated));
+  }
+  e_.position = finished.back().dot->position;
+  if (count == running_.size() && finished.back().is_overlapped) keep_wait_in_place(*finished.back().dot);
+  e_.emit(inst::Await{inst::Queue::GroupMultiply, static_cast<int>(running_.size() - count)}, updated);
+  for (const RunningProduct& product : finished) {
+    // Its operands were in use until now, whatever barriers have passed since it started.
+    for (const int buffer : product.buffers) e_.touch(buffer, inst::Touch::Mode::Read);
+    if (!product.sums.empty())
+      define(product.dot->result(), {plan_.dots.at(product.dot).accumulator, e_.read(product.sums)});
+  }
+  running_.erase(running_.begin(), running_.begin() + static_cast<std::ptrdiff_t>(count));
 }
 
 }  // namespace kiln::gpu
