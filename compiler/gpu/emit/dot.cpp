@@ -7,7 +7,6 @@ namespace {
 
 using layout::Numbering;
 
-constexpr int kMaxUnrolledInstructions = 1024;
 constexpr int kMaxUnrolledOnAmd = 512;  // Its compiler starts all the reads of a straight run first, and then spills.
 
 // How far along k to read at a time: enough for full vectors, and no more, since all of it waits in registers.
@@ -115,7 +114,7 @@ Regs operand_fragment(Emitter& e, const DotPlan& plan, const DotOperand& operand
 
 Regs multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b, Regs accumulator) {
   const int total = plan.a.shape[plan.a.depth_axis];
-  const int unrolled = e.target.kind == TargetKind::Hip ? kMaxUnrolledOnAmd : kMaxUnrolledInstructions;
+  const int unrolled = std::min(plan.most_unrolled, e.target.kind == TargetKind::Hip ? kMaxUnrolledOnAmd : INT32_MAX);
   const int steps = std::max(unrolled / (plan.accumulator.register_count() >> plan.fragment_bits), 1);
   const int part = std::max(chunk_depth(plan, a), steps * plan.depth);
   const auto* shared_a = std::get_if<SharedTile>(&a);

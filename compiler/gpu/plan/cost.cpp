@@ -87,7 +87,9 @@ double stall_factor(const BlockPlan& plan, int resident) {
 int resident_blocks(const BlockPlan& plan, int registers, const Target& target) {
   if (!plan.producer_ops.empty() || plan.schedule.resident > 1) return plan.schedule.resident;
   const int threads = plan.threads.count();
-  const int by_shared = target.shared_bytes_per_processor / (stage_bytes(plan) * plan.schedule.stages + 1024);
+  int waiting = 0;
+  for (const auto& [op, dot] : plan.dots) waiting = std::max(waiting, dot.left_shared_bytes);
+  const int by_shared = target.shared_bytes_per_processor / (stage_bytes(plan) * plan.schedule.stages + waiting + 1024);
   return std::max(std::min({target.registers_per_processor / (threads * registers),
                             target.threads_per_processor / threads, by_shared, kMaxResidentBlocks}),
                   1);
@@ -107,17 +109,20 @@ int stage_bytes(const BlockPlan& plan) {
 
 int estimate_registers(const BlockPlan& plan, const Workload& work) {
   double registers = 0;
+  double operand_registers = 0;  // of one product at a time
   for (const auto& [op, times] : work.products) {
     const DotPlan& dot = plan.dots.at(op);
-    registers += in_shape(dot) * dot.accumulator.register_count() * size_of(dot.result.dtype) / 4;
+    if (!dot.continues_another)
+      registers += in_shape(dot) * dot.accumulator.register_count() * size_of(dot.result.dtype) / 4;
     if (dot.adds_afterwards) registers += dot.group_width / 2.0;
+    operand_registers = std::max<double>(operand_registers, dot.left_registers);
     if (dot.kind == DotPlan::Kind::WarpGroup) continue;
     const int buffered = dot.kind == DotPlan::Kind::Warp ? 2 : 3;  // steps along k
-    registers +=
-        buffered *
-        (dot.a.layout.register_count() * size_of(dot.a.type) + dot.b.layout.register_count() * size_of(dot.b.type)) /
-        4.0;
+    const int step_bytes =
+        dot.a.layout.register_count() * size_of(dot.a.type) + dot.b.layout.register_count() * size_of(dot.b.type);
+    operand_registers = std::max(operand_registers, buffered * step_bytes / 4.0);
   }
+  registers += operand_registers;
   registers = std::max(registers, static_cast<double>(work.products.empty() ? work.peak_words : work.largest_words) /
                                       plan.threads.count());
   return static_cast<int>(std::min(registers, 1e6)) + kBookkeepingRegisters;

@@ -42,6 +42,10 @@ struct DotPlan {
   int group_width = 0;    ///< n of a warp group's instruction
   /// wgmma sums f8 products with less precision than f32, so each product starts from zero and is added afterwards.
   bool adds_afterwards = false;
+  bool continues_another = false;  ///< Its accumulator comes from an earlier product, whose registers it takes over.
+  int left_registers = 0;          ///< in which the whole left operand waits, if it does not come from shared memory
+  int left_shared_bytes = 0;       ///< in which it waits otherwise, if no pipeline brings it
+  int most_unrolled = 1024;        ///< instructions, beyond which the steps along k become a loop
 };
 
 /// Chooses the instruction, and shares the result out among the warps.

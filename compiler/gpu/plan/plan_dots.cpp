@@ -5,6 +5,10 @@
 namespace kiln::gpu {
 namespace {
 
+constexpr int kMaxLeftRegisters = 32;
+constexpr std::size_t kUnrolledInBlock = 1024;  // instructions, of all its products
+constexpr int kFewestUnrolled = 64;
+
 // Whether the operand is loaded, and contiguous along its axis `axis`.
 bool is_contiguous_along(const Analysis& analysis, ir::Value operand, int axis) {
   const ViewChain chain = analysis.view_chain(operand);
@@ -33,6 +37,30 @@ bool wants_whole_rows(const Analysis& analysis, const ir::Op& block) {
   return wanted;
 }
 
+// Whether the tile is a product, or one that has been scaled or shifted.
+bool comes_from_product(const Analysis& analysis, ir::Value tile) {
+  const auto is_product = [&](ir::Value value) {
+    const ir::Op* op = analysis.definition(value);
+    return op != nullptr && op->is<ir::Dot>();
+  };
+  const ir::Op* op = analysis.definition(tile);
+  return is_product(tile) ||
+         (op != nullptr && op->is<ir::Elementwise>() && std::ranges::any_of(op->operands, is_product));
+}
+
+// A matrix instruction takes its left operand from registers if that is small, and is not loaded afresh for it.
+void place_left_operand(const Analysis& analysis, const ir::Op& op, DotPlan& dot) {
+  const ir::Op* source = analysis.definition(analysis.view_chain(op.operands[0]).root);
+  if (source != nullptr && source->is<ir::Load>() && analysis.parent(*source) == analysis.parent(op)) return;
+  const int words = dot.a.whole_layout().register_count() * size_of(dot.a.type) / 4;
+  if (dot.instruction != nullptr && words <= kMaxLeftRegisters) {
+    dot.left_registers = words;
+  } else {
+    const ir::Type& type = analysis.type_of(op.operands[0]);
+    dot.left_shared_bytes = static_cast<int>(type.elements()) * size_of(type.dtype);
+  }
+}
+
 }  // namespace
 
 BlockPlan plan_dots(const Analysis& analysis, const ir::Op& block, const BlockSchedule& schedule,
@@ -49,8 +77,13 @@ BlockPlan plan_dots(const Analysis& analysis, const ir::Op& block, const BlockSc
                              whole_rows,
                              is_contiguous_along(analysis, op.operands[0], result.rank() - 2),
                              is_contiguous_along(analysis, op.operands[1], result.rank() - 1)};
-    plan.dots.emplace(&op, plan_dot(problem, target, plan.threads));
+    DotPlan& dot = plan.dots[&op] = plan_dot(problem, target, plan.threads);
+    dot.continues_another = comes_from_product(analysis, op.operands[2]);
+    place_left_operand(analysis, op, dot);
   });
+  // Many products, each unrolled in full, overflow the instruction cache and take minutes to compile.
+  const auto share = static_cast<int>(std::bit_floor(kUnrolledInBlock / std::max<std::size_t>(plan.dots.size(), 1)));
+  for (auto& [op, dot] : plan.dots) dot.most_unrolled = std::min(dot.most_unrolled, std::max(share, kFewestUnrolled));
   return plan;
 }
 

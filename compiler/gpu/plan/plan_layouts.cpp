@@ -333,6 +333,20 @@ class Planner {
     spread({leader(use.node)});
   }
 
+  // A small left operand that a loop uses again and again is loaded straight into the instruction's registers.
+  void hold_in_registers(const DotUse& use) {
+    const ir::Op* load = analysis_.definition(use.value);
+    const auto takes_it_in_a_loop = [&](const ir::Op* user) {
+      return user->is<ir::Dot>() && user->operands[1] != use.value && analysis_.parent(*user)->is<ir::For>();
+    };
+    if (use.operand != &use.plan->a || use.plan->left_registers == 0 || load == nullptr || !load->is<ir::Load>() ||
+        group(use.node).layout || !std::ranges::all_of(analysis_.users(use.value), takes_it_in_a_loop)) {
+      return;
+    }
+    group(use.node).layout = layout::distinct(use.operand->whole_layout());
+    spread({leader(use.node)});
+  }
+
   void choose_layouts() {
     std::deque<int> fixed;
     std::vector<int> open;
@@ -343,6 +357,7 @@ class Planner {
     }
     spread(fixed);
     for (const DotUse& operand : dot_operands_) compute_in_place(operand);
+    for (const DotUse& operand : dot_operands_) hold_in_registers(operand);
     std::ranges::stable_sort(open, std::greater(), [&](int node) {
       return std::pair(Numbering(nodes_[node].shape).bits(), nodes_[node].scan_axis.has_value());
     });

@@ -9,6 +9,8 @@ constexpr int kStreamAlignment = 1024;  // the period of the widest swizzle
 constexpr int kMinStreamBytes = 128;
 constexpr int kMaxBoxRows = 256;
 
+int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
+
 // The ops that some values need, provided that they can be run early: they depend on no carried value and on nothing
 // that the block writes.
 class Slice {
@@ -163,7 +165,12 @@ class Planner {
     const int inner_axis = analysis_.contiguous_axis(load).value_or(type.rank() - 1);
     Stream stream{&load, layout::tiled(type.shape, inner_axis, size_of(type.dtype)), pipeline.stage_bytes};
     const int bytes = pipeline.by_producer ? cut_into_boxes(stream) : static_cast<int>(stream.layout.bytes());
-    pipeline.stage_bytes += (bytes + kStreamAlignment - 1) / kStreamAlignment * kStreamAlignment;
+    if (!pipeline.by_producer && !pipeline.streams.empty()) {  // a small tile may fit in what the last one left over
+      const Stream& last = pipeline.streams.back();
+      const int end = last.offset + static_cast<int>(last.layout.bytes());
+      stream.offset = std::min(stream.offset, round_up(end, bytes));
+    }
+    pipeline.stage_bytes = round_up(stream.offset + bytes, kStreamAlignment);
     pipeline.streams.push_back(std::move(stream));
   }
 

@@ -1,6 +1,7 @@
 #include "compiler/gpu/plan/workload.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_set>
 
 namespace kiln::gpu {
@@ -8,6 +9,7 @@ namespace {
 
 constexpr std::int64_t kLargeSize = 8192;
 constexpr double kUnknownTrips = 16;
+constexpr double kUnknownLength = 1024;
 constexpr double kSectorBytes = 32;
 constexpr double kOperationsPerLoneElement = 6;  // to mask, address and move one that is not part of a vector
 
@@ -29,6 +31,15 @@ class Estimator {
     bool found = false;
     ir::walk(loop.regions[0], [&](const ir::Op& op) { found = found || op.is<ir::Dot>(); });
     return found;
+  }
+
+  // A range of unknown length takes more trips in smaller tiles.
+  double likely_trips(const ir::Op& loop) const {
+    const ir::Op* count = analysis_.definition(loop.operands[0]);
+    const auto* elementwise = count == nullptr ? nullptr : count->as<ir::Elementwise>();
+    if (elementwise == nullptr || elementwise->op != ScalarOp::CeilDiv) return kUnknownTrips;
+    const std::optional<Bits> tile = analysis_.literal(count->operands[1]);
+    return tile ? std::ceil(kUnknownLength / std::max(to_double(DType::I64, *tile), 1.0)) : kUnknownTrips;
   }
 
   double enter(const ir::Op& op, std::size_t dimension, double otherwise = kUnknownTrips) {
@@ -105,7 +116,7 @@ class Estimator {
     for (const ir::Op& op : region.ops) {
       guess(op);
       if (op.is<ir::For>()) {
-        visit(op.regions[0], times * enter(op, 0, holds_product(op) ? kUnknownTrips : 1));
+        visit(op.regions[0], times * enter(op, 0, holds_product(op) ? likely_trips(op) : 1));
       } else if (op.is<ir::If>()) {
         for (const ir::Region& branch : op.regions) visit(branch, times / 2);
       } else if (op.is<ir::Dot>()) {
