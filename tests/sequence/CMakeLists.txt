@@ -1,0 +1,1 @@
+kiln_add_tests(sequence kiln_test_support)

@@ -1,0 +1,132 @@
+// What these kernels need of the GPU back end: products that run while other work goes on, and wide gathers.
+
+#include <gmock/gmock.h>
+
+#include "tests/gpu/every_gpu.h"
+#include "tests/simulator/lowered.h"
+
+namespace kiln::test {
+namespace {
+
+using enum DType;
+namespace inst = gpu::inst;
+
+gpu::Function lowered_for(const char* arch, const std::string& program, const std::vector<HostTensor>& tensors) {
+  const Definition definition = gpu::definition_of(program);
+  const Binding binding = gpu::bind_tensors(definition, tensors);
+  return gpu::lowered({definition, binding.variant, {}, {parse_target(arch)}}).functions.at(0);
+}
+
+void visit(const gpu::Block& block, const std::function<void(const gpu::Instruction&)>& see) {
+  for (const gpu::Instruction& instruction : block) {
+    see(instruction);
+    for (const gpu::Block& inner : instruction.blocks) visit(inner, see);
+  }
+}
+
+TEST(RunningProducts, OverlapAttentionsSoftmaxOnHopper) {
+  const HostTensor x(BF16, {1, 1, 8, 128});
+  // A TMA load, a group of wgmmas, an exponential, or a wait that leaves so many groups running. A left operand in
+  // shared memory would show as an exclamation mark.
+  std::string events;
+  const auto note = [&](char event) {
+    if (!events.ends_with(event)) events += event;
+  };
+  visit(lowered_for("sm_90a", "lib:attention", {x, x, x, HostTensor(BF16, x.extents())}).body,
+        [&](const gpu::Instruction& instruction) {
+          if (instruction.as<inst::TensorLoad>() != nullptr) note('T');
+          if (const auto* product = instruction.as<inst::GroupMultiply>(); product != nullptr && product->a) note('!');
+          if (const auto* commit = instruction.as<inst::Commit>();
+              commit != nullptr && commit->queue == inst::Queue::GroupMultiply)
+            events += 'G';
+          if (const auto* compute = instruction.as<inst::Compute>();
+              compute != nullptr && compute->op == ScalarOp::Exp2)
+            note('e');
+          if (const auto* await = instruction.as<inst::Await>();
+              await != nullptr && await->queue == inst::Queue::GroupMultiply)
+            events += std::to_string(await->pending);
+        });
+  EXPECT_EQ(events, "TGG1eG1e0G0");
+}
+
+// Results are needed out of order, inside a branch, and as the start of another product, while the shared memory of
+// their operands is wanted for other tiles.
+TEST(RunningProducts, AreFinishedBeforeTheirResultsOrOperandsAreTouched) {
+  const std::string program = R"(
+kernel k(a: f16[3, 64, 64], out y: f32[64, 64], n: i64) {
+  parallel i in 0..1 {
+    let (p, q, r) = (a[0, :, :], a[1, :, :], a[2, :, :])
+    let first = dot(p, q)
+    let second = dot(q, r) + dot(r, p)
+    var total = f32(transpose(p)) + r
+    if n > 0 { total += second }
+    let third = dot(f16(total), r)
+    for j in 0..n { total += sum(first, axis = 0) }
+    y[:, :] = total + transpose(third)
+  }
+})";
+  const HostTensor a = small_integers(HostTensor(F16, {3, 64, 64}), 1);
+  const HostTensor expected(F32, {64, 64});
+  run_on("interpreter", program, {a, expected, 2});
+  for (const char* backend : {"sm_90a@warps=4", "sm_90a@warps=8", "gpu@warps=8"}) {
+    if (why_unavailable(backend)) continue;
+    const HostTensor y(F32, {64, 64});
+    run_on(backend, program, {a, y, 2});
+    EXPECT_TRUE(matches(y, expected.values())) << backend;
+  }
+}
+
+constexpr const char* kRuns = R"(
+kernel runs(x: f16[L], starts: i32[16], out y: f16[L], out rows: f16[16, 64]) {
+  parallel i in 0..1 {
+    let at = starts[:][:, None] + iota(64)
+    rows[:, :] = x[at]
+    y[at] = x[at] + x[at - iota(64) * 2]
+  }
+})";
+
+using ConsecutiveIndices = BackendTest;
+KILN_ON_EVERY_BACKEND(ConsecutiveIndices);
+
+TEST_P(ConsecutiveIndices, MayStartAnywhereAndRunOffEitherEnd) {
+  for (const int length : {1000, 1003}) {
+    const HostTensor x = small_integers(HostTensor(F16, {length}), 1);
+    const HostTensor starts =
+        HostTensor(I32, {16}).fill([](At at) { return at.i * 72 - 24 + (at.i % 4 == 2 ? 3 : 0); });
+    const HostTensor y = HostTensor(F16, {length}).fill([](At) { return 9; });
+    const HostTensor rows(F16, {16, 64});
+    run(kRuns, {x, starts, y, rows});
+    const auto start = [&](std::int64_t row) { return static_cast<std::int64_t>(starts(row)); };
+    EXPECT_TRUE(matches(rows, [&](At at) { return x(start(at.i) + at.j); }));
+    EXPECT_TRUE(matches(y, [&](At at) {
+      const std::int64_t first = start((at.i + 24) / 72);
+      return at.i >= first && at.i < first + 64 ? x(at.i) + x(2 * first - at.i) : 9;
+    }));
+  }
+}
+
+TEST_P(ConsecutiveIndices, AreNotAssumedOfARunThatWrapsAround) {
+  const HostTensor x = HostTensor(F32, {512}).fill([](At at) { return at.i; });
+  const HostTensor y(F32, {2048});
+  run("kernel k(x: f32[L], out y: f32[2048]) { parallel i in 0..1 { y[:] = x[u8(iota(2048) + 3) + 5] } }", {x, y});
+  EXPECT_TRUE(matches(y, [](At at) { return (at.i + 3) % 256 + 5; }));
+}
+
+TEST(Gathers, OfConsecutiveIndicesMoveSixteenBytesAtATime) {
+  int wide_loads = 0;
+  int wide_stores = 0;
+  visit(
+      lowered_for("sm_80", kRuns,
+                  {HostTensor(F16, {1000}), HostTensor(I32, {16}), HostTensor(F16, {1000}), HostTensor(F16, {16, 64})})
+          .body,
+      [&](const gpu::Instruction& instruction) {
+        const auto* store = instruction.as<inst::Store>();
+        wide_loads += instruction.as<inst::Load>() != nullptr && instruction.results.size() == 4;
+        wide_stores += store != nullptr && store->scatter && instruction.operands.size() == 6;
+      });
+  EXPECT_GT(wide_loads, 0);
+  EXPECT_GT(wide_stores, 0);
+}
+
+}  // namespace
+}  // namespace kiln::test
