@@ -1,0 +1,232 @@
+// Long and short convolutions and their gradients, against direct sums in float64.
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "tests/support/backend.h"
+
+namespace kiln::test {
+namespace {
+
+using enum DType;
+using std::int64_t;
+using testing::HasSubstr;
+
+HostTensor random(DType type, const Extents& extents, std::uint64_t seed, Strides strides = Strides::Rows) {
+  return HostTensor(type, extents, strides).randomize(seed);
+}
+
+double sum_over(int64_t count, const std::function<double(int64_t)>& term) {
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += term(i);
+  return sum;
+}
+
+// The error's norm over the answer's. Direct sums are slow, so only some elements count; all must have been stored.
+double relative_error(const HostTensor& actual, const Rule& expected, int64_t terms) {
+  const int64_t samples = std::clamp<int64_t>(200'000 / terms, 16, 1000);
+  const int64_t step = (actual.count() / samples) | 1;
+  double errors = 0;
+  double squares = 0;
+  for (int64_t i = actual.count() - 1; i >= 0; i -= step) {
+    const double wanted = expected(actual.position(i));
+    errors += std::pow(actual(actual.position(i)) - wanted, 2);
+    squares += wanted * wanted;
+  }
+  EXPECT_TRUE(std::ranges::all_of(actual.values(), [](double value) { return std::isfinite(value); }));
+  return std::sqrt(errors / squares);
+}
+
+struct Convolution {
+  DType type = F16;
+  int64_t size = 256;
+  Extents extents;
+  int64_t taps = 0;
+  bool circular = false;
+  bool gated = false;
+  int inner = 0;  ///< 0 leaves it to the compiler
+  Strides strides = Strides::Rows;
+
+  HostTensor u = random(type, extents, 1, strides);
+  HostTensor k = HostTensor(F32, {extents[1], taps}).randomize(2, -1 / std::sqrt(taps), 1 / std::sqrt(taps));
+  HostTensor pregate = random(type, extents, 3, strides);
+  HostTensor postgate = random(type, extents, 4, strides);
+
+  // FlashFFTConv's errors in f16 are 7e-4 at 1,024, 1.5e-3 at 4,096 and 5e-3 at 16,384. bf16 has three bits fewer.
+  double tolerance() const {
+    const double half = size <= 1024 ? 7e-4 : 1.5e-3;
+    return type == F32 ? 2e-6 : type == F16 ? half : 8 * half;
+  }
+
+  std::vector<Given> with_settings(std::vector<Given> arguments) const {
+    arguments.insert(arguments.end(), {arg("N", size), arg("CIRCULAR", circular)});
+    if (inner != 0) arguments.emplace_back(arg("INNER", inner));
+    return arguments;
+  }
+
+  int64_t wrapped(int64_t t) const { return circular ? (t + size) % size : t; }
+  double input(At at) const { return u(at) * (gated ? pregate(at) : 1); }
+  double ungated(At at) const {
+    return sum_over(taps, [&](auto j) { return k(at.j, j) * input({at.i, at.j, wrapped(at.k - j)}); });
+  }
+
+  HostTensor forward(const std::string& backend) const {
+    HostTensor y(type, extents, strides);
+    run_on(backend, "lib:fft_conv",
+           with_settings(gated ? std::vector<Given>{u, k, y, pregate, postgate} : std::vector<Given>{u, k, y}));
+    return y;
+  }
+
+  void expect_forward(const std::string& backend) const {
+    const auto expected = [&](At at) { return ungated(at) * (gated ? postgate(at) : 1); };
+    EXPECT_LT(relative_error(forward(backend), expected, taps), tolerance()) << size;
+  }
+
+  void expect_backward(const std::string& backend) const {
+    const HostTensor dy = random(type, extents, 5, strides);
+    const HostTensor du(type, extents, strides);
+    const HostTensor dk(F32, k.extents());
+    const HostTensor dpregate(type, extents, strides);
+    const HostTensor dpostgate(type, extents, strides);
+    std::vector<Given> arguments = {u, k, dy, du, dk};
+    if (gated) arguments.insert(arguments.end(), {pregate, postgate, dpregate, dpostgate});
+    run_on(backend, "lib:fft_conv_backward", with_settings(arguments));
+
+    const auto gradient = [&](At at) { return dy(at) * (gated ? postgate(at) : 1); };
+    const auto dinput = [&](At at) {
+      return sum_over(taps, [&](auto j) { return k(at.j, j) * gradient({at.i, at.j, wrapped(at.k + j)}); });
+    };
+    const int64_t length = extents[2];
+    const auto dtap = [&](At at) {
+      return sum_over(extents[0] * length, [&](auto i) {
+        return gradient({i / length, at.i, i % length}) * input({i / length, at.i, wrapped(i % length - at.j)});
+      });
+    };
+    EXPECT_LT(relative_error(du, [&](At at) { return dinput(at) * (gated ? pregate(at) : 1); }, taps), tolerance());
+    EXPECT_LT(relative_error(dk, dtap, extents[0] * length), tolerance());
+    if (!gated) return;
+    EXPECT_LT(relative_error(dpregate, [&](At at) { return dinput(at) * u(at); }, taps), tolerance());
+    EXPECT_LT(relative_error(dpostgate, [&](At at) { return ungated(at) * dy(at); }, taps), tolerance());
+  }
+};
+
+using FftConv = BackendTest;
+KILN_ON_EVERY_BACKEND(FftConv);
+
+TEST_P(FftConv, IsCircularIfAsked) {
+  Convolution{.size = 1024, .extents = {2, 1, 1024}, .taps = 1024, .circular = true}.expect_forward(GetParam());
+}
+
+TEST_P(FftConv, TakesGatesAndOddSizesBothWays) {
+  const Convolution convolution{.type = BF16, .size = 512, .extents = {3, 2, 255}, .taps = 201, .gated = true};
+  convolution.expect_forward(GetParam());
+  convolution.expect_backward(GetParam());
+}
+
+TEST_P(FftConv, TakesAnOuterLevel) {
+  Convolution{.size = 8192, .extents = {2, 1, 4000}, .taps = 3001, .inner = 1024}.expect_forward(GetParam());
+}
+
+TEST(FftSizes, AreAllExactInF32) {
+  for (const int64_t size : {16, 128, 2048, 4096, 65536}) {
+    for (const int inner : {1024, 4096}) {
+      if (inner == 4096 && size <= 1024) continue;
+      const Convolution convolution{F32, size, {2, 1, size - 3}, size / 2 + 1, true, false, inner};
+      convolution.expect_forward("interpreter");
+      if (size <= 2048) convolution.expect_backward("interpreter");
+    }
+  }
+}
+
+TEST(FftSizes, FitSmallAndLargeCards) {
+  for (const char* backend : {"sm_50", "sm_70", "sm_90a"})
+    Convolution{.size = 4096, .extents = {4, 1, 4096}, .taps = 4096, .circular = true}.expect_forward(backend);
+  Convolution{
+      .size = 2048, .extents = {1, 2, 1001}, .taps = 99, .gated = true, .inner = 1024, .strides = Strides::Padded}
+      .expect_backward("sm_80");
+}
+
+TEST(FftSizes, RunOnAGpuUpTo4M) {
+  if (const auto reason = why_unavailable("gpu")) GTEST_SKIP() << *reason;
+  for (const int64_t size : {256, 1024, 4096, 16384, 1 << 17, 1 << 20, 1 << 22}) {
+    const int64_t rows = size <= 4096 ? 48 : 2;
+    const Convolution convolution{.size = size, .extents = {rows, rows * 2 - 3, size / 2}, .taps = size / 2};
+    convolution.expect_forward("gpu");
+    if (size <= 1 << 17) convolution.expect_backward("gpu");
+  }
+}
+
+TEST(FftBits, AreTheSameInAThousandRunsOnAGpu) {
+  if (const auto reason = why_unavailable("gpu")) GTEST_SKIP() << *reason;
+  for (const int64_t size : {1024, 4096, 16384}) {
+    const Convolution convolution{.size = size, .extents = {4, 16384 / size, size}, .taps = size, .circular = true};
+    const HostTensor first = convolution.forward("gpu");
+    for (int run = 1; run < 1000; ++run) {
+      const Buffer bytes = convolution.forward("gpu").buffer();
+      ASSERT_TRUE(std::equal(bytes.data, bytes.data + bytes.size, first.buffer().data)) << size << ", run " << run;
+    }
+  }
+}
+
+TEST(FftEdges, AnImpulseAtTheEndWrapsOnlyIfAsked) {
+  const HostTensor u = HostTensor(F32, {1, 1, 256}).fill([](At at) { return at.k == 255; });
+  const HostTensor k = random(F32, {1, 256}, 1);
+  const HostTensor y(F32, u.extents());
+  run_on("interpreter", "lib:fft_conv", {u, k, y, arg("N", 512)});
+  EXPECT_TRUE(matches(y, [&](At at) { return k(0, at.k - 255); }, 1e-6));
+  run_on("interpreter", "lib:fft_conv", {u, k, y, arg("N", 256), arg("CIRCULAR", true)});
+  EXPECT_TRUE(matches(y, [&](At at) { return k(0, (at.k + 1) % 256); }, 1e-6));
+  const auto with_size = [&](int size) {
+    return [&, size] { run_on("interpreter", "lib:fft_conv", {u, k, y, arg("N", size)}); };
+  };
+  EXPECT_THAT(with_size(256), testing::ThrowsMessage<Error>(HasSubstr("would wrap around")));
+  EXPECT_THAT(with_size(128), testing::ThrowsMessage<Error>(HasSubstr("no longer than N")));
+  EXPECT_THAT(with_size(768), testing::ThrowsMessage<Error>(HasSubstr("power of 2")));
+}
+
+TEST(FftEdges, NeitherAToneNorFaintNoiseLeavesTheRangeOfF16) {
+  Convolution convolution{.size = 4096, .extents = {2, 1, 4096}, .taps = 4096, .circular = true};
+  convolution.u.randomize(1, -0.01, 0.01);
+  convolution.expect_forward("interpreter");
+  convolution.u.randomize(1, 0, 1);
+  convolution.k.randomize(2, 0, 1);
+  convolution.expect_forward("interpreter");
+}
+
+using DepthwiseConv = BackendTest;
+KILN_ON_EVERY_BACKEND(DepthwiseConv);
+
+TEST_P(DepthwiseConv, IsCentredBothWays) {
+  for (const auto& [width, strides] : {std::pair{3, Strides::Rows}, {5, Strides::Columns}}) {
+    const Extents extents = {2, 3, 301};
+    const HostTensor x = random(F16, extents, 1, strides);
+    const HostTensor dy = random(F16, extents, 2, strides);
+    const HostTensor weight = random(F32, {3, width}, 3);
+    const HostTensor bias = random(F32, {3}, 4);
+    const HostTensor y(F16, extents, strides);
+    const HostTensor dx(F16, extents, strides);
+    const HostTensor dweight(F32, {3, width});
+    const HostTensor dbias(F32, {3});
+    run("lib:depthwise_conv1d", {x, weight, y, bias});
+    run("lib:depthwise_conv1d_backward", {x, weight, dy, dx, dweight, dbias});
+
+    const int64_t taps = width;
+    const auto filtered = [&](const HostTensor& source, At at, int direction) {
+      return sum_over(taps,
+                      [&](auto k) { return weight(at.j, k) * source(at.i, at.j, at.k + direction * (k - taps / 2)); });
+    };
+    const auto dtap = [&](At at) {
+      return sum_over(602, [&](auto i) { return dy(i % 2, at.i, i / 2) * x(i % 2, at.i, i / 2 + at.j - taps / 2); });
+    };
+    EXPECT_TRUE(matches(y, [&](At at) { return bias(at.j) + filtered(x, at, 1); }, 0x1p-11));
+    EXPECT_TRUE(matches(dx, [&](At at) { return filtered(dy, at, -1); }, 0x1p-11));
+    EXPECT_TRUE(matches(dweight, dtap, 1e-5));
+    EXPECT_TRUE(
+        matches(dbias, [&](At at) { return sum_over(602, [&](auto i) { return dy(i % 2, at.i, i / 2); }); }, 1e-5));
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test
