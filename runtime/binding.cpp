@@ -357,6 +357,8 @@ class Binder {
     if (input.kind == Input::Kind::Scalar) return result_.call.arguments[input.index].value;
     ensure(input.kind == Input::Kind::Constant, "a shape reads only sizes, scalars and compile-time parameters");
     const std::optional<Constant>& constant = result_.constants[input.index];
+    if (constant && std::holds_alternative<bool>(*constant) && signature_.constants[input.index].fallback)
+      return std::get<bool>(*constant) ? 1 : 0;
     if (!constant || !std::holds_alternative<std::int64_t>(*constant)) {
       refuse("`{}` is used in a shape, so it must be given as an integer", signature_.constants[input.index].name);
     }

@@ -166,8 +166,10 @@ Shape Dimensions::shape_of(const Parameter& parameter, std::optional<std::int64_
     fail("the shape of `{0}` needs the size {1}; give it as in {1}=1024, or give a file that has it", parameter.name,
          signature.sizes[index]);
   };
-  const auto constant = [&](std::size_t index) {
+  const auto constant = [&](std::size_t index) -> std::int64_t {
     const std::optional<Constant>& value = constants[index];
+    if (value && std::holds_alternative<bool>(*value) && signature.constants[index].fallback)
+      return std::get<bool>(*value) ? 1 : 0;
     if (value && std::holds_alternative<std::int64_t>(*value)) return std::get<std::int64_t>(*value);
     fail("`{0}` is used in a shape; give it as an integer, as in -D {0}=16", signature.constants[index].name);
   };

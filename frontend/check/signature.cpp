@@ -158,6 +158,8 @@ class SignatureBuilder {
       if (constant.compiler_decides && std::ranges::count(bound_by_arguments_, i) == 0) {
         context_.scope->bind(constant.name, Unusable{"has candidates, or a default that uses other parameters, so it "
                                                      "cannot be part of a parameter's shape"});
+      } else if (constant.fallback && std::holds_alternative<bool>(*constant.fallback)) {
+        bind_input(constant.name, Input::Kind::Constant, i, DType::Bool);
       } else if (constant.fallback && !std::holds_alternative<std::int64_t>(*constant.fallback)) {
         context_.scope->bind(constant.name, Unusable{"is not an integer, so it cannot be part of a parameter's shape"});
       } else {

@@ -239,6 +239,16 @@ TEST_P(Control, ShapesAreCheckedAtLaunch) {
   EXPECT_THAT(refusal(program, {whole(F32, {12}), whole(F32, {6})}), HasSubstr("the input is too long"));
 }
 
+TEST_P(Control, AShapeMayDependOnAFlag) {
+  const std::string program = R"(kernel k<PAIRS = false>(x: f32[N], out y: f32[N * where(PAIRS, 2, 1)]) {
+    parallel i in 0..y.shape[0] { y[i] = x[i % N] }
+  })";
+  const HostTensor y(F32, {4});
+  run(program, {list(F32, {1, 2}), y, arg("PAIRS", true)});
+  EXPECT_TRUE(matches(y, Values{1, 2, 1, 2}));
+  EXPECT_THAT(refusal(program, {list(F32, {1, 2}), y}), HasSubstr("N * where(PAIRS, 2, 1) is 2"));
+}
+
 TEST_P(Control, ARequireDropsCandidates) {
   const HostTensor y(I32, {1});
   run(R"(kernel k<A = [2, 3, 4], B = [5, 6]>(out y: i32[1]) {
