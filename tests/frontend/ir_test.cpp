@@ -80,6 +80,14 @@ TEST(Simplify, WorksBeforeABroadcast) {
   EXPECT_EQ(occurrences(text, "broadcast"), 1) << text;
 }
 
+TEST(Simplify, PutsTheConstantOfAnExpOnTheSmallerFactor) {
+  const std::string text = ir_of(in_kernel("y[m, 0..8] = exp(x[m, 0..8] * x[m, j][:, None])"));
+  EXPECT_THAT(text, HasSubstr("f32[4, 1] = mul"));
+  EXPECT_THAT(text, HasSubstr("f32[4, 8] = exp2"));
+  EXPECT_EQ(count_in("y[m, j] = exp(x[m, j] * x[m, 0])", "exp2"), 0);
+  EXPECT_EQ(count_in("y[m, j] = exp(x[m, j] * -3e38)", "exp2"), 0);  // the factor would overflow
+}
+
 TEST(Simplify, MergesChainsOfRearrangements) {
   const std::string text =
       ir_of(in_kernel("y[0..8, 0..8] = transpose(transpose(reshape(reshape(x[0..8, 0..8], 64), 8, 8)))"));

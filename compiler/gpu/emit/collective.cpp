@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/gpu/emit/convert.h"
+#include "compiler/layout/bit_pool.h"
 
 namespace kiln::gpu {
 namespace {
@@ -45,6 +46,28 @@ PartialTile gather_warps(Emitter& e, const PartialTile& tile, const Run& run) {
   Layout gathered = layout::distinct(tile.layout, run.mask());
   gathered.registers.insert(gathered.registers.begin(), run.bits.begin(), run.bits.end());
   return move_partials(e, tile, gathered, exchange);
+}
+
+// Gathering gives every thread every result, after a shuffle of each for each lane bit. With many results in a thread,
+// it costs less to deal them out, so that each is added up by one thread or a few.
+bool is_worth_dealing_out(const Layout& layout, Element axis) {
+  constexpr int kFewestResults = 8;
+  return (axis & layout::span_of(layout.registers)) == 0 && (axis & layout::span_of(layout.warps)) != 0 &&
+         std::popcount(axis) > 1 && layout.register_count() >= kFewestResults;
+}
+
+Layout dealt_out(const Layout& layout, Element axis) {
+  const auto warp_bits = static_cast<int>(layout.warps.size());
+  const auto lane_bits = static_cast<int>(layout.lanes.size());
+  Layout result{.origin = layout.origin};
+  layout::BitPool pool(layout.covered());
+  pool.take_highest(result.warps, warp_bits, ~axis);
+  pool.take_lowest(result.lanes, lane_bits, ~axis);
+  pool.take_lowest(result.lanes, lane_bits, axis);
+  pool.take_lowest(result.registers, std::popcount(layout.covered()), layout.covered());
+  result.warps.resize(warp_bits);
+  result.lanes.resize(lane_bits);
+  return result;
 }
 
 // The element at `step` of a run, counted in the direction of the scan.
@@ -133,7 +156,7 @@ class Scanner {
       totals.partials.push_back(shuffle(e_, Shuffle::Lane, partial, last_lane));
     const PartialTile before = scan(totals, above);
     for (std::size_t reg = 0; reg < result.partials.size(); ++reg) {
-      const Partial behind = monoid_.combine(before.partials[reg], from_behind(result.partials[reg], 1));
+      const Partial behind = from_behind(monoid_.combine(before.partials[reg], result.partials[reg]), 1);
       result.partials[reg] = monoid_.select(has_behind(1), behind, before.partials[reg]);
     }
     return result;
@@ -209,6 +232,8 @@ PartialTile move_partials(Emitter& e, const PartialTile& tile, const Layout& to,
 
 PartialTile reduce(const Monoid& monoid, PartialTile tile, Element axis) {
   while (axis != 0) {
+    if (monoid.commutes() && is_worth_dealing_out(tile.layout, axis))
+      tile = move_partials(monoid.emitter(), tile, dealt_out(tile.layout, axis), exchange);
     Element next = axis;
     for (const auto* cheaper : {&tile.layout.lanes, &tile.layout.registers}) {
       if (monoid.commutes() && (axis & layout::span_of(*cheaper)) != 0) next = axis & layout::span_of(*cheaper);

@@ -51,8 +51,8 @@ class Monoid {
 PartialTile move_partials(Emitter& e, const PartialTile& tile, const Layout& to,
                           RegisterTile (*move)(Emitter&, const RegisterTile&, const Layout&));
 
-/// Combines along the element bits `axis`. Every thread that held a part of a result has all of it. No partial
-/// may be empty before one that is not.
+/// Combines along the element bits `axis`. If no warp bit is among them, every thread that held a part of a result has
+/// all of it. No partial may be empty before one that is not.
 PartialTile reduce(const Monoid& monoid, PartialTile tile, Element axis);
 
 /// From each chain's total, in the layout that `reduce` would give, finds what comes before that chain.

@@ -62,11 +62,14 @@ SharedTile part_of(Emitter& e, SharedTile tile, const std::vector<Element>& bits
 
 SharedAddress address_in(Emitter& e, const SharedTile& tile, const std::vector<Element>& threads, Element element) {
   const std::vector<std::uint32_t> columns = tile.layout.offsets(threads);
-  const Reg varying = e.bit_xor(e.linear(columns, e.thread()), tile.origin);
+  const Reg own = e.linear(columns, e.thread());
   // Where no other bit can meet it, XOR is addition, and an instruction adds a constant for free.
   const std::uint32_t contested = layout::span_of(columns) | tile.origin_bits;
   const std::uint32_t fixed = tile.layout.offset(element);
-  return {e.add(tile.address, e.bit_xor(varying, fixed & contested)), fixed & ~contested};
+  if ((tile.origin_bits & (layout::span_of(columns) | fixed)) == 0) {
+    return {e.add(e.add(tile.address, e.bit_xor(own, fixed & contested)), tile.origin), fixed & ~contested};
+  }
+  return {e.add(tile.address, e.bit_xor(e.bit_xor(own, tile.origin), fixed & contested)), fixed & ~contested};
 }
 
 RegisterTile load_shared(Emitter& e, const SharedTile& tile, const Layout& layout) {

@@ -2,6 +2,7 @@
 
 #include "compiler/gpu/emit/group_dot.h"
 #include "compiler/gpu/lower/lowering.h"
+#include "compiler/layout/parts.h"
 #include "compiler/layout/views.h"
 #include "runtime/fail.h"
 
@@ -69,11 +70,14 @@ bool Lowering::begin_collecting(const ir::Op& loop, std::size_t carried) {
   if (insert == nullptr || !insert->is<ir::Insert>() || !moving_axis(*insert)) return false;
   const ir::Type& type = analysis_.type_of(insert->result());
   const Layout home = home_of(loop.results[carried]);
+  const int axis = *moving_axis(*insert);
+  const Element steps =
+      layout::Numbering(type.shape).element(axis, -analysis_.type_of(insert->operands[1]).shape[axis]);
   const SharedTile tile = shared_[insert->operands[0]] =
-      allocate_tile(e_, type.dtype, layout::for_exchange(home, home, size_of(type.dtype)),
+      allocate_tile(e_, type.dtype, layout::for_parts(home, home, steps, size_of(type.dtype)),
                     fmt::format("the tile at line {}", insert->position.line));
   e_.emit(inst::Touch{Space::Shared, tile.buffer, Mode::Write, tile.buffer});
-  if (!std::has_single_bit(static_cast<unsigned>(type.shape[*moving_axis(*insert)]))) {  // no trip writes the padding
+  if (!std::has_single_bit(static_cast<unsigned>(type.shape[axis]))) {  // no trip writes the padding
     store_shared(e_, tile, read(loop.operands[carried + 1], home), e_.is_owner(home));
     e_.barrier(inst::Barrier::Scope::Consumers);
   }
@@ -95,7 +99,8 @@ void Lowering::lower_moving(const ir::Op& op) {
     e_.touch(part.buffer, Mode::Read);
     return define(op.result(), load_shared(e_, part, home_of(op.result())));
   }
-  const RegisterTile values = read(op.operands[1], plan_.op_layouts.at(&op));
+  const RegisterTile values =
+      tiles_.contains(op.operands[1]) ? read_anyhow(op.operands[1]) : read(op.operands[1], plan_.op_layouts.at(&op));
   const SharedTile part = moving_part(op, analysis_.type_of(op.operands[1]).shape);
   e_.emit(inst::Touch{Space::Shared, part.buffer, Mode::Write, part.buffer});
   store_shared(e_, part, values, e_.is_owner(values.layout));

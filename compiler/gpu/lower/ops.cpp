@@ -10,6 +10,28 @@ namespace kiln::gpu {
 
 using layout::Numbering;
 
+namespace {
+
+// The vendors' compilers may fuse a sum with the wrong one of two products, and then work out a shared one twice.
+// This gives the factors and the other term of an `f32` sum, if one term is a product that nothing else uses.
+std::optional<std::vector<ir::Value>> fused_operands(const Analysis& analysis, const ir::Op& op) {
+  const auto is = [](const ir::Op* some, ScalarOp kind) {
+    return some != nullptr && some->is<ir::Elementwise>() && some->as<ir::Elementwise>()->op == kind;
+  };
+  if (!is(&op, ScalarOp::Add) || analysis.type_of(op.result()).dtype != DType::F32) return std::nullopt;
+  for (const std::size_t side : {0U, 1U}) {
+    const ir::Value term = op.operands[side];
+    const ir::Op* product = analysis.definition(term);
+    if (is(product, ScalarOp::Mul) && analysis.users(term).size() == 1 && analysis.owner(term) == analysis.parent(op) &&
+        analysis.type_of(term) == analysis.type_of(op.result())) {
+      return std::vector{product->operands[0], product->operands[1], op.operands[1 - side]};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
 void Lowering::lower_ops(const ir::Region& region) {
   for (const ir::Value parameter : region.parameters) stage_if_planned(parameter);
   for (const ir::Op& op : region.ops) {
@@ -58,13 +80,15 @@ void Lowering::lower(const ir::Op& op) {
 RegisterTile Lowering::compute(const ir::Op& op, const Layout& layout) {
   const ir::Type& type = analysis_.type_of(op.result());
   std::vector<Regs> operands;
-  for (const ir::Value operand : op.operands) operands.push_back(read(operand, layout).regs);
+  const std::optional<std::vector<ir::Value>> fused = fused_operands(analysis_, op);
+  for (const ir::Value operand : fused.value_or(op.operands)) operands.push_back(read(operand, layout).regs);
   RegisterTile result{layout};
   for (int reg = 0; reg < layout.register_count(); ++reg) {
     Regs arguments;
     for (const Regs& operand : operands) arguments.push_back(operand[reg]);
-    result.regs.push_back(op.is<ir::Iota>() ? e_.coordinate(layout, Numbering(type.shape), 0, reg)
-                                            : e_.apply(op.as<ir::Elementwise>()->op, type.dtype, arguments));
+    result.regs.push_back(op.is<ir::Iota>()
+                              ? e_.coordinate(layout, Numbering(type.shape), 0, reg)
+                              : e_.apply(fused ? ScalarOp::Fma : op.as<ir::Elementwise>()->op, type.dtype, arguments));
   }
   return result;
 }

@@ -32,7 +32,7 @@ class BarrierInserter {
     rewritten.reserve(block.size());
     for (Instruction& instruction : block) {
       if (const auto* touch = instruction.as<inst::Touch>(); touch != nullptr && touch->mode != Mode::Hold) {
-        if (std::ranges::any_of(pending, [&](const inst::Touch& earlier) { return conflict(earlier, *touch); })) {
+        if (conflict(pending, *touch)) {
           rewritten.push_back({inst::Barrier{scope_}, {}, {}, {}, instruction.position});
           pending.clear();
         }
@@ -44,6 +44,10 @@ class BarrierInserter {
         merge(after, visit(instruction.blocks[0], pending));
         pending = std::move(after);
       } else if (!instruction.blocks.empty()) {
+        if (instruction.as<inst::For>() != nullptr && must_wait(instruction.blocks[0], pending)) {
+          rewritten.push_back({inst::Barrier{scope_}, {}, {}, {}, instruction.position});
+          pending.clear();
+        }
         // A trip starts from before the loop or from the end of another. Barriers only shrink what is pending at the
         // end, so the second visit sees the worst.
         const Pending at_end = visit(instruction.blocks[0], pending);
@@ -58,6 +62,24 @@ class BarrierInserter {
   }
 
  private:
+  // Whether the body of a loop would need a barrier for what came before the loop, which only its first trip needs.
+  bool must_wait(const Block& body, const Pending& pending) const {
+    Pending own;
+    for (const Instruction& instruction : body) {
+      if (instruction.as<inst::Barrier>() != nullptr) return false;
+      const auto* touch = instruction.as<inst::Touch>();
+      if (touch == nullptr || touch->mode == Mode::Hold) continue;
+      if (conflict(own, *touch)) return false;
+      if (conflict(pending, *touch)) return true;
+      merge(own, {*touch});
+    }
+    return false;
+  }
+
+  bool conflict(const Pending& pending, const inst::Touch& touch) const {
+    return std::ranges::any_of(pending, [&](const inst::Touch& earlier) { return conflict(earlier, touch); });
+  }
+
   bool conflict(const inst::Touch& a, const inst::Touch& b) const {
     if (a.space != b.space || (a.mode == Mode::Read && b.mode == Mode::Read) || (a.site >= 0 && a.site == b.site))
       return false;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "compiler/gpu/passes/passes.h"
 #include "compiler/schedule.h"
@@ -7,6 +8,8 @@
 
 namespace kiln::gpu {
 namespace {
+
+constexpr std::int64_t kSpareBytes = 16384;
 
 // From a buffer's first touch to its last, counted in touches.
 struct Lifetime {
@@ -18,7 +21,9 @@ struct Lifetime {
 
 class Lifetimes {
  public:
-  Lifetimes(const Function& function, const std::vector<SharedBuffer>& buffers) : of(buffers.size()) {
+  /// The buffers of an innermost loop are kept apart if they take at most `spare_bytes`, which saves barriers.
+  Lifetimes(const Function& function, const std::vector<SharedBuffer>& buffers, std::int64_t spare_bytes)
+      : of(buffers.size()), buffers_(buffers), spare_bytes_(spare_bytes) {
     visit(function.body);
     for (std::size_t i = 0; i < buffers.size(); ++i) {
       if (buffers[i].permanent) of[i] = {0, INT32_MAX};
@@ -36,15 +41,29 @@ class Lifetimes {
         ++now_;
       }
       const int start = now_;
+      const int earlier_loops = loops_;
       for (const Block& inner : instruction.blocks) visit(inner);
       if (instruction.as<inst::For>() == nullptr) continue;
       // What a loop finds in memory, it needs again on its next trip.
       for (int time = start; time < now_; ++time) {
         if (of[touched_[time]].first < start) of[touched_[time]].last = now_ - 1;
       }
+      if (loops_++ == earlier_loops) keep_apart(start);
     }
   }
 
+  void keep_apart(int start) {
+    std::set<int> own(touched_.begin() + start, touched_.end());
+    std::erase_if(own, [&](int buffer) { return of[buffer].first < start; });
+    std::int64_t bytes = 0;
+    for (const int buffer : own) bytes += buffers_[buffer].bytes;
+    if (bytes > spare_bytes_) return;
+    for (const int buffer : own) of[buffer] = {start, now_ - 1};
+  }
+
+  const std::vector<SharedBuffer>& buffers_;
+  std::int64_t spare_bytes_;
+  int loops_ = 0;
   int now_ = 0;
   std::vector<int> touched_;
 };
@@ -61,18 +80,13 @@ void resolve_addresses(Block& block, const std::vector<SharedInterval>& places, 
   }
 }
 
-}  // namespace
-
-std::vector<SharedInterval> plan_shared_memory(Function& function, const std::vector<SharedBuffer>& buffers,
-                                               const Target& target) {
-  const std::vector<Lifetime> lifetimes = Lifetimes(function, buffers).of;
+std::vector<SharedInterval> place(const std::vector<SharedBuffer>& buffers, const std::vector<Lifetime>& lifetimes) {
   std::vector<int> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int buffer) { return buffers[buffer].bytes; });
 
   std::vector<SharedInterval> places(buffers.size());
   std::vector<int> placed;  // by address
-  std::int64_t total = 0;
   for (const int buffer : order) {
     const std::int64_t alignment = buffers[buffer].alignment;
     std::int64_t begin = 0;
@@ -83,10 +97,23 @@ std::vector<SharedInterval> plan_shared_memory(Function& function, const std::ve
     }
     places[buffer] = {begin, begin + buffers[buffer].bytes};
     placed.insert(std::ranges::upper_bound(placed, begin, {}, [&](int other) { return places[other].begin; }), buffer);
-    total = std::max(total, places[buffer].end);
   }
+  return places;
+}
+
+std::int64_t end_of(const std::vector<SharedInterval>& places) {
+  return places.empty() ? 0 : std::ranges::max(places, {}, &SharedInterval::end).end;
+}
+
+}  // namespace
+
+std::vector<SharedInterval> plan_shared_memory(Function& function, const std::vector<SharedBuffer>& buffers,
+                                               const Target& target) {
+  std::vector<SharedInterval> places = place(buffers, Lifetimes(function, buffers, kSpareBytes).of);
+  if (end_of(places) > target.shared_bytes) places = place(buffers, Lifetimes(function, buffers, 0).of);
+  const std::int64_t total = end_of(places);
   if (total > target.shared_bytes) {
-    const SharedBuffer& largest = buffers[order[0]];
+    const SharedBuffer& largest = *std::ranges::max_element(buffers, {}, &SharedBuffer::bytes);
     throw DoesNotFit(
         fmt::format("the kernel needs {} bytes of shared memory and {} has {}; the largest part is {} bytes for {}",
                     total, target.name, target.shared_bytes, largest.bytes, largest.purpose));

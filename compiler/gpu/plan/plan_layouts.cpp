@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "compiler/gpu/plan/block_plan.h"
+#include "compiler/layout/parts.h"
 #include "compiler/layout/views.h"
 
 namespace kiln::gpu {
@@ -19,6 +20,7 @@ using layout::View;
 
 constexpr int kMaxRecomputedOps = 32;
 constexpr int kMaxPartBits = 4;  // A tile in up to 16 parts has all of them in each thread.
+constexpr int kSharedRunBits = 3;  // of a scan's axis, in a thread that also holds part of another combined axis
 
 // A tile in registers, or an op's use of tiles.
 struct Node {
@@ -230,12 +232,25 @@ class Planner {
     }
   }
 
+  bool is_rolled(const ir::Op& op) const {
+    const auto moves = [](const ir::Op& other) { return moving_axis(other).has_value(); };
+    const ir::Op& around = *analysis_.parent(op);
+    return around.is<ir::For>() && std::ranges::any_of(around.regions[0].ops, moves);
+  }
+
   void visit_collective(const ir::Op& op) {
     const ir::Shape& shape = analysis_.type_of(op.operands[0]).shape;
     const int node = reads(op, std::span(op.operands).first(op.results.size()), shape);
     const int axis = op.is<ir::Scan>() ? op.as<ir::Scan>()->axis : op.as<ir::Reduce>()->axis;
     group(node).combined_axes |= 1U << axis;
     if (op.is<ir::Scan>()) group(node).scan_axis = axis;
+    if (op.is<ir::Scan>() && is_rolled(op)) rolled_scans_.push_back(node);
+    if (op.is<ir::Scan>() && op.as<ir::Scan>()->has_init && shape.size() > 1) {
+      const int init = add_node(analysis_.type_of(op.operands[op.results.size()]).shape);
+      links_.push_back({init, node, layout::drop_axis_view(shape, axis)});
+      for (const ir::Value value : std::span(op.operands).subspan(op.results.size(), op.results.size()))
+        use(init, value);
+    }
     for (const ir::Value result : op.results) {
       if (op.is<ir::Scan>()) {
         value_nodes_[result] = node;
@@ -298,6 +313,28 @@ class Planner {
     Element held = part_bits(node, node.links);
     if (held == 0 && !node.scan_axis) held = padding_bits(node.shape, plan_.threads, request);
     return blocked_around(held, node.shape, plan_.threads, request);
+  }
+
+  // A scan in a rolled loop runs many times for each load, so it need not suit memory. It takes long runs in registers.
+  std::optional<Layout> rolled_scan_choice(int index) {
+    const Node& node = nodes_[index];
+    if (node.fast_bit != 0 || std::ranges::none_of(rolled_scans_, [&](int scan) { return leader(scan) == index; }))
+      return std::nullopt;
+    const Numbering numbering(node.shape);
+    const int axis = *node.scan_axis;
+    int run_bits = std::max(numbering.bits() - plan_.threads.lane_bits - plan_.threads.warp_bits, 0);
+    for (int other = 0; other < numbering.rank(); ++other) {
+      if (other != axis && (node.combined_axes >> other & 1) != 0 && numbering.bits(other) > 0)
+        run_bits = std::min(run_bits, kSharedRunBits);
+    }
+    const int lane_bits = plan_.schedule.scan_lanes > 0 ? layout::ceil_log2(plan_.schedule.scan_lanes)
+                                                        : std::max(numbering.bits(axis) - run_bits, 0);
+    Layout chosen = layout::blocked(node.shape, plan_.threads, {axis, 0, node.combined_axes, lane_bits});
+    // Shared memory serves a vector to two neighbouring lanes at once, so these are at one place along the axis.
+    const auto off_axis =
+        std::ranges::find_if(chosen.lanes, [&](Element bit) { return (bit & numbering.mask(axis)) == 0; });
+    if (off_axis != chosen.lanes.end()) std::rotate(chosen.lanes.begin(), off_axis, off_axis + 1);
+    return chosen;
   }
 
   // A layout passes along a link to a tile that is no larger, or from one of a few parts to the whole.
@@ -363,7 +400,8 @@ class Planner {
     });
     for (const int node : open) {
       if (nodes_[node].layout) continue;
-      nodes_[node].layout = own_choice(nodes_[node]);
+      nodes_[node].layout = rolled_scan_choice(node);
+      if (!nodes_[node].layout) nodes_[node].layout = own_choice(nodes_[node]);
       spread({node});
     }
   }
@@ -401,8 +439,9 @@ class Planner {
     const Layout& writer = *group(whole).layout;
     const Layout reader = layout::pull_back(
         plan_.layouts.at(slice.result()), layout::broadcast_view(type.shape, analysis_.type_of(slice.result()).shape));
+    const Element steps = Numbering(type.shape).mask() & ~reader.covered();
     plan_.staged.emplace(slice.operands[0],
-                         BlockPlan::Staging{writer, layout::for_exchange(writer, reader, size_of(type.dtype))});
+                         BlockPlan::Staging{writer, layout::for_parts(writer, reader, steps, size_of(type.dtype))});
   }
 
   const Analysis& analysis_;
@@ -414,6 +453,7 @@ class Planner {
   std::unordered_map<ir::Value, int> recompute_costs_;
   std::vector<std::pair<int, ir::Value>> yields_;
   std::vector<DotUse> dot_operands_;
+  std::vector<int> rolled_scans_;
   std::vector<std::pair<const ir::Op*, int>> moving_slices_;  // and the node that writes the whole
 };
 

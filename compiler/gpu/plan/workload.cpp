@@ -42,11 +42,24 @@ class Estimator {
     return tile ? std::ceil(kUnknownLength / std::max(to_double(DType::I64, *tile), 1.0)) : kUnknownTrips;
   }
 
+  static bool is_rolled_loop(const ir::Op& op) {
+    const auto moves = [](const ir::Op& inner) { return moving_axis(inner).has_value(); };
+    return op.is<ir::For>() && std::ranges::any_of(op.regions[0].ops, moves);
+  }
+
   double enter(const ir::Op& op, std::size_t dimension, double otherwise = kUnknownTrips) {
     const auto count = values_.find(op.operands[dimension]);
-    const double trips = count == values_.end() ? otherwise : std::max(to_double(DType::I64, count->second), 1.0);
+    const bool is_known = count != values_.end() && (count->second != 0 || op.is<ir::Parallel>());
+    const double trips = is_known ? std::max(to_double(DType::I64, count->second), 1.0) : otherwise;
     values_[op.regions[0].parameters[dimension]] = from_double(DType::I64, trips / 2);
     return trips;
+  }
+
+  bool is_loaded(ir::Value value) const {
+    const ir::Op* op = analysis_.definition(value);
+    if (op != nullptr && op->is<ir::Elementwise>() && op->operands.size() == 1)
+      op = analysis_.definition(op->operands[0]);
+    return op != nullptr && op->is<ir::Load>();
   }
 
   void guess(const ir::Op& op) {
@@ -56,6 +69,13 @@ class Estimator {
       values_[op.result()] = sizes_.sizes.empty() ? kLargeSize : sizes_.sizes[argument->input.index];
     }
     const auto* elementwise = op.as<ir::Elementwise>();
+    // A loaded bound is taken to reach the limit that it is held to.
+    if (elementwise != nullptr && (elementwise->op == ScalarOp::Min || elementwise->op == ScalarOp::Max) &&
+        std::ranges::any_of(op.operands, [&](ir::Value operand) { return is_loaded(operand); })) {
+      for (const ir::Value operand : op.operands) {
+        if (values_.contains(operand)) values_[op.result()] = Bits{values_.at(operand)};
+      }
+    }
     if (elementwise == nullptr || !std::ranges::all_of(op.operands, [&](ir::Value v) { return values_.contains(v); }))
       return;
     std::array<Bits, 3> operands = {};
@@ -90,7 +110,7 @@ class Estimator {
     return peak;
   }
 
-  void count_tiles(const ir::Op& op, double times) {
+  void count_tiles(const ir::Op& op, double times, bool is_beside_rolled_loop) {
     std::int64_t words = 0;
     for (const ir::Value result : op.results) {
       const auto is_product = [](const ir::Op* user) { return user->is<ir::Dot>(); };
@@ -98,7 +118,8 @@ class Estimator {
     }
     if (op.is<ir::Store>() || op.is<ir::Atomic>() || op.is<ir::Reduce>())
       words = analysis_.type_of(op.operands[0]).elements();
-    work_.largest_words = std::max(work_.largest_words, words);
+    // Beside a rolled loop a tile only passes through registers, so a thread may hold twice as much of it.
+    work_.largest_words = std::max(work_.largest_words, is_beside_rolled_loop ? words / 2 : words);
     work_.operations += times * static_cast<double>(words) * (op.is<ir::Scan>() ? 4 : 1);
   }
 
@@ -112,6 +133,7 @@ class Estimator {
   }
 
   void visit(const ir::Region& region, double times) {
+    const bool has_rolled_loop = std::ranges::any_of(region.ops, is_rolled_loop);
     bool loads = false;
     for (const ir::Op& op : region.ops) {
       guess(op);
@@ -122,7 +144,7 @@ class Estimator {
       } else if (op.is<ir::Dot>()) {
         work_.products.emplace_back(&op, times);
       } else {
-        count_tiles(op, times);
+        count_tiles(op, times, has_rolled_loop);
       }
       if (op.access() == nullptr) continue;
       const ir::Type& type = analysis_.access_type(op);

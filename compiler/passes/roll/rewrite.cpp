@@ -74,8 +74,15 @@ class LoopWriter {
   // Makes `result` a result of the loop, and gives its value in each trip. The caller yields the next.
   Value carry(Value result, Bits initial) {
     const ir::Type type = kernel_.type_of(result);
-    loop_.operands.push_back(outside_.broadcast(outside_.literal(type.dtype, initial), type.shape));
-    loop_.results.push_back(result);
+    const auto addition = roll_.additions.find(result);
+    if (addition == roll_.additions.end()) {
+      loop_.operands.push_back(outside_.broadcast(outside_.literal(type.dtype, initial), type.shape));
+      loop_.results.push_back(result);
+    } else {
+      const std::vector<Value>& terms = addition->second->operands;
+      loop_.operands.push_back(outside_.broadcast(terms[terms[0] == result ? 1 : 0], type.shape));
+      loop_.results.push_back(addition->second->result());
+    }
     return inside_.parameter(type);
   }
 

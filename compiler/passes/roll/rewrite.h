@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unordered_map>
 #include <unordered_set>
 
 #include "compiler/passes/roll/op_axes.h"
@@ -13,9 +14,11 @@ struct Roll {
   int extent = 0;
   int step = 1;                           ///< a power of two that divides the extent
   std::unordered_set<ir::Value> outputs;  ///< the results that something else uses
+  /// For a sum along the axis, the op that only adds it to an earlier value. The loop starts from that value instead.
+  std::unordered_map<ir::Value, const ir::Op*> additions;
 };
 
-/// Appends the loop to `region`. It defines the very values that were the outputs.
+/// Appends the loop to `region`. It defines the very values that were the outputs, or those of their additions.
 void append_loop(ir::Kernel& kernel, ir::Region& region, const Roll& roll);
 
 }  // namespace kiln

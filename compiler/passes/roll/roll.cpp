@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "compiler/passes/combiner.h"
 #include "compiler/passes/host_plan.h"
 #include "compiler/passes/roll/rewrite.h"
 
@@ -152,7 +153,8 @@ class RegionRoller {
     return std::ranges::find(op.results, value) == op.results.end() || along.results == axis;
   }
 
-  // Of the axes that work, the one for which the fewest elements must be cut up or put together.
+  // Of the axes that work, the one for which the fewest elements must be cut up, put together, or passed between
+  // threads by the reductions that remain inside a trip.
   std::optional<Roll> choose_axis(const std::set<std::size_t>& members) {
     const auto is_member = [&](Value value) {
       return definitions_.contains(value) && members.contains(definitions_.at(value));
@@ -185,6 +187,7 @@ class RegionRoller {
         for (std::size_t i = 0; i < op.operands.size(); ++i) {
           if (along.operands[i] && !is_member(op.operands[i])) traffic += kernel_.type_of(op.operands[i]).elements();
         }
+        if (op.is<ir::Reduce>() && along.results) traffic += kernel_.type_of(op.operands[0]).elements() / 2;
         for (const Value result : op.results) {
           if (along.results && roll.outputs.contains(result)) traffic += kernel_.type_of(result).elements();
         }
@@ -198,8 +201,37 @@ class RegionRoller {
     return best;
   }
 
+  static bool is_addition(const ir::Op& op) {
+    return op.is<ir::Elementwise>() && op.as<ir::Elementwise>()->op == ScalarOp::Add;
+  }
+
+  // Fills in `roll.additions`, and gives their places. `later` are the ops that will follow the loop.
+  std::set<std::size_t> take_additions(Roll& roll, const std::set<std::size_t>& later) {
+    std::set<std::size_t> places;
+    for (std::size_t i = 0; i < roll.ops.size(); ++i) {
+      const ir::Op& op = *roll.ops[i];
+      if (!op.is<ir::Reduce>() || roll.axes[i].results || op.results.size() != 1) continue;
+      const ir::Region& combiner = op.regions[0];
+      const std::vector<std::size_t>& users = users_[op.result()];
+      if (!identity_of(kernel_, combiner) || combiner.ops.size() != 1 || !is_addition(combiner.ops[0]) ||
+          users.size() != 1 || users[0] == region_.ops.size()) {
+        continue;
+      }
+      const ir::Op& user = region_.ops[users[0]];
+      const auto is_ready = [&](Value term) {
+        return term == op.result() || !definitions_.contains(term) || !later.contains(definitions_.at(term));
+      };
+      if (is_addition(user) && kernel_.type_of(user.result()) == kernel_.type_of(op.result()) &&
+          std::ranges::all_of(user.operands, is_ready)) {
+        roll.additions[op.result()] = &user;
+        places.insert(users[0]);
+      }
+    }
+    return places;
+  }
+
   // The loop stands where the last member did. What needed a member's result before that comes after it.
-  void replace(const std::set<std::size_t>& members, const Roll& roll) {
+  void replace(const std::set<std::size_t>& members, Roll roll) {
     std::set<std::size_t> later = members;
     bool keeps_order = false;
     ir::Region rewritten;
@@ -212,12 +244,13 @@ class RegionRoller {
       }
     }
     if (std::ranges::any_of(later, [&](std::size_t at) { return !members.contains(at) && feeds(at, members); })) return;
+    const std::set<std::size_t> additions = take_additions(roll, later);
     for (std::size_t at = 0; at < region_.ops.size(); ++at) {
       if (!later.contains(at)) rewritten.ops.push_back(std::move(region_.ops[at]));
     }
     append_loop(kernel_, rewritten, roll);
     for (const std::size_t at : later) {
-      if (!members.contains(at)) rewritten.ops.push_back(std::move(region_.ops[at]));
+      if (!members.contains(at) && !additions.contains(at)) rewritten.ops.push_back(std::move(region_.ops[at]));
     }
     region_.ops = std::move(rewritten.ops);
     index_uses();

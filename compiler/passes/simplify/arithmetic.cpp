@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <numbers>
 
 #include "compiler/passes/simplify/folds.h"
 
@@ -81,6 +83,24 @@ std::optional<Value> conversion_identity(Numbering& ops, ScalarOp op, Value x, D
   return elementwise(ops, op, {source}, {to, from.shape});
 }
 
+// Every back end takes `exp` as `exp2` of a product. Where a factor is repeated, the constant costs less on that one.
+std::optional<Value> exp_of_product(Numbering& ops, Value x) {
+  const Op* product = made_by(ops, x, Mul);
+  const ir::Type type = ops.type_of(x);
+  if (product == nullptr || type.dtype != DType::F32) return std::nullopt;
+  const auto distinct_elements = [&](Value factor) {
+    const Op* repeat = ops.made_by<ir::Broadcast>(factor);
+    return ops.type_of(repeat != nullptr ? repeat->operands[0] : factor).elements();
+  };
+  std::vector<Value> factors = product->operands;
+  Value& smaller = *std::ranges::min_element(factors, {}, distinct_elements);
+  if (distinct_elements(smaller) == type.elements()) return std::nullopt;
+  const Value log2e = ops.literal(DType::F32, from_double(DType::F32, std::numbers::log2e));
+  smaller = elementwise(ops, Mul, {smaller, log2e}, ops.type_of(smaller));
+  if (std::isinf(to_double(DType::F32, ops.literal_of(smaller).value_or(0)))) return std::nullopt;
+  return elementwise(ops, Exp2, {elementwise(ops, Mul, factors, type)}, type);
+}
+
 // The value may be a scalar where the result is a tile.
 std::optional<Value> identity(Numbering& ops, ScalarOp op, const std::vector<Value>& operands, DType result) {
   const DType type = ops.type_of(operands.back()).dtype;
@@ -90,6 +110,7 @@ std::optional<Value> identity(Numbering& ops, ScalarOp op, const std::vector<Val
     return ops.literal(result, evaluate(op, result, type, bits[0], bits[1], bits[2]));
   }
   if (op == Convert || op == Bitcast) return conversion_identity(ops, op, operands[0], result);
+  if (op == Exp) return exp_of_product(ops, operands[0]);
   if (op == Select) {
     if (const std::optional<Bits> condition = ops.literal_of(operands[0])) return operands[*condition != 0 ? 1 : 2];
     if (operands[1] == operands[2]) return operands[1];
