@@ -19,11 +19,13 @@ endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-function(kiln_configure_target target)
+function(kiln_set_compile_options target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
   if(MSVC)
-    target_compile_options(${target} PRIVATE /W3 /utf-8 /permissive- $<$<BOOL:${KILN_WERROR}>:/WX>)
+    target_compile_options(${target} PRIVATE /W3 /utf-8 /permissive- /Zc:preprocessor /Zc:__cplusplus /bigobj
+                                             $<$<BOOL:${KILN_WERROR}>:/WX>)
+    target_compile_definitions(${target} PRIVATE NOMINMAX _CRT_SECURE_NO_WARNINGS)
   else()
     # The reference arithmetic must round after every operation, so nothing is contracted.
     target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
@@ -36,6 +38,18 @@ function(kiln_configure_target target)
     # GCC may leave a function's cold part empty. In lld's unwind table that part then hides the next function, and an
     # exception that passes through it aborts the process.
     target_compile_options(${target} PRIVATE -fno-reorder-blocks-and-partition)
+  endif()
+  if(MINGW)
+    target_compile_options(${target} PRIVATE -Wpedantic)  # MSVC has none of GCC's extensions.
+  endif()
+endfunction()
+
+function(kiln_configure_target target)
+  kiln_set_compile_options(${target})
+  if(KILN_PRECOMPILE_HEADERS AND target MATCHES "_tests$|_test_support$")
+    target_precompile_headers(${target} REUSE_FROM kiln_test_headers)
+  elseif(KILN_PRECOMPILE_HEADERS)
+    target_precompile_headers(${target} REUSE_FROM kiln_headers)
   endif()
 endfunction()
 

@@ -1,6 +1,3 @@
-find_package(CLI11 2 REQUIRED)
-find_package(nlohmann_json 3 REQUIRED)
-
 # All of the command but its entry point, so that tests can link it.
 add_library(kiln_tools STATIC)
 kiln_configure_target(kiln_tools)

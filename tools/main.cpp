@@ -23,6 +23,7 @@ int report(std::string_view message) {
 
 int main(int argc, char** argv) {
   using namespace kiln;
+  const os::Utf8Console console;
   try {
     const auto parsed = tools::parse_command_line(os::arguments(argc, argv));
     if (const int* status = std::get_if<int>(&parsed)) return *status;

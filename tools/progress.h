@@ -18,6 +18,7 @@ class ProgressBar {
   const std::string_view label_;
   const bool is_shown_;
   std::mutex mutex_;
+  std::size_t columns_ = 0;
 };
 
 }  // namespace kiln::tools

@@ -135,7 +135,7 @@ std::optional<Meaning> execute_unrolled(Context& context, const Statement& state
   for (Bits index = 0; index < count.bits && context.abandoned == abandoned; ++index) {
     context.step(statement.position);
     const Scope::Nested nested(*context.scope);
-    bind(context, statement.targets[0], item_of(context, range, count, known(DType::I64, index)));
+    bind_names(context, statement.targets[0], item_of(context, range, count, known(DType::I64, index)));
     if (std::optional<Meaning> returned = execute(context, statement.body)) return returned;
   }
   return std::nullopt;
@@ -159,7 +159,7 @@ void execute_for(Context& context, const Statement& statement) {
     std::vector<ir::Value> parameters;
     for (const ir::Type& type : carried.types()) parameters.push_back(context.builder().parameter(type));
     carried.set(parameters);
-    bind(context, statement.targets[0], item_of(context, range, count, index));
+    bind_names(context, statement.targets[0], item_of(context, range, count, index));
     execute_at_run_time(context, statement, statement.body);
     regions[0].yields = carried.values();
   }
@@ -190,7 +190,7 @@ void execute_parallel(Context& context, const Statement& statement) {
         span->dimension = static_cast<int>(i);
         span->remaining = apply(context, ScalarOp::Sub, {ranges[i].hi, span->start});
       }
-      bind(context, statement.targets[i], item);
+      bind_names(context, statement.targets[i], item);
     }
     execute_at_run_time(context, statement, statement.body);
   }

@@ -33,7 +33,7 @@ Meaning expand(Context& context, const syntax::Definition& definition, const Tup
   std::optional<Meaning> result;
   context.calls.emplace_back(&definition, context.position);
   context.attempt([&] {
-    for (std::size_t i = 0; i < arguments.size(); ++i) bind(context, definition.parameters[i], arguments[i]);
+    for (std::size_t i = 0; i < arguments.size(); ++i) bind_names(context, definition.parameters[i], arguments[i]);
     result = execute(context, definition.body);
   });
   context.calls.pop_back();

@@ -146,7 +146,7 @@ void execute_simple(Context& context, const Statement& statement) {
   using enum Statement::Kind;
   switch (statement.kind) {
     case Let:
-    case Var: return bind(context, statement.targets[0], evaluate(context, statement.values[0]), statement.kind == Var);
+    case Var: return bind_names(context, statement.targets[0], evaluate(context, statement.values[0]), statement.kind == Var);
     case Assign: return assign(context, statement.targets[0], statement.op, evaluate(context, statement.values[0]));
     case For: return execute_for(context, statement);
     case Parallel: return execute_parallel(context, statement);
@@ -186,11 +186,11 @@ std::optional<Meaning> execute(Context& context, const syntax::Block& block) {
   return returned;
 }
 
-void bind(Context& context, const Expression& pattern, const Meaning& meaning, bool is_variable) {
+void bind_names(Context& context, const Expression& pattern, const Meaning& meaning, bool is_variable) {
   context.position = pattern.position;
   if (pattern.kind == Expression::Kind::Tuple) {
     const Tuple& items = unpack(context, meaning, pattern.operands.size());
-    for (std::size_t i = 0; i < items.size(); ++i) bind(context, pattern.operands[i], items[i], is_variable);
+    for (std::size_t i = 0; i < items.size(); ++i) bind_names(context, pattern.operands[i], items[i], is_variable);
   } else if (pattern.text == "_") {
     return;
   } else if (is_variable) {

@@ -10,7 +10,7 @@ namespace kiln::check {
 std::optional<Meaning> execute(Context& context, const syntax::Block& block);
 
 /// Binds the names of a pattern in the current scope.
-void bind(Context& context, const syntax::Expression& pattern, const Meaning& meaning, bool is_variable = false);
+void bind_names(Context& context, const syntax::Expression& pattern, const Meaning& meaning, bool is_variable = false);
 
 /// Adds a tensor to the kernel.
 Tensor declare_tensor(Context& context, Tensor tensor, Access access, std::optional<int> parameter);

@@ -190,7 +190,7 @@ void Engine::report_miss(const Job& job, std::string_view why) const {
   fail("the cache has no {} for {}, and {}\nTo make it ahead of time: {}", store::join({definition.name(), essentials}),
        job.backend.name(), why,
        store::join({"kiln cache warm", definition.program.files().front().name, "--kernel", definition.name(), "-arch",
-                    job.backend.name(), essentials}));
+                    store::arch_to_ask_for(job.backend.name()), essentials}));
 }
 
 }  // namespace kiln

@@ -1,15 +1,14 @@
 #include "frontend/syntax/loader.h"
 
 #include <algorithm>
-#include <array>
 #include <bitset>
 #include <filesystem>
-#include <fstream>
 
 #include "frontend/limits.h"
 #include "frontend/syntax/encoding.h"
 #include "frontend/syntax/parser.h"
 #include "runtime/fail.h"
+#include "runtime/os/files.h"
 
 namespace kiln::syntax {
 namespace {
@@ -159,21 +158,8 @@ Visible Sources::find(std::uint32_t file, std::string_view name) const {
 
 std::string read_source(const std::string& name) {
   if (name.starts_with(kLibrary)) return read_library(std::string_view(name).substr(kLibrary.size()));
-  std::error_code error;
-  const fs::file_status status = fs::status(path_of(name), error);
-  if (status.type() == fs::file_type::not_found) fail("cannot read {}: there is no such file", name);
-  if (error) fail("cannot read {}: {}", name, error.message());
-  if (fs::is_directory(status)) fail("cannot read {}: it is a folder", name);
-  std::ifstream file(path_of(name), std::ios::binary);
-  std::string bytes;
-  std::array<char, 16384> chunk{};
-  // A pipe has no size to ask for, and may never end.
-  while (file && std::ssize(bytes) <= limits::kSourceBytes) {
-    file.read(chunk.data(), chunk.size());
-    bytes.append(chunk.data(), static_cast<std::size_t>(file.gcount()));
-  }
-  if (!file && !file.eof()) fail("cannot read {}; check its permissions", name);
-  return bytes;
+  if (os::status(name).value_or(os::FileStatus{}).is_folder) fail("cannot read {}: it is a folder", name);
+  return os::read_file(name, limits::kSourceBytes + 1);  // A pipe may never end.
 }
 
 std::shared_ptr<const Sources> load_sources(const std::string& name, std::string_view bytes, const Reader& read) {

@@ -7,7 +7,7 @@
 
 namespace kiln::os::native {
 
-/// As `std::fopen`, with a file that child processes do not inherit.
+/// As `std::fopen` in mode `rb`, `wb` or `ab`, with a file that child processes do not inherit.
 std::FILE* open(const std::string& path, const char* mode);
 /// These set `errno` when they fail. `make_folder` also succeeds if the folder is there.
 bool make_folder(const std::string& path);

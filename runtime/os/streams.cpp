@@ -3,6 +3,7 @@
 #ifdef _WIN32
 #include <fcntl.h>
 #include <io.h>
+#include <windows.h>
 #else
 #include <sys/socket.h>
 #endif
@@ -22,6 +23,19 @@ std::string last_error() { return std::generic_category().message(errno); }
 bool put(std::FILE* file, std::string_view bytes) {
   return (bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size()) && std::fflush(file) == 0;
 }
+
+/// Gives the code page that the console had, or 0 if there is no console.
+unsigned swap_code_page([[maybe_unused]] unsigned page) {
+#ifdef _WIN32
+  const unsigned previous = GetConsoleOutputCP();
+  if (previous != 0) SetConsoleOutputCP(page);
+  return previous;
+#else
+  return 0;
+#endif
+}
+
+constexpr unsigned kUtf8CodePage = 65001;
 
 }  // namespace
 
@@ -48,5 +62,9 @@ void write_standard_output(std::string_view bytes) {
 #endif
   if (!put(stdout, bytes)) fail("cannot write to standard output: {}", last_error());
 }
+
+Utf8Console::Utf8Console() : previous_(swap_code_page(kUtf8CodePage)) {}
+
+Utf8Console::~Utf8Console() { swap_code_page(previous_); }
 
 }  // namespace kiln::os

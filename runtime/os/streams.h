@@ -18,4 +18,17 @@ std::size_t send_some(std::intptr_t socket, std::string_view bytes);
 /// All of `bytes`, with no change to line ends.
 void write_standard_output(std::string_view bytes);
 
+/// While it lives, a Windows console shows what is written to it as UTF-8. The shell shares the console, so the old
+/// setting is put back.
+class Utf8Console {
+ public:
+  Utf8Console();
+  ~Utf8Console();
+  Utf8Console(const Utf8Console&) = delete;
+  Utf8Console& operator=(const Utf8Console&) = delete;
+
+ private:
+  unsigned previous_;
+};
+
 }  // namespace kiln::os

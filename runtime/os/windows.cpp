@@ -6,6 +6,7 @@
 #define WIN32_LEAN_AND_MEAN
 #include <windows.h>
 // These need <windows.h> first.
+#include <fcntl.h>
 #include <io.h>
 #include <psapi.h>
 #include <shellapi.h>
@@ -13,7 +14,8 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
-#include <cstring>
+#include <cstddef>
+#include <memory>
 
 #include "runtime/fail.h"
 #include "runtime/os/files.h"
@@ -40,13 +42,14 @@ std::string narrow(std::wstring_view text) {
   return result;
 }
 
-/// Calls a function that fills a buffer and gives the length of the text.
+/// Calls a function that fills a buffer and gives the length of the text, or no less than the size if it needs more.
 template <typename Fill>
 std::wstring text_from(const Fill& fill) {
-  std::wstring text(kLongestPath, L'\0');
-  const DWORD length = fill(text.data(), kLongestPath);
-  text.resize(length < kLongestPath ? length : 0);
-  return text;
+  for (const DWORD size : {DWORD{512}, kLongestPath}) {
+    std::wstring text(size, L'\0');
+    if (const DWORD length = fill(text.data(), size); length < size) return text.erase(length);
+  }
+  return {};
 }
 
 std::wstring full_path(const std::string& path) {
@@ -61,6 +64,25 @@ std::wstring system_path(const std::string& path) {
   return full.starts_with(LR"(\\)") ? LR"(\\?\UNC\)" + full.substr(2) : LR"(\\?\)" + full;
 }
 
+/// An open file or folder. With no access, it only serves to ask about the file.
+class Handle {
+ public:
+  Handle(const std::string& path, DWORD access)
+      : handle_(CreateFileW(system_path(path).c_str(), access, kShareAll, nullptr, OPEN_EXISTING,
+                            FILE_FLAG_BACKUP_SEMANTICS, nullptr)) {}
+  ~Handle() {
+    if (is_open()) CloseHandle(handle_);
+  }
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+
+  bool is_open() const { return handle_ != INVALID_HANDLE_VALUE; }
+  HANDLE get() const { return handle_; }
+
+ private:
+  HANDLE handle_;
+};
+
 std::string last_error() {
   const DWORD code = GetLastError();
   std::string message = narrow(text_from([&](wchar_t* text, DWORD size) {
@@ -68,32 +90,104 @@ std::string last_error() {
                           nullptr);
   }));
   message.erase(message.find_last_not_of(".\r\n ") + 1);
+  if (const std::size_t name = message.find("%1"); name != std::string::npos) message.replace(name, 2, "it");
   return message.empty() ? fmt::format("error {}", code) : message;
+}
+
+bool is_folder(const std::string& path) { return status(path).value_or(FileStatus{}).is_folder; }
+
+int errno_for(DWORD code) {
+  switch (code) {
+    case ERROR_FILE_NOT_FOUND:
+    case ERROR_PATH_NOT_FOUND:
+    case ERROR_INVALID_DRIVE:
+    case ERROR_BAD_NETPATH:
+    case ERROR_BAD_NET_NAME: return ENOENT;
+    case ERROR_INVALID_NAME:
+    case ERROR_BAD_PATHNAME: return EINVAL;
+    case ERROR_FILENAME_EXCED_RANGE: return ENAMETOOLONG;
+    case ERROR_DISK_FULL:
+    case ERROR_HANDLE_DISK_FULL: return ENOSPC;
+    case ERROR_WRITE_PROTECT: return EROFS;
+    case ERROR_SHARING_VIOLATION: return EBUSY;
+    case ERROR_ACCESS_DENIED: return EACCES;
+    default: return EIO;
+  }
+}
+
+/// Takes either of the two structures that describe a file.
+template <typename Facts>
+FileStatus status_from(const Facts& facts) {
+  constexpr std::int64_t ticks_to_1970 = 116'444'736'000'000'000;  // of 100 ns, from 1601
+  const auto ticks = std::int64_t{facts.ftLastWriteTime.dwHighDateTime} << 32 | facts.ftLastWriteTime.dwLowDateTime;
+  return {.is_folder = (facts.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) != 0,
+          .bytes = std::uint64_t{facts.nFileSizeHigh} << 32 | facts.nFileSizeLow,
+          .modified = (ticks - ticks_to_1970) * 100};
+}
+
+/// Renames as POSIX does, over a file that Kiln's readers hold open. NTFS can since Windows 10 1607, whose names for
+/// these things older headers lack.
+bool rename_over_open_file(const std::string& from, const std::wstring& to) {
+  constexpr auto file_rename_info_ex = static_cast<FILE_INFO_BY_HANDLE_CLASS>(22);
+  constexpr DWORD replace_with_posix_semantics = 3;
+  struct Request {
+    DWORD flags;
+    HANDLE root;
+    DWORD name_bytes;
+    wchar_t name[kLongestPath + 1];
+  };
+  static_assert(offsetof(Request, name) == offsetof(FILE_RENAME_INFO, FileName));
+  const auto request = std::make_unique<Request>();
+  request->flags = replace_with_posix_semantics;
+  request->name_bytes = static_cast<DWORD>(to.copy(request->name, kLongestPath) * sizeof(wchar_t));
+  const Handle file(from, DELETE);
+  return file.is_open() && SetFileInformationByHandle(file.get(), file_rename_info_ex, request.get(), sizeof(Request));
 }
 
 std::string path_of(HMODULE module) {
   return narrow(text_from([&](wchar_t* text, DWORD size) { return GetModuleFileNameW(module, text, size); }));
 }
 
-/// The first library that the one at `path` imports and that cannot be found; empty if there is none.
-std::string missing_dependency(const std::string& path) {
-  const HMODULE module = LoadLibraryExW(system_path(path).c_str(), nullptr, DONT_RESOLVE_DLL_REFERENCES);
+/// The names of the libraries that the one at `path` needs. None of its code is run.
+std::vector<std::string> imports_of(const std::string& path) {
+  HMODULE module = LoadLibraryExW(system_path(path).c_str(), nullptr, LOAD_LIBRARY_AS_IMAGE_RESOURCE);
   if (module == nullptr) return {};
-  const auto* base = reinterpret_cast<const char*>(module);
-  const auto* headers =
-      reinterpret_cast<const IMAGE_NT_HEADERS*>(base + reinterpret_cast<const IMAGE_DOS_HEADER*>(base)->e_lfanew);
-  const DWORD table = headers->OptionalHeader.DataDirectory[IMAGE_DIRECTORY_ENTRY_IMPORT].VirtualAddress;
-  std::string missing;
-  for (const auto* entry = reinterpret_cast<const IMAGE_IMPORT_DESCRIPTOR*>(base + table);
-       table != 0 && entry->Name != 0 && missing.empty(); ++entry) {
-    const std::string name = base + entry->Name;
-    if (status(join(folder_of(path), name))) continue;
-    const HMODULE found = LoadLibraryExW(wide(name).c_str(), nullptr, LOAD_LIBRARY_AS_DATAFILE);
-    if (found != nullptr) FreeLibrary(found);
-    if (found == nullptr && !name.starts_with("api-ms-")) missing = name;
+  // The low bits of such a handle say how the file is mapped.
+  const auto* base = reinterpret_cast<const char*>(reinterpret_cast<std::uintptr_t>(module) & ~std::uintptr_t{3});
+  const auto& header =
+      reinterpret_cast<const IMAGE_NT_HEADERS*>(base + reinterpret_cast<const IMAGE_DOS_HEADER*>(base)->e_lfanew)
+          ->OptionalHeader;
+  const DWORD table = header.DataDirectory[IMAGE_DIRECTORY_ENTRY_IMPORT].VirtualAddress;
+  std::vector<std::string> names;
+  if (header.Magic == IMAGE_NT_OPTIONAL_HDR_MAGIC && table != 0) {
+    for (const auto* entry = reinterpret_cast<const IMAGE_IMPORT_DESCRIPTOR*>(base + table); entry->Name != 0; ++entry)
+      names.emplace_back(base + entry->Name);
   }
   FreeLibrary(module);
-  return missing;
+  return names;
+}
+
+bool system_finds(const std::string& library) {
+  if (library.starts_with("api-ms-") || library.starts_with("ext-ms-")) return true;  // These are not files.
+  HMODULE module = LoadLibraryExW(wide(library).c_str(), nullptr, LOAD_LIBRARY_AS_DATAFILE);
+  return module != nullptr && FreeLibrary(module);
+}
+
+/// Windows does not say which library it could not find. This follows those that lie beside the one at `path`.
+std::optional<std::string> missing_dependency(const std::string& path) {
+  std::vector<std::string> reached = {path};
+  for (std::size_t i = 0; i < reached.size(); ++i) {
+    for (const std::string& name : imports_of(reached[i])) {
+      const std::string sibling = join(folder_of(path), name);
+      if (std::ranges::count(reached, sibling) != 0) continue;
+      if (status(sibling)) {
+        reached.push_back(sibling);
+      } else if (!system_finds(name)) {
+        return fmt::format("{} needs {}, which was not found", reached[i], name);
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 HANDLE as_handle(std::intptr_t handle) { return reinterpret_cast<HANDLE>(handle); }
@@ -147,7 +241,7 @@ std::vector<std::string> loaded_libraries() {
                         &bytes);
   modules.resize(std::min(modules.size(), bytes / sizeof(HMODULE)));
   std::vector<std::string> paths;
-  for (const HMODULE module : modules) paths.push_back(path_of(module));
+  for (HMODULE module : modules) paths.push_back(path_of(module));
   return paths;
 }
 
@@ -155,12 +249,12 @@ std::optional<Library> Library::open(const std::string& path, std::string& probl
   DWORD mode = 0;
   SetThreadErrorMode(SEM_FAILCRITICALERRORS, &mode);  // no dialog box
   const bool is_bare = folder_of(path).empty();
-  const HMODULE module = is_bare ? LoadLibraryExW(wide(path).c_str(), nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS)
-                                 : LoadLibraryExW(system_path(path).c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH);
+  HMODULE module = is_bare ? LoadLibraryExW(wide(path).c_str(), nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS)
+                           : LoadLibraryExW(system_path(path).c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH);
   if (module == nullptr) {
+    const bool lacks_a_file = GetLastError() == ERROR_MOD_NOT_FOUND;
     problem = fmt::format("{}: {}", path, last_error());
-    const std::string missing = is_bare ? "" : missing_dependency(path);
-    if (!missing.empty()) problem = fmt::format("{} needs {}, which was not found", path, missing);
+    if (lacks_a_file && !is_bare) problem = missing_dependency(path).value_or(problem);
   }
   SetThreadErrorMode(mode, nullptr);
   if (module == nullptr) return std::nullopt;
@@ -194,17 +288,17 @@ std::string temporary_folder() {
 std::optional<FileStatus> status(const std::string& path) {
   WIN32_FILE_ATTRIBUTE_DATA facts;
   if (!GetFileAttributesExW(system_path(path).c_str(), GetFileExInfoStandard, &facts)) return std::nullopt;
-  constexpr std::int64_t ticks_to_1970 = 116'444'736'000'000'000;  // of 100 ns, from 1601
-  const auto ticks = std::int64_t{facts.ftLastWriteTime.dwHighDateTime} << 32 | facts.ftLastWriteTime.dwLowDateTime;
-  return FileStatus{.is_folder = (facts.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) != 0,
-                    .bytes = std::uint64_t{facts.nFileSizeHigh} << 32 | facts.nFileSizeLow,
-                    .modified = (ticks - ticks_to_1970) * 100};
+  if ((facts.dwFileAttributes & FILE_ATTRIBUTE_REPARSE_POINT) == 0) return status_from(facts);
+  const Handle target(path, 0);
+  BY_HANDLE_FILE_INFORMATION target_facts;
+  if (!target.is_open() || !GetFileInformationByHandle(target.get(), &target_facts)) return std::nullopt;
+  return status_from(target_facts);
 }
 
 std::vector<std::string> list_folder(const std::string& folder) {
   std::vector<std::string> names;
   WIN32_FIND_DATAW entry;
-  const HANDLE search = FindFirstFileW(system_path(join(folder, "*")).c_str(), &entry);
+  HANDLE search = FindFirstFileW(system_path(join(folder, "*")).c_str(), &entry);
   if (search == INVALID_HANDLE_VALUE) return names;
   do {
     std::string name = narrow(entry.cFileName);
@@ -215,7 +309,7 @@ std::vector<std::string> list_folder(const std::string& folder) {
   return names;
 }
 
-bool can_write_in(const std::string& folder) { return status(folder).value_or(FileStatus{}).is_folder; }
+bool can_write_in(const std::string& folder) { return is_folder(folder) && Handle(folder, FILE_ADD_FILE).is_open(); }
 
 bool remove(const std::string& path) {
   const std::wstring name = system_path(path);
@@ -223,14 +317,10 @@ bool remove(const std::string& path) {
 }
 
 bool touch(const std::string& path) {
-  const HANDLE file =
-      CreateFileW(system_path(path).c_str(), FILE_WRITE_ATTRIBUTES, kShareAll, nullptr, OPEN_EXISTING, 0, nullptr);
-  if (file == INVALID_HANDLE_VALUE) return false;
+  const Handle file(path, FILE_WRITE_ATTRIBUTES);
   FILETIME now;
   GetSystemTimeAsFileTime(&now);
-  const bool touched = SetFileTime(file, nullptr, nullptr, &now);
-  CloseHandle(file);
-  return touched;
+  return file.is_open() && SetFileTime(file.get(), nullptr, nullptr, &now);
 }
 
 FileLock::FileLock(const std::string& path)
@@ -253,29 +343,59 @@ bool FileLock::try_lock() {
 
 namespace native {
 
+// `_wfopen` would keep others from renaming or removing the file, and would let additions overwrite one another.
 std::FILE* open(const std::string& path, const char* mode) {
-  return _wfopen(system_path(path).c_str(), (wide(mode) + L'N').c_str());
+  const DWORD access = *mode == 'r' ? GENERIC_READ : *mode == 'w' ? GENERIC_WRITE : FILE_APPEND_DATA;
+  const DWORD creation = *mode == 'r' ? OPEN_EXISTING : *mode == 'w' ? CREATE_ALWAYS : OPEN_ALWAYS;
+  const std::wstring name = system_path(path);
+  HANDLE handle = CreateFileW(name.c_str(), access, kShareAll, nullptr, creation, FILE_ATTRIBUTE_NORMAL, nullptr);
+  if (handle == INVALID_HANDLE_VALUE) {
+    const DWORD code = GetLastError();
+    errno = is_folder(path) ? EISDIR : errno_for(code);
+    return nullptr;
+  }
+  const int descriptor = _open_osfhandle(reinterpret_cast<std::intptr_t>(handle), _O_NOINHERIT);
+  std::FILE* file = descriptor < 0 ? nullptr : _fdopen(descriptor, mode);
+  if (file == nullptr) descriptor < 0 ? CloseHandle(handle) : _close(descriptor);
+  return file;
 }
 
 bool make_folder(const std::string& path) {
-  if (CreateDirectoryW(system_path(path).c_str(), nullptr)) return true;
-  const bool lacks_parent = GetLastError() == ERROR_PATH_NOT_FOUND;
+  const std::wstring name = system_path(path);
+  if (CreateDirectoryW(name.c_str(), nullptr)) return true;
+  const DWORD code = GetLastError();
   const std::optional<FileStatus> existing = status(path);
-  errno = existing ? EEXIST : lacks_parent ? ENOENT : EACCES;
+  errno = existing ? EEXIST : errno_for(code);
   return existing && existing->is_folder;
 }
 
-// A file cannot be replaced while a reader or a virus scanner has it open, and those do not keep it long.
+// Where an open file cannot be replaced, this waits: readers and virus scanners do not keep one long.
 bool replace(const std::string& from, const std::string& to) {
-  for (DWORD milliseconds = 1; milliseconds <= 64; milliseconds *= 2) {
-    if (MoveFileExW(system_path(from).c_str(), system_path(to).c_str(), MOVEFILE_REPLACE_EXISTING)) return true;
-    Sleep(milliseconds);
+  constexpr DWORD longest_pause = 512;
+  const std::wstring source = system_path(from);
+  const std::wstring target = system_path(to);
+  for (DWORD pause = 1;; pause *= 2) {
+    if (MoveFileExW(source.c_str(), target.c_str(), MOVEFILE_REPLACE_EXISTING)) return true;
+    const DWORD code = GetLastError();
+    const int error = is_folder(to) ? EISDIR : errno_for(code);
+    const bool may_be_open = error == EACCES || error == EBUSY;
+    if (may_be_open && rename_over_open_file(from, target)) return true;
+    if (!may_be_open || pause > longest_pause) {
+      errno = error;
+      return false;
+    }
+    Sleep(pause);
   }
-  errno = EACCES;
-  return false;
 }
 
-std::string real_path(const std::string& path) { return status(path) ? narrow(full_path(path)) : ""; }
+std::string real_path(const std::string& path) {
+  if (!status(path)) return {};
+  const Handle file(path, 0);
+  const std::string real =
+      narrow(text_from([&](wchar_t* text, DWORD size) { return GetFinalPathNameByHandleW(file.get(), text, size, 0); }));
+  if (real.starts_with(R"(\\?\UNC\)")) return R"(\\)" + real.substr(8);
+  return real.starts_with(R"(\\?\)") ? real.substr(4) : narrow(full_path(path));  // Not every file system can tell.
+}
 
 std::string user_cache_folder() { return environment("LOCALAPPDATA").value_or(""); }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "runtime/cpu/processor.h"
 #include "runtime/overloaded.h"
 
 namespace kiln::store {
@@ -40,6 +41,13 @@ std::string to_string(const Constant& constant) {
 std::string arch_of(const Image& image) {
   const bool is_ptx = image.format == CodeFormat::Ptx && image.arch.starts_with("sm_");
   return is_ptx ? "compute_" + image.arch.substr(3) : image.arch;
+}
+
+std::string arch_to_ask_for(const std::string& target) {
+  const cpu::Platform& host = cpu::host_platform();
+  if (target != "cpu" || !host.windows) return target;
+  if (host.isa == cpu::Isa::AArch64) return "cpu:aarch64-windows";
+  return host.has(cpu::Extension::Avx2) ? "cpu:x86-64-v3-windows" : "cpu:x86-64-windows";
 }
 
 std::string describe_essentials(const Signature& signature, const Variant& variant) {

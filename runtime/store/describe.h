@@ -15,6 +15,10 @@ std::string to_string(const Constant& constant);
 /// The arch as `-arch` takes it, which tells PTX from a cubin.
 std::string arch_of(const Image& image);
 
+/// The `-arch` with which to compile for `target` ahead of time. For the CPU on Windows it also serves on Linux, where
+/// that is usually done, and where `cpu` would mean that machine.
+std::string arch_to_ask_for(const std::string& target);
+
 /// `-D T=f16 -D z=absent`: all that decides whether code can serve a call at all.
 std::string describe_essentials(const Signature& signature, const Variant& variant);
 

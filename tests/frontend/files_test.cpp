@@ -115,7 +115,7 @@ TEST_F(Imports, MayNotBeMissingCircularOrAmbiguous) {
   write("loop.kiln", "import \"main.kiln\"");
   write("one.kiln", "const SIZE = 1\nfn f(a) = a");
   write("two.kiln", "const SIZE = 2");
-  EXPECT_THAT(errors("import \"none.kiln\""), AllOf(HasSubstr("main.kiln:1:8: error:"), HasSubstr("no such file")));
+  EXPECT_THAT(errors("import \"none.kiln\""), AllOf(HasSubstr("main.kiln:1:8: error:"), HasSubstr("No such file")));
   EXPECT_THAT(errors("import \".\""), HasSubstr("it is a folder"));
   EXPECT_THAT(errors("import \"lib:gem\""), HasSubstr("did you mean `gemm`?"));
   EXPECT_THAT(errors("import \"loop.kiln\""), HasSubstr("imports itself"));

@@ -1,7 +1,12 @@
 #include "runtime/os/os.h"
 
+#include <algorithm>
+#include <thread>
+
 #include "runtime/log.h"
 #include "runtime/os/files.h"
+#include "runtime/os/native.h"
+#include "runtime/os/streams.h"
 #include "tests/runtime/fixtures.h"
 
 namespace kiln::test {
@@ -26,6 +31,46 @@ TEST(Files, AreWrittenWholeUnderAnyName) {
   EXPECT_TRUE(os::touch(path));
   EXPECT_TRUE(os::remove(path));
   EXPECT_FALSE(os::status(path));
+}
+
+TEST(Files, MayHavePathsOfMoreThan260Characters) {
+  const TemporaryFolder root;
+  const std::string folder = root / (std::string(150, 'a') + "/" + std::string(150, 'b'));
+  const std::string path = os::join(folder, "entry");
+  os::make_folders(folder);
+  os::write_file_atomically(path, "deep");
+  EXPECT_EQ(os::read_file(os::canonical(path)), "deep");
+  EXPECT_THAT(os::list_folder(folder), ElementsAre("entry"));
+  EXPECT_TRUE(os::can_write_in(folder));
+  EXPECT_FALSE(os::can_write_in(path));
+}
+
+TEST(Files, AreReplacedThoughAReaderHasThemOpenForAWhile) {
+  const TemporaryFolder root;
+  os::write_file(root / "entry", "old");
+  std::FILE* file = os::native::open(root / "entry", "rb");
+  ASSERT_NE(file, nullptr);
+  const std::jthread reader([file] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    EXPECT_EQ(std::fgetc(file), 'o');
+    EXPECT_EQ(std::fclose(file), 0);
+  });
+  os::write_file_atomically(root / "entry", "new");
+  EXPECT_EQ(os::read_file(root / "entry"), "new");
+}
+
+TEST(Files, LoseNoneOfSeveralWritersAdditions) {
+  const TemporaryFolder root;
+  const auto add = [&](std::string_view line) {
+    for (int i = 0; i < 200; ++i) os::append_file(root / "list", line);
+  };
+  {
+    const std::jthread other(add, "a\n");
+    add("b\n");
+  }
+  const std::string lines = os::read_file(root / "list");
+  EXPECT_EQ(lines.size(), 800U);
+  EXPECT_EQ(std::ranges::count(lines, 'a'), 200);
 }
 
 TEST(Files, FailuresNameThePathAndLeaveNothing) {
