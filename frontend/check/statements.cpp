@@ -146,7 +146,8 @@ void execute_simple(Context& context, const Statement& statement) {
   using enum Statement::Kind;
   switch (statement.kind) {
     case Let:
-    case Var: return bind_names(context, statement.targets[0], evaluate(context, statement.values[0]), statement.kind == Var);
+    case Var:
+      return bind_names(context, statement.targets[0], evaluate(context, statement.values[0]), statement.kind == Var);
     case Assign: return assign(context, statement.targets[0], statement.op, evaluate(context, statement.values[0]));
     case For: return execute_for(context, statement);
     case Parallel: return execute_parallel(context, statement);

@@ -391,8 +391,8 @@ bool replace(const std::string& from, const std::string& to) {
 std::string real_path(const std::string& path) {
   if (!status(path)) return {};
   const Handle file(path, 0);
-  const std::string real =
-      narrow(text_from([&](wchar_t* text, DWORD size) { return GetFinalPathNameByHandleW(file.get(), text, size, 0); }));
+  const std::string real = narrow(
+      text_from([&](wchar_t* text, DWORD size) { return GetFinalPathNameByHandleW(file.get(), text, size, 0); }));
   if (real.starts_with(R"(\\?\UNC\)")) return R"(\\)" + real.substr(8);
   return real.starts_with(R"(\\?\)") ? real.substr(4) : narrow(full_path(path));  // Not every file system can tell.
 }

@@ -90,7 +90,8 @@ class BundleSource : public VariantSource {
     }
     for (const std::string& refusal : refusals) text += "\n  not usable: " + refusal;
     return text + "\nAdd it with: " +
-           join({"kiln bundle", kernel_.program, "--kernel", signature().name, "-arch", arch_to_ask_for(target.name), wanted});
+           join({"kiln bundle", kernel_.program, "--kernel", signature().name, "-arch", arch_to_ask_for(target.name),
+                 wanted});
   }
 
   const Bundle bundle_;

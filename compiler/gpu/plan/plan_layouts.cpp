@@ -19,7 +19,7 @@ using layout::Numbering;
 using layout::View;
 
 constexpr int kMaxRecomputedOps = 32;
-constexpr int kMaxPartBits = 4;  // A tile in up to 16 parts has all of them in each thread.
+constexpr int kMaxPartBits = 4;    // A tile in up to 16 parts has all of them in each thread.
 constexpr int kSharedRunBits = 3;  // of a scan's axis, in a thread that also holds part of another combined axis
 
 // A tile in registers, or an op's use of tiles.
