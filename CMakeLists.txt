@@ -4,6 +4,7 @@ project(kiln VERSION 0.1.0 LANGUAGES C CXX)
 option(KILN_WITH_LLVM "Build the CPU compiler, which needs LLVM 19 to 22" ON)
 option(KILN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_BENCHMARKS "Build the benchmarks whose peers are installed" OFF)
+option(KILN_BUILD_PYTHON "Build the Python package's module, which needs nanobind" OFF)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 option(KILN_PRECOMPILE_HEADERS "Precompile the standard headers and GoogleTest's" OFF)
 
@@ -21,6 +22,10 @@ add_subdirectory(frontend)
 add_subdirectory(frontend/jit)
 add_subdirectory(tools)
 include(cmake/Package.cmake)
+
+if(KILN_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(KILN_BUILD_BENCHMARKS)
   add_subdirectory(benchmarks)

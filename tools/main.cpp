@@ -1,41 +1,4 @@
-#include <fmt/core.h>
-
-#include <cstdio>
-#include <new>
-
 #include "runtime/os/os.h"
-#include "runtime/os/streams.h"
-#include "tools/commands.h"
+#include "tools/command.h"
 
-namespace {
-
-int report(std::string_view message) {
-  // A mistake in a program has its position first and the word "error" after it.
-  const bool is_located = message.substr(0, message.find('\n')).find(": error: ") != std::string_view::npos;
-  const std::string line =
-      fmt::format("{}{}{}", is_located ? "" : "kiln: error: ", message, message.ends_with('\n') ? "" : "\n");
-  static_cast<void>(std::fflush(stdout));
-  static_cast<void>(std::fwrite(line.data(), 1, line.size(), stderr));
-  return 1;
-}
-
-}  // namespace
-
-int main(int argc, char** argv) {
-  using namespace kiln;
-  const os::Utf8Console console;
-  try {
-    const auto parsed = tools::parse_command_line(os::arguments(argc, argv));
-    if (const int* status = std::get_if<int>(&parsed)) return *status;
-    const auto& options = std::get<tools::Options>(parsed);
-    options.command(options);
-    os::write_standard_output({});  // so that a full disk is a failure
-    return 0;
-  } catch (const tools::Failed&) {
-    return 1;
-  } catch (const std::bad_alloc&) {
-    return report("out of memory");
-  } catch (const std::exception& error) {
-    return report(error.what());
-  }
-}
+int main(int argc, char** argv) { return kiln::tools::run_command(kiln::os::arguments(argc, argv)); }

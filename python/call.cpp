@@ -1,0 +1,167 @@
+#include "python/call.h"
+
+#include <nanobind/stl/string_view.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "3rdparty/dlpack_api.h"
+#include "runtime/device.h"
+#include "runtime/dtype.h"
+#include "runtime/fail.h"
+
+namespace kiln::python {
+namespace {
+
+/// What only Python knows of each framework.
+nb::handle frameworks() {
+  static PyObject* module = nullptr;  // Guarded by the GIL. A static's own guard could deadlock with it.
+  if (module == nullptr) module = nb::module_::import_("kiln._frameworks").release().ptr();
+  return module;
+}
+
+/// With this table, which PyTorch has from 2.10 on, no Python code runs.
+const dlpack::ExchangeTable* exchange_table_of(nb::handle type) {
+  static auto& known = *new std::unordered_map<PyObject*, const dlpack::ExchangeTable*>;
+  if (const auto found = known.find(type.ptr()); found != known.end()) return found->second;
+  constexpr const char* capsule_name = "dlpack_exchange_api";
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), capsule_name) == 0) return nullptr;
+  const auto* table = static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), capsule_name));
+  while (table != nullptr && table->version.major != dlpack::kMajorVersion) table = table->older;
+  return known[type.inc_ref().ptr()] = table != nullptr && table->describe != nullptr ? table : nullptr;
+}
+
+/// The capsule is left unconsumed, so that it frees its tensor itself.
+View view_in(nb::handle capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0)
+    return view(*static_cast<const dlpack::Tensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor")));
+  const auto* managed =
+      static_cast<const dlpack::VersionedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
+  if (managed == nullptr) nb::raise_python_error();
+  if (managed->version.major != dlpack::kMajorVersion) fail("it uses DLPack {}", managed->version.major);
+  View result = view(managed->tensor);
+  result.writable = (managed->flags & dlpack::kReadOnly) == 0;
+  return result;
+}
+
+Argument integer_of(nb::handle value) {
+  if (std::int64_t number = 0; nb::try_cast(value, number)) return number;
+  if (std::uint64_t number = 0; nb::try_cast(value, number)) return number;
+  fail("it does not fit in 64 bits");
+}
+
+DType type_named(std::string_view name) {
+  if (const std::optional<DType> type = parse_dtype(name)) return *type;
+  fail("'{}' is not the name of a type, such as 'f32' or 'bf16'", name);
+}
+
+void* address_of(nb::handle integer) { return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(integer)); }
+
+}  // namespace
+
+template <typename Work>
+void PythonCall::on_argument(std::size_t position, Work work) const {
+  try {
+    work();
+  } catch (const Error& error) {
+    fail("{}: {}", describe(position), error.what());
+  } catch (nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    const std::string message = fmt::format("{}: {}", describe(position), nb::str(error.value()).c_str());
+    nb::raise_from(error, PyExc_TypeError, "%s", message.c_str());
+  }
+}
+
+PythonCall::PythonCall(const Kernel& kernel, const nb::args& positional, const nb::kwargs& named) : kernel_(kernel) {
+  arguments.reserve(positional.size() + named.size());
+  for (const nb::handle value : positional) add({}, value);
+  for (const auto [key, value] : named) {
+    if (const auto name = nb::cast<std::string_view>(key); !take_option(name, value)) add(name, value);
+  }
+  if (!pending_.empty()) export_pending();
+}
+
+void PythonCall::finish() const {
+  if (unordered_device_ && !was_given_stream_) open_device(*unordered_device_).synchronize(options.stream);
+}
+
+// A kernel's own parameters hide these.
+bool PythonCall::take_option(std::string_view name, nb::handle value) {
+  if (name != "stream" && name != "threads" && name != "tf32" && name != "debug" && name != "scratch") return false;
+  const Signature& signature = kernel_.source()->signature();
+  if (std::ranges::count(signature.parameters, name, &Parameter::name) != 0 ||
+      std::ranges::count(signature.constants, name, &ConstantParameter::name) != 0) {
+    return false;
+  }
+  if (value.is_none()) return true;
+  if (name == "stream") {
+    options.stream = address_of(frameworks().attr("stream_handle")(value));
+    knows_stream_ = was_given_stream_ = true;
+  } else if (name == "scratch") {
+    const nb::object range = frameworks().attr("scratch_range")(value);
+    options.scratch = address_of(range[0]);
+    options.scratch_bytes = nb::cast<std::size_t>(range[1]);
+  } else if (name == "threads") {
+    if (!nb::try_cast(value, options.threads)) throw nb::type_error("`threads` must be an integer");
+  } else {
+    (name == "tf32" ? options.tf32 : options.debug) = static_cast<bool>(nb::bool_(value));
+  }
+  return true;
+}
+
+void PythonCall::add(std::string_view name, nb::handle value) {
+  arguments.emplace_back().name = name;
+  on_argument(arguments.size() - 1, [&] { arguments.back().value = convert(value).value; });
+}
+
+Argument PythonCall::convert(nb::handle value) {
+  if (value.is_none()) return absent;
+  if (PyBool_Check(value.ptr())) return value.ptr() == Py_True;
+  if (PyLong_Check(value.ptr())) return integer_of(value);
+  if (PyFloat_CheckExact(value.ptr())) return nb::cast<double>(value);
+  if (PyUnicode_Check(value.ptr())) return type_named(nb::cast<std::string_view>(value));
+
+  if (const dlpack::ExchangeTable* table = exchange_table_of(value.type())) {
+    dlpack::Tensor tensor{};
+    if (table->describe(value.ptr(), &tensor) != 0) nb::raise_python_error();
+    const View result = view(tensor);
+    if (result.device.kind != DeviceKind::Cpu && !std::exchange(knows_stream_, true) &&
+        table->current_stream(tensor.device.device_type, tensor.device.device_id, &options.stream) != 0) {
+      nb::raise_python_error();
+    }
+    return result;
+  }
+  if (!nb::hasattr(value.type(), "__dlpack__")) return convert(frameworks().attr("plain_value")(value));
+  pending_.push_back({arguments.size() - 1, value});
+  return absent;
+}
+
+// An array is told the stream on which it will be used, so that must be settled first.
+void PythonCall::export_pending() {
+  for (Pending& pending : pending_) {
+    on_argument(pending.position, [&] {
+      const nb::object stream = frameworks().attr("current_stream")(pending.array);
+      pending.has_stream = !stream.is_none();
+      if (pending.has_stream && !std::exchange(knows_stream_, true)) options.stream = address_of(stream);
+    });
+  }
+  const auto stream = reinterpret_cast<std::uintptr_t>(options.stream);
+  for (const Pending& pending : pending_) {
+    on_argument(pending.position, [&] {
+      const View tensor = view_in(capsules_.emplace_back(frameworks().attr("export")(pending.array, stream)));
+      arguments[pending.position].value = tensor;
+      if (tensor.device.kind != DeviceKind::Cpu && !pending.has_stream) unordered_device_ = tensor.device;
+    });
+  }
+}
+
+std::string PythonCall::describe(std::size_t position) const {
+  const std::vector<Parameter>& parameters = kernel_.source()->signature().parameters;
+  std::string_view name = arguments[position].name;
+  if (name.empty() && position < parameters.size()) name = parameters[position].name;
+  return name.empty() ? fmt::format("{}: argument {}", kernel_.name(), position + 1)
+                      : fmt::format("{}: argument `{}`", kernel_.name(), name);
+}
+
+}  // namespace kiln::python

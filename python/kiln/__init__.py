@@ -1,0 +1,9 @@
+"""Kiln compiles tile kernels for NVIDIA GPUs, AMD GPUs and the CPU, and runs them on any array that speaks DLPack.
+
+>>> gemm = kiln.Jit().load("lib:gemm")
+>>> gemm(a, b, c)
+"""
+
+from kiln._kiln import Bundle, Error, InternalError, Jit, Kernel, TuneResult, __version__
+
+__all__ = ["Bundle", "Error", "InternalError", "Jit", "Kernel", "TuneResult", "__version__"]

@@ -1,0 +1,91 @@
+from os import PathLike
+from typing import Literal, TypeAlias, final
+
+_Path: TypeAlias = str | PathLike[str]
+
+__version__: str
+
+class Error(RuntimeError):
+    """A mistake of the caller's, or a limit of the machine."""
+
+class InternalError(RuntimeError):
+    """A bug in Kiln."""
+
+@final
+class Kernel:
+    """A kernel, for any arguments and any device. Any thread may call it."""
+
+    @property
+    def name(self) -> str: ...
+    def __call__(self, *arguments: object, **named: object) -> None:
+        """Runs where the arrays are, on their framework's current stream.
+
+        Arguments are arrays, numbers, types, or None for one that is left out. Compile-time parameters go by name, as
+        do the options `stream`, `threads`, `tf32`, `debug` and `scratch`.
+        """
+
+    def prepare(self, *arguments: object, **named: object) -> int:
+        """Does all of a call but run it, and gives the bytes of scratch memory that it needs."""
+
+@final
+class Bundle:
+    """Kernels that `kiln bundle` compiled ahead of time. Load only a bundle that you would run as a program."""
+
+    def __init__(self, path: _Path) -> None: ...
+    @staticmethod
+    def from_bytes(data: bytes) -> Bundle: ...
+    @property
+    def kernel_names(self) -> list[str]: ...
+    def kernel(self, name: str = "") -> Kernel:
+        """A call that none of its images serves raises `Error`, saying what to add."""
+
+@final
+class TuneResult:
+    @property
+    def choice(self) -> str: ...
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def seconds_before(self) -> float: ...
+    @property
+    def timed(self) -> int: ...
+    @property
+    def dropped(self) -> int: ...
+
+@final
+class Jit:
+    """A compiler with its cache. An option that is left out gives way to its environment variable."""
+
+    def __init__(
+        self,
+        arch: str = "",
+        *,
+        mode: Literal["native", "interpret", "simulate"] = "native",
+        cache_dir: _Path | None = None,
+        cache_size: int = 0,
+        cache_url: str = "",
+        no_cache: bool = False,
+        trust_cache: bool = False,
+        strict: bool = False,
+        record: _Path | None = None,
+    ) -> None: ...
+    def load(self, program: _Path | Bundle, kernel: str = "") -> Kernel:
+        """`program` is a `.kiln` file, the library's `lib:NAME`, or a bundle. `kernel` names one of several."""
+
+    def compile(self, source: str, kernel: str = "") -> Kernel: ...
+    def tune(self, kernel: Kernel, *arguments: object, trials: int = 48, **named: object) -> TuneResult:
+        """Finds and remembers the fastest code for such arguments, writing only to copies of the outputs."""
+
+    @property
+    def target(self) -> str:
+        """Where no arrays say where to run: `sm_90a`, `gfx942` or `cpu`, say."""
+
+    @property
+    def compiled(self) -> int:
+        """How many images it has compiled."""
+
+    @property
+    def recalled(self) -> int:
+        """How many images it has read from the cache."""
+
+def run_command(words: list[str]) -> int: ...

@@ -1,0 +1,67 @@
+"""The extension `causal_conv1d_cuda`. The number of arguments tells which release of its package is calling."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiln.torch._launch import launch
+from kiln.torch._tensors import converted, like
+
+_FORWARD = (
+    "weight bias SILU",
+    "weight bias sequence_ids SILU",
+    "weight bias sequence_ids initial_state final_state SILU",
+    "weight bias sequence_ids initial_state y final_state SILU",
+)
+_BACKWARD = (
+    "weight bias dy dx SILU",
+    "weight bias dy sequence_ids dx SILU",
+    "weight bias dy sequence_ids initial_state dfinal_state dx wants_dinitial_state SILU",
+    "weight bias dy sequence_ids initial_state dfinal_state dx dweight dbias dinitial_state SILU",
+)
+_UPDATE = (
+    "state weight bias SILU",
+    "state weight bias SILU positions",
+    "state weight bias SILU positions state_indices",
+    "state weight bias y SILU positions state_indices",
+)
+
+
+def _by_name(forms: tuple[str, ...], arguments: tuple[Any, ...]) -> dict[str, Any]:
+    for form in forms:
+        if len(names := form.split()) == len(arguments):
+            return dict(zip(names, arguments, strict=True))
+    raise TypeError(f"no release of causal_conv1d that Kiln knows passes {len(arguments) + 1} arguments here")
+
+
+def causal_conv1d_fwd(x: Tensor, *arguments: Any) -> Tensor | None:
+    given = _by_name(_FORWARD, arguments)
+    made = {} if "y" in given else {"y": like(x)}
+    launch("causal_conv1d", x, **given, **made)
+    return made.get("y")
+
+
+def causal_conv1d_bwd(x: Tensor, *arguments: Any) -> list[Tensor | None] | None:
+    given = _by_name(_BACKWARD, arguments)
+    if "dweight" in given:
+        launch("causal_conv1d_backward", x, **given)
+        return None
+    weight, bias, dx = given["weight"], given["bias"], given.pop("dx")
+    made = {"dx": like(x) if dx is None else dx, "dweight": like(weight, torch.float32), "dbias": like(bias, torch.float32)}
+    if "wants_dinitial_state" in given:
+        shape = (x.shape[0], weight.shape[1] - 1, x.shape[1])
+        made["dinitial_state"] = x.new_empty(shape).mT if given.pop("wants_dinitial_state") else None
+    launch("causal_conv1d_backward", x, **given, **made)
+    made |= {name: converted(made[name], weight.dtype) for name in ("dweight", "dbias")}
+    return list(made.values())
+
+
+def causal_conv1d_update(x: Tensor, *arguments: Any) -> Tensor | None:
+    given = _by_name(_UPDATE, arguments)
+    if "y" in given:
+        launch("causal_conv1d_update", x, **given)
+        return None
+    y = like(x)
+    launch("causal_conv1d_update", torch.atleast_3d(x), y=torch.atleast_3d(y), **given)
+    return y

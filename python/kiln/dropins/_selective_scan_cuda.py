@@ -1,0 +1,99 @@
+"""Mamba's extension `selective_scan_cuda`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiln.torch._launch import launch
+from kiln.torch._selective_scan import CHECKPOINT, coefficients, find_gradients
+from kiln.torch._tensors import complexes, expect_rank, like, reals
+
+
+def _model(A: Tensor, B: Tensor, C: Tensor) -> dict[str, Any]:
+    expect_rank("A", A, 2)
+    tensors = {"A": reals(A), "B": coefficients("B", B, A.is_complex()), "C": coefficients("C", C, A.is_complex())}
+    return tensors | {"COMPLEX": A.is_complex(), "FIXED_B": B.dim() == 2, "FIXED_C": C.dim() == 2}
+
+
+# `x` is [batch, channels, rows, 2 states]. Mamba reads only the final state, from the odd places of the last row. In
+# memory the rows come before the channels, and each of the others holds two checkpoints.
+def _checkpoints_in(x: Tensor, length: int) -> Tensor:
+    batch, channels, rows, doubled = x.shape
+    pairs = x.transpose(1, 2).contiguous().view(batch, 2 * rows, channels, doubled // 2)
+    return reals(pairs[:, : length // CHECKPOINT])
+
+
+def fwd(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor | None,
+    z: Tensor | None,
+    delta_bias: Tensor | None,
+    delta_softplus: bool,
+) -> list[Tensor]:
+    expect_rank("u", u, 3)
+    model = _model(A, B, C)
+    batch, _, length = u.shape
+    x = A.new_empty((batch, (length // CHECKPOINT + 1) // 2 + 1, A.shape[0], 2 * A.shape[1])).transpose(1, 2)
+    final_state = A.new_empty((batch, *A.shape))
+    out, gated = like(delta), like(z)
+    launch(
+        "selective_scan",
+        u,
+        delta,
+        **model,
+        **({"y": out} if z is None else {"y": gated, "ungated": out}),
+        D=D,
+        z=z,
+        delta_bias=delta_bias,
+        final_state=reals(final_state),
+        checkpoints=_checkpoints_in(x, length),
+        SOFTPLUS=bool(delta_softplus),
+    )
+    x[:, :, -1, 1::2] = final_state
+    return [out, x] if gated is None else [out, x, gated]
+
+
+def _as_given(gradient: Any, given: Tensor) -> Tensor:
+    result: Tensor = complexes(gradient) if given.is_complex() else gradient
+    return result.reshape(given.shape).to(given.dtype)
+
+
+def bwd(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor | None,
+    z: Tensor | None,
+    delta_bias: Tensor | None,
+    dout: Tensor,
+    x: Tensor | None,
+    out: Tensor | None,
+    dz: Tensor | None,
+    delta_softplus: bool,
+    recompute_out_z: bool,
+) -> list[Tensor | None]:
+    gated = like(dout if out is None else out) if recompute_out_z else None
+    made = find_gradients(
+        launch,
+        u=u,
+        delta=delta,
+        **_model(A, B, C),
+        D=D,
+        z=z,
+        delta_bias=delta_bias,
+        dy=dout,
+        checkpoints=None if x is None else _checkpoints_in(x, u.shape[2]),
+        dz=None if z is None else dz,
+        y=gated,
+        SOFTPLUS=bool(delta_softplus),
+    )
+    results = [made["du"], made["ddelta"], _as_given(made["dA"], A), _as_given(made["dB"], B), _as_given(made["dC"], C)]
+    results += [made["dD"], made["ddelta_bias"]]
+    return results + [tensor for tensor in (made["dz"], gated) if tensor is not None]

@@ -1,0 +1,99 @@
+"""Attention and the delta rule, for inference: none has a gradient."""
+
+from typing import Any
+
+from torch import Tensor
+
+from kiln.torch._operator import Launch, Results, define, result_like_input
+from kiln.torch._tensors import autocast, f32, i32, like
+
+_attention = define(
+    "attention", "Tensor Q, Tensor K, Tensor V, float scale, bool CAUSAL", "O", result_like_input("attention", "Q", "O")
+)
+
+
+def attention(Q: Tensor, K: Tensor, V: Tensor, *, causal: bool = False, scale: float | None = None) -> Tensor:
+    """`softmax(scale Q K.T) V`, on `[batch, heads, tokens, size]`."""
+    result: Tensor = _attention(autocast(Q), autocast(K), autocast(V), scale or 0.0, causal)
+    return result
+
+
+_packed = define(
+    "packed_attention",
+    "Tensor Q, Tensor K, Tensor V, Tensor query_offsets, Tensor key_offsets, float scale, bool CAUSAL",
+    "O",
+    result_like_input("packed_attention", "Q", "O"),
+)
+
+
+def packed_attention(
+    Q: Tensor,
+    K: Tensor,
+    V: Tensor,
+    query_offsets: Tensor,
+    key_offsets: Tensor,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """The same on `[heads, tokens, size]`, for sequences end to end. Rows of no sequence are undefined."""
+    tensors = autocast(Q), autocast(K), autocast(V), i32(query_offsets), i32(key_offsets)
+    result: Tensor = _packed(*tensors, scale or 0.0, causal)
+    return result
+
+
+_decode = define(
+    "decode_attention",
+    "Tensor Q, Tensor K, Tensor V, Tensor k_scale, Tensor v_scale, Tensor pages, Tensor lengths, float scale",
+    "O",
+    result_like_input("decode_attention", "Q", "O"),
+)
+
+
+def decode_attention(
+    Q: Tensor,
+    K: Tensor,
+    V: Tensor,
+    k_scale: Tensor,
+    v_scale: Tensor,
+    pages: Tensor,
+    lengths: Tensor,
+    *,
+    scale: float | None = None,
+) -> Tensor:
+    """Causal attention of each sequence's last tokens, over a paged 8-bit cache."""
+    result: Tensor = _decode(autocast(Q), K, V, f32(k_scale), f32(v_scale), i32(pages), i32(lengths), scale or 0.0)
+    return result
+
+
+def _delta_forward(launch: Launch, q: Tensor, v: Tensor, **given: Any) -> Results:
+    o = like(v)
+    launch("delta_step", q, v=v, o=o, **given)
+    return {"o": o}
+
+
+_delta_step = define(
+    "delta_step",
+    "Tensor(a!) state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Tensor? state_indices, float scale, "
+    "bool NORMALIZE",
+    "o",
+    _delta_forward,
+)
+
+
+def delta_step(
+    state: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    *,
+    normalize: bool = False,
+    scale: float | None = None,
+    state_indices: Tensor | None = None,
+) -> Tensor:
+    """One token of the gated delta rule, on `state` in place."""
+    tensors = autocast(q), autocast(k), autocast(v), f32(g), f32(beta), i32(state_indices)
+    result: Tensor = _delta_step(state, *tensors, scale or 0.0, normalize)
+    return result

@@ -1,0 +1,130 @@
+"""Convolutions with one filter for each channel. Data are `[batch, channels, length]`, with any strides."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiln.torch._operator import Launch, Results, define, result_like_input
+from kiln.torch._tensors import autocast, converted, expect_rank, f32, i32, like
+
+
+def _causal_forward(launch: Launch, x: Tensor, weight: Tensor, keeps_final_state: bool, **given: Any) -> Results:
+    made = {"y": like(x)}
+    if keeps_final_state:
+        made["final_state"] = x.new_empty((x.shape[0], weight.shape[1] - 1, x.shape[1])).mT
+    launch("causal_conv1d", x, weight, **given, **made)
+    return made
+
+
+def _filter_gradients(x: Tensor, weight: Tensor, bias: Tensor | None) -> dict[str, Tensor | None]:
+    return {"dx": like(x), "dweight": like(weight, torch.float32), "dbias": like(bias, torch.float32)}
+
+
+def _causal_backward(launch: Launch, x: Tensor, keeps_final_state: bool, wanted: list[str], **given: Any) -> Results:
+    made = _filter_gradients(x, given["weight"], given["bias"]) | {"dinitial_state": like(given["initial_state"])}
+    launch("causal_conv1d_backward", x, **given, **made)
+    return made
+
+
+_causal = define(
+    "causal_conv1d",
+    "Tensor x, Tensor weight, Tensor? bias, Tensor? sequence_ids, Tensor? initial_state, bool SILU, "
+    "bool keeps_final_state",
+    "y final_state",
+    _causal_forward,
+    _causal_backward,
+    gradients="x weight bias initial_state",
+)
+
+
+def causal_conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    silu: bool = False,
+    sequence_ids: Tensor | None = None,
+    initial_state: Tensor | None = None,
+    return_final_state: bool = False,
+) -> Any:
+    """Gives `y`, or `(y, final_state)`."""
+    expect_rank("x", x, 3)
+    expect_rank("weight", weight, 2)
+    tensors = autocast(x), weight, converted(bias, weight.dtype), i32(sequence_ids), autocast(initial_state)
+    y, state = _causal(*tensors, silu, return_final_state)
+    return (y, state) if return_final_state else y
+
+
+_causal_update = define(
+    "causal_conv1d_update",
+    "Tensor(a!) state, Tensor x, Tensor weight, Tensor? bias, Tensor? positions, Tensor? state_indices, bool SILU",
+    "y",
+    result_like_input("causal_conv1d_update", "x", "y"),
+)
+
+
+def causal_conv1d_update(
+    state: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    silu: bool = False,
+    positions: Tensor | None = None,
+    state_indices: Tensor | None = None,
+) -> Tensor:
+    """Takes the steps of `x`, or one if it is `[batch, channels]`, and updates `state` in place."""
+    steps = autocast(x[..., None] if x.dim() == 2 else x, state.dtype)
+    bias = converted(bias, weight.dtype)
+    y: Tensor = _causal_update(state, steps, weight, bias, i32(positions), i32(state_indices), silu)
+    return y[..., 0] if x.dim() == 2 else y
+
+
+def _depthwise_backward(launch: Launch, x: Tensor, weight: Tensor, bias: Tensor | None, dy: Tensor, **_: Any) -> Results:
+    made = _filter_gradients(x, weight, bias)
+    launch("depthwise_conv1d_backward", x, weight, dy, **made)
+    return made
+
+
+_depthwise = define(
+    "depthwise_conv1d",
+    "Tensor x, Tensor weight, Tensor? bias",
+    "y",
+    result_like_input("depthwise_conv1d", "x", "y"),
+    _depthwise_backward,
+    gradients="x weight bias",
+)
+
+
+def depthwise_conv1d(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Centred filters of odd width, with zeros past both ends."""
+    y: Tensor = _depthwise(autocast(x), weight, converted(bias, weight.dtype))
+    return y
+
+
+def _fft_backward(launch: Launch, wanted: list[str], **given: Any) -> Results:
+    made = {f"d{name}": like(given[name]) for name in ("u", "k", "pregate", "postgate")}
+    launch("fft_conv_backward", given.pop("u"), **given, **made)
+    return made
+
+
+_fft = define(
+    "fft_conv",
+    "Tensor u, Tensor k, Tensor? pregate, Tensor? postgate, int N, bool CIRCULAR",
+    "y",
+    result_like_input("fft_conv", "u", "y"),
+    _fft_backward,
+    gradients="u k pregate postgate",
+)
+
+
+def fft_conv(
+    u: Tensor, k: Tensor, pregate: Tensor | None = None, postgate: Tensor | None = None, *, period: int | None = None
+) -> Tensor:
+    """A causal convolution with long filters or, with `period`, a circular one over that power of two."""
+    size = period or 16
+    while period is None and size < u.shape[-1] + k.shape[-1] - 1:
+        size *= 2
+    y: Tensor = _fft(autocast(u), f32(k), autocast(pregate), autocast(postgate), size, period is not None)
+    return y

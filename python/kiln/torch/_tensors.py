@@ -1,0 +1,57 @@
+"""Small conversions that let None pass."""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+MaybeTensor = TypeVar("MaybeTensor", Tensor, Tensor | None)
+
+
+def like(tensor: MaybeTensor, dtype: torch.dtype | None = None) -> MaybeTensor:
+    """New memory, with the axes in the same order of strides."""
+    return None if tensor is None else torch.empty_like(tensor, dtype=dtype)
+
+
+def converted(tensor: MaybeTensor, dtype: torch.dtype) -> MaybeTensor:
+    return None if tensor is None else tensor.to(dtype)
+
+
+def f32(tensor: MaybeTensor) -> MaybeTensor:
+    return converted(tensor, torch.float32)
+
+
+def i32(tensor: MaybeTensor) -> MaybeTensor:
+    """Floats are left for the kernel to refuse."""
+    return tensor if tensor is None or tensor.is_floating_point() else tensor.to(torch.int32)
+
+
+def autocast(tensor: MaybeTensor, dtype: torch.dtype | None = None) -> MaybeTensor:
+    """Under autocast, a float of 16 or 32 bits in `dtype`, or by default in autocast's own."""
+    if tensor is None or tensor.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        return tensor
+    device = tensor.device.type
+    if device == "meta" or not torch.is_autocast_enabled(device):
+        return tensor
+    return tensor.to(dtype or torch.get_autocast_dtype(device))
+
+
+def reals(tensor: MaybeTensor) -> MaybeTensor:
+    """A complex tensor as a view in which real and imaginary parts alternate along the last axis."""
+    if tensor is None or not tensor.is_complex():
+        return tensor
+    return torch.view_as_real(tensor.resolve_conj()).flatten(-2)
+
+
+def complexes(tensor: Tensor) -> Tensor:
+    return torch.view_as_complex(tensor.unflatten(-1, (-1, 2)))
+
+
+def rows(tensor: MaybeTensor) -> MaybeTensor:
+    """With all axes but the last made one."""
+    return None if tensor is None else torch.atleast_2d(tensor).flatten(0, -2)
+
+
+def expect_rank(name: str, tensor: Tensor, *ranks: int) -> None:
+    if tensor.dim() not in ranks:
+        raise ValueError(f"`{name}` has shape {list(tensor.shape)}, and must have {' or '.join(map(str, ranks))} axes")

@@ -1,0 +1,125 @@
+// The extension module `kiln._kiln`. Its documentation is in kiln/_kiln.pyi.
+
+#include <kiln/kiln.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/call.h"
+#include "runtime/fail.h"
+#include "tools/command.h"
+
+namespace kiln::python {
+namespace {
+
+using namespace nb::literals;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+std::string text_of_path(nb::handle path) {
+  if (path.is_none()) return {};
+  const nb::bytes bytes(nb::module_::import_("os").attr("fsencode")(path));
+  return {bytes.c_str(), bytes.size()};
+}
+
+Mode mode_named(std::string_view name) {
+  if (name == "native") return Mode::Native;
+  if (name == "interpret") return Mode::Interpret;
+  if (name == "simulate") return Mode::Simulate;
+  fail("`mode` is 'native', 'interpret' or 'simulate', and not '{}'", name);
+}
+
+// These take the kernel by value, since another thread may tune the original once the GIL is released.
+
+void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named) {  // NOLINT(*-value-param)
+  const PythonCall call(kernel, positional, named);
+  const nb::gil_scoped_release released;
+  kernel.launch(call.arguments, call.options);
+  call.finish();
+}
+
+std::size_t prepare(Kernel kernel, const nb::args& positional, const nb::kwargs& named) {  // NOLINT(*-value-param)
+  const PythonCall call(kernel, positional, named);
+  const nb::gil_scoped_release released;
+  return kernel.prepare(std::span<const Argument>(call.arguments), call.options);
+}
+
+TuneResult tune(const Jit& jit, Kernel& kernel, const nb::args& positional, int trials, const nb::kwargs& named) {
+  Kernel tuned = kernel;
+  const PythonCall call(tuned, positional, named);
+  TuneResult result;
+  {
+    const nb::gil_scoped_release released;
+    result = jit.tune(tuned, call.arguments, {.launch = call.options, .trials = trials});
+  }
+  kernel = tuned;
+  return result;
+}
+
+Kernel load(const Jit& jit, nb::handle program, std::string_view kernel) {
+  if (nb::isinstance<Bundle>(program)) return jit.load(nb::cast<const Bundle&>(program), kernel);
+  const std::string path = text_of_path(program);
+  const nb::gil_scoped_release released;
+  return jit.load(path, kernel);
+}
+
+void construct(Jit* jit, const std::string& arch, std::string_view mode, nb::handle cache_dir, std::uint64_t cache_size,
+               const std::string& cache_url, bool no_cache, bool trust_cache, bool strict, nb::handle record) {
+  new (jit) Jit({arch, mode_named(mode), text_of_path(cache_dir), cache_size, cache_url, no_cache, trust_cache, strict,
+                 text_of_path(record)});
+}
+
+void define_kernels(nb::module_& module) {
+  nb::class_<Kernel>(module, "Kernel")
+      .def_prop_ro("name", &Kernel::name)
+      .def("__call__", launch)
+      .def("prepare", prepare)
+      .def("__repr__", [](const Kernel& kernel) { return fmt::format("<kiln.Kernel {}>", kernel.name()); });
+
+  nb::class_<Bundle>(module, "Bundle")
+      .def(
+          "__init__", [](Bundle* bundle, nb::handle path) { new (bundle) Bundle(text_of_path(path)); }, "path"_a)
+      .def_static(
+          "from_bytes", [](const nb::bytes& data) { return Bundle::from_bytes({data.c_str(), data.size()}); }, "data"_a)
+      .def_prop_ro("kernel_names", &Bundle::kernel_names)
+      .def("kernel", &Bundle::kernel, "name"_a = "");
+}
+
+void define_jit(nb::module_& module) {
+  nb::class_<TuneResult>(module, "TuneResult")
+      .def_ro("choice", &TuneResult::choice)
+      .def_ro("seconds", &TuneResult::seconds)
+      .def_ro("seconds_before", &TuneResult::seconds_before)
+      .def_ro("timed", &TuneResult::timed)
+      .def_ro("dropped", &TuneResult::dropped);
+
+  nb::class_<Jit>(module, "Jit")
+      .def("__init__", construct, "arch"_a = "", nb::kw_only(), "mode"_a = "native", "cache_dir"_a.none() = nb::none(),
+           "cache_size"_a = 0, "cache_url"_a = "", "no_cache"_a = false, "trust_cache"_a = false, "strict"_a = false,
+           "record"_a.none() = nb::none())
+      .def("load", load, "program"_a, "kernel"_a = "")
+      .def("compile", &Jit::compile, "source"_a, "kernel"_a = "", WithoutGil())
+      .def("tune", tune, "kernel"_a, "arguments"_a, "trials"_a = TuneOptions().trials, "named"_a)
+      .def_prop_ro("target", &Jit::target)
+      .def_prop_ro("compiled", [](const Jit& jit) { return jit.statistics().compiled; })
+      .def_prop_ro("recalled", [](const Jit& jit) { return jit.statistics().recalled; });
+}
+
+int run_command(const nb::list& words) {
+  std::vector<std::string> arguments;
+  for (const nb::handle word : words) arguments.push_back(text_of_path(word));
+  return tools::run_command(std::move(arguments));
+}
+
+}  // namespace
+}  // namespace kiln::python
+
+NB_MODULE(_kiln, module) {  // NOLINT: nanobind's macro
+  namespace nb = nanobind;
+  nb::set_leak_warnings(false);  // Frameworks keep operators, and so kernels, past the interpreter's end.
+  module.attr("__version__") = KILN_VERSION;
+  const nb::exception<kiln::Error> error(module, "Error", PyExc_RuntimeError);
+  const nb::exception<kiln::InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
+  kiln::python::define_kernels(module);
+  kiln::python::define_jit(module);
+  module.def("run_command", kiln::python::run_command);
+}
