@@ -64,10 +64,14 @@ std::vector<Candidate> Program::candidates(std::string_view kernel, const Varian
 }
 
 ir::Kernel Program::instantiate(std::string_view kernel, const Variant& variant, const Candidate& candidate) const {
-  ir::Kernel result = checker_for(*sources_, kernel).lower(variant, candidate, nullptr);
+  ir::Kernel result = as_written(kernel, variant, candidate);
   simplify(result);
   ir::verify(result);
   return result;
+}
+
+ir::Kernel Program::as_written(std::string_view kernel, const Variant& variant, const Candidate& candidate) const {
+  return checker_for(*sources_, kernel).lower(variant, candidate, nullptr);
 }
 
 std::vector<std::string> Program::check(std::string_view kernel,

@@ -98,6 +98,7 @@ class CommandLine {
     add_cache_folder(app);
     app.add_flag("--tf32", options_.selection.tf32, "Lets f32 products round their operands to TF32");
     app.add_flag("--debug", options_.selection.debug, "Checks the kernel's asserts");
+    app.add_flag("--lineinfo", options_.jit.line_info, "Makes GPU code name its source lines, for profilers");
     app.add_option("--schedule", options_.jit.schedule, "Forces fields of the schedule, as in \"warps=8 stages=4\"");
   }
 
@@ -135,14 +136,20 @@ class CommandLine {
   }
 
   void define_compile() {
-    CLI::App& app = command(app_, "compile", "Compiles one variant of a kernel; needs no GPU", compile);
-    add_program(app);
-    add_settings(app, "Sizes to choose tiles for, and layouts of tensors");
-    add_compiler_options(app);
-    add_variant_flags(app);
-    add_no_cache(app);
-    app.add_option("--emit", options_.emit, "What to write")->check(CLI::IsMember({"ir", "source", "ptx", "binary"}));
-    app.add_option("-o,--output", options_.output, "Where to write it; else standard output")->type_name("FILE");
+    CLI::App& compiled = command(app_, "compile", "Compiles one variant of a kernel; needs no GPU", compile);
+    CLI::App& explained = command(app_, "explain", "Says what the compiler does with each line; needs no GPU", explain);
+    for (CLI::App* app : {&compiled, &explained}) {
+      add_program(*app);
+      add_settings(*app, "Sizes to choose tiles for, and layouts of tensors");
+      add_compiler_options(*app);
+      add_variant_flags(*app);
+      add_no_cache(*app);
+      app->add_option("-o,--output", options_.output, "Where to write; else standard output")->type_name("FILE");
+    }
+    compiled.add_option("--emit", options_.emit, "What to write")
+        ->check(CLI::IsMember({"ir", "passes", "source", "ptx", "binary"}));
+    explained.add_option("--svg", options_.layout, "Draws the layout of the tile at this line")
+        ->type_name("[FILE:]LINE");
   }
 
   void define_run() {

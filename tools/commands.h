@@ -32,6 +32,7 @@ struct Options {
   std::string output;
   std::string depfile;
   std::string emit;
+  std::string layout;
   std::string max_size;
   bool json = false;
   bool verify = false;
@@ -53,6 +54,7 @@ struct Failed {};
 void show_target(const Options& options);
 void check(const Options& options);
 void compile(const Options& options);
+void explain(const Options& options);
 void run(const Options& options);
 void bench(const Options& options);
 void tune(const Options& options);

@@ -1,4 +1,4 @@
-// The commands that run nothing: target, check and compile.
+// The commands that run nothing: target, check, compile and explain.
 
 #include "compiler/cpu/cpu.h"
 #include "compiler/ir/print.h"
@@ -9,7 +9,9 @@
 #include "runtime/resolve_target.h"
 #include "runtime/store/bundle_source.h"
 #include "tools/commands.h"
+#include "tools/layout_picture.h"
 #include "tools/programs.h"
+#include "tools/report.h"
 #include "tools/settings.h"
 #include "tools/variants.h"
 
@@ -47,9 +49,33 @@ std::string emit_ir(const Job& job, Engine& engine) {
 std::string emit_source(const Job& job, Engine& engine) {
   std::string source;
   use_first_that_fits(job, engine.choices(job), [&](const Choice& choice) {
-    source = job.backend.print(*choice.kernel, job.variant, choice.schedule);
+    source = job.backend.print(*choice.kernel, job.variant, choice.schedule, engine.options().line_info);
   });
   return source;
+}
+
+std::pair<Choice, Explanation> explain_choice(const Job& job, Engine& engine, bool compiles) {
+  std::pair<Choice, Explanation> result;
+  use_first_that_fits(job, engine.choices(job), [&](const Choice& choice) {
+    result = {choice, job.backend.explain(*choice.kernel, job.variant, choice.schedule, compiles)};
+  });
+  return result;
+}
+
+std::string emit_passes(const Job& job, Engine& engine) {
+  auto [choice, explanation] = explain_choice(job, engine, false);
+  const ir::Kernel written = job.definition.program.as_written(job.definition.name(), job.variant, choice.candidate);
+  explanation.stages.insert(explanation.stages.begin(),
+                            {{"check", ir::to_string(written)}, {"simplify", ir::to_string(*choice.kernel)}});
+  std::string text;
+  for (const auto& [pass, program] : explanation.stages)
+    text += fmt::format("// ---- after {} ----\n{}\n", pass, program);
+  return text;
+}
+
+void write_result(const Options& options, std::string_view bytes) {
+  if (options.output.empty() || options.output == "-") return os::write_standard_output(bytes);
+  os::write_file(options.output, bytes);
 }
 
 }  // namespace
@@ -96,14 +122,23 @@ void compile(const Options& options) {
 
   if (form.empty())
     return fmt::print("{} for {}: {}\n", definition.name(), job.backend.name(), engine.build(job)->notes);
-  const std::string bytes = form == "ir"       ? emit_ir(job, engine)
-                            : form == "source" ? emit_source(job, engine)
-                                               : engine.build(job)->image.code;
-  if (options.output.empty() || options.output == "-") {
-    os::write_standard_output(bytes);
-  } else {
-    os::write_file(options.output, bytes);
-  }
+  write_result(options, form == "ir"       ? emit_ir(job, engine)
+                        : form == "passes" ? emit_passes(job, engine)
+                        : form == "source" ? emit_source(job, engine)
+                                           : engine.build(job)->image.code);
+}
+
+void explain(const Options& options) {
+  const ResolvedTarget resolved = resolve_target(options.jit.arch);
+  const Definition definition = load_definition(options.selection.program, options.selection.kernel);
+  const auto [variant, sizes] = one_variant(definition, options.selection);
+  const Job job{definition, variant, sizes, {resolved.target}};
+  Engine engine(options.jit);
+  const auto [choice, explanation] = explain_choice(job, engine, options.layout.empty());
+  const std::vector<SourceFile>& files = definition.program.files();
+  if (!options.layout.empty()) return write_result(options, draw_layout(tile_at(options.layout, explanation, files)));
+  write_result(options, fmt::format("{} for {}: {}\n{}", definition.name(), job.backend.name(), choice.text,
+                                    report_by_line(explanation, files)));
 }
 
 }  // namespace kiln::tools

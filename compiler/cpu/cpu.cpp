@@ -8,6 +8,8 @@
 #include "compiler/cpu/llvm/codegen.h"
 #include "compiler/cpu/plan/cost.h"
 #include "compiler/cpu/plan/op_facts.h"
+#include "compiler/cpu/plan/remarks.h"
+#include "compiler/ir/print.h"
 #include "compiler/passes/simplify.h"
 #include "compiler/passes/split_across.h"
 #include "runtime/cpu/blob.h"
@@ -112,6 +114,14 @@ std::string emit_source(ir::Kernel kernel, const Variant& variant, const Schedul
   Builder builder(machine_for(target));
   emit(builder, std::move(kernel), variant, schedule);
   return to_text(builder);
+}
+
+Explanation explain(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {
+  std::string emitted = emit_source(kernel, variant, schedule, target);
+  prepare(kernel, variant);
+  const HostPlan host = plan_host(kernel, variant);
+  return {.remarks = remarks_on(make_plan(kernel, host.tensors, machine_for(target).lanes())),
+          .stages = {{"split_across", ir::to_string(kernel)}, {"emit", std::move(emitted)}}};
 }
 
 }  // namespace kiln::cpu

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/explanation.h"
 #include "compiler/ir/ir.h"
 #include "compiler/schedule.h"
 #include "runtime/image.h"
@@ -28,5 +29,8 @@ Image compile(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
 
 /// The LLVM IR that `compile` hands to LLVM's code generator, as text.
 std::string emit_source(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target);
+
+/// How `compile` holds and walks each tile.
+Explanation explain(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target);
 
 }  // namespace kiln::cpu

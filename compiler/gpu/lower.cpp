@@ -5,6 +5,7 @@
 
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/lower/lowering.h"
+#include "compiler/gpu/observer.h"
 #include "compiler/gpu/passes/passes.h"
 #include "compiler/gpu/verify/verify.h"
 #include "compiler/passes/split_across.h"
@@ -30,7 +31,7 @@ bool scans_both_ways(const ir::Op& block) {
 }
 
 // Gives a schedule for each block of the new kernel.
-Schedule split_blocks(ir::Kernel& kernel, const Schedule& schedule) {
+Schedule split_blocks(ir::Kernel& kernel, const Schedule& schedule, Observer& observer) {
   ensure(parallel_blocks(kernel).size() == schedule.size(), "each parallel block has a schedule");
   std::vector<int> parts;
   for (const BlockSchedule& block : schedule) parts.push_back(block.splits);
@@ -41,10 +42,12 @@ Schedule split_blocks(ir::Kernel& kernel, const Schedule& schedule) {
     after_sums.push_back(adds_up_parts ? BlockSchedule{.warps = std::max(schedule[origin].warps, kAddingWarps)}
                                        : schedule[origin]);
   }
+  observer.after("split_sums", kernel);
   std::vector<bool> both_ways;
   for (const ir::Op* block : parallel_blocks(kernel)) both_ways.push_back(scans_both_ways(*block));
   Schedule result;
   for (const int origin : split_across(kernel, both_ways)) result.push_back(after_sums[origin]);
+  observer.after("split_across", kernel);
   return result;
 }
 
@@ -86,17 +89,25 @@ void drop_unused_parameters(Function& function, LaunchStep& step, const std::vec
 }
 
 Function lower_block(Analysis& analysis, const ir::Op& block, const BlockSchedule& schedule, const Target& target,
-                     std::string name) {
+                     std::string name, Observer& observer) {
   check_schedule(analysis.kernel, block, schedule, target);
   BlockPlan plan = plan_dots(analysis, block, schedule, target);
   plan_pipelines(analysis, target, plan);
   plan_layouts(analysis, plan);
+  observer.planned(analysis, plan);
 
   Function function{name};
   LaunchStep step{std::move(name)};
-  const std::vector<SharedBuffer> buffers = Lowering(analysis, plan, target, function, step).run();
+  Lowering lowering(analysis, plan, target, function, step);
+  const Emitter& emitted = lowering.run();
+  observer.emitted(emitted);
+  observer.after("lower", function);
   drop_unused_parameters(function, step, remove_dead_code(function));
-  insert_barriers(function, plan_shared_memory(function, buffers, target));
+  observer.after("remove_dead_code", function);
+  const std::vector<SharedInterval> places = plan_shared_memory(function, emitted.buffers, target);
+  observer.after("plan_shared_memory", function);
+  insert_barriers(function, places);
+  observer.after("insert_barriers", function);
 
   step.threads = function.threads;
   step.cluster = function.cluster;
@@ -108,15 +119,22 @@ Function lower_block(Analysis& analysis, const ir::Op& block, const BlockSchedul
 }  // namespace
 
 Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {
-  const Schedule schedules = split_blocks(kernel, schedule);
+  Observer nobody;
+  return lower(std::move(kernel), variant, schedule, target, nobody);
+}
+
+Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target,
+              Observer& observer) {
+  const Schedule schedules = split_blocks(kernel, schedule, observer);
   roll_large_tiles(kernel, variant, kRollLimits);
+  observer.after("roll_large_tiles", kernel);
 
   Analysis analysis(kernel, variant);
   Program program{kernel.files};
   for (const ir::Op* block : parallel_blocks(kernel)) {
     const std::size_t index = program.functions.size();
     program.functions.push_back(
-        lower_block(analysis, *block, schedules[index], target, entry_name(kernel.name, index)));
+        lower_block(analysis, *block, schedules[index], target, entry_name(kernel.name, index), observer));
   }
   program.recipe = std::move(analysis.host.recipe);
   prune(program.recipe);

@@ -1,6 +1,9 @@
 #include "frontend/jit/backend.h"
 
+#include <algorithm>
+
 #include "compiler/cpu/cpu.h"
+#include "compiler/gpu/explain/explain.h"
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/print/print.h"
 #include "compiler/vendor/vendor.h"
@@ -9,18 +12,27 @@
 namespace kiln {
 namespace {
 
-vendor::Request request_of(const Backend& backend) { return {backend.target, backend.ptx, backend.driver_version}; }
+vendor::Request request_of(const Backend& backend, bool line_info = false) {
+  return {backend.target, backend.ptx, backend.driver_version, line_info};
+}
+
+const vendor::EntryReport* entry_for(const gpu::Function& function, const vendor::Output& output) {
+  const auto entry = std::ranges::find(output.entries, function.name, &vendor::EntryReport::name);
+  return entry == output.entries.end() ? nullptr : &*entry;
+}
+
+std::string resources_of(const gpu::Function& function, const vendor::EntryReport* entry) {
+  const std::string known =
+      fmt::format("{} threads, {} bytes of shared memory", function.threads, function.shared_bytes);
+  if (entry == nullptr) return known;
+  return fmt::format("{}, {} registers, {} bytes of spills, {} bytes of stack", known, entry->registers,
+                     entry->spill_bytes, entry->stack_bytes);
+}
 
 std::string report_of(const vendor::Output& output, const gpu::Program& program) {
   std::string report = output.compiler;
-  for (const gpu::Function& function : program.functions) {
-    report += fmt::format("; {} threads, {} bytes of shared memory", function.threads, function.shared_bytes);
-    for (const vendor::EntryReport& entry : output.entries) {
-      if (entry.name != function.name) continue;
-      report += fmt::format(", {} registers, {} bytes of spills, {} bytes of stack", entry.registers, entry.spill_bytes,
-                            entry.stack_bytes);
-    }
-  }
+  for (const gpu::Function& function : program.functions)
+    report += "; " + resources_of(function, entry_for(function, output));
   for (const std::string& notice : output.notices) report += "; " + notice;
   return report;
 }
@@ -51,16 +63,41 @@ std::vector<Proposal> Backend::propose(const ir::Kernel& kernel, const Variant& 
   return cpu::propose(kernel, variant, sizes, target);
 }
 
-std::string Backend::print(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule) const {
+std::string Backend::print(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
+                           bool line_info) const {
   if (target.kind == TargetKind::Cpu) return cpu::emit_source(kernel, variant, schedule, target);
-  return gpu::print_source(gpu::lower(kernel, variant, schedule, target), target);
+  return gpu::print_source(gpu::lower(kernel, variant, schedule, target), target, line_info);
 }
 
-Backend::Output Backend::compile(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule) const {
+Backend::Output Backend::compile(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
+                                 bool line_info) const {
   if (target.kind == TargetKind::Cpu) return {cpu::compile(kernel, variant, schedule, target), "LLVM"};
   const gpu::Program program = gpu::lower(kernel, variant, schedule, target);
-  const vendor::Output output = vendor::compile(gpu::print_source(program, target), request_of(*this));
+  const vendor::Output output =
+      vendor::compile(gpu::print_source(program, target, line_info), request_of(*this, line_info));
   return {{target.name, output.format, output.code, program.recipe}, report_of(output, program)};
+}
+
+Explanation Backend::explain(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
+                             bool compiles) const {
+  if (target.kind == TargetKind::Cpu) return cpu::explain(kernel, variant, schedule, target);
+  auto [program, blocks, explanation] = gpu::explain(kernel, variant, schedule, target);
+  vendor::Output output;
+  if (compiles && vendor::can_compile(request_of(*this)))
+    output = vendor::compile(gpu::print_source(program, target), request_of(*this));
+  std::vector<Explanation::Remark> launches;
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    const gpu::Function& function = program.functions[i];
+    const vendor::EntryReport* entry = entry_for(function, output);
+    launches.push_back(
+        {blocks[i], fmt::format("{}: {}{}", function.name, resources_of(function, entry),
+                                entry == nullptr ? "; no vendor compiler has counted its registers" : "")});
+    launches.push_back({blocks[i], gpu::describe_occupancy(function, entry == nullptr ? 0 : entry->registers, target)});
+  }
+  for (const std::string& notice : output.notices)
+    launches.push_back({blocks[0], output.compiler + " says: " + notice});
+  explanation.remarks.insert(explanation.remarks.begin(), launches.begin(), launches.end());
+  return explanation;
 }
 
 }  // namespace kiln

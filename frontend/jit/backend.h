@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/explanation.h"
 #include "compiler/ir/ir.h"
 #include "compiler/schedule.h"
 #include "runtime/image.h"
@@ -28,8 +29,11 @@ struct Backend {
   std::vector<Proposal> propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes) const;
 
   // These throw `DoesNotFit`, and `compile` throws `vendor::NoCompiler` too.
-  std::string print(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule) const;
-  Output compile(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule) const;
+  std::string print(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
+                    bool line_info = false) const;
+  Output compile(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule, bool line_info) const;
+  /// With `compiles`, it asks the vendor's compiler, if there is one, for registers and spills.
+  Explanation explain(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule, bool compiles) const;
 
   /// As `-arch` takes it.
   std::string name() const { return to_string(TargetRequest{target, !ptx, ptx}); }

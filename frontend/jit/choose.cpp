@@ -33,7 +33,7 @@ std::vector<Choice> choices_for(const Job& job, const Candidate& candidate, cons
     forced.apply(proposal.schedule);
     std::string text = store::join({values, to_string(proposal.schedule)});
     if (seen.insert(text).second)
-      choices.push_back({kernel, std::move(proposal.schedule), proposal.cost, std::move(text)});
+      choices.push_back({kernel, candidate, std::move(proposal.schedule), proposal.cost, std::move(text)});
   }
   return choices;
 }

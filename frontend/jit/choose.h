@@ -21,6 +21,7 @@ struct Job {
 
 struct Choice {
   std::shared_ptr<const ir::Kernel> kernel;
+  Candidate candidate;
   Schedule schedule;
   double cost = 0;
   std::string text;  ///< `BM=128 BN=64 warps=4 ...`; different for different choices of one job

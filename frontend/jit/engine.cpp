@@ -121,7 +121,7 @@ Engine::Built Engine::recall_or_compile(const Job& job, const Keys& keys, const 
   if (image.built) return image.built;
 
   const auto start = std::chrono::steady_clock::now();
-  Backend::Output output = job.backend.compile(*choice.kernel, job.variant, choice.schedule);
+  Backend::Output output = job.backend.compile(*choice.kernel, job.variant, choice.schedule, options_.line_info);
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
   store::ImageEntry entry{name, job.definition.signature, job.variant, choice.text + "; " + output.report,
                           std::move(output.image)};

@@ -52,7 +52,7 @@ class Engine {
     bool refused = false;  ///< A driver would not load the cache's copy, so only a new one will do.
   };
 
-  Keys keys_of(const Job& job) const { return {job, forced_, purpose_ == Purpose::Warm}; }
+  Keys keys_of(const Job& job) const { return {job, forced_, options_.line_info, purpose_ == Purpose::Warm}; }
   Slot& slot(const std::string& name);
   Built recall_image(const Job& job, const Keys& keys, const std::string& name);
   Built recall_choice(const Job& job, const Keys& keys);

@@ -8,7 +8,7 @@ namespace kiln {
 
 /// The names of a job's cache entries.
 struct Keys {
-  Keys(const Job& job, const ScheduleOverride& forced, bool warming);
+  Keys(const Job& job, const ScheduleOverride& forced, bool line_info, bool warming);
 
   std::string image(const Choice& chosen) const;
 

@@ -32,6 +32,7 @@ JitOptions with_environment(JitOptions options) {
   options.no_cache = options.no_cache || is_set("KILN_NO_CACHE");
   options.trust_cache = options.trust_cache || is_set("KILN_CACHE_TRUST");
   options.strict = options.strict || is_set("KILN_STRICT");
+  options.line_info = options.line_info || is_set("KILN_LINEINFO");
   return options;
 }
 

@@ -28,6 +28,8 @@ std::vector<Proposal> propose(const ir::Kernel&, const Variant&, const SizeClass
 Image compile(ir::Kernel, const Variant&, const Schedule&, const Target& target) { refuse(target); }
 
 std::string emit_source(ir::Kernel, const Variant&, const Schedule&, const Target& target) { refuse(target); }
+
+Explanation explain(ir::Kernel, const Variant&, const Schedule&, const Target& target) { refuse(target); }
 // NOLINTEND(performance-unnecessary-value-param)
 
 }  // namespace kiln::cpu

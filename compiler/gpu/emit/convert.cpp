@@ -111,6 +111,7 @@ RegisterTile convert(Emitter& e, const RegisterTile& tile, const Layout& to) {
   if (route == layout::Route::Rename || (e.constant_of(tile.regs[0]) && std::ranges::all_of(tile.regs, is_first))) {
     return rename(tile, to);
   }
+  e.conversions.emplace_back(e.position, route);
   if (route == layout::Route::SharedMemory) return exchange(e, tile, to);
   return rename(convert_within_warp(e, tile, layout::distinct(to), route == layout::Route::Shuffle), to);
 }

@@ -84,6 +84,7 @@ Regs Emitter::from_memory_form(DType type, const Regs& parts) {
 }
 
 int Emitter::allocate(SharedBuffer buffer) {
+  buffer.position = position;
   buffers.push_back(std::move(buffer));
   return static_cast<int>(buffers.size()) - 1;
 }

@@ -19,6 +19,7 @@ struct SharedBuffer {
   int alignment = 16;
   bool permanent = false;  ///< lives throughout, and its users order their own accesses
   std::string purpose;     ///< for the message when it does not fit
+  ir::Position position;
 };
 
 /// A builder that knows the shape of the block and the target.
@@ -29,6 +30,7 @@ class Emitter : public Builder {
   const Target& target;
   const layout::Threads threads;  ///< those that compute
   std::vector<SharedBuffer> buffers;
+  std::vector<std::pair<ir::Position, layout::Route>> conversions;  ///< the changes of layout that cost something
 
   Reg thread() const { return thread_; }
   Reg lane() { return bit_and(thread_, target.wave_width - 1); }

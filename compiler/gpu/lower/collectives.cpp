@@ -24,12 +24,13 @@ void cut_off(const Monoid& monoid, PartialTile& tile, const Numbering& numbering
 
 Monoid Lowering::monoid_of(const ir::Op& op) {
   const ir::Region& combiner = op.regions[0];
-  const auto apply = [this, &combiner](const Regs& earlier, const Regs& later) {
+  const auto apply = [this, &combiner, position = op.position](const Regs& earlier, const Regs& later) {
     for (std::size_t i = 0; i < earlier.size(); ++i) {
       define(combiner.parameters[i], earlier[i]);
       define(combiner.parameters[earlier.size() + i], later[i]);
     }
     lower_ops(combiner);
+    e_.position = position;
     return flatten(combiner.yields, combiner.yields);
   };
   std::optional<Regs> identity;

@@ -32,12 +32,12 @@ Lowering::Lowering(Analysis& analysis, const BlockPlan& plan, const Target& targ
       across_scans_(across_scans(*plan.block)),
       is_active_(e_.boolean(true)) {}
 
-std::vector<SharedBuffer> Lowering::run() {
+const Emitter& Lowering::run() {
   e_.position = plan_.block->position;
   plan_grid();
   if (!plan_.producer_ops.empty()) {
     run_specialised();
-    return e_.buffers;
+    return e_;
   }
   HostPlan& host_plan = analysis_.host;
   const Expr before_tables = host_plan.recipe.workspace_bytes;
@@ -51,7 +51,7 @@ std::vector<SharedBuffer> Lowering::run() {
         ClearStep{formula.apply(ScalarOp::Add, formula.input({Input::Kind::Workspace}), before_tables),
                   formula.apply(ScalarOp::Sub, host_plan.recipe.workspace_bytes, before_tables)});
   }
-  return e_.buffers;
+  return e_;
 }
 
 void Lowering::plan_grid() {

@@ -26,8 +26,8 @@ class Lowering {
   /// Adds to the recipe of `analysis` whatever must come before the launch, and fills in `function` and `step`.
   Lowering(Analysis& analysis, const BlockPlan& plan, const Target& target, Function& function, LaunchStep& step);
 
-  /// Gives the shared memory that the function asks for.
-  std::vector<SharedBuffer> run();
+  /// The result knows the shared memory that the function asks for.
+  const Emitter& run();
 
  private:
   using Variables = std::vector<Builder::Variable>;

@@ -87,6 +87,11 @@ void plan_layouts(const Analysis& analysis, BlockPlan& plan);
 
 /// The axes for TMA, if it can do this load or store.
 std::optional<BoxAxes> box_axes(const Analysis& analysis, const ir::Op& op);
+/// Why it cannot, if so.
+std::optional<std::string_view> obstacle_to_tma(const Analysis& analysis, const ir::Op& op);
+/// Why a load cannot start before the earlier trips of `loop` have ended, if it cannot.
+std::optional<std::string_view> obstacle_to_running_ahead(const Analysis& analysis, const ir::Op& load,
+                                                          const ir::Op& loop);
 
 /// The layout that suits the memory that a load or a store touches.
 layout::Layout coalesced_layout(const Analysis& analysis, const ir::Op& op, layout::Threads threads);

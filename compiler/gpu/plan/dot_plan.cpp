@@ -59,7 +59,8 @@ class Planner {
     } else {
       spread_over_lanes();
     }
-    if (fits_warp_groups()) {
+    plan_.obstacle_to_wgmma = obstacle_to_wgmma();
+    if (plan_.obstacle_to_wgmma.empty()) {
       spread_over_warp_groups();
     } else {
       spread_over_warps(accumulator.warps);
@@ -120,18 +121,21 @@ class Planner {
   bool is_f8() const { return is_float(plan_.a.type) && size_of(plan_.a.type) == 1; }
   int widest_group() const { return is_f8() ? kMaxGroupWidth / 2 : kMaxGroupWidth; }
 
-  bool fits_warp_groups() const {
-    const bool takes_types =
-        plan_.kind == DotPlan::Kind::Warp && plan_.a.type == problem_.a.dtype && plan_.a.type != DType::F64;
-    if (!target_.has(Feature::Wgmma) || !takes_types || result_.rank() != 2 || threads_.warp_bits < 2) return false;
-    const int m = problem_.c.shape[0];
+  std::string_view obstacle_to_wgmma() const {
+    if (!target_.has(Feature::Wgmma)) return "the target lacks it";
+    if (plan_.kind != DotPlan::Kind::Warp || plan_.a.type != problem_.a.dtype || plan_.a.type == DType::F64)
+      return "it does not take this type";
+    if (result_.rank() != 2) return "the product has a batch axis";
+    if (problem_.c.shape[0] % kGroupRows != 0) return "the rows of the result are not a multiple of 64";
+    if (problem_.a.shape[1] % plan_.depth != 0) return "the summed axis is not a multiple of 32 bytes";
+    if (threads_.warp_bits < 2) return "the schedule has fewer than four warps";
     const int n = problem_.c.shape[1];
     const int column_splits = std::max(threads_.warp_bits - 2 - (result_.bits(0) - layout::ceil_log2(kGroupRows)), 0);
     const bool halves_evenly =
         std::has_single_bit(static_cast<unsigned>(n)) || (column_splits == 0 && n < widest_group());
     const int width_step = is_float(plan_.a.type) ? 8 : 16;
-    return m % kGroupRows == 0 && problem_.a.shape[1] % plan_.depth == 0 && halves_evenly &&
-           n % (width_step << column_splits) == 0;
+    if (halves_evenly && n % (width_step << column_splits) == 0) return {};
+    return "the columns of the result do not share out in multiples of 8, or of 16 for integers";
   }
 
   // Four warps do 64 rows together, and as many columns as they can, since that reads A the fewest times.

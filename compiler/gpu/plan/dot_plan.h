@@ -45,7 +45,8 @@ struct DotPlan {
   bool continues_another = false;  ///< Its accumulator comes from an earlier product, whose registers it takes over.
   int left_registers = 0;          ///< in which the whole left operand waits, if it does not come from shared memory
   int left_shared_bytes = 0;       ///< in which it waits otherwise, if no pipeline brings it
-  int most_unrolled = 1024;        ///< instructions, beyond which the steps along k become a loop
+  std::string_view obstacle_to_wgmma;
+  int most_unrolled = 1024;  ///< instructions, beyond which the steps along k become a loop
 };
 
 /// Chooses the instruction, and shares the result out among the warps.

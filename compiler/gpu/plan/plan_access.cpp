@@ -42,29 +42,44 @@ bool fits_tensor_map(const Analysis& analysis, int tensor, bool is_stored) {
 
 }  // namespace
 
-std::optional<BoxAxes> box_axes(const Analysis& analysis, const ir::Op& op) {
+std::optional<std::string_view> obstacle_to_tma(const Analysis& analysis, const ir::Op& op) {
   const ir::TensorAccess& access = *op.access();
   const TensorPlace& place = analysis.host.tensors[access.tensor];
   const ir::Type& type = analysis.access_type(op);
   const std::optional<int> inner = analysis.contiguous_axis(op);
-  if (!inner || !fits_tensor_map(analysis, access.tensor, !op.is<ir::Load>()) ||
-      access.subscripts.size() > kMaxTensorMapRank || type.dtype == DType::Bool ||
-      type.shape[*inner] * size_of(type.dtype) % kVectorBytes != 0) {
-    return std::nullopt;
-  }
-  BoxAxes axes{*inner};
+  if (!inner) return "the tile does not run along an axis of stride 1";
+  if (!fits_tensor_map(analysis, access.tensor, !op.is<ir::Load>()))
+    return "the rows are not known to be 16-byte aligned, with sizes and strides under 2^30";
+  if (access.subscripts.size() > kMaxTensorMapRank) return "the tensor has more than five axes";
+  if (type.dtype == DType::Bool) return "the tensor holds bool";
+  if (type.shape[*inner] * size_of(type.dtype) % kVectorBytes != 0)
+    return "the tile's rows are not a multiple of 16 bytes";
+  int outer_axes = 0;
   for (int axis = 0; axis < std::ssize(access.subscripts); ++axis) {
     const ir::Subscript& subscript = access.subscripts[axis];
     const Range& start = analysis.range(op.operands[subscript.operand]);
-    if (subscript.kind == ir::Subscript::Kind::Gather) return std::nullopt;
+    if (subscript.kind == ir::Subscript::Kind::Gather) return "it is a gather";
     if (subscript.kind == ir::Subscript::Kind::Point) continue;
-    if (op.is<ir::Load>() && !is_limited_by_tensor(analysis, op, axis)) return std::nullopt;
+    if (op.is<ir::Load>() && !is_limited_by_tensor(analysis, op, axis)) return "a span may end before the tensor does";
     if (axis == place.unit_axis) {
-      if (!start.is_multiple_of(kVectorBytes / size_of(type.dtype))) return std::nullopt;
-    } else if (type.shape[subscript.tile_axis] > 1) {
-      if (axes.outer) return std::nullopt;
-      axes.outer = subscript.tile_axis;
+      if (!start.is_multiple_of(kVectorBytes / size_of(type.dtype)))
+        return "a row may not start at a multiple of 16 bytes";
+    } else if (type.shape[subscript.tile_axis] > 1 && ++outer_axes > 1) {
+      return "the tile has more than two axes";
     }
+  }
+  return std::nullopt;
+}
+
+std::optional<BoxAxes> box_axes(const Analysis& analysis, const ir::Op& op) {
+  if (obstacle_to_tma(analysis, op)) return std::nullopt;
+  BoxAxes axes{*analysis.contiguous_axis(op)};
+  const std::vector<ir::Subscript>& subscripts = op.access()->subscripts;
+  for (int axis = 0; axis < std::ssize(subscripts); ++axis) {
+    const bool is_outer = subscripts[axis].kind == ir::Subscript::Kind::Span &&
+                          axis != analysis.host.tensors[op.access()->tensor].unit_axis;
+    if (is_outer && analysis.access_type(op).shape[subscripts[axis].tile_axis] > 1)
+      axes.outer = subscripts[axis].tile_axis;
   }
   return axes;
 }

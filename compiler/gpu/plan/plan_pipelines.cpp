@@ -82,10 +82,7 @@ class Planner {
   }
 
   bool can_run_ahead(const ir::Op& op, const ir::Op& loop) const {
-    if (!op.is<ir::Load>() || analysis_.may_be_written(op) || analysis_.literal(op.operands[0]) != Bits{0})
-      return false;
-    const ir::Type& type = analysis_.access_type(op);
-    return type.elements() * size_of(type.dtype) >= kMinStreamBytes && Slice(analysis_, loop).add(op.operands);
+    return op.is<ir::Load>() && !obstacle_to_running_ahead(analysis_, op, loop);
   }
 
   bool plan_loop(const ir::Op& loop) {
@@ -240,6 +237,16 @@ class Planner {
 };
 
 }  // namespace
+
+std::optional<std::string_view> obstacle_to_running_ahead(const Analysis& analysis, const ir::Op& load,
+                                                          const ir::Op& loop) {
+  const ir::Type& type = analysis.access_type(load);
+  if (analysis.may_be_written(load)) return "this `parallel` may also write it";
+  if (analysis.literal(load.operands[0]) != Bits{0}) return "its `else` is not 0";
+  if (type.elements() * size_of(type.dtype) < kMinStreamBytes) return "the tile is under 128 bytes";
+  if (!Slice(analysis, loop).add(load.operands)) return "its subscripts need a tile or a `var` of the loop";
+  return std::nullopt;
+}
 
 void plan_pipelines(const Analysis& analysis, const Target& target, BlockPlan& plan) {
   if (plan.schedule.stages >= 2) Planner(analysis, target, plan).run();

@@ -44,10 +44,18 @@ struct Place {
   std::int64_t offset;
 };
 
+/// With no folder, so that the code is the same wherever the program lies.
+std::string base_name(const Program& program, ir::Position position) {
+  if (position.file >= program.files.size()) return {};
+  const std::string& name = program.files[position.file];
+  return name.starts_with("lib:") ? name.substr(4) + ".kiln" : name.substr(name.find_last_of("/\\") + 1);
+}
+
 class FunctionPrinter {
  public:
-  FunctionPrinter(const Program& program, const Function& function, const Target& target, Wrappers& wrappers)
-      : program_(program), function_(function), target_(target), wrappers_(wrappers) {
+  FunctionPrinter(const Program& program, const Function& function, const Target& target, bool line_info,
+                  Wrappers& wrappers)
+      : program_(program), function_(function), target_(target), line_info_(line_info), wrappers_(wrappers) {
     for (const Register& reg : function.registers) {
       terms_.push_back(reg.constant ? literal(reg.type, *reg.constant) : Term{"", reg.type});
     }
@@ -86,18 +94,24 @@ class FunctionPrinter {
 
   template <typename... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
-    text_ += folded(fmt::format(format, std::forward<Args>(args)...), indent_);
+    const std::string text = fmt::format(format, std::forward<Args>(args)...);
+    if (line_info_) return whole_line(text);
+    text_ += folded(text, indent_);
   }
 
   /// For a line that holds the user's text, which must not be folded.
-  void whole_line(const std::string& text) { text_ += std::string(indent_, ' ') + text + "\n"; }
+  void whole_line(const std::string& text) {
+    if (line_info_ && position_.line != 0)
+      text_ += fmt::format("#line {} {}\n", position_.line, quoted(base_name(program_, position_)));
+    text_ += std::string(indent_, ' ') + text + "\n";
+  }
 
   void print_block(const Block& block) {
     indent_ += 2;
     for (const Instruction& instruction : block) {
-      if (instruction.position.line != source_line_ && instruction.position.line != 0) {
-        source_line_ = instruction.position.line;
-        line("// line {}", source_line_);
+      if (instruction.position.line != 0) {
+        if (!line_info_ && instruction.position.line != position_.line) line("// line {}", instruction.position.line);
+        position_ = instruction.position;
       }
       at_ = &instruction;
       operands_.clear();
@@ -355,9 +369,8 @@ class FunctionPrinter {
 
   void print(const inst::Trap& trap) {
     const ir::Position& at = at_->position;
-    std::string_view file = at.file < program_.files.size() ? std::string_view(program_.files[at.file]) : "";
-    file.remove_prefix(file.find_last_of("/\\") + 1);
-    whole_line(fmt::format("fail_assertion({}, {}, {});", quoted(trap.message), quoted(file), at.line));
+    whole_line(
+        fmt::format("fail_assertion({}, {}, {});", quoted(trap.message), quoted(base_name(program_, at)), at.line));
   }
 
   // `verify` lets neither of these through.
@@ -367,25 +380,26 @@ class FunctionPrinter {
   const Program& program_;
   const Function& function_;
   const Target& target_;
+  bool line_info_;
   Wrappers& wrappers_;
   std::vector<Term> terms_;  ///< by register
   const Instruction* at_ = nullptr;
   std::vector<Term> operands_;  ///< of `at_`
   std::string text_;
   std::size_t indent_ = 0;
-  std::uint32_t source_line_ = 0;
+  ir::Position position_;  ///< the last that is known
   int names_ = 0;
 };
 
 }  // namespace
 }  // namespace print
 
-std::string print_source(const Program& program, const Target& target) {
+std::string print_source(const Program& program, const Target& target, bool line_info) {
   verify(program, target);
   print::Wrappers wrappers;
   std::string entries;
   for (const Function& function : program.functions) {
-    entries += print::FunctionPrinter(program, function, target, wrappers).run() + "\n";
+    entries += print::FunctionPrinter(program, function, target, line_info, wrappers).run() + "\n";
   }
   std::string code;
   for (const auto& [name, definition] : wrappers) code += definition + "\n";

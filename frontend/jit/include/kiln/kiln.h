@@ -32,6 +32,7 @@ struct JitOptions {
   std::string record;            ///< a manifest to which each variant that is used is added; `KILN_RECORD`
   /// For experiments on the compiler, and not stable: fields to force in every schedule, as in `warps=8 stages=4`.
   std::string schedule;
+  bool line_info = false;  ///< GPU code names the lines of its source, for profilers and sanitizers. `KILN_LINEINFO`
 };
 
 struct JitStatistics {

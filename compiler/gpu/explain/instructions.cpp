@@ -1,0 +1,91 @@
+#include "compiler/gpu/explain/instructions.h"
+
+#include <fmt/core.h>
+
+#include <span>
+
+#include "compiler/gpu/verify/verify.h"
+#include "runtime/dtype.h"
+#include "runtime/overloaded.h"
+#include "runtime/scalar_text.h"
+
+namespace kiln::gpu {
+namespace {
+
+std::string describe_access(const Function& function, std::span<const Reg> values, Space space, std::string_view verb) {
+  return fmt::format("{}-byte {} {}", std::ssize(values) * size_of(function.type_of(values[0])),
+                     space == Space::Global ? "global" : "shared", verb);
+}
+
+std::string describe_product(std::string_view unit, int m, int n, int k, DType type) {
+  return fmt::format("{} m{}n{}k{} {}", unit, m, n, k,
+                     type == DType::F32 && unit.ends_with("mma") ? "tf32" : name_of(type));
+}
+
+std::string list_of(const Function& function, const std::vector<Reg>& registers) {
+  std::string list;
+  for (const Reg reg : registers) {
+    const Register& known = function.registers[index_of(reg)];
+    list += list.empty() ? "" : ", ";
+    list += known.constant ? format_scalar(known.type, *known.constant) : fmt::format("%{}", index_of(reg));
+  }
+  return list;
+}
+
+void write(const Function& function, const Block& block, std::size_t indent, std::string& text) {
+  for (const Instruction& instruction : block) {
+    text.append(indent, ' ');
+    if (!instruction.results.empty()) {
+      text += fmt::format("{}: {} = ", list_of(function, instruction.results),
+                          name_of(function.type_of(instruction.results[0])));
+    }
+    text += fmt::format("{} ({})  // line {}\n", describe(instruction, function),
+                        list_of(function, instruction.operands), instruction.position.line);
+    for (const Block& inner : instruction.blocks) {
+      if (&inner != instruction.blocks.data() && !inner.empty()) text.append(indent, ' ').append("Else\n");
+      write(function, inner, indent + 2, text);
+    }
+  }
+}
+
+}  // namespace
+
+std::string describe(const Instruction& instruction, const Function& function) {
+  using Text = std::string;
+  return std::visit(
+      Overloaded{
+          [](const inst::Compute& compute) { return Text(name_of(compute.op)); },
+          [&](const inst::Load& load) { return describe_access(function, instruction.results, load.space, "load"); },
+          [&](const inst::Store& store) {
+            return describe_access(function, std::span(instruction.operands).subspan(2), store.space, "store");
+          },
+          [](const inst::Atomic& atomic) { return fmt::format("atomic {}", name_of(atomic.op)); },
+          [](const inst::CopyAsync& copy) { return fmt::format("{}-byte cp.async", copy.bytes); },
+          [](const inst::Multiply& product) {
+            const std::string_view unit = product.unit == inst::MatrixUnit::Mma    ? "mma"
+                                          : product.unit == inst::MatrixUnit::Mfma ? "mfma"
+                                                                                   : "wmma";
+            return describe_product(unit, product.m, product.n, product.k, product.a_type);
+          },
+          [](const inst::GroupMultiply& product) {
+            return describe_product("wgmma", 64, product.n, 32 / size_of(product.a_type), product.a_type);
+          },
+          [](const inst::TensorLoad& load) { return Text(load.multicast != 0 ? "TMA multicast" : "TMA load"); },
+          [](const inst::TensorStore& /*store*/) { return Text("TMA store"); },
+          [](const inst::LoadMatrix& /*load*/) { return Text("ldmatrix"); },
+          [](const inst::StoreMatrix& /*store*/) { return Text("stmatrix"); },
+          [](const inst::Dot4& /*dot*/) { return Text("dot4"); },
+          [](const inst::Shuffle& /*shuffle*/) { return Text("shuffle"); },
+          [](const inst::Barrier& barrier) { return Text(barrier.scope == inst::Barrier::Scope::Warp ? "warp barrier" : "barrier"); },
+          [](const inst::Prefetch& /*prefetch*/) { return Text("prefetch"); },
+          [&](const auto& /*other*/) { return Text(name_of(instruction)); }},
+      instruction.kind);
+}
+
+std::string to_string(const Function& function) {
+  std::string text = fmt::format("{}({})\n", function.name, list_of(function, function.parameters));
+  write(function, function.body, 2, text);
+  return text;
+}
+
+}  // namespace kiln::gpu
