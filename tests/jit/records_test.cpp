@@ -9,10 +9,9 @@
 #include "runtime/store/describe.h"
 #include "runtime/store/digest.h"
 #include "runtime/store/select.h"
+#include "tests/jit/readers.h"
 #include "tests/jit/support.h"
 #include "tools/npy.h"
-
-int read_or_refuse(std::string_view file);
 
 namespace kiln::test {
 namespace {
@@ -116,7 +115,7 @@ TEST(Readers, ReadOrRefuseMutatedFiles) {
       std::string file = seed;
       const std::size_t at = random() % file.size();
       file.replace(at, random() % 3, random() % 3, static_cast<char>(random() % 2 == 0 ? random() : random() % 4));
-      refused += read_or_refuse(file);
+      refused += read_or_refuse(file) ? 0 : 1;
     }
     EXPECT_GT(refused, 0);
     EXPECT_LT(refused, trials);

@@ -1,5 +1,4 @@
-// Feeds bytes to the readers of stored files, which must give a usable value or throw `Error`. libFuzzer calls this
-// under `./dev fuzz`, and so does a seeded test.
+#include "tests/jit/readers.h"
 
 #include <kiln/error.h>
 
@@ -10,7 +9,7 @@
 #include "runtime/store/records.h"
 #include "tools/npy.h"
 
-namespace kiln {
+namespace kiln::test {
 namespace {
 
 /// Mends the checksum, so that damage reaches the code behind it.
@@ -52,19 +51,14 @@ void read(std::string_view file) {
 }
 
 }  // namespace
-}  // namespace kiln
 
-/// Gives 0 if the bytes were read and 1 if they were refused.
-int read_or_refuse(std::string_view file) {
+bool read_or_refuse(std::string_view file) {
   try {
-    kiln::read(file);
-    return 0;
-  } catch (const kiln::Error&) {
-    return 1;
+    read(file);
+    return true;
+  } catch (const Error&) {
+    return false;
   }
 }
 
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  read_or_refuse({reinterpret_cast<const char*>(data), size});
-  return 0;
-}
+}  // namespace kiln::test
