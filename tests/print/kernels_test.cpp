@@ -4,7 +4,9 @@
 
 #include "compiler/gpu/print/print.h"
 #include "compiler/ir/interpret.h"
+#include "runtime/os/files.h"
 #include "runtime/os/os.h"
+#include "runtime/store/digest.h"
 #include "tests/print/tools.h"
 #include "tests/simulator/lowered.h"
 #include "tools/variants.h"
@@ -118,6 +120,14 @@ std::vector<Pairing> library_pairings() {
   return pairings;
 }
 
+/// A file that says that this very compiler has accepted this very source before, if such files are kept.
+std::optional<std::string> stamp_for(const std::string& source, const Target& target) {
+  const std::optional<std::string> folder = os::environment("KILN_TEST_STAMPS");
+  if (!folder) return std::nullopt;
+  os::make_folders(*folder);
+  return os::join(*folder, store::hex_digest(vendor::identity({target}).value() + source));
+}
+
 using Library = testing::TestWithParam<Pairing>;
 INSTANTIATE_TEST_SUITE_P(Vendors, Library, testing::ValuesIn(library_pairings()), label_of);
 
@@ -127,9 +137,13 @@ TEST_P(Library, Compiles) {
   if (!has_tools_for(target)) return;
   const kiln::Program text = kiln::Program::load("lib:" + name);
   for (const std::string& kernel : text.kernel_names()) {
-    const vendor::Output output = vendor::compile(print_source(lowered_for({text, kernel}, target), target), {target});
-    EXPECT_FALSE(output.code.empty()) << kernel;
-    EXPECT_THAT(output.notices, testing::IsEmpty()) << kernel;
+    const std::string source = print_source(lowered_for({text, kernel}, target), target);
+    const std::optional<std::string> stamp = stamp_for(source, target);
+    if (stamp && os::status(*stamp)) continue;
+    const vendor::Output output = vendor::compile(source, {target});
+    ASSERT_FALSE(output.code.empty()) << kernel;
+    ASSERT_THAT(output.notices, testing::IsEmpty()) << kernel;
+    if (stamp) os::write_file(*stamp, "");
   }
 }
 

@@ -20,7 +20,9 @@ def python(tmp_path):
     def run(script, **env):
         path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
         merged = {**os.environ, "PYTHONPATH": path, **env}
-        result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=merged, capture_output=True, text=True)
+        result = subprocess.run(
+            [sys.executable, "-c", script], cwd=tmp_path, env=merged, capture_output=True, text=True
+        )
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 

@@ -58,7 +58,17 @@ def recurrence(a, b, dim=-1):
 
 
 def selective_scan(
-    u, delta, A, B, C, D=None, z=None, delta_bias=None, delta_softplus=False, return_final_state=False, initial_state=None
+    u,
+    delta,
+    A,
+    B,
+    C,
+    D=None,
+    z=None,
+    delta_bias=None,
+    delta_softplus=False,
+    return_final_state=False,
+    initial_state=None,
 ):
     def by_channel(X):
         if X.dim() == 2:
@@ -81,7 +91,9 @@ def selective_scan(
     return (y, h[..., -1]) if return_final_state else y
 
 
-def chunked_scan(x, dt, A, B, C, D=None, z=None, dt_bias=None, dt_softplus=False, return_final_state=False, initial_state=None):
+def chunked_scan(
+    x, dt, A, B, C, D=None, z=None, dt_bias=None, dt_softplus=False, return_final_state=False, initial_state=None
+):
     heads, size = x.shape[2:]
 
     def by_channel(values):
@@ -114,7 +126,10 @@ def causal_conv1d(x, weight, bias=None, silu=False, initial_state=None, return_f
 
 def fft_conv(u, k, pregate=1, postgate=1, period=None):
     size = period or u.shape[-1] + k.shape[-1]
-    return postgate * torch.fft.irfft(torch.fft.rfft(pregate * u, size) * torch.fft.rfft(k, size), size)[..., : u.shape[-1]]
+    return (
+        postgate
+        * torch.fft.irfft(torch.fft.rfft(pregate * u, size) * torch.fft.rfft(k, size), size)[..., : u.shape[-1]]
+    )
 
 
 def norm(x, weight, bias=0, eps=1e-5, rms=False, group=None, z=None, gate_first=False, residual=0, return_total=False):

@@ -145,7 +145,9 @@ def test_the_cache_the_simulator_and_the_tuner(tmp_path):
 def test_the_command_makes_a_bundle_that_runs(tmp_path):
     (tmp_path / "é.kiln").write_text(SCALE)
     command = [sys.executable, "-m", "kiln"]
-    subprocess.run([*command, "bundle", "é.kiln", "-D", "bias=absent", "-arch", "cpu", "-o", "k"], cwd=tmp_path, check=True)
+    subprocess.run(
+        [*command, "bundle", "é.kiln", "-D", "bias=absent", "-arch", "cpu", "-o", "k"], cwd=tmp_path, check=True
+    )
     assert subprocess.run([*command, "check", "none.kiln"], capture_output=True).returncode == 1
     y = np.zeros(3, "f4")
     for bundle in (kiln.Bundle(tmp_path / "k"), kiln.Bundle.from_bytes((tmp_path / "k").read_bytes())):

@@ -25,7 +25,11 @@ ORIGINALS = {
     ("extras", "call", "served"),
     [
         (["triton", "monarch_cuda"], "install()", "causal_conv1d_cuda causal_conv1d.cpp_functions"),
-        ([], "install()", "causal_conv1d_cuda causal_conv1d.cpp_functions flashfftconv mamba_ssm.ops.triton.layer_norm"),
+        (
+            [],
+            "install()",
+            "causal_conv1d_cuda causal_conv1d.cpp_functions flashfftconv mamba_ssm.ops.triton.layer_norm",
+        ),
         (
             ["triton", "monarch_cuda"],
             "install(replace=True)",
@@ -100,7 +104,9 @@ def test_each_generation_of_causal_conv1d_cuda():
 
     given = [torch.zeros_like(tensor) for tensor in model]
     extension.causal_conv1d_bwd(*model, dy, None, None, None, *given, None, True)
-    older = [extension.causal_conv1d_bwd(*model, dy, *middle, True) for middle in ([None], [None] * 2, [None] * 4 + [False])]
+    older = [
+        extension.causal_conv1d_bwd(*model, dy, *middle, True) for middle in ([None], [None] * 2, [None] * 4 + [False])
+    ]
     assert [len(gradients) for gradients in older] == [3, 3, 4]
     for gradients in (given, *older):
         for gradient, reference in zip(gradients[:3], wanted, strict=True):
@@ -108,7 +114,9 @@ def test_each_generation_of_causal_conv1d_cuda():
 
     for last, extra in ((x[..., 4], []), (x[..., 4:5], [None]), (x[..., 4:5], [None, ints(0, 1).int()])):
         state = x[..., :4].detach().clone()
-        assert_near(extension.causal_conv1d_update(last, state, weight, bias, True, *extra).view(2, 6), expected[..., 4], 1e-5)
+        assert_near(
+            extension.causal_conv1d_update(last, state, weight, bias, True, *extra).view(2, 6), expected[..., 4], 1e-5
+        )
         assert torch.equal(state, x[..., 1:5])
     with pytest.raises(TypeError, match="6 arguments"):
         extension.causal_conv1d_fwd(*model, None, None, True)
@@ -179,11 +187,18 @@ def test_a_whole_mamba2_block():
     def reference(zxbcdt, conv1d_weight, conv1d_bias, dt_bias, A, D, rmsnorm_weight, outproj_weight):
         gate, value, z, xBC, dt = zxbcdt.split([3, 3, 32, 96, 4], -1)
         x, B, C = references.causal_conv1d(xBC.mT, conv1d_weight, conv1d_bias, True).mT.split(32, -1)
-        y = references.chunked_scan(x.unflatten(2, (4, 8)), dt, A, B.unflatten(2, (2, 16)), C.unflatten(2, (2, 16)), D, None, dt_bias, True)
+        y = references.chunked_scan(
+            x.unflatten(2, (4, 8)), dt, A, B.unflatten(2, (2, 16)), C.unflatten(2, (2, 16)), D, None, dt_bias, True
+        )
         y = references.norm(y.flatten(2), rmsnorm_weight, rms=True, group=16, z=z, gate_first=True)
         return torch.cat([F.silu(gate) * value, y], -1) @ outproj_weight.T
 
-    weights = {"conv1d_weight": randn(96, 4), "conv1d_bias": randn(96), "rmsnorm_weight": rand(32), "outproj_weight": randn(5, 35)}
+    weights = {
+        "conv1d_weight": randn(96, 4),
+        "conv1d_bias": randn(96),
+        "rmsnorm_weight": rand(32),
+        "outproj_weight": randn(5, 35),
+    }
     check(ours, reference, zxbcdt=randn(2, 70, 138), dt_bias=randn(4), A=-rand(4), D=randn(4), **weights)
 
 
@@ -194,6 +209,8 @@ def test_each_packed_sequence_has_its_own_final_state():
         x, dt, A, B, C, 64, seq_idx=ids, cu_seqlens=ints(0, 11, 30), return_varlen_states=True
     )
     for index, own in enumerate((slice(11), slice(11, 30))):
-        expected, state = references.chunked_scan(x[:, own], dt[:, own], A, B[:, own], C[:, own], return_final_state=True)
+        expected, state = references.chunked_scan(
+            x[:, own], dt[:, own], A, B[:, own], C[:, own], return_final_state=True
+        )
         assert_near(y[:, own], expected, 1e-4)
         assert_near(states[index], state[0], 1e-4)

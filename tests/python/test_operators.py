@@ -47,7 +47,9 @@ def test_quantised_products():
     assert_near(scaled, scales[0, :, None] * scales[1] * (W.double() @ W.double().T), 1e-4)
 
 
-@pytest.mark.parametrize(("dim", "reverse", "is_segmented"), [(-1, False, False), (0, True, False), (1, False, True), (1, True, True)])
+@pytest.mark.parametrize(
+    ("dim", "reverse", "is_segmented"), [(-1, False, False), (0, True, False), (1, False, True), (1, True, True)]
+)
 def test_cumsum(dim, reverse, is_segmented):
     def reference(x, dim, starts, reverse):
         kept = torch.ones_like(x) if starts is None else (~starts).double()
@@ -91,7 +93,9 @@ def test_packed_selective_scan_with_the_same_bits_each_time():
     torch.use_deterministic_algorithms(True, warn_only=True)
     try:
         check(kt.selective_scan, reference, **arguments)
-        first, second = (torch.autograd.grad(kt.selective_scan(**arguments), arguments["B"], arguments["u"]) for _ in "12")
+        first, second = (
+            torch.autograd.grad(kt.selective_scan(**arguments), arguments["B"], arguments["u"]) for _ in "12"
+        )
     finally:
         torch.use_deterministic_algorithms(False)
     assert torch.equal(first[0], second[0])
@@ -129,7 +133,9 @@ def test_chunked_scan_and_its_update():
 def test_causal_conv1d_and_its_update():
     given = {"x": randn(2, 50, 12).mT, "weight": randn(12, 4), "bias": randn(12), "silu": True}
     start = randn(2, 12, 3)
-    y, final_state = check(kt.causal_conv1d, references.causal_conv1d, **given, initial_state=start, return_final_state=True)
+    y, final_state = check(
+        kt.causal_conv1d, references.causal_conv1d, **given, initial_state=start, return_final_state=True
+    )
     assert y.stride() == given["x"].stride()
     assert_near(kt.causal_conv1d_update(start, **given), y, 1e-6)
     assert torch.equal(start, final_state)
@@ -181,7 +187,14 @@ def test_decoding():
     result = kt.decode_attention(Q, K, V, scale, scale, ints([1, 0]), ints(20))
     assert_near(result, F.scaled_dot_product_attention(Q.double(), keys.double(), values.double()), 1e-3)
 
-    state, q, k, v, g, beta = randn(1, 1, 16, 8), randn(1, 1, 16), randn(1, 1, 16), randn(1, 1, 8), -rand(1, 1, 16), rand(1, 1)
+    state, q, k, v, g, beta = (
+        randn(1, 1, 16, 8),
+        randn(1, 1, 16),
+        randn(1, 1, 16),
+        randn(1, 1, 8),
+        -rand(1, 1, 16),
+        rand(1, 1),
+    )
     decayed = (g.exp()[..., None] * state)[0, 0].double()
     expected = decayed + beta * torch.outer(k[0, 0].double(), v[0, 0] - k[0, 0].double() @ decayed)
     assert_near(kt.delta_step(state, q, k, v, g, beta, scale=1)[0, 0], q[0, 0].double() @ expected, 1e-4)
@@ -223,7 +236,9 @@ def test_autocast():
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_compile_makes_one_graph(dynamic):
-    check_block(lambda block, x: torch.compile(block, fullgraph=True, dynamic=dynamic, backend="aot_eager")(x), torch.float32)
+    check_block(
+        lambda block, x: torch.compile(block, fullgraph=True, dynamic=dynamic, backend="aot_eager")(x), torch.float32
+    )
 
 
 def test_inductor_keeps_an_update_in_place():

@@ -48,7 +48,11 @@ def causal_conv1d_bwd(x: Tensor, *arguments: Any) -> list[Tensor | None] | None:
         launch("causal_conv1d_backward", x, **given)
         return None
     weight, bias, dx = given["weight"], given["bias"], given.pop("dx")
-    made = {"dx": like(x) if dx is None else dx, "dweight": like(weight, torch.float32), "dbias": like(bias, torch.float32)}
+    made = {
+        "dx": like(x) if dx is None else dx,
+        "dweight": like(weight, torch.float32),
+        "dbias": like(bias, torch.float32),
+    }
     if "wants_dinitial_state" in given:
         shape = (x.shape[0], weight.shape[1] - 1, x.shape[1])
         made["dinitial_state"] = x.new_empty(shape).mT if given.pop("wants_dinitial_state") else None

@@ -41,7 +41,14 @@ def layer_norm_fn(
     def normalised(weight: Tensor, bias: Tensor | None, return_total: bool) -> Any:
         total_dtype = torch.float32 if residual_in_fp32 else dtype
         return kiln.torch.norm(
-            x, weight, bias, eps=eps, rms=is_rms_norm, residual=residual, total_dtype=total_dtype, return_total=return_total
+            x,
+            weight,
+            bias,
+            eps=eps,
+            rms=is_rms_norm,
+            residual=residual,
+            total_dtype=total_dtype,
+            return_total=return_total,
         )
 
     y, *total = normalised(weight, bias, True) if prenorm else [normalised(weight, bias, False)]
@@ -82,7 +89,14 @@ def layer_norm_linear_fn(
     is_rms_norm: bool = False,
 ) -> Any:
     y, total = layer_norm_fn(
-        x, norm_weight, norm_bias, residual, eps=eps, prenorm=True, residual_in_fp32=residual_in_fp32, is_rms_norm=is_rms_norm
+        x,
+        norm_weight,
+        norm_bias,
+        residual,
+        eps=eps,
+        prenorm=True,
+        residual_in_fp32=residual_in_fp32,
+        is_rms_norm=is_rms_norm,
     )
     result = torch.nn.functional.linear(y.to(linear_weight.dtype), linear_weight, linear_bias)
     return (result, total) if prenorm else result
@@ -126,4 +140,6 @@ class RMSNorm(torch.nn.Module):
         self, x: Tensor, residual: Tensor | None = None, prenorm: bool = False, residual_in_fp32: bool = False
     ) -> Any:
         x = x if self.drop is None else self.drop(x)
-        return rms_norm_fn(x, self.weight, self.bias, residual, eps=self.eps, prenorm=prenorm, residual_in_fp32=residual_in_fp32)
+        return rms_norm_fn(
+            x, self.weight, self.bias, residual, eps=self.eps, prenorm=prenorm, residual_in_fp32=residual_in_fp32
+        )

@@ -58,7 +58,9 @@ class _GatedNorm(torch.nn.Module):
             torch.nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor, z: Tensor | None = None) -> Tensor:
-        return layernorm_fn(x, self.weight, self.bias, z, self.eps, self.group_size, self.norm_before_gate, self._is_rms)
+        return layernorm_fn(
+            x, self.weight, self.bias, z, self.eps, self.group_size, self.norm_before_gate, self._is_rms
+        )
 
 
 class LayerNorm(_GatedNorm):

@@ -37,7 +37,9 @@ def mamba_chunk_scan_combined(
 ) -> Any:
     scan = functools.partial(kiln.torch.chunked_scan, dt_bias=dt_bias, dt_softplus=dt_softplus, dt_limit=dt_limit)
     B, C, start = B.to(x.dtype), C.to(x.dtype), f32(initial_states)
-    result = scan(x, dt, A, B, C, D, z, sequence_ids=seq_idx, initial_state=start, return_final_state=return_final_states)
+    result = scan(
+        x, dt, A, B, C, D, z, sequence_ids=seq_idx, initial_state=start, return_final_state=return_final_states
+    )
     if not return_varlen_states:
         return result
     if cu_seqlens is None or x.shape[0] != 1:
@@ -84,7 +86,9 @@ def mamba_split_conv1d_scan_combined(
     beside = (width - channels - convolved - heads) // 2  # channels of a gated MLP that runs beside the scan
     mlp_gate, mlp_value, z, xBC, dt = torch.split(zxbcdt, [beside, beside, channels, convolved, heads], -1)
 
-    xBC = kiln.torch.causal_conv1d(xBC.mT, conv1d_weight, conv1d_bias, silu=is_silu(activation), sequence_ids=seq_idx).mT
+    xBC = kiln.torch.causal_conv1d(
+        xBC.mT, conv1d_weight, conv1d_bias, silu=is_silu(activation), sequence_ids=seq_idx
+    ).mT
     x, B, C = torch.split(xBC, [channels, (convolved - channels) // 2, (convolved - channels) // 2], -1)
     by_head, by_group = (batch, length, heads, headdim), (batch, length, ngroups, B.shape[2] // ngroups)
     result = kiln.torch.chunked_scan(
@@ -105,7 +109,13 @@ def mamba_split_conv1d_scan_combined(
     y = (result[0] if return_final_states else result).flatten(2)
     if rmsnorm_weight is not None:
         y = kiln.torch.norm(
-            y, rmsnorm_weight, eps=rmsnorm_eps, rms=True, group=channels // ngroups, z=z, gate_first=not norm_before_gate
+            y,
+            rmsnorm_weight,
+            eps=rmsnorm_eps,
+            rms=True,
+            group=channels // ngroups,
+            z=z,
+            gate_first=not norm_before_gate,
         )
     if beside > 0:
         y = torch.cat([torch.nn.functional.silu(mlp_gate) * mlp_value, y], -1)

@@ -70,7 +70,12 @@ def chunked_scan(
     return (y, state) if return_final_state else y
 
 
-_update = define("chunked_scan_update", f"Tensor(a!) state, {_MODEL}, Tensor? state_indices", "y", result_like_input("chunked_scan_update", "x", "y"))
+_update = define(
+    "chunked_scan_update",
+    f"Tensor(a!) state, {_MODEL}, Tensor? state_indices",
+    "y",
+    result_like_input("chunked_scan_update", "x", "y"),
+)
 
 
 def chunked_scan_update(

@@ -81,7 +81,9 @@ def causal_conv1d_update(
     return y[..., 0] if x.dim() == 2 else y
 
 
-def _depthwise_backward(launch: Launch, x: Tensor, weight: Tensor, bias: Tensor | None, dy: Tensor, **_: Any) -> Results:
+def _depthwise_backward(
+    launch: Launch, x: Tensor, weight: Tensor, bias: Tensor | None, dy: Tensor, **_: Any
+) -> Results:
     made = _filter_gradients(x, weight, bias)
     launch("depthwise_conv1d_backward", x, weight, dy, **made)
     return made

@@ -86,7 +86,9 @@ def define(
     def differentiate(ctx: Any, first: Tensor | None, *rest: Tensor | None) -> tuple[Tensor | None, ...]:
         values = [other if kept is None else kept for kept, other in zip(ctx.saved_tensors, ctx.others, strict=True)]
         wanted = [name for name, is_wanted in zip(names, ctx.needs_input_grad, strict=True) if is_wanted]
-        made = backward_operator(*values, ctx.zeros() if first is None else first, *map(_present, rest), " ".join(wanted))
+        made = backward_operator(
+            *values, ctx.zeros() if first is None else first, *map(_present, rest), " ".join(wanted)
+        )
         by_name = _by_name(gradient_names, made)
         return tuple(by_name.get(f"d{name}") if name in wanted else None for name in names)
 

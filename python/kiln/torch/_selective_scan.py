@@ -44,7 +44,12 @@ def find_gradients(launch: Launch, dz: Tensor | None = None, y: Tensor | None = 
 
 
 def _backward(
-    launch: Launch, keeps_final_state: bool, keeps_checkpoints: bool, dcheckpoints: None, wanted: list[str], **given: Any
+    launch: Launch,
+    keeps_final_state: bool,
+    keeps_checkpoints: bool,
+    dcheckpoints: None,
+    wanted: list[str],
+    **given: Any,
 ) -> Results:
     return find_gradients(launch, **given)
 
@@ -97,7 +102,9 @@ def selective_scan(
         reals(initial_state),
     )
     is_training = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
-    y, state, _ = _scan(*tensors, delta_softplus, is_complex, B.dim() == 2, C.dim() == 2, return_final_state, is_training)
+    y, state, _ = _scan(
+        *tensors, delta_softplus, is_complex, B.dim() == 2, C.dim() == 2, return_final_state, is_training
+    )
     if not return_final_state:
         return y
     return y, complexes(state) if is_complex else state
