@@ -72,6 +72,7 @@ Sgemm* find_onednn(const Bench& bench) {
   const std::optional<os::Library> library = os::Library::open(bench.onednn, problem);
   Sgemm* sgemm = nullptr;
   void (*set_threads)(int) = nullptr;
+  if (!library) fmt::print(stderr, "{}\n", problem);
   if (!library || !library->find("dnnl_sgemm", sgemm)) return nullptr;
   if (!library->find("omp_set_num_threads", set_threads))
     fail("{} is not built on OpenMP, so its threads cannot be set", bench.onednn);
@@ -147,14 +148,12 @@ void time_selective_scan(const Bench& bench) {
   const Floats b = random_floats(kStates * kLength);
   const Floats c = random_floats(kStates * kLength);
   Floats y(u.size());
-  Floats last(a.size());
-  const Kernel ssm = bench.jit.load(KILN_BENCHMARK_FOLDER "/ssm.kiln");
+  const Kernel ssm = bench.jit.load("lib:selective_scan");
   const Dims steps{1, kChannels, kLength};
-  const Dims states{1, kStates, kLength};
+  const Dims states{1, 1, kStates, kLength};
   const auto run = [&] {
     ssm(view(u.data(), steps), view(delta.data(), steps), view(a.data(), {kChannels, kStates}), view(b.data(), states),
-        view(c.data(), states), view(z.data(), steps), view(y.data(), steps),
-        view(last.data(), {1, kChannels, kStates}), bench.launch);
+        view(c.data(), states), view(y.data(), steps), arg("z", view(z.data(), steps)), arg("SOFTPLUS", true), bench.launch);
   };
   run();
   for (int d = 0; d < kChannels; d += 37) {

@@ -1,4 +1,4 @@
-"""Prints the seconds that a plain PyTorch loop over time takes for the selective scan of ssm.kiln.
+"""Prints the seconds that a plain PyTorch loop over time takes for the selective scan, with its gate.
 
 Usage: ssm_torch.py THREADS CHANNELS LENGTH STATES
 """

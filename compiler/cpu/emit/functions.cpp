@@ -87,7 +87,20 @@ Vec exp(const Vec& x) {
                       : scale_exponential(near_one, n, x, -746, 710);
 }
 
+// With the whole part rounded down, the power of two is itself 0 or infinite just where the result must be, so two
+// clamps serve for all the special cases. Without FMA the longer interval would cost accuracy.
+Vec exp2_from_below(const Vec& x) {
+  const Vec clamped = lesser(greater(x, -127), 128);
+  const Vec whole = intrinsic("llvm.floor", {clamped});
+  const Vec fraction = clamped - whole;
+  Vec sum = Operand(0.00020817915).like(x);
+  for (const double term : {0.0012692166, 0.0096521955, 0.055496022, 0.24022721, 0.6931472, 1.0})
+    sum = multiply_add(sum, fraction, term);
+  return sum * bitcast(bits_of(whole + (0x1p23 + 127)) << 23, x.type);
+}
+
 Vec exp2(const Vec& x) {
+  if (is_single(x) && x.builder->machine().has_fma()) return exp2_from_below(x);
   const Whole n = nearest_whole(x, 1);
   const Vec near_one =
       polynomial(x - n.value, {0.00015453163, 0.0013390863, 0.009618083, 0.05550357, 0.2402265, 0.6931472, 1},

@@ -18,6 +18,7 @@ constexpr double kNest = 16;
 constexpr double kRowOfTensor = 48;  // before the prefetcher has found it
 constexpr double kByteOfTensor = 0.125;
 constexpr double kRelay = 400;
+constexpr double kFoldStep = 3;  // for the result of the step before, however many vectors take it at once
 
 // In bytes: about half of a core's first and second caches.
 constexpr double kNearCache = 16 << 10;
@@ -106,9 +107,10 @@ class Estimator {
     if (op.is<ir::Dot>()) return cycles_of_dot(op);
     if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
       const bool along_lanes = plan_[op.operands[0]].walk_axis == folded_axis(op);
-      const double rows = elements(op.operands[0]) / plan_.shape_of(op.operands[0])[folded_axis(op)];
       const double each_vector = weight_of(op.regions[0]) * (along_lanes && op.is<ir::Scan>() ? 4 : 1);
-      return vectors(op.operands[0]) * each_vector + (along_lanes ? rows * kNest : 0) + (is_across(op) ? kRelay : 0);
+      const int lane_axis = plan_[op.operands[0]].walk_axis;
+      const double steps = elements(op.operands[0]) / (lane_axis == kNoAxis ? 1 : plan_.shape_of(op.operands[0])[lane_axis]);
+      return vectors(op.operands[0]) * each_vector + steps * (along_lanes ? kNest : kFoldStep) + (is_across(op) ? kRelay : 0);
     }
     if (op.is<ir::For>()) {
       const double trips = guess_trips(op.operands[0], op.regions[0].parameters[0]);
