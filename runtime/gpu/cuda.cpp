@@ -55,16 +55,19 @@ class CudaDriver final : public Driver {
   CudaDriver() : Driver(DeviceKind::Cuda) { start({os::kWindows ? "nvcuda.dll" : "libcuda.so.1"}); }
 
   Visit enter(int device) override {
-    // Nearly always the current context is the one that this thread found on this device last time.
+    // Asking for the id of no context is an error, which compute-sanitizer would report.
+    void* context = nullptr;
+    check(cuda_.current_context(&context), "tell the current context");
+    // Nearly always it is the one that this thread found on this device last time.
     thread_local std::pair<int, unsigned long long> last = {-1, 0};
     unsigned long long id = 0;
-    if (cuda_.context_id != nullptr && cuda_.context_id(nullptr, &id) == 0 && last == std::pair(device, id))
+    if (context != nullptr && cuda_.context_id != nullptr && cuda_.context_id(context, &id) == 0 &&
+        last == std::pair(device, id)) {
       return {id};
+    }
 
     Visit visit;
-    void* context = nullptr;
     int current = -1;
-    check(cuda_.current_context(&context), "tell the current context");
     if (context == nullptr || cuda_.context_device(&current) != 0 || current != handles_[device]) {
       context = primary_context(device);
       check(cuda_.push_context(context), "make a context current");

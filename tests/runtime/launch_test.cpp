@@ -259,6 +259,7 @@ TEST_F(Launch, UsesTheCallersOwnContextEvenWhenItIsMadeAnew) {
   fake::context_stack().clear();
   fill(x());
   EXPECT_EQ(machine.loads, 3);
+  EXPECT_EQ(machine.questions_of_no_context, 0);
 }
 
 TEST_F(Launch, IsSafeFromManyThreads) {

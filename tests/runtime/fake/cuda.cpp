@@ -22,6 +22,12 @@ int give(T* result, Value value) {
   return 0;
 }
 
+int no_context() {
+  const std::scoped_lock lock(machine().mutex);
+  ++machine().questions_of_no_context;
+  return kInvalidContext;
+}
+
 }  // namespace
 
 extern "C" {
@@ -63,10 +69,10 @@ int cuDevicePrimaryCtxRetain(void** context, int device) {
   return give(context, primary);
 }
 int cuCtxGetCurrent(void** context) { return give(context, current()); }
-int cuCtxGetDevice(int* device) { return current() == nullptr ? kInvalidContext : give(device, current()->device); }
+int cuCtxGetDevice(int* device) { return current() == nullptr ? no_context() : give(device, current()->device); }
 int cuCtxGetId(void* context, unsigned long long* id) {
   const Context* asked = context != nullptr ? static_cast<Context*>(context) : current();
-  return asked == nullptr ? kInvalidContext : give(id, asked->id);
+  return asked == nullptr ? no_context() : give(id, asked->id);
 }
 int cuCtxPushCurrent_v2(void* context) {
   context_stack().push_back(static_cast<Context*>(context));

@@ -65,7 +65,8 @@ struct Machine {
   int starts = 0;
   int loads = 0;
   int maps_encoded = 0;
-  std::string last_text;  ///< the code that CUDA last loaded, up to its first zero
+  int questions_of_no_context = 0;  ///< compute-sanitizer reports each as an error
+  std::string last_text;            ///< the code that CUDA last loaded, up to its first zero
   std::map<int, Context*> primary_contexts;
 
   std::recursive_mutex mutex;
