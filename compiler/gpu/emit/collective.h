@@ -33,6 +33,7 @@ class Monoid {
 
   Emitter& emitter() const { return e_; }
   bool commutes() const { return commutes_; }
+  bool has_identity() const { return identity_.has_value(); }
   Partial of(Regs values) const { return {std::move(values), e_.boolean(true)}; }
   Partial combine(const Partial& earlier, const Partial& later) const;
   Partial select(Reg condition, const Partial& a, const Partial& b) const;

@@ -20,6 +20,29 @@ void cut_off(const Monoid& monoid, PartialTile& tile, const Numbering& numbering
   }
 }
 
+// The same for an end that few tiles reach. Without a branch, ptxas sets each selection after its load, and so waits
+// for one load before it starts the next.
+void cut_off_seldom(const Monoid& monoid, PartialTile& tile, const Numbering& numbering, int axis, Reg end) {
+  Emitter& e = monoid.emitter();
+  if (!monoid.has_identity()) return cut_off(monoid, tile, numbering, axis, end);
+  const auto values_of = [](const PartialTile& some) {
+    Regs values;
+    for (const Partial& partial : some.partials)
+      values.insert(values.end(), partial.values.begin(), partial.values.end());
+    return values;
+  };
+  const auto masked = [&] {
+    PartialTile copy = tile;
+    cut_off(monoid, copy, numbering, axis, end);
+    return values_of(copy);
+  };
+  const Regs values = e.branch(e.less(end, 1 << numbering.bits(axis)), masked, [&] { return values_of(tile); });
+  auto next = values.begin();
+  for (Partial& partial : tile.partials) {
+    for (Reg& value : partial.values) value = *next++;
+  }
+}
+
 }  // namespace
 
 Monoid Lowering::monoid_of(const ir::Op& op) {
@@ -92,8 +115,8 @@ void Lowering::lower_scan(const ir::Op& op) {
   // In a forward scan what is left out comes last. It changes only its own results, and the total that a chain passes
   // on.
   if (scan.across && (scan.reverse || !analysis_.only_live_results_matter(op))) {
-    cut_off(monoid, tile, numbering, scan.axis,
-            e_.convert(DType::I32, e_.clamp(scalar(op.operands.back()), 0, shape[scan.axis])));
+    cut_off_seldom(monoid, tile, numbering, scan.axis,
+                   e_.convert(DType::I32, e_.clamp(scalar(op.operands.back()), 0, shape[scan.axis])));
   } else if (scan.across || scan.reverse) {
     cut_off(monoid, tile, numbering, scan.axis, e_.i32(shape[scan.axis]));
   }
