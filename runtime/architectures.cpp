@@ -16,8 +16,8 @@ constexpr Features set_of(Members... members) {
   return ((Features{1} << static_cast<int>(members)) | ...);
 }
 
-constexpr Features kMatrixUnits = set_of(MmaVolta, MmaTuring, MmaAmpere, MmaF8, MmaF64, MmaF64Wide, Wgmma, Mfma,
-                                         MfmaBF16, MfmaI8K16, MfmaI8K32, WmmaRdna3, WmmaRdna4);
+constexpr Features kMatrixUnits = set_of(MmaVolta, MmaTuring, MmaAmpere, MmaF8, MmaF8Native, MmaF64, MmaF64Wide, Wgmma,
+                                         Mfma, MfmaBF16, MfmaI8K16, MfmaI8K32, WmmaRdna3, WmmaRdna4);
 
 // Each of these NVIDIA sets is also true of every later card.
 constexpr Features kSm60 = set_of(AtomicAddF64);
@@ -28,7 +28,9 @@ constexpr Features kSm80 = kSm75 | set_of(MmaAmpere, AsyncCopy, ConvertBF16, Min
 constexpr Features kSm89 = kSm80 | set_of(MmaF8, ConvertF8);
 constexpr Features kSm90 = kSm89 | set_of(StoreMatrix, TensorCopy, Clusters, AtomicAddBF16);
 
+constexpr Features kAda = kSm89 | set_of(MmaF8Native);
 constexpr Features kHopper = kSm90 | set_of(MmaF64, MmaF64Wide);
+constexpr Features kSm120 = kSm90 | set_of(MmaF8Native);
 constexpr Features kCdna1 = set_of(Dot4, Mfma, MfmaI8K16);
 constexpr Features kCdna2 = kCdna1 | set_of(MfmaBF16);
 constexpr Features kCdna3 = set_of(Dot4, Mfma, MfmaBF16, MfmaI8K32);
@@ -62,14 +64,14 @@ constexpr auto kNvidia = std::to_array<Row>({
     { 86, kSm80,                     99, 100, 64, 255, 1536,  82},
     { 87, kSm80,                    163, 164, 64, 255, 1536,  16},
     { 88, kSm80,                     99, 100, 64, 255, 1536,  12},
-    { 89, kSm89,                     99, 100, 64, 255, 1536, 128},
+    { 89, kAda,                      99, 100, 64, 255, 1536, 128},
     { 90, kHopper,                  227, 228, 64, 255, 2048, 132},
     {100, kSm90 | set_of(MmaF64),   227, 228, 64, 255, 2048, 148},
     {101, kSm90,                    227, 228, 64, 255, 1536,  20},
     {103, kSm90,                    227, 228, 64, 255, 2048, 160},
     {110, kSm90,                    227, 228, 64, 255, 1536,  20},
-    {120, kSm90,                     99, 100, 64, 255, 1536, 170},
-    {121, kSm90,                     99, 100, 64, 255, 1536,  48},
+    {120, kSm120,                    99, 100, 64, 255, 1536, 170},
+    {121, kSm120,                    99, 100, 64, 255, 1536,  48},
 });
 
 // From gfx10 on, a processor is a work-group processor, which is two compute units.

@@ -179,6 +179,17 @@ TEST(Prefetching, TheGemmLoadsItsNextTileBeforeItMultiplies) {
   }
 }
 
+TEST(Products, OfF8GivePtxasNoConstantOperandToMisread) {
+  const auto uses_f8_mma = [](const char* arch, const char* depth) {
+    const Target target = parse_target(arch);
+    const Program program = lowered_for(definition_of("lib:gemm"), target, {"T=f8e4m3", "U=f32", "BM=32", depth});
+    return print_source(program, target).find(".f32.e4m3.e4m3.f32") != std::string::npos;
+  };
+  EXPECT_TRUE(uses_f8_mma("sm_89", "BK=64"));
+  EXPECT_FALSE(uses_f8_mma("sm_89", "BK=48"));
+  EXPECT_FALSE(uses_f8_mma("sm_90a", "BK=64"));
+}
+
 TEST(Layouts, ATileThatIsTakenApartStaysInItsThreads) {
   const Definition swap = definition_of(R"(
 kernel swap(x: f16[R, L], out y: f16[R, L]) {

@@ -109,8 +109,10 @@ class Estimator {
       const bool along_lanes = plan_[op.operands[0]].walk_axis == folded_axis(op);
       const double each_vector = weight_of(op.regions[0]) * (along_lanes && op.is<ir::Scan>() ? 4 : 1);
       const int lane_axis = plan_[op.operands[0]].walk_axis;
-      const double steps = elements(op.operands[0]) / (lane_axis == kNoAxis ? 1 : plan_.shape_of(op.operands[0])[lane_axis]);
-      return vectors(op.operands[0]) * each_vector + steps * (along_lanes ? kNest : kFoldStep) + (is_across(op) ? kRelay : 0);
+      const double steps =
+          elements(op.operands[0]) / (lane_axis == kNoAxis ? 1 : plan_.shape_of(op.operands[0])[lane_axis]);
+      return vectors(op.operands[0]) * each_vector + steps * (along_lanes ? kNest : kFoldStep) +
+             (is_across(op) ? kRelay : 0);
     }
     if (op.is<ir::For>()) {
       const double trips = guess_trips(op.operands[0], op.regions[0].parameters[0]);

@@ -76,7 +76,9 @@ std::string describe(const Instruction& instruction, const Function& function) {
           [](const inst::StoreMatrix& /*store*/) { return Text("stmatrix"); },
           [](const inst::Dot4& /*dot*/) { return Text("dot4"); },
           [](const inst::Shuffle& /*shuffle*/) { return Text("shuffle"); },
-          [](const inst::Barrier& barrier) { return Text(barrier.scope == inst::Barrier::Scope::Warp ? "warp barrier" : "barrier"); },
+          [](const inst::Barrier& barrier) {
+            return Text(barrier.scope == inst::Barrier::Scope::Warp ? "warp barrier" : "barrier");
+          },
           [](const inst::Prefetch& /*prefetch*/) { return Text("prefetch"); },
           [&](const auto& /*other*/) { return Text(name_of(instruction)); }},
       instruction.kind);

@@ -45,11 +45,11 @@ class Planner {
         rows_(result_.mask(m_axis_)),
         columns_(result_.mask(m_axis_ + 1)) {}
 
-  DotPlan run() {
+  DotPlan run(bool widens_f8) {
     plan_.result = problem_.c;
     plan_.a = {problem_.a.shape, m_axis_ + 1, problem_.a.dtype};
     plan_.b = {problem_.b.shape, m_axis_, problem_.b.dtype};
-    choose_instruction();
+    choose_instruction(widens_f8);
     Layout& accumulator = plan_.accumulator;
     if (plan_.instruction != nullptr) {
       const Layout fragment = parse_fragment(plan_.instruction->c, "mn", result_);
@@ -73,9 +73,9 @@ class Planner {
   }
 
  private:
-  void choose_instruction() {
+  void choose_instruction(bool widens_f8) {
     plan_.instruction = find_matrix_instruction(target_, plan_.a.type, plan_.b.type, problem_.tf32);
-    if (plan_.instruction == nullptr && is_f8()) {
+    if (is_f8() && (widens_f8 || plan_.instruction == nullptr)) {
       plan_.a.type = plan_.b.type = DType::F16;  // which holds every f8 exactly
       plan_.instruction = find_matrix_instruction(target_, DType::F16, DType::F16, false);
     }
@@ -194,7 +194,14 @@ Layout DotOperand::whole_layout() const {
 }
 
 DotPlan plan_dot(const DotProblem& problem, const Target& target, layout::Threads threads) {
-  return Planner(problem, target, threads).run();
+  DotPlan plan = Planner(problem, target, threads).run(false);
+  if (plan.kind != DotPlan::Kind::Warp || plan.instruction->feature != Feature::MmaF8) return plan;
+  // Where ptxas 13.0 stands in for this instruction, it misreads a constant operand, such as the zeros that pad a short
+  // sum. PTX for a card that has the instruction may yet be run on such a card.
+  if (target.has(Feature::MmaF8Native) && problem.a.shape.back() % plan.depth == 0) return plan;
+  DotPlan widened = Planner(problem, target, threads).run(true);
+  widened.obstacle_to_wgmma = plan.obstacle_to_wgmma;
+  return widened;
 }
 
 }  // namespace kiln::gpu
