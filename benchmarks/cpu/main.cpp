@@ -153,7 +153,8 @@ void time_selective_scan(const Bench& bench) {
   const Dims states{1, 1, kStates, kLength};
   const auto run = [&] {
     ssm(view(u.data(), steps), view(delta.data(), steps), view(a.data(), {kChannels, kStates}), view(b.data(), states),
-        view(c.data(), states), view(y.data(), steps), arg("z", view(z.data(), steps)), arg("SOFTPLUS", true), bench.launch);
+        view(c.data(), states), view(y.data(), steps), arg("z", view(z.data(), steps)), arg("SOFTPLUS", true),
+        bench.launch);
   };
   run();
   for (int d = 0; d < kChannels; d += 37) {

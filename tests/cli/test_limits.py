@@ -1,9 +1,8 @@
 """Past each limit comes a refusal, under a cap on memory and on processor time."""
 
 import resource
-from pathlib import Path
 
-from harness import KILN, CommandTest
+from harness import CommandTest
 
 
 def capped():
@@ -19,8 +18,6 @@ def in_kernel(body, constants=""):
 
 class Limits(CommandTest):
     def refused(self, line, text):
-        if "-fsanitize" in (Path(KILN).parent / "compile_commands.json").read_text():
-            self.skipTest("a sanitizer needs more address space than the cap")
         self.assertIn(text, self.finish(self.start(line, capped), 1).stderr, line)
 
     def test_programs(self):

@@ -42,8 +42,6 @@ class Manual(CommandTest):
     def test_the_tutorials_program_runs(self):
         self.require_llvm()
         tutorial, libraries = ROOT / "docs/tutorial.md", Path(KILN).parent / "lib"
-        if "-fsanitize" in (libraries.parent / "compile_commands.json").read_text():
-            self.skipTest("the libraries need a sanitizer's runtime")
         self.write("add.kiln", blocks(tutorial, "kiln")[0])
         self.write("main.cpp", blocks(tutorial, "cpp")[0])
         flags = [

@@ -72,11 +72,17 @@ void expect_attention(const std::string& backend, const HostTensor& q, const Hos
   std::vector<Given> arguments = {q, k, v, o, lse, scale, arg("CAUSAL", causal)};
   arguments.insert(arguments.end(), settings.begin(), settings.end());
   run_on(backend, "lib:attention", arguments);
-  expect_rows(o, lse, [&](At at) {
+  // Decoded once, since a large test reads each element hundreds of times.
+  const auto decoded = [](const HostTensor& x) {
+    return [values = x.values(), extents = x.extents()](int64_t b, int64_t h, int64_t n, int64_t d) {
+      return values[((b * extents[1] + h) * extents[2] + n) * extents[3] + d];
+    };
+  };
+  expect_rows(o, lse, [&, q = decoded(q), key = decoded(k), v = decoded(v)](At at) {
     const int64_t g = at.j / (shape[1] / k.extents()[1]);
     return Row(
         k.extents()[2] - (causal ? shape[2] - 1 - at.k : 0), shape[3], scale == 0 ? 1 / std::sqrt(shape[3]) : scale,
-        [&](auto d) { return q(at.i, at.j, at.k, d); }, [&](auto n, auto d) { return k(at.i, g, n, d); },
+        [&](auto d) { return q(at.i, at.j, at.k, d); }, [&](auto n, auto d) { return key(at.i, g, n, d); },
         [&](auto n, auto d) { return v(at.i, g, n, d); });
   });
 }
@@ -148,7 +154,7 @@ TEST(LargeTiles, OverlapProductsWithTheSoftmax) {
 TEST(LargeTiles, RunOnAGpu) {
   if (const auto reason = why_unavailable("gpu")) GTEST_SKIP() << *reason;
   for (const bool causal : {false, true}) {
-    expect_random_attention("gpu", BF16, {2, 12, 3, 700, 410, 128}, causal);
+    expect_random_attention("gpu", BF16, {2, 12, 3, 700, 260, 128}, causal);
     expect_random_attention("gpu", F16, {1, 2, 1, 300, 900, 128}, causal, {arg("BM", 128), arg("BN", 64)});
     expect_random_attention("gpu", BF16, {1, 1, 1, 300, 500, 256}, causal, {arg("BM", 128), arg("BN", 32)});
   }
