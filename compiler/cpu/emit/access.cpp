@@ -157,7 +157,12 @@ class Accessor {
   Vec lookahead_of(const View& view, const Place& place) const {
     const int size = size_of(type_.dtype);
     const int row = type_.shape[lane_axis_];
-    if (row * size >= kLookahead) return builder_.integer(kLookahead / size);
+    if (row * size >= kLookahead) {
+      const Chain& chain = frame_.chain;
+      const Vec usual = builder_.integer(kLookahead / size);
+      if (frame_.plan[tile_].dimensions[lane_axis_] != chain.dimension) return usual;
+      return select(equal(chain.next_tile, 0), usual, chain.next_tile * row);  // What lies nearer is another thread's.
+    }
     const int moving = moving_axis(frame_.plan, op_);
     if (moving != kNoAxis && type_.elements() * size <= kLargestPrefetchedTile)
       return view.strides[moving] * type_.shape[moving];

@@ -24,7 +24,10 @@ class BlockEmitter {
         body_(block.regions[0]),
         options_(options) {
     const auto scan = std::ranges::find_if(body_.ops, is_across);
-    if (scan != body_.ops.end()) across_ = scan->as<ir::Scan>();
+    if (scan != body_.ops.end()) {
+      across_ = scan->as<ir::Scan>();
+      frame.chain.dimension = frame.plan[scan->operands[0]].dimensions[across_->axis];
+    }
     for (const int tensor : ir::effects_of(block).writes)
       frame.written_classes.push_back(frame.host.tensors[tensor].alias_class);
     for (const ir::Value count : block.operands) counts_.push_back(frame.host.values.at(count));
@@ -93,6 +96,8 @@ class BlockEmitter {
     Chain& chain = frame_.chain;
     chain.relayed = frame_.argument(relayed);
     chain.relayed_chains = choose(relayed, chains, zero);
+    const Expr turn = choose(relayed, choose(less(one, chains), zero, threads()), one);
+    chain.next_tile = frame_.argument(turn) * (across_->reverse ? -1 : 1);
     const Vec first_step = task / frame_.argument(chains);
     for_each_in_share(task % frame_.argument(chains), chains, share, [&](const Vec& number) {
       builder_.loop(frame_.argument(choose(relayed, one, steps)), [&](const Vec& i) {

@@ -19,6 +19,8 @@ struct Chain {
   Vec step;                 ///< in scan order
   Vec relayed;              ///< whether other threads may take the chain's other steps
   Expr relayed_chains = 0;  ///< all of them or none
+  int dimension = -1;       ///< of tiles, along which it runs
+  Vec next_tile;            ///< how many tiles on the thread's next one is likely to lie; 0 if there is no telling
 };
 
 class Frame {
