@@ -62,7 +62,8 @@ class Explain(CommandTest):
     def test_a_change_of_layout_is_shown(self):
         self.write(
             "t.kiln",
-            "kernel t(x: f32[N, 64, 64], out y: f32[N, 64, 64]) {\nparallel i in 0..N {\ny[i, :, :] = transpose(x[i, :, :]) } }",
+            "kernel t(x: f32[N, 64, 64], out y: f32[N, 64, 64]) {\n"
+            "parallel i in 0..N { y[i, :, :] = transpose(x[i, :, :]) } }",
         )
         report = self.kiln("explain t.kiln -arch gfx1100", KILN_HIPRTC="absent.so").stdout
         self.assertIn("changes a layout through shared memory", report)

@@ -49,7 +49,8 @@ if "triton" not in {extras}:
     sys.modules["triton"] = None
 assert importlib.util.find_spec("causal_conv1d_cuda") is None
 kiln.dropins.{call}
-names = "selective_scan_cuda causal_conv1d_cuda causal_conv1d.cpp_functions flashfftconv mamba_ssm.ops.triton.layer_norm"
+names = "selective_scan_cuda causal_conv1d_cuda causal_conv1d.cpp_functions flashfftconv"
+names += " mamba_ssm.ops.triton.layer_norm"
 print(*(name for name in names.split() if "dropins" in importlib.import_module(name).__file__.split("/")))
 """
     assert python(script).strip() == served

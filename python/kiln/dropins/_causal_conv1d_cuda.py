@@ -67,5 +67,6 @@ def causal_conv1d_update(x: Tensor, *arguments: Any) -> Tensor | None:
         launch("causal_conv1d_update", x, **given)
         return None
     y = like(x)
-    launch("causal_conv1d_update", torch.atleast_3d(x), y=torch.atleast_3d(y), **given)
+    steps = (..., None) if x.dim() == 2 else (...,)
+    launch("causal_conv1d_update", x[steps], y=y[steps], **given)
     return y

@@ -45,9 +45,8 @@ def selective_state_update(
         )
 
     flat = state.flatten(1, 2)
-    tensors = x.flatten(1), dt.flatten(1), A.flatten(0, 1), B, C
-    extras = _without_heads(D, 0), _without_heads(z, 1), _without_heads(dt_bias, 0)
-    y = selective_state_update(flat, *tensors, *extras, dt_softplus, state_batch_indices)
-    if state.stride(1) != state.stride(2) * state.shape[2]:  # `flat` may be a copy
-        state.copy_(flat.unflatten(1, state.shape[1:3]).clone())
-    return y.unflatten(1, x.shape[1:])  # type: ignore[no-any-return, no-untyped-call]
+    D, z, dt_bias = _without_heads(D, 0), _without_heads(z, 1), _without_heads(dt_bias, 0)
+    y = selective_state_update(flat, x.flatten(1), dt.flatten(1), A.flatten(0, 1), B, C, D, z, dt_bias, dt_softplus, state_batch_indices)
+    if flat.data_ptr() != state.data_ptr():  # Its strides made a copy.
+        state.copy_(flat.view(state.shape))
+    return y.reshape(x.shape)

@@ -34,8 +34,8 @@ def _backward(
 
 _norm = define(
     "norm",
-    "Tensor x, Tensor weight, Tensor? bias, Tensor? z, Tensor? residual, ScalarType? total_dtype, float eps, int GROUP, "
-    "bool RMS, bool GATE_FIRST",
+    "Tensor x, Tensor weight, Tensor? bias, Tensor? z, Tensor? residual, ScalarType? total_dtype, float eps, "
+    "int GROUP, bool RMS, bool GATE_FIRST",
     "y total",
     _forward,
     _backward,

@@ -44,12 +44,12 @@ def reals(tensor: MaybeTensor) -> MaybeTensor:
 
 
 def complexes(tensor: Tensor) -> Tensor:
-    return torch.view_as_complex(tensor.unflatten(-1, (-1, 2)))
+    return torch.view_as_complex(torch.unflatten(tensor, -1, (-1, 2)))
 
 
 def rows(tensor: MaybeTensor) -> MaybeTensor:
     """With all axes but the last made one."""
-    return None if tensor is None else torch.atleast_2d(tensor).flatten(0, -2)
+    return None if tensor is None else tensor[None].flatten(0, -2)
 
 
 def expect_rank(name: str, tensor: Tensor, *ranks: int) -> None:
