@@ -118,7 +118,7 @@ Header take_header(std::string_view& file) {
   return HeaderParser(take(file, length)).parse();
 }
 
-void copy_from_fortran_order(const char* source, Array& array) {
+void copy_from_fortran_order(std::string_view source, Array& array) {
   const Shape& shape = array.shape();
   const std::size_t element = size_of(array.type());
   for (std::size_t from = 0; from < array.size(); ++from) {
@@ -128,7 +128,7 @@ void copy_from_fortran_order(const char* source, Array& array) {
       to = to * extent + rest % extent;
       rest /= extent;
     }
-    std::memcpy(array.data() + to * element, source + from * element, element);
+    source.copy(array.data() + to * element, element, from * element);
   }
 }
 
@@ -143,9 +143,9 @@ Array parse_npy(std::string_view file) {
   }
   Array array(header.type, header.shape);
   if (header.fortran_order) {
-    copy_from_fortran_order(file.data(), array);
+    copy_from_fortran_order(file, array);
   } else {
-    std::copy_n(file.data(), bytes, array.data());
+    file.copy(array.data(), bytes);
   }
   if (header.big_endian) {
     for (char* at = array.data(); at < array.data() + bytes; at += element) std::reverse(at, at + element);

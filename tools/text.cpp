@@ -19,9 +19,8 @@ std::vector<std::string> split(std::string_view text, char separator) {
 std::string byte_count(std::uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   std::string_view units = "KMGTPE";
-  double count = static_cast<double>(bytes) / 1024;
-  for (; count >= 1024; count /= 1024) units.remove_prefix(1);
-  return fmt::format("{:.1f} {}iB", count, units.front());
+  for (; bytes >= 1 << 20; bytes >>= 10) units.remove_prefix(1);
+  return fmt::format("{:.1f} {}iB", static_cast<double>(bytes) / 1024, units.front());
 }
 
 std::string counted(std::size_t count, std::string_view noun) {

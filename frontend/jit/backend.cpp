@@ -22,8 +22,7 @@ const vendor::EntryReport* entry_for(const gpu::Function& function, const vendor
 }
 
 std::string resources_of(const gpu::Function& function, const vendor::EntryReport* entry) {
-  const std::string known =
-      fmt::format("{} threads, {} bytes of shared memory", function.threads, function.shared_bytes);
+  std::string known = fmt::format("{} threads, {} bytes of shared memory", function.threads, function.shared_bytes);
   if (entry == nullptr) return known;
   return fmt::format("{}, {} registers, {} bytes of spills, {} bytes of stack", known, entry->registers,
                      entry->spill_bytes, entry->stack_bytes);

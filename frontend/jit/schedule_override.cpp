@@ -42,8 +42,8 @@ std::size_t find_field(std::string_view name) {
 
 int parse_value(const Field& field, std::string_view text) {
   int value = -1;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, value).ptr != end || value < field.lowest || value > field.highest) {
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), value).ptr;
+  if (end != text.data() + text.size() || value < field.lowest || value > field.highest) {
     fail("the schedule's {} must be from {} to {}, not '{}'", field.name, field.lowest, field.highest, text);
   }
   return value;

@@ -142,7 +142,7 @@ class Parser {
   // Extends the node's text over what has been read.
   void finish(Expression& node) const {
     const std::string_view last = tokens_[next_ - 1].text;
-    node.text = {node.text.data(), static_cast<std::size_t>(last.data() - node.text.data()) + last.size()};
+    node.text = {std::to_address(node.text.begin()), last.data() + last.size()};
   }
 
   Expression name(std::string_view what = "a name") {
@@ -197,7 +197,7 @@ class Parser {
     return item;
   }
 
-  Expression postfix(const char* start) {
+  Expression postfix(std::string_view start) {
     Expression node = primary();
     const Scoped restore(nesting_, nesting_);
     for (; line_goes_on(); ++nesting_) {
@@ -219,7 +219,7 @@ class Parser {
       } else {
         break;
       }
-      node.text = {start, 0};
+      node.text = start;
       finish(node);
     }
     return node;
@@ -228,7 +228,7 @@ class Parser {
   Expression unary() {
     const Scoped deeper(nesting_, nesting_ + 1);
     check_nesting();
-    if (!at("-") && !at("!") && !at("~")) return postfix(peek().text.data());
+    if (!at("-") && !at("!") && !at("~")) return postfix(peek().text);
     Expression node = leaf(Kind::Unary);
     node.operators.push_back({node.text, node.position});
     node.operands.push_back(unary());
@@ -238,7 +238,7 @@ class Parser {
 
   // Operators of precedence `least` and above.
   Expression binary(int least) {
-    const char* start = peek().text.data();
+    const std::string_view start = peek().text;
     Expression node = unary();
     int previous = kTightest + 1;
     while (line_goes_on() && precedence_of(peek().text) >= least) {
@@ -252,19 +252,19 @@ class Parser {
       const Scoped deeper(nesting_, nesting_ + 1);
       node.operators.push_back({op.text, op.position});
       node.operands.push_back(binary(precedence + 1));
-      node.text = {start, 0};
+      node.text = start;
       finish(node);
     }
     return node;
   }
 
   Expression expression() {
-    const char* start = peek().text.data();
+    const std::string_view start = peek().text;
     Expression node = binary(1);
     if (line_goes_on() && accept("..")) {
       wrap(node, Kind::Range);
       node.operands.push_back(binary(1));
-      node.text = {start, 0};
+      node.text = start;
       finish(node);
     }
     return node;

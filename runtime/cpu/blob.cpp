@@ -33,7 +33,7 @@ template <typename T>
 T take(std::string_view& bytes) {
   if (bytes.size() < sizeof(T)) damaged();
   T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   bytes.remove_prefix(sizeof value);
   return value;
 }

@@ -162,7 +162,7 @@ std::string compute_float(ScalarOp op, std::span<const Term> operands, const Tar
 
 std::string saturated(DType result, const Term& value) {
   if (value.type != F32 || widened(result) != I32) return fmt::format("saturate<{}>({})", name_of(result), value.text);
-  const std::string wide = fmt::format("saturate_to_i32({})", value.text);
+  std::string wide = fmt::format("saturate_to_i32({})", value.text);
   if (result == I32) return wide;
   const int highest = (1 << (8 * size_of(result) - (is_signed_integer(result) ? 1 : 0))) - 1;
   return fmt::format("minimum(maximum({}, {}), {})", wide, is_signed_integer(result) ? ~highest : 0, highest);

@@ -140,8 +140,8 @@ class FunctionPrinter {
     return names;
   }
 
-  std::string use(Wrapper wrapper) {
-    wrappers_.try_emplace(wrapper.name, std::move(wrapper.definition));
+  std::string use(const Wrapper& wrapper) {
+    wrappers_.try_emplace(wrapper.name, wrapper.definition);
     return wrapper.name;
   }
 

@@ -27,8 +27,8 @@ std::string_view split_off(std::string_view& text, std::size_t position) {
 
 int parse_number(std::string_view text, int lowest, int highest, std::string_view part, int base = 10) {
   int number = -1;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, number, base).ptr != end || number < lowest || number > highest) refuse(part);
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), number, base).ptr;
+  if (end != text.data() + text.size() || number < lowest || number > highest) refuse(part);
   return number;
 }
 

@@ -46,7 +46,9 @@ def selective_state_update(
 
     flat = state.flatten(1, 2)
     D, z, dt_bias = _without_heads(D, 0), _without_heads(z, 1), _without_heads(dt_bias, 0)
-    y = selective_state_update(flat, x.flatten(1), dt.flatten(1), A.flatten(0, 1), B, C, D, z, dt_bias, dt_softplus, state_batch_indices)
+    y = selective_state_update(
+        flat, x.flatten(1), dt.flatten(1), A.flatten(0, 1), B, C, D, z, dt_bias, dt_softplus, state_batch_indices
+    )
     if flat.data_ptr() != state.data_ptr():  # Its strides made a copy.
         state.copy_(flat.view(state.shape))
     return y.reshape(x.shape)
