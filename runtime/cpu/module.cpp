@@ -16,6 +16,7 @@
 #include "runtime/executor.h"
 #include "runtime/fail.h"
 #include "runtime/os/os.h"
+#include "runtime/per_thread.h"
 
 namespace kiln::cpu {
 namespace {
@@ -28,14 +29,15 @@ class Lease {
   enum Purpose : std::uint8_t { Tiles, Workspace };
 
   Lease(Purpose purpose, std::uint64_t bytes) : purpose_(purpose) {
-    if (!thread_is_ending) block_ = std::exchange(kept.blocks[purpose], {});
+    if (Kept* const kept = per_thread<Kept>()) block_ = std::exchange(kept->blocks[purpose], {});
     if (block_.data != nullptr && block_.bytes >= bytes) return;
     block_ = {};
     block_.data.reset(static_cast<std::byte*>(::operator new(bytes, kAlignment, std::nothrow)));
     block_.bytes = bytes;
   }
   ~Lease() {
-    if (!thread_is_ending && block_.bytes <= kMostKept) kept.blocks[purpose_] = std::move(block_);
+    Kept* const kept = per_thread<Kept>();
+    if (kept != nullptr && block_.bytes <= kMostKept) kept->blocks[purpose_] = std::move(block_);
   }
 
   // Null if there was no room.
@@ -53,17 +55,12 @@ class Lease {
     std::uint64_t bytes;
   };
   struct Kept {
-    Block blocks[2];
-    ~Kept() { thread_is_ending = true; }
+    Block blocks[2] = {};
   };
-  static thread_local Kept kept;
-  static inline thread_local bool thread_is_ending = false;  // A static object's destructor may still call a kernel.
 
   Purpose purpose_;
   Block block_ = {};
 };
-
-thread_local Lease::Kept Lease::kept;
 
 // With more threads than free processors, tasks that wait for each other run slower than on fewer threads.
 class CrowdingWatch {

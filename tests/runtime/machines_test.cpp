@@ -7,7 +7,8 @@ namespace kiln::test {
 namespace {
 
 using testing::AllOf;
-using testing::ContainsRegex;
+using testing::AnyOf;
+using testing::HasSubstr;
 using testing::Not;
 using Machines = OnFakeMachine;
 
@@ -18,7 +19,9 @@ std::string text_of(const ResolvedTarget& resolved) {
 std::string resolved(std::string_view flag) { return text_of(resolve_target(flag)); }
 std::string resolved(std::string_view flag, Device device) { return text_of(resolve_target(flag, device)); }
 
-auto never_mentions_cuda() { return Not(ContainsRegex("CUDA|cuda|NVIDIA|sm_")); }
+auto never_mentions_cuda() {
+  return Not(AnyOf(HasSubstr("CUDA"), HasSubstr("cuda"), HasSubstr("NVIDIA"), HasSubstr("sm_")));
+}
 
 Image image_for(std::string arch, CodeFormat format, std::uint32_t shared_bytes = 0, std::string code = "code") {
   Image image{std::move(arch), format, std::move(code)};
