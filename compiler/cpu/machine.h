@@ -17,6 +17,8 @@ struct Machine {
   bool has_rounding() const { return is_arm() || platform.has(Extension::Sse41); }
   bool converts_f16() const { return is_arm() || platform.has(Extension::F16c); }
   int vector_bytes() const { return platform.has(Extension::Avx512F) ? 64 : platform.has(Extension::Avx) ? 32 : 16; }
+  /// The first Zen runs a 32-byte instruction as two, and is slow to move lanes between the halves.
+  bool splits_vectors() const { return tuning == "znver1" && vector_bytes() > 16; }
   int vector_registers() const { return is_arm() || platform.has(Extension::Avx512F) ? 32 : 16; }
   /// The 32-bit elements in one vector register.
   int lanes() const { return vector_bytes() / 4; }

@@ -92,17 +92,18 @@ class Fold {
 
   // If `live` exists, the scan is reversed, and the positions from it on are left out.
   void scan_row(const Point& row, const Views& results, const ir::Scan& scan, const Vec& live) const {
-    const int width = along_lanes() ? std::min(frame.plan.lanes, extent) : 1;
+    // Half vectors are scanned where they are cheaper, four to a step so that the loop and its prefetches stay few.
+    const bool by_halves = along_lanes() && builder.machine().splits_vectors() && combiner.is_monoid();
+    const int width = along_lanes() ? std::min(frame.plan.lanes / (by_halves ? 2 : 1), extent) : 1;
     const int carry_lanes = along_lanes() ? width : row.lanes;
     Vecs first = combiner.blank(carry_lanes);
     if (scan.has_init) {
       first = each_of(frame.read(inits_of(op), row.without(axis)), [&](const Vec& x) { return splat(x, carry_lanes); });
     }
-    fold_pieces(builder, extent, width, scan.reverse, first, [&](const Vec& start, int count, const Vecs& carry) {
+    const auto scan_vector = [&](const Vec& start, int count, const Vecs& element, const Vecs& carry) {
       Vec started = scan.reverse ? start + count < (live.exists() ? live : builder.integer(extent)) : start > 0;
       if (scan.has_init || (combiner.is_monoid() && !live.exists())) started = builder.truth(true);
       const Point point = piece_of(row, start, count);
-      const Vecs element = frame.read(inputs_of(op), point);
       if (!along_lanes()) {
         Vecs next = combiner.where(started, carry, element);
         write(results, point, scan.exclusive ? carry : next);
@@ -113,6 +114,19 @@ class Fold {
       const Vecs inclusive = combiner.where(started, before, local);
       write(results, point, scan.exclusive ? shift_in(before, inclusive, scan.reverse) : inclusive);
       return combiner.where(started, carry, spread(local, scan.reverse ? 0 : count - 1, width));
+    };
+    const int step = by_halves ? 4 * width : width;
+    fold_pieces(builder, extent, step, scan.reverse, first, [&](const Vec& start, int count, Vecs carry) {
+      const Vecs piece = frame.read(inputs_of(op), piece_of(row, start, count));
+      if (count <= width) return scan_vector(start, count, piece, carry);
+      const int vectors = (count + width - 1) / width;
+      for (int i = 0; i < vectors; ++i) {
+        const int skipped = width * (scan.reverse ? vectors - 1 - i : i);
+        const int lanes = std::min(width, count - skipped);
+        const auto part = [&](const Vec& x) { return shuffle(x, lanes, [&](int lane) { return skipped + lane; }); };
+        carry = scan_vector(start + skipped, lanes, each_of(piece, part), carry);
+      }
+      return carry;
     });
   }
 
