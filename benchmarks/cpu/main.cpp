@@ -43,14 +43,22 @@ double seconds_of(const std::function<void()>& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-double median_seconds(const std::function<void()>& work) {
-  std::this_thread::sleep_for(std::chrono::milliseconds(300));  // for the other side's threads to stop spinning
-  work();
-  std::vector<double> times;
+// The contenders take turns, since a shared machine's speed drifts.
+std::vector<double> median_seconds(const std::vector<std::function<void()>>& contenders) {
+  std::vector<std::vector<double>> times(contenders.size());
   double total = 0;
-  while (times.size() < 3 || total < 0.5) total += times.emplace_back(seconds_of(work));
-  std::ranges::sort(times);
-  return times[times.size() / 2];
+  while (times[0].size() < 3 || (total < 4 && times[0].size() < 15)) {
+    for (std::size_t i = 0; i < contenders.size(); ++i) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(250));  // for the other side's threads to stop spinning
+      total += times[i].emplace_back(seconds_of(contenders[i]));
+    }
+  }
+  std::vector<double> medians;
+  for (std::vector<double>& sample : times) {
+    std::ranges::sort(sample);
+    medians.push_back(sample[sample.size() / 2]);
+  }
+  return medians;
 }
 
 void check(const char* name, double actual, double expected, double tolerance) {
@@ -89,7 +97,8 @@ void time_gemm(const Bench& bench, std::int64_t n) {
   const double compiling = seconds_of([&] { gemm.prepare(views[0], views[1], views[2], bench.launch); });
   if (n == 1024) fmt::print("{:<28} {:9.2f} ms\n", "compiling the gemm", 1e3 * compiling);
 
-  const auto time_checked = [&](const char* name, const std::function<void()>& work) {
+  std::vector<std::function<void()>> contenders;
+  const auto enter = [&](const char* name, const std::function<void()>& work) {
     std::ranges::fill(c, 0.0F);
     work();
     for (std::int64_t row = 0; row < n; ++row) {
@@ -98,12 +107,13 @@ void time_gemm(const Bench& bench, std::int64_t n) {
       for (std::int64_t k = 0; k < n; ++k) sum += double{a[row * n + k]} * b[k * n + column];
       check(name, c[row * n + column], sum, 1e-3);
     }
-    return median_seconds(work);
+    contenders.push_back(work);
   };
-  const double own = time_checked("gemm", [&] { gemm(views[0], views[1], views[2], bench.launch); });
+  enter("gemm", [&] { gemm(views[0], views[1], views[2], bench.launch); });
   Sgemm* sgemm = find_onednn(bench);
-  const auto peer = [&] { sgemm('N', 'N', n, n, n, 1, a.data(), n, b.data(), n, 0, c.data(), n); };
-  report(fmt::format("gemm f32 {}^3", n), own, "oneDNN", sgemm == nullptr ? 0 : time_checked("oneDNN", peer));
+  if (sgemm != nullptr) enter("oneDNN", [&] { sgemm('N', 'N', n, n, n, 1, a.data(), n, b.data(), n, 0, c.data(), n); });
+  const std::vector<double> seconds = median_seconds(contenders);
+  report(fmt::format("gemm f32 {}^3", n), seconds[0], "oneDNN", sgemm == nullptr ? 0 : seconds[1]);
 }
 
 void time_prefix_sum(const Bench& bench) {
@@ -124,8 +134,8 @@ void time_prefix_sum(const Bench& bench) {
       threads.emplace_back([&, first, count] { std::memcpy(&y[first], &x[first], count * sizeof(float)); });
     }
   };
-  const double own = median_seconds(run);
-  report("prefix sum f32 2^26", own, "memcpy", median_seconds(copy));
+  const std::vector<double> seconds = median_seconds({run, copy});
+  report("prefix sum f32 2^26", seconds[0], "memcpy", seconds[1]);
 }
 
 double torch_seconds(const Bench& bench, int channels, int length, int states) {
@@ -169,7 +179,7 @@ void time_selective_scan(const Bench& bench) {
       check("ssm", y[at], sum * z[at] / (1 + std::exp(-double{z[at]})), 1e-3);
     }
   }
-  const double own = median_seconds(run);
+  const double own = median_seconds({run})[0];
   report("selective scan 1x1536x2048", own, "PyTorch", torch_seconds(bench, kChannels, kLength, kStates));
 }
 
