@@ -56,7 +56,7 @@ class Manual(CommandTest):
     def test_links_lead_somewhere(self):
         for page in PAGES:
             prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
-            for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
+            for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
                 target = page.parent / path if path else page
                 self.assertTrue(target.exists(), f"{page.name}: {path}")
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
