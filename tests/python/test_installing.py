@@ -23,6 +23,7 @@ class Environment:
         self.env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         # With the folders and flags of the main build, ccache has seen every file.
         self.env |= {"TMPDIR": str(folder), "CCACHE_BASEDIR": str(folder), "CXX": "c++", "SKBUILD_BUILD_DIR": "build"}
+        self.env["KILN_CACHE_DIR"] = str(folder / "cache")
         self.env["CMAKE_ARGS"] = "-DKILN_WERROR=ON" if os.environ.get("CI") else ""
         self.run(sys.executable, "-m", "venv", "env")
 
