@@ -9,6 +9,8 @@ import zipfile
 import pytest
 from conftest import BUILD, ROOT
 
+pytestmark = pytest.mark.skipif(not os.environ.get("KILN_SLOW_TESTS"), reason="it takes minutes: set KILN_SLOW_TESTS=1")
+
 PRODUCT = """
 import numpy, kiln
 a, c = numpy.arange(6, dtype="f4").reshape(2, 3), numpy.zeros((2, 2), "f4")
