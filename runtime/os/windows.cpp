@@ -28,6 +28,7 @@ namespace {
 constexpr DWORD kShareAll = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
 constexpr DWORD kLongestPath = 32768;
 
+// NOLINTBEGIN(bugprone-suspicious-stringview-data-usage): each call is given the size
 std::wstring wide(std::string_view text) {
   const int size = static_cast<int>(text.size());
   std::wstring result(MultiByteToWideChar(CP_UTF8, 0, text.data(), size, nullptr, 0), L'\0');
@@ -41,6 +42,7 @@ std::string narrow(std::wstring_view text) {
   WideCharToMultiByte(CP_UTF8, 0, text.data(), size, result.data(), static_cast<int>(result.size()), nullptr, nullptr);
   return result;
 }
+// NOLINTEND(bugprone-suspicious-stringview-data-usage)
 
 /// Calls a function that fills a buffer and gives the length of the text, or no less than the size if it needs more.
 template <typename Fill>
@@ -59,7 +61,7 @@ std::wstring full_path(const std::string& path) {
 
 /// In the form that lifts the limit of 260 characters, where that is needed.
 std::wstring system_path(const std::string& path) {
-  const std::wstring full = full_path(path);
+  std::wstring full = full_path(path);
   if (full.size() < MAX_PATH - 12 || full.starts_with(LR"(\\?\)")) return full;
   return full.starts_with(LR"(\\)") ? LR"(\\?\UNC\)" + full.substr(2) : LR"(\\?\)" + full;
 }
