@@ -4,6 +4,8 @@
 #include <cstring>
 #include <new>
 
+#include "3rdparty/dlpack_api.h"
+
 namespace kiln::c_api {
 namespace {
 
@@ -18,24 +20,6 @@ kiln_status keep(kiln_status status, std::string_view message) {
   last_error[message.copy(last_error.data(), size)] = '\0';
   return status;
 }
-
-/// `DLTensor`, whose layout no version of DLPack changes.
-struct DLPackLayout {
-  void* data;
-  struct {
-    std::int32_t device_type;
-    std::int32_t device_id;
-  } device;
-  std::int32_t ndim;
-  struct {
-    std::uint8_t code;
-    std::uint8_t bits;
-    std::uint16_t lanes;
-  } dtype;
-  std::int64_t* shape;
-  std::int64_t* strides;
-  std::uint64_t byte_offset;
-};
 
 DType dtype_from(std::int64_t number) {
   if (number < 0 || number > KILN_F64) fail("{} is not a kiln_dtype", number);
@@ -60,7 +44,7 @@ View view_from(const kiln_view& tensor) {
 }
 
 View view_from_dlpack(const void* address) {
-  DLPackLayout tensor;
+  dlpack::Tensor tensor;
   std::memcpy(&tensor, required(address, "dlpack"), sizeof tensor);
   check_shape(tensor.ndim, tensor.shape);
   return view(tensor);

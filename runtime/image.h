@@ -17,6 +17,8 @@ struct Guard {
   std::string message;
 };
 
+inline constexpr std::size_t kMaxTensorMapRank = 5;
+
 /// A tiled CUDA tensor map, innermost axis first. Elements outside the tensor read as zeros.
 struct TensorMap {
   int element_bytes = 0;

@@ -8,8 +8,6 @@
 namespace kiln {
 namespace {
 
-constexpr std::int64_t kVectorBytes = 16;
-
 Alignment alignment_along(const Strided& tensor, int unit_axis) {
   const auto fills_vectors = [&](std::int64_t elements) {
     return elements > 0 && elements * tensor.element_bytes % kVectorBytes == 0;

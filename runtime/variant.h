@@ -11,6 +11,9 @@
 
 namespace kiln {
 
+/// The widest load or store of a GPU's thread, and so the alignment that is worth knowing.
+inline constexpr int kVectorBytes = 16;
+
 /// Each level includes the one before.
 enum class Alignment : std::uint8_t {
   Element,

@@ -10,7 +10,6 @@
 namespace kiln::tools {
 namespace {
 
-constexpr std::int64_t kVectorBytes = 16;
 /// Stands for a size that was not given, when some others were.
 constexpr std::int64_t kTypicalSize = 4096;
 constexpr std::int64_t kMaxSize = std::int64_t{1} << 56;

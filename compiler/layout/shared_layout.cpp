@@ -5,10 +5,11 @@
 #include <set>
 #include <utility>
 
+#include "runtime/variant.h"
+
 namespace kiln::layout {
 namespace {
 
-constexpr std::uint32_t kVectorBytes = 16;
 constexpr std::uint32_t kAllBanksBytes = 128;
 
 // Whether everything but `inside` moves an access by a multiple of its size.
@@ -134,7 +135,7 @@ SharedLayout tiled(const Shape& shape, int inner_axis, int element_bytes) {
 
 SharedLayout for_exchange(const Layout& writer, const Layout& reader, int element_bytes) {
   std::vector<SharedLayout> candidates;
-  for (const std::uint32_t widest : {kVectorBytes, 4U}) {
+  for (const std::uint32_t widest : {kVectorBytes, 4}) {
     candidates.push_back(led_by(reader, writer, writer.covered(), element_bytes, widest));
     candidates.push_back(led_by(writer, reader, writer.covered(), element_bytes, widest));
   }

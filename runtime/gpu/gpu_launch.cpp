@@ -128,7 +128,7 @@ class Launcher final : public Runnable {
 void check_limits(const LaunchStep& step) {
   const auto is_well_formed = [](const TensorMap& map) {
     const std::size_t rank = map.extents.size();
-    return rank <= kMaxMapRank && map.byte_strides.size() + 1 == rank && map.box.size() == rank &&
+    return rank <= kMaxTensorMapRank && map.byte_strides.size() + 1 == rank && map.box.size() == rank &&
            map.element_bytes <= 8 && std::has_single_bit(static_cast<unsigned>(map.element_bytes));
   };
   if (!std::ranges::all_of(step.tensor_maps, is_well_formed)) fail("`{}` has a malformed tensor map", step.entry);

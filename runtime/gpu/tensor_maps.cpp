@@ -32,7 +32,7 @@ class MapCache {
   struct Entry {
     Bits serial = 0;
     Bits address = 0;
-    std::array<Bits, 2 * kMaxMapRank - 1> shape = {};  // the extents, and then the strides
+    std::array<Bits, 2 * kMaxTensorMapRank - 1> shape = {};  // the extents, and then the strides
     EncodedMap encoded = {};
   };
   struct Set {

@@ -4,8 +4,6 @@
 
 namespace kiln::driver {
 
-inline constexpr std::size_t kMaxMapRank = 5;
-
 /// Fills `encoded`, starting from what this thread has encoded lately. The serials, which count up from
 /// `first_serial`, tell these maps from every other in the process.
 void encode_tensor_maps(Driver& driver, Bits first_serial, std::span<const TensorMap> maps,

@@ -10,8 +10,6 @@
 namespace kiln::store {
 namespace {
 
-constexpr std::size_t kMaxTensorMapRank = 5;
-
 void expect(bool holds, const char* otherwise) {
   if (!holds) damaged(otherwise);
 }

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "runtime/variant.h"
+
 namespace kiln::gpu {
 namespace {
 
 using Kind = ir::Subscript::Kind;
-
-constexpr int kVectorBytes = 16;
 
 // The address and the mask of each register of a window. Addresses are 64 bits wide, and what they are made of is as
 // narrow as its range.
