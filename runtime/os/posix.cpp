@@ -191,7 +191,12 @@ bool FileLock::try_lock() {
 namespace native {
 
 std::FILE* open(const std::string& path, const char* mode) {
-  return std::fopen(path.c_str(), (std::string(mode) + 'e').c_str());
+  // Whatever the umask, no other user may write to a new file: the cache would not trust its own entries.
+  const int access = mode[0] == 'r' ? O_RDONLY : O_WRONLY | O_CREAT | (mode[0] == 'a' ? O_APPEND : O_TRUNC);
+  const int descriptor = ::open(path.c_str(), access | O_CLOEXEC, 0644);
+  std::FILE* file = descriptor < 0 ? nullptr : fdopen(descriptor, mode);
+  if (descriptor >= 0 && file == nullptr) close(descriptor);
+  return file;
 }
 
 bool make_folder(const std::string& path) {

@@ -1,3 +1,4 @@
+import os
 import resource
 import shutil
 import signal
@@ -15,6 +16,10 @@ class Cache(CommandTest):
 
     def entries(self, pattern="*"):
         return sorted(self.cache.glob(f"*/{pattern}"))
+
+    def test_it_trusts_its_own_entries_under_any_umask(self):
+        self.finish(self.start(RUN, lambda: os.umask(0)))
+        self.assertEqual(self.compilations(RUN), 0)
 
     def test_a_second_process_compiles_nothing(self):
         self.assertEqual(self.compilations(RUN), 1)
