@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "runtime/fail.h"
+#include "runtime/os/files.h"
 #include "runtime/os/native.h"
 
 namespace kiln::os {
@@ -40,6 +41,11 @@ constexpr unsigned kUtf8CodePage = 65001;
 }  // namespace
 
 void append_file(const std::string& path, std::string_view bytes) {
+#ifdef _WIN32
+  // Under Wine, two appends at once can land on the same bytes.
+  FileLock lock(path);
+  while (!lock.try_lock()) Sleep(1);
+#endif
   std::FILE* file = native::open(path, "ab");
   const bool written = file != nullptr && put(file, bytes);
   if (file == nullptr || std::fclose(file) != 0 || !written) fail("cannot write {}: {}", path, last_error());

@@ -66,6 +66,9 @@ std::wstring system_path(const std::string& path) {
   return full.starts_with(LR"(\\)") ? LR"(\\?\UNC\)" + full.substr(2) : LR"(\\?\)" + full;
 }
 
+// Windows keeps readers and writers out of what is locked, so the lock is on a byte that no file reaches.
+constexpr DWORD kLockOffsetHigh = DWORD{1} << 30;
+
 /// An open file or folder. With no access, it only serves to ask about the file.
 class Handle {
  public:
@@ -332,12 +335,13 @@ FileLock::FileLock(const std::string& path)
 }
 
 FileLock::~FileLock() {
-  UnlockFile(as_handle(handle_), 0, 0, 1, 0);
+  UnlockFile(as_handle(handle_), 0, kLockOffsetHigh, 1, 0);
   CloseHandle(as_handle(handle_));
 }
 
 bool FileLock::try_lock() {
   OVERLAPPED start = {};
+  start.OffsetHigh = kLockOffsetHigh;
   if (LockFileEx(as_handle(handle_), LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY, 0, 1, 0, &start)) return true;
   if (GetLastError() != ERROR_LOCK_VIOLATION) fail("cannot lock a file: {}", last_error());
   return false;
