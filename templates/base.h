@@ -42,8 +42,8 @@ struct alignas(16) u32x4 {
   u32 x, y, z, w;
 };
 
-/// kWritable, kReadOnly, kStreaming: what is known of the memory that a load reads.
-enum { kWritable = 0, kReadOnly = 1, kStreaming = 2 };
+/// kWritable, kReadOnly: what is known of the memory that a load reads.
+enum { kWritable, kReadOnly };
 
 /// bit_cast: between types of one size.
 template <typename To, typename From>

@@ -51,37 +51,18 @@ KILN_DEVICE void store_global(i64 address, i64 offset, T value) {
   }
 }
 
-/// store_streaming: of bytes that are not read again soon.
-template <typename T>
-KILN_DEVICE void store_streaming(i64 address, i64 offset, T value) {
-  if constexpr (sizeof(T) == 16) {
-    ::__stcs(in_global<uint4>(address, offset), bit_cast<uint4>(value));
-  } else if constexpr (sizeof(T) == 8) {
-    ::__stcs(in_global<uint2>(address, offset), bit_cast<uint2>(value));
-  } else {
-    ::__stcs(in_global<T>(address, offset), value);
-  }
-}
-
 /// load_global_if: gives `value` unless `wanted`. With no branch, a run of these is in flight together.
 // `volatile` keeps a load that was issued early from sinking to its use. ptxas still schedules it freely.
-#if __CUDA_ARCH__ >= 700
-#define KILN_STREAMING(nc) nc ".L1::no_allocate"
-#else
-#define KILN_STREAMING(nc) ".cs" nc
-#endif
 // clang-format off
-#define KILN_LOAD_AS(hints, clobbers, qualifiers, rest, predicate, ...)                                         \
-  if constexpr (kHints == (hints))                                                                              \
+#define KILN_LOAD_AS(memory, clobbers, qualifiers, rest, predicate, ...)                                        \
+  if constexpr (kMemory == (memory))                                                                            \
     asm volatile("{ .reg .pred p; setp.ne.b32 p, " predicate ", 0; @p ld.global" qualifiers rest "; }"          \
                  : __VA_ARGS__ : "r"(u32(wanted)), "l"(address), "n"(kOffset) clobbers);
-#define KILN_LOAD_IF(...)                                                 \
-  KILN_LOAD_AS(kWritable, : "memory", "", __VA_ARGS__)                    \
-  KILN_LOAD_AS(kStreaming, : "memory", KILN_STREAMING(""), __VA_ARGS__)   \
-  KILN_LOAD_AS(kReadOnly, , ".nc", __VA_ARGS__)                           \
-  KILN_LOAD_AS(kReadOnly | kStreaming, , KILN_STREAMING(".nc"), __VA_ARGS__)
+#define KILN_LOAD_IF(...)                              \
+  KILN_LOAD_AS(kWritable, : "memory", "", __VA_ARGS__) \
+  KILN_LOAD_AS(kReadOnly, , ".nc", __VA_ARGS__)
 // clang-format on
-template <typename T, int kOffset, int kHints>
+template <typename T, int kOffset, int kMemory>
 KILN_DEVICE T load_global_if(bool wanted, i64 address, T value) {
   if constexpr (sizeof(T) == 1) {
     u16 bits = u8(value);

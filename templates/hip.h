@@ -61,22 +61,11 @@ KILN_DEVICE void store_global(i64 address, i64 offset, T value) {
   *KILN_IN_GLOBAL(typename Raw<T>::Type, address, offset) = bit_cast<typename Raw<T>::Type>(value);
 }
 
-/// store_streaming: of bytes that are not read again soon.
-template <typename T>
-KILN_DEVICE void store_streaming(i64 address, i64 offset, T value) {
-  const auto raw = bit_cast<typename Raw<T>::Type>(value);
-  __builtin_nontemporal_store(raw, KILN_IN_GLOBAL(typename Raw<T>::Type, address, offset));
-}
-
 /// load_global_if: gives `value` unless `wanted`.
-template <typename T, int kOffset, int kHints>
+template <typename T, int kOffset, int kMemory>
 KILN_DEVICE T load_global_if(bool wanted, i64 address, T value) {
   auto raw = bit_cast<typename Raw<T>::Type>(value);
-  if (wanted && (kHints & kStreaming)) {
-    raw = __builtin_nontemporal_load(KILN_IN_GLOBAL(typename Raw<T>::Type, address, kOffset));
-  } else if (wanted) {
-    raw = *KILN_IN_GLOBAL(typename Raw<T>::Type, address, kOffset);
-  }
+  if (wanted) raw = *KILN_IN_GLOBAL(typename Raw<T>::Type, address, kOffset);
   return bit_cast<T>(raw);
 }
 

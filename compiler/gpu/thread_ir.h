@@ -77,7 +77,6 @@ struct Load {
   std::int64_t offset = 0;
   bool coherent = false;   ///< a relaxed atomic at device scope, of one 4- or 8-byte integer
   bool read_only = false;  ///< Nothing writes this memory during the launch.
-  bool streaming = false;  ///< a hint, for global memory: these bytes are not read again soon
 };
 
 /// (address, predicate, value...): as `Load`.
@@ -86,7 +85,6 @@ struct Store {
   std::int64_t offset = 0;
   bool coherent = false;
   bool scatter = false;  ///< Threads may store to one place in the same tile, and any of them may win.
-  bool streaming = false;
 };
 
 /// (global address, predicate): a hint to bring that line into L2. Only NVIDIA's GPUs have it.

@@ -145,8 +145,6 @@ void launch(int grid_x, int grid_y, int block_threads, const unsigned long long*
 #define __builtin_amdgcn_s_sleep(count) shim::yield()
 #define __builtin_amdgcn_ds_bpermute shim::permute
 
-#define __builtin_nontemporal_load(place) (*(place))
-#define __builtin_nontemporal_store(value, place) (*(place) = (value))
 #define __hip_atomic_load(place, ...) (*(place))
 #define __hip_atomic_store(place, value, ...) (*(place) = (value))
 #define __hip_atomic_fetch_add(place, value, ...) shim::exchange(place, *(place) + (value))

@@ -89,17 +89,17 @@ void Instructions::add_packing() {
 void Instructions::add_accesses(Space space, Reg address) {
   const Reg even = a.apply(Eq, a.apply(And, a.thread, 1), 0);
   for (const auto& [type, count] : {std::pair{U32, 4}, {U32, 2}, {I8, 1}, {I16, 1}, {F32, 1}, {F64, 1}}) {
-    for (const auto& [predicate, streaming] : {std::pair{a.yes(), false}, {even, false}, {even, true}}) {
+    for (const Reg predicate : {a.yes(), even}) {
       std::vector<Reg> operands = {address, predicate};
       for (int i = 0; i < count; ++i) operands.push_back(input(type, (i + kept_) % kInputs));
-      a.emit(inst::Store{.space = space, .offset = 16, .streaming = streaming}, operands);
+      a.emit(inst::Store{.space = space, .offset = 16}, operands);
       const auto results = static_cast<std::size_t>(count);
       std::fill(operands.begin() + 2, operands.end(), a.constant(type, 7));
-      const inst::Load load = {.space = space, .offset = 16, .streaming = streaming};
+      const inst::Load load = {.space = space, .offset = 16};
       for (const Reg value : a.emit(load, operands, type, results)) keep(value);
       if (space == Space::Shared) continue;
       operands[0] = a.apply(Sub, from_, std::int64_t{1} << 33);
-      const inst::Load distant = {.offset = std::int64_t{1} << 33, .read_only = true, .streaming = streaming};
+      const inst::Load distant = {.offset = std::int64_t{1} << 33, .read_only = true};
       for (const Reg value : a.emit(distant, operands, type, results)) keep(value);
     }
   }

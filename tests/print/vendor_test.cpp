@@ -72,8 +72,7 @@ void add_nvidia_instructions(Assembler& a) {
 }
 
 void expect_nvidia_instructions(const std::string& ptx, const Target& target) {
-  for (const char* always :
-       {"ld.global.nc.v4", "st.global.v4", "st.global.cs.v4", "st.shared.v4", "shfl.sync.bfly", ".maxntid 128"}) {
+  for (const char* always : {"ld.global.nc.v4", "st.global.v4", "st.shared.v4", "shfl.sync.bfly", ".maxntid 128"}) {
     EXPECT_THAT(ptx, HasSubstr(always));
   }
   EXPECT_THAT(ptx, Not(ContainsRegex("[ \t](ld|st|atom)\\.(v[24]\\.)?[usbf][0-9]"))) << "a generic access";

@@ -187,11 +187,10 @@ class FunctionPrinter {
     const Term& predicate = operands_[1];
     const Terms fallbacks = operands_from(2);
     const std::string type = type_of_access(fallbacks);
-    if (load.space == Space::Global && !load.coherent && (load.read_only || load.streaming || !is_true(predicate))) {
+    if (load.space == Space::Global && !load.coherent && (load.read_only || !is_true(predicate))) {
       const Place place(operands_[0], load.offset);
-      return fmt::format("load_global_if<{}, {}, {}{}>({}, {}, {})", type, place.offset,
-                         load.read_only ? "kReadOnly" : "kWritable", load.streaming ? " | kStreaming" : "",
-                         predicate.text, place.address, joined(fallbacks));
+      return fmt::format("load_global_if<{}, {}, {}>({}, {}, {})", type, place.offset,
+                         load.read_only ? "kReadOnly" : "kWritable", predicate.text, place.address, joined(fallbacks));
     }
     const std::string call =
         fmt::format("load_{}<{}>({}, {})", load.coherent ? "coherent" : pick(load.space, {"global", "shared"}), type,
@@ -209,8 +208,7 @@ class FunctionPrinter {
   }
 
   void print(const inst::Store& store) {
-    std::string_view way = pick(store.space, {store.streaming ? "streaming" : "global", "shared"});
-    if (store.coherent) way = "coherent";
+    const std::string_view way = store.coherent ? "coherent" : pick(store.space, {"global", "shared"});
     when(operands_[1], fmt::format("store_{}({}, {}, {})", way, operand(0), store.offset, joined(operands_from(2))));
   }
 
