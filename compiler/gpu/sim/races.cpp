@@ -14,11 +14,6 @@ void Clock::learn(const Clock& other) {
   std::ranges::transform(other.times_, times_, times_.begin(), [](Time a, Time b) { return std::max(a, b); });
 }
 
-void SparseCells::clear() {
-  pages_.clear();
-  latest_ = nullptr;
-}
-
 void SparseCells::find_page(std::uint64_t index) {
   latest_ = &pages_[index];
   latest_index_ = index;

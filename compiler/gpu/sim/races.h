@@ -83,7 +83,6 @@ class SparseCells {
     if (latest_ == nullptr || granule / kPageCells != latest_index_) find_page(granule / kPageCells);
     return (*latest_)[granule % kPageCells];
   }
-  void clear();
 
  private:
   static constexpr std::size_t kPageCells = 16;

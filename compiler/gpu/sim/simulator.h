@@ -16,8 +16,8 @@
 
 namespace kiln::gpu {
 
-/// The program did what the hardware does not define: a race, a wild access, a deadlock. No text in the language may
-/// lead to one, so it is a bug in the compiler.
+/// The program did what the hardware does not define: a race, a wild access, a deadlock. Unless one iteration stores
+/// what another touches, it is a bug in the compiler.
 class SimulationFault : public InternalError {
  public:
   using InternalError::InternalError;
