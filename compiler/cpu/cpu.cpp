@@ -10,6 +10,7 @@
 #include "compiler/cpu/plan/op_facts.h"
 #include "compiler/cpu/plan/remarks.h"
 #include "compiler/ir/print.h"
+#include "compiler/ir/verify.h"
 #include "compiler/passes/simplify.h"
 #include "compiler/passes/split_across.h"
 #include "runtime/cpu/blob.h"
@@ -66,6 +67,7 @@ struct Emitted {
 
 Emitted emit(Builder& builder, ir::Kernel kernel, const Variant& variant, const Schedule& schedule) {
   const std::vector<int> origins = prepare(kernel, variant);
+  ir::verify(kernel);
   HostPlan host = plan_host(kernel, variant);
   const Plan plan = make_plan(kernel, host.tensors, builder.machine().lanes());
   const std::vector<BlockCost> costs = estimate_costs(plan, {});

@@ -247,6 +247,8 @@ struct Kernel {
   Value new_value(Type type);
 };
 
+inline bool is_across(const Op& op) { return op.is<Scan>() && op.as<Scan>()->across; }
+
 /// Calls `visit` on each op of `region` and of the regions inside it, an op before its contents.
 template <typename SomeRegion, typename Visit>
 void walk(SomeRegion& region, const Visit& visit) {

@@ -21,6 +21,10 @@ std::string list(const std::vector<int>& numbers) {
   return "[" + join(numbers, [](int number) { return std::to_string(number); }) + "]";
 }
 
+std::string window(const std::vector<int>& offsets, std::optional<int> moving_axis) {
+  return list(offsets) + (moving_axis ? fmt::format(" moving_axis={}", *moving_axis) : "");
+}
+
 std::string use(Value value) { return fmt::format("%{}", index_of(value)); }
 
 std::string quote(std::string_view text) {
@@ -95,8 +99,8 @@ class Printer {
                           [](const Broadcast&) -> Text { return "broadcast"; },
                           [](const Reshape&) -> Text { return "reshape"; },
                           [](const Permute& permute) { return "permute " + list(permute.axes); },
-                          [](const Slice& slice) { return "slice " + list(slice.offsets); },
-                          [](const Insert& insert) { return "insert " + list(insert.offsets); },
+                          [](const Slice& slice) { return "slice " + window(slice.offsets, slice.moving_axis); },
+                          [](const Insert& insert) { return "insert " + window(insert.offsets, insert.moving_axis); },
                           [](const Dot&) -> Text { return "dot"; },
                           [](const Reduce& reduce) { return fmt::format("reduce axis={}", reduce.axis); },
                           [](const Scan& scan) { return scan_heading(scan); },

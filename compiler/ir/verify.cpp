@@ -1,6 +1,7 @@
 #include "compiler/ir/verify.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "compiler/ir/print.h"
 #include "runtime/fail.h"
@@ -153,9 +154,9 @@ class Verifier {
     }
   }
 
-  void check_rearrangement(std::size_t operands = 1) const {
-    counts(operands, 1);
-    for (std::size_t i = 0; i < operands; ++i)
+  void check_rearrangement(std::size_t tiles = 1, bool has_step = false) const {
+    counts(tiles + (has_step ? 1 : 0), 1);
+    for (std::size_t i = 0; i < tiles; ++i)
       expect(operand(i).dtype == result().dtype, "moving elements keeps their type");
   }
 
@@ -182,23 +183,29 @@ class Verifier {
     }
   }
 
-  void check_window(const Type& whole, const Type& part, const std::vector<int>& offsets) const {
+  void check_window(const Type& whole, const Type& part, const std::vector<int>& offsets,
+                    std::optional<int> moving_axis) const {
     expect(whole.rank() == part.rank() && std::ssize(offsets) == whole.rank(), "a part has the whole's rank");
     for (int axis = 0; axis < whole.rank(); ++axis) {
       expect(offsets[axis] >= 0 && offsets[axis] + part.shape[axis] <= whole.shape[axis],
              "a part lies inside the whole");
     }
+    if (!moving_axis) return;
+    expect(kernel_.type_of(op_->operands.back()) == kIndex, "a part's step is an i64 scalar");
+    expect(*moving_axis >= 0 && *moving_axis < part.rank() &&
+               std::has_single_bit(static_cast<unsigned>(part.shape[*moving_axis])),
+           "a part moves along an axis where its extent is a power of two");
   }
 
   void check(const Slice& slice) const {
-    check_rearrangement();
-    check_window(operand(0), result(), slice.offsets);
+    check_rearrangement(1, slice.moving_axis.has_value());
+    check_window(operand(0), result(), slice.offsets, slice.moving_axis);
   }
 
   void check(const Insert& insert) const {
-    check_rearrangement(2);
+    check_rearrangement(2, insert.moving_axis.has_value());
     expect(operand(0) == result(), "an insert has the whole's type");
-    check_window(operand(0), operand(1), insert.offsets);
+    check_window(operand(0), operand(1), insert.offsets, insert.moving_axis);
   }
 
   void check(const Dot& /*dot*/) const {

@@ -24,8 +24,6 @@ using Values = std::vector<Value>;
 
 constexpr int kTotalsInOneStep = 1024;  // elements, of the scan over a chain's totals
 
-bool is_across(const Op& op) { return op.is<ir::Scan>() && op.as<ir::Scan>()->across; }
-
 std::vector<ir::Type> types_of(const ir::Kernel& kernel, const Values& values) {
   std::vector<ir::Type> types;
   for (const Value value : values) types.push_back(kernel.type_of(value));
@@ -65,7 +63,7 @@ class Splitter {
         kernel_(host.kernel()),
         block_(std::move(block)),
         body_(block_.regions[0]),
-        cut_(static_cast<std::size_t>(std::ranges::find_if(body_.ops, is_across) - body_.ops.begin())),
+        cut_(static_cast<std::size_t>(std::ranges::find_if(body_.ops, ir::is_across) - body_.ops.begin())),
         scan_op_(body_.ops[cut_]),
         scan_(*scan_op_.as<ir::Scan>()),
         steps_(block_.operands[*scan_.across]),
@@ -285,7 +283,7 @@ std::vector<int> split_across(ir::Kernel& kernel, const std::vector<bool>& chose
   int block = 0;
   for (Op& op : std::exchange(kernel.body.ops, {})) {
     if (op.is<ir::Parallel>()) {
-      while (chosen[block] && std::ranges::any_of(op.regions[0].ops, is_across)) {
+      while (chosen[block] && std::ranges::any_of(op.regions[0].ops, ir::is_across)) {
         op = Splitter(host, std::move(op)).split();
         origins.insert(origins.end(), 2, block);
       }

@@ -146,8 +146,7 @@ class Splitter {
 
 bool can_split_sum(const Op& block) {
   const std::vector<Op>& ops = block.regions[0].ops;
-  const auto is_across = [](const Op& op) { return op.is<ir::Scan>() && op.as<ir::Scan>()->across; };
-  if (std::ranges::any_of(ops, is_across) || std::ranges::count_if(ops, is_product_loop) != 1) return false;
+  if (std::ranges::any_of(ops, ir::is_across) || std::ranges::count_if(ops, is_product_loop) != 1) return false;
   const auto loop = std::ranges::find_if(ops, is_product_loop);
   return std::none_of(ops.begin(), loop + 1, [](const Op& op) { return holds_any(op, shows_outside); }) &&
          carries_only_sums(loop->regions[0]);

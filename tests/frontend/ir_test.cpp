@@ -136,6 +136,16 @@ TEST(Verifier, NamesTheBrokenRule) {
               HasSubstr("inside the whole"));
 }
 
+TEST(Verifier, ChecksAPartThatMoves) {
+  const auto complaint_for = [](int extent) {
+    return complaint_about([&](ir::Builder&, ir::Builder& block, ir::Value step) {
+      block.value(ir::Slice{{0}, 0}, {block.iota(12), step}, {DType::I32, {extent}});
+    });
+  };
+  EXPECT_EQ(complaint_for(4), "");
+  EXPECT_THAT(complaint_for(3), testing::AllOf(HasSubstr("a power of two"), HasSubstr("slice [0] moving_axis=0")));
+}
+
 TEST(Interpreter, PrintsTilesAsNestedLists) {
   std::string printed;
   const ir::Kernel kernel = instantiate(

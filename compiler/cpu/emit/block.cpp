@@ -23,7 +23,7 @@ class BlockEmitter {
         formula_(frame.host.recipe.formula),
         body_(block.regions[0]),
         options_(options) {
-    const auto scan = std::ranges::find_if(body_.ops, is_across);
+    const auto scan = std::ranges::find_if(body_.ops, ir::is_across);
     if (scan != body_.ops.end()) {
       across_ = scan->as<ir::Scan>();
       frame.chain.dimension = frame.plan[scan->operands[0]].dimensions[across_->axis];
@@ -129,11 +129,18 @@ class BlockEmitter {
 
   // Emits a scalar of the block ahead of its turn.
   void emit_early(ir::Value value, std::vector<bool>& emitted) {
-    const TilePlan& planned = frame_.plan[value];
-    if (planned.region != &body_ || planned.producer == nullptr || emitted[ir::index_of(value)]) return;
-    for (const ir::Value operand : planned.producer->operands) emit_early(operand, emitted);
-    emit_op(frame_, *planned.producer);
-    emitted[ir::index_of(value)] = true;
+    std::vector<const ir::Op*> needed;
+    for (std::vector pending = {value}; !pending.empty();) {
+      const ir::Value next = pending.back();
+      pending.pop_back();
+      const TilePlan& planned = frame_.plan[next];
+      if (planned.region != &body_ || planned.producer == nullptr || emitted[ir::index_of(next)]) continue;
+      emitted[ir::index_of(next)] = true;
+      needed.push_back(planned.producer);
+      pending.insert(pending.end(), planned.producer->operands.begin(), planned.producer->operands.end());
+    }
+    std::ranges::sort(needed);  // into the order of the body
+    for (const ir::Op* op : needed) emit_op(frame_, *op);
   }
 
   void find_needed_positions() {

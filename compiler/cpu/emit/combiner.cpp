@@ -1,26 +1,12 @@
 #include "compiler/cpu/emit/combiner.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "compiler/cpu/emit/emit.h"
 #include "compiler/cpu/plan/op_facts.h"
+#include "compiler/passes/combiner.h"
 
 namespace kiln::cpu {
-namespace {
-
-Bits identity_of(ScalarOp op, DType type) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  switch (op) {
-    case ScalarOp::Mul: return from_double(type, 1);
-    case ScalarOp::Min: return from_double(type, kInfinity);
-    case ScalarOp::Max: return from_double(type, -kInfinity);
-    case ScalarOp::And: return ~Bits{0};
-    default: return 0;
-  }
-}
-
-}  // namespace
 
 Vecs each_of(Vecs element, const std::function<Vec(const Vec&)>& change) {
   std::ranges::transform(element, element.begin(), change);
@@ -37,7 +23,7 @@ Vecs spread(const Vecs& element, int lane, int lanes) {
 }
 
 Combiner::Combiner(Frame& frame, const ir::Op& fold)
-    : frame_(&frame), region_(fold.regions.data()), monoid_(monoid_of(*region_)) {}
+    : frame_(&frame), region_(fold.regions.data()), identity_(identity_of(frame.plan.kernel, *region_)) {}
 
 int Combiner::weight() const { return weight_of(*region_); }
 
@@ -45,7 +31,7 @@ Vecs Combiner::blank(int lanes) const {
   Vecs element;
   for (const ir::Value yielded : region_->yields) {
     const DType type = frame_->type_of(yielded).dtype;
-    element.push_back(splat(frame_->builder.constant(type, monoid_ ? identity_of(*monoid_, type) : 0), lanes));
+    element.push_back(splat(frame_->builder.constant(type, identity_ ? (*identity_)[element.size()] : 0), lanes));
   }
   return element;
 }
@@ -83,7 +69,7 @@ Vecs Combiner::scan_lanes(Vecs x, bool reverse, const Vec& live) const {
     });
     Vec mask = builder.constant_lanes(DType::Bool, lanes, takes);
     if (live.exists()) mask = mask & (builder.constant_lanes(DType::I32, lanes, source) < cast(live, DType::I32));
-    x = monoid_ ? (*this)(select(mask, earlier, blank(lanes)), x) : where(mask, earlier, x);
+    x = is_monoid() ? (*this)(select(mask, earlier, blank(lanes)), x) : where(mask, earlier, x);
   }
   return x;
 }
@@ -93,7 +79,7 @@ Vecs Combiner::reduce_lanes(Vecs x) const {
     const int half = x[0].lanes / 2;
     // Halves are the cheaper shuffle, but only neighbours keep the order.
     const auto part = [&](int which) {
-      const auto source = [&](int lane) { return monoid_ ? which * half + lane : 2 * lane + which; };
+      const auto source = [&](int lane) { return is_monoid() ? which * half + lane : 2 * lane + which; };
       return each_of(x, [&](const Vec& entry) { return shuffle(entry, half, source); });
     };
     const Vecs earlier = part(0);

@@ -13,7 +13,7 @@ class Combiner {
   Combiner(Frame& frame, const ir::Op& fold);
 
   /// Whether it commutes and has an identity.
-  bool is_monoid() const { return monoid_.has_value(); }
+  bool is_monoid() const { return identity_.has_value(); }
   int weight() const;
   /// The identity of a monoid, and otherwise zeros.
   Vecs blank(int lanes) const;
@@ -29,7 +29,7 @@ class Combiner {
  private:
   Frame* frame_;
   const ir::Region* region_;
-  std::optional<ScalarOp> monoid_;
+  std::optional<std::vector<Bits>> identity_;
 };
 
 /// Applies `change` to each entry of an element.

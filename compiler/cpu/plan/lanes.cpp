@@ -6,6 +6,7 @@
 
 #include "compiler/cpu/plan/op_facts.h"
 #include "compiler/cpu/plan/plan.h"
+#include "compiler/passes/combiner.h"
 
 namespace kiln::cpu {
 namespace {
@@ -72,7 +73,7 @@ class Charges {
     const int weight = weight_of(op.regions[0]);
     charge_idle_lanes(input, times * weight);
     const double tree = std::countr_zero(static_cast<unsigned>(plan_.lanes)) * (weight + 2.0 * std::ssize(op.results));
-    const bool one_tree_a_row = op.is<ir::Reduce>() && monoid_of(op.regions[0]);
+    const bool one_tree_a_row = op.is<ir::Reduce>() && identity_of(plan_.kernel, op.regions[0]);
     charge(input, axis, times * tree / (one_tree_a_row ? plan_.shape_of(input)[axis] : plan_.lanes));
   }
 

@@ -59,21 +59,6 @@ int folded_axis(const ir::Op& fold) {
   return fold.is<ir::Scan>() ? fold.as<ir::Scan>()->axis : fold.as<ir::Reduce>()->axis;
 }
 
-bool is_across(const ir::Op& op) { return op.is<ir::Scan>() && op.as<ir::Scan>()->across; }
-
-std::optional<ScalarOp> monoid_of(const ir::Region& combiner) {
-  if (combiner.ops.size() != 1 || combiner.yields.size() != 1) return std::nullopt;
-  const ir::Op& op = combiner.ops[0];
-  const auto* elementwise = op.as<ir::Elementwise>();
-  if (elementwise == nullptr || op.results != combiner.yields) return std::nullopt;
-  if (!std::ranges::is_permutation(op.operands, combiner.parameters)) return std::nullopt;
-  using enum ScalarOp;
-  for (const ScalarOp known : {Add, Mul, Min, Max, And, Or, Xor}) {
-    if (elementwise->op == known) return known;
-  }
-  return std::nullopt;
-}
-
 ir::Value accessed_tile(const ir::Op& access) { return access.is<ir::Load>() ? access.result() : access.operands[0]; }
 
 int contiguous_axis(const Plan& plan, const ir::Op& access) {

@@ -18,9 +18,6 @@ std::optional<std::vector<int>> renamed_axes(const ir::Kernel& kernel, const ir:
 std::span<const ir::Value> inputs_of(const ir::Op& fold);
 std::span<const ir::Value> inits_of(const ir::Op& fold);
 int folded_axis(const ir::Op& fold);
-bool is_across(const ir::Op& op);
-/// The operation of a combiner that is one commutative operation with an identity.
-std::optional<ScalarOp> monoid_of(const ir::Region& combiner);
 
 /// The tile that a load gives or that a store takes.
 ir::Value accessed_tile(const ir::Op& access);
