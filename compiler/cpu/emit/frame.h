@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "compiler/cpu/emit/tiles.h"
+#include "compiler/cpu/emit/working_memory.h"
 #include "compiler/passes/host_plan.h"
 
 namespace kiln::cpu {

@@ -10,6 +10,7 @@ namespace {
 
 // Fused ops are emitted by recursion, and too many at once run out of registers.
 constexpr int kDeepestFusion = 64;
+constexpr int kMostRenamings = 256;
 
 struct Reading {
   int nest = 0;  // Readings with one number take the same elements at the same time.
@@ -17,6 +18,7 @@ struct Reading {
   int axis = kNoAxis;
   bool repeats = false;
   int depth = 0;
+  int renamings = 0;
 };
 
 class FusionPlanner {
@@ -39,6 +41,7 @@ class FusionPlanner {
       if (other.nest != reading.nest || other.axis != reading.axis) continue;
       other.repeats |= reading.repeats;
       other.depth = std::max(other.depth, reading.depth);
+      other.renamings = std::max(other.renamings, reading.renamings);
       return;
     }
     readings.push_back(reading);
@@ -82,8 +85,15 @@ class FusionPlanner {
 
   void visit_renaming(const ir::Op& op, const std::vector<int>& axes, const ir::Region& region) {
     if (axes.empty()) return read(op.operands[0], new_nest(region, kNoAxis));
-    plan_[op.result()].fused = true;
-    for (Reading reading : readings_[ir::index_of(op.result())]) {
+    std::vector<Reading> readings = readings_[ir::index_of(op.result())];
+    TilePlan& planned = plan_[op.result()];
+    planned.fused = std::ranges::all_of(readings, [](const Reading& some) { return some.renamings < kMostRenamings; });
+    if (!planned.fused) {
+      keep_in_memory(op.result());
+      readings = {new_nest(region, planned.walk_axis)};
+    }
+    for (Reading reading : readings) {
+      ++reading.renamings;
       if (reading.axis != kNoAxis) reading.axis = axes[reading.axis];
       if (!op.is<ir::Reshape>()) reading.nest = ++nests_;
       reading.repeats |= op.is<ir::Broadcast>();

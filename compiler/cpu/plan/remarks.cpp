@@ -15,9 +15,10 @@ std::vector<Explanation::Remark> remarks_on(const Plan& plan) {
     for (const ir::Value result : op.results) {
       const ir::Type& type = plan.kernel.type_of(result);
       const TilePlan& tile = plan[result];
-      if (type.is_scalar() || (tile.fused && !op.is<ir::Load>())) continue;
+      if (type.is_scalar() || tile.fused) continue;
       std::string text = fmt::format(
-          "{} is {}, {}", ir::to_string(type), tile.fused ? "loaded where it is used" : "kept in working memory",
+          "{} is {}, {}", ir::to_string(type),
+          op.is<ir::Load>() ? "read in place if it can be, and else copied" : "kept in working memory",
           tile.walk_axis == kNoAxis ? "an element at a time" : fmt::format("in vectors along axis {}", tile.walk_axis));
       for (const int axis : tile.transposed) text += fmt::format("; a transposed copy runs along axis {}", axis);
       remarks.push_back({op.position, std::move(text)});
