@@ -63,6 +63,12 @@ TEST_P(Tiles, ReshapeIsRowMajor) {
   }
 }
 
+// With its padding, the tile is larger than any GPU's shared memory.
+TEST_P(Tiles, ALargeOddTileIsReshaped) {
+  const HostTensor x = distinct({33, 17, 17});
+  EXPECT_TRUE(matches(transform(GetParam(), x, "let result = reshape(t, 51, 187)", {51, 187}), x.values()));
+}
+
 TEST_P(Tiles, PartsAreTaken) {
   const HostTensor x = distinct({12, 40});
   EXPECT_TRUE(matches(transform(GetParam(), x, "let result = t[3..10, 5..38]", {7, 33}),

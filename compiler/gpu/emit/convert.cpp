@@ -2,10 +2,14 @@
 
 #include <algorithm>
 
+#include "runtime/variant.h"
+
 namespace kiln::gpu {
 namespace {
 
 using Mode = inst::Touch::Mode;
+
+constexpr Element kMostGatherRounds = 16;
 
 // For each bit of `to`'s thread number, its place among `places`, as a bit, or 0.
 std::vector<std::uint32_t> thread_bits_among(const Layout& to, const std::vector<Element>& places) {
@@ -41,7 +45,8 @@ RegisterTile convert_within_warp(Emitter& e, const RegisterTile& tile, const Lay
 // The bits to go through one value at a time, so that the buffer stays small. Register bits idle no thread.
 Element round_bits(const Layout& from, const Layout& to, int element_bytes, int most_bytes) {
   const Element in_from = layout::span_of(from.registers);
-  const std::size_t vector_bits = std::min<std::size_t>(to.registers.size(), layout::ceil_log2(16 / element_bytes));
+  const std::size_t vector_bits =
+      std::min<std::size_t>(to.registers.size(), layout::ceil_log2(kVectorBytes / element_bytes));
   const Element in_to = layout::span_of(std::span(to.registers).subspan(vector_bits));
   int excess = std::popcount(to.covered()) - layout::ceil_log2(most_bytes / element_bytes);
   Element rounds = 0;
@@ -62,6 +67,14 @@ Layout restricted(const Layout& layout, Element fixed, Element value) {
   Layout part = layout::distinct(layout, fixed);
   part.origin = value;
   return part;
+}
+
+// Puts in `buffer`, ready to be read, the elements of `tile` that agree with `value` in the `fixed` bits.
+void stage_part(Emitter& e, const SharedTile& buffer, const RegisterTile& tile, Element fixed, Element value) {
+  e.touch(buffer.buffer, Mode::Write);
+  store_shared(e, buffer, rename(tile, restricted(tile.layout, fixed, value)),
+               e.bit_and(e.is_owner(tile.layout), takes_part(e, tile.layout, fixed, value)));
+  e.touch(buffer.buffer, Mode::Read);
 }
 
 }  // namespace
@@ -91,10 +104,7 @@ RegisterTile exchange(Emitter& e, const RegisterTile& tile, const Layout& to) {
   result.regs.assign(result.layout.register_count(), e.constant(type, 0));
   for (std::uint32_t round = 0; round < 1U << rounds.size(); ++round) {
     const Element value = to.origin ^ layout::xor_of(rounds, round);
-    e.touch(buffer.buffer, Mode::Write);
-    store_shared(e, buffer, rename(tile, restricted(from, fixed, value)),
-                 e.bit_and(e.is_owner(from), takes_part(e, from, fixed, value)));
-    e.touch(buffer.buffer, Mode::Read);
+    stage_part(e, buffer, tile, fixed, value);
     const RegisterTile part = load_shared(e, buffer, restricted(to, fixed, value));
     const Reg is_mine = takes_part(e, to, fixed, value);
     for (int reg = 0; reg < part.layout.register_count(); ++reg) {
@@ -119,17 +129,24 @@ RegisterTile convert(Emitter& e, const RegisterTile& tile, const Layout& to) {
 Regs gather(Emitter& e, const RegisterTile& tile, const Regs& elements) {
   const DType type = e.type_of(tile.regs[0]);
   const Element all = tile.layout.covered();
-  layout::SharedLayout row_major{size_of(type), layout::bits_of(all * size_of(type))};
+  // A large tile goes through the buffer one part at a time. Every round reads for every result, so they are kept few.
+  const Element in_half_of_memory = std::bit_floor<Element>(e.target.shared_bytes / 2 / size_of(type)) - 1;
+  const Element within = all & (in_half_of_memory | all / kMostGatherRounds);
+  const Element fixed = all & ~within;
+  layout::SharedLayout row_major{size_of(type), layout::bits_of(within * size_of(type))};
+  row_major.columns.resize(std::bit_width(all));
   const SharedTile buffer = allocate_tile(e, type, row_major, "a reshape or slice at odd positions");
-  e.touch(buffer.buffer, Mode::Write);
-  store_shared(e, buffer, tile, e.is_owner(tile.layout));
-  e.touch(buffer.buffer, Mode::Read);
+
   const DType stored = e.memory_form(type, 1)[0];
-  Regs result;
-  for (const Reg element : elements) {
-    const Reg address = e.add(buffer.address, e.mul(e.bit_and(element, all), size_of(type)));
-    result.push_back(
-        e.convert(type, e.value(inst::Load{Space::Shared}, {address, e.boolean(true), e.constant(stored, 0)}, stored)));
+  Regs result(elements.size());
+  for (Element part = 0; part <= fixed; part += within + 1) {
+    stage_part(e, buffer, tile, fixed, part);
+    for (std::size_t i = 0; i < elements.size(); ++i) {
+      const Reg address = e.add(buffer.address, e.mul(e.bit_and(elements[i], within), size_of(type)));
+      const Reg value = e.convert(
+          type, e.value(inst::Load{Space::Shared}, {address, e.boolean(true), e.constant(stored, 0)}, stored));
+      result[i] = part == 0 ? value : e.select(e.equal(e.bit_and(elements[i], fixed), part), value, result[i]);
+    }
   }
   return result;
 }
