@@ -66,5 +66,21 @@ TEST_P(LongScans, GiveOneAnswerUnderEverySchedule) {
   }
 }
 
+// In one warp, a tile of 20 rows has registers that hold only padding.
+TEST_P(LongScans, PassOnNothingOfThePadding) {
+  const HostTensor x = small_integers(HostTensor(DType::F32, {66, 6}), 1);
+  const HostTensor y(DType::F32, x.extents());
+  run_on(GetParam() + "@warps=1", R"(
+    kernel run(x: f32[R, 6], out y: f32[R, 6]) {
+      parallel r in tiles(R, 20) { y[span(r.start, 20), :] = cumsum(x[r, :] + 3, axis = 0, across = r) }
+    })",
+         {x, y});
+  EXPECT_TRUE(matches(y, [&](At at) {
+    double total = 0;
+    for (std::int64_t row = 0; row <= at.i; ++row) total += x(row, at.j) + 3;
+    return total;
+  }));
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -187,6 +187,13 @@ class Scanner {
 
 }  // namespace
 
+Regs values_of(const PartialTile& tile) {
+  Regs values;
+  for (const Partial& partial : tile.partials)
+    values.insert(values.end(), partial.values.begin(), partial.values.end());
+  return values;
+}
+
 Partial Monoid::combine(const Partial& earlier, const Partial& later) const {
   if (e_.is_false(earlier.present)) return later;
   if (e_.is_false(later.present)) return earlier;
@@ -206,8 +213,9 @@ Partial Monoid::select(Reg condition, const Partial& a, const Partial& b) const 
 
 Partial Monoid::keep_if(Reg condition, const Partial& partial) const {
   const Reg present = e_.bit_and(condition, partial.present);
-  if (identity_ && !e_.is_false(present)) return select(present, of(partial.values), of(*identity_));
-  return {partial.values, present};
+  if (!identity_) return {partial.values, present};
+  if (e_.is_false(present)) return {*identity_, present};
+  return select(present, of(partial.values), of(*identity_));
 }
 
 PartialTile move_partials(Emitter& e, const PartialTile& tile, const Layout& to,

@@ -23,6 +23,9 @@ struct PartialTile {
   const Partial& at(Element element) const { return partials[layout.register_of(element)]; }
 };
 
+/// Those of each partial, one after another.
+Regs values_of(const PartialTile& tile);
+
 class Monoid {
  public:
   using Operator = std::function<Regs(const Regs& earlier, const Regs& later)>;
@@ -37,7 +40,7 @@ class Monoid {
   Partial of(Regs values) const { return {std::move(values), e_.boolean(true)}; }
   Partial combine(const Partial& earlier, const Partial& later) const;
   Partial select(Reg condition, const Partial& a, const Partial& b) const;
-  /// Empty where the condition is false.
+  /// Empty where the condition is false. If there is an identity, it then holds that.
   Partial keep_if(Reg condition, const Partial& partial) const;
   Partial empty_like(const Partial& partial) const { return {partial.values, e_.boolean(false)}; }
 

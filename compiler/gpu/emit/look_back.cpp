@@ -200,17 +200,12 @@ std::int64_t entry_bytes(const Layout& totals, const std::vector<DType>& types) 
 PartialTile look_back(const Monoid& monoid, const PartialTile& own_totals, const ChainLink& link) {
   Emitter& e = monoid.emitter();
   const PartialTile totals = move_partials(e, own_totals, spread_out(own_totals.layout), convert);
-  const auto flatten = [](const std::vector<Partial>& partials) {
-    Regs values;
-    for (const Partial& partial : partials) values.insert(values.end(), partial.values.begin(), partial.values.end());
-    return values;
-  };
   // Of the warps with the same totals one looks, so that the table is polled no more than it must be.
   const std::uint32_t other_warps = totals.layout.replica_bits() >> e.threads.lane_bits;
   const Regs values = e.branch(
       e.equal(e.bit_and(e.warp(), other_warps), 0),
-      [&] { return flatten(LookBack(monoid, totals, link).run(totals.partials)); },
-      [&] { return flatten(totals.partials); });
+      [&] { return values_of({totals.layout, LookBack(monoid, totals, link).run(totals.partials)}); },
+      [&] { return values_of(totals); });
 
   PartialTile before{totals.layout};
   const auto components = std::ssize(totals.partials[0].values);

@@ -1,4 +1,4 @@
-
+#include <algorithm>
 
 #include "compiler/gpu/emit/look_back.h"
 #include "compiler/gpu/lower/lowering.h"
@@ -20,27 +20,32 @@ void cut_off(const Monoid& monoid, PartialTile& tile, const Numbering& numbering
   }
 }
 
-// The same for an end that few tiles reach. Without a branch, ptxas sets each selection after its load, and so waits
-// for one load before it starts the next.
-void cut_off_seldom(const Monoid& monoid, PartialTile& tile, const Numbering& numbering, int axis, Reg end) {
+using Tiles = std::vector<PartialTile>;
+
+// What `work` makes of the tile when it is cut off at an end that few tiles reach, so that only those pay for masks.
+// Every partial of the result is taken to be present.
+Tiles with_rare_end(const Monoid& monoid, const PartialTile& tile, const Numbering& numbering, int axis, Reg end,
+                    const std::function<Tiles(const PartialTile&)>& work) {
   Emitter& e = monoid.emitter();
-  if (!monoid.has_identity()) return cut_off(monoid, tile, numbering, axis, end);
-  const auto values_of = [](const PartialTile& some) {
+  Tiles results;
+  const auto values_from = [&](bool is_cut) {
+    PartialTile input = tile;
+    if (is_cut) cut_off(monoid, input, numbering, axis, end);
+    results = work(input);
     Regs values;
-    for (const Partial& partial : some.partials)
-      values.insert(values.end(), partial.values.begin(), partial.values.end());
+    for (const PartialTile& result : results) std::ranges::copy(values_of(result), std::back_inserter(values));
     return values;
   };
-  const auto masked = [&] {
-    PartialTile copy = tile;
-    cut_off(monoid, copy, numbering, axis, end);
-    return values_of(copy);
-  };
-  const Regs values = e.branch(e.less(end, 1 << numbering.bits(axis)), masked, [&] { return values_of(tile); });
+  const Regs values = e.branch(
+      e.less(end, 1 << numbering.bits(axis)), [&] { return values_from(true); }, [&] { return values_from(false); });
   auto next = values.begin();
-  for (Partial& partial : tile.partials) {
-    for (Reg& value : partial.values) value = *next++;
+  for (PartialTile& result : results) {
+    for (Partial& partial : result.partials) {
+      partial.present = e.boolean(true);
+      for (Reg& value : partial.values) value = *next++;
+    }
   }
+  return results;
 }
 
 }  // namespace
@@ -112,15 +117,6 @@ void Lowering::lower_scan(const ir::Op& op) {
   const std::size_t count = op.results.size();
   const Monoid monoid = monoid_of(op);
   PartialTile tile = read_partials(monoid, std::span(op.operands).first(count), plan_.op_layouts.at(&op));
-  // In a forward scan what is left out comes last. It changes only its own results, and the total that a chain passes
-  // on.
-  if (scan.across && (scan.reverse || !analysis_.only_live_results_matter(op))) {
-    cut_off_seldom(monoid, tile, numbering, scan.axis,
-                   e_.convert(DType::I32, e_.clamp(scalar(op.operands.back()), 0, shape[scan.axis])));
-  } else if (scan.across || scan.reverse) {
-    cut_off(monoid, tile, numbering, scan.axis, e_.i32(shape[scan.axis]));
-  }
-
   PartialTile init{totals_layout(op)};
   if (scan.has_init) {
     const Layout without_axis = layout::push_forward(init.layout, layout::drop_axis_view(shape, scan.axis));
@@ -129,18 +125,41 @@ void Lowering::lower_scan(const ir::Op& op) {
     init.partials.assign(init.layout.register_count(), monoid.empty_like(tile.partials[0]));
   }
   // The tile is scanned by itself before it waits for its chain, so that only its results stay in registers meanwhile.
-  PartialTile totals;
-  const Seed seed = [&](const PartialTile& own) {
-    totals = own;
-    return scan.across ? PartialTile{own.layout, std::vector(own.partials.size(), monoid.empty_like(own.partials[0]))}
-                       : init;
+  const auto results_and_totals = [&](const PartialTile& input) {
+    PartialTile totals;
+    const Seed seed = [&](const PartialTile& own) {
+      totals = own;
+      return scan.across ? PartialTile{own.layout, std::vector(own.partials.size(), monoid.empty_like(own.partials[0]))}
+                         : init;
+    };
+    PartialTile results = exclusive_scan(monoid, input, numbering.mask(scan.axis), scan.reverse, seed);
+    for (std::size_t reg = 0; reg < input.partials.size() && !scan.exclusive; ++reg) {
+      results.partials[reg] = monoid.combine(results.partials[reg], input.partials[reg]);
+    }
+    return Tiles{results, totals};
   };
-  PartialTile result = exclusive_scan(monoid, tile, numbering.mask(scan.axis), scan.reverse, seed);
-  for (std::size_t reg = 0; reg < tile.partials.size() && !scan.exclusive; ++reg) {
-    result.partials[reg] = monoid.combine(result.partials[reg], tile.partials[reg]);
+
+  // In a forward scan what is left out comes last. It changes only its own results, and the total that a chain passes
+  // on.
+  const bool only_live_matter = scan.across && analysis_.only_live_results_matter(op);
+  const bool ends_early = scan.across && (scan.reverse || !only_live_matter);
+  const Reg end = ends_early ? e_.convert(DType::I32, e_.clamp(scalar(op.operands.back()), 0, shape[scan.axis]))
+                             : e_.i32(shape[scan.axis]);
+  Tiles scanned;
+  if (ends_early && monoid.has_identity()) {
+    // Without a branch, ptxas sets each selection after its load, and so waits for one load before it starts the next.
+    const auto itself = [](const PartialTile& input) { return Tiles{input}; };
+    scanned = results_and_totals(with_rare_end(monoid, tile, numbering, scan.axis, end, itself)[0]);
+  } else if (ends_early && only_live_matter && !scan.exclusive) {
+    scanned = with_rare_end(monoid, tile, numbering, scan.axis, end, results_and_totals);
+  } else {
+    if (scan.across || scan.reverse) cut_off(monoid, tile, numbering, scan.axis, end);
+    scanned = results_and_totals(tile);
   }
+
+  PartialTile& result = scanned[0];
   if (scan.across) {
-    const PartialTile before = before_in_chain(op, monoid, totals, init);
+    const PartialTile before = before_in_chain(op, monoid, scanned[1], init);
     for (int reg = 0; reg < result.layout.register_count(); ++reg) {
       result.partials[reg] = monoid.combine(before.at(result.layout.element(reg)), result.partials[reg]);
     }
