@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_map>
 
 #include "compiler/gpu/passes/passes.h"
 
@@ -10,7 +11,9 @@ using Mode = inst::Touch::Mode;
 // The accesses since the last barrier, on any path to here.
 using Pending = std::vector<inst::Touch>;
 
-void merge(Pending& into, const Pending& more) {
+// Gives whether any was new.
+bool merge(Pending& into, const Pending& more) {
+  const std::size_t known = into.size();
   for (const inst::Touch& touch : more) {
     const auto is_same = [&](const inst::Touch& other) {
       return other.space == touch.space && other.resource == touch.resource && other.mode == touch.mode &&
@@ -18,6 +21,7 @@ void merge(Pending& into, const Pending& more) {
     };
     if (std::ranges::none_of(into, is_same)) into.push_back(touch);
   }
+  return into.size() > known;
 }
 
 class BarrierInserter {
@@ -27,7 +31,7 @@ class BarrierInserter {
         scope_(function.consumer_threads == function.threads ? inst::Barrier::Scope::Block
                                                              : inst::Barrier::Scope::Consumers) {}
 
-  Pending visit(Block& block, Pending pending) const {
+  Pending visit(Block& block, Pending pending) {
     Block rewritten;
     rewritten.reserve(block.size());
     for (Instruction& instruction : block) {
@@ -48,12 +52,7 @@ class BarrierInserter {
           rewritten.push_back({inst::Barrier{scope_}, {}, {}, {}, instruction.position});
           pending.clear();
         }
-        // A trip starts from before the loop or from the end of another. Barriers only shrink what is pending at the
-        // end, so the second visit sees the worst.
-        const Pending at_end = visit(instruction.blocks[0], pending);
-        const std::size_t known = pending.size();
-        merge(pending, at_end);
-        if (pending.size() > known) visit(instruction.blocks[0], pending);
+        visit_loop(instruction.blocks[0], pending);
       }
       rewritten.push_back(std::move(instruction));
     }
@@ -62,6 +61,20 @@ class BarrierInserter {
   }
 
  private:
+  struct Loop {
+    Pending safe_after;
+    std::optional<Pending> at_end;
+  };
+
+  // A trip starts from before the loop or from the end of another. Barriers only shrink what is pending at the end, so
+  // the second visit sees the worst. Visits that bring nothing new are left out, or each level would double the time.
+  void visit_loop(Block& body, Pending& pending) {
+    Loop& loop = loops_[&body];
+    if (merge(loop.safe_after, pending) || !loop.at_end) loop.at_end = visit(body, pending);
+    merge(pending, *loop.at_end);
+    if (merge(loop.safe_after, pending)) visit(body, pending);
+  }
+
   // Whether the body of a loop would need a barrier for what came before the loop, which only its first trip needs.
   bool must_wait(const Block& body, const Pending& pending) const {
     Pending own;
@@ -89,6 +102,7 @@ class BarrierInserter {
 
   const std::vector<SharedInterval>& places_;
   inst::Barrier::Scope scope_;
+  std::unordered_map<const Block*, Loop> loops_;  // A body stays where it is when its instruction moves.
 };
 
 void remove_touches(Block& block) {
