@@ -7,10 +7,10 @@ namespace kiln {
 std::string to_string(const Schedule& schedule) {
   std::string text;
   for (const BlockSchedule& block : schedule) {
-    text += fmt::format("{}warps={} stages={} cluster={} group={} scan_lanes={} resident={} splits={}{}{}",
+    text += fmt::format("{}warps={} stages={} cluster={} group={} scan_lanes={} resident={} splits={}{}{}{}",
                         text.empty() ? "" : "; ", block.warps, block.stages, block.cluster, block.group,
                         block.scan_lanes, block.resident, block.splits, block.producer ? " producer" : "",
-                        block.carry_across ? " carry_across" : "");
+                        block.carry_across ? " carry_across" : "", block.sliced ? " sliced" : "");
   }
   return text;
 }

@@ -11,7 +11,7 @@ namespace kiln {
 /// rounding. The CPU reads only `carry_across`.
 struct BlockSchedule {
   int warps = 4;              ///< that compute; a producer is extra
-  int stages = 0;             ///< of each pipelined loop; 0 loads in place
+  int stages = 0;             ///< of each pipelined loop; 0 loads in place, and 1 brings the next trip's tiles into L2
   int cluster = 1;            ///< blocks that share the tiles they load
   int group = 1;              ///< rows of iterations that are walked together, so that they meet in the cache
   int scan_lanes = 0;         ///< lanes along a scan's axis; 0 leaves it to the compiler
@@ -19,6 +19,7 @@ struct BlockSchedule {
   int splits = 1;             ///< Blocks that share a loop's sum, which a second launch adds up in order.
   bool producer = false;      ///< Persistent blocks, each with a warp that only loads.
   bool carry_across = false;  ///< One iteration runs a whole `across` chain, as a loop.
+  bool sliced = false;        ///< Large products pass through shared memory in slices of their depth.
 
   bool operator==(const BlockSchedule&) const = default;
 };

@@ -8,6 +8,8 @@
 #include "compiler/gpu/observer.h"
 #include "compiler/gpu/passes/passes.h"
 #include "compiler/gpu/verify/verify.h"
+#include "compiler/ir/verify.h"
+#include "compiler/passes/slice_products.h"
 #include "compiler/passes/split_across.h"
 #include "compiler/passes/split_sum.h"
 #include "runtime/fail.h"
@@ -128,6 +130,11 @@ Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
   const Schedule schedules = split_blocks(kernel, schedule, observer);
   roll_large_tiles(kernel, variant, kRollLimits);
   observer.after("roll_large_tiles", kernel);
+  std::vector<bool> sliced;
+  for (const BlockSchedule& block : schedules) sliced.push_back(block.sliced);
+  slice_products(kernel, sliced, target.shared_bytes / 2);  // The rest is for the block's other tiles.
+  observer.after("slice_products", kernel);
+  ir::verify(kernel);
 
   Analysis analysis(kernel, variant);
   Program program{kernel.files};

@@ -2,6 +2,7 @@
 
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/plan/cost.h"
+#include "compiler/passes/slice_products.h"
 #include "compiler/passes/split_sum.h"
 
 namespace kiln::gpu {
@@ -14,9 +15,12 @@ constexpr int kMaxResident = 8;
 constexpr int kToleratedSpills = 32;  // registers
 constexpr double kMaxSplits = 32;
 constexpr double kFewestTrips = 8;
+constexpr int kLeanRegisters = 128;
+constexpr int kNearlyLeanRegisters = 152;
 constexpr int kLookBackRegisters = 20;
 constexpr int kRegistersPerComponent = 8;
 constexpr int kGroupRows = 8;
+constexpr double kLastResort = 1000;     // a factor on the cost
 constexpr int kStoreBufferBytes = 4096;  // of a warp that stores by TMA
 
 struct Option {
@@ -81,12 +85,30 @@ class Proposer {
     return threads / target_.wave_width;
   }
 
+  void propose_without_chain(BlockPlan& plain) {
+    const int registers = estimate_registers(plain, work_);
+    const bool is_lean = registers <= kLeanRegisters;
+    // A rolled loop is bound by arithmetic and needs warps to keep it busy, but ptxas takes any registers that it may.
+    if (work_.has_rolled_loop && is_lean && target_.kind == TargetKind::Cuda) {
+      plain.schedule.resident =
+          std::clamp(target_.registers_per_processor / kLeanRegisters / plain.threads.count(), 1, kMaxResident);
+    }
+    add(plain);
+    if (work_.has_rolled_loop || is_lean || !work_.is_aligned || !target_.has(Feature::AsyncCopy)) return;
+    // Too few warps fit to hide the wait for memory. If they can hide the wait for L2, that saves a ring's barrier.
+    BlockSchedule schedule = plain.schedule;
+    schedule.stages = registers <= kNearlyLeanRegisters ? 1 : 2;
+    BlockPlan ahead = plan(schedule);
+    if (!ahead.prefetches.empty()) add(ahead);
+    add_pipelined(ahead, schedule.stages, 0);
+  }
+
   void propose_for_memory() {
     const bool has_chain = has_one_chain(block_);
     BlockPlan chosen = plan({.warps = warps_for(32), .carry_across = has_chain});
+    if (!has_chain) return propose_without_chain(chosen);
     // With few chains a loop would leave the card idle, so it is chosen only for sizes that are known.
-    if (!has_chain || knows_sizes_) add(chosen);
-    if (!has_chain) return;
+    if (knows_sizes_) add(chosen);
 
     // A tile waits long for its chain, so as much as possible should be in registers meanwhile.
     chosen = plan({.warps = warps_for(64)});
@@ -99,7 +121,8 @@ class Proposer {
     add(chosen);
     chosen.schedule.stages = 2;
     plan_pipelines(analysis_, target_, chosen);
-    if (!chosen.prefetched.empty() && chosen.pipelines.empty() && work_.iterations() > processors_) add(chosen);
+    if (chosen.prefetches.contains(&block_) && chosen.pipelines.empty() && work_.iterations() > processors_)
+      add(chosen);
   }
 
   void propose_for_products(int warps) {
@@ -108,6 +131,11 @@ class Proposer {
     const bool is_last = 2 * warps * target_.wave_width > kMaxThreads;
     if (estimate_registers(unpipelined, work_) > target_.registers_per_thread + kToleratedSpills && !is_last) return;
     add(unpipelined);
+    if (padding_overfills(analysis_.kernel, block_, target_.shared_bytes)) {
+      Option sliced = options_.back();
+      sliced.schedule.sliced = true;
+      options_.push_back({sliced.schedule, kLastResort * sliced.cost});
+    }
     BlockSchedule schedule = plain;
     schedule.stages = 2;
     add_pipelined(plan(schedule), target_.has(Feature::AsyncCopy) && work_.is_aligned ? kMaxCopyStages : 2, 0);
@@ -115,8 +143,7 @@ class Proposer {
     schedule.producer = true;
     for (schedule.cluster = 1; schedule.cluster <= 2; schedule.cluster *= 2) {
       const BlockPlan specialised = plan(schedule);
-      const auto by_groups = [](const auto& entry) { return entry.second.kind == DotPlan::Kind::WarpGroup; };
-      if (specialised.producer_ops.empty() || std::ranges::none_of(specialised.dots, by_groups)) return;
+      if (specialised.producer_ops.empty() || !specialised.uses_wgmma()) return;
       if (schedule.cluster == 1 || specialised.cluster_dimension)
         add_pipelined(specialised, kMaxProducerStages, warps * kStoreBufferBytes);
     }
@@ -156,7 +183,8 @@ std::vector<Proposal> propose(const ir::Kernel& kernel, const Variant& variant, 
   // Each proposal steps every block down to its next best, and the last gives each its most frugal.
   std::vector<Proposal> proposals(most + (options.size() > 1 ? 1 : 0));
   for (const std::vector<Option>& ranked : options) {
-    const auto frugal = std::ranges::find(ranked, 0, [](const Option& option) { return option.schedule.stages; });
+    const auto frugal = std::ranges::min_element(
+        ranked, {}, [](const Option& option) { return std::pair(option.schedule.stages, !option.schedule.sliced); });
     for (std::size_t rank = 0; rank < proposals.size(); ++rank) {
       const Option& option = rank < ranked.size() ? ranked[rank] : *frugal;
       proposals[rank].schedule.push_back(option.schedule);

@@ -30,6 +30,7 @@ constexpr Field kFields[] = {
     {"splits", set<&BlockSchedule::splits>, 1, 64},
     {"producer", set<&BlockSchedule::producer>, 0, 1},
     {"carry_across", set<&BlockSchedule::carry_across>, 0, 1},
+    {"sliced", set<&BlockSchedule::sliced>, 0, 1},
 };
 
 std::size_t find_field(std::string_view name) {

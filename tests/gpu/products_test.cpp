@@ -70,6 +70,17 @@ void expect_exact(const std::string& backend, const Gemm& gemm) {
 using Products = BackendTest;
 KILN_ON_EVERY_GPU(Products);
 
+// As they are, the operands take 31 KiB. Padded, they take 96.
+TEST_P(Products, FitWhereOnlyTheirPaddingWouldNot) {
+  expect_exact(GetParam(), {DType::F64, {40, 70, 50}, {33, 66, 40}, false, false, DType::F64});
+}
+
+TEST(GroupProducts, ReadOnlyTheRowsThatTheirStagesHold) {
+  const std::string backend = "sm_90a@warps=8 producer=1 stages=2 cluster=1";
+  expect_exact(backend, {DType::F16, {384, 128, 256}, {320, 64, 64}});
+  expect_exact(backend, {DType::F16, {384, 128, 256}, {192, 128, 128}});
+}
+
 TEST_P(Products, TakeEveryType) {
   for (const DType type : {DType::F16, DType::BF16, DType::F32, DType::F8E4M3, DType::F8E5M2}) {
     expect_exact(GetParam(), {type, {70, 40, 100}, {64, 32, 64}, false, true});

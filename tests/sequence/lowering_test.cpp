@@ -76,6 +76,86 @@ kernel k(a: f16[3, 64, 64], out y: f32[64, 64], n: i64) {
   }
 }
 
+// The sum's barrier passes while the product of that trip still runs, and the result is then staged where `b` was.
+TEST(RunningProducts, KeepAnOperandFromBeforeTheirLoopUntilTheyEnd) {
+  const std::string program = R"(
+kernel k(A: f16[H, M, 128], B: f16[H, 128, 256], out C: f16[H, 128, 256], out S: f32[H]) {
+  parallel h in 0..H {
+    let b = B[h, :, :]
+    var acc = zeros(f32, 128, 256)
+    var s = f32(0)
+    for m in tiles(M, 128) {
+      let a = A[h, m, :]
+      acc += dot(a, b)
+      s += sum(a)
+    }
+    C[h, :, :] = acc
+    S[h] = s
+  }
+})";
+  const HostTensor a = small_integers(HostTensor(F16, {5, 512, 128}), 1);
+  const HostTensor b = small_integers(HostTensor(F16, {5, 128, 256}), 2);
+  const HostTensor expected(F16, b.extents());
+  const HostTensor c(F16, b.extents());
+  run_on("interpreter", program, {a, b, expected, HostTensor(F32, {5})});
+  run_on("sm_90a", program, {a, b, c, HostTensor(F32, {5})});
+  EXPECT_TRUE(matches(c, expected.values()));
+}
+
+TEST(Branches, OnWhatOtherIterationsStoreAreTakenByAWholeBlock) {
+  const HostTensor x = small_integers(HostTensor(F32, {100, 2048}), 1);
+  const HostTensor seen = HostTensor(I32, {1}).fill([](At) { return 0; });
+  run_on("sm_80", R"(
+kernel k(x: f32[R, 2048], inout seen: i32[1], out y: f32[R]) {
+  parallel r in 0..R {
+    for i in 0..50 {
+      if seen[0] % 2 == 0 { y[r] = max(x[r, :]) }
+      atomic_add(seen[0], 1)
+    }
+  }
+})",
+         {x, seen, HostTensor(F32, {100})});
+  EXPECT_EQ(seen(0), 5000);
+}
+
+TEST(Barriers, ArePlacedInLoopsNestedFortyDeep) {
+  std::string program = "kernel k(inout y: f32[1], n: i64) { parallel p in 0..1 {\n";
+  for (int depth = 0; depth < 40; ++depth) program += "for i" + std::to_string(depth) + " in 0..n { y[0] += 1\n";
+  const HostTensor y = HostTensor(F32, {1}).fill([](At) { return 0; });
+  run_on("sm_80", program + std::string(42, '}'), {y, 1});
+  EXPECT_EQ(y(0), 40);
+}
+
+TEST(OneStage, PrefetchesTheNextTripAndChangesNoResult) {
+  const std::string program = R"(
+kernel k(x: f32[R, L], out y: f32[R, L]) {
+  parallel l in tiles(L, 512) {
+    var total = zeros(f32, 512)
+    for r in 0..R {
+      total += x[r, l] + x[r, l + 4]
+      y[r, l] = total
+    }
+  }
+})";
+  const HostTensor x = small_integers(HostTensor(F32, {5, 1000}), 1);
+  const HostTensor expected(F32, x.extents());
+  run_on("interpreter", program, {x, expected});
+  for (const char* backend : {"sm_61@stages=1", "sm_80@stages=1", "gfx942@stages=1", "gpu@stages=1"}) {
+    if (why_unavailable(backend)) continue;
+    const HostTensor y(F32, x.extents());
+    run_on(backend, program, {x, y});
+    EXPECT_TRUE(matches(y, expected.values())) << backend;
+  }
+
+  const Definition definition = gpu::definition_of(program);
+  const Binding binding = gpu::bind_tensors(definition, {x, expected});
+  const gpu::Program lowered = gpu::lowered({definition, binding.variant, {}, {parse_target("sm_80")}}, "stages=1");
+  int prefetches = 0;
+  visit(lowered.functions.at(0).body,
+        [&](const gpu::Instruction& instruction) { prefetches += instruction.as<inst::Prefetch>() != nullptr; });
+  EXPECT_EQ(prefetches, 1);
+}
+
 constexpr const char* kRuns = R"(
 kernel runs(x: f16[L], starts: i32[16], out y: f16[L], out rows: f16[16, 64]) {
   parallel i in 0..1 {

@@ -79,7 +79,7 @@ class Explainer {
   }
 
   void explain_loop(const ir::Op& loop) {
-    if (std::ranges::any_of(loop.regions[0].ops, [](const ir::Op& op) { return moving_axis(op).has_value(); }))
+    if (is_rolled_loop(loop))
       remark(loop, "a large tile is worked on in {} parts, by a loop", analysis_.literal(loop.operands[0]).value_or(0));
     const auto found = plan_.pipelines.find(&loop);
     if (found == plan_.pipelines.end()) return;
@@ -106,6 +106,8 @@ class Explainer {
   }
 
   void explain_load_in_loop(const ir::Op& load, const ir::Op& loop, const std::string& name) {
+    if (plan_.prefetches.contains(&loop) && !obstacle_to_running_ahead(analysis_, load, loop))
+      return remark(load, "`{}` is loaded in place, and the next trip's tile is brought into L2", name);
     const auto pipeline = plan_.pipelines.find(&loop);
     if (!plan_.streamed.contains(load.result())) {
       const std::string_view otherwise = plan_.schedule.stages < 2 ? "the schedule has no stages"

@@ -92,10 +92,10 @@ Reg Lowering::take_ticket(Reg block) {
   const Reg ticket = e_.value(inst::Atomic{}, {counter, e_.equal(e_.thread(), 0), e_.i32(1)}, DType::I32);
   // Tickets go in nearly the order of the blocks. A tile that is in L2 already spends less time in registers, which
   // is what limits a scan that waits for its chain.
-  if (!plan_.prefetched.empty()) {
+  if (plan_.prefetches.contains(plan_.block)) {
     const Expr processors = analysis_.host.recipe.formula.input({Input::Kind::Processors});
     const Reg lead = e_.convert(DType::I32, e_.clamp(host(processors), 0, kMaxGridWidth));
-    run_if_any(e_.add(block, lead), [&] { prefetch_loads(); });
+    run_if_any(e_.add(block, lead), [&] { prefetch_loads(*plan_.block); });
   }
   return e_.assume(exchange(e_, {e_.scalar_layout(), {ticket}}, e_.scalar_layout()).regs[0], kBlockRange);
 }

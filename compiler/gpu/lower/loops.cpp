@@ -29,7 +29,7 @@ void Lowering::lower_for(const ir::Op& op) {
     }
     carried.push_back(e_.declare(read(op.operands[i + 1], home_of(op.results[i])).regs));
     if (const ir::Op* product = by_producer ? overlapping_product(op, i) : nullptr) {
-      accumulators_[products.emplace_back(product)] = carried.back();
+      overlapping_[products.emplace_back(product)] = {product, carried.back()};
       continue;
     }
     parameters.push_back(body.parameters[i + 1]);
@@ -43,6 +43,12 @@ void Lowering::lower_for(const ir::Op& op) {
                         : copy_ring(op, pipeline->second);
   }
   const auto trip = [&](Reg index) {
+    if (plan_.prefetches.contains(&op)) {
+      e_.when(e_.less(e_.add(index, 1), scalar(op.operands[0])), [&] {
+        define(body.parameters[0], e_.add(index, 1));
+        prefetch_loads(op);
+      });
+    }
     hooks.trip(index, [&] {
       define(body.parameters[0], index);
       define_all(parameters, e_.read(ordinary));
@@ -53,9 +59,11 @@ void Lowering::lower_for(const ir::Op& op) {
   e_.loop(scalar(op.operands[0]), trip, is_pipelined ? 1 : 0);
 
   e_.position = op.position;
-  for (const ir::Op* product : products)
-    e_.emit(inst::Await{inst::Queue::GroupMultiply},
-            updated_registers(plan_.dots.at(product), accumulators_.at(product)));
+  for (const ir::Op* product : products) {
+    const RunningProduct& running = overlapping_.at(product);
+    e_.emit(inst::Await{inst::Queue::GroupMultiply}, updated_registers(plan_.dots.at(product), running.sums));
+    for (const int buffer : running.buffers) e_.touch(buffer, Mode::Read);  // in use until now
+  }
   hooks.after();
   for (std::size_t i = 0; i < op.results.size(); ++i) {
     const Layout home = home_of(op.results[i]);

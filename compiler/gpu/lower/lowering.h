@@ -63,7 +63,7 @@ class Lowering {
   // memory.cpp
   TensorWindow window(const ir::Op& op, const Layout& layout);
   void order_access(const ir::Op& op);
-  void prefetch_loads();
+  void prefetch_loads(const ir::Op& loop_or_block);
   void lower_load(const ir::Op& op);
   void lower_store(const ir::Op& op);
 
@@ -93,7 +93,7 @@ class Lowering {
   PartialTile before_in_chain(const ir::Op& scan, const Monoid& monoid, PartialTile totals, const PartialTile& init);
 
   // loops.cpp
-  /// Wraps a loop's trips: `before` runs once, `trip` around each body, and `after` once.
+  /// Wraps a loop's trips: `trip` runs around each body, and `after` once.
   struct LoopHooks {
     std::function<void(Reg index, const std::function<void()>& body)> trip;
     std::function<void()> after;
@@ -170,8 +170,8 @@ class Lowering {
   };
   std::vector<RunningProduct> running_;  // oldest first
 
-  std::unordered_map<const ir::Op*, Variables> accumulators_;  // of products that overlap trips
-  std::unordered_map<const ir::Op*, Variables> carries_;       // of `across` scans that run as a loop
+  std::unordered_map<const ir::Op*, RunningProduct> overlapping_;  // the products that overlap trips
+  std::unordered_map<const ir::Op*, Variables> carries_;           // of `across` scans that run as a loop
   std::vector<const ir::Op*> across_scans_;
   std::vector<Ring> rings_;
   bool stores_by_tma_ = false;

@@ -1,3 +1,4 @@
+#include "compiler/gpu/emit/convert.h"
 #include "compiler/gpu/lower/lowering.h"
 
 namespace kiln::gpu {
@@ -46,11 +47,12 @@ void Lowering::order_access(const ir::Op& op) {
   e_.emit(touch);
 }
 
-void Lowering::prefetch_loads() {
-  for (const ir::Op& op : plan_.block->regions[0].ops) {
-    if (plan_.prefetch_slice.contains(&op)) lower(op);
+void Lowering::prefetch_loads(const ir::Op& loop_or_block) {
+  const Prefetches& planned = plan_.prefetches.at(&loop_or_block);
+  for (const ir::Op& op : loop_or_block.regions[0].ops) {
+    if (planned.slice.contains(&op)) lower(op);
   }
-  for (const ir::Op* load : plan_.prefetched) {
+  for (const ir::Op* load : planned.loads) {
     const ir::Type& type = analysis_.access_type(*load);
     const int axis = *analysis_.contiguous_axis(*load);
     const int run_bits = layout::ceil_log2(kLineBytes / size_of(type.dtype));
@@ -63,7 +65,10 @@ void Lowering::lower_load(const ir::Op& op) {
   const TensorWindow source = window(op, layout);
   const Regs fill = read(op.operands[0], layout).regs;
   order_access(op);
-  define(op.result(), {layout, load_global(e_, source, fill)});
+  const RegisterTile tile{layout, load_global(e_, source, fill)};
+  // If another iteration stores meanwhile, warps may see different values, and all must take the same branches.
+  const bool may_differ = analysis_.type_of(op.result()).is_scalar() && analysis_.may_be_written(op);
+  define(op.result(), may_differ && e_.threads.warp_bits > 0 ? exchange(e_, tile, layout) : tile);
 }
 
 void Lowering::lower_store(const ir::Op& op) {

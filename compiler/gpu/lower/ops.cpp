@@ -219,7 +219,8 @@ void Lowering::lower_assert(const ir::Op& op) {
     fails =
         e_.bit_or(fails, e_.bit_and(is_false, is_in_shape(analysis_.type_of(op.operands[0]).shape, holds.layout, reg)));
   }
-  e_.when(e_.bit_and(fails, e_.is_owner(holds.layout)), [&] { e_.emit(inst::Trap{op.as<ir::Assert>()->message}); });
+  e_.when(e_.bit_and(e_.bit_and(is_active_, fails), e_.is_owner(holds.layout)),
+          [&] { e_.emit(inst::Trap{op.as<ir::Assert>()->message}); });
 }
 
 }  // namespace kiln::gpu

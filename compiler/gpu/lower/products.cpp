@@ -8,8 +8,7 @@
 namespace kiln::gpu {
 
 void Lowering::publish_to_wgmma() {
-  const auto by_groups = [](const auto& entry) { return entry.second.kind == DotPlan::Kind::WarpGroup; };
-  if (std::ranges::any_of(plan_.dots, by_groups)) e_.emit(inst::Fence{inst::Fence::Kind::AsyncProxy});
+  if (plan_.uses_wgmma()) e_.emit(inst::Fence{inst::Fence::Kind::AsyncProxy});
 }
 
 void Lowering::stage_if_planned(ir::Value value) {
@@ -66,14 +65,14 @@ const ir::Op* Lowering::overlapping_product(const ir::Op& loop, std::size_t carr
 
 void Lowering::lower_dot(const ir::Op& op) {
   const DotPlan& plan = plan_.dots.at(&op);
-  const auto overlapping = accumulators_.find(&op);
+  const auto overlapping = overlapping_.find(&op);
   const bool runs_on = plan.kind == DotPlan::Kind::WarpGroup && !plan.adds_afterwards;
   const DotSource a = dot_source(op.operands[0], plan, plan.a);
   const DotSource b = dot_source(op.operands[1], plan, plan.b);
   const auto earlier = std::ranges::find(running_, analysis_.definition(op.operands[2]), &RunningProduct::dot);
   const bool takes_over = earlier != running_.end();
   const Regs sums =
-      overlapping == accumulators_.end() && !takes_over ? read(op.operands[2], plan.accumulator).regs : Regs{};
+      overlapping == overlapping_.end() && !takes_over ? read(op.operands[2], plan.accumulator).regs : Regs{};
   // A barrier that b needs would stand between a's mark and its reads, so a is marked again.
   std::vector<int> buffers;
   for (const DotSource* source : {&a, &b, &a}) {
@@ -81,8 +80,10 @@ void Lowering::lower_dot(const ir::Op& op) {
       e_.touch(buffers.emplace_back(tile->buffer), inst::Touch::Mode::Read);
   }
 
-  if (overlapping != accumulators_.end())
-    return start_group_multiply(e_, plan, a, std::get<SharedTile>(b), overlapping->second, false);
+  if (overlapping != overlapping_.end()) {
+    overlapping->second.buffers = std::move(buffers);
+    return start_group_multiply(e_, plan, a, std::get<SharedTile>(b), overlapping->second.sums, false);
+  }
   if (!runs_on) {
     return define(op.result(), {plan.accumulator, plan.adds_afterwards
                                                       ? group_multiply_apart(e_, plan, a, std::get<SharedTile>(b), sums)

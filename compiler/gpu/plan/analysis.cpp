@@ -69,7 +69,7 @@ std::vector<const ir::Op*> parallel_blocks(const ir::Kernel& kernel) {
 std::vector<const ir::Op*> across_scans(const ir::Op& block) {
   std::vector<const ir::Op*> scans;
   for (const ir::Op& op : block.regions[0].ops) {
-    if (op.is<ir::Scan>() && op.as<ir::Scan>()->across) scans.push_back(&op);
+    if (ir::is_across(op)) scans.push_back(&op);
   }
   return scans;
 }
@@ -80,6 +80,11 @@ bool has_one_chain(const ir::Op& block) {
     return std::pair(op->as<ir::Scan>()->across, op->as<ir::Scan>()->reverse);
   };
   return !scans.empty() && std::ranges::all_of(scans, [&](const ir::Op* op) { return course(op) == course(scans[0]); });
+}
+
+bool is_rolled_loop(const ir::Op& op) {
+  const auto moves = [](const ir::Op& inner) { return moving_axis(inner).has_value(); };
+  return op.is<ir::For>() && std::ranges::any_of(op.regions[0].ops, moves);
 }
 
 std::optional<int> moving_axis(const ir::Op& op) {

@@ -49,20 +49,25 @@ struct Pipeline {
   bool by_producer = false;  ///< A warp of its own runs the slice, with TMA.
 };
 
+/// Loads that are brought into L2 for the next trip of a loop or, by a block that looks back, for a later block.
+struct Prefetches {
+  std::vector<const ir::Op*> loads;
+  std::unordered_set<const ir::Op*> slice;  ///< the ops that their subscripts need
+};
+
 struct BlockPlan {
   const ir::Op* block = nullptr;
   BlockSchedule schedule;
   layout::Threads threads;
 
   std::unordered_map<const ir::Op*, DotPlan> dots;
+  int constant_operand_bytes = 0;  ///< of the right operands that wait in shared memory throughout a loop
 
   std::unordered_map<const ir::Op*, Pipeline> pipelines;  ///< by loop
   std::unordered_set<ir::Value> streamed;
-  /// Of a block that looks back: the loads that it brings into L2 for a later block, and what their subscripts need.
-  std::vector<const ir::Op*> prefetched;
-  std::unordered_set<const ir::Op*> prefetch_slice;
-  std::unordered_set<const ir::Op*> producer_ops;  ///< empty if there is no producer
-  std::optional<int> cluster_dimension;            ///< Neighbours along it form a cluster.
+  std::unordered_map<const ir::Op*, Prefetches> prefetches;  ///< by loop, or by the block itself
+  std::unordered_set<const ir::Op*> producer_ops;            ///< empty if there is no producer
+  std::optional<int> cluster_dimension;                      ///< Neighbours along it form a cluster.
 
   /// Cheap tiles that depend on no memory. Each use works them out afresh, in its own layout.
   std::unordered_set<ir::Value> recomputed;
@@ -74,6 +79,10 @@ struct BlockPlan {
   };
   /// Tiles that are written to shared memory where they are defined, for a product or a rolled loop to read.
   std::unordered_map<ir::Value, Staging> staged;
+
+  bool uses_wgmma() const {
+    return std::ranges::any_of(dots, [](const auto& entry) { return entry.second.kind == DotPlan::Kind::WarpGroup; });
+  }
 };
 
 /// Begins a plan, with an instruction and an accumulator layout for each product.
@@ -82,7 +91,7 @@ BlockPlan plan_dots(const Analysis& analysis, const ir::Op& block, const BlockSc
 /// Finds the loops whose loads can run ahead, and how. Comes after `plan_dots`.
 void plan_pipelines(const Analysis& analysis, const Target& target, BlockPlan& plan);
 
-/// Gives each tile a layout: products and scans choose first, and the rest follow. Comes after `plan_pipelines`.
+/// Gives each tile a layout: products choose first, then the largest tiles. Comes after `plan_pipelines`.
 void plan_layouts(const Analysis& analysis, BlockPlan& plan);
 
 /// The axes for TMA, if it can do this load or store.

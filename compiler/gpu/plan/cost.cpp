@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace kiln::gpu {
 namespace {
@@ -79,9 +80,8 @@ std::int64_t operand_bytes(const BlockPlan& plan) {
 // How much longer products take when the threads that multiply must also wait for operands and for one another.
 double stall_factor(const BlockPlan& plan, int resident) {
   if (plan.pipelines.empty()) return 2;
-  const auto by_groups = [](const auto& entry) { return entry.second.kind == DotPlan::Kind::WarpGroup; };
-  return (std::ranges::any_of(plan.dots, by_groups) ? 1.3 : 1) * (resident == 1 ? 1.2 : 1) *
-         (plan.schedule.stages == 2 ? 1.1 : 1) * (resident * plan.schedule.warps < 8 ? 1.3 : 1);
+  return (plan.uses_wgmma() ? 1.3 : 1) * (resident == 1 ? 1.2 : 1) * (plan.schedule.stages == 2 ? 1.1 : 1) *
+         (resident * plan.schedule.warps < 8 ? 1.3 : 1);
 }
 
 int resident_blocks(const BlockPlan& plan, int registers, const Target& target) {
@@ -89,10 +89,29 @@ int resident_blocks(const BlockPlan& plan, int registers, const Target& target) 
   const int threads = plan.threads.count();
   int waiting = 0;
   for (const auto& [op, dot] : plan.dots) waiting = std::max(waiting, dot.left_shared_bytes);
+  waiting += plan.constant_operand_bytes;
   const int by_shared = target.shared_bytes_per_processor / (stage_bytes(plan) * plan.schedule.stages + waiting + 1024);
   return std::max(std::min({target.registers_per_processor / (threads * registers),
                             target.threads_per_processor / threads, by_shared, kMaxResidentBlocks}),
                   1);
+}
+
+// The most that the results of products take at once.
+double accumulator_registers(const BlockPlan& plan, const Workload& work) {
+  std::unordered_map<const ir::Op*, double> held;
+  double always = 0;
+  double now = 0;
+  double most = 0;
+  for (const auto& [op, times] : work.products) {
+    const DotPlan& dot = plan.dots.at(op);
+    for (const ir::Op* earlier : dot.used_up) now -= std::exchange(held[earlier], 0);
+    const double own = in_shape(dot) * dot.accumulator.register_count() * size_of(dot.result.dtype) / 4;
+    if (dot.start == DotPlan::Start::Zero) now += held[op] = own;
+    if (dot.start == DotPlan::Start::Elsewhere) always += own;
+    if (dot.adds_afterwards) always += dot.group_width / 2.0;
+    most = std::max(most, now);
+  }
+  return always + most;
 }
 
 }  // namespace
@@ -108,13 +127,9 @@ int stage_bytes(const BlockPlan& plan) {
 }
 
 int estimate_registers(const BlockPlan& plan, const Workload& work) {
-  double registers = 0;
   double operand_registers = 0;  // of one product at a time
   for (const auto& [op, times] : work.products) {
     const DotPlan& dot = plan.dots.at(op);
-    if (!dot.continues_another)
-      registers += in_shape(dot) * dot.accumulator.register_count() * size_of(dot.result.dtype) / 4;
-    if (dot.adds_afterwards) registers += dot.group_width / 2.0;
     operand_registers = std::max<double>(operand_registers, dot.left_registers);
     if (dot.kind == DotPlan::Kind::WarpGroup) continue;
     const int buffered = dot.kind == DotPlan::Kind::Warp ? 2 : 3;  // steps along k
@@ -122,9 +137,10 @@ int estimate_registers(const BlockPlan& plan, const Workload& work) {
         dot.a.layout.register_count() * size_of(dot.a.type) + dot.b.layout.register_count() * size_of(dot.b.type);
     operand_registers = std::max(operand_registers, buffered * step_bytes / 4.0);
   }
-  registers += operand_registers;
-  registers = std::max(registers, static_cast<double>(work.products.empty() ? work.peak_words : work.largest_words) /
-                                      plan.threads.count());
+  const auto words = static_cast<double>(work.products.empty() ? work.peak_words : work.largest_words);
+  const double constants = static_cast<double>(work.constant_words) / plan.threads.count();
+  const double registers =
+      std::max(accumulator_registers(plan, work) + operand_registers + constants, words / plan.threads.count());
   return static_cast<int>(std::min(registers, 1e6)) + kBookkeepingRegisters;
 }
 
@@ -166,13 +182,13 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   const double in_flight = has_producer ? schedule.stages - 1.75 : is_asynchronous ? schedule.stages - 1 : 1;
   const double waiting =
       kMemoryLatency * work.load_rounds / in_flight +
-      (looks_back ? (kLookBackClocks + resident * kPollingClocks) * (plan.prefetched.empty() ? 1 : kPrefetchedShare)
+      (looks_back ? (kLookBackClocks + resident * kPollingClocks) * (plan.prefetches.empty() ? 1 : kPrefetchedShare)
                   : 0);
-  // A multiprocessor has four schedulers, and a block that is not pipelined moves nothing while it computes.
-  const double alone =
-      busy * std::max(4.0 / schedule.warps, 1.0) + memory / (plan.pipelines.empty() && !looks_back ? 1 : 2);
+  // A multiprocessor has four schedulers, and a block that loads in place moves nothing while it computes.
+  const bool runs_ahead = !plan.pipelines.empty() || (!plan.prefetches.empty() && !looks_back);
+  const double alone = busy * std::max(4.0 / schedule.warps, 1.0) + memory / (runs_ahead || looks_back ? 2 : 1);
   const double latency =
-      plan.pipelines.empty() ? alone + waiting : overlapped({alone, waiting}) + (has_producer ? 0 : kMemoryLatency);
+      runs_ahead ? overlapped({alone, waiting}) + (has_producer ? 0 : kMemoryLatency) : alone + waiting;
 
   double blocks = work.iterations();
   double chain = 1;

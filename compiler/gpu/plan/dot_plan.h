@@ -42,9 +42,12 @@ struct DotPlan {
   int group_width = 0;    ///< n of a warp group's instruction
   /// wgmma sums f8 products with less precision than f32, so each product starts from zero and is added afterwards.
   bool adds_afterwards = false;
-  bool continues_another = false;  ///< Its accumulator comes from an earlier product, whose registers it takes over.
-  int left_registers = 0;          ///< in which the whole left operand waits, if it does not come from shared memory
-  int left_shared_bytes = 0;       ///< in which it waits otherwise, if no pipeline brings it
+  /// Where its sum starts. One that goes on from another product takes over that one's registers.
+  enum class Start : std::uint8_t { Zero, Product, Elsewhere };
+  Start start = Start::Elsewhere;
+  std::vector<const ir::Op*> used_up;  ///< the earlier products whose results end in its operands
+  int left_registers = 0;     ///< in which the whole left operand waits, if it does not come from shared memory
+  int left_shared_bytes = 0;  ///< in which it waits otherwise, if no pipeline brings it
   std::string_view obstacle_to_wgmma;
   int most_unrolled = 1024;  ///< instructions, beyond which the steps along k become a loop
 };

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "compiler/gpu/plan/block_plan.h"
+#include "runtime/variant.h"
 
 namespace kiln::gpu {
 namespace {
 
-constexpr int kVectorBytes = 16;
 constexpr int kSectorBytes = 32;
-constexpr int kMaxTensorMapRank = 5;
+constexpr int kLongestLoneRowBytes = 1024;
 
 // Whether the span's own limit leaves out nothing that is inside the tensor.
 bool is_limited_by_tensor(const Analysis& analysis, const ir::Op& op, int axis) {
@@ -68,6 +68,8 @@ std::optional<std::string_view> obstacle_to_tma(const Analysis& analysis, const 
       return "the tile has more than two axes";
     }
   }
+  if (outer_axes == 0 && type.shape[*inner] * size_of(type.dtype) > kLongestLoneRowBytes)
+    return "the tile is one long row, which would take a copy for every 128 bytes";
   return std::nullopt;
 }
 
@@ -101,12 +103,13 @@ layout::Layout access_layout(const Analysis& analysis, const ir::Op& op, const l
   // The cache serves the rest of a sector to a later load, but each store should fill its sectors itself.
   const int in_thread = layout::register_run(wanted, numbering, *axis);
   const bool is_aligned = analysis.host.tensors[op.access()->tensor].alignment >= Alignment::Rows;
-  if (!op.is<ir::Load>() && !is_aligned && in_thread > 1) return coalesced_layout(analysis, op, threads);
+  const int element_bytes = size_of(type.dtype);
+  const bool leaves_gaps = is_aligned ? element_bytes << in_thread > kSectorBytes : in_thread > 1;
+  if (!op.is<ir::Load>() && leaves_gaps) return coalesced_layout(analysis, op, threads);
   const layout::Element registers =
       op.is<ir::Load>() ? layout::span_of(wanted.registers) : numbering.element(*axis, (1 << in_thread) - 1);
   const int in_warp =
       std::countr_one(static_cast<unsigned>(numbering.coordinate(registers | layout::span_of(wanted.lanes), *axis)));
-  const int element_bytes = size_of(type.dtype);
   const bool is_efficient = element_bytes << in_thread >= kVectorBytes || element_bytes << in_warp >= kSectorBytes ||
                             in_warp == numbering.bits(*axis);
   return is_efficient ? wanted : coalesced_layout(analysis, op, threads);

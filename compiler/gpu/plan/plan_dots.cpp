@@ -37,15 +37,30 @@ bool wants_whole_rows(const Analysis& analysis, const ir::Op& block) {
   return wanted;
 }
 
-// Whether the tile is a product, or one that has been scaled or shifted.
-bool comes_from_product(const Analysis& analysis, ir::Value tile) {
+// A product that has been scaled or shifted still counts as one.
+DotPlan::Start start_of(const Analysis& analysis, ir::Value tile) {
+  if (analysis.literal(analysis.view_chain(tile).root)) return DotPlan::Start::Zero;
   const auto is_product = [&](ir::Value value) {
     const ir::Op* op = analysis.definition(value);
     return op != nullptr && op->is<ir::Dot>();
   };
   const ir::Op* op = analysis.definition(tile);
-  return is_product(tile) ||
-         (op != nullptr && op->is<ir::Elementwise>() && std::ranges::any_of(op->operands, is_product));
+  const bool is_scaled = op != nullptr && op->is<ir::Elementwise>() && std::ranges::any_of(op->operands, is_product);
+  return is_product(tile) || is_scaled ? DotPlan::Start::Product : DotPlan::Start::Elsewhere;
+}
+
+// The products of its own region from which the operands of `dot` are worked out, element by element.
+std::vector<const ir::Op*> products_in_operands(const Analysis& analysis, const ir::Op& dot) {
+  std::vector<const ir::Op*> products;
+  std::unordered_set<const ir::Op*> seen;
+  for (std::vector<ir::Value> pending = {dot.operands[0], dot.operands[1]}; !pending.empty();) {
+    const ir::Op* op = analysis.definition(analysis.view_chain(pending.back()).root);
+    pending.pop_back();
+    if (op == nullptr || analysis.parent(*op) != analysis.parent(dot) || !seen.insert(op).second) continue;
+    if (op->is<ir::Dot>()) pending.push_back(products.emplace_back(op)->operands[2]);
+    if (op->is<ir::Elementwise>()) pending.insert(pending.end(), op->operands.begin(), op->operands.end());
+  }
+  return products;
 }
 
 // A matrix instruction takes its left operand from registers if that is small, and is not loaded afresh for it.
@@ -67,6 +82,7 @@ BlockPlan plan_dots(const Analysis& analysis, const ir::Op& block, const BlockSc
                     const Target& target) {
   BlockPlan plan{&block, schedule, {layout::ceil_log2(target.wave_width), layout::ceil_log2(schedule.warps)}};
   const bool whole_rows = wants_whole_rows(analysis, block);
+  std::unordered_set<ir::Value> constant_operands;
   ir::walk(block.regions[0], [&](const ir::Op& op) {
     if (!op.is<ir::Dot>()) return;
     const ir::Type& result = analysis.type_of(op.result());
@@ -78,8 +94,13 @@ BlockPlan plan_dots(const Analysis& analysis, const ir::Op& block, const BlockSc
                              is_contiguous_along(analysis, op.operands[0], result.rank() - 2),
                              is_contiguous_along(analysis, op.operands[1], result.rank() - 1)};
     DotPlan& dot = plan.dots[&op] = plan_dot(problem, target, plan.threads);
-    dot.continues_another = comes_from_product(analysis, op.operands[2]);
+    dot.start = start_of(analysis, op.operands[2]);
+    dot.used_up = products_in_operands(analysis, op);
     place_left_operand(analysis, op, dot);
+    const ir::Value right = analysis.view_chain(op.operands[1]).root;
+    const ir::Op& around = *analysis.parent(op);
+    if (around.is<ir::For>() && !analysis.is_inside(right, around) && constant_operands.insert(right).second)
+      plan.constant_operand_bytes += static_cast<int>(problem.b.elements()) * size_of(problem.b.dtype);
   });
   // Many products, each unrolled in full, overflow the instruction cache and take minutes to compile.
   const auto share = static_cast<int>(std::bit_floor(kUnrolledInBlock / std::max<std::size_t>(plan.dots.size(), 1)));

@@ -19,7 +19,8 @@ using layout::Numbering;
 using layout::View;
 
 constexpr int kMaxRecomputedOps = 32;
-constexpr int kMaxPartBits = 4;    // A tile in up to 16 parts has all of them in each thread.
+constexpr int kMaxPartBits = 4;  // A tile in up to 16 parts has all of them in each thread.
+constexpr int kChainRunBits = 4;
 constexpr int kSharedRunBits = 3;  // of a scan's axis, in a thread that also holds part of another combined axis
 
 // A tile in registers, or an op's use of tiles.
@@ -232,11 +233,7 @@ class Planner {
     }
   }
 
-  bool is_rolled(const ir::Op& op) const {
-    const auto moves = [](const ir::Op& other) { return moving_axis(other).has_value(); };
-    const ir::Op& around = *analysis_.parent(op);
-    return around.is<ir::For>() && std::ranges::any_of(around.regions[0].ops, moves);
-  }
+  bool is_rolled(const ir::Op& op) const { return is_rolled_loop(*analysis_.parent(op)); }
 
   void visit_collective(const ir::Op& op) {
     const ir::Shape& shape = analysis_.type_of(op.operands[0]).shape;
@@ -307,6 +304,8 @@ class Planner {
     for (int axis = 0; axis < numbering.rank(); ++axis) {
       if ((numbering.mask(axis) & node.fast_bit) != 0) request.fast_axis = axis;
     }
+    // Each run costs a scan across lanes, while later blocks wait. That is dearer than a store's change of layout.
+    if (node.scan_axis == request.fast_axis && looks_back_ && node.vector_bits > 0) request.vector_bits = kChainRunBits;
     if (node.scan_axis == request.fast_axis && plan_.schedule.scan_lanes > 0) {
       request.fast_lane_bits = layout::ceil_log2(plan_.schedule.scan_lanes);
     }
@@ -446,6 +445,7 @@ class Planner {
 
   const Analysis& analysis_;
   BlockPlan& plan_;
+  const bool looks_back_ = !plan_.schedule.carry_across && !across_scans(*plan_.block).empty();
   std::vector<Node> nodes_;
   std::vector<Link> links_;
   std::unordered_map<ir::Value, int> value_nodes_;

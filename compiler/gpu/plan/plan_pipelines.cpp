@@ -64,8 +64,7 @@ class Planner {
     // Persistent blocks take their iterations in a fixed order, and an `across` scan needs them by ticket.
     may_produce_ = plan_.schedule.producer && target_.has(Feature::TensorCopy) && across_scans(*plan_.block).empty();
     visit(plan_.block->regions[0]);
-    if (has_one_chain(*plan_.block) && !plan_.schedule.carry_across && target_.has(Feature::AsyncCopy))
-      plan_prefetches();
+    if (has_one_chain(*plan_.block) && !plan_.schedule.carry_across) plan_prefetches(*plan_.block);
     if (plan_.schedule.cluster > 1 && target_.has(Feature::Clusters)) choose_cluster();
   }
 
@@ -86,11 +85,13 @@ class Planner {
   }
 
   bool plan_loop(const ir::Op& loop) {
+    if (analysis_.range(loop.operands[0]).max < 2) return false;
+    if (plan_.schedule.stages == 1) return plan_prefetches(loop);
     std::vector<const ir::Op*> loads;
     for (const ir::Op& op : loop.regions[0].ops) {
       if (can_run_ahead(op, loop)) loads.push_back(&op);
     }
-    if (loads.empty() || analysis_.range(loop.operands[0]).max < 2) return false;
+    if (loads.empty()) return false;
 
     Pipeline pipeline;
     const auto needs_threads = [&](const ir::Op* load) { return !producer_can_copy(*load); };
@@ -118,14 +119,20 @@ class Planner {
     return true;
   }
 
-  void plan_prefetches() {
-    Slice slice(analysis_, *plan_.block);
-    for (const ir::Op& op : plan_.block->regions[0].ops) {
-      if (!can_run_ahead(op, *plan_.block) || !analysis_.contiguous_axis(op)) continue;
+  // Only the first load of each tensor is taken, since the others are mostly a stencil's neighbours.
+  bool plan_prefetches(const ir::Op& around) {
+    if (!target_.has(Feature::AsyncCopy)) return false;
+    Slice slice(analysis_, around);
+    std::vector<const ir::Op*> loads;
+    std::unordered_set<int> tensors;
+    for (const ir::Op& op : around.regions[0].ops) {
+      if (!can_run_ahead(op, around) || !analysis_.contiguous_axis(op) || !tensors.insert(op.access()->tensor).second)
+        continue;
       slice.add(op.operands);
-      plan_.prefetched.push_back(&op);
+      loads.push_back(&op);
     }
-    plan_.prefetch_slice = std::move(slice.ops);
+    if (!loads.empty()) plan_.prefetches[&around] = {loads, std::move(slice.ops)};
+    return !loads.empty();
   }
 
   bool producer_can_copy(const ir::Op& load) const {
@@ -148,10 +155,13 @@ class Planner {
     return readers;
   }
 
-  // Threads read a tile's padding too, but wgmma reads only what it multiplies.
+  // Threads read a tile's padding too, and so do warp groups that share its rows. Otherwise wgmma does not.
   bool needs_padding(const ir::Op& load, int row_bytes) const {
     const auto is_group_product = [&](const ir::Op* reader) {
-      return reader->is<ir::Dot>() && plan_.dots.at(reader).kind == DotPlan::Kind::WarpGroup;
+      if (!reader->is<ir::Dot>() || plan_.dots.at(reader).kind != DotPlan::Kind::WarpGroup) return false;
+      const bool is_left = analysis_.view_chain(reader->operands[0]).root == load.result();
+      const auto rows = static_cast<unsigned>(plan_.dots.at(reader).result.shape[0]);
+      return !is_left || plan_.schedule.warps == 4 || std::has_single_bit(rows);
     };
     return size_of(analysis_.access_type(load).dtype) != 2 || row_bytes < 32 ||
            !std::ranges::all_of(readers_of(load.result()), is_group_product);
@@ -249,7 +259,7 @@ std::optional<std::string_view> obstacle_to_running_ahead(const Analysis& analys
 }
 
 void plan_pipelines(const Analysis& analysis, const Target& target, BlockPlan& plan) {
-  if (plan.schedule.stages >= 2) Planner(analysis, target, plan).run();
+  if (plan.schedule.stages >= 1) Planner(analysis, target, plan).run();
 }
 
 }  // namespace kiln::gpu

@@ -42,11 +42,6 @@ class Estimator {
     return tile ? std::ceil(kUnknownLength / std::max(to_double(DType::I64, *tile), 1.0)) : kUnknownTrips;
   }
 
-  static bool is_rolled_loop(const ir::Op& op) {
-    const auto moves = [](const ir::Op& inner) { return moving_axis(inner).has_value(); };
-    return op.is<ir::For>() && std::ranges::any_of(op.regions[0].ops, moves);
-  }
-
   double enter(const ir::Op& op, std::size_t dimension, double otherwise = kUnknownTrips) {
     const auto count = values_.find(op.operands[dimension]);
     const bool is_known = count != values_.end() && (count->second != 0 || op.is<ir::Parallel>());
@@ -91,6 +86,15 @@ class Estimator {
                                      : elements * std::max(size_of(type.dtype) / 4, 1);  // ptxas packs flags
   }
 
+  bool waits_in_shared_memory(ir::Value value) const {
+    return std::ranges::all_of(analysis_.users(value), [&](const ir::Op* user) {
+      const bool is_view = user->results.size() == 1 && analysis_.view(user->result());
+      return is_view ? waits_in_shared_memory(user->result()) : user->is<ir::Slice>() && moving_axis(*user);
+    });
+  }
+
+  std::int64_t held_words(ir::Value value) const { return waits_in_shared_memory(value) ? 0 : words_of(value); }
+
   // Going backwards, a tile is live from its last use to its definition.
   std::int64_t peak_words(const ir::Region& region) const {
     std::unordered_set<ir::Value> live;
@@ -98,16 +102,29 @@ class Estimator {
     std::int64_t peak = 0;
     const auto use = [&](ir::Value value) {
       const ir::Value root = analysis_.view_chain(value).root;
-      if (live.insert(root).second) words += words_of(root);
+      if (live.insert(root).second) words += held_words(root);
     };
     std::ranges::for_each(region.yields, use);
     for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
-      for (const ir::Value result : op->results) words -= live.erase(result) != 0 ? words_of(result) : 0;
+      for (const ir::Value result : op->results) words -= live.erase(result) != 0 ? held_words(result) : 0;
       for (const ir::Region& inner : op->regions) peak = std::max(peak, words + peak_words(inner));
       std::ranges::for_each(op->operands, use);
       peak = std::max(peak, words);
     }
     return peak;
+  }
+
+  std::int64_t constant_words(const ir::Op& loop) const {
+    std::unordered_set<ir::Value> constants;
+    std::int64_t words = 0;
+    for (const ir::Op& op : loop.regions[0].ops) {
+      for (const ir::Value operand : op.operands) {
+        const ir::Value root = analysis_.view_chain(operand).root;
+        const bool is_held = op.is<ir::Elementwise>() && is_float(analysis_.type_of(root).dtype);
+        if (is_held && !analysis_.is_inside(root, loop) && constants.insert(root).second) words += words_of(root);
+      }
+    }
+    return words;
   }
 
   void count_tiles(const ir::Op& op, double times, bool is_beside_rolled_loop) {
@@ -134,10 +151,12 @@ class Estimator {
 
   void visit(const ir::Region& region, double times) {
     const bool has_rolled_loop = std::ranges::any_of(region.ops, is_rolled_loop);
+    work_.has_rolled_loop = work_.has_rolled_loop || has_rolled_loop;
     bool loads = false;
     for (const ir::Op& op : region.ops) {
       guess(op);
       if (op.is<ir::For>()) {
+        if (holds_product(op)) work_.constant_words = std::max(work_.constant_words, constant_words(op));
         visit(op.regions[0], times * enter(op, 0, holds_product(op) ? likely_trips(op) : 1));
       } else if (op.is<ir::If>()) {
         for (const ir::Region& branch : op.regions) visit(branch, times / 2);
