@@ -190,9 +190,17 @@ Bits from_double(DType type, double value) {
 static_assert(std::endian::native == std::endian::little);
 
 Bits load_scalar(DType type, const void* address) {
-  std::uint64_t raw = 0;
-  std::memcpy(&raw, address, static_cast<std::size_t>(size_of(type)));
-  return normalize(type, raw);
+  // A copy of run-time length is several times slower.
+  const auto load_as = [&](auto raw) {
+    std::memcpy(&raw, address, sizeof raw);
+    return normalize(type, raw);
+  };
+  switch (size_of(type)) {
+    case 1: return load_as(std::uint8_t{});
+    case 2: return load_as(std::uint16_t{});
+    case 4: return load_as(std::uint32_t{});
+    default: return load_as(std::uint64_t{});
+  }
 }
 
 void store_scalar(DType type, void* address, Bits value) {

@@ -18,7 +18,7 @@ Keys::Keys(const Job& job, const ScheduleOverride& forced, bool line_info, bool 
   const std::string facts = store::key_bytes(job.variant);
   const std::string sizes = store::key_bytes(job.sizes);
   family = key_of({job.definition.digest, store::key_bytes(Variant{.constants = job.variant.constants})});
-  tuning = key_of({family, job.backend.name(), facts, sizes}, store::kTuningSuffix);
+  tuning = key_of({family, job.backend.name() + forced.text(), facts, sizes}, store::kTuningSuffix);
   std::vector<std::string> options = {job.backend.name(), job.backend.identity().value_or(""), forced.text()};
   if (line_info) {
     for (const SourceFile& file : job.definition.program.files()) options.push_back(os::file_name_of(file.name));

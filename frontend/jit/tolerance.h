@@ -10,6 +10,9 @@ namespace kiln {
 /// The error, relative to the scale of an output, that may build up before its last rounding.
 double working_error(const ir::Kernel& kernel, const Binding& binding);
 
+/// Fewer sums may all be near 0 by chance, so then the inputs too count towards an output's scale.
+inline constexpr int kEnoughToShowScale = 16;
+
 struct Tolerance {
   /// For an output whose values are of the order of `scale`. Integers get none.
   Tolerance(DType element, double scale, double error);

@@ -328,6 +328,35 @@ TEST_F(NativeJit, TuningDropsACandidateWhoseResultDiffers) {
   EXPECT_THAT(result.choice, HasSubstr("A=1"));
 }
 
+TEST_F(NativeJit, TuningSeesOneWrongElementOfALargeOutput) {
+  constexpr std::int64_t kRows = 700'001;
+  std::vector<float> y(kRows * 2);
+  const Jit jit(options_);
+  Kernel kernel = jit.compile(R"(
+kernel k<A = [1, 2]>(out y: f32[2, N]) {
+  parallel r in 0..2, i in tiles(N, 256) { y[r, i] = where(r == 1 && index(i) == N - 1, A, 1) }
+})");
+  const TuneResult result = jit.tune(kernel, {view(y.data(), {2, kRows}, {1, 2})});
+  EXPECT_EQ(std::pair(result.timed, result.dropped), std::pair(1, 1));
+}
+
+TEST_F(NativeJit, TuningKeepsSumsThatCancelAndDifferOnlyByRounding) {
+  std::vector<float> x(1000);
+  for (int i = 0; i < 500; ++i) x[999 - i] = -(x[i] = 1.0F / static_cast<float>(i + 1));
+  float y = 0;
+  const Jit jit(options_);
+  Kernel kernel = jit.compile(R"(
+kernel k<B = [16, 64, 256]>(x: f32[N], out y: f32[1]) {
+  parallel _ in 0..1 {
+    var sums = zeros(f32, B)
+    for i in tiles(N, B) { sums += x[i] }
+    y[0] = sum(sums)
+  }
+})");
+  const TuneResult result = jit.tune(kernel, {view(x.data(), {1000}), view(&y, {1})});
+  EXPECT_EQ(std::pair(result.timed, result.dropped), std::pair(3, 0));
+}
+
 TEST_F(NativeJit, NoCacheWritesNothing) {
   options_.no_cache = true;
   EXPECT_EQ(compiles(adder(1), 1), 1);

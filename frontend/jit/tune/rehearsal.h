@@ -40,6 +40,7 @@ class Rehearsal {
   Call call_;
   LaunchOptions options_;
   double error_;
+  double input_scale_ = 0;  ///< found only if an output has too few elements to show its own
   std::vector<Output> outputs_;
 };
 
