@@ -1,7 +1,5 @@
 #include "frontend/program.h"
 
-#include <algorithm>
-
 #include "compiler/ir/verify.h"
 #include "compiler/passes/simplify.h"
 #include "frontend/check/kernel.h"
@@ -26,24 +24,21 @@ check::KernelChecker checker_for(const syntax::Sources& sources, std::string_vie
 }  // namespace
 
 Program Program::load(const std::string& path) {
-  return Program(syntax::load_sources(path, syntax::read_source(path), syntax::read_source));
+  return Program(syntax::load_sources(path, syntax::read_source(path)));
 }
 
 Program Program::parse(std::string_view text, const std::string& name) {
-  return Program(syntax::load_sources(name, text, syntax::read_source));
+  return Program(syntax::load_sources(name, text));
 }
 
 Program Program::from_files(const std::vector<SourceFile>& files) {
   if (files.empty()) fail("a program needs a file");
-  const auto read = [&](const std::string& name) {
-    const auto file = std::ranges::find(files, name, &SourceFile::name);
-    if (file == files.end()) fail("{} is not among the program's files", name);
-    return file->text;
-  };
-  return Program(syntax::load_sources(files[0].name, files[0].text, read));
+  return Program(syntax::load_sources(files[0].name, files[0].text, files));
 }
 
 const std::vector<SourceFile>& Program::files() const { return sources_->files; }
+
+std::vector<SourceFile> Program::portable_files() const { return syntax::portable_files(*sources_); }
 
 std::vector<std::string> Program::kernel_names() const {
   std::vector<std::string> names;

@@ -34,11 +34,13 @@ class Program {
   static Program load(const std::string& path);
   /// Imports are looked for from the working directory.
   static Program parse(std::string_view text, const std::string& name = "<source>");
-  /// Takes back what `files()` gave. Imports are looked for among `files` alone.
+  /// Takes back what `portable_files()` gave. Imports are looked for among `files` alone.
   static Program from_files(const std::vector<SourceFile>& files);
 
   /// The program's own file and then its imports, in an order that depends only on their texts.
   const std::vector<SourceFile>& files() const;
+  /// The same, with names and imports that do not depend on where the files are.
+  std::vector<SourceFile> portable_files() const;
   /// Those of the program's own file, in written order.
   std::vector<std::string> kernel_names() const;
 

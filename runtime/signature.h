@@ -2,6 +2,7 @@
 
 // What a caller must know of a kernel. It is enough to check and bind arguments with no compiler at hand.
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -51,6 +52,12 @@ struct Parameter {
   std::vector<Extent> extents;
   std::optional<Constant> fallback;  ///< a scalar's default
 };
+
+/// Whether a tensor passed for `parameter` decides a compile-time value, by its type or an extent.
+inline bool implies(const Parameter& parameter, std::uint32_t constant) {
+  const auto names_it = [&](const Extent& e) { return e.kind == Extent::Kind::Constant && e.index == constant; };
+  return parameter.type_constant == constant || std::ranges::any_of(parameter.extents, names_it);
+}
 
 struct Signature {
   std::string name;

@@ -145,7 +145,8 @@ void expect_room(const Dimensions& dimensions, const std::vector<Given>& given, 
 
 void expect_distinct_outputs(const std::vector<Tensor>& tensors) {
   for (auto tensor = tensors.begin(); tensor != tensors.end(); ++tensor) {
-    const auto earlier = std::ranges::find(tensors.begin(), tensor, tensor->save_to, &Tensor::save_to);
+    const auto file_of = [](const Tensor& some) { return some.save_to.empty() ? "" : os::canonical(some.save_to); };
+    const auto earlier = std::ranges::find(tensors.begin(), tensor, file_of(*tensor), file_of);
     if (!tensor->save_to.empty() && earlier != tensor) {
       fail("`{}` and `{}` would both be saved to {}", earlier->parameter->name, tensor->parameter->name,
            tensor->save_to);

@@ -1,7 +1,6 @@
 // The commands for bundles: bundle and inspect.
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "runtime/fail.h"
@@ -9,6 +8,7 @@
 #include "runtime/store/describe.h"
 #include "runtime/store/digest.h"
 #include "tools/plan.h"
+#include "tools/save.h"
 #include "tools/settings.h"
 #include "tools/text.h"
 
@@ -24,20 +24,6 @@ void add_ptx_for_later_cards(std::vector<TargetRequest>& targets) {
     if (newest == nullptr || request.target.version > newest->target.version) newest = &request;
   }
   if (newest != nullptr) newest->ptx = true;
-}
-
-/// The program's files, named from its own folder so that the bundle does not depend on where that is.
-std::vector<store::BundledKernel::File> portable_files(const Program& program) {
-  const auto path_of = [](const std::string& name) {
-    return std::filesystem::absolute(std::u8string(name.begin(), name.end())).lexically_normal();
-  };
-  const std::filesystem::path folder = path_of(program.files().front().name).parent_path();
-  std::vector<store::BundledKernel::File> files;
-  for (const auto& [name, text] : program.files()) {
-    const std::u8string relative = path_of(name).lexically_relative(folder).generic_u8string();
-    files.push_back({name.starts_with("lib:") ? name : std::string(relative.begin(), relative.end()), text});
-  }
-  return files;
 }
 
 /// If the job fixes candidates, as `-D BM=64` does, the variant of a caller who leaves them to the compiler.
@@ -61,7 +47,8 @@ std::optional<Variant> with_candidates_open(const Job& job) {
 }
 
 store::BundledKernel pack(const Definition& definition, const Plan& plan, const std::vector<Engine::Built>& images) {
-  store::BundledKernel kernel{.signature = definition.signature, .sources = portable_files(definition.program)};
+  store::BundledKernel kernel{.signature = definition.signature};
+  for (const auto& [name, text] : definition.program.portable_files()) kernel.sources.push_back({name, text});
   kernel.program = kernel.sources.front().name;
   std::map<std::string, std::uint32_t> positions;
   for (std::size_t i = 0; i < plan.jobs.size(); ++i) {
@@ -138,10 +125,8 @@ void bundle(const Options& options) {
     count += kernel.images.size();
   }
   const std::string bytes = store::encode(contents);
-  // Renaming would replace a pipe or a device, which like an empty file has nothing to lose.
-  const std::optional<os::FileStatus> old = os::status(options.output);
-  (old && old->bytes == 0 ? os::write_file : os::write_file_atomically)(options.output, bytes);
-  if (!options.depfile.empty()) os::write_file(options.depfile, make_rule(options, plan));
+  save(options.output, bytes);
+  if (!options.depfile.empty()) save(options.depfile, make_rule(options, plan));
   fmt::print(stderr, "{}: {}, {}, {}; {} compiled now\n", options.output, counted(contents.kernels.size(), "kernel"),
              counted(count, "image"), byte_count(bytes.size()), engine.statistics().compiled);
 }

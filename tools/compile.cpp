@@ -1,10 +1,12 @@
 // The commands that run nothing: target, check, compile and explain.
 
+#include <set>
+
 #include "compiler/cpu/cpu.h"
 #include "compiler/ir/print.h"
 #include "frontend/jit/engine.h"
+#include "frontend/limits.h"
 #include "runtime/fail.h"
-#include "runtime/os/files.h"
 #include "runtime/os/streams.h"
 #include "runtime/resolve_target.h"
 #include "runtime/store/bundle_source.h"
@@ -12,15 +14,12 @@
 #include "tools/layout_picture.h"
 #include "tools/programs.h"
 #include "tools/report.h"
+#include "tools/save.h"
 #include "tools/settings.h"
 #include "tools/variants.h"
 
 namespace kiln::tools {
 namespace {
-
-std::string_view kind_of(const Target& target) {
-  return target.kind == TargetKind::Cpu ? "cpu" : target.kind == TargetKind::Cuda ? "cuda" : "hip";
-}
 
 std::string_view reason_for(TargetSource source) {
   switch (source) {
@@ -75,7 +74,7 @@ std::string emit_passes(const Job& job, Engine& engine) {
 
 void write_result(const Options& options, std::string_view bytes) {
   if (options.output.empty() || options.output == "-") return os::write_standard_output(bytes);
-  os::write_file(options.output, bytes);
+  save(options.output, bytes);
 }
 
 }  // namespace
@@ -83,10 +82,10 @@ void write_result(const Options& options, std::string_view bytes) {
 void show_target(const Options& options) {
   const auto [target, source, ptx] = resolve_target(options.jit.arch);
   if (options.json) {
-    fmt::print("{{\"kind\": \"{}\", \"arch\": \"{}\", \"source\": \"{}\", \"ptx\": {}}}\n", kind_of(target),
+    fmt::print("{{\"kind\": \"{}\", \"arch\": \"{}\", \"source\": \"{}\", \"ptx\": {}}}\n", name_of(target.kind),
                target.name, name_of(source), ptx);
   } else {
-    fmt::print("{} ({}{}), {}\n", target.name, kind_of(target), ptx ? ", as PTX" : "", reason_for(source));
+    fmt::print("{} ({}{}), {}\n", target.name, name_of(target.kind), ptx ? ", as PTX" : "", reason_for(source));
   }
 }
 
@@ -100,13 +99,19 @@ void check(const Options& options) {
   const Program program = Program::load(selection.program);
   const std::vector<Definition> definitions = definitions_in(program, selection.kernel);
   expect_all_used(selection.settings, definitions);
+  const auto show = [](const std::string& text) { fmt::print(stderr, "{}{}", text, text.ends_with('\n') ? "" : "\n"); };
+  std::set<std::string> errors;  // A function's mistake may come up in several kernels.
   for (const Definition& definition : definitions) {
     const Signature& signature = definition.signature;
     const Dimensions given(signature, Settings(signature, settings_for(signature, selection.settings)));
-    for (const std::string& warning : program.check(definition.name(), given.constants)) {
-      fmt::print(stderr, "{}{}", warning, warning.ends_with('\n') ? "" : "\n");
+    try {
+      std::ranges::for_each(program.check(definition.name(), given.constants), show);
+    } catch (const Error& error) {
+      if (errors.insert(error.what()).second) show(error.what());
+      if (std::ssize(errors) == limits::kErrors) fail("stopped after {} kernels with errors", limits::kErrors);
     }
   }
+  if (!errors.empty()) throw Failed();
 }
 
 void compile(const Options& options) {

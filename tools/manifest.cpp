@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "frontend/syntax/encoding.h"
 #include "runtime/fail.h"
 #include "runtime/os/files.h"
 #include "tools/text.h"
@@ -58,8 +59,8 @@ std::vector<ManifestLine> read_manifest(const std::string& path) {
   std::string text = os::read_file(path, kMaxManifestBytes + 1);
   if (text.size() > kMaxManifestBytes)
     fail("{} is too large: a manifest may have {}", path, byte_count(kMaxManifestBytes));
-  if (text.find('\0') != std::string::npos) fail("{} is not UTF-8 text; if it is UTF-16, save it as UTF-8", path);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  text = syntax::decode_source(text);
+  if (text.find('\0') != std::string::npos) fail("the manifest {} is not text", path);
 
   std::vector<ManifestLine> lines;
   int number = 0;

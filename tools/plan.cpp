@@ -100,9 +100,12 @@ Plan::Plan(const Options& options, const std::vector<TargetRequest>& targets) {
     (is_setting ? given.settings : programs).push_back(word);
   }
   if (programs.empty() && options.manifests.empty()) fail("there are settings, but no program");
+  if (programs.empty() && !given.kernel.empty()) fail("--kernel needs a program; in a manifest it goes on the line");
   planner.add(programs, given);
   for (const std::string& manifest : options.manifests) {
-    for (const auto& [place, selection] : read_manifest(manifest)) {
+    for (auto& [place, selection] : read_manifest(manifest)) {
+      for (const auto flag : {&Selection::tf32, &Selection::debug, &Selection::huge, &Selection::may_alias})
+        selection.*flag = selection.*flag || given.*flag;
       try {
         planner.add({selection.program}, selection);
       } catch (const Error& error) {

@@ -5,12 +5,12 @@
 
 #include "frontend/jit/tune/stopwatch.h"
 #include "runtime/fail.h"
-#include "runtime/os/files.h"
 #include "runtime/resolve_target.h"
 #include "tools/commands.h"
 #include "tools/npy.h"
 #include "tools/programs.h"
 #include "tools/progress.h"
+#include "tools/save.h"
 #include "tools/verify.h"
 #include "tools/work.h"
 
@@ -59,11 +59,11 @@ class Launch {
     for (std::size_t i = 0; i < host_.tensors.size(); ++i) {
       Tensor& tensor = host_.tensors[i];
       if (on_gpu() && tensor.is_output()) device_.copy(tensor.array.data(), buffers_[i].get(), tensor.array.bytes());
-      if (!tensor.save_to.empty()) os::write_file(tensor.save_to, format_npy(tensor.array));
+      if (!tensor.save_to.empty()) save(tensor.save_to, format_npy(tensor.array));
     }
     if (!expected) return;
     const Binding binding = bind_arguments(signature(), expected->on_host(), launch_options_);
-    verify(definition().first_candidate(binding.variant), binding, *expected, host_, report);
+    verify(definition(), binding, *expected, host_, report);
   }
 
   TuneResult tune() {

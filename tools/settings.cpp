@@ -35,6 +35,7 @@ Constant parse_constant(const ConstantParameter& parameter, std::string_view tex
                  [&](const auto& /*other*/) -> Constant { fail("{}={} is too large", parameter.name, text); }},
       parse_value(text, parameter.name).value);
   if (!parameter.fallback || parameter.fallback->index() == given.index()) return given;
+  if (std::holds_alternative<double>(given) && std::holds_alternative<std::int64_t>(*parameter.fallback)) return given;
   if (const auto* integer = std::get_if<std::int64_t>(&given)) {
     if (std::holds_alternative<double>(*parameter.fallback)) return static_cast<double>(*integer);
     if (std::holds_alternative<bool>(*parameter.fallback) && (*integer == 0 || *integer == 1)) return *integer == 1;
@@ -64,11 +65,6 @@ std::string name_in(const std::string& setting) { return setting.substr(0, setti
 
 bool has_name(const Signature& signature, const std::string& name) {
   return std::ranges::count(names_of(signature), name) > 0;
-}
-
-bool implies(const Parameter& parameter, std::uint32_t constant) {
-  const auto names_it = [&](const Extent& e) { return e.kind == Extent::Kind::Constant && e.index == constant; };
-  return parameter.type_constant == constant || std::ranges::any_of(parameter.extents, names_it);
 }
 
 Settings::Settings(const Signature& signature, const std::vector<std::string>& words) {

@@ -27,9 +27,6 @@ struct Settings {
 std::string name_in(const std::string& setting);
 bool has_name(const Signature& signature, const std::string& name);
 
-/// Whether a tensor passed for `parameter` decides a compile-time value, by its type or an extent.
-bool implies(const Parameter& parameter, std::uint32_t constant);
-
 /// A type, `true`, `false`, an integer or a float, as `setting` is called in messages.
 Argument parse_value(std::string_view text, std::string_view setting);
 Argument argument_of(const Constant& constant);

@@ -20,10 +20,8 @@ double largest_magnitude(const Array& array) {
 }
 
 double scale_of(const Array& output, const Arguments& arguments) {
-  // A few sums may all be near 0 by chance, so they do not show the scale of their terms.
-  constexpr std::size_t enough_to_show_scale = 16;
   double scale = largest_magnitude(output);
-  if (output.size() >= enough_to_show_scale) return scale;
+  if (output.size() >= kEnoughToShowScale) return scale;
   for (const Tensor& tensor : arguments.tensors) {
     if (!tensor.is_output()) scale = std::max(scale, largest_magnitude(tensor.array));
   }
@@ -60,10 +58,10 @@ std::size_t compare(const Tensor& expected, const Array& actual, Tolerance toler
 
 }  // namespace
 
-void verify(const ir::Kernel& kernel, const Binding& binding, const Arguments& expected, const Arguments& actual,
+void verify(const Definition& definition, const Binding& binding, const Arguments& expected, const Arguments& actual,
             std::FILE* report) {
-  ir::interpret(kernel, binding.call, {.print = [](std::string_view /*line*/) {}});
-  const double error = working_error(kernel, binding);
+  ir::interpret(definition.reference(binding.variant), binding.call, {.print = [](std::string_view /*line*/) {}});
+  const double error = working_error(definition.first_candidate(binding.variant), binding);
   std::size_t wrong = 0;
   for (std::size_t i = 0; i < expected.tensors.size(); ++i) {
     const Tensor& tensor = expected.tensors[i];
@@ -71,7 +69,7 @@ void verify(const ir::Kernel& kernel, const Binding& binding, const Arguments& e
     wrong += compare(tensor, actual.tensors[i].array, {tensor.array.type(), scale_of(tensor.array, expected), error},
                      report);
   }
-  if (wrong > 0) fail("{} does not agree with the interpreter", kernel.name);
+  if (wrong > 0) fail("{} does not agree with the interpreter", definition.name());
 }
 
 }  // namespace kiln::tools

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "compiler/ir/ir.h"
+#include "frontend/jit/definition.h"
 #include "runtime/binding.h"
 #include "tools/arguments.h"
 
@@ -10,7 +10,7 @@ namespace kiln::tools {
 
 /// Runs the interpreter on `expected`, which holds what the launch that gave `actual` started with. Reports on each
 /// output to `report`, and throws `Error` if one is outside its tolerance.
-void verify(const ir::Kernel& kernel, const Binding& binding, const Arguments& expected, const Arguments& actual,
+void verify(const Definition& definition, const Binding& binding, const Arguments& expected, const Arguments& actual,
             std::FILE* report);
 
 }  // namespace kiln::tools

@@ -39,10 +39,12 @@ class Combinations {
  private:
   std::vector<Constant> choices(std::size_t index) {
     const syntax::ConstantDeclaration& declaration = kernel_.constants[index];
-    if (index < variant_.constants.size() && variant_.constants[index]) {
-      return {conform(*variant_.constants[index], signature_.constants[index].fallback)};
-    }
     context_.position = declaration.name.position;
+    if (index < variant_.constants.size() && variant_.constants[index]) {
+      std::optional<Constant> like = signature_.constants[index].fallback;
+      if (!like && !declaration.values.empty()) like = constant_of(evaluate(context_, declaration.values[0]));
+      return {conform(*variant_.constants[index], like)};
+    }
     if (declaration.values.empty()) {
       context_.error("`{0}` has no default and no argument implies it; give it, as in `-D {0}=...`",
                      declaration.name.text);

@@ -185,12 +185,13 @@ class SignatureBuilder {
     if (std::ssize(context_.kernel.types) > limits::kShapeValues) {
       context_.stop(fmt::format("the parameters' shapes may take {} operations in all", limits::kShapeValues));
     }
-    for (const ir::Op& op : context_.kernel.body.ops) translate(op, extent);
+    for (const ir::Op& op : context_.kernel.body.ops) translate(op);
     context_.kernel.body.ops.clear();
     extent.index = node_of(value);
+    if (exact_.contains(value)) extent.exact = exact_.at(value);
   }
 
-  void translate(const ir::Op& op, Extent& extent) {
+  void translate(const ir::Op& op) {
     if (op.results.empty()) context_.stop("a parameter's shape cannot hold a `require` or a `parallel`");
     Formula& formula = signature_.formula;
     const DType type = context_.kernel.type_of(op.result()).dtype;
@@ -201,11 +202,26 @@ class SignatureBuilder {
     } else {
       const ScalarOp scalar_op = op.as<ir::Elementwise>()->op;
       nodes_[op.result()] = formula.apply(scalar_op, type, operands);
-      if (scalar_op != ScalarOp::Div || !is_integer(type)) return;
-      const Expr remainder = formula.apply(ScalarOp::Mod, type, operands);
-      const Expr is_exact = formula.apply(ScalarOp::Eq, DType::Bool, {remainder, formula.literal(type, 0)});
-      extent.exact = extent.exact ? formula.apply(ScalarOp::And, *extent.exact, is_exact) : is_exact;
+      note_exactness(op, scalar_op, type, operands);
     }
+  }
+
+  // A division in the branch of a `where` that is not taken may leave a remainder.
+  void note_exactness(const ir::Op& op, ScalarOp scalar_op, DType type, const std::vector<Expr>& operands) {
+    Formula& formula = signature_.formula;
+    const auto demand = [&](Expr condition) {
+      const auto [entry, is_first] = exact_.emplace(op.result(), condition);
+      if (!is_first) entry->second = formula.apply(ScalarOp::And, entry->second, condition);
+    };
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (!exact_.contains(op.operands[i])) continue;
+      std::vector<Expr> choice = {operands[0], formula.literal(DType::Bool, 1), formula.literal(DType::Bool, 1)};
+      choice[i] = exact_.at(op.operands[i]);
+      demand(scalar_op == ScalarOp::Select && i > 0 ? formula.apply(scalar_op, DType::Bool, choice) : choice[i]);
+    }
+    if (scalar_op != ScalarOp::Div || !is_integer(type)) return;
+    const Expr remainder = formula.apply(ScalarOp::Mod, type, operands);
+    demand(formula.apply(ScalarOp::Eq, DType::Bool, {remainder, formula.literal(type, 0)}));
   }
 
   Context context_;
@@ -214,6 +230,7 @@ class SignatureBuilder {
   std::vector<std::size_t> bound_by_arguments_;  // constants
   std::unordered_map<ir::Value, Input> inputs_;
   std::unordered_map<ir::Value, Expr> nodes_;
+  std::unordered_map<ir::Value, Expr> exact_;  // whether the divisions that lead to a value leave no remainder
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 #include "compiler/ir/verify.h"
@@ -30,14 +31,19 @@ constexpr std::array<Guess, 9> kGuesses = {{{F32, F32, 16},
                                             {F32, I32, 16},
                                             {I32, F32, 16}}};
 
-// Gives what was guessed, as in `T = f32, N = 16`.
-std::string fill_in(std::vector<std::optional<Constant>>& constants, const Signature& signature, const Guess& guess) {
+// Gives what was guessed, as in `T = f32, N = 16`. A constant that no tensor implies may be a size or a type.
+std::string fill_in(std::vector<std::optional<Constant>>& constants, const Signature& signature, const Guess& guess,
+                    bool others_are_types) {
   constants.resize(signature.constants.size());
   std::string guessed;
   DType type = guess.first_type;
   for (std::uint32_t i = 0; i < constants.size(); ++i) {
     if (constants[i] || signature.constants[i].fallback || signature.constants[i].compiler_decides) continue;
-    const bool is_type = std::ranges::count(signature.parameters, std::optional(i), &Parameter::type_constant) != 0;
+    const bool is_implied =
+        std::ranges::any_of(signature.parameters, [&](const Parameter& parameter) { return implies(parameter, i); });
+    const bool is_type =
+        is_implied ? std::ranges::count(signature.parameters, std::optional(i), &Parameter::type_constant) != 0
+                   : others_are_types;
     constants[i] = is_type ? Constant(std::exchange(type, guess.other_types)) : Constant(guess.size);
     guessed +=
         fmt::format("{}{} = {}", guessed.empty() ? "" : ", ", signature.constants[i].name, to_string(*constants[i]));
@@ -75,16 +81,19 @@ std::vector<std::string> try_optional_tensors(const KernelChecker& checker, Vari
 std::vector<std::string> try_out(const syntax::Sources& sources, const KernelChecker& checker,
                                  const std::vector<std::optional<Constant>>& given) {
   std::string first_error;
-  for (const Guess& guess : kGuesses) {
+  std::set<std::string> tried;
+  for (std::size_t i = 0; i < 2 * kGuesses.size(); ++i) {
     Variant variant{.constants = given};
-    const std::string guessed = fill_in(variant.constants, checker.signature(), guess);
+    const std::string guessed =
+        fill_in(variant.constants, checker.signature(), kGuesses[i % kGuesses.size()], i >= kGuesses.size());
     if (guessed.empty()) return try_optional_tensors(checker, variant);
+    if (!tried.insert(guessed).second) continue;
     try {
       return try_optional_tensors(checker, variant);
     } catch (const Refused&) {
       continue;  // the guess is at fault
     } catch (const Error& error) {
-      if (first_error.empty())
+      if (first_error.empty() && i < kGuesses.size())
         first_error = fmt::format("{}\n`{}` was checked with {}", error.what(), checker.signature().name, guessed);
     }
   }

@@ -20,6 +20,10 @@ ir::Kernel Definition::first_candidate(const Variant& variant) const {
   return program.instantiate(name(), variant, program.candidates(name(), variant).front());
 }
 
+ir::Kernel Definition::reference(const Variant& variant) const {
+  return program.as_written(name(), variant, program.candidates(name(), variant).front());
+}
+
 Definition definition_in(const Bundle& bundle, std::string_view kernel) {
   const store::BundledKernel& bundled = store::find_kernel(bundle, kernel);
   if (bundled.sources.empty()) fail("{} was made with --no-source, so it has only machine code", bundle.name());

@@ -17,6 +17,8 @@ struct Definition {
   const std::string& name() const { return signature.name; }
   /// For those that have no back end to choose one.
   ir::Kernel first_candidate(const Variant& variant) const;
+  /// The same before any pass, so that the interpreter shares no mistake with the code that it checks.
+  ir::Kernel reference(const Variant& variant) const;
 
   Program program;
   Signature signature;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/check/kernel.h"
 #include "frontend/jit/engine.h"
 #include "frontend/jit/sources.h"
 #include "frontend/jit/tune/tune.h"
@@ -17,7 +18,11 @@ Definition checked(Definition definition) {
   const auto is_known = [](const ConstantParameter& constant) {
     return constant.fallback || constant.compiler_decides;
   };
-  if (std::ranges::all_of(definition.signature.constants, is_known)) definition.program.check(definition.name());
+  try {
+    if (std::ranges::all_of(definition.signature.constants, is_known)) definition.program.check(definition.name());
+  } catch (const check::Refused&) {
+    // The call may override the default that a `require` refuses.
+  }
   return definition;
 }
 

@@ -26,7 +26,10 @@ void record_use(const std::string& path, const Definition& definition, const Var
   try {
     const std::string line = fmt::format("\"{}\" --kernel {} {}\n", program_name(path, definition), definition.name(),
                                          store::describe(definition.signature, variant, sizes));
-    if (!os::status(path) || os::read_file(path).find(line) == std::string::npos) os::append_file(path, line);
+    const std::string old = os::status(path) ? os::read_file(path) : "";
+    if (old.find('\0') != std::string::npos) fail("{} is not UTF-8 text", path);
+    if (old.find(line) == std::string::npos)
+      os::append_file(path, old.empty() || old.ends_with('\n') ? line : "\n" + line);
   } catch (const Error& error) {
     warn_once("record", fmt::format("the kernels in use are not being recorded: {}", error.what()));
   }

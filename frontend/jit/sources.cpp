@@ -74,7 +74,7 @@ class JitSource : public VariantSource {
   }
 
   std::shared_ptr<const Runnable> interpreted(const Variant& variant) const {
-    return std::make_shared<Interpreted>(definition_.first_candidate(variant));
+    return std::make_shared<Interpreted>(definition_.reference(variant));
   }
 
   std::shared_ptr<const Runnable> simulated(Variant variant, SizeClass sizes) const {

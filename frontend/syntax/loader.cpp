@@ -35,29 +35,73 @@ std::string read_library(std::string_view name) {
   fail("the library has no `lib:{}`; it has {}{}", name, all, suggest(name, known));
 }
 
+std::string name_of(const fs::path& path) {
+  const std::u8string name = path.generic_u8string();
+  return {name.begin(), name.end()};
+}
+
+// By the names alone.
 std::string resolve(std::string_view importer, std::string_view import) {
   if (import.starts_with(kLibrary)) return std::string(stem_of(import));
   if (importer.starts_with(kLibrary)) return fmt::format("{}{}", kLibrary, stem_of(import));
-  const std::u8string joined =
-      (path_of(importer).parent_path() / path_of(import)).lexically_normal().generic_u8string();
-  return {joined.begin(), joined.end()};
+  return name_of((path_of(importer).parent_path() / path_of(import)).lexically_normal());
+}
+
+// The same files in a folder each, for imports that are absolute or go by way of links or of folders above.
+std::vector<SourceFile> with_imports_rewritten(const Sources& sources) {
+  std::vector<SourceFile> files = sources.files;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    if (files[i].name.starts_with(kLibrary)) continue;
+    files[i].name = fmt::format("{}/{}", i, os::file_name_of(files[i].name));
+    std::ranges::replace_if(files[i].name, [](char c) { return c == '"' || c == '\\' || c == '\n'; }, '_');
+  }
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    for (std::size_t import = sources.imports[i].size(); import-- > 0;) {
+      const std::string_view literal = sources.modules[i].imports[import].text;
+      const std::string& name = files[sources.imports[i][import]].name;
+      if (!name.starts_with(kLibrary))
+        files[i].text.replace(literal.data() - sources.files[i].text.data(), literal.size(), "\"../" + name + "\"");
+    }
+  }
+  return files;
 }
 
 class Loader {
  public:
-  Loader(Sources& sources, const Reader& read) : sources_(sources), read_(read), diagnostics_(sources) {
+  Loader(Sources& sources, std::span<const SourceFile> given)
+      : sources_(sources), given_(given), diagnostics_(sources) {
     // Trees point into the files and at one another, so neither may move.
     sources.files.reserve(limits::kFiles);
     sources.modules.reserve(limits::kFiles);
   }
 
   void run(const std::string& name, std::string_view bytes) {
-    indices_[resolve("", name)] = 0;
+    indices_[identity_of(name)] = 0;
     add(name, decode(name, bytes), std::nullopt);
     diagnostics_.throw_if_any();
   }
 
  private:
+  bool is_on_disk(std::string_view name) const { return given_.empty() && !name.starts_with(kLibrary); }
+  std::string identity_of(const std::string& name) const {
+    return is_on_disk(name) ? os::canonical(name) : resolve("", name);
+  }
+
+  std::string locate(const std::string& importer, const std::string& import) const {
+    std::string name = resolve(importer, import);
+    if (!is_on_disk(name)) return name;
+    // After a link to a folder, `..` does not lead where the text suggests.
+    std::string real = os::canonical(name_of(path_of(importer).parent_path() / path_of(import)));
+    return real == os::canonical(name) || !os::status(real) ? name : real;
+  }
+
+  std::string read(const std::string& name) const {
+    if (given_.empty()) return read_source(name);
+    const auto file = std::ranges::find(given_, name, &SourceFile::name);
+    if (file == given_.end()) fail("{} is not among the program's files", name);
+    return file->text;
+  }
+
   std::string decode(const std::string& name, std::string_view bytes) {
     total_bytes_ += std::ssize(bytes);
     if (total_bytes_ > limits::kSourceBytes) {
@@ -99,12 +143,13 @@ class Loader {
   }
 
   void follow(const Expression& import, std::uint32_t importer) {
-    const std::string name = resolve(sources_.files[importer].name, unquote(import.text));
-    if (!indices_.contains(name) && !load(name, import.position)) return;
-    const std::uint32_t file = indices_.at(name);
+    const std::string name = locate(sources_.files[importer].name, unquote(import.text));
+    const std::string identity = identity_of(name);
+    if (!indices_.contains(identity) && !load(name, import.position)) return;
+    const std::uint32_t file = indices_.at(identity);
     if (std::ranges::count(open_, file) != 0) {
       diagnostics_.add(import.position, fmt::format("{} imports itself by way of this line", name));
-    } else if (std::ranges::count(sources_.imports[importer], file) == 0) {
+    } else {
       sources_.imports[importer].push_back(file);
     }
   }
@@ -118,18 +163,18 @@ class Loader {
     }
     std::string text;
     try {
-      text = decode(name, read_(name));
+      text = decode(name, read(name));
     } catch (const Error& error) {
       diagnostics_.add(at, error.what());
       return false;
     }
-    indices_[name] = static_cast<std::uint32_t>(sources_.files.size());
+    indices_[identity_of(name)] = static_cast<std::uint32_t>(sources_.files.size());
     add(name, std::move(text), at);
     return true;
   }
 
   Sources& sources_;
-  const Reader& read_;
+  std::span<const SourceFile> given_;
   Diagnostics diagnostics_;
   std::unordered_map<std::string, std::uint32_t> indices_;
   std::vector<std::uint32_t> open_;  // the files whose imports are being followed
@@ -162,10 +207,27 @@ std::string read_source(const std::string& name) {
   return os::read_file(name, limits::kSourceBytes + 1);  // A pipe may never end.
 }
 
-std::shared_ptr<const Sources> load_sources(const std::string& name, std::string_view bytes, const Reader& read) {
+std::shared_ptr<const Sources> load_sources(const std::string& name, std::string_view bytes,
+                                            std::span<const SourceFile> files) {
   const auto sources = std::make_shared<Sources>();
-  Loader(*sources, read).run(name, bytes);
+  Loader(*sources, files).run(name, bytes);
   return sources;
+}
+
+std::vector<SourceFile> portable_files(const Sources& sources) {
+  const auto absolute = [](const std::string& name) { return fs::absolute(path_of(name)).lexically_normal(); };
+  const fs::path folder = absolute(sources.files[0].name).parent_path();
+  std::vector<SourceFile> files = sources.files;
+  for (SourceFile& file : files) {
+    if (!file.name.starts_with(kLibrary)) file.name = name_of(absolute(file.name).lexically_relative(folder));
+  }
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    for (std::size_t import = 0; import < sources.imports[i].size(); ++import) {
+      const std::string name = resolve(files[i].name, unquote(sources.modules[i].imports[import].text));
+      if (name != files[sources.imports[i][import]].name) return with_imports_rewritten(sources);
+    }
+  }
+  return files;
 }
 
 }  // namespace kiln::syntax

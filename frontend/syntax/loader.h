@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -17,13 +16,14 @@ std::span<const EmbeddedFile> library_files();
 
 namespace kiln::syntax {
 
-/// Gives the bytes of the file with this name, or throws `Error`.
-using Reader = std::function<std::string(const std::string& name)>;
-
 /// Reads a file from disk, or `lib:NAME` from the library.
 std::string read_source(const std::string& name);
 
-/// Parses a file and everything that it imports.
-std::shared_ptr<const Sources> load_sources(const std::string& name, std::string_view bytes, const Reader& read);
+/// Parses a file and everything that it imports, from disk or, if there are any, from `files` alone.
+std::shared_ptr<const Sources> load_sources(const std::string& name, std::string_view bytes,
+                                            std::span<const SourceFile> files = {});
+
+/// The files, named from the first one's folder, so that they load by themselves wherever the originals are.
+std::vector<SourceFile> portable_files(const Sources& sources);
 
 }  // namespace kiln::syntax

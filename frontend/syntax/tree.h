@@ -125,7 +125,7 @@ struct Sources {
   std::vector<std::optional<Position>> imported_at;
   std::vector<Module> modules;
   std::vector<std::unordered_map<std::string_view, const Definition*>> defined;
-  std::vector<std::vector<std::uint32_t>> imports;  ///< the files that each imports directly
+  std::vector<std::vector<std::uint32_t>> imports;  ///< the file that each of its `import`s names
 
   /// The file's own definition of `name`, or else that of a file which it imports, directly or not.
   Visible find(std::uint32_t file, std::string_view name) const;

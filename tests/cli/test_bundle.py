@@ -82,6 +82,28 @@ class Bundle(CommandTest):
         self.write("m.txt", "\nscale.kiln x=sideways\n")
         self.fails("bundle --manifest m.txt -arch cpu -o out.kbundle", "m.txt:2", "sideways")
 
+    def test_a_manifest_may_be_utf_16_and_takes_the_flags_of_the_command(self):
+        self.write("m.txt", "scale.kiln bias=absent\r\n".encode("utf-16"))
+        self.kiln("bundle --manifest m.txt --debug -arch cpu -o out.kbundle")
+        self.runs("N=5 --debug")
+        self.fails("bundle --manifest m.txt --kernel scale -arch cpu -o out.kbundle", "--kernel")
+
+    def test_a_record_goes_on_a_line_of_its_own(self):
+        self.write("used.txt", "scale.kiln T=f16")
+        self.kiln("run scale.kiln N=5", KILN_RECORD="used.txt")
+        self.kiln("bundle --manifest used.txt -arch cpu -o out.kbundle")
+        self.runs("N=5")
+
+    def test_its_text_loads_whatever_way_the_imports_took(self):
+        self.write("kernels/b.kiln", "fn one() = 1")
+        self.write("common/u.kiln", 'import "../kernels/b.kiln"\nfn two() = one() + one()')
+        body = "kernel k(out y: f32[N]) { parallel i in 0..N { y[i] = one() + two() } }"
+        self.write("kernels/a.kiln", f'import "{self.folder}/common/u.kiln"\nimport "b.kiln"\n{body}')
+        self.kiln("bundle kernels/a.kiln -arch cpu -o out.kbundle")
+        shutil.rmtree(self.folder / "kernels")
+        shutil.rmtree(self.folder / "common")
+        self.runs("N=2")
+
     def test_a_failure_leaves_the_old_file(self):
         self.write("out.kbundle", "old")
         self.fails("bundle scale.kiln -o out.kbundle", "-arch", "KILN_ARCH")

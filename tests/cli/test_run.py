@@ -1,6 +1,8 @@
 import io
 import json
 import re
+import resource
+import signal
 
 from harness import CommandTest, numpy
 
@@ -130,6 +132,53 @@ class Arguments(FileTest):
             with self.subTest(settings):
                 self.fails(f"run scale.kiln --interpret {settings}", *texts)
         self.fails("run scale.kiln N=4 -arch sm_90a", "sm_90a", "--simulate")
+
+
+class Programs(FileTest):
+    def gives(self, line):
+        self.kiln(f"run --interpret {line} y=y.npy")
+        return self.load("y.npy").tolist()
+
+    def test_an_import_is_found_from_where_the_file_really_is(self):
+        body = "kernel k(out y: f32[1]) { parallel i in 0..1 { y[i] = one() + two() } }"
+        self.write("real/k/a.kiln", f'import "../u.kiln"\nimport "b.kiln"\n{body}')
+        self.write("real/k/b.kiln", "fn one() = 1")
+        self.write("real/u.kiln", 'import "k/b.kiln"\nfn two() = 2')
+        self.write("u.kiln", "fn two() = 99")
+        (self.folder / "link").symlink_to("real/k")
+        self.assertEqual(self.gives("link/a.kiln"), [3])
+
+    def test_a_default_that_is_refused_may_be_overridden(self):
+        self.write("k.kiln", "kernel k<B = 0>(out y: f32[1]) { require B > 0; parallel i in 0..1 { y[i] = B } }")
+        self.assertEqual(self.gives("k.kiln -D B=4"), [4])
+        self.fails("run --interpret k.kiln", "B = 0")
+
+    def test_a_number_takes_the_kind_of_its_default(self):
+        self.write("k.kiln", "kernel k<D = 4, S = 1.0 / D>(out y: f32[1]) { parallel i in 0..1 { y[i] = 1 / S } }")
+        self.assertEqual(self.gives("k.kiln -D S=2"), [0.5])
+        self.assertEqual(self.gives("k.kiln -D D=0.5"), [0.5])
+
+    def test_only_the_division_that_a_shape_uses_must_be_exact(self):
+        shapes = "(x: f32[N], out y: f32[where(HALF, N / 2, N)])"
+        self.write("k.kiln", f"kernel k<HALF = false>{shapes} {{ parallel i in 0..N {{ y[i] = 1 }} }}")
+        self.assertEqual(self.gives("k.kiln N=3"), [1, 1, 1])
+        self.fails("run --interpret k.kiln N=3 -D HALF=true", "exactly")
+
+
+class Saving(FileTest):
+    def test_a_failed_write_leaves_the_old_file(self):
+        def limit_files():
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+        old = self.save("x.npy", np.arange(1000, dtype="f4"))
+        self.finish(self.start("run --interpret scale.kiln x=x.npy y=x.npy", limit_files), 1)
+        np.testing.assert_array_equal(self.load("x.npy"), old)
+
+    def test_no_program_and_no_other_output_is_replaced(self):
+        self.fails("compile scale.kiln --emit ir -o scale.kiln", "would be lost")
+        self.write("k.kiln", "kernel k(out y: f32[1], out z: f32[1]) { parallel i in 0..1 { y[i] = 1; z[i] = 2 } }")
+        self.fails("run --interpret k.kiln y=o.npy z=./o.npy", "both")
 
 
 class Native(FileTest):

@@ -59,6 +59,15 @@ class Check(CommandTest):
         for command in ("check", "compile", "run --interpret"):
             self.assertRegex(self.fails(f"{command} bad.kiln", "oops", "^").stderr, r"^bad\.kiln:2:31: error: ")
 
+    def test_each_kernels_mistakes_are_reported(self):
+        body = "(out y: f32[N]) { parallel i in 0..N { y[i] ="
+        self.write("two.kiln", f"kernel a{body} first }} }}\nkernel b{body} second }} }}")
+        self.fails("check two.kiln", "`first`", "`second`")
+
+    def test_a_type_that_no_tensor_implies_is_guessed(self):
+        self.write("k.kiln", "kernel k<T, U = T>(x: U[N], out y: f32[N]) { parallel i in 0..N { y[i] = T(x[i]) } }")
+        self.assertEqual(self.kiln("check k.kiln").stderr, "")
+
     def test_bad_programs_are_status_1(self):
         self.write("binary.kiln", bytes(range(256)))
         self.fails("check binary.kiln", "binary.kiln")

@@ -37,7 +37,7 @@ class HipOnTheHost : public testing::TestWithParam<const char*> {
     };
     const HostTensor expected = tensors.back() = zeros();
     const Binding reference = bind_tensors(definition, tensors);
-    ir::interpret(definition.first_candidate(reference.variant), reference.call);
+    ir::interpret(definition.reference(reference.variant), reference.call);
 
     const HostTensor actual = tensors.back() = zeros();
     const Binding binding = bind_tensors(definition, tensors);

@@ -31,7 +31,7 @@ std::uint64_t setting(const char* name, std::uint64_t fallback) {
 }
 
 std::vector<HostTensor> interpreted(const RandomProgram& program, const std::function<void(ir::Kernel&)>& pass = {}) {
-  const auto sources = syntax::load_sources("<random>", program.text(), syntax::read_source);
+  const auto sources = syntax::load_sources("<random>", program.text());
   const check::KernelChecker checker(*sources, sources->modules[0].kernels[0]);
   ir::Kernel kernel = checker.lower({}, {}, nullptr);
   if (pass) pass(kernel);
