@@ -87,14 +87,14 @@ class Conv1d : public BackendTest {
     run("lib:causal_conv1d", {c.x, c.weight, c.y, given(c.bias), given(c.ids), given(c.initial), given(c.final),
                               arg("SILU", !c.plain), arg("BD", tile)});
   }
-  static void backward(const Convolution& c) {
+  static void backward(const Convolution& c, const Argument& tile = absent) {
     run("lib:causal_conv1d_backward",
         {c.x, c.weight, c.dy, c.dx, c.dweight, given(c.bias), given(c.ids), given(c.initial), given(c.dfinal),
-         given(c.dbias), given(c.dinitial), arg("SILU", !c.plain)});
+         given(c.dbias), given(c.dinitial), arg("SILU", !c.plain), arg("BD", tile)});
   }
   static void check(const Convolution& c, const Argument& tile = absent) {
     forward(c, tile);
-    backward(c);
+    backward(c, tile);
     expect_as_defined(c);
   }
 };
@@ -110,6 +110,11 @@ TEST_P(Conv1d, ChannelsLastInPackedSequencesWithPadding) {
   const HostTensor numbers = part_of(c.x, 2, 0, 45);
   c.x.fill([&](At at) { return (*c.ids)(at.i, at.k) < 0 ? NAN : numbers(at); });
   check(c, 128);
+}
+
+TEST_P(Conv1d, AddsTheWeightsGradientsOverRowsAndStretches) {
+  check({.batch = 11, .length = 40, .channels_last = true}, 128);
+  check({.batch = 3, .length = 150, .channels_last = true}, 128);
 }
 
 TEST_P(Conv1d, TheWidestOnOddRows) { check({.batch = 1, .length = 259, .width = 8, .plain = true}, 8); }
