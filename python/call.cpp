@@ -45,6 +45,12 @@ View view_in(nb::handle capsule) {
   return result;
 }
 
+/// PyTorch negates some views only as it reads them, and DLPack would hand over their memory as it is.
+void refuse_lazy_negation(nb::handle array) {
+  const nb::object is_negated = nb::getattr(array, "is_neg", nb::none());
+  if (!is_negated.is_none() && is_negated().ptr() == Py_True) fail("it is lazily negated; call `resolve_neg()` on it");
+}
+
 Argument integer_of(nb::handle value) {
   if (std::int64_t number = 0; nb::try_cast(value, number)) return number;
   if (std::uint64_t number = 0; nb::try_cast(value, number)) return number;
@@ -68,7 +74,8 @@ void PythonCall::on_argument(std::size_t position, Work work) const {
     fail("{}: {}", describe(position), error.what());
   } catch (nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
-    const std::string message = fmt::format("{}: {}", describe(position), nb::str(error.value()).c_str());
+    std::string message = fmt::format("{}: {}", describe(position), nb::str(error.value()).c_str());
+    message.resize(std::min(message.find('\n'), message.size()));  // PyTorch adds its C++ stack.
     nb::raise_from(error, PyExc_TypeError, "%s", message.c_str());
   }
 }
@@ -80,6 +87,15 @@ PythonCall::PythonCall(const Kernel& kernel, const nb::args& positional, const n
     if (const auto name = nb::cast<std::string_view>(key); !take_option(name, value)) add(name, value);
   }
   if (!pending_.empty()) export_pending();
+}
+
+void PythonCall::expect_reachable_scratch() const {
+  if (!scratch_is_on_gpu_) return;
+  for (const Argument& argument : arguments) {
+    const auto* tensor = std::get_if<View>(&argument.value);
+    if (tensor != nullptr && (tensor->device.kind != DeviceKind::Cpu) != *scratch_is_on_gpu_)
+      fail("`scratch` must be on the device of the tensors");
+  }
 }
 
 void PythonCall::finish() const {
@@ -102,6 +118,7 @@ bool PythonCall::take_option(std::string_view name, nb::handle value) {
     const nb::object range = frameworks().attr("scratch_range")(value);
     options.scratch = address_of(range[0]);
     options.scratch_bytes = nb::cast<std::size_t>(range[1]);
+    scratch_is_on_gpu_ = nb::cast<bool>(range[2]);
   } else if (name == "threads") {
     if (!nb::try_cast(value, options.threads)) throw nb::type_error("`threads` must be an integer");
   } else {
@@ -122,7 +139,11 @@ Argument PythonCall::convert(nb::handle value) {
   if (PyFloat_CheckExact(value.ptr())) return nb::cast<double>(value);
   if (PyUnicode_Check(value.ptr())) return type_named(nb::cast<std::string_view>(value));
 
-  if (const dlpack::ExchangeTable* table = exchange_table_of(value.type())) {
+  const dlpack::ExchangeTable* table = exchange_table_of(value.type());
+  if (table == nullptr && !nb::hasattr(value.type(), "__dlpack__"))
+    return convert(frameworks().attr("plain_value")(value));
+  refuse_lazy_negation(value);
+  if (table != nullptr) {
     dlpack::Tensor tensor{};
     if (table->describe(value.ptr(), &tensor) != 0) nb::raise_python_error();
     const View result = view(tensor);
@@ -132,7 +153,6 @@ Argument PythonCall::convert(nb::handle value) {
     }
     return result;
   }
-  if (!nb::hasattr(value.type(), "__dlpack__")) return convert(frameworks().attr("plain_value")(value));
   pending_.push_back({arguments.size() - 1, value});
   return absent;
 }

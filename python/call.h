@@ -17,6 +17,8 @@ class PythonCall {
  public:
   PythonCall(const Kernel& kernel, const nb::args& positional, const nb::kwargs& named);
 
+  /// A GPU that wrote to the host's memory would lose its context.
+  void expect_reachable_scratch() const;
   /// Waits for the launch if an array's framework has no stream on which to order it.
   void finish() const;
 
@@ -46,6 +48,7 @@ class PythonCall {
   std::optional<Device> unordered_device_;
   bool knows_stream_ = false;
   bool was_given_stream_ = false;
+  std::optional<bool> scratch_is_on_gpu_;
 };
 
 }  // namespace kiln::python

@@ -32,6 +32,7 @@ Mode mode_named(std::string_view name) {
 
 void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named) {  // NOLINT(*-value-param)
   const PythonCall call(kernel, positional, named);
+  call.expect_reachable_scratch();
   const nb::gil_scoped_release released;
   kernel.launch(call.arguments, call.options);
   call.finish();
@@ -63,9 +64,10 @@ Kernel load(const Jit& jit, nb::handle program, std::string_view kernel) {
 }
 
 void construct(Jit* jit, const std::string& arch, std::string_view mode, nb::handle cache_dir, std::uint64_t cache_size,
-               const std::string& cache_url, bool no_cache, bool trust_cache, bool strict, nb::handle record) {
+               const std::string& cache_url, bool no_cache, bool trust_cache, bool strict, nb::handle record,
+               bool line_info, const std::string& schedule) {
   new (jit) Jit({arch, mode_named(mode), text_of_path(cache_dir), cache_size, cache_url, no_cache, trust_cache, strict,
-                 text_of_path(record)});
+                 text_of_path(record), schedule, line_info});
 }
 
 void define_kernels(nb::module_& module) {
@@ -95,7 +97,7 @@ void define_jit(nb::module_& module) {
   nb::class_<Jit>(module, "Jit")
       .def("__init__", construct, "arch"_a = "", nb::kw_only(), "mode"_a = "native", "cache_dir"_a.none() = nb::none(),
            "cache_size"_a = 0, "cache_url"_a = "", "no_cache"_a = false, "trust_cache"_a = false, "strict"_a = false,
-           "record"_a.none() = nb::none())
+           "record"_a.none() = nb::none(), "line_info"_a = false, "schedule"_a = "")
       .def("load", load, "program"_a, "kernel"_a = "")
       .def("compile", &Jit::compile, "source"_a, "kernel"_a = "", WithoutGil())
       .def("tune", tune, "kernel"_a, "arguments"_a, "trials"_a = TuneOptions().trials, "named"_a)

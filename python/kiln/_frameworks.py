@@ -51,12 +51,12 @@ def stream_handle(stream: Any) -> int:
     return handle
 
 
-def scratch_range(array: Any) -> tuple[int, int]:
-    """The address and bytes of a dense array of PyTorch or CuPy."""
+def scratch_range(array: Any) -> tuple[int, int, bool]:
+    """The address and bytes of a dense array of PyTorch or CuPy, and whether it is on a GPU."""
     if _is_from(array, "torch", "Tensor") and array.is_contiguous():
-        return array.data_ptr(), array.nbytes
+        return array.data_ptr(), array.nbytes, array.is_cuda
     if _is_from(array, "cupy", "ndarray") and array.flags.c_contiguous:
-        return array.data.ptr, array.nbytes
+        return array.data.ptr, array.nbytes, True
     raise TypeError("`scratch` must be a contiguous array of PyTorch or CuPy")
 
 

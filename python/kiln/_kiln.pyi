@@ -68,6 +68,8 @@ class Jit:
         trust_cache: bool = False,
         strict: bool = False,
         record: _Path | None = None,
+        line_info: bool = False,
+        schedule: str = "",  # for experiments on the compiler, and not stable
     ) -> None: ...
     def load(self, program: _Path | Bundle, kernel: str = "") -> Kernel:
         """`program` is a `.kiln` file, the library's `lib:NAME`, or a bundle. `kernel` names one of several."""

@@ -77,6 +77,7 @@ def read_only():
         ({"y": read_only()}, kiln.Error, "`y` is written, and is read-only"),
         ({"x": [1, 2, 3, 4]}, TypeError, "`x`: a list is not an array"),
         ({"x": torch.zeros(4, dtype=torch.complex64)}, kiln.Error, "`x`: Kiln has no element type"),
+        ({"x": torch.ones(4, dtype=torch.complex64).conj().imag}, kiln.Error, "`x`: it is lazily negated"),
         ({"x": torch.zeros(4, device="meta")}, TypeError, "`x`: "),
         ({"x": np.zeros(4, ">f4")}, TypeError, "`x`: .*byte order"),
         ({"x": np.zeros([1] * 9, "f4")}, kiln.Error, "`x`: .*at most 8 axes"),

@@ -19,6 +19,38 @@ def test_gemm(batch):
     check(kt.gemm, lambda A, B: A @ B, A=randn(*batch, 33, 70), B=randn(*batch, 70, 17))
 
 
+def test_a_scale_of_zero_is_not_taken_for_the_default():
+    with pytest.raises(ValueError, match="scale"):
+        kt.attention(*[randn(1, 1, 4, 64)] * 3, scale=0.0)
+
+
+def test_a_wide_bias_is_not_rounded_to_the_type_of_the_weights():
+    x, weight = torch.zeros(1, 2, 5, device=DEVICE), torch.ones(2, 3, dtype=torch.bfloat16, device=DEVICE)
+    bias = torch.full((2,), 1.003, device=DEVICE)
+    assert torch.equal(kt.causal_conv1d(x, weight, bias)[0, :, 0], bias)
+
+
+def test_a_state_index_past_the_end_gives_zeros():
+    state, x, weight = randn(2, 4, 3), randn(1, 4), randn(4, 4)
+    assert not kt.causal_conv1d_update(state, x, weight, state_indices=ints(5)).any()
+
+
+def test_a_lazily_negated_view_keeps_its_sign():
+    A, B = torch.complex(randn(5, 7), randn(5, 7)).conj().imag, randn(7, 3)
+    assert A.is_neg()
+    assert_near(kt.gemm(A, B), A.double() @ B.double(), TOLERANCES[torch.float32])
+
+
+def test_forward_mode_is_refused_and_does_not_give_zeros():
+    x, tangent = randn(3, 5), randn(3, 5)
+    with pytest.raises(NotImplementedError, match="cumsum has no forward-mode"):
+        torch.func.jvp(kt.cumsum, (x,), (tangent,))
+    with torch.autograd.forward_ad.dual_level():
+        with pytest.raises(NotImplementedError, match="cumsum has no forward-mode"):
+            kt.cumsum(torch.autograd.forward_ad.make_dual(x, tangent))
+        assert_near(kt.cumsum(x), x.double().cumsum(-1), TOLERANCES[torch.float32])
+
+
 def test_gemm_of_integers_is_exact():
     A, B = (torch.randint(-128, 128, (40, 40), dtype=torch.int8) for _ in "AB")
     assert torch.equal(kt.gemm(A.to(DEVICE), B.to(DEVICE), dtype=torch.int32).cpu(), A.int() @ B.int())

@@ -62,6 +62,8 @@ def causal_conv1d_varlen_states(x: Tensor, cu_seqlens: Tensor, state_len: int) -
     return torch.where(is_own[..., None], x.detach()[steps.clamp(min=0)], 0).mT
 
 
+causal_conv1d_varlen_states_ref = causal_conv1d_varlen_states  # It is plain PyTorch already.
+
 # What `cpp_functions` holds is the extension as it was before its callers allocated the results.
 causal_conv1d_fwd_function = extension.causal_conv1d_fwd
 causal_conv1d_bwd_function = extension.causal_conv1d_bwd

@@ -88,16 +88,17 @@ def layer_norm_linear_fn(
     residual_in_fp32: bool = False,
     is_rms_norm: bool = False,
 ) -> Any:
-    y, total = layer_norm_fn(
+    normalised = layer_norm_fn(
         x,
         norm_weight,
         norm_bias,
         residual,
         eps=eps,
-        prenorm=True,
+        prenorm=prenorm,
         residual_in_fp32=residual_in_fp32,
         is_rms_norm=is_rms_norm,
     )
+    y, total = normalised if prenorm else (normalised, None)
     result = torch.nn.functional.linear(y.to(linear_weight.dtype), linear_weight, linear_bias)
     return (result, total) if prenorm else result
 

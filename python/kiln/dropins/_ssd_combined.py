@@ -1,6 +1,7 @@
 """`mamba_ssm.ops.triton.ssd_combined`: Mamba-2's scan, alone and with the rest of its block.
 
-Kiln chooses its own chunks and carries states in f32, so `chunk_size` and `state_dtype` change nothing.
+Kiln chooses its own chunks and carries states in f32, so `chunk_size` changes nothing, and `state_dtype` only the type
+of the states that it gives for packed sequences.
 """
 
 import functools

@@ -7,6 +7,14 @@ from torch import Tensor
 from kiln.torch._operator import Launch, Results, define, result_like_input
 from kiln.torch._tensors import autocast, f32, i32, like
 
+
+def _scale(scale: float | None) -> float:
+    """The kernels take 0 for their default."""
+    if scale == 0:
+        raise ValueError("`scale` must be positive, or None for 1 / sqrt(size)")
+    return scale or 0.0
+
+
 _attention = define(
     "attention", "Tensor Q, Tensor K, Tensor V, float scale, bool CAUSAL", "O", result_like_input("attention", "Q", "O")
 )
@@ -14,7 +22,7 @@ _attention = define(
 
 def attention(Q: Tensor, K: Tensor, V: Tensor, *, causal: bool = False, scale: float | None = None) -> Tensor:
     """`softmax(scale Q K.T) V`, on `[batch, heads, tokens, size]`."""
-    result: Tensor = _attention(autocast(Q), autocast(K), autocast(V), scale or 0.0, causal)
+    result: Tensor = _attention(autocast(Q), autocast(K), autocast(V), _scale(scale), causal)
     return result
 
 
@@ -38,7 +46,7 @@ def packed_attention(
 ) -> Tensor:
     """The same on `[heads, tokens, size]`, for sequences end to end. Rows of no sequence are undefined."""
     tensors = autocast(Q), autocast(K), autocast(V), i32(query_offsets), i32(key_offsets)
-    result: Tensor = _packed(*tensors, scale or 0.0, causal)
+    result: Tensor = _packed(*tensors, _scale(scale), causal)
     return result
 
 
@@ -62,7 +70,7 @@ def decode_attention(
     scale: float | None = None,
 ) -> Tensor:
     """Causal attention of each sequence's last tokens, over a paged 8-bit cache."""
-    result: Tensor = _decode(autocast(Q), K, V, f32(k_scale), f32(v_scale), i32(pages), i32(lengths), scale or 0.0)
+    result: Tensor = _decode(autocast(Q), K, V, f32(k_scale), f32(v_scale), i32(pages), i32(lengths), _scale(scale))
     return result
 
 
@@ -95,5 +103,5 @@ def delta_step(
 ) -> Tensor:
     """One token of the gated delta rule, on `state` in place."""
     tensors = autocast(q), autocast(k), autocast(v), f32(g), f32(beta), i32(state_indices)
-    result: Tensor = _delta_step(state, *tensors, scale or 0.0, normalize)
+    result: Tensor = _delta_step(state, *tensors, _scale(scale), normalize)
     return result

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, converted, expect_rank, f32, i32, like
+from kiln.torch._tensors import autocast, expect_rank, f32, i32, in_one_type, like
 
 
 def _causal_forward(launch: Launch, x: Tensor, weight: Tensor, keeps_final_state: bool, **given: Any) -> Results:
@@ -51,7 +51,7 @@ def causal_conv1d(
     """Gives `y`, or `(y, final_state)`."""
     expect_rank("x", x, 3)
     expect_rank("weight", weight, 2)
-    tensors = autocast(x), weight, converted(bias, weight.dtype), i32(sequence_ids), autocast(initial_state)
+    tensors = autocast(x), *in_one_type(weight, bias), i32(sequence_ids), autocast(initial_state)
     y, state = _causal(*tensors, silu, return_final_state)
     return (y, state) if return_final_state else y
 
@@ -76,8 +76,7 @@ def causal_conv1d_update(
 ) -> Tensor:
     """Takes the steps of `x`, or one if it is `[batch, channels]`, and updates `state` in place."""
     steps = autocast(x[..., None] if x.dim() == 2 else x, state.dtype)
-    bias = converted(bias, weight.dtype)
-    y: Tensor = _causal_update(state, steps, weight, bias, i32(positions), i32(state_indices), silu)
+    y: Tensor = _causal_update(state, steps, *in_one_type(weight, bias), i32(positions), i32(state_indices), silu)
     return y[..., 0] if x.dim() == 2 else y
 
 
@@ -101,7 +100,7 @@ _depthwise = define(
 
 def depthwise_conv1d(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Centred filters of odd width, with zeros past both ends."""
-    y: Tensor = _depthwise(autocast(x), weight, converted(bias, weight.dtype))
+    y: Tensor = _depthwise(autocast(x), *in_one_type(weight, bias))
     return y
 
 
@@ -125,8 +124,8 @@ def fft_conv(
     u: Tensor, k: Tensor, pregate: Tensor | None = None, postgate: Tensor | None = None, *, period: int | None = None
 ) -> Tensor:
     """A causal convolution with long filters or, with `period`, a circular one over that power of two."""
-    size = period or 16
-    while period is None and size < u.shape[-1] + k.shape[-1] - 1:
+    size = 16 if period is None else period
+    while period is None and size < max(u.shape[-1], 1) + max(k.shape[-1], 1) - 1:
         size *= 2
     y: Tensor = _fft(autocast(u), f32(k), autocast(pregate), autocast(postgate), size, period is not None)
     return y

@@ -7,6 +7,7 @@ import kiln
 _jit: kiln.Jit | None = None
 _bundle: kiln.Bundle | None = None
 _kernels: dict[str, kiln.Kernel] = {}
+_SOME_SCRATCH = torch.empty(1, device="cpu")  # Told of any, `prepare` sets none aside in Kiln's own pool.
 
 
 def use(jit: kiln.Jit | None = None, bundle: kiln.Bundle | None = None) -> None:
@@ -28,6 +29,6 @@ def launch(name: str, first: torch.Tensor, /, *arguments: object, **named: objec
     """Runs `lib:NAME`."""
     kernel = _kernels.get(name) or _kernels.setdefault(name, _load(name))
     # Scratch comes from PyTorch, whose allocator keeps all the memory that it has ever had.
-    if first.is_cuda and (size := kernel.prepare(first, *arguments, **named)):
+    if first.is_cuda and (size := kernel.prepare(first, *arguments, **named, scratch=_SOME_SCRATCH)):
         named["scratch"] = torch.empty(size, dtype=torch.uint8, device=first.device)
     kernel(first, *arguments, **named)

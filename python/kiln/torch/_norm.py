@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kiln.torch._operator import Launch, Results, define
-from kiln.torch._tensors import autocast, converted, like, rows
+from kiln.torch._tensors import autocast, in_one_type, like, rows
 
 
 def _forward(launch: Launch, x: Tensor, total_dtype: torch.dtype | None, **given: Any) -> Results:
@@ -70,7 +70,7 @@ def norm(
         total_dtype = residual.dtype
     elif total_dtype == x.dtype or not return_total:
         total_dtype = None
-    tensors = rows(x), weight, converted(bias, weight.dtype), rows(autocast(z, x.dtype)), rows(residual)
+    tensors = rows(x), *in_one_type(weight, bias), rows(autocast(z, x.dtype)), rows(residual)
     y, total = _norm(*tensors, total_dtype, eps, group or x.shape[-1], rms, gate_first)
     if not return_total:
         return y.view(x.shape)

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from kiln.torch import _launch
 
@@ -41,6 +42,23 @@ def _register(name: str, parameters: Sequence[str], results: Sequence[str], body
     return operator
 
 
+def _has_tangent(argument: object) -> bool:
+    if not isinstance(argument, Tensor):
+        return False
+    return forward_ad.unpack_dual(argument).tangent is not None  # type: ignore[no-untyped-call]
+
+
+def _refusing_tangents(name: str, operator: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch would drop them in silence, which gives a wrong derivative."""
+
+    def call(*arguments: object) -> Any:
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, arguments)):
+            raise NotImplementedError(f"kiln::{name} has no forward-mode derivative")
+        return operator(*arguments)
+
+    return call
+
+
 def define(
     name: str,
     schema: str,
@@ -61,7 +79,7 @@ def define(
     names, result_names = [parameter.split()[-1] for parameter in parameters], results.split()
     operator = _register(name, parameters, result_names, forward)
     if backward is None:
-        return operator
+        return _refusing_tangents(name, operator)
 
     gradient_names = [f"d{name}" for name in gradients.split()]
     backward_parameters = [parameter.replace("Tensor ", "Tensor? ") for parameter in parameters]
@@ -93,7 +111,7 @@ def define(
         return tuple(by_name.get(f"d{name}") if name in wanted else None for name in names)
 
     operator.register_autograd(differentiate, setup_context=remember)
-    return operator
+    return _refusing_tangents(name, operator)
 
 
 def result_like_input(kernel: str, source: str, result: str) -> Body:

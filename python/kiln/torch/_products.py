@@ -12,7 +12,11 @@ _ACTIVATIONS = (None, "relu", "gelu", "silu")  # as `lib:linear` numbers them
 
 
 def _allows_tf32(tensor: Tensor) -> bool:
-    return tensor.dtype == torch.float32 and tensor.is_cuda and torch.get_float32_matmul_precision() != "highest"
+    if tensor.dtype != torch.float32 or not tensor.is_cuda:
+        return False
+    # Once PyTorch's newer setting has been used, the older one raises.
+    precision = getattr(torch.backends.cuda.matmul, "fp32_precision", None)
+    return torch.get_float32_matmul_precision() != "highest" if precision is None else bool(precision == "tf32")
 
 
 def _product(launch: Launch, A: Tensor, B: Tensor, dtype: torch.dtype | None) -> Tensor:
@@ -93,9 +97,10 @@ def _linear_backward(
             dY = torch.ops.aten.threshold_backward(dY, before, 0)
         else:
             dY = getattr(torch.ops.aten, f"{_ACTIVATIONS[ACTIVATION]}_backward")(dY, before)
+    rounded = dY.to(X.dtype)
     return {
-        "dX": _product(launch, dY.to(X.dtype), W, None) if "X" in wanted else None,
-        "dW": _product(launch, dY.to(X.dtype).mT, X, None) if "W" in wanted else None,
+        "dX": _product(launch, rounded, W, None) if "X" in wanted else None,
+        "dW": _product(launch, rounded.mT, X, None) if "W" in wanted else None,
         "dbias": dY.sum(0, dtype=torch.float32) if "bias" in wanted else None,
     }
 

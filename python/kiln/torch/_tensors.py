@@ -17,6 +17,14 @@ def converted(tensor: MaybeTensor, dtype: torch.dtype) -> MaybeTensor:
     return None if tensor is None else tensor.to(dtype)
 
 
+def in_one_type(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """In a type that holds both."""
+    if bias is None or bias.dtype == weight.dtype:
+        return weight, bias
+    dtype = torch.promote_types(weight.dtype, bias.dtype)
+    return weight.to(dtype), bias.to(dtype)
+
+
 def f32(tensor: MaybeTensor) -> MaybeTensor:
     return converted(tensor, torch.float32)
 
