@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Times Kiln beside cuBLAS, CUB, a plain copy and, if it can be imported, Triton. Every result is checked first."""
+"""Times Kiln beside cuBLAS, CUB, a plain copy and the other peers that are installed. Every result is checked first."""
 
 import argparse
 import ctypes
 import dataclasses
+import functools
 import importlib
 import importlib.util
 import itertools
@@ -13,10 +14,12 @@ import pathlib
 import re
 import sys
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 Text, Real, Address = ctypes.c_char_p, ctypes.c_double, ctypes.c_void_p
 Report = ctypes.CFUNCTYPE(None, Text, Real, Real, Real, Text, Text)
+Contest = Callable[[list[str], Any], None]  # takes Kiln's settings, and a function that can serve as a `Report`
 ForeignGemm = ctypes.CFUNCTYPE(None, Address, Address, Address, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_bool)
 
 
@@ -36,9 +39,34 @@ def load_triton() -> Any:
     return ForeignGemm(importlib.import_module("triton_peer").gemm)
 
 
-def run_case(library: ctypes.CDLL, index: int, settings: list[str], triton: Any) -> tuple[list[Result], bool]:
+def native_contests(library: ctypes.CDLL, triton: Any) -> dict[str, Contest]:
+    def contest(index: int, settings: list[str], report: Any) -> None:
+        array = (Text * len(settings))(*(setting.encode() for setting in settings))
+        library.kiln_benchmark_run(index, array, len(settings), triton, Report(report))
+
+    names = itertools.takewhile(bool, map(library.kiln_benchmark_case_name, itertools.count()))
+    return {name.decode(): functools.partial(contest, index) for index, name in enumerate(names)}
+
+
+def layer_contests() -> dict[str, Contest]:
+    if not (importlib.util.find_spec("kiln") and importlib.util.find_spec("torch")):
+        print("the layers are skipped: they need the packages kiln and torch", file=sys.stderr)
+        return {}
+
+    def contest(name: str, settings: list[str], report: Any) -> None:
+        try:
+            problem = cases[name]()
+        except ImportError as error:
+            print(f"{name} is skipped: {error}", file=sys.stderr)
+        else:
+            importlib.import_module("layer_contest").run_case(problem, settings, report)
+
+    cases = importlib.import_module("mamba_cases").CASES | importlib.import_module("sequence_cases").CASES
+    return {name: functools.partial(contest, name) for name in cases}
+
+
+def run_case(case: str, contest: Contest, settings: list[str]) -> tuple[list[Result], bool]:
     """Gives the results, the peer's first, and whether every contender ran and was right."""
-    case = library.kiln_benchmark_case_name(index).decode()
     results: list[Result] = []
     failures: list[bytes] = []
 
@@ -52,8 +80,7 @@ def run_case(library: ctypes.CDLL, index: int, settings: list[str], triton: Any)
         figures = f"{1e6 * seconds:9.1f} us {rate:7.1f} {unit.decode():7} {peer_seconds / seconds:6.3f}x"
         print(f"{case:44} {figures}  {name.decode()}", flush=True)
 
-    array = (Text * len(settings))(*(setting.encode() for setting in settings))
-    library.kiln_benchmark_run(index, array, len(settings), triton, Report(report))
+    contest(settings, report)
     return results, not failures
 
 
@@ -102,9 +129,9 @@ def main() -> int:
     settings = ["", *(["tuned"] if options.tune else []), *options.tries]
     results: list[Result] = []
     all_right = True
-    for index, name in enumerate(itertools.takewhile(bool, map(library.kiln_benchmark_case_name, itertools.count()))):
-        if any(re.search(pattern, name.decode()) for pattern in options.patterns):
-            more, is_right = run_case(library, index, settings, triton)
+    for name, contest in (native_contests(library, triton) | layer_contests()).items():
+        if any(re.search(pattern, name) for pattern in options.patterns):
+            more, is_right = run_case(name, contest, settings)
             results += more
             all_right = all_right and is_right
     for result in results:
