@@ -3,6 +3,7 @@
 #include <kiln/error.h>
 
 #include <algorithm>
+#include <span>
 
 #include "runtime/overloaded.h"
 #include "runtime/store/codec.h"
@@ -42,8 +43,10 @@ void validate_formula(const Formula& formula, const Signature& signature, bool (
       expect(allowed(node.input.kind) && exists(node.input, signature), "a formula reads an input that is not there");
     } else if (node.kind == Formula::Node::Kind::Apply) {
       expect(std::ranges::max(node.operands) < i, "a formula uses a later node");
-      const DType operand = formula.nodes[node.operands[arity_of(node.op) - 1]].type;
-      expect(is_defined(node.op, node.type, operand), "a formula applies an operation to the wrong type");
+      for (const Expr operand : std::span(node.operands).first(arity_of(node.op))) {
+        expect(is_defined(node.op, node.type, formula.nodes[operand].type),
+               "a formula applies an operation to the wrong type");
+      }
     }
   }
 }

@@ -69,6 +69,15 @@ TEST(Records, ANewerOrForeignFileIsNamedAsSuch) {
   EXPECT_THAT([] { Bundle::from_bytes(store::encode(sample_image_entry())); }, fails_with("not a Kiln bundle"));
 }
 
+TEST(Records, AnOperationMustSuitEachOfItsOperands) {
+  BundleContents bundle = sample_bundle();
+  Formula& formula = bundle.kernels[0].signature.formula;
+  const Expr integer = formula.input({Input::Kind::Size, 0});
+  const Expr real = formula.literal(DType::F32, 0);
+  formula.apply(ScalarOp::Fma, DType::F32, {integer, real, real});
+  EXPECT_THAT([&] { store::decode_bundle(store::encode(bundle)); }, fails_with("damaged", "wrong type"));
+}
+
 TEST(Records, EveryIndexIsChecked) {
   const auto launch = [](BundledKernel& k) -> LaunchStep& { return std::get<LaunchStep>(k.images[0].recipe.steps[1]); };
   const std::vector<std::function<void(BundledKernel&)>> faults = {
