@@ -132,7 +132,7 @@ Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
   observer.after("roll_large_tiles", kernel);
   std::vector<bool> sliced;
   for (const BlockSchedule& block : schedules) sliced.push_back(block.sliced);
-  slice_products(kernel, sliced, target.shared_bytes / 2);  // The rest is for the block's other tiles.
+  slice_products(kernel, sliced, target.shared_bytes);
   observer.after("slice_products", kernel);
   ir::verify(kernel);
 

@@ -131,7 +131,7 @@ class Proposer {
     const bool is_last = 2 * warps * target_.wave_width > kMaxThreads;
     if (estimate_registers(unpipelined, work_) > target_.registers_per_thread + kToleratedSpills && !is_last) return;
     add(unpipelined);
-    if (padding_overfills(analysis_.kernel, block_, target_.shared_bytes)) {
+    if (padding_may_overfill(analysis_.kernel, block_, target_.shared_bytes)) {
       Option sliced = options_.back();
       sliced.schedule.sliced = true;
       options_.push_back({sliced.schedule, kLastResort * sliced.cost});

@@ -9,6 +9,9 @@
 namespace kiln {
 namespace {
 
+// The rest is for the block's other tiles.
+std::int64_t share_of_operands(std::int64_t shared_bytes) { return shared_bytes / 2; }
+
 int padded(int extent) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(extent))); }
 
 // The bytes of both operands, with each extent as `rounded` gives it.
@@ -57,19 +60,21 @@ void slice_in(ir::Kernel& kernel, ir::Region& region, std::int64_t bytes) {
 
 }  // namespace
 
-bool padding_overfills(const ir::Kernel& kernel, const ir::Op& block, std::int64_t bytes) {
-  bool overfills = false;
+bool padding_may_overfill(const ir::Kernel& kernel, const ir::Op& block, std::int64_t shared_bytes) {
+  bool may_overfill = false;
   ir::walk(block.regions[0], [&](const ir::Op& op) {
-    overfills = overfills || (op.is<ir::Dot>() && operand_bytes(kernel, op, std::identity()) <= bytes &&
-                              operand_bytes(kernel, op, padded) > bytes);
+    if (!op.is<ir::Dot>()) return;
+    const std::int64_t own = operand_bytes(kernel, op, std::identity());
+    const bool is_swollen = operand_bytes(kernel, op, padded) > std::max(own, share_of_operands(shared_bytes));
+    may_overfill = may_overfill || (own <= shared_bytes && is_swollen);
   });
-  return overfills;
+  return may_overfill;
 }
 
-void slice_products(ir::Kernel& kernel, const std::vector<bool>& chosen, std::int64_t bytes) {
+void slice_products(ir::Kernel& kernel, const std::vector<bool>& chosen, std::int64_t shared_bytes) {
   auto is_chosen = chosen.begin();
   for (ir::Op& op : kernel.body.ops) {
-    if (op.is<ir::Parallel>() && *is_chosen++) slice_in(kernel, op.regions[0], bytes);
+    if (op.is<ir::Parallel>() && *is_chosen++) slice_in(kernel, op.regions[0], share_of_operands(shared_bytes));
   }
 }
 

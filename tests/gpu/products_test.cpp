@@ -75,6 +75,24 @@ TEST_P(Products, FitWhereOnlyTheirPaddingWouldNot) {
   expect_exact(GetParam(), {DType::F64, {40, 70, 50}, {33, 66, 40}, false, false, DType::F64});
 }
 
+// Padded, the operands fill all 64 KiB, and `kept` waits there too.
+TEST(PaddedProducts, LeaveRoomForTheBlocksOtherTiles) {
+  const std::string program = R"(
+kernel k(x: f32[48, N], out y: f64[48, 48]) {
+  parallel n in tiles(N, 48) {
+    let kept = cumsum(dot(transpose(x[:, n]), x[:, n]), axis = 0)
+    let sums = cumsum(kept, axis = 1, across = n)
+    y[:, :] = dot(f64(sums), f64(kept)) + f64(kept)
+  }
+})";
+  const HostTensor x = HostTensor(DType::F32, {48, 40}).fill([](At at) { return (at.i * 5 + at.j) % 3 - 1; });
+  const HostTensor expected(DType::F64, {48, 48});
+  const HostTensor y(DType::F64, {48, 48});
+  run_on("interpreter", program, {x, expected});
+  run_on("gfx942", program, {x, y});
+  EXPECT_TRUE(matches(y, expected.values()));
+}
+
 TEST(GroupProducts, ReadOnlyTheRowsThatTheirStagesHold) {
   const std::string backend = "sm_90a@warps=8 producer=1 stages=2 cluster=1";
   expect_exact(backend, {DType::F16, {384, 128, 256}, {320, 64, 64}});
