@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 import torch
-from layer_contest import Run, time_interleaved
+from layer_contest import Run, relative_error, time_interleaved
 from torch import Tensor
 
 import kiln.dropins
@@ -56,7 +56,7 @@ def main() -> None:
         for run in steps:
             run()
         wanted, found = (torch.cat([weight.grad.flatten() for weight in model.parameters()]) for model in models)
-        difference = float((found - wanted).norm() / wanted.norm())
+        difference = relative_error(found, wanted)
         if not difference < 0.03:
             sys.exit(f"{name}: the gradients differ by {difference:.2g}")
         theirs, ours = time_interleaved(steps, rounds=11)

@@ -43,7 +43,8 @@ class Proposer {
     if (work_.products.empty()) {
       propose_for_memory();
     } else {
-      for (int warps = 1; warps * target_.wave_width <= kMaxThreads; warps *= 2) propose_for_products(warps);
+      const bool may_slice = padding_may_overfill(analysis_.kernel, block_, target_.shared_bytes);
+      for (int warps = 1; warps * target_.wave_width <= kMaxThreads; warps *= 2) propose_for_products(warps, may_slice);
     }
     std::ranges::stable_sort(options_, {}, &Option::cost);
     return options_;
@@ -125,13 +126,13 @@ class Proposer {
       add(chosen);
   }
 
-  void propose_for_products(int warps) {
+  void propose_for_products(int warps, bool may_slice) {
     const BlockSchedule plain{.warps = warps, .group = kGroupRows};
     BlockPlan unpipelined = plan(plain);
     const bool is_last = 2 * warps * target_.wave_width > kMaxThreads;
     if (estimate_registers(unpipelined, work_) > target_.registers_per_thread + kToleratedSpills && !is_last) return;
     add(unpipelined);
-    if (padding_may_overfill(analysis_.kernel, block_, target_.shared_bytes)) {
+    if (may_slice) {
       Option sliced = options_.back();
       sliced.schedule.sliced = true;
       options_.push_back({sliced.schedule, kLastResort * sliced.cost});

@@ -145,7 +145,7 @@ class Loader {
   void follow(const Expression& import, std::uint32_t importer) {
     const std::string name = locate(sources_.files[importer].name, unquote(import.text));
     const std::string identity = identity_of(name);
-    if (!indices_.contains(identity) && !load(name, import.position)) return;
+    if (!indices_.contains(identity) && !load(name, identity, import.position)) return;
     const std::uint32_t file = indices_.at(identity);
     if (std::ranges::count(open_, file) != 0) {
       diagnostics_.add(import.position, fmt::format("{} imports itself by way of this line", name));
@@ -154,7 +154,7 @@ class Loader {
     }
   }
 
-  bool load(const std::string& name, Position at) {
+  bool load(const std::string& name, const std::string& identity, Position at) {
     if (std::ssize(open_) > limits::kImportDepth) {
       diagnostics_.stop(at, fmt::format("imports are nested more than {} deep", limits::kImportDepth));
     }
@@ -168,7 +168,7 @@ class Loader {
       diagnostics_.add(at, error.what());
       return false;
     }
-    indices_[identity_of(name)] = static_cast<std::uint32_t>(sources_.files.size());
+    indices_[identity] = static_cast<std::uint32_t>(sources_.files.size());
     add(name, std::move(text), at);
     return true;
   }

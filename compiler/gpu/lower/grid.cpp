@@ -41,7 +41,7 @@ const Emitter& Lowering::run() {
   }
   HostPlan& host_plan = analysis_.host;
   const Expr before_tables = host_plan.recipe.workspace_bytes;
-  const bool looks_back = !across_scans_.empty() && !plan_.schedule.carry_across;
+  const bool looks_back = plan_.looks_back();
   const Reg block_y = e_.value(inst::Index{inst::Index::Kind::BlockY}, {}, DType::I32);
   const Reg block = e_.assume(e_.add(e_.mul(block_y, kMaxGridWidth), e_.block_x()), kBlockRange);
   run_if_any(looks_back ? take_ticket(block) : block, [&] { lower_ops(plan_.block->regions[0]); });

@@ -80,6 +80,8 @@ struct BlockPlan {
   /// Tiles that are written to shared memory where they are defined, for a product or a rolled loop to read.
   std::unordered_map<ir::Value, Staging> staged;
 
+  /// Whether the tiles of an `across` chain go to separate blocks.
+  bool looks_back() const { return !schedule.carry_across && !across_scans(*block).empty(); }
   bool uses_wgmma() const {
     return std::ranges::any_of(dots, [](const auto& entry) { return entry.second.kind == DotPlan::Kind::WarpGroup; });
   }

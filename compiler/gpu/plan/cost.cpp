@@ -151,7 +151,7 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   const int threads = plan.threads.count();
   const bool has_producer = !plan.producer_ops.empty();
   const bool has_across = !across_scans(*plan.block).empty();
-  const bool looks_back = has_across && !schedule.carry_across;
+  const bool looks_back = plan.looks_back();
 
   int wanted = estimate_registers(plan, work);
   // A scan holds its tile beside the prefixes of its parts, and in a loop the addresses of both too.

@@ -445,7 +445,7 @@ class Planner {
 
   const Analysis& analysis_;
   BlockPlan& plan_;
-  const bool looks_back_ = !plan_.schedule.carry_across && !across_scans(*plan_.block).empty();
+  const bool looks_back_ = plan_.looks_back();
   std::vector<Node> nodes_;
   std::vector<Link> links_;
   std::unordered_map<ir::Value, int> value_nodes_;
