@@ -126,17 +126,9 @@ TEST(Barriers, ArePlacedInLoopsNestedFortyDeep) {
   EXPECT_EQ(y(0), 40);
 }
 
-TEST(OneStage, PrefetchesTheNextTripAndChangesNoResult) {
-  const std::string program = R"(
-kernel k(x: f32[R, L], out y: f32[R, L]) {
-  parallel l in tiles(L, 512) {
-    var total = zeros(f32, 512)
-    for r in 0..R {
-      total += x[r, l] + x[r, l + 4]
-      y[r, l] = total
-    }
-  }
-})";
+// Checks a kernel from x[R, L] to y[R, L] with one stage, and counts its prefetches.
+int prefetches_of(const std::string& body) {
+  const std::string program = "kernel k(x: f32[R, L], out y: f32[R, L]) {" + body + "}";
   const HostTensor x = small_integers(HostTensor(F32, {5, 1000}), 1);
   const HostTensor expected(F32, x.extents());
   run_on("interpreter", program, {x, expected});
@@ -153,7 +145,28 @@ kernel k(x: f32[R, L], out y: f32[R, L]) {
   int prefetches = 0;
   visit(lowered.functions.at(0).body,
         [&](const gpu::Instruction& instruction) { prefetches += instruction.as<inst::Prefetch>() != nullptr; });
-  EXPECT_EQ(prefetches, 1);
+  return prefetches;
+}
+
+TEST(OneStage, PrefetchesTheNextTripAndChangesNoResult) {
+  const std::string body = R"(
+parallel l in tiles(L, 512) {
+  var total = zeros(f32, 512)
+  for r in 0..R {
+    total += x[r, l] + x[r, l + 4]
+    y[r, l] = total
+  }
+})";
+  EXPECT_EQ(prefetches_of(body), 1);
+}
+
+TEST(OneStage, PrefetchesAnInnerLoopsFirstTripFromTheOuterOne) {
+  const auto nest = [](const std::string& rows) {
+    return "parallel i in 0..1 { var (total, first) = (zeros(f32, 256), 0); for l in tiles(L, 256) { for r in " + rows +
+           " { total += x[r, l]; y[r, l] = total }; first = i64(total[0] > 1000) } }";
+  };
+  EXPECT_EQ(prefetches_of(nest("0..R")), 2);
+  EXPECT_EQ(prefetches_of(nest("first..R")), 1);  // Where the next one starts is not known yet.
 }
 
 constexpr const char* kRuns = R"(

@@ -124,9 +124,7 @@ SharedTile Lowering::stream_tile(const Stream& stream, int buffer, Reg stage_add
 std::function<void()> Lowering::start_copies(const ir::Op& loop, const Pipeline& pipeline, Reg index, int buffer,
                                              Reg address) {
   define(loop.regions[0].parameters[0], index);
-  for (const ir::Op& op : loop.regions[0].ops) {
-    if (pipeline.slice.contains(&op)) lower(op);
-  }
+  lower_slice(loop.regions[0], pipeline.slice);
   std::vector<std::pair<SharedTile, RegisterTile>> waiting;
   for (const Stream& stream : pipeline.streams) {
     e_.position = stream.load->position;

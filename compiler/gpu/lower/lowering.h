@@ -50,6 +50,8 @@ class Lowering {
 
   // ops.cpp
   void lower_ops(const ir::Region& region);
+  /// Only the ops in `slice`. A loop there stands for its first trip.
+  void lower_slice(const ir::Region& region, const std::unordered_set<const ir::Op*>& slice);
   void lower(const ir::Op& op);
   RegisterTile compute(const ir::Op& op, const Layout& layout);
   /// Element c of the result, of `shape`, is element c + `shift` of `source`, where there is one.

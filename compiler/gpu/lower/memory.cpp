@@ -49,9 +49,7 @@ void Lowering::order_access(const ir::Op& op) {
 
 void Lowering::prefetch_loads(const ir::Op& loop_or_block) {
   const Prefetches& planned = plan_.prefetches.at(&loop_or_block);
-  for (const ir::Op& op : loop_or_block.regions[0].ops) {
-    if (planned.slice.contains(&op)) lower(op);
-  }
+  lower_slice(loop_or_block.regions[0], planned.slice);
   for (const ir::Op* load : planned.loads) {
     const ir::Type& type = analysis_.access_type(*load);
     const int axis = *analysis_.contiguous_axis(*load);

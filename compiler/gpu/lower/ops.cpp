@@ -42,6 +42,18 @@ void Lowering::lower_ops(const ir::Region& region) {
   finish_products_of(region);
 }
 
+void Lowering::lower_slice(const ir::Region& region, const std::unordered_set<const ir::Op*>& slice) {
+  for (const ir::Op& op : region.ops) {
+    if (!slice.contains(&op)) continue;
+    if (op.is<ir::For>()) {
+      define(op.regions[0].parameters[0], e_.constant(DType::I64, 0));
+      lower_slice(op.regions[0], slice);
+    } else {
+      lower(op);
+    }
+  }
+}
+
 void Lowering::lower(const ir::Op& op) {
   e_.position = op.position;
   // Whoever reads these does their work.

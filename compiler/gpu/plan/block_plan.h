@@ -52,7 +52,7 @@ struct Pipeline {
 /// Loads that are brought into L2 for the next trip of a loop or, by a block that looks back, for a later block.
 struct Prefetches {
   std::vector<const ir::Op*> loads;
-  std::unordered_set<const ir::Op*> slice;  ///< the ops that their subscripts need
+  std::unordered_set<const ir::Op*> slice;  ///< the ops that their subscripts need, and the loops that they are in
 };
 
 struct BlockPlan {

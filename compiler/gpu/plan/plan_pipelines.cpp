@@ -86,7 +86,11 @@ class Planner {
 
   bool plan_loop(const ir::Op& loop) {
     if (analysis_.range(loop.operands[0]).max < 2) return false;
-    if (plan_.schedule.stages == 1) return plan_prefetches(loop);
+    if (plan_.schedule.stages == 1) {
+      const bool prefetches = plan_prefetches(loop);
+      if (prefetches) plan_first_trip(loop);
+      return prefetches;
+    }
     std::vector<const ir::Op*> loads;
     for (const ir::Op& op : loop.regions[0].ops) {
       if (can_run_ahead(op, loop)) loads.push_back(&op);
@@ -133,6 +137,20 @@ class Planner {
     }
     if (!loads.empty()) plan_.prefetches[&around] = {loads, std::move(slice.ops)};
     return !loads.empty();
+  }
+
+  // No trip comes before the first, and a loop may have no other. So a loop around it prefetches that one.
+  void plan_first_trip(const ir::Op& loop) {
+    const ir::Op& outer = *analysis_.parent(loop);
+    if (!outer.is<ir::For>()) return;
+    for (const ir::Op* load : plan_.prefetches.at(&loop).loads) {
+      Slice slice(analysis_, outer);
+      if (!slice.add(load->operands)) continue;
+      Prefetches& planned = plan_.prefetches[&outer];
+      planned.loads.push_back(load);
+      planned.slice.merge(slice.ops);
+      planned.slice.insert(&loop);
+    }
   }
 
   bool producer_can_copy(const ir::Op& load) const {
