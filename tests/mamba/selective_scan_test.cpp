@@ -2,7 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include "runtime/executor.h"
 #include "tests/mamba/selective_scan_problem.h"
+#include "tests/simulator/lowered.h"
 
 namespace kiln::test {
 namespace {
@@ -45,13 +47,21 @@ void expect_close(const Tensors& actual, const Tensors& expected, const Names& n
 const Names kResults = {"y", "ungated", "final_state"};
 const Names kGradients = {"du", "ddelta", "dA", "dB", "dC", "dD", "dz", "ddelta_bias", "dinitial_state", "y"};
 
+Extents row_major_strides(const Extents& extents) {
+  Extents strides(extents.size(), 1);
+  for (std::size_t axis = extents.size() - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * extents[axis];
+  return strides;
+}
+
+HostTensor untouched(DType type, const Extents& extents) {
+  return HostTensor::sparse(type, extents, row_major_strides(extents));
+}
+
 // A view of the positions from `first` to `end` along the last axis of a row-major tensor.
 HostTensor steps_of(const HostTensor& tensor, std::int64_t first, std::int64_t end) {
   Extents extents = tensor.extents();
-  Extents strides(extents.size(), 1);
-  for (std::size_t axis = extents.size() - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * extents[axis];
   extents.back() = end - first;
-  return tensor.view_of(extents, strides, first);
+  return tensor.view_of(extents, row_major_strides(tensor.extents()), first);
 }
 
 Tensors steps_of(Tensors tensors, std::int64_t first, std::int64_t end) {
@@ -152,6 +162,10 @@ TEST_P(SelectiveScan, TakesManyStatesAndAnyStrides) {
 TEST_P(SelectiveScan, TakesComplexNumbers) {
   expect_both_passes({.batch = 1, .length = 530, .states = 9, .groups = 2, .is_complex = true, .fixed_c = true},
                      {arg("BLOCKS", 8)}, {arg("BLOCKS", 8), arg("DETERMINISTIC", true)});
+}
+
+TEST_P(SelectiveScan, FitsComplexNumbersWithBothBAndCVarying) {
+  expect_both_passes({.batch = 1, .channels = 11, .length = 70, .states = 8, .is_plain = true, .is_complex = true});
 }
 
 TEST_P(SelectiveScan, TakesFixedBAndC) {
@@ -308,6 +322,24 @@ TEST_P(SelectiveScan, UpdateFindsItsStatesByIndexAndSkipsPadding) {
                                     Argument(), Argument(), Argument(), indices});
   EXPECT_TRUE(matches(y, {84, 84, 0, 0, 4, 4}));
   EXPECT_TRUE(matches(state, [](At at) { return 10 * at.i + (at.i % 2 == 0 ? 1 : 0); }));
+}
+
+TEST(SelectiveScanMemory, TheBackwardPassNeedsAtMostTwiceTheBytesOfU) {
+  const Definition definition = gpu::definition_of("lib:selective_scan_backward");
+  const Target target = parse_target("sm_90a");
+  for (const Extents& extents : {Extents{8, 4096, 2048}, Extents{1, 1536, 65536}, Extents{64, 1536, 256}}) {
+    const Extents rates = {extents[1], 16};
+    const Extents varying = {extents[0], 1, 16, extents[2]};
+    const HostTensor u = untouched(BF16, extents);
+    const HostTensor b = untouched(BF16, varying);
+    const Binding binding = gpu::bind_tensors(
+        definition, {u, u, untouched(F32, rates), b, b, u, untouched(BF16, extents), untouched(BF16, extents),
+                     untouched(F32, rates), untouched(F32, varying), untouched(F32, varying)});
+    const Recipe recipe = gpu::lowered({definition, binding.variant, binding.sizes, {target}}).recipe;
+    const std::uint64_t scratch = workspace_bytes(recipe, binding.call, target.typical_processors);
+    EXPECT_GT(scratch, 0);  // for checkpoints of its own
+    EXPECT_LE(scratch, 2 * u.count() * size_of(BF16));
+  }
 }
 
 TEST(SelectiveScanRefusals, NameTheirCause) {
