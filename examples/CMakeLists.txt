@@ -13,6 +13,10 @@ add_executable(custom_kernel custom_kernel.cpp)
 target_link_libraries(custom_kernel PRIVATE kiln::kiln)
 add_test(NAME examples.custom_kernel COMMAND custom_kernel)
 
+add_executable(mamba_block mamba_block.cpp)
+target_link_libraries(mamba_block PRIVATE kiln::kiln)
+add_test(NAME examples.mamba_block COMMAND mamba_block)
+
 add_executable(ahead_of_time ahead_of_time.cpp)
 kiln_add_bundle(ahead_of_time NAME example_kernels PROGRAMS softmax.kiln ARCH ${EXAMPLE_ARCH} DEFINES T=f32)
 add_test(NAME examples.ahead_of_time COMMAND ahead_of_time)
