@@ -1,6 +1,7 @@
 // The extension module `kiln._kiln`. Its documentation is in kiln/_kiln.pyi.
 
 #include <kiln/kiln.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -44,13 +45,14 @@ std::size_t prepare(Kernel kernel, const nb::args& positional, const nb::kwargs&
   return kernel.prepare(std::span<const Argument>(call.arguments), call.options);
 }
 
-TuneResult tune(const Jit& jit, Kernel& kernel, const nb::args& positional, int trials, const nb::kwargs& named) {
+TuneResult tune(const Jit& jit, Kernel& kernel, const nb::args& positional, int trials,
+                const std::function<void(int, int)>& progress, const nb::kwargs& named) {
   Kernel tuned = kernel;
   const PythonCall call(tuned, positional, named);
   TuneResult result;
   {
     const nb::gil_scoped_release released;
-    result = jit.tune(tuned, call.arguments, {.launch = call.options, .trials = trials});
+    result = jit.tune(tuned, call.arguments, {.launch = call.options, .trials = trials, .progress = progress});
   }
   kernel = tuned;
   return result;
@@ -100,7 +102,8 @@ void define_jit(nb::module_& module) {
            "record"_a.none() = nb::none(), "line_info"_a = false, "schedule"_a = "")
       .def("load", load, "program"_a, "kernel"_a = "")
       .def("compile", &Jit::compile, "source"_a, "kernel"_a = "", WithoutGil())
-      .def("tune", tune, "kernel"_a, "arguments"_a, "trials"_a = TuneOptions().trials, "named"_a)
+      .def("tune", tune, "kernel"_a, "arguments"_a, "trials"_a = TuneOptions().trials, "progress"_a.none() = nb::none(),
+           "named"_a)
       .def_prop_ro("target", &Jit::target)
       .def_prop_ro("compiled", [](const Jit& jit) { return jit.statistics().compiled; })
       .def_prop_ro("recalled", [](const Jit& jit) { return jit.statistics().recalled; });

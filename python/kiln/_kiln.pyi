@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from os import PathLike
 from typing import Literal, TypeAlias, final
 
@@ -75,8 +76,18 @@ class Jit:
         """`program` is a `.kiln` file, the library's `lib:NAME`, or a bundle. `kernel` names one of several."""
 
     def compile(self, source: str, kernel: str = "") -> Kernel: ...
-    def tune(self, kernel: Kernel, *arguments: object, trials: int = 48, **named: object) -> TuneResult:
-        """Finds and remembers the fastest code for such arguments, writing only to copies of the outputs."""
+    def tune(
+        self,
+        kernel: Kernel,
+        *arguments: object,
+        trials: int = 48,
+        progress: Callable[[int, int], None] | None = None,
+        **named: object,
+    ) -> TuneResult:
+        """Finds and remembers the fastest code for such arguments, writing only to copies of the outputs.
+
+        `progress` is told how many trials are done, and of how many.
+        """
 
     @property
     def target(self) -> str:

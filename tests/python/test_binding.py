@@ -134,7 +134,9 @@ def test_the_cache_the_simulator_and_the_tuner(tmp_path):
     x, y = np.arange(3000, dtype="f4")[None] % 7, np.zeros((1, 3000), "f4")
     first, second = kiln.Jit(cache_dir=tmp_path), kiln.Jit(cache_dir=tmp_path, strict=True)
     cumsum = first.load("lib:cumsum")
-    assert first.tune(cumsum, x, y, trials=2).timed == 2
+    reports = []
+    assert first.tune(cumsum, x, y, trials=2, progress=lambda *counts: reports.append(counts)).timed == 2
+    assert reports[-1] == (2, 2)
     assert not y.any()
     for jit in (second, kiln.Jit("gfx942", mode="simulate")):
         y[:] = 0

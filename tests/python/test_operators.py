@@ -296,6 +296,33 @@ def test_a_mistake_names_the_argument():
         kt.selective_scan(**given | {"B": randn(8)})
 
 
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda tensor: tensor.to("meta"),
+        lambda tensor: tensor.cpu().numpy(),
+        lambda tensor: tensor.to(torch.complex64),
+        lambda tensor: tensor.long(),
+        lambda tensor: tensor.flatten()[0],
+    ],
+)
+def test_a_mistake_that_a_conversion_would_hide_names_the_argument(mistake):
+    calls = {
+        kt.norm: {"x": randn(3, 8), "weight": randn(8), "bias": randn(8), "residual": randn(3, 8)},
+        kt.fft_conv: {"u": randn(2, 3, 8), "k": randn(3, 8), "pregate": randn(2, 3, 8)},
+        kt.depthwise_conv1d: {"x": randn(2, 3, 8), "weight": randn(3, 3), "bias": randn(3)},
+    }
+    for function, given in calls.items():
+        for name, tensor in given.items():
+            with pytest.raises((TypeError, ValueError, kiln.Error), match=f"`{name}`"):
+                function(**given | {name: mistake(tensor.detach())})
+
+
+def test_shapes_that_do_not_broadcast_are_named():
+    with pytest.raises(ValueError, match=r"\[3, 4\] of `a` and \[5\] of `b`"):
+        kt.recurrence(randn(3, 4), randn(5))
+
+
 @needs_gpu
 def test_a_graph_replays_with_new_values():
     x = randn(2, 1 << 20)

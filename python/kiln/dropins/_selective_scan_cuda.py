@@ -4,9 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
+from kiln.torch._checks import expect_rank
 from kiln.torch._launch import launch
 from kiln.torch._selective_scan import CHECKPOINT, coefficients, find_gradients
-from kiln.torch._tensors import complexes, expect_rank, like, reals
+from kiln.torch._tensors import complexes, like, reals
 
 
 def _model(A: Tensor, B: Tensor, C: Tensor) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from kiln.torch._checks import checked
 from kiln.torch._operator import Launch, Results, define, result_like_input
 from kiln.torch._tensors import autocast, f32, i32, like
 
@@ -20,6 +21,7 @@ _attention = define(
 )
 
 
+@checked()
 def attention(Q: Tensor, K: Tensor, V: Tensor, *, causal: bool = False, scale: float | None = None) -> Tensor:
     """`softmax(scale Q K.T) V`, on `[batch, heads, tokens, size]`."""
     result: Tensor = _attention(autocast(Q), autocast(K), autocast(V), _scale(scale), causal)
@@ -34,6 +36,7 @@ _packed = define(
 )
 
 
+@checked(may_be_integers="query_offsets key_offsets")
 def packed_attention(
     Q: Tensor,
     K: Tensor,
@@ -58,6 +61,7 @@ _decode = define(
 )
 
 
+@checked(may_be_integers="K V pages lengths")
 def decode_attention(
     Q: Tensor,
     K: Tensor,
@@ -89,6 +93,7 @@ _delta_step = define(
 )
 
 
+@checked(may_be_integers="state_indices")
 def delta_step(
     state: Tensor,
     q: Tensor,

@@ -5,8 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
+from kiln.torch._checks import checked, expect_rank
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, expect_rank, f32, i32, like
+from kiln.torch._tensors import autocast, f32, i32, like
 
 _GRADIENTS = "x dt A B C D z dt_bias initial_state"
 _MODEL = (
@@ -47,6 +48,7 @@ _scan = define(
 )
 
 
+@checked(may_be_integers="sequence_ids")
 def chunked_scan(
     x: Tensor,
     dt: Tensor,
@@ -78,6 +80,7 @@ _update = define(
 )
 
 
+@checked(may_be_integers="state_indices")
 def chunked_scan_update(
     state: Tensor,
     x: Tensor,

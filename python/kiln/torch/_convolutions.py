@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kiln.torch._checks import checked, expect_rank
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, expect_rank, f32, i32, in_one_type, like
+from kiln.torch._tensors import autocast, f32, i32, in_one_type, like
 
 
 def _causal_forward(launch: Launch, x: Tensor, weight: Tensor, keeps_final_state: bool, **given: Any) -> Results:
@@ -38,6 +39,7 @@ _causal = define(
 )
 
 
+@checked(may_be_integers="sequence_ids")
 def causal_conv1d(
     x: Tensor,
     weight: Tensor,
@@ -64,6 +66,7 @@ _causal_update = define(
 )
 
 
+@checked(may_be_integers="positions state_indices")
 def causal_conv1d_update(
     state: Tensor,
     x: Tensor,
@@ -98,6 +101,7 @@ _depthwise = define(
 )
 
 
+@checked()
 def depthwise_conv1d(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Centred filters of odd width, with zeros past both ends."""
     y: Tensor = _depthwise(autocast(x), *in_one_type(weight, bias))
@@ -120,10 +124,13 @@ _fft = define(
 )
 
 
+@checked()
 def fft_conv(
     u: Tensor, k: Tensor, pregate: Tensor | None = None, postgate: Tensor | None = None, *, period: int | None = None
 ) -> Tensor:
     """A causal convolution with long filters or, with `period`, a circular one over that power of two."""
+    expect_rank("u", u, 3)
+    expect_rank("k", k, 2)
     size = 16 if period is None else period
     while period is None and size < max(u.shape[-1], 1) + max(k.shape[-1], 1) - 1:
         size *= 2

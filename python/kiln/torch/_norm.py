@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kiln.torch._checks import checked, expect_axes
 from kiln.torch._operator import Launch, Results, define
 from kiln.torch._tensors import autocast, in_one_type, like, rows
 
@@ -45,6 +46,7 @@ _norm = define(
 )
 
 
+@checked()
 def norm(
     x: Tensor,
     weight: Tensor,
@@ -63,6 +65,7 @@ def norm(
 
     `total` has the type of `residual` or, without one, `total_dtype`, which defaults to that of `x`.
     """
+    expect_axes("x", x)
     for name, tensor in (("z", z), ("residual", residual)):
         if tensor is not None and tensor.shape != x.shape:
             raise ValueError(f"`{name}` has shape {list(tensor.shape)}, and must have that of `x`, {list(x.shape)}")

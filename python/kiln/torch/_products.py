@@ -5,8 +5,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from kiln.torch._checks import checked, expect_axes, expect_rank
 from kiln.torch._operator import Launch, Results, define
-from kiln.torch._tensors import autocast, expect_rank, f32, i32, like, rows
+from kiln.torch._tensors import autocast, f32, i32, like, rows
 
 _ACTIVATIONS = (None, "relu", "gelu", "silu")  # as `lib:linear` numbers them
 
@@ -43,6 +44,7 @@ _gemm = define(
 )
 
 
+@checked(may_be_integers="A B")
 def gemm(A: Tensor, B: Tensor, *, dtype: torch.dtype | None = None) -> Tensor:
     """`A @ B` for two matrices or two batches of them. Give 8-bit operands a wider `dtype` for the result."""
     expect_rank("A", A, 2, 3)
@@ -74,6 +76,7 @@ _grouped_gemm = define(
 )
 
 
+@checked(may_be_integers="A B offsets")
 def grouped_gemm(A: Tensor, B: Tensor, offsets: Tensor) -> Tensor:
     """Rows `offsets[g]` up to `offsets[g + 1]` of `A`, times `B[g]`. Rows of no group give zeros."""
     expect_rank("A", A, 2)
@@ -110,6 +113,7 @@ _linear = define("linear", _LINEAR, "Y", _linear_forward, _linear_backward, grad
 _scaled_linear = define("scaled_linear", f"{_LINEAR}, Tensor? x_scale, Tensor? w_scale", "Y", _linear_forward)
 
 
+@checked(may_be_integers="X W bias")
 def linear(
     X: Tensor,
     W: Tensor,
@@ -123,6 +127,7 @@ def linear(
     """`activation(x_scale w_scale (X @ W.T) + bias)`. With a scale there is no gradient."""
     if activation not in _ACTIVATIONS:
         raise ValueError(f"`activation` is one of {_ACTIVATIONS}, and not {activation!r}")
+    expect_axes("X", X)
     expect_rank("W", W, 2)
     arguments = rows(autocast(X)), autocast(W), f32(bias), _ACTIVATIONS.index(activation), dtype
     if x_scale is None and w_scale is None:
@@ -141,8 +146,10 @@ def _quantized_forward(launch: Launch, X: Tensor, W: Tensor, **given: Any) -> Re
 _quantized = define("quantized_gemm", "Tensor X, Tensor W, Tensor scales, int BITS, int GROUP", "Y", _quantized_forward)
 
 
+@checked(may_be_integers="W")
 def quantized_gemm(X: Tensor, W: Tensor, scales: Tensor, *, bits: int = 4, group: int = 128) -> Tensor:
     """`X @ W.T` for packed integer weights. It has no gradient."""
+    expect_axes("X", X)
     expect_rank("W", W, 2)
     Y: Tensor = _quantized(rows(autocast(X)), W, autocast(scales), bits, group)
     return Y.view(*X.shape[:-1], W.shape[0])

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kiln.torch._checks import checked, expect_broadcast
 from kiln.torch._operator import Launch, Results, define, result_like_input
 from kiln.torch._tensors import autocast, like, rows
 
@@ -41,8 +42,11 @@ _cumsum = define(
 )
 
 
+@checked(may_be_integers="x starts")
 def cumsum(x: Tensor, dim: int = -1, *, starts: Tensor | None = None, reverse: bool = False) -> Tensor:
     """Running sums in the type of `x`, which begin again wherever `starts` is true."""
+    if starts is not None:
+        expect_broadcast("starts", starts, "x", x)
     tensors = [autocast(x, torch.float32)] + ([] if starts is None else [starts])
     return _along(dim, lambda x, starts=None: _cumsum(x, starts, reverse), *tensors)
 
@@ -65,6 +69,8 @@ _recurrence = define(
 )
 
 
+@checked()
 def recurrence(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
     """`h[t] = a[t] h[t - 1] + b[t]`, from 0, in f32."""
+    expect_broadcast("a", a, "b", b)
     return _along(dim, _recurrence, autocast(a, torch.float32), autocast(b, torch.float32))

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kiln.torch._checks import checked, expect_rank
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, complexes, expect_rank, f32, i32, like, reals
+from kiln.torch._tensors import autocast, complexes, f32, i32, like, reals
 
 CHECKPOINT = 64  # steps between the states that the forward pass keeps
 _GRADIENTS = "u delta A B C D z delta_bias initial_state"
@@ -67,6 +68,7 @@ _scan = define(
 )
 
 
+@checked(may_be_integers="offsets", may_be_complex="A B C initial_state")
 def selective_scan(
     u: Tensor,
     delta: Tensor,
@@ -119,6 +121,7 @@ _update = define(
 )
 
 
+@checked(may_be_integers="state_indices", may_be_complex="state A B C")
 def selective_scan_update(
     state: Tensor,
     u: Tensor,

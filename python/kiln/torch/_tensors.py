@@ -58,8 +58,3 @@ def complexes(tensor: Tensor) -> Tensor:
 def rows(tensor: MaybeTensor) -> MaybeTensor:
     """With all axes but the last made one."""
     return None if tensor is None else tensor[None].flatten(0, -2)
-
-
-def expect_rank(name: str, tensor: Tensor, *ranks: int) -> None:
-    if tensor.dim() not in ranks:
-        raise ValueError(f"`{name}` has shape {list(tensor.shape)}, and must have {' or '.join(map(str, ranks))} axes")
