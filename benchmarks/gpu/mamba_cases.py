@@ -103,5 +103,8 @@ for _form in ("forward", "backward", "deterministic"):
         CASES["selective-scan-{}/{}x{}x{}".format(_form, *_shape)] = partial(selective_scan, _form, *_shape)
 for _form in ("forward", "backward"):
     for _layout in ("first", "last"):
-        CASES[f"conv1d-{_form}/channels-{_layout}"] = partial(causal_conv1d, _form, _layout, 8, 4096, 2048)
+        for _shape in SCAN_SUITE[:2]:
+            CASES["conv1d-{}/channels-{}/{}x{}x{}".format(_form, _layout, *_shape)] = partial(
+                causal_conv1d, _form, _layout, *_shape
+            )
     CASES[f"chunked-scan-{_form}/8x4096x80x64x128"] = partial(chunked_scan, _form, 8, 4096, 80, 64, 128)

@@ -12,6 +12,7 @@ import json
 import os
 import pathlib
 import re
+import statistics
 import sys
 import tempfile
 from collections.abc import Callable
@@ -21,6 +22,14 @@ Text, Real, Address = ctypes.c_char_p, ctypes.c_double, ctypes.c_void_p
 Report = ctypes.CFUNCTYPE(None, Text, Real, Real, Real, Text, Text)
 Contest = Callable[[list[str], Any], None]  # takes Kiln's settings, and a function that can serve as a `Report`
 ForeignGemm = ctypes.CFUNCTYPE(None, Address, Address, Address, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_bool)
+
+_GEMM_SUITE = r"gemm/bf16/(?!4095x|256x)\d+x\d+x\d+/"
+SUITES = {  # by the names of their cases
+    "GEMM, B as [K, N]": f"{_GEMM_SUITE}mk,kn$",
+    "GEMM, B as [N, K]": f"{_GEMM_SUITE}mk,nk$",
+    **{f"selective scan, {form}": f"selective-scan-{form}/" for form in ("forward", "backward", "deterministic")},
+    **{f"FFT convolution, {form}": f"fft-conv-{form}/f16/64x" for form in ("forward", "backward")},
+}
 
 
 @dataclasses.dataclass
@@ -84,6 +93,17 @@ def run_case(case: str, contest: Contest, settings: list[str]) -> tuple[list[Res
     return results, not failures
 
 
+def summarise(results: list[Result]) -> None:
+    for (suite, pattern), contender in itertools.product(SUITES.items(), ("Kiln", "Kiln, tuned", "Triton")):
+        if speeds := [r.speed for r in results if r.contender == contender and re.match(pattern, r.case)]:
+            figures = f"{statistics.geometric_mean(speeds):.3f}x over {len(speeds)} cases, at worst {min(speeds):.3f}x"
+            print(f"{suite:32} geometric mean {figures}  {contender}")
+    for result in results:
+        if result.case == results[0].case and result.contender in ("Kiln", "Triton"):
+            seconds = result.first_seconds
+            print(f"{result.contender}: {seconds:.2f} s from an empty cache to this process's first result")
+
+
 def draw(results: list[Result], device: str, path: pathlib.Path) -> None:
     pyplot = importlib.import_module("matplotlib.pyplot")
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "kiln", "font.size": 9})
@@ -134,11 +154,7 @@ def main() -> int:
             more, is_right = run_case(name, contest, settings)
             results += more
             all_right = all_right and is_right
-    for result in results:
-        if result.case == results[0].case and result.contender in ("Kiln", "Triton"):
-            print(
-                f"{result.contender}: {result.first_seconds:.2f} s from an empty cache to this process's first result"
-            )
+    summarise(results)
 
     if options.json:
         report = {"device": device.decode(), "results": [dataclasses.asdict(result) for result in results]}

@@ -13,10 +13,11 @@ struct Scan {
   Form form = Form::Sum;
   std::int64_t rows = 1;
   std::int64_t length = 0;
+  bool is_beside_cub = false;  // and not a copy
 
   std::string name() const {
     constexpr std::array kNames = {"cumsum", "cumsum-reversed", "cumsum-columns", "cumsum-segmented", "recurrence"};
-    return fmt::format("{}/{}x{}", kNames[static_cast<int>(form)], rows, length);
+    return fmt::format("{}/{}x{}{}", kNames[static_cast<int>(form)], rows, length, is_beside_cub ? "/cub" : "");
   }
 };
 using enum Scan::Form;
@@ -80,7 +81,7 @@ Problem set_up(const Scan& scan) {
     problem.arguments.insert(problem.arguments.begin() + (scan.form == Segmented ? 1 : 0), other->view(shape));
   if (scan.form == Reversed) problem.arguments.push_back(arg("REVERSE", true));
   problem.output = y;
-  if (scan.rows == 1 && scan.form == Sum) {
+  if (scan.is_beside_cub) {
     std::size_t bytes = 0;
     cub_inclusive_sum(nullptr, bytes, nullptr, nullptr, static_cast<int>(count));
     problem.peer_name = "CUB";
@@ -102,7 +103,8 @@ Problem set_up(const Scan& scan) {
 
 std::vector<Case> scan_cases() {
   std::vector<Case> cases;
-  for (const Scan& scan : std::vector<Scan>{{Sum, 1, 1 << 28},
+  for (const Scan& scan : std::vector<Scan>{{Sum, 1, 1 << 28, true},
+                                            {Sum, 1, 1 << 28},
                                             {Sum, 16384, 8192},
                                             {Sum, 1 << 19, 256},
                                             {Reversed, 1, 1 << 27},

@@ -14,10 +14,10 @@ def _circular(u: Tensor, k: Tensor) -> Tensor:
     return result
 
 
-def fft_conv(form: str, batch: int, channels: int, length: int) -> Problem:
+def fft_conv(form: str, dtype: torch.dtype, batch: int, channels: int, length: int) -> Problem:
     """Kiln may err no more than FlashFFTConv does."""
-    original = importlib.import_module("flashfftconv").FlashFFTConv(length, dtype=torch.float16).cuda()
-    u, dy = (0.02 * normal(batch, channels, length, dtype=torch.float16) for _ in range(2))
+    original = importlib.import_module("flashfftconv").FlashFFTConv(length, dtype=dtype).cuda()
+    u, dy = (0.02 * normal(batch, channels, length, dtype=dtype) for _ in range(2))
     k = normal(channels, length, dtype=torch.float32) * length**-0.5
     arguments = {"u": u, "k": k, "N": length, "CIRCULAR": True}
     exact = [u[:, :8].double().requires_grad_(), k[:8].double().requires_grad_()]
@@ -90,11 +90,12 @@ def delta_step(batch: int, heads: int, size: int) -> Problem:
 
 CASES: Cases = {
     **{
-        f"fft-conv-{form}/64x768x{length}": partial(fft_conv, form, 64, 768, length)
+        f"fft-conv-{form}/{name}/64x768x{length}": partial(fft_conv, form, dtype, 64, 768, length)
         for form in ("forward", "backward")
+        for name, dtype in (("f16", torch.float16), ("bf16", torch.bfloat16))
         for length in (1024, 4096, 16384)
     },
-    "fft-conv-forward/4x48x1048576": partial(long_fft_conv, 4, 48, 1 << 20),
+    "fft-conv-forward/f16/4x48x1048576": partial(long_fft_conv, 4, 48, 1 << 20),
     "attention-full/4x16x4096x128": partial(attention, False, 4, 16, 4096, 128),
     "attention-causal/4x16x4096x128": partial(attention, True, 4, 16, 4096, 128),
     "decode-int8/8x32x32768x128": partial(decode, 8, 32, 8, 32768, 128, 64),

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <fstream>
 #include <vector>
 
 #include "runtime/gpu/gpu_device.h"
@@ -47,6 +48,16 @@ api::Status time_bare_launches(Parameters... parameters) {
 double median(std::vector<double> samples) {
   std::ranges::sort(samples);
   return samples[samples.size() / 2];
+}
+
+// Gives 0 on a system with no such file.
+std::int64_t resident_kib() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmRSS:") continue;
+  std::int64_t kib = 0;
+  status >> kib;
+  return kib;
 }
 
 template <typename Launch>
@@ -99,12 +110,13 @@ void run() {
   measure("the same tensors", gpu, same_tensors);
   measure("new addresses at every launch", gpu, new_tensors);
 
-  gpu.driver().calls.launch = launch_nothing;
+  const std::int64_t resident = resident_kib();
   const std::int64_t before = test::allocations();
   for (int i = 0; i < kMillion; ++i) new_tensors();
-  fmt::print("Kiln's heap allocations in {} launches: {}\n", kMillion, test::allocations() - before);
-  gpu.driver().calls.launch = real_launch;
   gpu.synchronize(nullptr);
+  const std::int64_t allocations = test::allocations() - before;
+  fmt::print("{} launches: {} heap allocations by Kiln, and resident memory went from {} to {} KiB\n", kMillion,
+             allocations, resident, resident_kib());
 }
 
 }  // namespace
