@@ -25,8 +25,8 @@ double sum_over(int64_t count, const std::function<double(int64_t)>& term) {
 }
 
 // The error's norm over the answer's. Direct sums are slow, so only some elements count; all must have been stored.
-double relative_error(const HostTensor& actual, const Rule& expected, int64_t terms) {
-  const int64_t samples = std::clamp<int64_t>(200'000 / terms, 16, 1000);
+double relative_error(const HostTensor& actual, const Rule& expected, int64_t terms, int64_t budget = 200'000) {
+  const int64_t samples = std::clamp<int64_t>(budget / terms, 16, 1000);
   const int64_t step = (actual.count() / samples) | 1;
   double errors = 0;
   double squares = 0;
@@ -105,7 +105,8 @@ struct Convolution {
       });
     };
     EXPECT_LT(relative_error(du, [&](At at) { return dinput(at) * (gated ? pregate(at) : 1); }, taps), tolerance());
-    EXPECT_LT(relative_error(dk, dtap, extents[0] * length), tolerance());
+    // A tap's sum spans the batch, and the fewest samples can misjudge the error by a factor of two.
+    EXPECT_LT(relative_error(dk, dtap, extents[0] * length, 100'000 * extents[0]), tolerance()) << size;
     if (!gated) return;
     EXPECT_LT(relative_error(dpregate, [&](At at) { return dinput(at) * u(at); }, taps), tolerance());
     EXPECT_LT(relative_error(dpostgate, [&](At at) { return ungated(at) * dy(at); }, taps), tolerance());
@@ -152,20 +153,33 @@ TEST(FftSizes, RunOnAGpuUpTo4M) {
   if (const auto reason = why_unavailable("gpu")) GTEST_SKIP() << *reason;
   for (const int64_t size : {256, 1024, 4096, 16384, 1 << 17, 1 << 20, 1 << 22}) {
     const int64_t rows = size <= 4096 ? 48 : 2;
-    const Convolution convolution{.size = size, .extents = {rows, rows * 2 - 3, size / 2}, .taps = size / 2};
-    convolution.expect_forward("gpu");
-    if (size <= 1 << 17) convolution.expect_backward("gpu");
+    for (const DType type : {F16, BF16}) {
+      const Convolution convolution{type, size, {rows, rows * 2 - 3, size / 2}, size / 2};
+      convolution.expect_forward("gpu");
+      convolution.expect_backward("gpu");
+    }
   }
+}
+
+std::string bytes_of(const HostTensor& tensor) {
+  return {reinterpret_cast<const char*>(tensor.buffer().data), tensor.buffer().size};
 }
 
 TEST(FftBits, AreTheSameInAThousandRunsOnAGpu) {
   if (const auto reason = why_unavailable("gpu")) GTEST_SKIP() << *reason;
   for (const int64_t size : {1024, 4096, 16384}) {
     const Convolution convolution{.size = size, .extents = {4, 16384 / size, size}, .taps = size, .circular = true};
-    const HostTensor first = convolution.forward("gpu");
-    for (int run = 1; run < 1000; ++run) {
-      const Buffer bytes = convolution.forward("gpu").buffer();
-      ASSERT_TRUE(std::equal(bytes.data, bytes.data + bytes.size, first.buffer().data)) << size << ", run " << run;
+    const auto forward = [&] { return bytes_of(convolution.forward("gpu")); };
+    const auto backward = [&] {
+      const HostTensor du(F16, convolution.extents);
+      const HostTensor dk(F32, convolution.k.extents());
+      run_on("gpu", "lib:fft_conv_backward",
+             convolution.with_settings({convolution.u, convolution.k, convolution.pregate, du, dk}));
+      return bytes_of(du) + bytes_of(dk);
+    };
+    for (const auto& pass : std::initializer_list<std::function<std::string()>>{forward, backward}) {
+      const std::string first = pass();
+      for (int run = 1; run < 1000; ++run) ASSERT_TRUE(pass() == first) << size << ", run " << run;
     }
   }
 }
