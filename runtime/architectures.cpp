@@ -183,7 +183,10 @@ std::vector<Target> known_targets() {
   std::vector<Target> targets;
   for (const Row& row : kNvidia) {
     targets.push_back(parse_target(fmt::format("sm_{}", row.version)));
-    if (row.version == 90) targets.push_back(parse_target("sm_90a"));
+    for (const auto& [reach, letter] : {std::pair(Reach::Exact, 'a'), {Reach::Family, 'f'}}) {
+      if (nvidia_architecture(row.version, reach))
+        targets.push_back(parse_target(fmt::format("sm_{}{}", row.version, letter)));
+    }
   }
   for (const Row& row : kAmd) targets.push_back(parse_target(fmt::format("gfx{:x}", row.version)));
   return targets;

@@ -196,10 +196,4 @@ std::string to_string(const TargetRequest& request) {
   return request.target.name + (request.ptx ? "+PTX" : "");
 }
 
-std::string file_name_of(const Target& target) {
-  std::string name = target.name;
-  std::ranges::replace(name, ':', '_');
-  return name;
-}
-
 }  // namespace kiln

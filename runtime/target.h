@@ -87,9 +87,6 @@ std::vector<TargetRequest> parse_targets(std::string_view text);
 /// `parse_targets` gives the request back.
 std::string to_string(const TargetRequest& request);
 
-/// `target.name` with nothing in it that a file name cannot hold.
-std::string file_name_of(const Target& target);
-
 /// One target for each row of the table.
 std::vector<Target> known_targets();
 

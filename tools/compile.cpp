@@ -11,6 +11,7 @@
 #include "runtime/resolve_target.h"
 #include "runtime/store/bundle_source.h"
 #include "tools/commands.h"
+#include "tools/doctor.h"
 #include "tools/layout_picture.h"
 #include "tools/programs.h"
 #include "tools/report.h"
@@ -81,6 +82,7 @@ void write_result(const Options& options, std::string_view bytes) {
 
 void show_target(const Options& options) {
   const auto [target, source, ptx] = resolve_target(options.jit.arch);
+  check_processor_name(target);
   if (options.json) {
     fmt::print("{{\"kind\": \"{}\", \"arch\": \"{}\", \"source\": \"{}\", \"ptx\": {}}}\n", name_of(target.kind),
                target.name, name_of(source), ptx);

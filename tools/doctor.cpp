@@ -59,6 +59,7 @@ void check_device(const DeviceInfo& device, std::string_view flag, Facts& facts)
 void check_target(std::string_view flag, Facts& facts) {
   try {
     facts.target = resolve_target(flag);
+    check_processor_name(facts.target->target);
   } catch (const Error& error) {
     facts.findings.push_back({error.what()});
     return;
@@ -192,6 +193,10 @@ void show_json(const Facts& facts) {
 }
 
 }  // namespace
+
+void check_processor_name(const Target& target) {
+  if (target.kind == TargetKind::Cpu && cpu::available()) cpu::identity(target);
+}
 
 int doctor(std::string_view arch_flag, bool json) {
   Facts facts;

@@ -2,7 +2,12 @@
 
 #include <string_view>
 
+#include "runtime/target.h"
+
 namespace kiln::tools {
+
+/// Refuses a CPU that LLVM does not know. The parser of targets has no LLVM, and takes any name.
+void check_processor_name(const Target& target);
 
 /// Shows the devices, drivers, compilers and cache, and what would mend whatever is missing. Gives 1 if the target or a
 /// device cannot be served, else 0.

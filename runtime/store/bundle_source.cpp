@@ -89,7 +89,7 @@ class BundleSource : public VariantSource {
       text += fmt::format("\n  {} for {}", join({signature().name, essentials}), join(archs, ", "));
     }
     for (const std::string& refusal : refusals) text += "\n  not usable: " + refusal;
-    return text + "\nAdd it with: " +
+    return text + "\nMake it again, adding this to what it was made with: " +
            join({"kiln bundle", kernel_.program, "--kernel", signature().name, "-arch", arch_to_ask_for(target.name),
                  wanted});
   }

@@ -2,9 +2,8 @@ import os
 import resource
 import shutil
 import signal
-import time
 
-from harness import CommandTest
+from harness import KILN, CommandTest
 
 RUN = "run scale.kiln N=1000 --verify"
 
@@ -27,14 +26,22 @@ class Cache(CommandTest):
         self.assertEqual(self.kiln(RUN).stderr, "")
 
     def test_sixteen_processes_on_one_cold_key_outlive_one_that_is_killed(self):
-        processes = [self.start(RUN) for _ in range(16)]
-        time.sleep(0.03)
-        processes[0].kill()
-        processes[0].communicate()
-        for process in processes[1:]:
+        doomed = self.start(RUN, KILN_LOG="debug")
+        while " us  " not in (line := doomed.stderr.readline()):  # It prices its choices, and then compiles one.
+            self.assertTrue(line)
+        doomed.send_signal(signal.SIGSTOP)
+        processes = [self.start(RUN) for _ in range(15)]
+        doomed.kill()
+        doomed.communicate()
+        for process in processes:
             self.assertEqual(self.finish(process).stderr, "")
         self.assertEqual(self.compilations(RUN), 0)
         self.kiln("cache verify")
+
+    def test_a_moved_command_hits_in_a_moved_cache(self):
+        self.kiln(RUN)
+        moved = {"program": shutil.copy(KILN, self.folder), "KILN_CACHE_DIR": str(self.cache.rename(self.folder / "b"))}
+        self.finish(self.start(f"{RUN} --strict", **moved))
 
     def test_no_home_does_no_harm(self):
         result = self.kiln(RUN, KILN_CACHE_DIR=None, HOME=None, XDG_CACHE_HOME=None)

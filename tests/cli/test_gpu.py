@@ -19,7 +19,8 @@ class Simulator(CommandTest):
 
     def test_what_cannot_fit_is_refused_with_the_need_the_limit_and_the_tiles(self):
         tiles = "-D BM=256 -D BN=256 -D BK=256"
-        self.fails(f"compile lib:gemm -arch sm_86 --emit source {tiles}", "does not fit sm_86", "BM=256")
+        result = self.fails(f"compile lib:gemm -arch sm_86 --emit source {tiles}", "does not fit sm_86", "BM=256")
+        self.assertRegex(result.stderr, r"needs \d+ bytes of shared memory and sm_86 has 101376")
 
 
 class Vendors(CommandTest):
@@ -35,6 +36,13 @@ class Vendors(CommandTest):
         self.assertEqual(self.read("k.cubin")[:4], b"\x7fELF")
         self.assertRegex(self.kiln("compile scale.kiln -arch sm_80").stdout, r"\d+ registers, 0 bytes of spills")
 
+    def test_features_are_in_the_key_and_not_in_file_names(self):
+        self.require_compiler("gfx908")
+        line = "compile scale.kiln -arch gfx908"
+        counts = [self.compilations(line + more) for more in (":xnack-:sramecc+", ":sramecc+:xnack-", "", ":notensor")]
+        self.assertEqual(counts, [1, 0, 1, 1])
+        self.assertEqual(list(self.cache.rglob("*:*")), [])
+
     def test_two_installations_of_hiprtc_do_not_meet(self):
         self.require(self.env.get("KILN_HIPRTC"), "KILN_HIPRTC")
         first = Path(self.env["KILN_HIPRTC"].split(os.pathsep)[0])
@@ -48,7 +56,8 @@ class Vendors(CommandTest):
         self.require_compiler("gfx942")
         lists = {"TORCH_CUDA_ARCH_LIST": "8.0;9.0a", "PYTORCH_ROCM_ARCH": "gfx942"}
         self.kiln("bundle scale.kiln -D bias=absent -o a.kbundle", **lists)
-        self.kiln("bundle scale.kiln -D bias=absent -o b.kbundle --no-cache -j 1", **lists)
+        cmakes = {"CUDAARCHS": "80-real;90a-real", "GPU_TARGETS": "gfx942"}
+        self.kiln("bundle scale.kiln -D bias=absent -o b.kbundle --no-cache -j 1", **cmakes)
         self.assertEqual(self.read("a.kbundle"), self.read("b.kbundle"))
         rows = [line for line in self.kiln("inspect a.kbundle").stdout.splitlines() if line.startswith("    ")]
         self.assertEqual({row.split()[0] for row in rows}, {"sm_80", "compute_80", "sm_90a", "gfx942"})

@@ -43,6 +43,11 @@ class Target(CommandTest):
         for flags in ("-arch 8.6", "--arch sm_86", "-arch=sm_86", "--arch=SM_86"):
             self.assertEqual(self.target(flags, KILN_ARCH="gfx942"), ("cuda", "sm_86", "flag"))
 
+    def test_an_unknown_processor_is_named(self):
+        self.require_llvm()
+        self.fails("target -arch cpu:bogus", "bogus")
+        self.assertIn("unknown processor", self.kiln("doctor -arch cpu:bogus", status=1).stdout)
+
     def test_a_bad_target_is_named(self):
         self.fails("target -arch sm_bogus", "sm_bogus")
         self.fails("target -arch cuda", "-arch", "KILN_ARCH")

@@ -114,11 +114,12 @@ TEST_F(Embedding, CodeIsTheSameInALocaleThatWritesCommas) {
   };
   const std::string plain = ptx();
   const std::locale before = std::locale::global({std::locale::classic(), new Commas});
-  std::setlocale(LC_ALL, "de_DE.UTF-8");  // the C library's too, where the machine has it
+  const bool has_german = std::setlocale(LC_ALL, "de_DE.UTF-8") != nullptr;
   const std::string with_commas = ptx();
   std::locale::global(before);
   EXPECT_THAT(plain, says(".entry"));
   EXPECT_EQ(with_commas, plain);
+  if (!has_german) GTEST_SKIP() << "only C++'s locale was changed: the C library has no de_DE.UTF-8";
 }
 
 #ifndef _WIN32

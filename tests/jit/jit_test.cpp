@@ -285,7 +285,9 @@ TEST_F(NativeJit, AnEntryThatCannotBeReplacedOrReadBackDoesNoHarm) {
     os::remove(file.path);
     os::make_folders(file.path + "/held");
   }
+  testing::internal::CaptureStderr();
   EXPECT_EQ(compiles(adder(1), 1), 1);
+  EXPECT_LE(std::ranges::count(testing::internal::GetCapturedStderr(), '\n'), 1);
   EXPECT_THAT(files(), testing::IsEmpty());
 }
 

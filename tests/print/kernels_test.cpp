@@ -105,7 +105,8 @@ std::string label_of(const testing::TestParamInfo<Pairing>& info) {
 /// In CI, each file on one architecture of each generation. Elsewhere, on one generation of each vendor, in rotation.
 std::vector<Pairing> library_pairings() {
   const std::vector<std::string> nvidia = {"sm_90a", "sm_80", "sm_75", "sm_70", "sm_61", "sm_52", "sm_89", "sm_120"};
-  const std::vector<std::string> amd = {"gfx942", "gfx1100", "gfx1201", "gfx90a", "gfx1030", "gfx906"};
+  const std::vector<std::string> amd = {"gfx942",  "gfx1100", "gfx1201", "gfx90a",
+                                        "gfx1030", "gfx906",  "gfx908",  "gfx1010"};
   std::vector<Pairing> pairings;
   std::size_t turn = 0;
   for (const std::string& name : library_names()) {
@@ -177,6 +178,43 @@ TEST(Prefetching, TheGemmLoadsItsNextTileBeforeItMultiplies) {
     EXPECT_TRUE(std::any_of(trip.begin(), multiplies, loads)) << arch;
     EXPECT_TRUE(std::none_of(trip.begin(), multiplies, stages)) << arch;
   }
+}
+
+TEST(Products, TakeEachGenerationsFastPath) {
+  struct Path {
+    const char* arch;
+    const char* type;
+    const char* instruction;
+  };
+  for (const auto& [arch, type, instruction] : {Path{"sm_61", "i8", "dp4a"},
+                                                {"sm_70", "f16", "mma.sync.aligned.m8n8k4"},
+                                                {"sm_75", "f16", "mma.sync.aligned.m16n8k8"},
+                                                {"sm_75", "i8", "mma.sync.aligned.m8n8k16"},
+                                                {"sm_80", "bf16", "cp.async.cg.*ldmatrix|ldmatrix.*cp.async.cg"},
+                                                {"sm_80", "bf16", "mma.sync.aligned.m16n8k16"},
+                                                {"sm_90a", "bf16", "wgmma.mma_async"},
+                                                {"sm_120", "bf16", "mma.sync.aligned.m16n8k16"},
+                                                {"gfx906", "i8", "v_dot4_i32_i8"},
+                                                {"gfx908", "f16", "v_mfma_f32"},
+                                                {"gfx90a", "bf16", "v_mfma_f32_[0-9x]*bf16_1k"},
+                                                {"gfx942", "i8", "v_mfma_i32_16x16x32_i8"},
+                                                {"gfx1100", "f16", "v_wmma_f32"},
+                                                {"gfx1201", "i8", "v_wmma_i32"}}) {
+    const Target target = parse_target(arch);
+    if (!has_tools_for(target)) return;
+    const Program program = lowered_for(definition_of("lib:gemm"), target, {std::string("T=") + type, "U=f32"});
+    const vendor::Request request{target, target.kind == TargetKind::Cuda};
+    const std::string listing = listing_of(vendor::compile(print_source(program, target), request));
+    EXPECT_TRUE(testing::Value(listing, ContainsRegex(instruction))) << arch << " in " << type;
+  }
+}
+
+TEST(Products, OfUnalignedRowsStillUseTheTensorCores) {
+  const Target target = parse_target("sm_90a");
+  const Program program =
+      lowered_for(definition_of("lib:gemm"), target, {"T=bf16", "A=unit1/element", "B=unit1/element"});
+  EXPECT_EQ(program.functions.at(0).tensor_maps, 0);
+  EXPECT_TRUE(testing::Value(print_source(program, target), ContainsRegex("wgmma.mma_async|mma.sync")));
 }
 
 TEST(Products, OfF8GivePtxasNoConstantOperandToMisread) {

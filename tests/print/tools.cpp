@@ -142,8 +142,8 @@ std::vector<std::string> architectures_to_test(const std::vector<std::string>& u
 
 bool has_tools_for(const Target& target) {
   if (!vendor::can_compile({target})) {
-    // CI's hiprtc is older than the newest GPUs.
-    const bool is_too_new = target.kind == TargetKind::Hip && vendor::can_compile({parse_target("gfx900")});
+    // CI's compilers build for the oldest GPUs, and are older than the newest.
+    const bool is_too_new = vendor::can_compile({parse_target(target.kind == TargetKind::Hip ? "gfx900" : "sm_50")});
     skip("no compiler here builds for " + target.name, !is_too_new);
     return false;
   }

@@ -118,10 +118,6 @@ TEST(TargetTable, TensorCoresCanBeTurnedOff) {
   EXPECT_EQ(target.arch, "sm_75");
 }
 
-TEST(TargetTable, FileNamesHaveNoColon) {
-  EXPECT_EQ(file_name_of(parse_target("gfx908:xnack-:sramecc+")), "gfx908_sramecc+_xnack-");
-}
-
 TEST(TargetTable, KnowsWhatRunsWhere) {
   struct Case {
     const char* code;
