@@ -47,16 +47,6 @@ void expect_close(const Tensors& actual, const Tensors& expected, const Names& n
 const Names kResults = {"y", "ungated", "final_state"};
 const Names kGradients = {"du", "ddelta", "dA", "dB", "dC", "dD", "dz", "ddelta_bias", "dinitial_state", "y"};
 
-Extents row_major_strides(const Extents& extents) {
-  Extents strides(extents.size(), 1);
-  for (std::size_t axis = extents.size() - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * extents[axis];
-  return strides;
-}
-
-HostTensor untouched(DType type, const Extents& extents) {
-  return HostTensor::sparse(type, extents, row_major_strides(extents));
-}
-
 // A view of the positions from `first` to `end` along the last axis of a row-major tensor.
 HostTensor steps_of(const HostTensor& tensor, std::int64_t first, std::int64_t end) {
   Extents extents = tensor.extents();

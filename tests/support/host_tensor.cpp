@@ -185,4 +185,14 @@ testing::AssertionResult matches_bits(const HostTensor& actual, const std::funct
   });
 }
 
+Extents row_major_strides(const Extents& extents) {
+  Extents strides(extents.size(), 1);
+  for (std::size_t axis = extents.size() - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * extents[axis];
+  return strides;
+}
+
+HostTensor untouched(DType type, const Extents& extents) {
+  return HostTensor::sparse(type, extents, row_major_strides(extents));
+}
+
 }  // namespace kiln::test

@@ -99,4 +99,9 @@ testing::AssertionResult matches(const HostTensor& actual, const std::vector<dou
 /// For integers that a `double` cannot hold.
 testing::AssertionResult matches_bits(const HostTensor& actual, const std::function<Bits(At)>& expected);
 
+Extents row_major_strides(const Extents& extents);
+
+/// A row-major tensor that costs no memory until it is used.
+HostTensor untouched(DType type, const Extents& extents);
+
 }  // namespace kiln::test

@@ -12,12 +12,14 @@ constexpr double kMemoryLatency = 1200;  // clocks, under load
 constexpr double kTripClocks = 30;       // of barriers and addresses, in each trip of a loop that loads
 constexpr double kLaunchClocks = 4000;
 constexpr double kClusterLaunchClocks = 2200;
+constexpr double kAddingUpClocks = 8000;   // to drain the parts of a split sum, launch again and read them back
 constexpr double kLookBackClocks = 18000;  // for the ticket, the slowest of the earlier tiles, and each level
 constexpr double kPollingClocks = 500;     // more, for each block of a multiprocessor that waits too
 constexpr double kPrefetchedShare = 0.8;   // of that wait, when tiles come from L2
 // In a clock, for each multiprocessor:
 constexpr double kMemoryBytes = 13;
 constexpr double kCacheBytes = 80;
+constexpr double kArrivingBytes = 72;  // Multicast spares the cache, but each block still has to take in every byte.
 constexpr double kSharedBytes = 128;
 constexpr double kOperations = 128;
 constexpr double kGroupSpeedUp = 2;  // of wgmma over mma
@@ -82,6 +84,13 @@ double stall_factor(const BlockPlan& plan, int resident) {
   if (plan.pipelines.empty()) return 2;
   return (plan.uses_wgmma() ? 1.3 : 1) * (resident == 1 ? 1.2 : 1) * (plan.schedule.stages == 2 ? 1.1 : 1) *
          (resident * plan.schedule.warps < 8 ? 1.3 : 1);
+}
+
+// A producer gets a stage back only when the product after the one that read it has started. But products that feed
+// one another end within their trip.
+double stages_in_use(const BlockPlan& plan) {
+  const bool is_chain = std::ranges::any_of(plan.dots, [](const auto& dot) { return !dot.second.used_up.empty(); });
+  return plan.producer_ops.empty() || is_chain ? 1 : 1.75;
 }
 
 int resident_blocks(const BlockPlan& plan, int registers, const Target& target) {
@@ -177,9 +186,9 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   const double bytes = work.loaded_bytes * (1 - multicast_saving(plan)) + work.stored_bytes;
   const double memory = work.products.empty() ? (bytes + work.scattered_bytes) / kMemoryBytes : 0;
   const double stalling = work.products.empty() || has_producer ? 1 : stall_factor(plan, resident);
-  const double busy = spilling * stalling * (overlapped({arithmetic, bytes / kCacheBytes}) + others);
-  // A producer gets a stage back only when the product after the one that read it has started.
-  const double in_flight = has_producer ? schedule.stages - 1.75 : is_asynchronous ? schedule.stages - 1 : 1;
+  const double arriving = has_producer ? work.loaded_bytes / kArrivingBytes : 0;
+  const double busy = spilling * stalling * (overlapped({arithmetic, bytes / kCacheBytes, arriving}) + others);
+  const double in_flight = has_producer || is_asynchronous ? schedule.stages - stages_in_use(plan) : 1;
   const double waiting =
       kMemoryLatency * work.load_rounds / in_flight +
       (looks_back ? (kLookBackClocks + resident * kPollingClocks) * (plan.prefetches.empty() ? 1 : kPrefetchedShare)
@@ -222,7 +231,7 @@ double estimate_seconds(const BlockPlan& plan, const Workload& whole, const Targ
     part.stored_bytes +=
         static_cast<double>(plan.dots.at(op).result.elements() * size_of(plan.dots.at(op).result.dtype));
   }
-  const double adding_up = kLaunchClocks + kMemoryLatency + splits * part.stored_bytes / kCacheBytes * 2;
+  const double adding_up = kAddingUpClocks + splits * part.stored_bytes / kCacheBytes * 2;
   return (estimate_clocks(plan, part, target, processors) + adding_up) / kClocksPerSecond;
 }
 

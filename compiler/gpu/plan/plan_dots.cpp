@@ -59,6 +59,9 @@ std::vector<const ir::Op*> products_in_operands(const Analysis& analysis, const 
     if (op == nullptr || analysis.parent(*op) != analysis.parent(dot) || !seen.insert(op).second) continue;
     if (op->is<ir::Dot>()) pending.push_back(products.emplace_back(op)->operands[2]);
     if (op->is<ir::Elementwise>()) pending.insert(pending.end(), op->operands.begin(), op->operands.end());
+    if (!op->is<ir::If>()) continue;
+    for (const ir::Region& branch : op->regions)
+      pending.insert(pending.end(), branch.yields.begin(), branch.yields.end());
   }
   return products;
 }
