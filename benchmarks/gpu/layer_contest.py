@@ -94,7 +94,8 @@ def _prepare(problem: Problem, setting: str) -> Run:
     jit = kiln.Jit(no_cache=True, schedule=schedule)
     kernel = jit.load(f"lib:{problem.kernel}", problem.kernel)
     words = [] if setting == "tuned" else constants.split()
-    arguments = problem.arguments | {name: int(value) for name, value in (word.split("=") for word in words)}
+    forced: dict[str, Any] = {name: int(value) for name, value in (word.split("=") for word in words)}
+    arguments = problem.arguments | forced
     if setting == "tuned":
         jit.tune(kernel, trials=16, **arguments)
     return bind(kernel, arguments)
