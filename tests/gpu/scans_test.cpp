@@ -1,6 +1,8 @@
-// Scans over long chains, by look-back and as a loop, with an operator that does not commute.
+// Scans over long chains, by look-back and as a loop, with operators that do not commute or that round.
 
 #include <fmt/core.h>
+
+#include <numeric>
 
 #include "tests/gpu/every_gpu.h"
 
@@ -54,6 +56,22 @@ INSTANTIATE_TEST_SUITE_P(, LongScans, testing::Values("sm_50", "sm_90a", "gfx942
 TEST_P(LongScans, ReachEveryLevelOfTheLookBack) {
   expect_exact(GetParam() + "@carry_across=0", {1, 2100 * 3 - 1}, {1, 3}, 1, false);
   expect_exact(GetParam() + "@carry_across=0", {600 * 2 - 1, 64}, {2, 64}, 0, true);
+}
+
+// Equal rows take turns differently, so an order of sums that hung on timing would set them apart.
+TEST_P(LongScans, RoundAlikeAtEveryLevelWhateverTheTiming) {
+  const HostTensor row = HostTensor(DType::F32, {2100 * 3 - 1}).randomize(1, 0, 1);
+  const HostTensor x = HostTensor(DType::F32, {3, row.extents()[0]}).fill([&](At at) { return row(at.j); });
+  const HostTensor y(DType::F32, x.extents());
+  run_on(GetParam() + "@carry_across=0", R"(
+    kernel run(x: f32[R, L], out y: f32[R, L]) {
+      parallel r in 0..R, l in tiles(L, 3) { y[r, l] = cumsum(x[r, l], axis = 0, across = l) }
+    })",
+         {x, y});
+  const std::vector<double> terms = row.values();
+  const double total = std::accumulate(terms.begin(), terms.end(), 0.0);
+  EXPECT_NEAR(y(0, std::ssize(terms) - 1), total, 1e-5 * total);
+  EXPECT_TRUE(matches(y, [&](At at) { return y(0, at.j); }));
 }
 
 TEST_P(LongScans, GiveOneAnswerUnderEverySchedule) {
