@@ -62,6 +62,11 @@ Contender checked(const Problem& problem, std::string name, const std::function<
   const double error = problem.error();
   if (!(error <= problem.tolerance))
     fail("wrong result: the relative error is {:.2g}, above {:.2g}", error, problem.tolerance);
+  for (int repeat = 0; repeat < problem.repeats; ++repeat) {
+    problem.output->poison();
+    contender.run();
+    if (!problem.output->is_unchanged()) fail("run {} gave other bits than the first", repeat + 2);
+  }
   return contender;
 }
 

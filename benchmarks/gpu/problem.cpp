@@ -36,6 +36,16 @@ void Array::poison() const { check(cudaMemset(data(), 0xFF, bytes())); }
 
 void Array::download() { check(cudaMemcpy(host_.data(), data(), bytes(), cudaMemcpyDeviceToHost)); }
 
+bool Array::is_unchanged() const {
+  std::vector<std::byte> piece(std::min<std::size_t>(bytes(), 1 << 22));
+  for (std::size_t at = 0; at < bytes(); at += piece.size()) {
+    const std::size_t count = std::min(piece.size(), bytes() - at);
+    check(cudaMemcpy(piece.data(), static_cast<std::byte*>(data()) + at, count, cudaMemcpyDeviceToHost));
+    if (std::memcmp(piece.data(), &host_[at], count) != 0) return false;
+  }
+  return true;
+}
+
 void Array::upload(const std::vector<double>& values) {
   for (std::size_t i = 0; i < values.size(); ++i)
     store_scalar(type_, &host_[i * size_of(type_)], from_double(type_, values[i]));

@@ -25,6 +25,8 @@ class Array {
   /// Fills it with NaN, or -1, so that an element that is never written shows.
   void poison() const;
   void download();
+  /// Whether the device holds the very bits that were last downloaded.
+  bool is_unchanged() const;
 
   double operator[](std::int64_t index) const {
     // Long scans are checked whole, so their types are worth reading inline.
@@ -65,6 +67,7 @@ struct Problem {
   /// The output's error against a float64 reference, relative to its size.
   std::function<double()> error;
   double tolerance = 0;
+  int repeats = 2;  ///< further runs, which must give the first one's bits
 
   double work = 0;  ///< in units of `rate_unit` times seconds
   std::string rate_unit;

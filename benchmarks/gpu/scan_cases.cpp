@@ -85,6 +85,7 @@ Problem set_up(const Scan& scan) {
     std::size_t bytes = 0;
     cub_inclusive_sum(nullptr, bytes, nullptr, nullptr, static_cast<int>(count));
     problem.peer_name = "CUB";
+    problem.repeats = 20;  // Its blocks wait for one another, so timing has the most chances to show.
     problem.peer = [=, scratch = Array(DType::U8, static_cast<std::int64_t>(bytes))]() mutable {
       cub_inclusive_sum(scratch.data(), bytes, static_cast<float*>(x->data()), static_cast<float*>(y->data()),
                         static_cast<int>(count));
