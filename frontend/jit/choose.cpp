@@ -1,7 +1,7 @@
 #include "frontend/jit/choose.h"
 
 #include <algorithm>
-#include <set>
+#include <unordered_set>
 
 #include "frontend/jit/parallel.h"
 #include "runtime/fail.h"
@@ -12,7 +12,7 @@
 namespace kiln {
 namespace {
 
-constexpr int kMaxPricingThreads = 4;
+constexpr int kMaxPricingThreads = 8;
 
 std::string describe_candidate(const Signature& signature, const Candidate& candidate) {
   std::vector<std::string> words;
@@ -26,15 +26,30 @@ std::vector<Choice> choices_for(const Job& job, const Candidate& candidate, cons
   const Definition& definition = job.definition;
   const auto kernel =
       std::make_shared<const ir::Kernel>(definition.program.instantiate(definition.name(), job.variant, candidate));
-  const std::string values = describe_candidate(definition.signature, candidate);
+  const std::string prefix = describe_candidate(definition.signature, candidate) + (candidate.empty() ? "" : " ");
+  std::vector<Proposal> proposals = job.backend.propose(*kernel, job.variant, job.sizes);
   std::vector<Choice> choices;
-  std::set<std::string> seen;
-  for (Proposal& proposal : job.backend.propose(*kernel, job.variant, job.sizes)) {
+  choices.reserve(proposals.size());  // so that the texts stay in place
+  std::unordered_set<std::string_view> seen(proposals.size());
+  for (Proposal& proposal : proposals) {
     forced.apply(proposal.schedule);
-    std::string text = store::join({values, to_string(proposal.schedule)});
-    if (seen.insert(text).second)
-      choices.push_back({kernel, candidate, std::move(proposal.schedule), proposal.cost, std::move(text)});
+    std::string text = prefix + to_string(proposal.schedule);
+    choices.push_back({kernel, candidate, std::move(proposal.schedule), proposal.cost, std::move(text)});
+    if (!seen.insert(choices.back().text).second) choices.pop_back();
   }
+  return choices;
+}
+
+// There are thousands, and each is large, so they are moved only once.
+std::vector<Choice> cheapest_first(std::vector<std::vector<Choice>>& by_candidate) {
+  std::vector<Choice*> order;
+  for (std::vector<Choice>& some : by_candidate) {
+    for (Choice& choice : some) order.push_back(&choice);
+  }
+  std::ranges::stable_sort(order, {}, &Choice::cost);
+  std::vector<Choice> choices;
+  choices.reserve(order.size());
+  for (Choice* choice : order) choices.push_back(std::move(*choice));
   return choices;
 }
 
@@ -46,9 +61,7 @@ std::vector<Choice> rank_choices(const Job& job, const ScheduleOverride& forced)
   std::vector<std::vector<Choice>> by_candidate(candidates.size());
   in_parallel(candidates.size(), std::min(os::processors(), kMaxPricingThreads),
               [&](std::size_t i) { by_candidate[i] = choices_for(job, candidates[i], forced); });
-  std::vector<Choice> choices;
-  for (std::vector<Choice>& some : by_candidate) std::ranges::move(some, std::back_inserter(choices));
-  std::ranges::stable_sort(choices, {}, &Choice::cost);
+  std::vector<Choice> choices = cheapest_first(by_candidate);
   if (logs(LogLevel::Debug)) {
     for (const Choice& choice : choices) log_at(LogLevel::Debug, "{:10.3f} us  {}", choice.cost * 1e6, choice.text);
   }
