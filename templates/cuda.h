@@ -249,6 +249,20 @@ KILN_DEVICE u32 pack_bf16(f32 low, f32 high) {
 #endif
 }
 
+/// fma_f16x2: on both halves of the words, from sm_53.
+KILN_DEVICE u32 fma_f16x2(u32 a, u32 b, u32 c) {
+  u32 word;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(word) : "r"(a), "r"(b), "r"(c));
+  return word;
+}
+
+/// fma_bf16x2: on both halves of the words, from sm_80.
+KILN_DEVICE u32 fma_bf16x2(u32 a, u32 b, u32 c) {
+  u32 word;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(word) : "r"(a), "r"(b), "r"(c));
+  return word;
+}
+
 /// to_f8e4m3_natively: from sm_89.
 KILN_DEVICE f8e4m3 to_f8e4m3_natively(f32 x) {
   u16 pair;

@@ -58,6 +58,13 @@ struct PackRounded {
   DType type = DType::BF16;
 };
 
+/// (a, b) -> word: `Add`, `Sub` or `Mul` on both elements of two words of `f16` or `bf16`, each rounded to that type.
+/// It came with `Feature::MmaAmpere`.
+struct ComputePair {
+  ScalarOp op = ScalarOp::Add;
+  DType type = DType::BF16;
+};
+
 /// (a, b, c) -> `i32`: c plus the products of the four bytes of the words a and b. Works on every target.
 struct Dot4 {
   bool a_signed = true;
@@ -276,12 +283,13 @@ struct BufferAddress {
 }  // namespace inst
 
 using InstructionKind =
-    std::variant<inst::Index, inst::Compute, inst::Pack, inst::Unpack, inst::PackRounded, inst::Dot4, inst::Declare,
-                 inst::Assign, inst::Load, inst::Store, inst::Prefetch, inst::Atomic, inst::Shuffle, inst::Barrier,
-                 inst::Pause, inst::CopyAsync, inst::Commit, inst::Await, inst::LoadMatrix, inst::StoreMatrix,
-                 inst::Multiply, inst::GroupMultiply, inst::Fence, inst::MbarrierInit, inst::MbarrierArrive,
-                 inst::MbarrierWait, inst::TensorLoad, inst::TensorStore, inst::PrefetchTensorMap, inst::SetRegisters,
-                 inst::If, inst::For, inst::While, inst::Print, inst::Trap, inst::Touch, inst::BufferAddress>;
+    std::variant<inst::Index, inst::Compute, inst::Pack, inst::Unpack, inst::PackRounded, inst::ComputePair, inst::Dot4,
+                 inst::Declare, inst::Assign, inst::Load, inst::Store, inst::Prefetch, inst::Atomic, inst::Shuffle,
+                 inst::Barrier, inst::Pause, inst::CopyAsync, inst::Commit, inst::Await, inst::LoadMatrix,
+                 inst::StoreMatrix, inst::Multiply, inst::GroupMultiply, inst::Fence, inst::MbarrierInit,
+                 inst::MbarrierArrive, inst::MbarrierWait, inst::TensorLoad, inst::TensorStore, inst::PrefetchTensorMap,
+                 inst::SetRegisters, inst::If, inst::For, inst::While, inst::Print, inst::Trap, inst::Touch,
+                 inst::BufferAddress>;
 
 struct Instruction;
 using Block = std::vector<Instruction>;

@@ -71,20 +71,25 @@ TEST_P(Library, LinearScalesAddsAndActivates) {
 }
 
 TEST_P(Library, QuantizedGemmUnpacksFourAndEightBits) {
-  for (const int bits : {4, 8}) {
-    const HostTensor x = integers(DType::F16, {5, 288}, 1);
+  for (const auto& form : {std::pair{DType::F16, 4}, {DType::BF16, 4}, {DType::F32, 4}, {DType::F16, 8}}) {
+    const DType type = form.first;
+    const int bits = form.second;
+    const HostTensor x = integers(type, {5, 288}, 1);
     const HostTensor w = integers(DType::U8, {72, 288 * bits / 8}, 2);
-    const HostTensor scales = integers(DType::F16, {3, 72}, 3);
-    const HostTensor y(DType::F16, {5, 72});
+    const HostTensor scales = integers(type, {3, 72}, 3);
+    const HostTensor y(type, {5, 72});
     run("lib:quantized_gemm", {x, w, scales, y, arg("BITS", bits)});
     const auto weight = [&](std::int64_t n, std::int64_t k) {
       const int field = static_cast<int>(w(n, k * bits / 8)) >> (k * bits % 8) & ((1 << bits) - 1);
       return (field >> (bits - 1) != 0 ? field - (1 << bits) : field) * scales(k / 128, n);
     };
-    EXPECT_TRUE(matches(y, [&](At at) {
-      return to_double(DType::F16,
-                       from_double(DType::F16, sum_over(288, [&](auto k) { return x(at.i, k) * weight(at.j, k); })));
-    })) << bits;
+    EXPECT_TRUE(matches(y,
+                        [&](At at) {
+                          return to_double(
+                              type,
+                              from_double(type, sum_over(288, [&](auto k) { return x(at.i, k) * weight(at.j, k); })));
+                        }))
+        << bits << " bits in " << name_of(type);
   }
 }
 

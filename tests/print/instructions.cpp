@@ -81,6 +81,13 @@ void Instructions::add_packing() {
   for (const DType type : {F16, BF16}) {
     keep(a.value(inst::PackRounded{type}, {a.convert(F32, input(I16, 0)), a.convert(F32, input(I32, 1))}, U32));
   }
+  // NaN's bits are the hardware's own, so each half's exponent loses its top bit.
+  const auto finite = [&](int index) { return a.apply(And, input(U32, index), a.constant(U32, 0xBFFFBFFF)); };
+  for (const DType type : {F16, BF16}) {
+    for (const ScalarOp op : {Add, Sub, Mul}) {
+      if (a.target.has(Feature::MmaAmpere)) keep(a.value(inst::ComputePair{op, type}, {finite(0), finite(1)}, U32));
+    }
+  }
   for (const int signs : {0, 1, 2, 3}) {
     keep(a.value(inst::Dot4{signs % 2 == 1, signs >= 2}, {input(U32, 0), input(U32, 1), input(I32, 2)}, I32));
   }

@@ -246,6 +246,40 @@ kernel swap(x: f16[R, L], out y: f16[R, L]) {
   }
 }
 
+TEST(Layouts, ALeftOperandThatIsReshapedLastIsWorkedOutInPlace) {
+  const Definition product = definition_of(R"(
+kernel product(a: u8[M, K / 2], b: bf16[K, 64], out c: f32[M, 64]) {
+  parallel m in tiles(M, 64) {
+    var acc = zeros(f32, 64, 64)
+    for k in tiles(K, 64) {
+      let fields = bf16(a[m, span(k.start / 2, 32)][:, :, None] >> (iota(2) * 4) & 15)
+      acc += dot(reshape(fields, 64, 64), b[k, :])
+    }
+    c[m, :] = acc
+  }
+})");
+  const Target target = parse_target("sm_90a");
+  const std::string source = print_source(lowered_for(product, target, {}), target);
+  EXPECT_THAT(source, ContainsRegex("wgmma.mma_async"));
+  EXPECT_THAT(source, testing::Not(ContainsRegex("bar.sync")));
+}
+
+TEST(Pairs, AreUsedOnlyWhereTheyGiveTheSameBits) {
+  const auto uses_pairs = [](const char* arch, const std::string& expression) {
+    const Target target = parse_target(arch);
+    const Definition kernel = definition_of(
+        "kernel k(a: bf16[N], b: bf16[N], c: f16[N], out y: bf16[N]) { parallel n in tiles(N, 1024) { y[n] = " +
+        expression + " } }");
+    return print_source(lowered_for(kernel, target, {}), target).find("fma_bf16x2") != std::string::npos;
+  };
+  EXPECT_TRUE(uses_pairs("sm_80", "a[n] * b[n]"));
+  EXPECT_TRUE(uses_pairs("sm_80", "136 - a[n]"));
+  EXPECT_FALSE(uses_pairs("sm_75", "a[n] * b[n]"));
+  EXPECT_FALSE(uses_pairs("sm_80", "a[n] * 0.1"));
+  EXPECT_FALSE(uses_pairs("sm_80", "a[n] * c[n]"));
+  EXPECT_FALSE(uses_pairs("sm_80", "a[n] * b[n] + a[n]"));
+}
+
 TEST(Layouts, ThePaddingOfALongRowTakesNoRegisters) {
   const Definition copy =
       definition_of("kernel copy<N = 1>(x: f32[R, N], out y: f32[R, N]) { parallel r in 0..R { y[r, :] = x[r, :] } }");

@@ -6,7 +6,8 @@
 
 namespace kiln::gpu {
 
-Builder::Builder(Function& function) : function_(function), open_{{0, &function.body}} {}
+Builder::Builder(Function& function, bool computes_pairs)
+    : function_(function), computes_pairs_(computes_pairs), open_{{0, &function.body}} {}
 
 std::size_t Builder::ExpressionHash::operator()(const Expression& expression) const {
   auto hash = static_cast<std::size_t>(expression.detail) * 64 + static_cast<std::size_t>(expression.type);

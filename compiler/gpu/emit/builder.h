@@ -30,7 +30,8 @@ class Builder {
     Reg reg;
   };
 
-  explicit Builder(Function& function);
+  /// `computes_pairs` says whether the target has `inst::ComputePair`.
+  Builder(Function& function, bool computes_pairs);
 
   DType type_of(Reg reg) const { return function_.type_of(reg); }
   std::optional<Bits> constant_of(Reg reg) const { return function_.registers[index_of(reg)].constant; }
@@ -96,7 +97,7 @@ class Builder {
  private:
   // A pure instruction, by which an equal one is found.
   struct Expression {
-    enum class Kind : std::uint8_t { Opaque, Compute, Pack, Unpack };
+    enum class Kind : std::uint8_t { Opaque, Compute, ComputePair, Pack, Unpack };
     Kind kind = Kind::Opaque;
     DType type = DType::I32;
     int detail = 0;  // the operation, or the part
@@ -131,7 +132,12 @@ class Builder {
   std::optional<Reg> reduce_division(ScalarOp op, Reg a, Reg b);
   std::optional<Reg> narrow(ScalarOp op, DType result, const Regs& operands, const Range& range);
 
+  // The rewrites of `pack`, for two 16-bit floats that are rounded from `f32`.
+  std::optional<Reg> narrow_source(DType type, Reg wide);
+  std::optional<Reg> compute_pair(DType type, Reg low, Reg high);
+
   Function& function_;
+  bool computes_pairs_;
   std::vector<Facts> facts_;
   std::map<std::pair<DType, Bits>, Reg> constants_;
   std::unordered_map<Expression, Reg, ExpressionHash> available_;

@@ -8,7 +8,7 @@ DType stored_type(DType type) { return type == DType::Bool ? DType::U8 : type; }
 }  // namespace
 
 Emitter::Emitter(Function& function, const Target& target, layout::Threads threads)
-    : Builder(function),
+    : Builder(function, target.has(Feature::MmaAmpere)),
       target(target),
       threads(threads),
       thread_(assume(value(inst::Index{}, {}, DType::I32), {0, function.threads - 1})),

@@ -134,6 +134,37 @@ std::optional<Reg> Builder::narrow(ScalarOp op, DType result, const Regs& operan
   return convert(result, apply(op, result == DType::I64 ? DType::I32 : result, narrowed));
 }
 
+// The value of `type` that an `f32` was widened from, or that equals it.
+std::optional<Reg> Builder::narrow_source(DType type, Reg wide) {
+  if (const std::optional<Bits> bits = constant_of(wide)) {
+    const Reg rounded = convert(type, wide);
+    return constant_of(convert(DType::F32, rounded)) == bits ? std::optional(rounded) : std::nullopt;
+  }
+  const Expression widened = definition(wide);
+  if (widened.is(ScalarOp::Convert) && type_of(widened.operands[0]) == type) return widened.operands[0];
+  return std::nullopt;
+}
+
+// `f32` has over twice the digits of either type, so one operation gives the same bits whether or not it is rounded to
+// `f32` on the way.
+std::optional<Reg> Builder::compute_pair(DType type, Reg low, Reg high) {
+  const std::array halves = {definition(low), definition(high)};
+  const auto op = static_cast<ScalarOp>(halves[0].detail);
+  const bool has_instruction = op == ScalarOp::Add || op == ScalarOp::Sub || op == ScalarOp::Mul;
+  if (!computes_pairs_ || !has_instruction || !halves[0].is(op) || !halves[1].is(op)) return std::nullopt;
+  std::array<Regs, 2> sides;
+  for (const Expression& half : halves) {
+    for (std::size_t side = 0; side < sides.size(); ++side) {
+      const std::optional<Reg> source = narrow_source(type, half.operands[side]);
+      if (!source) return std::nullopt;
+      sides[side].push_back(*source);
+    }
+  }
+  return pure(inst::ComputePair{op, type},
+              {Expression::Kind::ComputePair, DType::U32, 2 * halves[0].detail + (type == DType::F16 ? 1 : 0)},
+              {pack(DType::U32, sides[0]), pack(DType::U32, sides[1])});
+}
+
 Reg Builder::pack(DType whole, const Regs& parts) {
   if (parts.size() == 1) return bitcast(whole, parts[0]);
   const DType type = type_of(parts[0]);
@@ -153,8 +184,10 @@ Reg Builder::pack(DType whole, const Regs& parts) {
   if (all_constant) return constant(whole, bits);
   if (undoes_unpack && size_of(type_of(first_source)) == size_of(whole)) return bitcast(whole, first_source);
   if (all_rounded) {
+    const Reg second_source = definition(parts[1]).operands[0];
+    if (const std::optional<Reg> pair = compute_pair(type, first_source, second_source)) return bitcast(whole, *pair);
     const Expression rounded{Expression::Kind::Pack, DType::U32, static_cast<int>(type)};
-    return bitcast(whole, pure(inst::PackRounded{type}, rounded, {first_source, definition(parts[1]).operands[0]}));
+    return bitcast(whole, pure(inst::PackRounded{type}, rounded, {first_source, second_source}));
   }
   return pure(inst::Pack{}, {Expression::Kind::Pack, whole, -static_cast<int>(parts.size())}, parts);
 }

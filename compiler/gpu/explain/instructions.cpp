@@ -74,6 +74,9 @@ std::string describe(const Instruction& instruction, const Function& function) {
           [](const inst::TensorStore& /*store*/) { return Text("TMA store"); },
           [](const inst::LoadMatrix& /*load*/) { return Text("ldmatrix"); },
           [](const inst::StoreMatrix& /*store*/) { return Text("stmatrix"); },
+          [](const inst::ComputePair& pair) {
+            return fmt::format("{} of two {}", name_of(pair.op), name_of(pair.type));
+          },
           [](const inst::Dot4& /*dot*/) { return Text("dot4"); },
           [](const inst::Shuffle& /*shuffle*/) { return Text("shuffle"); },
           [](const inst::Barrier& barrier) {

@@ -359,6 +359,8 @@ class Planner {
   // A left operand that is worked out from shared memory is best worked out where the instruction takes it.
   void compute_in_place(const DotUse& use) {
     const ir::Op* source = analysis_.definition(use.value);
+    while (source != nullptr && source->is<ir::Reshape>() && analysis_.view(source->result()))
+      source = analysis_.definition(source->operands[0]);
     const Layout wanted = layout::distinct(use.operand->whole_layout());
     if (use.operand != &use.plan->a || use.plan->instruction == nullptr || source == nullptr ||
         !source->is<ir::Elementwise>() || plan_.streamed.empty() || layout::position_of(wanted.warps, 0) >= 0 ||

@@ -170,6 +170,16 @@ class FunctionPrinter {
     define(fmt::format("pack_{}({})", name_of(kind.type), list_of(operands_)));
   }
 
+  // Before sm_90, bf16 has only the fused instruction. Adding -0 keeps the sign of a zero product.
+  void print(const inst::ComputePair& pair) {
+    const auto both = [&](double value) { return literal(DType::U32, from_double(pair.type, value) * 0x10001).text; };
+    const std::string operands =
+        pair.op == ScalarOp::Mul
+            ? fmt::format("{}, {}", list_of(operands_), both(-0.0))
+            : fmt::format("{}, {}, {}", operand(1), both(pair.op == ScalarOp::Add ? 1 : -1), operand(0));
+    define(fmt::format("fma_{}x2({})", name_of(pair.type), operands));
+  }
+
   void print(const inst::Dot4& dot) {
     std::string_view way = target_.has(Feature::Dot4) && dot.a_signed == dot.b_signed ? "same_signs" : "emulated";
     if (target_.has(Feature::Dot4MixedSigns)) way = "any_signs";

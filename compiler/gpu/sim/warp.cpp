@@ -91,6 +91,20 @@ void execute(Warp& warp, const inst::PackRounded& pack) {
   });
 }
 
+void execute(Warp& warp, const inst::ComputePair& pair) {
+  const std::vector<Reg>& words = warp.instruction().operands;
+  produce(warp, [&](int lane) {
+    const auto half = [&](int shift) {
+      const auto wide = [&](Reg word) {
+        return convert(DType::F32, pair.type, warp.get(word, lane) >> shift & 0xFFFF);
+      };
+      const Bits result = evaluate(pair.op, DType::F32, DType::F32, wide(words[0]), wide(words[1]), 0);
+      return convert(pair.type, DType::F32, result) << shift;
+    };
+    return half(0) | half(16);
+  });
+}
+
 void assign(Warp& warp, Reg variable, Reg value) {
   if (warp.active != warp.all) {
     return for_each_lane(warp.active, [&](int lane) { warp.set(variable, lane, warp.get(value, lane)); });

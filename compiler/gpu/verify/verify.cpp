@@ -224,6 +224,13 @@ class Verifier {
     expect(pack.type == F16 || pack.type == BF16, "the type must be f16 or bf16");
   }
 
+  void check(const inst::ComputePair& pair) const {
+    need(Feature::MmaAmpere);
+    form({{U32, 2}}, {{U32}});
+    expect(pair.type == F16 || pair.type == BF16, "the type must be f16 or bf16");
+    expect(pair.op == ScalarOp::Add || pair.op == ScalarOp::Sub || pair.op == ScalarOp::Mul, "no pair can do that");
+  }
+
   void check(const inst::Dot4& /*dot*/) const { form({{U32, 2}, {I32}}, {{I32}}); }
   void check(const inst::Declare& /*declare*/) const { form({{result(), operands() > 0 ? 1U : 0U}}, {{result()}}); }
 
@@ -424,43 +431,15 @@ void verify(const Program& program, const Target& target) {
 }
 
 std::string_view name_of(const Instruction& instruction) {
-  static constexpr auto names = std::to_array<std::string_view>({"Index",
-                                                                 "Compute",
-                                                                 "Pack",
-                                                                 "Unpack",
-                                                                 "PackRounded",
-                                                                 "Dot4",
-                                                                 "Declare",
-                                                                 "Assign",
-                                                                 "Load",
-                                                                 "Store",
-                                                                 "Prefetch",
-                                                                 "Atomic",
-                                                                 "Shuffle",
-                                                                 "Barrier",
-                                                                 "Pause",
-                                                                 "CopyAsync",
-                                                                 "Commit",
-                                                                 "Await",
-                                                                 "LoadMatrix",
-                                                                 "StoreMatrix",
-                                                                 "Multiply",
-                                                                 "GroupMultiply",
-                                                                 "Fence",
-                                                                 "MbarrierInit",
-                                                                 "MbarrierArrive",
-                                                                 "MbarrierWait",
-                                                                 "TensorLoad",
-                                                                 "TensorStore",
-                                                                 "PrefetchTensorMap",
-                                                                 "SetRegisters",
-                                                                 "If",
-                                                                 "For",
-                                                                 "While",
-                                                                 "Print",
-                                                                 "Trap",
-                                                                 "Touch",
-                                                                 "BufferAddress"});
+  static constexpr auto names = std::to_array<std::string_view>(
+      {"Index",          "Compute",      "Pack",          "Unpack",      "PackRounded",
+       "ComputePair",    "Dot4",         "Declare",       "Assign",      "Load",
+       "Store",          "Prefetch",     "Atomic",        "Shuffle",     "Barrier",
+       "Pause",          "CopyAsync",    "Commit",        "Await",       "LoadMatrix",
+       "StoreMatrix",    "Multiply",     "GroupMultiply", "Fence",       "MbarrierInit",
+       "MbarrierArrive", "MbarrierWait", "TensorLoad",    "TensorStore", "PrefetchTensorMap",
+       "SetRegisters",   "If",           "For",           "While",       "Print",
+       "Trap",           "Touch",        "BufferAddress"});
   static_assert(names.size() == std::variant_size_v<InstructionKind>);
   return names[instruction.kind.index()];
 }
