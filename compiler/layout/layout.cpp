@@ -38,6 +38,7 @@ int position_of(std::span<const std::uint32_t> columns, std::uint32_t column) {
 
 std::vector<Element> bits_of(Element mask) {
   std::vector<Element> bits;
+  bits.reserve(std::popcount(mask));
   for (; mask != 0; mask &= mask - 1) bits.push_back(Element{1} << std::countr_zero(mask));
   return bits;
 }
