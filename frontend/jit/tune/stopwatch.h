@@ -16,7 +16,13 @@ class Stopwatch {
   /// The seconds of each of `repeats` launches, sorted. For 0 there are 5 to 200, which take about `budget` seconds.
   std::vector<double> measure(const std::function<void()>& launch, double budget, int repeats = 0) const;
 
+  /// The median seconds of each, from about `budget` seconds apiece. They take turns launch by launch, since a card
+  /// that nears its power limit changes its clock within milliseconds.
+  std::vector<double> compare(const std::vector<std::function<void()>>& launches, double budget) const;
+
  private:
+  double time_one(const std::function<void()>& launch) const;
+
   DeviceApi& device_;
   std::size_t flush_bytes_;
   std::shared_ptr<void> flush_;

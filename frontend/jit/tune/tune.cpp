@@ -15,9 +15,9 @@ namespace kiln {
 namespace {
 
 constexpr std::size_t kBatch = 8;
-constexpr std::size_t kFinalists = 4;
-constexpr int kFinalRounds = 3;
+constexpr std::size_t kFinalists = 5;
 constexpr double kSecondsForEach = 0.02;
+constexpr double kSecondsForFinalist = 0.06;
 /// What a winner must gain, since less may be noise.
 constexpr double kMargin = 0.99;
 
@@ -120,7 +120,7 @@ class Search {
 
   void time(Trial trial) {
     if (rehearsal_.gives_right_results(*trial.code)) {
-      trial.seconds = seconds_of(trial);
+      trial.seconds = median_of(stopwatch_.measure(launch_of(trial), kSecondsForEach));
       log_at(LogLevel::Info, "{:10.3f} us, estimated {:10.3f}: {}", trial.seconds * 1e6, trial.choice->cost * 1e6,
              trial.choice->text);
       timed_.push_back(std::move(trial));
@@ -130,8 +130,8 @@ class Search {
     if (options_.progress) options_.progress(static_cast<int>(budget_ - left()), static_cast<int>(budget_));
   }
 
-  double seconds_of(const Trial& trial) const {
-    return median_of(stopwatch_.measure([&] { rehearsal_.launch(*trial.code); }, kSecondsForEach));
+  std::function<void()> launch_of(const Trial& trial) const {
+    return [this, code = trial.code] { rehearsal_.launch(*code); };
   }
 
   /// Times the fastest few again, in turns with the choice before the search, so that a drifting clock favours none.
@@ -139,10 +139,10 @@ class Search {
     std::vector<Trial> finalists = timed_;
     std::ranges::sort(finalists.begin() + 1, finalists.end(), {}, &Trial::seconds);
     finalists.resize(std::min(finalists.size(), kFinalists));
-    for (Trial& trial : finalists) trial.seconds = 0;
-    for (int round = 0; round < kFinalRounds; ++round) {
-      for (Trial& trial : finalists) trial.seconds += seconds_of(trial) / kFinalRounds;
-    }
+    std::vector<std::function<void()>> launches;
+    for (const Trial& trial : finalists) launches.push_back(launch_of(trial));
+    const std::vector<double> seconds = stopwatch_.compare(launches, kSecondsForFinalist);
+    for (std::size_t i = 0; i < finalists.size(); ++i) finalists[i].seconds = seconds[i];
     const Trial& before = finalists.front();
     const Trial& fastest = *std::ranges::min_element(finalists, {}, &Trial::seconds);
     const Trial& winner = fastest.seconds < kMargin * before.seconds ? fastest : before;
