@@ -16,6 +16,14 @@ vendor::Request request_of(const Backend& backend, bool line_info = false) {
   return {backend.target, backend.ptx, backend.driver_version, line_info};
 }
 
+vendor::Output compile_program(const Backend& backend, const gpu::Program& program, bool line_info = false) {
+  try {
+    return vendor::compile(gpu::print_source(program, backend.target, line_info), request_of(backend, line_info));
+  } catch (const vendor::TooFewRegisters& error) {
+    throw DoesNotFit(error.what());
+  }
+}
+
 const vendor::EntryReport* entry_for(const gpu::Function& function, const vendor::Output& output) {
   const auto entry = std::ranges::find(output.entries, function.name, &vendor::EntryReport::name);
   return entry == output.entries.end() ? nullptr : &*entry;
@@ -72,8 +80,7 @@ Backend::Output Backend::compile(const ir::Kernel& kernel, const Variant& varian
                                  bool line_info) const {
   if (target.kind == TargetKind::Cpu) return {cpu::compile(kernel, variant, schedule, target), "LLVM"};
   const gpu::Program program = gpu::lower(kernel, variant, schedule, target);
-  const vendor::Output output =
-      vendor::compile(gpu::print_source(program, target, line_info), request_of(*this, line_info));
+  const vendor::Output output = compile_program(*this, program, line_info);
   return {{target.name, output.format, output.code, program.recipe}, report_of(output, program)};
 }
 
@@ -82,8 +89,7 @@ Explanation Backend::explain(const ir::Kernel& kernel, const Variant& variant, c
   if (target.kind == TargetKind::Cpu) return cpu::explain(kernel, variant, schedule, target);
   auto [program, blocks, explanation] = gpu::explain(kernel, variant, schedule, target);
   vendor::Output output;
-  if (compiles && vendor::can_compile(request_of(*this)))
-    output = vendor::compile(gpu::print_source(program, target), request_of(*this));
+  if (compiles && vendor::can_compile(request_of(*this))) output = compile_program(*this, program);
   std::vector<Explanation::Remark> launches;
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     const gpu::Function& function = program.functions[i];

@@ -36,6 +36,11 @@ class Vendors(CommandTest):
         self.assertEqual(self.read("k.cubin")[:4], b"\x7fELF")
         self.assertRegex(self.kiln("compile scale.kiln -arch sm_80").stdout, r"\d+ registers, 0 bytes of spills")
 
+    def test_an_instruction_that_needs_too_many_registers_does_not_fit(self):
+        self.require_compiler("sm_90a")
+        line = "compile lib:gemm -arch sm_90a -D T=f16 -D BM=64 -D BN=256 -D BK=64"
+        self.fails(f"{line} --schedule warps=4,producer,stages=2,resident=2", "does not fit", "more registers")
+
     def test_features_are_in_the_key_and_not_in_file_names(self):
         self.require_compiler("gfx908")
         line = "compile scale.kiln -arch gfx908"
