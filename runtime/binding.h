@@ -47,10 +47,13 @@ struct Binding {
 Binding bind_arguments(const Signature& signature, std::span<const Argument> arguments,
                        const LaunchOptions& options = {});
 
-/// Rounds a size up to two significant bits, as `SizeClass` holds it: 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on.
-constexpr std::int64_t size_class_of(std::int64_t size) {
-  const int dropped = std::max(0, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(size))) - 2);
-  return (((size - 1) >> dropped) + 1) << dropped;
+constexpr std::int64_t round_up_to_significant_bits(std::int64_t value, int bits) {
+  const int dropped = std::max(0, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(value))) - bits);
+  return (((value - 1) >> dropped) + 1) << dropped;
 }
+
+/// A size as `SizeClass` holds it: 1 to 16, then 18, 20 and so on. With fewer bits, the cost model would miscount the
+/// waves of tiles in sizes such as 2304 and 4608.
+constexpr std::int64_t size_class_of(std::int64_t size) { return round_up_to_significant_bits(size, 4); }
 
 }  // namespace kiln

@@ -29,7 +29,8 @@ class RecyclingScratch final : public Scratch {
       return buffer.address;
     }
     free_outgrown();
-    Buffer buffer{.bytes = static_cast<std::uint64_t>(size_class_of(static_cast<std::int64_t>(bytes)))};
+    const std::int64_t with_room_to_grow = round_up_to_significant_bits(static_cast<std::int64_t>(bytes), 2);
+    Buffer buffer{.bytes = static_cast<std::uint64_t>(with_room_to_grow)};
     buffer.address = allocate(buffer.bytes);
     if (const api::Status status = calls_.create_event(&buffer.done, api::kEventDisableTiming); status != 0) {
       calls_.free(buffer.address);

@@ -65,7 +65,7 @@ class Bundle(CommandTest):
         winner = self.kiln("tune lib:cumsum R=3 L=700 --trials 3 --verify").stdout.splitlines()[1]
         self.assertIn(winner, self.kiln("cache list").stdout)
         self.kiln("bundle lib:cumsum -arch cpu -o out.kbundle")
-        self.assertIn("R=3 L=768", self.kiln("inspect out.kbundle").stdout)
+        self.assertIn("R=3 L=704", self.kiln("inspect out.kbundle").stdout)
         self.assertIn(winner, self.kiln("run out.kbundle --strict --no-cache R=3 L=700", KILN_LOG="info").stderr)
 
     def test_a_record_of_a_real_run_is_a_manifest(self):

@@ -46,7 +46,7 @@ TEST(Binding, FindsSizesTypesAndStrides) {
       bound(gemm_signature(), {at(kA, {100, 24}, {}, DType::BF16), arg("C", at(kC, {100, 7}, {}, DType::BF16)),
                                at(kB, {24, 7}, {1, 24}, DType::BF16), arg("BM", 64)});
   EXPECT_THAT(std::span(binding.call.sizes).first(3), ElementsAre(100, 24, 7));
-  EXPECT_THAT(binding.sizes.sizes, ElementsAre(128, 24, 8));
+  EXPECT_THAT(binding.sizes.sizes, ElementsAre(104, 24, 7));
   EXPECT_THAT(binding.variant.constants, ElementsAre(Constant(DType::BF16), Constant(std::int64_t{64})));
   EXPECT_THAT(binding.variant.tensors,
               ElementsAre(TensorFacts{true, 1, Alignment::Whole}, TensorFacts{true, 0, Alignment::Whole},
@@ -175,10 +175,10 @@ TEST(Facts, LargeStridesAndSizesAreNotCompact) {
   EXPECT_TRUE(bound_input(at(kA, {1, (1 << 30) - 1}, {INT64_MAX, 1})).variant.compact);
 }
 
-TEST(Facts, SizesRoundUpToTwoBits) {
+TEST(Facts, SizesRoundUpToFourBits) {
   std::vector<std::int64_t> classes;
-  for (const int size : {0, 1, 2, 3, 4, 5, 7, 9, 13, 4096, 4097}) classes.push_back(size_class_of(size));
-  EXPECT_THAT(classes, ElementsAre(0, 1, 2, 3, 4, 6, 8, 12, 16, 4096, 6144));
+  for (const int size : {0, 1, 7, 15, 16, 17, 100, 2304, 4096, 4097}) classes.push_back(size_class_of(size));
+  EXPECT_THAT(classes, ElementsAre(0, 1, 7, 15, 16, 18, 104, 2304, 4096, 4608));
 }
 
 TEST(Overlap, TheVerySameViewIsAFact) {

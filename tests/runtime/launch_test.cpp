@@ -113,7 +113,7 @@ TEST_F(Launch, AsksForEachVariantOnce) {
   const fake::Machine& machine = play({{"sm_86"}});
   const Kernel fill = make();
   for (int round = 0; round < 2; ++round) {
-    for (int length = 132; length <= 192; length += 4) Kernel{fill}(x(cuda(0), length), length);
+    for (int length = 180; length <= 192; length += 4) Kernel{fill}(x(cuda(0), length), length);
     EXPECT_EQ(source_->requests, 1);
   }
   for (int round = 0; round < 2; ++round) {
