@@ -12,6 +12,7 @@
 #include "compiler/passes/slice_products.h"
 #include "compiler/passes/split_across.h"
 #include "compiler/passes/split_sum.h"
+#include "compiler/passes/transpose_thin_sums.h"
 #include "runtime/fail.h"
 
 namespace kiln::gpu {
@@ -127,6 +128,8 @@ Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
 
 Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target,
               Observer& observer) {
+  if (target.has(Feature::Wgmma)) transpose_thin_sums(kernel, kWgmmaRows);
+  observer.after("transpose_thin_sums", kernel);
   const Schedule schedules = split_blocks(kernel, schedule, observer);
   roll_large_tiles(kernel, variant, kRollLimits);
   observer.after("roll_large_tiles", kernel);

@@ -4,6 +4,7 @@
 #include "compiler/gpu/plan/cost.h"
 #include "compiler/passes/slice_products.h"
 #include "compiler/passes/split_sum.h"
+#include "compiler/passes/transpose_thin_sums.h"
 
 namespace kiln::gpu {
 namespace {
@@ -111,12 +112,27 @@ class Proposer {
     // With few chains a loop would leave the card idle, so it is chosen only for sizes that are known.
     if (knows_sizes_) add(chosen);
 
-    // A tile waits long for its chain, so as much as possible should be in registers meanwhile.
-    chosen = plan({.warps = warps_for(64)});
+    propose_looking_back();
+  }
+
+  // A tile waits long for its chain, so as much as possible should be in registers meanwhile.
+  void propose_looking_back() {
+    int components = 0;
+    bool is_reversed = false;
+    for (const ir::Op* scan : across_scans(block_)) {
+      components += static_cast<int>(scan->results.size());
+      is_reversed = is_reversed || scan->as<ir::Scan>()->reverse;
+    }
+    int words_per_thread = components == 2 ? 128 : 64;
+    double registers_per_word = components == 2 && !is_reversed ? 1 : 1.25;
+    if (work_.moves_lone_elements) {  // each with its own mask and address
+      words_per_thread = 32;
+      registers_per_word = 2.5;
+    }
+    BlockPlan chosen = plan({.warps = warps_for(words_per_thread)});
     const int threads = chosen.threads.count();
-    auto registers = static_cast<int>(work_.peak_words * 5 / 4 / threads) + kLookBackRegisters;
-    for (const ir::Op* scan : across_scans(block_))
-      registers += kRegistersPerComponent * static_cast<int>(scan->results.size());
+    const int registers = static_cast<int>(registers_per_word * static_cast<double>(work_.peak_words) / threads) +
+                          kLookBackRegisters + kRegistersPerComponent * components;
     const int fitting = std::min(target_.registers_per_processor / registers, target_.threads_per_processor) / threads;
     if (target_.kind == TargetKind::Cuda) chosen.schedule.resident = std::clamp(fitting, 1, kMaxResident);
     add(chosen);
@@ -174,6 +190,7 @@ class Proposer {
 std::vector<Proposal> propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes,
                               const Target& target) {
   ir::Kernel rolled = kernel;
+  if (target.has(Feature::Wgmma)) transpose_thin_sums(rolled, kWgmmaRows);
   roll_large_tiles(rolled, variant, kRollLimits);
   const Analysis analysis(rolled, variant);
   std::vector<std::vector<Option>> options;

@@ -78,7 +78,7 @@ TEST_P(Library, QuantizedGemmUnpacksFourAndEightBits) {
     const HostTensor w = integers(DType::U8, {72, 288 * bits / 8}, 2);
     const HostTensor scales = integers(type, {3, 72}, 3);
     const HostTensor y(type, {5, 72});
-    run("lib:quantized_gemm", {x, w, scales, y, arg("BITS", bits)});
+    run("lib:quantized_gemm", {x, w, scales, y, arg("BITS", bits), arg("GROUPS", type == DType::BF16 ? 4 : 2)});
     const auto weight = [&](std::int64_t n, std::int64_t k) {
       const int field = static_cast<int>(w(n, k * bits / 8)) >> (k * bits % 8) & ((1 << bits) - 1);
       return (field >> (bits - 1) != 0 ? field - (1 << bits) : field) * scales(k / 128, n);
@@ -90,6 +90,26 @@ TEST_P(Library, QuantizedGemmUnpacksFourAndEightBits) {
                               from_double(type, sum_over(288, [&](auto k) { return x(at.i, k) * weight(at.j, k); })));
                         }))
         << bits << " bits in " << name_of(type);
+  }
+}
+
+TEST_P(Library, ScansWithAnOperatorTakeManyShortRowsAndColumns) {
+  for (const Strides strides : {Strides::Aligned, Strides::Columns}) {
+    const HostTensor x = small_integers(HostTensor(DType::F32, {70, 90}, strides), 1);
+    const auto is_start = [](At at) { return at.j % 40 == at.i % 7; };
+    const HostTensor starts = HostTensor(DType::Bool, {70, 90}, strides).fill(is_start);
+    const HostTensor kept = HostTensor(DType::F32, {70, 90}, strides).fill([&](At at) { return !is_start(at); });
+    const HostTensor y(DType::F32, {70, 90}, strides);
+    const HostTensor h(DType::F32, {70, 90}, strides);
+    run("lib:segmented_cumsum", {x, starts, y, arg("BR", 32)});
+    run("lib:recurrence", {kept, x, h, arg("BR", 32)});
+    std::vector<double> sums;
+    for (std::int64_t i = 0; i < x.count(); ++i) {
+      const At at = x.position(i);
+      sums.push_back(x(at) + (at.j == 0 || is_start(at) ? 0 : sums.back()));
+    }
+    EXPECT_TRUE(matches(y, sums));
+    EXPECT_TRUE(matches(h, sums));
   }
 }
 

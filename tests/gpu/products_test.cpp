@@ -196,6 +196,46 @@ TEST_P(Products, TakeBatchesAComputedOperandAndAnEpilogue) {
 using HopperProducts = BackendTest;
 INSTANTIATE_TEST_SUITE_P(, HopperProducts, testing::ValuesIn(hopper_backends()), BackendTest::label_of);
 
+TEST_P(HopperProducts, TakeThinTilesOfEveryNarrowTypeEitherWayRound) {
+  for (const bool a_transposed : {false, true}) {
+    for (const bool b_transposed : {false, true}) {
+      expect_exact(GetParam(), {DType::BF16, {19, 72, 200}, {16, 64, 64}, a_transposed, b_transposed, DType::BF16});
+      expect_exact(GetParam(), {DType::I8, {19, 72, 200}, {16, 64, 64}, a_transposed, b_transposed, DType::I32});
+    }
+  }
+  expect_exact(GetParam(), {DType::F8E4M3, {5, 136, 300}, {8, 128, 128}, false, true});
+  expect_exact(GetParam(), {DType::F16, {50, 200, 100}, {24, 192, 32}});
+  expect_exact(GetParam() + "@splits=4", {DType::F16, {3, 72, 300}, {16, 64, 32}});
+}
+
+// The sums start from a bias, share an operand, and one of them is read within the loop too.
+TEST_P(HopperProducts, KeepTheMeaningOfThinSumsThatAreUsedElsewhere) {
+  const std::string program = R"(
+    kernel gated(X: f16[16, K], W: f16[64, K], V: f16[K, 64], bias: f32[64], out Y: f32[16, 64]) {
+      parallel _ in 0..1 {
+        var gate = zeros(f32, 16, 64) + bias[:]
+        var up = zeros(f32, 16, 64)
+        var trail = zeros(f32, 16, 64)
+        for k in tiles(K, 32) {
+          trail += up
+          gate += dot(X[:, k], transpose(W[:, k]))
+          up += dot(X[:, k], V[k, :])
+          trail += 2 * up
+        }
+        Y[:, :] = gate * up + trail
+      }
+    })";
+  const HostTensor x = matrix(DType::F16, 16, 96, false, 1);
+  const HostTensor w = matrix(DType::F16, 64, 96, false, 2);
+  const HostTensor v = matrix(DType::F16, 96, 64, false, 3);
+  const HostTensor bias = small_integers(HostTensor(DType::F32, {64}), 4);
+  const HostTensor expected(DType::F32, {16, 64});
+  const HostTensor y(DType::F32, {16, 64});
+  run_on("interpreter", program, {x, w, v, bias, expected});
+  run(program, {x, w, v, bias, y});
+  EXPECT_TRUE(matches(y, expected.values()));
+}
+
 TEST_P(HopperProducts, UseEverySwizzleEitherWayRound) {
   for (const int extent : {16, 32, 64, 128}) {
     for (const bool transposed : {false, true}) {

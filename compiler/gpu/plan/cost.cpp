@@ -9,10 +9,12 @@ namespace {
 
 constexpr double kClocksPerSecond = 1.7e9;
 constexpr double kMemoryLatency = 1200;  // clocks, under load
+constexpr double kRingLatency = 1800;    // from when a sum frees a stage until the producer has filled it again
 constexpr double kTripClocks = 30;       // of barriers and addresses, in each trip of a loop that loads
 constexpr double kLaunchClocks = 4000;
-constexpr double kClusterLaunchClocks = 2200;
-constexpr double kAddingUpClocks = 8000;   // to drain the parts of a split sum, launch again and read them back
+constexpr double kClusterLaunchClocks = 3500;
+constexpr double kStartingClocks = 140;    // A multiprocessor starts one block in this time, however small it is.
+constexpr double kAddingUpClocks = 12000;  // to drain the parts of a split sum, launch again and read them back
 constexpr double kLookBackClocks = 18000;  // for the ticket, the slowest of the earlier tiles, and each level
 constexpr double kPollingClocks = 500;     // more, for each block of a multiprocessor that waits too
 constexpr double kPrefetchedShare = 0.8;   // of that wait, when tiles come from L2
@@ -24,6 +26,7 @@ constexpr double kSharedBytes = 128;
 constexpr double kOperations = 128;
 constexpr double kGroupSpeedUp = 2;  // of wgmma over mma
 
+constexpr int kLineBytes = 128;
 constexpr int kBookkeepingRegisters = 32;
 constexpr int kStagingRegisters = 32;  // for the rows' addresses and masks
 constexpr int kMaxResidentBlocks = 16;
@@ -70,6 +73,20 @@ double multicast_saving(const BlockPlan& plan) {
   return saved / all;
 }
 
+// TMA takes about twice as long over bytes whose rows are shorter than a line of the cache.
+double short_row_factor(const BlockPlan& plan) {
+  double all = 1;
+  double in_short_rows = 0;
+  for (const auto& [loop, pipeline] : plan.pipelines) {
+    for (const Stream& stream : pipeline.streams) {
+      all += stream.layout.bytes();
+      if (pipeline.by_producer && stream.box_width * stream.layout.element_bytes < kLineBytes)
+        in_short_rows += stream.layout.bytes();
+    }
+  }
+  return 1 + in_short_rows / all;
+}
+
 std::int64_t operand_bytes(const BlockPlan& plan) {
   std::int64_t most = 0;
   for (const auto& [op, dot] : plan.dots) {
@@ -88,9 +105,10 @@ double stall_factor(const BlockPlan& plan, int resident) {
 
 // A producer gets a stage back only when the product after the one that read it has started. But products that feed
 // one another end within their trip.
-double stages_in_use(const BlockPlan& plan) {
+double wait_in_each_trip(const BlockPlan& plan) {
   const bool is_chain = std::ranges::any_of(plan.dots, [](const auto& dot) { return !dot.second.used_up.empty(); });
-  return plan.producer_ops.empty() || is_chain ? 1 : 1.75;
+  const int stages = plan.schedule.stages;
+  return plan.producer_ops.empty() || is_chain ? kMemoryLatency / (stages - 1) : kRingLatency / (stages - 1.75);
 }
 
 int resident_blocks(const BlockPlan& plan, int registers, const Target& target) {
@@ -163,8 +181,9 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   const bool looks_back = plan.looks_back();
 
   int wanted = estimate_registers(plan, work);
-  // A scan holds its tile beside the prefixes of its parts, and in a loop the addresses of both too.
-  if (has_across && !looks_back) wanted += static_cast<int>(2 * work.peak_words / threads);
+  // A scan holds its tile beside the prefixes of its parts, and in a loop or without vectors the addresses of both too.
+  if (has_across && (!looks_back || work.moves_lone_elements))
+    wanted += static_cast<int>(2 * work.peak_words / threads);
   // Without cp.async or TMA, operands and their addresses wait in registers on their way to shared memory.
   const bool is_asynchronous = !plan.pipelines.empty() && target.has(Feature::AsyncCopy) && work.is_aligned;
   if (plan.pipelines.empty()) {
@@ -186,11 +205,10 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   const double bytes = work.loaded_bytes * (1 - multicast_saving(plan)) + work.stored_bytes;
   const double memory = work.products.empty() ? (bytes + work.scattered_bytes) / kMemoryBytes : 0;
   const double stalling = work.products.empty() || has_producer ? 1 : stall_factor(plan, resident);
-  const double arriving = has_producer ? work.loaded_bytes / kArrivingBytes : 0;
+  const double arriving = has_producer ? work.loaded_bytes * short_row_factor(plan) / kArrivingBytes : 0;
   const double busy = spilling * stalling * (overlapped({arithmetic, bytes / kCacheBytes, arriving}) + others);
-  const double in_flight = has_producer || is_asynchronous ? schedule.stages - stages_in_use(plan) : 1;
   const double waiting =
-      kMemoryLatency * work.load_rounds / in_flight +
+      work.load_rounds * (has_producer || is_asynchronous ? wait_in_each_trip(plan) : kMemoryLatency) +
       (looks_back ? (kLookBackClocks + resident * kPollingClocks) * (plan.prefetches.empty() ? 1 : kPrefetchedShare)
                   : 0);
   // A multiprocessor has four schedulers, and a block that loads in place moves nothing while it computes.
@@ -213,7 +231,8 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   const double slots = static_cast<double>(resident) * processors;
   const double clocks = chain * (std::floor(blocks / slots) * wave(slots) + wave(std::fmod(blocks, slots)));
   const double first_touch = work.products.empty() ? 0 : work.footprint_bytes / processors / kMemoryBytes;
-  return overlapped({clocks, first_touch}) + (looks_back ? 2 : 1) * kLaunchClocks +
+  const double starting = has_producer ? 0 : blocks / processors * kStartingClocks;
+  return overlapped({clocks, first_touch, starting}) + (looks_back ? 2 : 1) * kLaunchClocks +
          (plan.cluster_dimension ? kClusterLaunchClocks : 0);
 }
 
@@ -231,7 +250,7 @@ double estimate_seconds(const BlockPlan& plan, const Workload& whole, const Targ
     part.stored_bytes +=
         static_cast<double>(plan.dots.at(op).result.elements() * size_of(plan.dots.at(op).result.dtype));
   }
-  const double adding_up = kAddingUpClocks + splits * part.stored_bytes / kCacheBytes * 2;
+  const double adding_up = kAddingUpClocks + splits * part.stored_bytes / kCacheBytes * 4;
   return (estimate_clocks(plan, part, target, processors) + adding_up) / kClocksPerSecond;
 }
 

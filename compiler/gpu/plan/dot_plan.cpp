@@ -12,7 +12,6 @@ using layout::Element;
 using layout::Layout;
 using layout::Numbering;
 
-constexpr int kGroupRows = 64;
 constexpr int kMaxGroupWidth = 256;
 
 // The elements that a fragment's bits stand for, in a matrix whose last two axes are named by `axes`. A bit beyond
@@ -126,11 +125,11 @@ class Planner {
     if (plan_.kind != DotPlan::Kind::Warp || plan_.a.type != problem_.a.dtype || plan_.a.type == DType::F64)
       return "it does not take this type";
     if (result_.rank() != 2) return "the product has a batch axis";
-    if (problem_.c.shape[0] % kGroupRows != 0) return "the rows of the result are not a multiple of 64";
+    if (problem_.c.shape[0] % kWgmmaRows != 0) return "the rows of the result are not a multiple of 64";
     if (problem_.a.shape[1] % plan_.depth != 0) return "the summed axis is not a multiple of 32 bytes";
     if (threads_.warp_bits < 2) return "the schedule has fewer than four warps";
     const int n = problem_.c.shape[1];
-    const int column_splits = std::max(threads_.warp_bits - 2 - (result_.bits(0) - layout::ceil_log2(kGroupRows)), 0);
+    const int column_splits = std::max(threads_.warp_bits - 2 - (result_.bits(0) - layout::ceil_log2(kWgmmaRows)), 0);
     const bool halves_evenly =
         std::has_single_bit(static_cast<unsigned>(n)) || (column_splits == 0 && n < widest_group());
     const int width_step = is_float(plan_.a.type) ? 8 : 16;

@@ -5,6 +5,8 @@
 
 namespace kiln::gpu {
 
+inline constexpr int kWgmmaRows = 64;
+
 /// A product to be done, and what its surroundings prefer.
 struct DotProblem {
   ir::Type a;

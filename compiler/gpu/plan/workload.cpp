@@ -10,6 +10,7 @@ namespace {
 constexpr std::int64_t kLargeSize = 8192;
 constexpr double kUnknownTrips = 16;
 constexpr double kUnknownLength = 1024;
+constexpr int kLargeTileElements = 256;
 constexpr double kSectorBytes = 32;
 constexpr double kOperationsPerLoneElement = 6;  // to mask, address and move one that is not part of a vector
 
@@ -114,6 +115,16 @@ class Estimator {
     return peak;
   }
 
+  // Whether at most `steps` elementwise ops, and at least one, lead from a product to `value`.
+  bool follows_product(ir::Value value, int steps) const {
+    const ir::Op* op = analysis_.definition(value);
+    if (steps == 0 || op == nullptr || !op->is<ir::Elementwise>()) return false;
+    return std::ranges::any_of(op->operands, [&](ir::Value operand) {
+      const ir::Op* source = analysis_.definition(operand);
+      return (source != nullptr && source->is<ir::Dot>()) || follows_product(operand, steps - 1);
+    });
+  }
+
   std::int64_t constant_words(const ir::Op& loop) const {
     std::unordered_set<ir::Value> constants;
     std::int64_t words = 0;
@@ -123,6 +134,10 @@ class Estimator {
         const bool is_held = op.is<ir::Elementwise>() && is_float(analysis_.type_of(root).dtype);
         if (is_held && !analysis_.is_inside(root, loop) && constants.insert(root).second) words += words_of(root);
       }
+    }
+    // A sum of scaled products waits beside the products themselves.
+    for (const ir::Value carried : loop.regions[0].yields) {
+      if (follows_product(carried, 2)) words += words_of(carried);
     }
     return words;
   }
@@ -173,6 +188,7 @@ class Estimator {
       work_.scattered_bytes +=
           times * kSectorBytes * static_cast<double>(type.elements()) / (contiguous ? type.shape[*contiguous] : 1);
       if (analysis_.host.tensors[op.access()->tensor].alignment == Alignment::Element) {
+        work_.moves_lone_elements = work_.moves_lone_elements || type.elements() >= kLargeTileElements;
         work_.is_aligned = work_.is_aligned && !(op.is<ir::Load>() && type.rank() > 1);
         work_.operations += times * kOperationsPerLoneElement * static_cast<double>(type.elements());
       }
