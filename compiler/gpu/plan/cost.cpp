@@ -61,30 +61,30 @@ double product_clocks(const DotPlan& dot, int threads) {
   return products / rate + (read_bytes(dot.a) + read_bytes(dot.b)) / kSharedBytes / 2;
 }
 
-double multicast_saving(const BlockPlan& plan) {
+// The share of a stage's bytes that lie in the streams for which `counts(pipeline, stream)` holds.
+template <typename Predicate>
+double share_of_streams(const BlockPlan& plan, const Predicate& counts) {
   double all = 1;
-  double saved = 0;
+  double counted = 0;
   for (const auto& [loop, pipeline] : plan.pipelines) {
     for (const Stream& stream : pipeline.streams) {
       all += stream.layout.bytes();
-      if (stream.multicast) saved += stream.layout.bytes() * (1 - 1.0 / plan.schedule.cluster);
+      if (counts(pipeline, stream)) counted += stream.layout.bytes();
     }
   }
-  return saved / all;
+  return counted / all;
+}
+
+double multicast_saving(const BlockPlan& plan) {
+  const auto is_multicast = [](const Pipeline& /*pipeline*/, const Stream& stream) { return stream.multicast; };
+  return share_of_streams(plan, is_multicast) * (1 - 1.0 / plan.schedule.cluster);
 }
 
 // TMA takes about twice as long over bytes whose rows are shorter than a line of the cache.
 double short_row_factor(const BlockPlan& plan) {
-  double all = 1;
-  double in_short_rows = 0;
-  for (const auto& [loop, pipeline] : plan.pipelines) {
-    for (const Stream& stream : pipeline.streams) {
-      all += stream.layout.bytes();
-      if (pipeline.by_producer && stream.box_width * stream.layout.element_bytes < kLineBytes)
-        in_short_rows += stream.layout.bytes();
-    }
-  }
-  return 1 + in_short_rows / all;
+  return 1 + share_of_streams(plan, [](const Pipeline& pipeline, const Stream& stream) {
+           return pipeline.by_producer && stream.box_width * stream.layout.element_bytes < kLineBytes;
+         });
 }
 
 std::int64_t operand_bytes(const BlockPlan& plan) {
