@@ -78,7 +78,10 @@ TEST_P(Library, QuantizedGemmUnpacksFourAndEightBits) {
     const HostTensor w = integers(DType::U8, {72, 288 * bits / 8}, 2);
     const HostTensor scales = integers(type, {3, 72}, 3);
     const HostTensor y(type, {5, 72});
-    run("lib:quantized_gemm", {x, w, scales, y, arg("BITS", bits), arg("GROUPS", type == DType::BF16 ? 4 : 2)});
+    const HostTensor overlapped(type, {5, 72});
+    run("lib:quantized_gemm", {x, w, scales, y, arg("BITS", bits)});
+    run("lib:quantized_gemm",
+        {x, w, scales, overlapped, arg("BITS", bits), arg("GROUPS", type == DType::BF16 ? 4 : 2)});
     const auto weight = [&](std::int64_t n, std::int64_t k) {
       const int field = static_cast<int>(w(n, k * bits / 8)) >> (k * bits % 8) & ((1 << bits) - 1);
       return (field >> (bits - 1) != 0 ? field - (1 << bits) : field) * scales(k / 128, n);
@@ -90,6 +93,7 @@ TEST_P(Library, QuantizedGemmUnpacksFourAndEightBits) {
                               from_double(type, sum_over(288, [&](auto k) { return x(at.i, k) * weight(at.j, k); })));
                         }))
         << bits << " bits in " << name_of(type);
+    EXPECT_TRUE(matches(overlapped, y.values())) << bits << " bits in " << name_of(type);
   }
 }
 
