@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "3rdparty/dlpack_api.h"
+#include "python/gil.h"
 #include "runtime/device.h"
 #include "runtime/dtype.h"
 #include "runtime/fail.h"
@@ -69,7 +70,7 @@ void* address_of(nb::handle integer) { return reinterpret_cast<void*>(nb::cast<s
 template <typename Work>
 void PythonCall::on_argument(std::size_t position, Work work) const {
   try {
-    work();
+    surviving_shutdown(work);
   } catch (const Error& error) {
     fail("{}: {}", describe(position), error.what());
   } catch (nb::python_error& error) {
@@ -84,7 +85,8 @@ PythonCall::PythonCall(const Kernel& kernel, const nb::args& positional, const n
   arguments.reserve(positional.size() + named.size());
   for (const nb::handle value : positional) add({}, value);
   for (const auto [key, value] : named) {
-    if (const auto name = nb::cast<std::string_view>(key); !take_option(name, value)) add(name, value);
+    const auto name = nb::cast<std::string_view>(key);
+    if (!surviving_shutdown([&, option = value] { return take_option(name, option); })) add(name, value);
   }
   if (!pending_.empty()) export_pending();
 }

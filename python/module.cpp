@@ -1,12 +1,12 @@
 // The extension module `kiln._kiln`. Its documentation is in kiln/_kiln.pyi.
 
 #include <kiln/kiln.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "python/call.h"
+#include "python/gil.h"
 #include "runtime/fail.h"
 #include "tools/command.h"
 
@@ -14,11 +14,10 @@ namespace kiln::python {
 namespace {
 
 using namespace nb::literals;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 std::string text_of_path(nb::handle path) {
   if (path.is_none()) return {};
-  const nb::bytes bytes(nb::module_::import_("os").attr("fsencode")(path));
+  const nb::bytes bytes(surviving_shutdown([&] { return nb::module_::import_("os").attr("fsencode")(path); }));
   return {bytes.c_str(), bytes.size()};
 }
 
@@ -34,26 +33,28 @@ Mode mode_named(std::string_view name) {
 void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named) {  // NOLINT(*-value-param)
   const PythonCall call(kernel, positional, named);
   call.expect_reachable_scratch();
-  const nb::gil_scoped_release released;
-  kernel.launch(call.arguments, call.options);
-  call.finish();
+  without_gil([&](GilRelease&) {
+    kernel.launch(call.arguments, call.options);
+    call.finish();
+  });
 }
 
 std::size_t prepare(Kernel kernel, const nb::args& positional, const nb::kwargs& named) {  // NOLINT(*-value-param)
   const PythonCall call(kernel, positional, named);
-  const nb::gil_scoped_release released;
-  return kernel.prepare(std::span<const Argument>(call.arguments), call.options);
+  return without_gil(
+      [&](GilRelease&) { return kernel.prepare(std::span<const Argument>(call.arguments), call.options); });
 }
 
-TuneResult tune(const Jit& jit, Kernel& kernel, const nb::args& positional, int trials,
-                const std::function<void(int, int)>& progress, const nb::kwargs& named) {
+TuneResult tune(const Jit& jit, Kernel& kernel, const nb::args& positional, int trials, nb::handle progress,
+                const nb::kwargs& named) {
   Kernel tuned = kernel;
   const PythonCall call(tuned, positional, named);
-  TuneResult result;
-  {
-    const nb::gil_scoped_release released;
-    result = jit.tune(tuned, call.arguments, {.launch = call.options, .trials = trials, .progress = progress});
-  }
+  TuneResult result = without_gil([&](GilRelease& released) {
+    const auto report = [&](int done, int total) {
+      if (!progress.is_none()) released.with_gil([&] { progress(done, total); });
+    };
+    return jit.tune(tuned, call.arguments, {.launch = call.options, .trials = trials, .progress = report});
+  });
   kernel = tuned;
   return result;
 }
@@ -61,8 +62,11 @@ TuneResult tune(const Jit& jit, Kernel& kernel, const nb::args& positional, int 
 Kernel load(const Jit& jit, nb::handle program, std::string_view kernel) {
   if (nb::isinstance<Bundle>(program)) return jit.load(nb::cast<const Bundle&>(program), kernel);
   const std::string path = text_of_path(program);
-  const nb::gil_scoped_release released;
-  return jit.load(path, kernel);
+  return without_gil([&](GilRelease&) { return jit.load(path, kernel); });
+}
+
+Kernel compile(const Jit& jit, std::string_view source, std::string_view kernel) {
+  return without_gil([&](GilRelease&) { return jit.compile(source, kernel); });
 }
 
 void construct(Jit* jit, const std::string& arch, std::string_view mode, nb::handle cache_dir, std::uint64_t cache_size,
@@ -101,7 +105,7 @@ void define_jit(nb::module_& module) {
            "cache_size"_a = 0, "cache_url"_a = "", "no_cache"_a = false, "trust_cache"_a = false, "strict"_a = false,
            "record"_a.none() = nb::none(), "line_info"_a = false, "schedule"_a = "")
       .def("load", load, "program"_a, "kernel"_a = "")
-      .def("compile", &Jit::compile, "source"_a, "kernel"_a = "", WithoutGil())
+      .def("compile", compile, "source"_a, "kernel"_a = "")
       .def("tune", tune, "kernel"_a, "arguments"_a, "trials"_a = TuneOptions().trials, "progress"_a.none() = nb::none(),
            "named"_a)
       .def_prop_ro("target", &Jit::target)

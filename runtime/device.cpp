@@ -8,6 +8,8 @@
 #include "runtime/fail.h"
 #include "runtime/gpu/gpu_device.h"
 #include "runtime/host_device.h"
+#include "runtime/immortal.h"
+#include "runtime/os/process.h"
 #include "runtime/target.h"
 
 namespace kiln {
@@ -20,15 +22,14 @@ struct Vendor {
   bool is_forgotten = false;
 };
 
-/// Drivers are one for each process, so this is too. It is never destroyed, so that static destructors may use it.
+/// Drivers are one for each process, so this is too.
 struct Machine {
-  std::mutex mutex;
+  os::Mutex mutex;
   std::list<Vendor> vendors;
 };
 
 Machine& machine() {
-  static Machine& the_machine = *new Machine;
-  return the_machine;
+  return immortal([] { return Machine(); });
 }
 
 const Vendor& vendor_of(DeviceKind kind) {

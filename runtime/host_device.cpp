@@ -8,6 +8,7 @@
 #include "runtime/cpu/module.h"
 #include "runtime/executor.h"
 #include "runtime/fail.h"
+#include "runtime/immortal.h"
 
 namespace kiln {
 namespace {
@@ -71,8 +72,7 @@ class HostDevice final : public DeviceApi {
 }  // namespace
 
 DeviceApi& host_device() {
-  static DeviceApi& device = *new HostDevice;  // never destroyed, so that static destructors may launch
-  return device;
+  return immortal([] { return HostDevice(); });
 }
 
 }  // namespace kiln

@@ -5,7 +5,9 @@
 #include <set>
 #include <string>
 
+#include "runtime/immortal.h"
 #include "runtime/os/os.h"
+#include "runtime/os/process.h"
 #include "runtime/target_words.h"
 
 namespace kiln {
@@ -24,10 +26,10 @@ void write_log(LogLevel level, std::string_view message) {
 
 void warn_once(std::string_view topic, std::string_view message) {
   struct Topics {
-    std::mutex mutex;
+    os::Mutex mutex;
     std::set<std::string> seen;
   };
-  static Topics& topics = *new Topics;  // never destroyed, so that static destructors may warn
+  Topics& topics = immortal([] { return Topics(); });
   const std::scoped_lock lock(topics.mutex);
   if (topics.seen.emplace(topic).second) log_at(LogLevel::Warning, "{}", message);
 }

@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "runtime/interrupt.h"
+#include "runtime/os/process.h"
 #include "runtime/variant_source.h"
 
 namespace kiln {
@@ -24,7 +26,7 @@ class VariantTable {
     if (entry == nullptr) entry = &insert(key);
     if (!entry->is_ready.load(std::memory_order_acquire)) {
       const std::scoped_lock lock(entry->making);
-      if (!entry->code) entry->code = make();
+      if (!entry->is_ready.load(std::memory_order_relaxed)) entry->code = make();
       entry->is_ready.store(true, std::memory_order_release);
     }
     return *entry->code;
@@ -33,7 +35,7 @@ class VariantTable {
  private:
   struct Entry {
     std::vector<std::uint64_t> key;
-    std::mutex making;
+    SlowMutex making;
     std::atomic<bool> is_ready = false;
     std::shared_ptr<const Runnable> code;
   };
@@ -45,7 +47,7 @@ class VariantTable {
   Entry& insert(Key key);
 
   std::atomic<Slots*> slots_ = nullptr;
-  std::mutex inserting_;
+  os::Mutex inserting_;
   std::vector<std::unique_ptr<Entry>> entries_;
   std::vector<std::unique_ptr<Slots>> generations_;  ///< Outgrown ones are kept, as a reader may still be in them.
 };

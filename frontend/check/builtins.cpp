@@ -10,6 +10,7 @@
 #include "frontend/check/tiles.h"
 #include "frontend/scoped.h"
 #include "runtime/fail.h"
+#include "runtime/immortal.h"
 
 namespace kiln::check {
 namespace {
@@ -173,8 +174,7 @@ std::vector<Builtin> make_functions() {
 }
 
 const std::vector<Builtin>& functions() {
-  static const std::vector<Builtin> table = make_functions();
-  return table;
+  return immortal([] { return make_functions(); });
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "compiler/gpu/print/print.h"
 #include "compiler/vendor/vendor.h"
 #include "runtime/fail.h"
+#include "runtime/os/process.h"
 
 namespace kiln {
 namespace {
@@ -78,7 +79,10 @@ std::string Backend::print(const ir::Kernel& kernel, const Variant& variant, con
 
 Backend::Output Backend::compile(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
                                  bool line_info) const {
-  if (target.kind == TargetKind::Cpu) return {cpu::compile(kernel, variant, schedule, target), "LLVM"};
+  if (target.kind == TargetKind::Cpu) {
+    const os::CompilerCall call;
+    return {cpu::compile(kernel, variant, schedule, target), "LLVM"};
+  }
   const gpu::Program program = gpu::lower(kernel, variant, schedule, target);
   const vendor::Output output = compile_program(*this, program, line_info);
   return {{target.name, output.format, output.code, program.recipe}, report_of(output, program)};

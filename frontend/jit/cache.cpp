@@ -117,18 +117,9 @@ void Cache::write(const std::string& family, const std::string& name, std::strin
 }
 
 void Cache::take_turn(const std::string& name, const std::function<void()>& work) {
-  bool claimed = false;
-  on_server([&](SharedTier& server) { claimed = server.claim(name); });
-  const auto release = [&] {
-    if (claimed) on_server([&](SharedTier& server) { server.release(name); });
-  };
-  try {
-    work();
-  } catch (...) {
-    release();
-    throw;
-  }
-  release();
+  std::unique_ptr<SharedTier::Claim> claim;
+  on_server([&](SharedTier& server) { claim = server.claim(name); });
+  work();
 }
 
 }  // namespace kiln

@@ -5,6 +5,7 @@
 
 #include "compiler/vendor/vendor.h"
 #include "frontend/jit/options.h"
+#include "frontend/jit/parallel.h"
 #include "runtime/fail.h"
 #include "runtime/log.h"
 #include "runtime/store/describe.h"
@@ -121,7 +122,10 @@ Engine::Built Engine::recall_or_compile(const Job& job, const Keys& keys, const 
   if (image.built) return image.built;
 
   const auto start = std::chrono::steady_clock::now();
-  Backend::Output output = job.backend.compile(*choice.kernel, job.variant, choice.schedule, options_.line_info);
+  Backend::Output output =
+      run_abandonably([backend = job.backend, variant = job.variant, choice, line_info = options_.line_info] {
+        return backend.compile(*choice.kernel, variant, choice.schedule, line_info);
+      });
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
   store::ImageEntry entry{name, job.definition.signature, job.variant, choice.text + "; " + output.report,
                           std::move(output.image)};
@@ -144,6 +148,7 @@ std::shared_ptr<const Runnable> Engine::try_load(const Built& built, DeviceApi& 
   if (!built) return nullptr;
   Slot& image = slot(built->name);
   const std::scoped_lock lock(image.mutex);
+  const os::NoFork no_fork;
   std::shared_ptr<const Runnable>& runnable = image.loaded[{device.info().device.kind, device.info().device.index}];
   if (runnable || !image.built) return runnable;
   try {

@@ -9,6 +9,8 @@
 #include "frontend/jit/cache.h"
 #include "frontend/jit/keys.h"
 #include "runtime/device.h"
+#include "runtime/interrupt.h"
+#include "runtime/os/process.h"
 
 namespace kiln {
 
@@ -45,7 +47,7 @@ class Engine {
  private:
   /// One image. Threads that want it at once wait for the first.
   struct Slot {
-    std::mutex mutex;
+    SlowMutex mutex;
     Built built;
     std::map<std::pair<DeviceKind, int>, std::shared_ptr<const Runnable>> loaded;
     bool compiled_here = false;
@@ -72,7 +74,7 @@ class Engine {
   std::atomic<std::uint64_t> compiled_ = 0;
   std::atomic<std::uint64_t> recalled_ = 0;
 
-  std::mutex mutex_;
+  os::Mutex mutex_;
   std::map<std::string, Slot> slots_;           ///< by the entry's name
   std::map<std::string, std::string> winners_;  ///< of this engine's own searches, by `Keys::tuning`
 };

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <optional>
 #include <system_error>
-#include <thread>
 #include <vector>
 
 #include "runtime/os/os.h"
@@ -17,6 +17,7 @@ void in_parallel(std::size_t count, int threads, const std::function<void(std::s
   const auto take_turns = [&] {
     for (std::size_t i = next++; i < count; i = next++) {
       try {
+        check_interrupt();
         work(i);
       } catch (...) {
         failures[i] = std::current_exception();
@@ -24,16 +25,20 @@ void in_parallel(std::size_t count, int threads, const std::function<void(std::s
       }
     }
   };
-  {
-    std::vector<std::jthread> helpers;
-    const std::size_t wanted = std::min<std::size_t>(threads > 0 ? threads : os::processors(), count);
-    try {
-      while (helpers.size() + 1 < wanted) helpers.emplace_back(take_turns);
-    } catch (const std::system_error&) {
-      // The process may be at its limit of threads, and this one can do all the work.
-    }
+  const auto help = [&, caller = Interruptible::current()] {
+    std::optional<Interruptible> with_caller;
+    if (caller != nullptr) with_caller.emplace([caller] { return caller->was_interrupted(); });
     take_turns();
+  };
+  std::vector<std::future<void>> helpers;  // Each one's destructor waits for its thread.
+  const std::size_t wanted = std::min<std::size_t>(threads > 0 ? threads : os::processors(), count);
+  try {
+    while (helpers.size() + 1 < wanted) helpers.push_back(std::async(std::launch::async, help));
+  } catch (const std::system_error&) {
+    // The process may be at its limit of threads, and this one can do all the work.
   }
+  take_turns();
+  for (std::future<void>& helper : helpers) get_or_interrupt(helper);
   for (const std::exception_ptr& failure : failures) {
     if (failure) std::rethrow_exception(failure);
   }

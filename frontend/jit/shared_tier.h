@@ -9,10 +9,15 @@ namespace kiln {
 /// A tier that many machines use, and through which they can agree on who compiles.
 class SharedTier : public store::Tier {
  public:
-  /// True if the caller is the one to make the entry, and must call `release` after. Otherwise it returns when another
-  /// has finished with it, or has had long enough.
-  virtual bool claim(const std::string& name) = 0;
-  virtual void release(const std::string& name) = 0;
+  /// Others wait while it lives, but not for long after its process has died.
+  class Claim {
+   public:
+    virtual ~Claim() = default;
+  };
+
+  /// A claim if the caller is the one to make the entry. Otherwise null, once another has finished with it or has had
+  /// long enough.
+  virtual std::unique_ptr<Claim> claim(const std::string& name) = 0;
 };
 
 /// `url` is as docs/cache.md gives it. The tier connects only when it is used.

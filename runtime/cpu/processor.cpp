@@ -10,6 +10,8 @@
 #include <cpuid.h>
 #endif
 
+#include "runtime/immortal.h"
+
 namespace kiln::cpu {
 namespace {
 
@@ -102,8 +104,7 @@ Platform detect() { return {Isa::Other, os::kWindows}; }
 }  // namespace
 
 const Platform& host_platform() {
-  static const Platform platform = detect();
-  return platform;
+  return immortal([] { return detect(); });
 }
 
 std::string name_of(const Platform& platform) {

@@ -5,6 +5,7 @@
 
 #include "runtime/fail.h"
 #include "runtime/gpu/driver.h"
+#include "runtime/os/process.h"
 
 namespace kiln::driver {
 namespace {
@@ -198,7 +199,7 @@ class CudaDriver final : public Driver {
 
   Cuda cuda_ = {};
   std::vector<int> handles_;
-  std::mutex mutex_;
+  os::Mutex mutex_;
   std::map<int, void*> primary_contexts_;
 };
 

@@ -3,6 +3,7 @@
 #include "runtime/fail.h"
 #include "runtime/log.h"
 #include "runtime/os/files.h"
+#include "runtime/os/process.h"
 
 namespace kiln::driver {
 namespace {
@@ -12,6 +13,7 @@ std::string_view title_of(DeviceKind vendor) { return vendor == DeviceKind::Cuda
 }  // namespace
 
 void Driver::refuse(api::Status status, std::string_view action) const {
+  os::wait_out_exit();  // A driver refuses all calls once `exit` has shut it down, and an uncaught error would abort.
   fail("the {} could not {}: {}", title_of(vendor_), action, explain(status));
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/gpu/driver.h"
+#include "runtime/os/process.h"
 
 namespace kiln::driver {
 
@@ -41,7 +42,7 @@ class GpuDevice final : public DeviceApi {
 
   Driver& driver_;
   int index_;
-  std::mutex mutex_;
+  os::Mutex mutex_;
   std::map<std::uint64_t, Context> contexts_;
 };
 

@@ -7,6 +7,7 @@
 #include "runtime/executor.h"
 #include "runtime/fail.h"
 #include "runtime/gpu/tensor_maps.h"
+#include "runtime/os/process.h"
 
 namespace kiln::driver {
 namespace {
@@ -120,7 +121,7 @@ class Launcher final : public Runnable {
   GpuDevice& device_;
   Image image_;
   Bits first_serial_;
-  mutable std::mutex mutex_;
+  mutable os::Mutex mutex_;
   mutable std::forward_list<Loaded> loaded_;
   mutable std::atomic<const Loaded*> latest_ = nullptr;
 };

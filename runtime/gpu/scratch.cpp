@@ -7,6 +7,7 @@
 #include "runtime/binding.h"
 #include "runtime/fail.h"
 #include "runtime/gpu/driver.h"
+#include "runtime/os/process.h"
 
 namespace kiln::driver {
 namespace {
@@ -77,7 +78,7 @@ class RecyclingScratch final : public Scratch {
 
   Driver& driver_;
   const api::Common& calls_;
-  std::mutex mutex_;
+  os::Mutex mutex_;
   std::vector<Buffer> buffers_;
 };
 

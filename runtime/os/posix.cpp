@@ -21,6 +21,7 @@
 #include <system_error>
 
 #include "runtime/fail.h"
+#include "runtime/immortal.h"
 #include "runtime/os/files.h"
 #include "runtime/os/native.h"
 #include "runtime/os/os.h"
@@ -78,7 +79,7 @@ void set_environment(const char* name, const std::string& value) {
 std::vector<std::string> arguments(int argc, char** argv) { return {argv, argv + argc}; }
 
 int processors() {
-  static const int quota = container_processors();
+  const int quota = immortal([] { return container_processors(); });
   return std::clamp(affinity_processors(), 1, quota);
 }
 

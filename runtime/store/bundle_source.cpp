@@ -7,6 +7,7 @@
 
 #include "runtime/fail.h"
 #include "runtime/log.h"
+#include "runtime/os/process.h"
 #include "runtime/resolve_target.h"
 #include "runtime/store/describe.h"
 #include "runtime/store/select.h"
@@ -100,7 +101,7 @@ class BundleSource : public VariantSource {
   const Fallback make_fallback_;
   std::vector<Offer> offers_;  ///< by `kernel_.uses`
 
-  std::mutex mutex_;
+  os::Mutex mutex_;
   std::map<std::tuple<std::uint32_t, DeviceKind, int>, std::shared_ptr<const Runnable>> loaded_;
   std::shared_ptr<VariantSource> fallback_;
 };

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 from harness import CommandTest
 
@@ -81,6 +82,24 @@ class SharedCache(CommandTest):
         self.kiln(RUN)
         self.redis("SET", f"kiln:claim:{next(self.cache.glob('*/*.kchoice')).name}", "1")
         self.assertEqual(self.compilations(RUN, **self.machine("?wait=200&timeout=20000")), 1)
+
+    def test_the_claim_of_a_killed_process_holds_nobody_up(self):
+        self.start_redis()
+        patient = "?wait=3600000&timeout=20000"
+        # It claims, and then waits for ever to read its tuning record, which is a pipe.
+        stuck = self.machine(patient)
+        self.kiln("tune scale.kiln N=1000 --trials 1", KILN_CACHE_DIR=stuck["KILN_CACHE_DIR"])
+        for entry in Path(stuck["KILN_CACHE_DIR"]).glob("*/*"):
+            entry.unlink()
+            if entry.suffix == ".ktuned":
+                os.mkfifo(entry, 0o600)
+        holder = self.start(RUN, **stuck)
+        self.addCleanup(holder.communicate)
+        self.addCleanup(holder.kill)
+        while not self.redis("KEYS", "kiln:claim:*"):
+            self.assertIsNone(holder.poll())
+        holder.kill()
+        self.assertEqual(self.compilations(RUN, **self.machine(patient)), 1)
 
     def test_a_damaged_entry_is_rebuilt(self):
         self.start_redis()

@@ -2,9 +2,12 @@
 
 #include <kiln/kiln.h>
 
+#include <atomic>
+#include <chrono>
 #include <clocale>
 #include <cstdlib>
 #include <locale>
+#include <thread>
 
 #include "compiler/cpu/cpu.h"
 #include "compiler/vendor/vendor.h"
@@ -151,6 +154,31 @@ TEST_F(Embedding, AStaticKernelIsDestroyedAtExit) {
   };
   EXPECT_EXIT(program(), testing::ExitedWithCode(0), "");
 }
+
+#ifndef _WIN32
+TEST_F(Embedding, AProgramMayEndWhileOtherThreadsCompileAndLaunch) {
+  NEED_COMPILER_FOR("sm_86");
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto program = [this] {
+    play({{"sm_86"}});
+    static std::atomic<int> started = 0;
+    const auto keep_compiling = [](Mode mode, Device device) {
+      std::vector<float> x(1 << 16, 2);
+      const View all = view(x.data(), {x.size()}).on(device);
+      for (bool is_first = true;; is_first = false) {
+        Jit({.mode = mode, .no_cache = true}).compile(kHalve)(all, all);
+        if (is_first) ++started;
+      }
+    };
+    std::thread(keep_compiling, Mode::Native, cuda()).detach();
+    std::thread(keep_compiling, cpu::available() ? Mode::Native : Mode::Interpret, Device()).detach();
+    while (started < 2) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    os::remove(folder_ / "");
+    std::exit(0);
+  };
+  EXPECT_EXIT(program(), testing::ExitedWithCode(0), "");
+}
+#endif
 
 TEST_F(Embedding, TheDoctorGivesTheCommandThatMendsAMissingCompiler) {
   play({{"sm_61", "Tesla P40"}});

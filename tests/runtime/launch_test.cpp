@@ -292,5 +292,29 @@ TEST_F(Launch, WorksFromAStaticDestructor) {
   EXPECT_EXIT(program(), testing::ExitedWithCode(0), "");
 }
 
+#ifndef _WIN32
+TEST_F(Launch, OnAnotherThreadDoesNotAbortAnExitThatShutsTheDriverDown) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto program = [this] {
+    static std::atomic<bool> is_launching = false;
+    static std::atomic<bool> is_shut_down = false;
+    play({{"sm_86"}}).on_launch = [](const fake::Launch& /*launch*/) {
+      is_launching = true;
+      if (is_shut_down) fake::machine().launch_status = 4;
+    };
+    std::atexit([] {
+      is_shut_down = true;
+      std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    });
+    std::thread([fill = make()] {
+      while (true) fill(x());
+    }).detach();
+    while (!is_launching) std::this_thread::yield();
+    std::exit(0);
+  };
+  EXPECT_EXIT(program(), testing::ExitedWithCode(0), "");
+}
+#endif
+
 }  // namespace
 }  // namespace kiln::test

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "runtime/fail.h"
+#include "runtime/immortal.h"
 
 namespace kiln::cpu {
 namespace {
@@ -38,7 +39,7 @@ Machine detect_host() {
 }
 
 Machine host_machine() {
-  static const Machine host = detect_host();
+  const Machine& host = immortal([] { return detect_host(); });
   if (host.platform.isa == Isa::Other) fail("Kiln compiles for x86-64 and AArch64, and this processor is neither");
   return host;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/embedded_file.h"
+#include "runtime/immortal.h"
 
 namespace kiln {
 
@@ -81,8 +82,10 @@ class Library {
 }  // namespace
 
 std::string primitives_for(std::string_view code, TargetKind vendor) {
-  static const Library cuda({"base.h", "emulation.h", "cuda.h", "cuda_async.h", "arithmetic.h", "atomics.h"});
-  static const Library hip({"base.h", "emulation.h", "hip.h", "arithmetic.h", "atomics.h"});
+  const Library& cuda = immortal(
+      [] { return Library({"base.h", "emulation.h", "cuda.h", "cuda_async.h", "arithmetic.h", "atomics.h"}); });
+  const Library& hip =
+      immortal([] { return Library({"base.h", "emulation.h", "hip.h", "arithmetic.h", "atomics.h"}); });
   return (vendor == TargetKind::Cuda ? cuda : hip).select(code);
 }
 

@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "runtime/immortal.h"
 #include "runtime/small_float.h"
 
 namespace kiln::gpu::sim {
@@ -134,11 +135,11 @@ LaneKernel dot4_kernel(bool b_signed) {
 
 template <DType kType>
 const float* table_of() {
-  static const std::vector<float> table = [] {
+  const std::vector<float>& table = immortal([] {
     std::vector<float> values(std::size_t{1} << (8 * size_of(kType)));
     for (u32 i = 0; i < values.size(); ++i) values[i] = static_cast<float>(decode_small_float(kType, i));
     return values;
-  }();
+  });
   return table.data();
 }
 

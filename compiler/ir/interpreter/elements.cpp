@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "runtime/immortal.h"
+
 namespace kiln::ir::interpreter {
 namespace {
 
@@ -11,7 +13,7 @@ Bits bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }
 
 // The `f32` encoding of every encoding of a narrower float.
 const std::vector<std::uint32_t>& widening_table(DType type) {
-  static const auto tables = [] {
+  const auto& tables = immortal([] {
     std::array<std::vector<std::uint32_t>, 4> made;
     for (const DType from : {DType::F8E4M3, DType::F8E5M2, DType::F16, DType::BF16}) {
       auto& table = made[static_cast<int>(from) - static_cast<int>(DType::F8E4M3)];
@@ -20,7 +22,7 @@ const std::vector<std::uint32_t>& widening_table(DType type) {
         table[bits] = static_cast<std::uint32_t>(convert(DType::F32, from, bits));
     }
     return made;
-  }();
+  });
   return tables[static_cast<int>(type) - static_cast<int>(DType::F8E4M3)];
 }
 

@@ -1,20 +1,26 @@
-// A family is a hash at `kiln:FAMILY`, with a field for each entry. A claim is the key `kiln:claim:NAME`, which
-// expires.
+// A family is a hash at `kiln:FAMILY`, with a field for each entry. A claim is the key `kiln:claim:NAME`, a lease
+// that its holder renews.
 
 #include <hiredis/hiredis.h>
 
 #include <algorithm>
+#include <future>
+#include <system_error>
 #include <thread>
 
 #include "frontend/jit/redis/url.h"
 #include "frontend/jit/shared_tier.h"
 #include "runtime/fail.h"
+#include "runtime/interrupt.h"
 #include "runtime/os/streams.h"
 
 namespace kiln {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+/// How long a claim outlives a process that is killed.
+constexpr std::chrono::milliseconds kLease(1000);
 
 struct Free {
   void operator()(redisContext* context) const { redisFree(context); }
@@ -57,6 +63,7 @@ class Connection {
  private:
   /// The socket's own timeout starts again with each byte, so it is shortened before each call.
   void keep_deadline() {
+    check_interrupt();
     const Clock::duration left = deadline_ - Clock::now();
     if (left <= Clock::duration::zero()) refuse(fmt::format("no answer within {} ms", url_.timeout.count()));
     redisSetTimeout(context_.get(), timeval_of(left));
@@ -93,6 +100,31 @@ class Connection {
   Clock::time_point deadline_;
 };
 
+/// A thread of its own renews the key, and deletes it at the end.
+class Lease final : public SharedTier::Claim {
+ public:
+  Lease(const RedisUrl& url, const std::string& key) {
+    try {
+      keeper_ = std::async(std::launch::async, keep, url, key, end_.get_future());
+    } catch (const std::system_error&) {
+      // The process is at its limit of threads. The key expires, and at worst another machine compiles too.
+    }
+  }
+  ~Lease() override { end_.set_value(); }
+
+ private:
+  // A server that fails here is reported by the write that follows the compile.
+  static void keep(const RedisUrl& url, const std::string& key, std::future<void> end) {
+    Connection connection(url);
+    while (end.wait_for(kLease / 5) == std::future_status::timeout)
+      connection.ask({"SET", key, "1", "XX", "PX", std::to_string(kLease.count())});
+    connection.ask({"DEL", key});
+  }
+
+  std::promise<void> end_;
+  std::future<void> keeper_;  ///< Its destructor waits for the thread.
+};
+
 class RedisTier : public SharedTier {
  public:
   explicit RedisTier(RedisUrl url) : url_(std::move(url)) {}
@@ -117,27 +149,23 @@ class RedisTier : public SharedTier {
     return names;
   }
 
-  bool claim(const std::string& name) override {
-    const std::string key = claim_key(name);
+  std::unique_ptr<Claim> claim(const std::string& name) override {
+    const std::string key = "kiln:claim:" + name;
     Connection connection(url_);
-    const std::string lifetime = std::to_string(url_.wait.count());
+    const std::string lifetime = std::to_string(kLease.count());
     if (!url_.read_only && connection.ask({"SET", key, "1", "NX", "PX", lifetime})->type != REDIS_REPLY_NIL)
-      return true;
+      return std::make_unique<Lease>(url_, key);
 
     const Clock::time_point deadline = Clock::now() + url_.wait;
     std::chrono::milliseconds pause(5);
     while (Clock::now() < deadline && connection.ask({"EXISTS", key})->integer != 0) {
       std::this_thread::sleep_for(pause);
-      pause = std::min(2 * pause, std::chrono::milliseconds(200));
+      pause = std::min(2 * pause, std::chrono::milliseconds(100));
     }
-    return false;
+    return nullptr;
   }
 
-  void release(const std::string& name) override { Connection(url_).ask({"DEL", claim_key(name)}); }
-
  private:
-  static std::string claim_key(const std::string& name) { return "kiln:claim:" + name; }
-
   const RedisUrl url_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/interrupt.h"
+
 namespace kiln {
 namespace {
 
@@ -19,6 +21,7 @@ Stopwatch::Stopwatch(DeviceApi& device)
 }
 
 double Stopwatch::time_one(const std::function<void()>& launch) const {
+  check_interrupt();
   // This also keeps the GPU busy while the launch is queued, so the host's share of it is not counted.
   if (flush_) device_.clear(flush_.get(), flush_bytes_);
   return device_.time(launch);
