@@ -49,7 +49,7 @@ std::string seal(const Format& format, std::string_view payload) {
   return file + digest(file);
 }
 
-std::string_view unseal(const Format& format, std::string_view file) {
+Payload unseal(const Format& format, std::string_view file) {
   if (!file.starts_with(format.magic)) fail("it is not a Kiln {}", format.name);
   const std::size_t header_bytes = format.magic.size() + kVersionBytes;
   if (file.size() < header_bytes + kDigestBytes) damaged("it ends early");
@@ -65,7 +65,7 @@ std::string_view unseal(const Format& format, std::string_view file) {
     fail("it is a version {} {}, and this Kiln reads up to version {}; upgrade Kiln, or make it again with this one",
          version, format.name, format.version);
   }
-  return covered.substr(header_bytes);
+  return {version, covered.substr(header_bytes)};
 }
 
 }  // namespace kiln::store

@@ -1,7 +1,9 @@
 #pragma once
 
 // The encoding of stored values, as docs/formats.md gives it. A structure lists its fields once, for both directions,
-// in a specialisation of `Schema`.
+// in a specialisation of `Schema`: those of version 1 as `archive(a, b)`, and each later one as
+// `archive.since(version, name, c)`. A later field reads from an older file as its type's zero, so zero must mean what
+// the older file meant.
 
 #include <bit>
 #include <cstdint>
@@ -25,12 +27,33 @@ struct Schema;
 
 class Writer {
  public:
+  enum class Purpose : std::uint8_t {
+    File,
+    /// Bytes to make a key of. A later field leaves no trace while it is zero, so adding one changes no key in use.
+    Key,
+  };
+
+  explicit Writer(Purpose purpose) : purpose_(purpose) {}
+
   template <typename... Values>
   void operator()(const Values&... values) {
     (put(values), ...);
   }
 
-  std::string take() { return std::move(bytes_); }
+  template <typename T>
+  void since(std::uint32_t /*version*/, std::string_view name, const T& value) {
+    if (purpose_ == Purpose::File) return put(value);
+    const std::string bytes = write(Purpose::Key, value);
+    if (bytes != write(Purpose::Key, T{}))
+      later_fields_ += write(Purpose::Key, bytes_.size(), std::string(name), bytes);
+  }
+
+  template <typename... Values>
+  static std::string write(Purpose purpose, const Values&... values) {
+    Writer writer(purpose);
+    writer(values...);
+    return std::move(writer.bytes_) + writer.later_fields_;
+  }
 
  private:
   void put_number(std::uint64_t number);
@@ -67,19 +90,33 @@ class Writer {
     std::visit(*this, value);
   }
 
+  Purpose purpose_;
   std::string bytes_;
+  std::string later_fields_;  ///< of a key: the place, name and value of each that is not zero
+};
+
+/// What lies inside a file's envelope.
+struct Payload {
+  std::uint32_t version;
+  std::string_view bytes;
 };
 
 /// Throws if the bytes run out or a number is outside its type. It allocates only for what it has read.
 class Reader {
  public:
-  explicit Reader(std::string_view bytes) : rest_(bytes) {}
+  explicit Reader(const Payload& payload) : version_(payload.version), rest_(payload.bytes) {}
 
   template <typename... Values>
   void operator()(Values&... values) {
     (get(values), ...);
   }
 
+  template <typename T>
+  void since(std::uint32_t version, std::string_view /*name*/, T& value) {
+    if (version_ >= version) get(value);
+  }
+
+  std::uint32_t version() const { return version_; }
   bool done() const { return rest_.empty(); }
 
  private:
@@ -118,6 +155,7 @@ class Reader {
     ((index++ == wanted ? get(value.template emplace<Ts>()) : void()), ...);
   }
 
+  std::uint32_t version_;
   std::string_view rest_;
 };
 
@@ -132,6 +170,6 @@ struct Format {
 std::string seal(const Format& format, std::string_view payload);
 
 /// The payload of what `seal` made. Throws `Error` if the file is of another kind, newer or damaged.
-std::string_view unseal(const Format& format, std::string_view file);
+Payload unseal(const Format& format, std::string_view file);
 
 }  // namespace kiln::store

@@ -43,16 +43,15 @@ struct Schema<BundleContents> {
 
 namespace {
 
-constexpr Format kImageFormat = {"KILNIMG\n", 1, "image entry"};
-constexpr Format kChoiceFormat = {"KILNCHO\n", 1, "choice entry"};
-constexpr Format kTuningFormat = {"KILNTUN\n", 1, "tuning entry"};
-constexpr Format kBundleFormat = {"KILNBDL\n", 1, "bundle"};
+constexpr std::uint32_t kVersion = 2;
+constexpr Format kImageFormat = {"KILNIMG\n", kVersion, "image entry"};
+constexpr Format kChoiceFormat = {"KILNCHO\n", kVersion, "choice entry"};
+constexpr Format kTuningFormat = {"KILNTUN\n", kVersion, "tuning entry"};
+constexpr Format kBundleFormat = {"KILNBDL\n", kVersion, "bundle"};
 
 template <typename T>
-std::string write(const T& value) {
-  Writer writer;
-  writer(value);
-  return writer.take();
+std::string write(const Format& format, const T& value) {
+  return seal(format, Writer::write(Writer::Purpose::File, value));
 }
 
 template <typename T>
@@ -85,10 +84,10 @@ void validate_kernel(const BundledKernel& kernel) {
 
 }  // namespace
 
-std::string encode(const ImageEntry& entry) { return seal(kImageFormat, write(entry)); }
-std::string encode(const ChoiceEntry& entry) { return seal(kChoiceFormat, write(entry)); }
-std::string encode(const TuningEntry& entry) { return seal(kTuningFormat, write(entry)); }
-std::string encode(const BundleContents& bundle) { return seal(kBundleFormat, write(bundle)); }
+std::string encode(const ImageEntry& entry) { return write(kImageFormat, entry); }
+std::string encode(const ChoiceEntry& entry) { return write(kChoiceFormat, entry); }
+std::string encode(const TuningEntry& entry) { return write(kTuningFormat, entry); }
+std::string encode(const BundleContents& bundle) { return write(kBundleFormat, bundle); }
 
 ImageEntry decode_image_entry(std::string_view file) {
   auto entry = read<ImageEntry>(kImageFormat, file);
@@ -115,9 +114,9 @@ bool is_bundle(const std::string& path) {
   return status && !status->is_folder && status->bytes >= magic.size() && os::read_file(path, magic.size()) == magic;
 }
 
-std::string key_bytes(const Variant& variant) { return write(variant); }
-std::string key_bytes(const SizeClass& sizes) { return write(sizes); }
-std::string key_bytes(const Image& image) { return write(image); }
-std::string key_bytes(const std::vector<std::string>& parts) { return write(parts); }
+std::string key_bytes(const Variant& variant) { return Writer::write(Writer::Purpose::Key, variant); }
+std::string key_bytes(const SizeClass& sizes) { return Writer::write(Writer::Purpose::Key, sizes); }
+std::string key_bytes(const Image& image) { return Writer::write(Writer::Purpose::Key, image); }
+std::string key_bytes(const std::vector<std::string>& parts) { return Writer::write(Writer::Purpose::Key, parts); }
 
 }  // namespace kiln::store

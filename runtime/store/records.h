@@ -79,7 +79,8 @@ BundleContents decode_bundle(std::string_view file);
 /// Whether the file at `path` is meant as a bundle, by its first bytes or its extension.
 bool is_bundle(const std::string& path);
 
-/// Bytes that are equal for equal values and differ for different ones, to make keys of.
+/// Bytes that are equal for equal values and differ for different ones, to make keys of. Every release gives
+/// the same.
 std::string key_bytes(const Variant& variant);
 std::string key_bytes(const SizeClass& sizes);
 std::string key_bytes(const Image& image);

@@ -1,6 +1,7 @@
 #pragma once
 
-// The stored fields of the runtime's types, in order. A change here is a new version of every format in records.cpp.
+// The stored fields of the runtime's types, in order. A released version keeps its fields, and codec.h says how
+// to add one.
 
 #include "runtime/image.h"
 #include "runtime/signature.h"

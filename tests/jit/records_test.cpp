@@ -14,6 +14,24 @@
 #include "tools/npy.h"
 
 namespace kiln::test {
+
+/// A record that gained a field in version 2.
+struct Grown {
+  int first = 0;
+  int later = 0;
+};
+
+}  // namespace kiln::test
+
+template <>
+struct kiln::store::Schema<kiln::test::Grown> {
+  static void fields(auto& archive, auto& v) {
+    archive(v.first);
+    archive.since(2, "later", v.later);
+  }
+};
+
+namespace kiln::test {
 namespace {
 
 using store::BundleContents;
@@ -22,20 +40,28 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-TEST(Records, KeepEveryField) {
+void expect_fields_of_version_one(const BundleContents& bundle) {
   const BundledKernel written = sample_bundle().kernels.front();
-  const BundleContents bundle = store::decode_bundle(store::encode(sample_bundle()));
   const BundledKernel& read = bundle.kernels.at(0);
   EXPECT_EQ(read.uses.at(0).variant, written.uses[0].variant);
   EXPECT_EQ(read.uses.at(0).sizes, written.uses[0].sizes);
   EXPECT_EQ(read.signature.formula.nodes, written.signature.formula.nodes);
   EXPECT_EQ(read.signature.parameters.at(2).fallback, Constant(std::int64_t{-7}));
   EXPECT_EQ(read.images.at(1).code, written.images[1].code);
-  EXPECT_EQ(read.images.at(1).recipe.formula.nodes, written.images[1].recipe.formula.nodes);
   const auto& launch = std::get<LaunchStep>(read.images[1].recipe.steps.at(1));
   EXPECT_EQ(launch.shared_bytes, 200'000U);
   EXPECT_THAT(launch.tensor_maps.at(0).box, ElementsAre(64, 8));
+}
+
+TEST(Records, KeepEveryField) {
+  const BundleContents bundle = store::decode_bundle(store::encode(sample_bundle()));
+  expect_fields_of_version_one(bundle);
+  EXPECT_EQ(bundle.kernels[0].images[1].recipe.formula.nodes, sample_image_entry().image.recipe.formula.nodes);
   EXPECT_EQ(store::encode(bundle), store::encode(sample_bundle()));
+}
+
+TEST(Records, VersionOneIsReadWhole) {
+  expect_fields_of_version_one(store::decode_bundle(os::read_file(KILN_FIXTURES "/v1-every-field.kbundle")));
 }
 
 store::TuningEntry sample_tuning_entry() {
@@ -43,12 +69,19 @@ store::TuningEntry sample_tuning_entry() {
   return {"name", like.signature, like.variant, like.sizes, "sm_90a", "B=64 warps=8"};
 }
 
-// If this fails, files that users have stored no longer mean what they did: make a new version of the format instead.
-TEST(Records, VersionOneKeepsItsBytes) {
-  EXPECT_EQ(store::hex_digest(store::encode(sample_bundle())), "953887f4a7745c88c73bb712c237df54");
-  EXPECT_EQ(store::hex_digest(store::encode(sample_image_entry())), "3adcf44e070c9c60e2653f8edfc7268c");
-  EXPECT_EQ(store::hex_digest(store::encode(sample_choice_entry())), "b0cf0c206c92a08b5f7ffc152a69f8e7");
-  EXPECT_EQ(store::hex_digest(store::encode(sample_tuning_entry())), "2818399fe525eb66ab770f80b8466472");
+TEST(Records, ALaterFieldIsZeroInAnOlderFileAndChangesNoKeyWhileItIsZero) {
+  using store::Writer;
+  const std::string old_bytes = Writer::write(Writer::Purpose::File, 7, 9);
+  const std::string new_bytes = Writer::write(Writer::Purpose::File, Grown{7, 8}, 9);
+  for (const auto& [payload, later] : {std::pair{store::Payload{1, old_bytes}, 0}, {{2, new_bytes}, 8}}) {
+    Grown grown;
+    int after = 0;
+    store::Reader{payload}(grown, after);
+    EXPECT_EQ(std::tuple(grown.first, grown.later, after), std::tuple(7, later, 9));
+  }
+  EXPECT_EQ(Writer::write(Writer::Purpose::Key, Grown{7, 0}, 9), old_bytes);
+  EXPECT_NE(Writer::write(Writer::Purpose::Key, Grown{7, 8}, Grown{7, 0}),
+            Writer::write(Writer::Purpose::Key, Grown{7, 0}, Grown{7, 8}));
 }
 
 TEST(Records, EveryCutAndEveryFlippedBitIsFound) {
@@ -64,8 +97,8 @@ TEST(Records, EveryCutAndEveryFlippedBitIsFound) {
 }
 
 TEST(Records, ANewerOrForeignFileIsNamedAsSuch) {
-  const std::string newer = store::seal({"KILNBDL\n", 2, "bundle"}, "anything");
-  EXPECT_THAT([&] { Bundle::from_bytes(newer, "new.kbundle"); }, fails_with("new.kbundle", "version 2", "upgrade"));
+  const std::string newer = store::seal({"KILNBDL\n", 99, "bundle"}, "anything");
+  EXPECT_THAT([&] { Bundle::from_bytes(newer, "new.kbundle"); }, fails_with("new.kbundle", "version 99", "upgrade"));
   EXPECT_THAT([] { Bundle::from_bytes(store::encode(sample_image_entry())); }, fails_with("not a Kiln bundle"));
 }
 
