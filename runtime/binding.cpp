@@ -327,28 +327,11 @@ class Binder {
     result_.call.arguments[i].value = *bits;
   }
 
-  /// A constant that only absent tensors name must not make the caller supply it, so it gets a harmless value.
-  std::optional<Constant> stand_in(std::uint32_t constant) const {
-    for (const Parameter& parameter : parameters_) {
-      if (parameter.type_constant == constant) return DType::F32;
-      for (const Extent& extent : parameter.extents) {
-        if (extent.kind == Extent::Kind::Constant && extent.index == constant) return std::int64_t{1};
-      }
-    }
-    return std::nullopt;
-  }
-
   void settle_constants() {
     for (std::uint32_t i = 0; i < signature_.constants.size(); ++i) {
-      const ConstantParameter& declared = signature_.constants[i];
-      std::optional<Constant>& constant = result_.constants[i];
-      if (!constant) constant = declared.fallback;
-      if (constant || declared.compiler_decides) continue;
-      constant = stand_in(i);
-      if (!constant) {
-        refuse("compile-time parameter `{0}` has no value: pass `-D {0}=VALUE`, or an argument named `{0}`",
-               declared.name);
-      }
+      if (settle_constant(signature_, i, result_.constants[i])) continue;
+      refuse("compile-time parameter `{0}` has no value: pass `-D {0}=VALUE`, or an argument named `{0}`",
+             signature_.constants[i].name);
     }
   }
 
@@ -430,6 +413,16 @@ class Binder {
 CheckedCall::CheckedCall(const Signature& signature, std::span<const Argument> arguments)
     : constants(signature.constants.size()), tensors(signature.parameters.size()) {
   Binder(signature, *this).bind(arguments);
+}
+
+bool settle_constant(const Signature& signature, std::uint32_t index, std::optional<Constant>& value) {
+  if (!value) value = signature.constants[index].fallback;
+  if (value || signature.constants[index].compiler_decides) return true;
+  // A constant that only absent tensors name must not make the caller supply it, so it gets a harmless value.
+  const auto user = std::ranges::find_if(signature.parameters, [&](const Parameter& p) { return implies(p, index); });
+  if (user == signature.parameters.end()) return false;
+  value = user->type_constant == index ? Constant(DType::F32) : Constant(std::int64_t{1});
+  return true;
 }
 
 Variant variant_of(const CheckedCall& checked, const LaunchOptions& options) {

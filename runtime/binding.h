@@ -31,6 +31,10 @@ struct CheckedCall {
   std::array<Strided, kMaxParameters> placed;
 };
 
+/// Gives its default to a compile-time parameter that nothing has decided, or leaves it to the compiler. False if it
+/// needs a value from the caller.
+bool settle_constant(const Signature& signature, std::uint32_t index, std::optional<Constant>& value);
+
 Variant variant_of(const CheckedCall& checked, const LaunchOptions& options);
 
 /// With `processors` left at 0.

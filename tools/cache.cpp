@@ -43,7 +43,7 @@ void list(const File& file) {
   } else if (file.name.ends_with(store::kTuningSuffix)) {
     const store::TuningEntry entry = store::decode_tuning_entry(os::read_file(file.path));
     fmt::print(row, entry.signature.name, entry.target, "tuned",
-               store::describe(entry.signature, entry.variant, entry.sizes), entry.choice);
+               store::describe(entry.signature, entry.variant, entry.sizes), store::to_string(entry.winner));
   }
 }
 

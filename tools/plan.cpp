@@ -121,9 +121,8 @@ void Plan::add_tuned_jobs(Engine& engine) {
     const Signature& signature = job.definition.signature;
     const std::string essentials = store::describe_essentials(signature, job.variant);
     if (!seen.insert(store::key_bytes({job.definition.digest, job.backend.name(), essentials})).second) continue;
-    for (const store::TuningEntry& tuned : engine.tunings(job)) {
-      if (store::describe_essentials(signature, tuned.variant) != essentials) continue;
-      jobs.push_back({job.definition, tuned.variant, tuned.sizes, job.backend});
+    for (const Job& tuned : engine.tuned_jobs(job)) {
+      if (store::describe_essentials(signature, tuned.variant) == essentials) jobs.push_back(tuned);
     }
   }
 }

@@ -3,6 +3,7 @@ include("${PROJECT_SOURCE_DIR}/3rdparty/Hiredis.cmake")
 add_library(kiln_jit STATIC redis/url.cpp)
 kiln_configure_target(kiln_jit)
 kiln_add_sources(kiln_jit . tune)
+kiln_embed(kiln_jit version_one_library "${CMAKE_CURRENT_SOURCE_DIR}/version_one_library.bin")
 target_include_directories(kiln_jit PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(kiln_jit PUBLIC kiln_frontend kiln_cpu kiln_gpu kiln_gpu_print kiln_gpu_sim kiln_vendor kiln_runtime)
 

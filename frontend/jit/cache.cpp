@@ -3,25 +3,13 @@
 #include "runtime/fail.h"
 #include "runtime/log.h"
 #include "runtime/store/folder.h"
-#include "runtime/store/validate.h"
 
 namespace kiln {
 namespace {
 
-void decode(std::string_view bytes, const Signature& signature, store::ImageEntry& entry) {
-  entry = store::decode_image_entry(bytes);
-  store::validate(entry.image.recipe, signature);
-}
-
-void decode(std::string_view bytes, const Signature& signature, store::ChoiceEntry& entry) {
-  entry = store::decode_choice_entry(bytes);
-  store::validate(entry.sizes, signature);
-}
-
-void decode(std::string_view bytes, const Signature& signature, store::TuningEntry& entry) {
-  entry = store::decode_tuning_entry(bytes);
-  store::validate(entry.sizes, signature);
-}
+void decode(std::string_view bytes, store::ImageEntry& entry) { entry = store::decode_image_entry(bytes); }
+void decode(std::string_view bytes, store::ChoiceEntry& entry) { entry = store::decode_choice_entry(bytes); }
+void decode(std::string_view bytes, store::TuningEntry& entry) { entry = store::decode_tuning_entry(bytes); }
 
 void warn_of_server(const Error& error) {
   warn_once("cache server", fmt::format("going on without the shared cache: {}", error.what()));
@@ -84,19 +72,18 @@ bool Cache::fetch(const std::string& family, const std::string& name,
 }
 
 template <typename Entry>
-std::optional<Entry> Cache::read(const std::string& family, const std::string& name, const Signature& signature) {
+std::optional<Entry> Cache::read(const std::string& family, const std::string& name) {
   Entry entry;
   const bool found = fetch(family, name, [&](std::string_view bytes) {
-    decode(bytes, signature, entry);
-    store::validate(entry.variant, signature);
+    decode(bytes, entry);
     if (entry.name != name) fail("it holds another entry");
   });
   return found ? std::optional(std::move(entry)) : std::nullopt;
 }
 
-template std::optional<store::ImageEntry> Cache::read(const std::string&, const std::string&, const Signature&);
-template std::optional<store::ChoiceEntry> Cache::read(const std::string&, const std::string&, const Signature&);
-template std::optional<store::TuningEntry> Cache::read(const std::string&, const std::string&, const Signature&);
+template std::optional<store::ImageEntry> Cache::read(const std::string&, const std::string&);
+template std::optional<store::ChoiceEntry> Cache::read(const std::string&, const std::string&);
+template std::optional<store::TuningEntry> Cache::read(const std::string&, const std::string&);
 
 std::set<std::string> Cache::list(const std::string& family, std::string_view suffix) {
   std::set<std::string> names;

@@ -19,16 +19,16 @@ class Cache {
   /// If `faults_throw`, a tier's fault is an `Error` instead, for those whose whole job is to fill the cache.
   Cache(const JitOptions& options, bool faults_throw);
 
-  /// For each of the three kinds of entry. What it gives is valid for `signature`.
+  /// For each of the three kinds of entry. What it gives is valid for its own signature.
   template <typename Entry>
-  std::optional<Entry> read(const std::string& family, const std::string& name, const Signature& signature);
+  std::optional<Entry> read(const std::string& family, const std::string& name);
 
   /// Every entry of a family whose name has this suffix.
   template <typename Entry>
-  std::vector<Entry> read_all(const std::string& family, std::string_view suffix, const Signature& signature) {
+  std::vector<Entry> read_all(const std::string& family, std::string_view suffix) {
     std::vector<Entry> entries;
     for (const std::string& name : list(family, suffix)) {
-      if (auto entry = read<Entry>(family, name, signature)) entries.push_back(std::move(*entry));
+      if (auto entry = read<Entry>(family, name)) entries.push_back(std::move(*entry));
     }
     return entries;
   }

@@ -11,9 +11,18 @@ Definition::Definition(Program text, std::string_view kernel) : program(std::mov
   const std::vector<std::string> names = program.kernel_names();
   signature = program.signature(names[store::find_kernel(names, kernel, program.files().front().name)]);
 
-  std::vector<std::string> parts = {name()};
-  for (const SourceFile& file : program.files()) parts.push_back(file.text);
-  digest = store::digest(store::key_bytes(parts));
+  digest = digest_of(name(), program.files());
+
+  std::vector<SourceFile> own = program.files();
+  if (is_from_library(own.front())) own = {{.text = library_name_of(own.front())}};
+  std::erase_if(own, is_from_library);
+  lineage = digest_of(name(), own);
+}
+
+std::string digest_of(const std::string& kernel, const std::vector<SourceFile>& files) {
+  std::vector<std::string> parts = {kernel};
+  for (const SourceFile& file : files) parts.push_back(file.text);
+  return store::digest(store::key_bytes(parts));
 }
 
 ir::Kernel Definition::first_candidate(const Variant& variant) const {

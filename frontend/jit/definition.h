@@ -22,8 +22,15 @@ struct Definition {
 
   Program program;
   Signature signature;
-  std::string digest;  ///< of the kernel's name and of every file's text, but not of where the files are
+  std::string digest;   ///< of the kernel's name and of every file's text, but not of where the files are
+  std::string lineage;  ///< the same without the library's text, so that it outlasts a release
 };
+
+std::string digest_of(const std::string& kernel, const std::vector<SourceFile>& files);
+
+inline bool is_from_library(const SourceFile& file) { return file.name.starts_with("lib:"); }
+/// `lib:NAME`, even if it was asked for with its extension.
+inline std::string library_name_of(const SourceFile& file) { return file.name.substr(0, file.name.rfind(".kiln")); }
 
 /// From the text that a bundle carries. Throws `Error` if it was left out.
 Definition definition_in(const Bundle& bundle, std::string_view kernel);

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <chrono>
+#include <tuple>
 
 #include "compiler/vendor/vendor.h"
 #include "frontend/jit/options.h"
 #include "frontend/jit/parallel.h"
+#include "frontend/jit/tuned.h"
 #include "runtime/fail.h"
 #include "runtime/log.h"
 #include "runtime/store/describe.h"
 #include "runtime/store/select.h"
+#include "runtime/store/translate.h"
 
 namespace kiln {
 
@@ -21,7 +24,7 @@ Engine::Engine(const JitOptions& options, Purpose purpose)
 
 Engine::Built Engine::build(const Job& job) {
   const Keys keys = keys_of(job);
-  if (Built built = recall_choice(job, keys)) return built;
+  if (Built built = recall_choice(keys)) return built;
   Built built = choose_and_compile(job, keys);
   // It may have come from one tier, and be missing from the other.
   if (purpose_ == Purpose::Warm) cache_.write(keys.family, built->name, store::encode(*built));
@@ -30,8 +33,8 @@ Engine::Built Engine::build(const Job& job) {
 
 std::shared_ptr<const Runnable> Engine::load(const Job& job, DeviceApi& device) {
   const Keys keys = keys_of(job);
-  if (auto runnable = try_load(recall_choice(job, keys), device)) return runnable;
-  if (auto runnable = load_stand_in(job, keys, device, false)) return runnable;
+  if (auto runnable = try_load(recall_choice(keys), device)) return runnable;
+  if (auto runnable = load_warmed(job, keys, device)) return runnable;
 
   std::string why = "strict mode forbids compiling it";
   try {
@@ -44,17 +47,13 @@ std::shared_ptr<const Runnable> Engine::load(const Job& job, DeviceApi& device) 
   } catch (const vendor::NoCompiler& error) {
     why = error.what();
   }
-  if (auto runnable = load_stand_in(job, keys, device, true)) return runnable;
+  if (auto runnable = load_stand_in(job, keys, device)) return runnable;
   report_miss(job, why);
 }
 
 std::vector<Choice> Engine::choices(const Job& job) {
   std::vector<Choice> all = rank_choices(job, forced_);
-  const Keys keys = keys_of(job);
-  const auto tuning = cache_.read<store::TuningEntry>(keys.family, keys.tuning, job.definition.signature);
-  const std::scoped_lock lock(mutex_);
-  const std::string winner = winners_.contains(keys.tuning) ? winners_[keys.tuning] : tuning ? tuning->choice : "";
-  std::ranges::stable_partition(all, [&](const Choice& choice) { return choice.text == winner; });
+  if (const std::optional<store::Tuning> tuning = recall_tuning(job)) put_first(*tuning, job.definition.signature, all);
   return all;
 }
 
@@ -67,17 +66,44 @@ std::shared_ptr<const Runnable> Engine::load(const Job& job, const Choice& choic
 void Engine::remember_tuning(const Job& job, const Choice& winner) {
   const Keys keys = keys_of(job);
   const store::TuningEntry entry{keys.tuning, job.definition.signature, job.variant,
-                                 job.sizes,   job.backend.name(),       winner.text};
+                                 job.sizes,   job.backend.name(),       tuning_of(job.definition.signature, winner)};
   cache_.write(keys.family, keys.tuning, store::encode(entry));
   remember_choice(job, keys, keys.image(winner));
   const std::scoped_lock lock(mutex_);
-  winners_[keys.tuning] = winner.text;
+  winners_[keys.tuning] = entry.winner;
 }
 
-std::vector<store::TuningEntry> Engine::tunings(const Job& job) {
-  auto all = cache_.read_all<store::TuningEntry>(keys_of(job).family, store::kTuningSuffix, job.definition.signature);
-  std::erase_if(all, [&](const store::TuningEntry& entry) { return entry.target != job.backend.name(); });
-  return all;
+std::vector<Job> Engine::tuned_jobs(const Job& job) {
+  const Signature& signature = job.definition.signature;
+  std::vector<Job> jobs;
+  for (const std::string& family : families_of(job)) {
+    for (const auto& entry : cache_.read_all<store::TuningEntry>(family, store::kTuningSuffix)) {
+      if (entry.target != job.backend.name()) continue;
+      for (const Variant& variant : store::translate(entry.variant, entry.signature, signature))
+        jobs.push_back(
+            {job.definition, variant, store::translate(entry.sizes, entry.signature, signature), job.backend});
+    }
+  }
+  return jobs;
+}
+
+std::optional<store::Tuning> Engine::recall_tuning(const Job& job) {
+  const Keys keys = keys_of(job);
+  if (const std::scoped_lock lock(mutex_); winners_.contains(keys.tuning)) return winners_[keys.tuning];
+  if (const auto entry = cache_.read<store::TuningEntry>(keys.family, keys.tuning)) return entry->winner;
+
+  // An earlier release may have known a library kernel by another signature, and so by another key.
+  const Signature& signature = job.definition.signature;
+  if (job.definition.lineage == job.definition.digest) return std::nullopt;
+  for (const std::string& family : families_of(job)) {
+    for (const auto& entry : cache_.read_all<store::TuningEntry>(family, store::kTuningSuffix)) {
+      const SizeClass sizes = store::translate(job.sizes, signature, entry.signature);
+      for (const Variant& variant : store::translate(job.variant, signature, entry.signature)) {
+        if (entry.name == keys.tuning_in(family, variant, sizes)) return entry.winner;
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 Engine::Slot& Engine::slot(const std::string& name) {
@@ -85,27 +111,27 @@ Engine::Slot& Engine::slot(const std::string& name) {
   return slots_[name];
 }
 
-Engine::Built Engine::recall_image(const Job& job, const Keys& keys, const std::string& name) {
+Engine::Built Engine::recall_image(const std::string& family, const std::string& name) {
   Slot& image = slot(name);
   const std::scoped_lock lock(image.mutex);
   if (image.built || image.refused) return image.built;
-  if (auto entry = cache_.read<store::ImageEntry>(keys.family, name, job.definition.signature)) {
+  if (auto entry = cache_.read<store::ImageEntry>(family, name)) {
     image.built = std::make_shared<const store::ImageEntry>(std::move(*entry));
     ++recalled_;
   }
   return image.built;
 }
 
-Engine::Built Engine::recall_choice(const Job& job, const Keys& keys) {
+Engine::Built Engine::recall_choice(const Keys& keys) {
   if (purpose_ == Purpose::Warm) return nullptr;  // A search may have changed the answer since.
-  const auto choice = cache_.read<store::ChoiceEntry>(keys.family, keys.choice, job.definition.signature);
-  return choice ? recall_image(job, keys, choice->image) : nullptr;
+  const auto choice = cache_.read<store::ChoiceEntry>(keys.family, keys.choice);
+  return choice ? recall_image(keys.family, choice->image) : nullptr;
 }
 
 Engine::Built Engine::choose_and_compile(const Job& job, const Keys& keys) {
   Built built;
   cache_.take_turn(keys.choice, [&] {
-    built = recall_choice(job, keys);
+    built = recall_choice(keys);
     if (built) return;
     use_first_that_fits(job, choices(job), [&](const Choice& choice) { built = recall_or_compile(job, keys, choice); });
     remember_choice(job, keys, built->name);
@@ -115,7 +141,7 @@ Engine::Built Engine::choose_and_compile(const Job& job, const Keys& keys) {
 
 Engine::Built Engine::recall_or_compile(const Job& job, const Keys& keys, const Choice& choice) {
   const std::string name = keys.image(choice);
-  if (Built built = recall_image(job, keys, name)) return built;
+  if (Built built = recall_image(keys.family, name)) return built;
   if (options_.strict) report_miss(job, "strict mode forbids compiling it");
   Slot& image = slot(name);
   const std::scoped_lock lock(image.mutex);
@@ -140,7 +166,8 @@ Engine::Built Engine::recall_or_compile(const Job& job, const Keys& keys, const 
 }
 
 void Engine::remember_choice(const Job& job, const Keys& keys, const std::string& image) {
-  const store::ChoiceEntry entry{keys.choice, job.definition.signature, job.variant, job.sizes, keys.setup, image};
+  const store::ChoiceEntry entry{keys.choice, job.definition.signature, job.variant, job.sizes, keys.setup, image,
+                                 keys.edition};
   cache_.write(keys.family, keys.choice, store::encode(entry));
 }
 
@@ -166,24 +193,47 @@ std::shared_ptr<const Runnable> Engine::try_load(const Built& built, DeviceApi& 
   return runnable;
 }
 
-std::shared_ptr<const Runnable> Engine::load_stand_in(const Job& job, const Keys& keys, DeviceApi& device, bool any) {
-  const std::string_view suffix = any ? store::kChoiceSuffix : store::kWarmedChoiceSuffix;
-  const auto entries = cache_.read_all<store::ChoiceEntry>(keys.family, suffix, job.definition.signature);
-  std::vector<Built> images;
-  std::vector<store::Offer> offers;
-  for (const store::ChoiceEntry& choice : entries) {
-    const bool wanted =
-        any ? store::serves(choice.variant, job.variant) : choice.setup == keys.setup && choice.variant == job.variant;
-    if (Built built = wanted ? recall_image(job, keys, choice.image) : nullptr) {
-      offers.push_back({&built->variant, &choice.sizes, &built->image});
-      images.push_back(std::move(built));
+std::shared_ptr<const Runnable> Engine::load_warmed(const Job& job, const Keys& keys, DeviceApi& device) {
+  auto entries = cache_.read_all<store::ChoiceEntry>(keys.family, store::kWarmedChoiceSuffix);
+  std::erase_if(entries, [&](const auto& entry) { return entry.setup != keys.setup || entry.variant != job.variant; });
+  return entries.empty() ? nullptr : load_best(job, keys.family, entries, device);
+}
+
+std::shared_ptr<const Runnable> Engine::load_stand_in(const Job& job, const Keys& keys, DeviceApi& device) {
+  for (const std::string& family : families_of(job)) {
+    // This edition first, then those of other releases, and last those of version 1, which have no name.
+    std::map<std::tuple<bool, bool, std::string>, std::vector<store::ChoiceEntry>> groups;
+    for (auto& entry : cache_.read_all<store::ChoiceEntry>(family, store::kChoiceSuffix)) {
+      auto& group = groups[{entry.edition != keys.edition, entry.edition.empty(), store::key_bytes(entry.signature)}];
+      group.push_back(std::move(entry));
+    }
+    for (const auto& [order, entries] : groups) {
+      if (auto runnable = load_best(job, family, entries, device)) return runnable;
     }
   }
+  return nullptr;
+}
 
+std::shared_ptr<const Runnable> Engine::load_best(const Job& job, const std::string& family,
+                                                  const std::vector<store::ChoiceEntry>& entries, DeviceApi& device) {
+  const Signature& own = job.definition.signature;
+  const Signature& theirs = entries.front().signature;
+  const SizeClass sizes = store::translate(job.sizes, own, theirs);
   std::vector<std::string> refusals;
-  const store::Need need{job.variant, job.sizes, device.info(), job.backend.target.name};
-  for (const std::size_t index : store::rank_offers(offers, need, refusals)) {
-    if (auto runnable = try_load(images[index], device)) return runnable;
+  for (const Variant& variant : store::translate(job.variant, own, theirs)) {
+    std::vector<Built> images;
+    std::vector<store::Offer> offers;
+    for (const store::ChoiceEntry& choice : entries) {
+      if (Built built = store::serves(choice.variant, variant) ? recall_image(family, choice.image) : nullptr) {
+        offers.push_back({&built->variant, &choice.sizes, &built->image});
+        images.push_back(std::move(built));
+      }
+    }
+    const store::Need need{variant, sizes, device.info(), job.backend.target.name};
+    for (const std::size_t index : store::rank_offers(offers, need, refusals)) {
+      if (auto runnable = try_load(images[index], device))
+        return store::adapt(std::move(runnable), {theirs, variant}, {own, job.variant}, device.info().device);
+    }
   }
   for (const std::string& refusal : refusals) log_at(LogLevel::Info, "not usable from the cache: {}", refusal);
   return nullptr;

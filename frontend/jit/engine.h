@@ -38,8 +38,8 @@ class Engine {
   std::shared_ptr<const Runnable> load(const Job& job, const Choice& choice, DeviceApi& device);
   /// Makes `winner` the choice for this job from now on.
   void remember_tuning(const Job& job, const Choice& winner);
-  /// The searches that were made for the job's kernel, compile-time values and target.
-  std::vector<store::TuningEntry> tunings(const Job& job);
+  /// The jobs of the searches that were made for this one's kernel and target: at least for its compile-time values.
+  std::vector<Job> tuned_jobs(const Job& job);
 
   const JitOptions& options() const { return options_; }
   JitStatistics statistics() const { return {compiled_, recalled_}; }
@@ -56,15 +56,22 @@ class Engine {
 
   Keys keys_of(const Job& job) const { return {job, forced_, options_.line_info, purpose_ == Purpose::Warm}; }
   Slot& slot(const std::string& name);
-  Built recall_image(const Job& job, const Keys& keys, const std::string& name);
-  Built recall_choice(const Job& job, const Keys& keys);
+  Built recall_image(const std::string& family, const std::string& name);
+  Built recall_choice(const Keys& keys);
+  std::optional<store::Tuning> recall_tuning(const Job& job);
   Built choose_and_compile(const Job& job, const Keys& keys);
   Built recall_or_compile(const Job& job, const Keys& keys, const Choice& choice);
   void remember_choice(const Job& job, const Keys& keys, const std::string& image);
 
   /// Null if the device refuses an image that came from the cache.
   std::shared_ptr<const Runnable> try_load(const Built& built, DeviceApi& device);
-  std::shared_ptr<const Runnable> load_stand_in(const Job& job, const Keys& keys, DeviceApi& device, bool any);
+  /// An image of exactly the job's variant and setup, warmed for another size class.
+  std::shared_ptr<const Runnable> load_warmed(const Job& job, const Keys& keys, DeviceApi& device);
+  /// Any image that serves: from this text and release if there is one, or else from another.
+  std::shared_ptr<const Runnable> load_stand_in(const Job& job, const Keys& keys, DeviceApi& device);
+  /// The best of the images that `entries` name. They share one signature, which need not be the job's.
+  std::shared_ptr<const Runnable> load_best(const Job& job, const std::string& family,
+                                            const std::vector<store::ChoiceEntry>& entries, DeviceApi& device);
   [[noreturn]] void report_miss(const Job& job, std::string_view why) const;
 
   const JitOptions options_;
@@ -75,8 +82,8 @@ class Engine {
   std::atomic<std::uint64_t> recalled_ = 0;
 
   os::Mutex mutex_;
-  std::map<std::string, Slot> slots_;           ///< by the entry's name
-  std::map<std::string, std::string> winners_;  ///< of this engine's own searches, by `Keys::tuning`
+  std::map<std::string, Slot> slots_;             ///< by the entry's name
+  std::map<std::string, store::Tuning> winners_;  ///< of this engine's own searches, by `Keys::tuning`
 };
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "frontend/jit/choose.h"
 
@@ -12,13 +13,21 @@ struct Keys {
 
   std::string image(const Choice& chosen) const;
 
-  // Every release must work these two out in the same way.
+  /// `tuning`, as it is for the same target and forced schedule in any family.
+  std::string tuning_in(const std::string& some_family, const Variant& facts, const SizeClass& sizes) const;
+
+  // Every release must work these three out in the same way.
   std::string family;
+  std::string search;  ///< the target and the forced schedule
   std::string tuning;
 
-  std::string setup;    ///< the target, the compilers and their options
+  std::string edition;  ///< the whole text, and Kiln's own sources
+  std::string setup;    ///< the edition, the target, the compilers and their options
   std::string variant;  ///< the family, the setup and the variant
   std::string choice;
 };
+
+/// Every family that may hold entries for the job's kernel: its own, and then those of version 1.
+std::vector<std::string> families_of(const Job& job);
 
 }  // namespace kiln

@@ -9,28 +9,31 @@ namespace kiln {
 namespace {
 
 struct Field {
-  std::string_view name;
+  std::string_view name;  ///< Users' flags and stored tunings hold it, so it stays whatever the member is called.
+  Constant (*get)(const BlockSchedule&);
   void (*set)(BlockSchedule&, int);
   int lowest;
   int highest;
 };
 
 template <auto Member>
-void set(BlockSchedule& block, int value) {
-  block.*Member = value;
+constexpr Field row(std::string_view name, int lowest, int highest) {
+  const auto get = [](const BlockSchedule& block) -> Constant { return block.*Member; };
+  const auto set = [](BlockSchedule& block, int value) { block.*Member = value; };
+  return {name, get, set, lowest, highest};
 }
 
 constexpr Field kFields[] = {
-    {"warps", set<&BlockSchedule::warps>, 1, 32},
-    {"stages", set<&BlockSchedule::stages>, 0, 64},
-    {"cluster", set<&BlockSchedule::cluster>, 1, 16},
-    {"group", set<&BlockSchedule::group>, 1, 65536},
-    {"scan_lanes", set<&BlockSchedule::scan_lanes>, 0, 64},
-    {"resident", set<&BlockSchedule::resident>, 1, 64},
-    {"splits", set<&BlockSchedule::splits>, 1, 64},
-    {"producer", set<&BlockSchedule::producer>, 0, 1},
-    {"carry_across", set<&BlockSchedule::carry_across>, 0, 1},
-    {"sliced", set<&BlockSchedule::sliced>, 0, 1},
+    row<&BlockSchedule::warps>("warps", 1, 32),
+    row<&BlockSchedule::stages>("stages", 0, 64),
+    row<&BlockSchedule::cluster>("cluster", 1, 16),
+    row<&BlockSchedule::group>("group", 1, 65536),
+    row<&BlockSchedule::scan_lanes>("scan_lanes", 0, 64),
+    row<&BlockSchedule::resident>("resident", 1, 64),
+    row<&BlockSchedule::splits>("splits", 1, 64),
+    row<&BlockSchedule::producer>("producer", 0, 1),
+    row<&BlockSchedule::carry_across>("carry_across", 0, 1),
+    row<&BlockSchedule::sliced>("sliced", 0, 1),
 };
 
 std::size_t find_field(std::string_view name) {
@@ -51,6 +54,12 @@ int parse_value(const Field& field, std::string_view text) {
 }
 
 }  // namespace
+
+std::vector<store::Setting> settings_of(const BlockSchedule& block) {
+  std::vector<store::Setting> settings;
+  for (const Field& field : kFields) settings.push_back({std::string(field.name), field.get(block)});
+  return settings;
+}
 
 ScheduleOverride::ScheduleOverride(std::string_view text) {
   while (!text.empty()) {

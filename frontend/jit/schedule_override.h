@@ -3,10 +3,15 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "compiler/schedule.h"
+#include "runtime/store/tuning.h"
 
 namespace kiln {
+
+/// Every field, under the name that it is stored and forced by.
+std::vector<store::Setting> settings_of(const BlockSchedule& block);
 
 /// Values that a developer forces on some fields of every `BlockSchedule`.
 class ScheduleOverride {

@@ -13,12 +13,31 @@ struct Schema<ImageEntry> {
 
 template <>
 struct Schema<ChoiceEntry> {
-  static void fields(auto& archive, auto& v) { archive(v.name, v.signature, v.variant, v.sizes, v.setup, v.image); }
+  static void fields(auto& archive, auto& v) {
+    archive(v.name, v.signature, v.variant, v.sizes, v.setup, v.image);
+    archive.since(2, "edition", v.edition);
+  }
+};
+
+template <>
+struct Schema<Setting> {
+  static void fields(auto& archive, auto& v) { archive(v.name, v.value); }
 };
 
 template <>
 struct Schema<TuningEntry> {
-  static void fields(auto& archive, auto& v) { archive(v.name, v.signature, v.variant, v.sizes, v.target, v.choice); }
+  static void fields(auto& archive, auto& v) {
+    archive(v.name, v.signature, v.variant, v.sizes, v.target);
+    if constexpr (std::is_same_v<decltype(archive), Reader&>) {
+      if (archive.version() == 1) {
+        std::string text;
+        archive(text);
+        v.winner = tuning_of_version_one(text, v.signature.constants.size());
+        return;
+      }
+    }
+    archive(v.winner.candidate, v.winner.schedule);
+  }
 };
 
 template <>
@@ -114,6 +133,7 @@ bool is_bundle(const std::string& path) {
   return status && !status->is_folder && status->bytes >= magic.size() && os::read_file(path, magic.size()) == magic;
 }
 
+std::string key_bytes(const Signature& signature) { return Writer::write(Writer::Purpose::Key, signature); }
 std::string key_bytes(const Variant& variant) { return Writer::write(Writer::Purpose::Key, variant); }
 std::string key_bytes(const SizeClass& sizes) { return Writer::write(Writer::Purpose::Key, sizes); }
 std::string key_bytes(const Image& image) { return Writer::write(Writer::Purpose::Key, image); }

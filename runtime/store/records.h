@@ -9,6 +9,7 @@
 
 #include "runtime/image.h"
 #include "runtime/signature.h"
+#include "runtime/store/tuning.h"
 #include "runtime/variant.h"
 
 namespace kiln::store {
@@ -28,8 +29,9 @@ struct ChoiceEntry {
   Signature signature;
   Variant variant;
   SizeClass sizes;
-  std::string setup;  ///< a digest of the target, the compilers and their options
-  std::string image;  ///< the name of an `ImageEntry`
+  std::string setup;    ///< a digest of the target, the compilers and their options
+  std::string image;    ///< the name of an `ImageEntry`
+  std::string edition;  ///< a digest of the program's whole text and of Kiln's own sources
 };
 
 /// A cache entry that holds the winner of a search. It is tied to no compiler, so it outlives the images.
@@ -39,7 +41,7 @@ struct TuningEntry {
   Variant variant;
   SizeClass sizes;
   std::string target;  ///< as `-arch` takes it
-  std::string choice;  ///< the candidate and the schedule, as `NAME=VALUE` words
+  Tuning winner;
 };
 
 struct BundledKernel {
@@ -81,6 +83,7 @@ bool is_bundle(const std::string& path);
 
 /// Bytes that are equal for equal values and differ for different ones, to make keys of. Every release gives
 /// the same.
+std::string key_bytes(const Signature& signature);
 std::string key_bytes(const Variant& variant);
 std::string key_bytes(const SizeClass& sizes);
 std::string key_bytes(const Image& image);

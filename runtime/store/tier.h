@@ -14,8 +14,8 @@ inline constexpr std::string_view kWarmedChoiceSuffix = ".warm.kchoice";
 inline constexpr std::string_view kTuningSuffix = ".ktuned";
 
 /// A place that keeps cache entries. An entry's name is a digest and a suffix. Its family is a digest of what no
-/// stand-in may differ in: the program, the kernel and its compile-time values. Any thread may call, and a fault of the
-/// place itself throws `Error`.
+/// stand-in may differ in: the program, the kernel and, unless it is the library's, its compile-time values. Any thread
+/// may call, and a fault of the place itself throws `Error`.
 class Tier {
  public:
   virtual ~Tier() = default;

@@ -96,6 +96,14 @@ class FakeDevices(CommandTest):
                 self.assertIn(f"scale for {image}, from the cache", log)
         self.fails("run scale.kiln N=1", "NVRTC", "kiln cache warm scale.kiln", "sm_75", **self.bare_machine("sm_75"))
 
+    def test_a_cache_that_version_1_warmed_serves_a_machine_with_no_compiler(self):
+        shutil.copytree(Path(__file__).parents[1] / "jit/fixtures/v1-cache", self.cache)
+        for command in ("verify", "prune"):
+            self.assertIn("23 files", self.kiln(f"cache {command}").stdout)
+        self.assertIn("BM=16 BN=128 BK=16 warps=4", self.kiln("cache list").stdout)
+        machine = {**self.bare_machine("sm_86"), "KILN_CACHE_TRUST": "1"}
+        self.assertIn("gemm for sm_80, from the cache", self.kiln("run lib:gemm T=f16 M=9 N=8 K=8", **machine).stderr)
+
     def test_a_bundle_with_nothing_for_the_device_says_what_to_add(self):
         self.require_compiler("sm_120a")
         self.kiln("bundle scale.kiln -D bias=absent -arch sm_120a -o out.kbundle")

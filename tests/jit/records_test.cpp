@@ -66,7 +66,7 @@ TEST(Records, VersionOneIsReadWhole) {
 
 store::TuningEntry sample_tuning_entry() {
   const store::ChoiceEntry like = sample_choice_entry();
-  return {"name", like.signature, like.variant, like.sizes, "sm_90a", "B=64 warps=8"};
+  return {"name", like.signature, like.variant, like.sizes, "sm_90a", store::tuning_of_version_one("B=64 warps=8", 1)};
 }
 
 TEST(Records, ALaterFieldIsZeroInAnOlderFileAndChangesNoKeyWhileItIsZero) {

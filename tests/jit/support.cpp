@@ -11,7 +11,8 @@ namespace {
 Signature sample_signature() {
   Signature signature{.name = "sample", .constants = {{"T", DType::F16}, {"B", {}, true}, {"S", -2.5}}, .sizes = {"N"}};
   Formula& formula = signature.formula;
-  const Expr half = formula.apply(ScalarOp::Div, formula.input({Input::Kind::Size, 0}), formula.integer(2));
+  const Expr size = formula.input({Input::Kind::Size, 0});
+  const Expr half = formula.apply(ScalarOp::Div, size, formula.integer(2));
   const Expr exact = formula.literal(DType::Bool, 1);
   signature.parameters = {
       {.name = "x", .type_constant = 0, .optional = true, .extents = {{Extent::Kind::Size, 0, {}, "N"}}},
@@ -68,7 +69,7 @@ store::ImageEntry sample_image_entry() {
 }
 
 store::ChoiceEntry sample_choice_entry() {
-  return {"name", sample_signature(), sample_variant(), {{1536}, 132}, "setup", "image"};
+  return {"name", sample_signature(), sample_variant(), {{1536}, 132}, "setup", "image", "edition"};
 }
 
 }  // namespace kiln::test
