@@ -75,6 +75,7 @@ double evaluate_function(ScalarOp op, double x) {
     case ScalarOp::Round: return std::nearbyint(x);
     case ScalarOp::Exp: return std::exp(x);
     case ScalarOp::Exp2: return std::exp2(x);
+    case ScalarOp::Exp4: return std::exp2(2 * x);
     case ScalarOp::Log: return std::log(x);
     case ScalarOp::Log2: return std::log2(x);
     case ScalarOp::Log1p: return std::log1p(x);
@@ -97,7 +98,8 @@ Bits evaluate_float(ScalarOp op, Float a, Float b, Float c) {
     case ScalarOp::Add: return bits_of(a + b);
     case ScalarOp::Sub: return bits_of(a - b);
     case ScalarOp::Mul: return bits_of(a * b);
-    case ScalarOp::Div: return bits_of(a / b);
+    case ScalarOp::Div:
+    case ScalarOp::FastDiv: return bits_of(a / b);
     case ScalarOp::Mod: {
       const Float remainder = std::fmod(a, b);
       return bits_of(remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder);
@@ -130,17 +132,17 @@ Bits truncate_saturating(DType type, double value) {
 
 std::string_view name_of(ScalarOp op) {
   static constexpr std::array<std::string_view, kScalarOpCount> names = {
-      "add",   "sub",   "mul",  "div",   "mod", "neg",     "abs",      "min",    "max",     "cdiv",
-      "shl",   "shr",   "and",  "or",    "xor", "not",     "eq",       "ne",     "lt",      "le",
-      "fma",   "floor", "ceil", "round", "exp", "exp2",    "log",      "log2",   "log1p",   "sqrt",
-      "rsqrt", "sin",   "cos",  "tanh",  "erf", "sigmoid", "softplus", "select", "convert", "bitcast"};
+      "add",  "sub",   "mul",     "div",      "mod",    "neg",     "abs",     "min",      "max",   "cdiv", "shl",
+      "shr",  "and",   "or",      "xor",      "not",    "eq",      "ne",      "lt",       "le",    "fma",  "floor",
+      "ceil", "round", "exp",     "exp2",     "log",    "log2",    "log1p",   "sqrt",     "rsqrt", "sin",  "cos",
+      "tanh", "erf",   "sigmoid", "softplus", "select", "convert", "bitcast", "fast_div", "exp4"};
   return names[static_cast<std::size_t>(op)];
 }
 
 int arity_of(ScalarOp op) {
   if (op == ScalarOp::Fma || op == ScalarOp::Select) return 3;
   if (op == ScalarOp::Neg || op == ScalarOp::Abs || op == ScalarOp::Not) return 1;
-  return op <= ScalarOp::Le ? 2 : 1;
+  return op <= ScalarOp::Le || op == ScalarOp::FastDiv ? 2 : 1;
 }
 
 Bits evaluate(ScalarOp op, DType result, DType operand, Bits a, Bits b, Bits c) {

@@ -61,8 +61,10 @@ enum class ScalarOp : std::uint8_t {
   Select,   ///< (`bool`, if true, if false)
   Convert,  ///< Any type to any type. To `bool` means "is not 0".
   Bitcast,  ///< Between types of one size, neither of them `bool`.
+  FastDiv,  ///< Floats: a quotient that a target may approximate, within the bounds of docs/numerics.md.
+  Exp4,     ///< Floats: 4 to the power. Only `simplify` makes it, from `Exp`.
 };
-inline constexpr int kScalarOpCount = static_cast<int>(ScalarOp::Bitcast) + 1;
+inline constexpr int kScalarOpCount = static_cast<int>(ScalarOp::Exp4) + 1;
 
 std::string_view name_of(ScalarOp op);
 int arity_of(ScalarOp op);

@@ -313,6 +313,12 @@ KILN_DEVICE f32 maximum_natively(f32 a, f32 b) {
 /// fast_exp2: approximate.
 KILN_APPROXIMATION(fast_exp2, "ex2")
 
+/// fast_exp4: approximate. ptxas folds this doubling into the product that made x, but NVRTC would turn it into a sum.
+KILN_DEVICE f32 fast_exp4(f32 x) {
+  asm("mul.f32 %0, %0, 0f40000000;" : "+f"(x));
+  return fast_exp2(x);
+}
+
 /// fast_log2: approximate.
 KILN_APPROXIMATION(fast_log2, "lg2")
 

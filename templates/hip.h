@@ -199,6 +199,9 @@ KILN_DEVICE i32 saturate_to_i32(f32 x) { return saturate<i32>(x); }
 /// fast_exp2: approximate. It flushes subnormals, as the next four do.
 KILN_DEVICE f32 fast_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
 
+/// fast_exp4: approximate.
+KILN_DEVICE f32 fast_exp4(f32 x) { return fast_exp2(x + x); }
+
 /// fast_log2: approximate.
 KILN_DEVICE f32 fast_log2(f32 x) { return __builtin_amdgcn_logf(x); }
 

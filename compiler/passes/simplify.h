@@ -11,7 +11,7 @@ namespace kiln {
 ///  - A pure scalar op stands in the outermost region that has its operands; so one that depends only on arguments,
 ///    and every literal outside a combiner, is in the kernel's own body. An `If` on a literal is gone.
 ///  - `acc + dot(a, b, zeros)` is `dot(a, b, acc)`.
-///  - `exp(x * y)` on `f32`, where `y` is a scalar or a broadcast, is `exp2(x * (y * log2(e)))`.
+///  - `exp(x * y)` on `f32`, where `y` is a scalar or a broadcast, is `exp4(x * (y * log4(e)))`.
 ///  - An elementwise op or a load's fill takes a scalar in place of its broadcast, and elementwise work comes before
 ///    a broadcast that all its tile operands share.
 ///  - A chain of reshapes, of permutes, of broadcasts or of slices is one op, and none of them is an identity.

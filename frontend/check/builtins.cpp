@@ -151,6 +151,7 @@ std::vector<Builtin> make_functions() {
       {"add", {"a", "b"}, 2, elementwise},
       {"mul", {"a", "b"}, 2, elementwise},
       {"cdiv", {"a", "b"}, 2, elementwise},
+      {"fast_div", {"a", "b"}, 2, elementwise},
       {"fma", {"a", "b", "c"}, 3, elementwise},
       {"silu", {"x"}, 1, silu},
       {"where", {"condition", "a", "b"}, 3, where},
@@ -197,7 +198,7 @@ std::vector<std::string_view> builtin_names() {
 }
 
 ScalarOp op_named(std::string_view name) {
-  name.remove_prefix(name.find('_') + 1);
+  if (name.starts_with("atomic_")) name.remove_prefix(name.find('_') + 1);
   for (int op = 0; op < kScalarOpCount; ++op) {
     if (name_of(static_cast<ScalarOp>(op)) == name) return static_cast<ScalarOp>(op);
   }

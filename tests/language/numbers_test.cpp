@@ -132,6 +132,7 @@ TEST_P(Numbers, FloatsWithInfinitiesAndNaN) {
 TEST_P(Numbers, FloatDivisionAndRemainder) {
   const Cases<double> cases = {
       {"a / b", [](double a, double b) { return a / b; }},
+      {"fast_div(a, b)", [](double a, double b) { return a / b; }},
       {"a % b", [](double a, double b) { return a - b * std::floor(a / b); }},
   };
   for (const DType type : {F32, F64})
@@ -173,6 +174,23 @@ TEST_P(Numbers, FunctionsFarFromZero) {
       {"log(max(a, 0))", [](double a, double) { return std::log(std::max(a, 0.0)); }},
   };
   check_floats(GetParam(), cases, pairs_of(F32, {-kInf, -1e30, -200, 200, 1e30, kInf}), 4e-6);
+}
+
+// The compiler moves exp's own constant onto the factor that is repeated, which here is each of the two in turn.
+TEST_P(Numbers, ExpOfAProductHoldsForHugeAndTinyFactors) {
+  const HostTensor x =
+      list(F32, {0, 1, -0.5, 3.4e38, -3.4e38, 2.5e38, 1.2e-38, -2e-38, 0x1p-149, -0x1p-149, kInf, -kInf, kNan});
+  const HostTensor y(F32, {3, x.count(), x.count()});
+  run(R"(kernel k(x: f32[13], out y: f32[3, 13, 13]) {
+    parallel _ in 0..1 {
+      y[0, :, :] = exp(x[:][:, None] * x[:])
+      y[1, :, :] = exp(x[:] * x[:][:, None])
+      y[2, :, :] = exp(x[:] * -3.4e38)
+    }
+  })",
+      {x, y});
+  const auto expected = [&](At at) { return static_cast<float>(std::exp(x(at.k) * x(at.i == 2 ? 4 : at.j))); };
+  EXPECT_TRUE(matches(y, expected, 2e-6));
 }
 
 TEST_P(Numbers, SoftplusAndLog1pStayAccurateNearZero) {

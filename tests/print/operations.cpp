@@ -50,9 +50,9 @@ Bits random_value(DType type, std::mt19937_64& random) {
 
 /// How far from the exact result `y` of `x` a GPU may be.
 double allowed_error(ScalarOp op, DType type, double x, double y) {
-  const bool is_function = op >= Exp && op <= Softplus;
+  const bool is_function = (op >= Exp && op <= Softplus) || op == Exp4;
   if (type == F64) return is_function ? std::abs(y) * 0x1p-50 + 0x1p-1022 : 0;
-  if (type != F32 || !(is_function || op == Div)) return 0;
+  if (type != F32 || !(is_function || op == Div || op == FastDiv)) return 0;
   const auto relative = [&](double bound) { return std::abs(y) * bound + 0x1p-126; };
   const double growth = std::min(std::abs(x), 128.0) * 0x1p-23;
   switch (op) {
@@ -102,6 +102,8 @@ void Operations::list_cases() {
       cases_.push_back({Convert, result, type});
       if (size_of(type) == size_of(result) && type != Bool && result != Bool) cases_.push_back({Bitcast, result, type});
     }
+    if (type == F32 || type == F64) cases_.push_back({FastDiv, type, type});
+    if (type == F32) cases_.push_back({Exp4, type, type});
     for (int number = 0; type == widened(type) && number <= static_cast<int>(Softplus); ++number) {
       const auto op = static_cast<ScalarOp>(number);
       const bool takes_integers_only = op >= CeilDiv && op <= Not;

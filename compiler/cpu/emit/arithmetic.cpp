@@ -99,7 +99,8 @@ Vec apply_to_floats(ScalarOp op, const Vecs& operands) {
     case ScalarOp::Add: return contractible(a + b);
     case ScalarOp::Sub: return contractible(a - b);
     case ScalarOp::Mul: return contractible(a * b);
-    case ScalarOp::Div: return a / b;
+    case ScalarOp::Div:
+    case ScalarOp::FastDiv: return a / b;
     case ScalarOp::Mod: return float_remainder(a, b);
     case ScalarOp::Abs: return magnitude(a);
     case ScalarOp::Min: return select(is_nan(b), b, lesser(a, b));

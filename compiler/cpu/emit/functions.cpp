@@ -212,6 +212,7 @@ Vec apply_function(ScalarOp op, const Vec& x) {
   switch (op) {
     case ScalarOp::Exp: return exp(x);
     case ScalarOp::Exp2: return exp2(x);
+    case ScalarOp::Exp4: return exp2(x + x);
     case ScalarOp::Log: return log_plus(x, {});
     case ScalarOp::Log2: return log2(x);
     case ScalarOp::Log1p: return log1p(x);

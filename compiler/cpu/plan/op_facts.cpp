@@ -129,10 +129,12 @@ int weight_of(ScalarOp op) {
     case ScalarOp::Max:
     case ScalarOp::Convert: return 2;
     case ScalarOp::Div:
+    case ScalarOp::FastDiv:
     case ScalarOp::Sqrt:
     case ScalarOp::Rsqrt: return 8;
     case ScalarOp::Exp:
-    case ScalarOp::Exp2: return 16;
+    case ScalarOp::Exp2:
+    case ScalarOp::Exp4: return 16;
     case ScalarOp::Mod:
     case ScalarOp::CeilDiv: return 32;
     default: return op >= ScalarOp::Log && op <= ScalarOp::Softplus ? 32 : 1;

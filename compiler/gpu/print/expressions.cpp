@@ -130,7 +130,8 @@ std::string compute_float(ScalarOp op, std::span<const Term> operands, const Tar
     return applied(fmt::format("KILN_MATH({})", name), operands);
   };
   switch (op) {
-    case ScalarOp::Div: return is_f32 ? divide_f32(operands) : infix(op, operands[0], operands[1]);
+    case ScalarOp::Div:
+    case ScalarOp::FastDiv: return is_f32 ? divide_f32(operands) : infix(ScalarOp::Div, operands[0], operands[1]);
     case ScalarOp::Mod: return applied("float_modulo", operands);
     case ScalarOp::Neg: return fmt::format("-({})", operands[0].text);
     case ScalarOp::Abs: return from_library("fabs");
@@ -147,6 +148,7 @@ std::string compute_float(ScalarOp op, std::span<const Term> operands, const Tar
     case ScalarOp::Erf: return from_library(name_of(op));
     case ScalarOp::Exp:
     case ScalarOp::Exp2:
+    case ScalarOp::Exp4:
     case ScalarOp::Log:
     case ScalarOp::Log2:
     case ScalarOp::Log1p:
@@ -175,7 +177,7 @@ Term literal(DType type, Bits value) {
   return {literal_text(type, value), type, value};
 }
 
-std::string quoted(std::string_view text) {
+std::string string_literal(std::string_view text) {
   std::string result = "\"";
   for (const char c : text) {
     const bool is_plain = c >= ' ' && c <= '~' && c != '"' && c != '\\' && c != '?';

@@ -22,7 +22,7 @@ struct Term {
 Term literal(DType type, Bits value);
 
 /// A string literal that holds exactly these bytes.
-std::string quoted(std::string_view text);
+std::string string_literal(std::string_view text);
 
 // Each of these gives an expression to initialise a value of the result's type with.
 std::string compute(ScalarOp op, DType result, std::span<const Term> operands, const Target& target);

@@ -102,7 +102,7 @@ class FunctionPrinter {
   /// For a line that holds the user's text, which must not be folded.
   void whole_line(const std::string& text) {
     if (line_info_ && position_.line != 0)
-      text_ += fmt::format("#line {} {}\n", position_.line, quoted(base_name(program_, position_)));
+      text_ += fmt::format("#line {} {}\n", position_.line, string_literal(base_name(program_, position_)));
     text_ += std::string(indent_, ' ') + text + "\n";
   }
 
@@ -363,7 +363,7 @@ class FunctionPrinter {
   void print(const inst::Print& kind) {
     constexpr std::size_t most_values = 31;  // CUDA's `printf` takes 32 arguments after the format
     std::string format = "%s";
-    std::string arguments = ", " + quoted(kind.text);
+    std::string arguments = ", " + string_literal(kind.text);
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       if (i > 0 && i % most_values == 0) {
         whole_line(fmt::format("print_line(\"{}\"{});", std::exchange(format, ""), std::exchange(arguments, "")));
@@ -377,8 +377,8 @@ class FunctionPrinter {
 
   void print(const inst::Trap& trap) {
     const ir::Position& at = at_->position;
-    whole_line(
-        fmt::format("fail_assertion({}, {}, {});", quoted(trap.message), quoted(base_name(program_, at)), at.line));
+    whole_line(fmt::format("fail_assertion({}, {}, {});", string_literal(trap.message),
+                           string_literal(base_name(program_, at)), at.line));
   }
 
   // `verify` lets neither of these through.

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <numbers>
 
 #include "compiler/passes/simplify/folds.h"
@@ -84,6 +83,7 @@ std::optional<Value> conversion_identity(Numbering& ops, ScalarOp op, Value x, D
 }
 
 // Every back end takes `exp` as `exp2` of a product. Where a factor is repeated, the constant costs less on that one.
+// Base 4 makes the constant 0.72, with which no factor overflows or becomes 0; log2(e) is 1.44.
 std::optional<Value> exp_of_product(Numbering& ops, Value x) {
   const Op* product = made_by(ops, x, Mul);
   const ir::Type type = ops.type_of(x);
@@ -95,10 +95,9 @@ std::optional<Value> exp_of_product(Numbering& ops, Value x) {
   std::vector<Value> factors = product->operands;
   Value& smaller = *std::ranges::min_element(factors, {}, distinct_elements);
   if (distinct_elements(smaller) == type.elements()) return std::nullopt;
-  const Value log2e = ops.literal(DType::F32, from_double(DType::F32, std::numbers::log2e));
-  smaller = elementwise(ops, Mul, {smaller, log2e}, ops.type_of(smaller));
-  if (std::isinf(to_double(DType::F32, ops.literal_of(smaller).value_or(0)))) return std::nullopt;
-  return elementwise(ops, Exp2, {elementwise(ops, Mul, factors, type)}, type);
+  const Value log4e = ops.literal(DType::F32, from_double(DType::F32, std::numbers::log2e / 2));
+  smaller = elementwise(ops, Mul, {smaller, log4e}, ops.type_of(smaller));
+  return elementwise(ops, Exp4, {elementwise(ops, Mul, factors, type)}, type);
 }
 
 // The value may be a scalar where the result is a tile.
@@ -118,7 +117,7 @@ std::optional<Value> identity(Numbering& ops, ScalarOp op, const std::vector<Val
     if (const Op* inner = made_by(ops, operands[0], op)) return inner->operands[0];
   } else if (operands.size() == 2 && !is_float(type)) {
     return integer_identity(ops, op, operands[0], operands[1], type);
-  } else if ((op == Mul || op == Div) && ops.literal_of(operands[1]) == from_double(type, 1)) {
+  } else if ((op == Mul || op == Div || op == FastDiv) && ops.literal_of(operands[1]) == from_double(type, 1)) {
     return operands[0];
   }
   return std::nullopt;
