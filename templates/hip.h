@@ -16,6 +16,16 @@ KILN_DEVICE i32 grid_x() { return __builtin_amdgcn_grid_size_x() / __builtin_amd
 template <typename T, int kLength>
 using Vector __attribute__((vector_size(kLength * sizeof(T)))) = T;
 
+/// pin_result: keeps a WMMA where it is written. It reads every lane's operands, but LLVM takes it for a per-lane
+/// instruction and would sink it into the branch of a masked store.
+template <typename T>
+KILN_DEVICE T pin_result(T value) {
+#ifdef __AMDGCN__
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
+
 /// Raw: the type through which a T is moved, in one access that may alias any other.
 template <typename T>
 struct Raw {

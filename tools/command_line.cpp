@@ -186,7 +186,7 @@ class CommandLine {
     app.add_option("--depfile", options_.depfile, "Also writes a Make rule that lists what was read")
         ->type_name("FILE");
     app.add_flag("--no-source", options_.no_source, "Leaves out the text, with which the JIT could serve a miss");
-    app.add_flag("--no-ptx", options_.no_ptx, "Adds no PTX for later cards but what -arch asks for");
+    app.add_flag("--no-ptx", options_.no_ptx, "Adds no PTX but what -arch asks for");
     command(app_, "inspect", "Lists a bundle", inspect).add_option("BUNDLE", options_.selection.program)->required();
   }
 

@@ -7,10 +7,12 @@
 
 #include "compiler/cpu/cpu.h"
 #include "compiler/vendor/vendor.h"
+#include "frontend/jit/choose.h"
 #include "runtime/device.h"
 #include "runtime/os/files.h"
 #include "runtime/os/os.h"
 #include "runtime/resolve_target.h"
+#include "tools/variants.h"
 
 namespace kiln::tools {
 namespace {
@@ -36,8 +38,24 @@ struct Facts {
   std::vector<Finding> findings;
 };
 
+/// A compiler that loads may still refuse Kiln's options, or lack its math library or a temporary folder.
+void try_compiling(const Backend& backend, Facts& facts) {
+  try {
+    const Definition definition(
+        Program::parse("kernel trial(x: f32[N], out y: f32[N]) { parallel i in tiles(N, 64) { y[i] = sin(x[i]) } }"),
+        "");
+    const auto [variant, sizes] = one_variant(definition, {});
+    const Job job{definition, variant, sizes, backend};
+    use_first_that_fits(job, rank_choices(job, ScheduleOverride("")), [&](const Choice& choice) {
+      backend.compile(*choice.kernel, variant, choice.schedule, false);
+    });
+  } catch (const std::exception& error) {
+    facts.findings.push_back({fmt::format("a small kernel does not compile for {}: {}", backend.name(), error.what())});
+  }
+}
+
 void check_compiler(const vendor::Request& request, std::string_view purpose, Facts& facts) {
-  if (vendor::can_compile(request)) return;
+  if (vendor::can_compile(request)) return try_compiling({request.target, request.ptx, request.driver_version}, facts);
   const bool is_nvidia = request.target.kind == TargetKind::Cuda;
   const char* variable = is_nvidia ? "KILN_NVRTC" : "KILN_HIPRTC";
   const std::string remedy = vendor::install_command(request);
@@ -69,6 +87,8 @@ void check_target(std::string_view flag, Facts& facts) {
     if (facts.target->source != TargetSource::Device) check_compiler({target, facts.target->ptx}, "", facts);
   } else if (!cpu::available()) {
     facts.findings.push_back({"this build of Kiln has no CPU compiler", "build it with cmake -DKILN_WITH_LLVM=ON"});
+  } else {
+    try_compiling({target}, facts);
   }
 }
 

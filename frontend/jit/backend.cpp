@@ -14,7 +14,7 @@ namespace kiln {
 namespace {
 
 vendor::Request request_of(const Backend& backend, bool line_info = false) {
-  return {backend.target, backend.ptx, backend.driver_version, line_info};
+  return {backend.target, backend.ptx, backend.driver_version, line_info, backend.is_portable};
 }
 
 vendor::Output compile_program(const Backend& backend, const gpu::Program& program, bool line_info = false) {
@@ -23,6 +23,13 @@ vendor::Output compile_program(const Backend& backend, const gpu::Program& progr
   } catch (const vendor::TooFewRegisters& error) {
     throw DoesNotFit(error.what());
   }
+}
+
+/// For lowering again, when the compilers here are older than an instruction. Throws `error` if that would not help.
+Backend without_lacked_feature(Backend backend, const vendor::NoCompiler& error) {
+  if (!error.lacked || !backend.target.has(*error.lacked)) throw error;
+  backend.target.features &= ~(std::uint64_t{1} << static_cast<int>(*error.lacked));
+  return backend;
 }
 
 const vendor::EntryReport* entry_for(const gpu::Function& function, const vendor::Output& output) {
@@ -62,8 +69,7 @@ std::string Backend::why_no_compiler() const {
   if (target.kind == TargetKind::Cpu) {
     return "this build of Kiln has no CPU compiler; build it with -DKILN_WITH_LLVM=ON, or use the interpreter";
   }
-  return fmt::format("{} was not found; install it with: {}", target.kind == TargetKind::Cuda ? "NVRTC" : "hiprtc",
-                     vendor::install_command(request_of(*this)));
+  return vendor::why_no_compiler(request_of(*this));
 }
 
 std::vector<Proposal> Backend::propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes) const {
@@ -84,8 +90,12 @@ Backend::Output Backend::compile(const ir::Kernel& kernel, const Variant& varian
     return {cpu::compile(kernel, variant, schedule, target), "LLVM"};
   }
   const gpu::Program program = gpu::lower(kernel, variant, schedule, target);
-  const vendor::Output output = compile_program(*this, program, line_info);
-  return {{target.name, output.format, output.code, program.recipe}, report_of(output, program)};
+  try {
+    const vendor::Output output = compile_program(*this, program, line_info);
+    return {{target.name, output.format, output.code, program.recipe}, report_of(output, program)};
+  } catch (const vendor::NoCompiler& error) {
+    return without_lacked_feature(*this, error).compile(kernel, variant, schedule, line_info);
+  }
 }
 
 Explanation Backend::explain(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
@@ -93,7 +103,11 @@ Explanation Backend::explain(const ir::Kernel& kernel, const Variant& variant, c
   if (target.kind == TargetKind::Cpu) return cpu::explain(kernel, variant, schedule, target);
   auto [program, blocks, explanation] = gpu::explain(kernel, variant, schedule, target);
   vendor::Output output;
-  if (compiles && vendor::can_compile(request_of(*this))) output = compile_program(*this, program);
+  try {
+    if (compiles && vendor::can_compile(request_of(*this))) output = compile_program(*this, program);
+  } catch (const vendor::NoCompiler& error) {
+    return without_lacked_feature(*this, error).explain(kernel, variant, schedule, compiles);
+  }
   std::vector<Explanation::Remark> launches;
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     const gpu::Function& function = program.functions[i];

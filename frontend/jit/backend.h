@@ -40,7 +40,8 @@ struct Backend {
 
   Target target;
   bool ptx = false;
-  int driver_version = 0;  ///< 0 if there is no device at hand
+  int driver_version = 0;    ///< 0 if there is no device at hand
+  bool is_portable = false;  ///< as in `vendor::Request`
 };
 
 /// A digest of the sources of Kiln's compiler, made when it was built.

@@ -124,6 +124,7 @@ TEST(Hiprtc, CompilesAndReports) {
     ASSERT_THAT(output.entries, ElementsAre(Field(&vendor::EntryReport::name, "twice"))) << output.log;
     EXPECT_GT(output.entries[0].registers, 0);
     EXPECT_EQ(output.entries[0].spill_bytes, 0);
+    EXPECT_EQ(output.code[8], 3) << "the ELF header's ABI version, which is 3 for code objects of version 5";
     EXPECT_EQ(output.code, vendor::compile(kHipSource, request(arch)).code);
   }
 }

@@ -157,10 +157,10 @@ Wrapper wrap_amd(const inst::Multiply& multiply, std::size_t accumulators) {
                          numbered("u32 a", words), numbered("u32 b", words), numbered(sum + " c", accumulators)),
              0);
   text += folded(fmt::format("const Vector<{}, {}> c = {{{}}};", sum, accumulators, numbered("c", accumulators)), 2);
-  text += folded(fmt::format("const auto d = __builtin_amdgcn_{}({}, {}, c{}{});", builtin,
-                             amd_operand(multiply, "a", multiply.a_type), amd_operand(multiply, "b", multiply.b_type),
-                             is_mfma ? ", 0, 0, 0" : "", takes_signs ? ", false" : ""),
-                 2);
+  const std::string call = fmt::format(
+      "__builtin_amdgcn_{}({}, {}, c{}{})", builtin, amd_operand(multiply, "a", multiply.a_type),
+      amd_operand(multiply, "b", multiply.b_type), is_mfma ? ", 0, 0, 0" : "", takes_signs ? ", false" : "");
+  text += folded(fmt::format("const auto d = {};", is_mfma ? call : "pin_result(" + call + ")"), 2);
   std::string results;
   for (std::size_t i = 0; i < accumulators; ++i) append(results, fmt::format("d{0} = d[{0}]", i));
   return {name, text + folded(results + ";", 2) + "}\n"};

@@ -1,7 +1,8 @@
 # Stand-ins for the CUDA driver and the HIP runtime, under their real file names. Another program sees them with this
 # folder's build output on the loader's path, and takes its machine from KILN_FAKE_GPUS.
+# The fake compiler has no real name, so that only a test that copies it finds it.
 
-foreach(part machine cuda hip)
+foreach(part machine cuda hip compiler)
   add_library(kiln_fake_${part} SHARED ${part}.cpp)
   kiln_configure_target(kiln_fake_${part})
   set_target_properties(kiln_fake_${part} PROPERTIES WINDOWS_EXPORT_ALL_SYMBOLS ON CXX_VISIBILITY_PRESET default)
