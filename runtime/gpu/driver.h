@@ -40,6 +40,8 @@ class Driver {
   virtual void encode(const TensorMap& map, std::span<const Bits> values, api::Cuda::TensorMap& encoded);
   /// Points an encoded map at another tensor of the same shape, which costs less than encoding. False if it cannot.
   virtual bool readdress(api::Cuda::TensorMap& /*encoded*/, Bits /*address*/) { return false; }
+  /// Whether an event, recorded on `stream` outside any capture, is known to be over. Asking spoils no capture.
+  virtual bool is_over(void* event, void* /*stream*/) const { return calls.query_event(event) == 0; }
   virtual api::Status copy(void* to, const void* from, std::size_t bytes) = 0;
   virtual std::unique_ptr<Scratch> make_scratch(int /*device*/) { return make_recycling_scratch(*this); }
 

@@ -55,6 +55,19 @@ class HipDriver final : public Driver {
     return module;
   }
 
+  // From ROCm 6.2 a query invalidates any capture that the event's stream has begun since, and reads that stream even
+  // if it has been destroyed.
+  bool is_over(void* event, void* stream) const override {
+    if (stream == reinterpret_cast<void*>(Hip::kPerThreadStream)) return false;  // It may be another thread's.
+    const bool is_default = reinterpret_cast<std::uintptr_t>(stream) <= Hip::kLegacyStream;
+    int capturing = 0;
+    if (const api::Status status = is_default ? 0 : calls.is_capturing(stream, &capturing); status != 0) {
+      hip_.take_last_error();  // or the application would find it, and take it for its own
+      return status == Hip::kStreamIsDestroyed;
+    }
+    return capturing == 0 && Driver::is_over(event, stream);
+  }
+
   api::Status copy(void* to, const void* from, std::size_t bytes) override {
     return hip_.copy(to, from, bytes, Hip::kCopyByAddress);
   }

@@ -57,7 +57,7 @@ class RecyclingScratch final : public Scratch {
     bool is_taken = true;
   };
 
-  bool is_idle(const Buffer& buffer) const { return !buffer.is_taken && calls_.query_event(buffer.done) == 0; }
+  bool is_idle(const Buffer& buffer) const { return !buffer.is_taken && driver_.is_over(buffer.done, buffer.stream); }
 
   std::uint64_t allocate(std::uint64_t bytes) const {
     api::DeviceAddress address = 0;

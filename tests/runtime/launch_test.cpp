@@ -207,6 +207,9 @@ TEST_F(Launch, WithNoPoolsRecyclesScratchThatIsSafe) {
     fill(x(device), on_side_);
     EXPECT_THAT(take_log(), ElementsAre("allocate", "clear on side", "launch fill on side"));
     fill(x(device, 4000), LaunchOptions{.stream = &other});
+    EXPECT_FALSE(side_.is_invalidated);
+    side_.is_capturing = false;
+    fill(x(device, 16000), LaunchOptions{.stream = &other});
     EXPECT_EQ(machine.memory.size(), 2U);  // the graph keeps its own
   }
 }

@@ -24,6 +24,7 @@ extern "C" {
 int hipInit(unsigned /*flags*/) { return start(machine().amd); }
 int hipRuntimeGetVersion(int* version) { return give(version, 60342134); }
 const char* hipGetErrorName(int status) { return status == 2 ? "hipErrorOutOfMemory" : "hipErrorFake"; }
+int hipGetLastError() { return 0; }
 
 int hipGetDeviceCount(int* count) { return give(count, machine().amd.size()); }
 int hipGetDevice(int* device) { return give(device, hip_device()); }
@@ -80,7 +81,13 @@ int hipThreadExchangeStreamCaptureMode(int* mode) { return exchange_capture_mode
 int hipEventCreateWithFlags(void** event, unsigned /*flags*/) { return create_event(event); }
 int hipEventDestroy(void* /*event*/) { return 0; }
 int hipEventRecord(void* event, void* stream) { return record_event(event, stream); }
-int hipEventQuery(void* event) { return query_event(event); }
+int hipEventQuery(void* event) {
+  constexpr int captured_event = 907;
+  Stream* stream = *static_cast<Stream**>(event);
+  if (stream == nullptr || !stream->is_capturing) return query_event(event);
+  stream->is_invalidated = true;
+  return captured_event;
+}
 int hipEventSynchronize(void* /*event*/) { return 0; }
 int hipEventElapsedTime(float* milliseconds, void* /*start*/, void* /*end*/) { return give(milliseconds, 2); }
 }

@@ -167,13 +167,13 @@ int create_event(void** event) {
 
 int record_event(void* event, void* stream) {
   const std::scoped_lock lock(machine().mutex);
-  *static_cast<const Stream**>(event) = static_cast<Stream*>(stream);
+  *static_cast<Stream**>(event) = static_cast<Stream*>(stream);
   return note("record", stream);
 }
 
 int query_event(void* event) {
   const std::scoped_lock lock(machine().mutex);
-  const Stream* stream = *static_cast<const Stream**>(event);
+  const Stream* stream = *static_cast<Stream**>(event);
   return stream != nullptr && stream->is_busy ? kNotReady : 0;
 }
 

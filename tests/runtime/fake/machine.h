@@ -31,7 +31,8 @@ struct Context {
 struct Stream {
   std::string name;
   bool is_capturing = false;
-  bool is_busy = false;  ///< Its events are not complete.
+  bool is_busy = false;         ///< Its events are not complete.
+  bool is_invalidated = false;  ///< A call has spoiled its capture.
 };
 
 struct Function {
@@ -72,7 +73,7 @@ struct Machine {
   std::recursive_mutex mutex;
   std::deque<Context> contexts;
   std::deque<Function> functions;
-  std::deque<const Stream*> events;  ///< the stream on which each was last recorded
+  std::deque<Stream*> events;  ///< the stream on which each was last recorded
   std::map<void*, std::vector<char>> memory;
 
   Context* new_context(int device);
