@@ -143,17 +143,6 @@ void expect_room(const Dimensions& dimensions, const std::vector<Given>& given, 
   }
 }
 
-void expect_distinct_outputs(const std::vector<Tensor>& tensors) {
-  for (auto tensor = tensors.begin(); tensor != tensors.end(); ++tensor) {
-    const auto file_of = [](const Tensor& some) { return some.save_to.empty() ? "" : os::canonical(some.save_to); };
-    const auto earlier = std::ranges::find(tensors.begin(), tensor, file_of(*tensor), file_of);
-    if (!tensor->save_to.empty() && earlier != tensor) {
-      fail("`{}` and `{}` would both be saved to {}", earlier->parameter->name, tensor->parameter->name,
-           tensor->save_to);
-    }
-  }
-}
-
 }  // namespace
 
 std::vector<Argument> Arguments::on_host() {
@@ -199,7 +188,6 @@ Arguments make_arguments(const Signature& signature, const Options& options) {
       arguments.tensors.push_back({&parameters[i], std::move(*given[i].array), given[i].save_to});
     }
   }
-  expect_distinct_outputs(arguments.tensors);
   return arguments;
 }
 

@@ -1,6 +1,7 @@
 // The commands for bundles: bundle and inspect.
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "runtime/fail.h"
@@ -15,15 +16,19 @@
 namespace kiln::tools {
 namespace {
 
-/// Unless some is asked for already, adds PTX for the newest target whose PTX runs on every later card.
-void add_ptx_for_later_cards(std::vector<TargetRequest>& targets) {
-  TargetRequest* newest = nullptr;
+/// Unless some is asked for already, adds PTX for two of the targets whose PTX runs on every later card: the oldest,
+/// for the cards between the targets, and the newest, for those after them.
+void add_ptx_for_other_cards(std::vector<TargetRequest>& targets) {
+  std::vector<TargetRequest*> plain;
   for (TargetRequest& request : targets) {
     if (request.target.kind != TargetKind::Cuda || request.target.reach != Reach::Later) continue;
     if (request.ptx) return;
-    if (newest == nullptr || request.target.version > newest->target.version) newest = &request;
+    plain.push_back(&request);
   }
-  if (newest != nullptr) newest->ptx = true;
+  if (plain.empty()) return;
+  const auto [oldest, newest] =
+      std::ranges::minmax(plain, {}, [](const auto* request) { return request->target.version; });
+  oldest->ptx = newest->ptx = true;
 }
 
 /// If the job fixes candidates, as `-D BM=64` does, the variant of a caller who leaves them to the compiler.
@@ -72,20 +77,22 @@ void expect_distinct_names(const Plan& plan) {
   }
 }
 
-std::string make_rule(const Options& options, const Plan& plan) {
+std::vector<std::string> inputs_of(const Options& options, const Plan& plan) {
+  std::vector<std::string> inputs = options.manifests;
+  for (const Definition& definition : plan.definitions)
+    std::ranges::copy(paths_of(definition.program), std::back_inserter(inputs));
+  return inputs;
+}
+
+std::string make_rule(const std::string& output, const std::vector<std::string>& inputs) {
   const auto escaped = [](const std::string& path) {
     std::string text;
     for (const char c : os::canonical(path))
       text.append(c == ' ' || c == '#' ? "\\" : c == '$' ? "$" : "").push_back(c);
     return text;
   };
-  std::string rule = escaped(options.output) + ":";
-  for (const std::string& manifest : options.manifests) rule += " " + escaped(manifest);
-  for (const Definition& definition : plan.definitions) {
-    for (const SourceFile& file : definition.program.files()) {
-      if (!file.name.starts_with("lib:")) rule += " " + escaped(file.name);
-    }
-  }
+  std::string rule = escaped(output) + ":";
+  for (const std::string& input : inputs) rule += " " + escaped(input);
   return rule + "\n";
 }
 
@@ -110,9 +117,10 @@ std::string declaration_of(const Signature& signature) {
 
 void bundle(const Options& options) {
   std::vector<TargetRequest> targets = wanted_targets(options.jit.arch);
-  if (!options.no_ptx) add_ptx_for_later_cards(targets);
+  if (!options.no_ptx) add_ptx_for_other_cards(targets);
   Plan plan(options, targets);
   expect_distinct_names(plan);
+  for (Job& job : plan.jobs) job.backend.is_portable = true;
   Engine engine(options.jit);
   plan.add_tuned_jobs(engine);
   const std::vector<Engine::Built> images = build_all(engine, plan.jobs, options.jobs);
@@ -125,8 +133,11 @@ void bundle(const Options& options) {
     count += kernel.images.size();
   }
   const std::string bytes = store::encode(contents);
-  save(options.output, bytes);
-  if (!options.depfile.empty()) save(options.depfile, make_rule(options, plan));
+  const std::vector<std::string> inputs = inputs_of(options, plan);
+  Outputs outputs(inputs);
+  outputs.add(options.output, bytes);
+  if (!options.depfile.empty()) outputs.add(options.depfile, make_rule(options.output, inputs));
+  outputs.commit();
   fmt::print(stderr, "{}: {}, {}, {}; {} compiled now\n", options.output, counted(contents.kernels.size(), "kernel"),
              counted(count, "image"), byte_count(bytes.size()), engine.statistics().compiled);
 }

@@ -73,9 +73,11 @@ std::string emit_passes(const Job& job, Engine& engine) {
   return text;
 }
 
-void write_result(const Options& options, std::string_view bytes) {
+void write_result(const Options& options, std::string bytes) {
   if (options.output.empty() || options.output == "-") return os::write_standard_output(bytes);
-  save(options.output, bytes);
+  Outputs outputs(paths_of(options.selection.program));
+  outputs.add(options.output, std::move(bytes));
+  outputs.commit();
 }
 
 }  // namespace

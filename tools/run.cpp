@@ -56,11 +56,13 @@ class Launch {
     std::optional<Arguments> expected = options_.verify ? std::optional(host_) : std::nullopt;
     (*this)();
     device_.synchronize();
+    Outputs outputs(paths_of(options_.selection.program));
     for (std::size_t i = 0; i < host_.tensors.size(); ++i) {
       Tensor& tensor = host_.tensors[i];
       if (on_gpu() && tensor.is_output()) device_.copy(tensor.array.data(), buffers_[i].get(), tensor.array.bytes());
-      if (!tensor.save_to.empty()) save(tensor.save_to, format_npy(tensor.array));
+      if (!tensor.save_to.empty()) outputs.add(tensor.save_to, format_npy(tensor.array));
     }
+    outputs.commit();
     if (!expected) return;
     const Binding binding = bind_arguments(signature(), expected->on_host(), launch_options_);
     verify(definition(), binding, *expected, host_, report);

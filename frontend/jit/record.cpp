@@ -1,9 +1,12 @@
 #include "frontend/jit/record.h"
 
+#include <algorithm>
+
 #include "runtime/fail.h"
 #include "runtime/log.h"
 #include "runtime/os/files.h"
 #include "runtime/os/streams.h"
+#include "runtime/os/transaction.h"
 #include "runtime/store/describe.h"
 #include "runtime/store/digest.h"
 
@@ -16,7 +19,9 @@ std::string program_name(const std::string& manifest, const Definition& definiti
   if (file.name.starts_with("lib:")) return file.name;
   if (os::status(file.name)) return os::canonical(file.name);
   const std::string copy = fmt::format("{}.{}.kiln", manifest, store::hex_digest(file.text).substr(0, 8));
-  os::write_file_atomically(copy, file.text);
+  os::FileTransaction transaction;
+  transaction.add(copy, file.text);
+  transaction.commit();
   return os::file_name_of(copy);
 }
 
@@ -24,6 +29,9 @@ std::string program_name(const std::string& manifest, const Definition& definiti
 
 void record_use(const std::string& path, const Definition& definition, const Variant& variant, const SizeClass& sizes) {
   try {
+    const auto is_the_manifest = [&](const SourceFile& file) { return os::is_same_file(path, file.name); };
+    if (path.ends_with(".kiln") || std::ranges::any_of(definition.program.files(), is_the_manifest))
+      fail("{} is a program, not a manifest", path);
     const std::string line = fmt::format("\"{}\" --kernel {} {}\n", program_name(path, definition), definition.name(),
                                          store::describe(definition.signature, variant, sizes));
     const std::string old = os::status(path) ? os::read_file(path) : "";

@@ -21,18 +21,17 @@ struct CloseFile {
   void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
 };
 
-[[noreturn]] void fail_to(std::string_view action, const std::string& path, int error = errno) {
+}  // namespace
+
+void fail_to(std::string_view action, const std::string& path, int error) {
   fail("cannot {} {}: {}", action, path, std::generic_category().message(error));
 }
 
-bool write_all(const std::string& path, const char* mode, std::string_view bytes) {
-  std::FILE* file = native::open(path, mode);
+bool write_and_close(std::FILE* file, std::string_view bytes) {
   if (file == nullptr) return false;
   const bool written = bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
   return std::fclose(file) == 0 && written;
 }
-
-}  // namespace
 
 std::vector<std::string> environment_paths(const char* name) {
   const std::string value = environment(name).value_or("");
@@ -86,13 +85,13 @@ std::string read_file(const std::string& path, std::uint64_t limit) {
 }
 
 void write_file(const std::string& path, std::string_view bytes) {
-  if (!write_all(path, "wb", bytes)) fail_to("write", path);
+  if (!write_and_close(native::open(path, "wb"), bytes)) fail_to("write", path);
 }
 
 void write_file_atomically(const std::string& path, std::string_view bytes) {
   std::random_device random;  // a process id would not do: machines and containers share folders
   const std::string temporary = fmt::format("{}.{:08x}{:08x}.tmp", path, random(), random());
-  if (write_all(temporary, "wb", bytes) && native::replace(temporary, path)) return;
+  if (write_and_close(native::open(temporary, "wb"), bytes) && native::replace(temporary, path)) return;
   const int error = errno;
   remove(temporary);
   fail_to("write", path, error);

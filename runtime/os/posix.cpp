@@ -10,6 +10,7 @@
 #ifdef __linux__
 #include <link.h>
 #include <sched.h>
+#include <sys/xattr.h>
 #endif
 
 #include <algorithm>
@@ -62,6 +63,18 @@ int affinity_processors() {
   if (sched_getaffinity(0, sizeof mask, &mask) == 0) return CPU_COUNT(&mask);
 #endif
   return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+/// With an access list, the mode's bits for the group are a mask, and alone would give the whole group those rights.
+bool copy_access_list([[maybe_unused]] const std::string& from, [[maybe_unused]] int to) {
+#ifdef __linux__
+  constexpr const char* name = "system.posix_acl_access";
+  std::string list(XATTR_SIZE_MAX, '\0');
+  const ssize_t bytes = getxattr(from.c_str(), name, list.data(), list.size());
+  if (bytes > 0) return fsetxattr(to, name, list.data(), static_cast<std::size_t>(bytes), 0) == 0;
+  fremovexattr(to, name);  // which it may have from its folder
+#endif
+  return true;
 }
 
 }  // namespace
@@ -206,6 +219,22 @@ bool make_folder(const std::string& path) {
   const std::optional<FileStatus> existing = status(path);
   errno = error;
   return existing && existing->is_folder;
+}
+
+bool can_write(const std::string& path) { return faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) == 0; }
+
+std::FILE* create_like(const std::string& path, const std::string& model) {
+  struct stat facts = {};
+  if (stat(model.c_str(), &facts) != 0) return nullptr;
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (descriptor < 0) return nullptr;
+  const bool is_alike = fchown(descriptor, facts.st_uid, facts.st_gid) == 0 && copy_access_list(model, descriptor) &&
+                        fchmod(descriptor, facts.st_mode & 0777) == 0;
+  if (std::FILE* file = is_alike ? fdopen(descriptor, "wb") : nullptr) return file;
+  close(descriptor);
+  remove(path);
+  errno = EPERM;
+  return nullptr;
 }
 
 bool replace(const std::string& from, const std::string& to) { return std::rename(from.c_str(), to.c_str()) == 0; }

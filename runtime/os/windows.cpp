@@ -195,6 +195,23 @@ std::optional<std::string> missing_dependency(const std::string& path) {
   return std::nullopt;
 }
 
+// `_wfopen` would keep others from renaming or removing the file, and would let additions overwrite one another.
+std::FILE* open_file(const std::string& path, const char* mode, SECURITY_ATTRIBUTES* security) {
+  const DWORD access = *mode == 'r' ? GENERIC_READ : *mode == 'w' ? GENERIC_WRITE : FILE_APPEND_DATA;
+  const DWORD creation = *mode == 'r' ? OPEN_EXISTING : *mode == 'w' ? CREATE_ALWAYS : OPEN_ALWAYS;
+  const std::wstring name = system_path(path);
+  HANDLE handle = CreateFileW(name.c_str(), access, kShareAll, security, creation, FILE_ATTRIBUTE_NORMAL, nullptr);
+  if (handle == INVALID_HANDLE_VALUE) {
+    const DWORD code = GetLastError();
+    errno = is_folder(path) ? EISDIR : errno_for(code);
+    return nullptr;
+  }
+  const int descriptor = _open_osfhandle(reinterpret_cast<std::intptr_t>(handle), _O_NOINHERIT);
+  std::FILE* file = descriptor < 0 ? nullptr : _fdopen(descriptor, mode);
+  if (file == nullptr) descriptor < 0 ? CloseHandle(handle) : _close(descriptor);
+  return file;
+}
+
 HANDLE as_handle(std::intptr_t handle) { return reinterpret_cast<HANDLE>(handle); }
 
 }  // namespace
@@ -349,21 +366,25 @@ bool FileLock::try_lock() {
 
 namespace native {
 
-// `_wfopen` would keep others from renaming or removing the file, and would let additions overwrite one another.
-std::FILE* open(const std::string& path, const char* mode) {
-  const DWORD access = *mode == 'r' ? GENERIC_READ : *mode == 'w' ? GENERIC_WRITE : FILE_APPEND_DATA;
-  const DWORD creation = *mode == 'r' ? OPEN_EXISTING : *mode == 'w' ? CREATE_ALWAYS : OPEN_ALWAYS;
-  const std::wstring name = system_path(path);
-  HANDLE handle = CreateFileW(name.c_str(), access, kShareAll, nullptr, creation, FILE_ATTRIBUTE_NORMAL, nullptr);
-  if (handle == INVALID_HANDLE_VALUE) {
-    const DWORD code = GetLastError();
-    errno = is_folder(path) ? EISDIR : errno_for(code);
+std::FILE* open(const std::string& path, const char* mode) { return open_file(path, mode, nullptr); }
+
+bool can_write(const std::string& path) {
+  const DWORD attributes = GetFileAttributesW(system_path(path).c_str());
+  errno = EACCES;
+  return attributes == INVALID_FILE_ATTRIBUTES || (attributes & FILE_ATTRIBUTE_READONLY) == 0;
+}
+
+std::FILE* create_like(const std::string& path, const std::string& model) {
+  const std::wstring name = system_path(model);
+  DWORD bytes = 0;
+  GetFileSecurityW(name.c_str(), DACL_SECURITY_INFORMATION, nullptr, 0, &bytes);
+  std::vector<char> descriptor(bytes);
+  if (bytes == 0 || !GetFileSecurityW(name.c_str(), DACL_SECURITY_INFORMATION, descriptor.data(), bytes, &bytes)) {
+    errno = EPERM;
     return nullptr;
   }
-  const int descriptor = _open_osfhandle(reinterpret_cast<std::intptr_t>(handle), _O_NOINHERIT);
-  std::FILE* file = descriptor < 0 ? nullptr : _fdopen(descriptor, mode);
-  if (file == nullptr) descriptor < 0 ? CloseHandle(handle) : _close(descriptor);
-  return file;
+  SECURITY_ATTRIBUTES security = {sizeof security, descriptor.data(), FALSE};
+  return open_file(path, "wb", &security);
 }
 
 bool make_folder(const std::string& path) {
