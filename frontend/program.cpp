@@ -69,6 +69,13 @@ ir::Kernel Program::as_written(std::string_view kernel, const Variant& variant, 
   return checker_for(*sources_, kernel).lower(variant, candidate, nullptr);
 }
 
+std::vector<std::string> Program::warnings(std::string_view kernel, const Variant& variant) const {
+  const check::KernelChecker checker = checker_for(*sources_, kernel);
+  std::vector<std::string> warnings;
+  checker.lower(variant, checker.candidates(variant, 1).front(), &warnings);
+  return warnings;
+}
+
 std::vector<std::string> Program::check(std::string_view kernel,
                                         const std::vector<std::optional<Constant>>& given) const {
   return check::try_out(*sources_, checker_for(*sources_, kernel), given);

@@ -62,6 +62,9 @@ class Program {
   /// The same as the checker leaves it, before any pass.
   ir::Kernel as_written(std::string_view kernel, const Variant& variant, const Candidate& candidate) const;
 
+  /// The checker's warnings about `variant`, with the first of its candidates.
+  std::vector<std::string> warnings(std::string_view kernel, const Variant& variant) const;
+
   /// Checks a kernel with no call at hand, with and without its optional tensors. Constants that `given` leaves open
   /// (it may be empty) take their default, their first candidate or a likely value. Gives the warnings.
   std::vector<std::string> check(std::string_view kernel, const std::vector<std::optional<Constant>>& given = {}) const;

@@ -31,11 +31,14 @@ void check_shape(int rank, const std::int64_t* extents) {
   if (rank > 0) required(extents, "extents");
 }
 
+Device device_from(int kind, int index) {
+  if (kind < 0 || kind > KILN_HIP) fail("{} is not a kiln_device_kind", kind);
+  return {static_cast<DeviceKind>(kind), kind == KILN_CPU ? 0 : index};
+}
+
 View view_from(const kiln_view& tensor) {
   check_shape(tensor.rank, tensor.extents);
-  if (tensor.device_kind < 0 || tensor.device_kind > KILN_HIP) fail("{} is not a kiln_device_kind", tensor.device_kind);
-  const auto kind = static_cast<DeviceKind>(tensor.device_kind);
-  View result{tensor.data, dtype_from(tensor.dtype), true, {kind, kind == DeviceKind::Cpu ? 0 : tensor.device_index}};
+  View result{tensor.data, dtype_from(tensor.dtype), true, device_from(tensor.device_kind, tensor.device_index)};
   for (int axis = 0; axis < tensor.rank; ++axis) {
     result.extents.push_back(tensor.extents[axis]);
     if (tensor.strides != nullptr) result.strides.push_back(tensor.strides[axis]);
@@ -158,6 +161,10 @@ kiln_status kiln_prepare(const kiln_kernel* kernel, const kiln_argument* argumen
         required(kernel, "kernel")->kernel.prepare(Arguments(arguments, count).all(), options_from(options));
     if (scratch_bytes != nullptr) *scratch_bytes = bytes;
   });
+}
+
+kiln_status kiln_synchronize(kiln_device_kind kind, int index, void* stream) {
+  return guarded([&] { kiln::synchronize(device_from(kind, index), stream); });
 }
 
 const char* kiln_kernel_name(const kiln_kernel* kernel) { return kernel != nullptr ? kernel->name.c_str() : nullptr; }

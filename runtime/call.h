@@ -26,7 +26,8 @@ struct KnownValues {
 struct Call {
   std::array<BoundArgument, kMaxParameters> arguments;  ///< by `Signature::parameters`
   std::array<std::int64_t, kMaxParameters> sizes;       ///< by `Signature::sizes`; 0 if only absent tensors name it
-  KnownValues* known = nullptr;  ///< if set, shared with the calls of the same code that differ only in addresses
+  KnownValues* known = nullptr;   ///< if set, shared with the calls of the same code that differ only in addresses
+  bool ignores_failures = false;  ///< A `require` inside a `parallel` is worked out, and nobody hears if it fails.
 };
 
 }  // namespace kiln

@@ -67,6 +67,8 @@ DeviceApi& open_device(Device device) {
   fail("there is no device {}: the last is {}", to_string(device), to_string(vendor.devices.back()->info().device));
 }
 
+void synchronize(Device device, void* stream) { open_device(device).synchronize(stream); }
+
 const DriverInfo& find_driver(DeviceKind vendor) {
   ensure(vendor != DeviceKind::Cpu, "only GPUs have drivers");
   return vendor_of(vendor).driver->info;

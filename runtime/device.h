@@ -45,6 +45,7 @@ class DeviceApi {
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   /// In stream order.
   virtual void clear(void* address, std::size_t bytes, void* stream = nullptr) = 0;
+  /// Waits for the stream, and then throws `Error` if a launch on this device has failed a `require`.
   virtual void synchronize(void* stream = nullptr) = 0;
   /// The seconds that the device spends on what `work` puts on `stream`. Waits for it.
   virtual double time(const std::function<void()>& work, void* stream = nullptr) = 0;

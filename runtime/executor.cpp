@@ -12,6 +12,7 @@ namespace {
 struct LaunchInputs {
   const Call& call;
   int processors = 0;
+  std::uint64_t failure_word = 0;
   std::uint64_t workspace = 0;
 
   Bits operator()(const Input& input) const {
@@ -22,6 +23,7 @@ struct LaunchInputs {
       case Input::Kind::Stride: return static_cast<Bits>(call.arguments[input.index].strides[input.axis]);
       case Input::Kind::Workspace: return workspace;
       case Input::Kind::Processors: return static_cast<Bits>(processors);
+      case Input::Kind::FailureWord: return failure_word;
       case Input::Kind::Constant: break;
     }
     bug("a recipe reads a compile-time parameter");
@@ -61,7 +63,7 @@ std::uint64_t check(const Recipe& recipe, const LaunchInputs& inputs, FormulaVal
 }  // namespace
 
 void execute(const Recipe& recipe, const Call& call, Executor& executor) {
-  LaunchInputs inputs{call, executor.processors()};
+  LaunchInputs inputs{call, executor.processors(), recipe.checks.empty() ? 0 : executor.failure_word()};
   FormulaValues values(recipe.formula);
   if (const std::uint64_t bytes = check(recipe, inputs, values); bytes != 0) {
     inputs.workspace = executor.workspace(bytes);

@@ -14,6 +14,8 @@ class Executor {
   virtual ~Executor() = default;
 
   virtual int processors() = 0;
+  /// The value of `Input::Kind::FailureWord`. Called only for a recipe with checks.
+  virtual std::uint64_t failure_word() { return 0; }
   /// Scratch memory at a multiple of 256, for the steps of this launch. Called at most once.
   virtual std::uint64_t workspace(std::uint64_t bytes) = 0;
   virtual void clear(std::uint64_t address, std::uint64_t bytes) = 0;

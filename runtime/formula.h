@@ -16,13 +16,14 @@ using Expr = std::uint32_t;
 /// Something known once a call's arguments are bound. All but `Scalar` are `i64`.
 struct Input {
   enum class Kind : std::uint8_t {
-    Size,        ///< run-time size `index` of the signature
-    Constant,    ///< compile-time integer `index` of the signature; only in a signature's own formula
-    Scalar,      ///< the value of scalar parameter `index`
-    Address,     ///< of element [0, 0, ...] of tensor parameter `index`
-    Stride,      ///< in elements, of tensor parameter `index` along `axis`
-    Workspace,   ///< the address of the launch's scratch memory, a multiple of 256
-    Processors,  ///< the device's multiprocessors, or the CPU threads to use
+    Size,         ///< run-time size `index` of the signature
+    Constant,     ///< compile-time integer `index` of the signature; only in a signature's own formula
+    Scalar,       ///< the value of scalar parameter `index`
+    Address,      ///< of element [0, 0, ...] of tensor parameter `index`
+    Stride,       ///< in elements, of tensor parameter `index` along `axis`
+    Workspace,    ///< the address of the launch's scratch memory, a multiple of 256
+    Processors,   ///< the device's multiprocessors, or the CPU threads to use
+    FailureWord,  ///< the address of the `u64` to which a GPU stores the code of a `Check` that fails
   };
   Kind kind = Kind::Size;
   std::uint16_t index = 0;
@@ -43,7 +44,8 @@ struct Formula {
     std::array<Expr, 3> operands = {};
 
     bool is_address() const {
-      return kind == Kind::Input && (input.kind == Input::Kind::Address || input.kind == Input::Kind::Workspace);
+      return kind == Kind::Input && (input.kind == Input::Kind::Address || input.kind == Input::Kind::Workspace ||
+                                     input.kind == Input::Kind::FailureWord);
     }
     bool operator==(const Node&) const = default;
   };

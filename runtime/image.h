@@ -17,6 +17,12 @@ struct Guard {
   std::string message;
 };
 
+/// A `require` inside a `parallel`, on a GPU. A thread that finds it false stores `code` to `Input::Kind::FailureWord`.
+struct Check {
+  Bits code = 0;  ///< a hash of the message, so that all the kernels of a device can share one word; never 0
+  std::string message;
+};
+
 inline constexpr std::size_t kMaxTensorMapRank = 5;
 
 /// A tiled CUDA tensor map, innermost axis first. Elements outside the tensor read as zeros.
@@ -53,6 +59,7 @@ struct Recipe {
   std::vector<Guard> guards;
   Expr workspace_bytes = 0;  ///< Neither this nor a guard depends on `Input::Kind::Workspace`.
   std::vector<std::variant<ClearStep, LaunchStep>> steps;
+  std::vector<Check> checks;
 };
 
 enum class CodeFormat : std::uint8_t { Cubin, Ptx, AmdCodeObject, CpuBlob };
@@ -62,6 +69,7 @@ struct Image {
   CodeFormat format = CodeFormat::Cubin;
   std::string code;
   Recipe recipe;
+  std::vector<std::string> warnings;  ///< the checker's, for whoever uses the image
 };
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #include "runtime/log.h"
 
+#include <atomic>
 #include <cstdio>
 #include <mutex>
 #include <set>
@@ -11,6 +12,11 @@
 #include "runtime/target_words.h"
 
 namespace kiln {
+namespace {
+
+std::atomic<WarningHandler> warning_handler = nullptr;
+
+}  // namespace
 
 bool logs(LogLevel level) {
   const std::string setting = lower_case(os::environment("KILN_LOG").value_or("warning"));
@@ -20,7 +26,12 @@ bool logs(LogLevel level) {
 }
 
 void write_log(LogLevel level, std::string_view message) {
-  const std::string line = fmt::format("kiln: {}{}\n", level == LogLevel::Warning ? "warning: " : "", message);
+  if (message.ends_with('\n')) message.remove_suffix(1);
+  if (const WarningHandler handler = warning_handler; handler != nullptr && level == LogLevel::Warning)
+    return handler(message);
+  // A diagnostic of the checker's has this label already, after its position.
+  const bool needs_label = level == LogLevel::Warning && message.find(": warning: ") == std::string_view::npos;
+  const std::string line = fmt::format("kiln: {}{}\n", needs_label ? "warning: " : "", message);
   static_cast<void>(std::fwrite(line.data(), 1, line.size(), stderr));
 }
 
@@ -32,6 +43,15 @@ void warn_once(std::string_view topic, std::string_view message) {
   Topics& topics = immortal([] { return Topics(); });
   const std::scoped_lock lock(topics.mutex);
   if (topics.seen.emplace(topic).second) log_at(LogLevel::Warning, "{}", message);
+}
+
+WarningHandler redirect_warnings(WarningHandler handler) { return warning_handler.exchange(handler); }
+
+void KernelWarnings::warn(std::string_view message) {
+  const std::scoped_lock lock(mutex_);
+  if (!seen_.emplace(message).second) return;
+  if (warning_handler == nullptr) return warn_once(message, message);
+  log_at(LogLevel::Warning, "{}", message);
 }
 
 }  // namespace kiln

@@ -128,6 +128,7 @@ void compile(const Options& options) {
   const auto [variant, sizes] = one_variant(definition, options.selection);
   const Job job{definition, variant, sizes, {resolved.target, form == "ptx" || resolved.ptx}};
   Engine engine(options.jit);
+  definition.warn_of(variant);
 
   if (form.empty())
     return fmt::print("{} for {}: {}\n", definition.name(), job.backend.name(), engine.build(job)->notes);
@@ -143,6 +144,7 @@ void explain(const Options& options) {
   const auto [variant, sizes] = one_variant(definition, options.selection);
   const Job job{definition, variant, sizes, {resolved.target}};
   Engine engine(options.jit);
+  definition.warn_of(variant);
   const auto [choice, explanation] = explain_choice(job, engine, options.layout.empty());
   const std::vector<SourceFile>& files = definition.program.files();
   if (!options.layout.empty()) return write_result(options, draw_layout(tile_at(options.layout, explanation, files)));

@@ -24,7 +24,10 @@ constexpr double kCyclesPerSecond = 3e9;
 constexpr double kAssumedThreads = 16;
 
 void remove_asserts(ir::Region& region, bool& removed) {
-  removed |= std::erase_if(region.ops, [](const ir::Op& op) { return op.is<ir::Assert>(); }) != 0;
+  const auto is_for_debugging = [](const ir::Op& op) {
+    return op.is<ir::Assert>() && !op.as<ir::Assert>()->is_required;
+  };
+  removed |= std::erase_if(region.ops, is_for_debugging) != 0;
   for (ir::Op& op : region.ops) {
     for (ir::Region& inner : op.regions) remove_asserts(inner, removed);
   }

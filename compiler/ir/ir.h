@@ -186,6 +186,7 @@ struct Require {
 /// (condition): a `bool` of any shape, all of which must be true.
 struct Assert {
   std::string message;
+  bool is_required = false;  ///< a `require` inside a `parallel`, which is checked even without `Variant::debug`
   bool operator==(const Assert&) const = default;
 };
 

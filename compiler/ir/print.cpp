@@ -88,35 +88,36 @@ class Printer {
   std::string heading(const Op& op) const {
     using Text = std::string;
     const DType type = op.results.empty() ? DType::I64 : type_of(op.result()).dtype;
-    return std::visit(Overloaded{
-                          [&](const Literal& literal) { return format_scalar(type, literal.value); },
-                          [](const Argument& argument) {
-                            return fmt::format("{} {}", argument.input.kind == Input::Kind::Size ? "size" : "parameter",
-                                               argument.input.index);
-                          },
-                          [](const Iota&) -> Text { return "iota"; },
-                          [](const Elementwise& elementwise) { return Text(name_of(elementwise.op)); },
-                          [](const Broadcast&) -> Text { return "broadcast"; },
-                          [](const Reshape&) -> Text { return "reshape"; },
-                          [](const Permute& permute) { return "permute " + list(permute.axes); },
-                          [](const Slice& slice) { return "slice " + window(slice.offsets, slice.moving_axis); },
-                          [](const Insert& insert) { return "insert " + window(insert.offsets, insert.moving_axis); },
-                          [](const Dot&) -> Text { return "dot"; },
-                          [](const Reduce& reduce) { return fmt::format("reduce axis={}", reduce.axis); },
-                          [](const Scan& scan) { return scan_heading(scan); },
-                          [&](const Load&) { return fmt::format("load {} else {}", place(op), operand(op, 0)); },
-                          [&](const Store&) { return fmt::format("store {} = {}", place(op), operand(op, 0)); },
-                          [&](const Atomic& atomic) {
-                            return fmt::format("atomic_{} {}, {}", name_of(atomic.op), place(op), operand(op, 0));
-                          },
-                          [](const For&) -> Text { return "for"; },
-                          [](const If&) -> Text { return "if"; },
-                          [](const Parallel&) -> Text { return "parallel"; },
-                          [](const Require& require) { return "require " + quote(require.message); },
-                          [](const Assert& claim) { return "assert " + quote(claim.message); },
-                          [](const Print& print) { return "print " + quote(print.text); },
-                      },
-                      op.kind);
+    return std::visit(
+        Overloaded{
+            [&](const Literal& literal) { return format_scalar(type, literal.value); },
+            [](const Argument& argument) {
+              return fmt::format("{} {}", argument.input.kind == Input::Kind::Size ? "size" : "parameter",
+                                 argument.input.index);
+            },
+            [](const Iota&) -> Text { return "iota"; },
+            [](const Elementwise& elementwise) { return Text(name_of(elementwise.op)); },
+            [](const Broadcast&) -> Text { return "broadcast"; },
+            [](const Reshape&) -> Text { return "reshape"; },
+            [](const Permute& permute) { return "permute " + list(permute.axes); },
+            [](const Slice& slice) { return "slice " + window(slice.offsets, slice.moving_axis); },
+            [](const Insert& insert) { return "insert " + window(insert.offsets, insert.moving_axis); },
+            [](const Dot&) -> Text { return "dot"; },
+            [](const Reduce& reduce) { return fmt::format("reduce axis={}", reduce.axis); },
+            [](const Scan& scan) { return scan_heading(scan); },
+            [&](const Load&) { return fmt::format("load {} else {}", place(op), operand(op, 0)); },
+            [&](const Store&) { return fmt::format("store {} = {}", place(op), operand(op, 0)); },
+            [&](const Atomic& atomic) {
+              return fmt::format("atomic_{} {}, {}", name_of(atomic.op), place(op), operand(op, 0));
+            },
+            [](const For&) -> Text { return "for"; },
+            [](const If&) -> Text { return "if"; },
+            [](const Parallel&) -> Text { return "parallel"; },
+            [](const Require& require) { return "require " + quote(require.message); },
+            [](const Assert& claim) { return (claim.is_required ? "require " : "assert ") + quote(claim.message); },
+            [](const Print& print) { return "print " + quote(print.text); },
+        },
+        op.kind);
   }
 
   const Kernel& kernel_;
@@ -151,6 +152,12 @@ std::string to_string(const Kernel& kernel, const Op& op) {
 std::string to_string(const Kernel& kernel, Position position) {
   const std::string file = position.file < kernel.files.size() ? kernel.files[position.file] : kernel.name;
   return fmt::format("{}:{}:{}", file, position.line, position.column);
+}
+
+std::string failure_message(const Kernel& kernel, const Op& op) {
+  const Assert& claim = *op.as<Assert>();
+  return fmt::format("{}: {}: {}", to_string(kernel, op.position), claim.is_required ? kernel.name : "assertion failed",
+                     claim.message);
 }
 
 }  // namespace kiln::ir

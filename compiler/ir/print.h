@@ -16,4 +16,7 @@ std::string to_string(const Kernel& kernel, const Op& op);
 /// `file:line:column`
 std::string to_string(const Kernel& kernel, Position position);
 
+/// What the user is told when the `Assert` in `op` fails.
+std::string failure_message(const Kernel& kernel, const Op& op);
+
 }  // namespace kiln::ir

@@ -94,15 +94,25 @@ std::string message_of(const Statement& claim) {
   return claim.values.size() > 1 ? syntax::unquote(claim.values[1].text) : quoted(claim.values[0].text) + " must hold";
 }
 
+Tile as_mask(Context& context, const Meaning& meaning, std::string_view role) {
+  Tile mask = context.as_tile(meaning, role);
+  if (mask.type.dtype != DType::Bool) context.error("{} must be `bool`, but is {}", role, describe(mask));
+  return mask;
+}
+
 void require(Context& context, const Statement& statement) {
-  const Tile condition = context.as_condition(evaluate(context, statement.values[0]), "the condition of `require`");
+  const std::string_view role = "the condition of `require`";
+  const Meaning meaning = evaluate(context, statement.values[0]);
+  const Tile condition =
+      context.place == Place::Host ? context.as_condition(meaning, role) : as_mask(context, meaning, role);
   context.position = statement.position;
   if (condition.is_known()) {
     if (condition.bits == 0) throw Unmet{statement.position, message_of(statement)};
-  } else if (context.place != Place::Host || context.run_time_depth > 0) {
-    context.error(
-        "a run-time `require` is checked before the launch, so it stands in the kernel's own body; here, use "
-        "`assert`");
+  } else if (context.place != Place::Host) {
+    context.need_iteration("check a run-time `require`");
+    context.builder().add(ir::Assert{message_of(statement), true}, {*condition.value}, {});
+  } else if (context.run_time_depth > 0) {
+    context.error("outside a `parallel`, a run-time `require` cannot stand in a run-time `if`; use `||`");
   } else {
     context.builder().add(ir::Require{message_of(statement)}, {*condition.value}, {});
   }
@@ -111,10 +121,7 @@ void require(Context& context, const Statement& statement) {
 void assert_true(Context& context, const Statement& statement) {
   if (context.place == Place::Host) context.error("`assert` stands inside a `parallel`; here, use `require`");
   context.need_iteration("assert");
-  const Tile condition = context.as_tile(evaluate(context, statement.values[0]), "the condition of `assert`");
-  if (condition.type.dtype != DType::Bool) {
-    context.error("the condition of `assert` must be `bool`, but is {}", describe(condition));
-  }
+  const Tile condition = as_mask(context, evaluate(context, statement.values[0]), "the condition of `assert`");
   context.position = statement.position;
   context.builder().add(ir::Assert{message_of(statement)}, {context.value_of(condition)}, {});
 }

@@ -33,6 +33,12 @@ ir::Kernel Definition::reference(const Variant& variant) const {
   return program.as_written(name(), variant, program.candidates(name(), variant).front());
 }
 
+std::vector<std::string> Definition::warn_of(const Variant& variant) const {
+  std::vector<std::string> all = program.warnings(name(), variant);
+  for (const std::string& warning : all) warnings->warn(warning);
+  return all;
+}
+
 Definition definition_in(const Bundle& bundle, std::string_view kernel) {
   const store::BundledKernel& bundled = store::find_kernel(bundle, kernel);
   if (bundled.sources.empty()) fail("{} was made with --no-source, so it has only machine code", bundle.name());

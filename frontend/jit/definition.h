@@ -1,9 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "frontend/program.h"
+#include "runtime/log.h"
 
 namespace kiln {
 
@@ -19,11 +22,14 @@ struct Definition {
   ir::Kernel first_candidate(const Variant& variant) const;
   /// The same before any pass, so that the interpreter shares no mistake with the code that it checks.
   ir::Kernel reference(const Variant& variant) const;
+  /// Logs those of the checker's warnings about `variant` that are new, and gives them all.
+  std::vector<std::string> warn_of(const Variant& variant) const;
 
   Program program;
   Signature signature;
   std::string digest;   ///< of the kernel's name and of every file's text, but not of where the files are
   std::string lineage;  ///< the same without the library's text, so that it outlasts a release
+  std::shared_ptr<KernelWarnings> warnings = std::make_shared<KernelWarnings>();
 };
 
 std::string digest_of(const std::string& kernel, const std::vector<SourceFile>& files);

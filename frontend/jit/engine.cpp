@@ -15,6 +15,14 @@
 #include "runtime/store/translate.h"
 
 namespace kiln {
+namespace {
+
+// The stored ones name the files where they were then, and only save the checker's time when there are none.
+void repeat_warnings(const Job& job, const Image& image) {
+  if (!image.warnings.empty()) job.definition.warn_of(job.variant);
+}
+
+}  // namespace
 
 Engine::Engine(const JitOptions& options, Purpose purpose)
     : options_(with_environment(options)),
@@ -24,8 +32,9 @@ Engine::Engine(const JitOptions& options, Purpose purpose)
 
 Engine::Built Engine::build(const Job& job) {
   const Keys keys = keys_of(job);
-  if (Built built = recall_choice(keys)) return built;
-  Built built = choose_and_compile(job, keys);
+  Built built = recall_choice(keys);
+  if (!built) built = choose_and_compile(job, keys);
+  repeat_warnings(job, built->image);
   // It may have come from one tier, and be missing from the other.
   if (purpose_ == Purpose::Warm) cache_.write(keys.family, built->name, store::encode(*built));
   return built;
@@ -33,15 +42,15 @@ Engine::Built Engine::build(const Job& job) {
 
 std::shared_ptr<const Runnable> Engine::load(const Job& job, DeviceApi& device) {
   const Keys keys = keys_of(job);
-  if (auto runnable = try_load(recall_choice(keys), device)) return runnable;
+  if (auto runnable = try_load(job, recall_choice(keys), device)) return runnable;
   if (auto runnable = load_warmed(job, keys, device)) return runnable;
 
   std::string why = "strict mode forbids compiling it";
   try {
     if (!options_.strict && job.backend.identity()) {
       // The first may be the cache's image for another size class, which the driver may refuse.
-      if (auto runnable = try_load(choose_and_compile(job, keys), device)) return runnable;
-      return try_load(choose_and_compile(job, keys), device);
+      if (auto runnable = try_load(job, choose_and_compile(job, keys), device)) return runnable;
+      return try_load(job, choose_and_compile(job, keys), device);
     }
     if (!options_.strict) why = job.backend.why_no_compiler();
   } catch (const vendor::NoCompiler& error) {
@@ -59,8 +68,8 @@ std::vector<Choice> Engine::choices(const Job& job) {
 
 std::shared_ptr<const Runnable> Engine::load(const Job& job, const Choice& choice, DeviceApi& device) {
   const Keys keys = keys_of(job);
-  const auto runnable = try_load(recall_or_compile(job, keys, choice), device);
-  return runnable ? runnable : try_load(recall_or_compile(job, keys, choice), device);
+  const auto runnable = try_load(job, recall_or_compile(job, keys, choice), device);
+  return runnable ? runnable : try_load(job, recall_or_compile(job, keys, choice), device);
 }
 
 void Engine::remember_tuning(const Job& job, const Choice& winner) {
@@ -153,6 +162,7 @@ Engine::Built Engine::recall_or_compile(const Job& job, const Keys& keys, const 
         return backend.compile(*choice.kernel, variant, choice.schedule, line_info);
       });
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+  output.image.warnings = job.definition.warn_of(job.variant);
   store::ImageEntry entry{name, job.definition.signature, job.variant, choice.text + "; " + output.report,
                           std::move(output.image)};
   log_at(LogLevel::Info, "compiled {} for {} in {:.0f} ms: {}", job.definition.name(), job.backend.name(), took.count(),
@@ -171,8 +181,9 @@ void Engine::remember_choice(const Job& job, const Keys& keys, const std::string
   cache_.write(keys.family, keys.choice, store::encode(entry));
 }
 
-std::shared_ptr<const Runnable> Engine::try_load(const Built& built, DeviceApi& device) {
+std::shared_ptr<const Runnable> Engine::try_load(const Job& job, const Built& built, DeviceApi& device) {
   if (!built) return nullptr;
+  repeat_warnings(job, built->image);
   Slot& image = slot(built->name);
   const std::scoped_lock lock(image.mutex);
   const os::NoFork no_fork;
@@ -231,7 +242,7 @@ std::shared_ptr<const Runnable> Engine::load_best(const Job& job, const std::str
     }
     const store::Need need{variant, sizes, device.info(), job.backend.target.name};
     for (const std::size_t index : store::rank_offers(offers, need, refusals)) {
-      if (auto runnable = try_load(images[index], device))
+      if (auto runnable = try_load(job, images[index], device))
         return store::adapt(std::move(runnable), {theirs, variant}, {own, job.variant}, device.info().device);
     }
   }

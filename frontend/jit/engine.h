@@ -64,7 +64,7 @@ class Engine {
   void remember_choice(const Job& job, const Keys& keys, const std::string& image);
 
   /// Null if the device refuses an image that came from the cache.
-  std::shared_ptr<const Runnable> try_load(const Built& built, DeviceApi& device);
+  std::shared_ptr<const Runnable> try_load(const Job& job, const Built& built, DeviceApi& device);
   /// An image of exactly the job's variant and setup, warmed for another size class.
   std::shared_ptr<const Runnable> load_warmed(const Job& job, const Keys& keys, DeviceApi& device);
   /// Any image that serves: from this text and release if there is one, or else from another.

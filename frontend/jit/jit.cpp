@@ -19,7 +19,8 @@ Definition checked(Definition definition) {
     return constant.fallback || constant.compiler_decides;
   };
   try {
-    if (std::ranges::all_of(definition.signature.constants, is_known)) definition.program.check(definition.name());
+    if (!std::ranges::all_of(definition.signature.constants, is_known)) return definition;
+    for (const std::string& warning : definition.program.check(definition.name())) definition.warnings->warn(warning);
   } catch (const check::Refused&) {
     // The call may override the default that a `require` refuses.
   }

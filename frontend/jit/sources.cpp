@@ -16,14 +16,16 @@ namespace {
 
 class Interpreted : public Runnable {
  public:
-  explicit Interpreted(ir::Kernel kernel) : kernel_(std::move(kernel)) {}
+  Interpreted(const Definition& definition, const Variant& variant)
+      : kernel_(definition.reference(variant)), warnings_(definition.warnings) {}
 
   void run(const Call& call, const LaunchOptions& /*options*/) const override {
-    ir::interpret(kernel_, call, {.warn = [](std::string_view text) { warn_once(text, text); }});
+    ir::interpret(kernel_, call, {.warn = [this](std::string_view text) { warnings_->warn(text); }});
   }
 
  private:
   ir::Kernel kernel_;
+  std::shared_ptr<KernelWarnings> warnings_;
 };
 
 class Simulated : public Runnable {
@@ -63,6 +65,7 @@ class JitSource : public VariantSource {
     std::shared_ptr<const Runnable> runnable = options.mode == Mode::Interpret  ? interpreted(variant)
                                                : options.mode == Mode::Simulate ? simulated(variant, sizes)
                                                                                 : native(variant, sizes, device);
+    if (options.mode != Mode::Native) definition_.warn_of(variant);  // The engine warns of the images that it gives.
     if (!options.record.empty()) record_use(options.record, definition_, variant, sizes);
     return runnable;
   }
@@ -74,7 +77,7 @@ class JitSource : public VariantSource {
   }
 
   std::shared_ptr<const Runnable> interpreted(const Variant& variant) const {
-    return std::make_shared<Interpreted>(definition_.reference(variant));
+    return std::make_shared<Interpreted>(definition_, variant);
   }
 
   std::shared_ptr<const Runnable> simulated(Variant variant, SizeClass sizes) const {

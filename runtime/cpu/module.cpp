@@ -76,7 +76,8 @@ class CrowdingWatch {
 
 class ThreadExecutor final : public Executor {
  public:
-  ThreadExecutor(std::span<const Entry> entries, int threads) : entries_(entries), threads_(threads) {}
+  ThreadExecutor(std::span<const Entry> entries, int threads, bool ignores_failures)
+      : entries_(entries), threads_(threads), ignores_failures_(ignores_failures) {}
 
   int processors() override { return threads_; }
 
@@ -96,6 +97,7 @@ class ThreadExecutor final : public Executor {
     for (const Expr argument : step.arguments) arguments.push_back(values[argument]);
     const auto tasks = static_cast<std::int64_t>(values[step.grid_x]);
     Host host;
+    if (ignores_failures_) host.fail = [](Services*, const char*, std::int64_t) noexcept {};
     alignas(64) std::atomic<std::int64_t> next = 0;
     const std::thread::id caller = std::this_thread::get_id();
     const auto work = [&] {
@@ -116,6 +118,7 @@ class ThreadExecutor final : public Executor {
  private:
   std::span<const Entry> entries_;
   int threads_;
+  bool ignores_failures_;
   std::optional<Lease> workspace_;
 };
 
@@ -179,7 +182,8 @@ Module::Module(const Image& image) {
 Module::~Module() = default;
 
 void Module::run(const Recipe& recipe, const Call& call, int threads) const {
-  ThreadExecutor executor(code_->entries, threads > 0 ? std::min(threads, kMaxThreads) : default_threads());
+  ThreadExecutor executor(code_->entries, threads > 0 ? std::min(threads, kMaxThreads) : default_threads(),
+                          call.ignores_failures);
   execute(recipe, call, executor);
 }
 

@@ -151,6 +151,11 @@ class CudaDriver final : public Driver {
     return cuda_.copy(reinterpret_cast<std::uintptr_t>(to), reinterpret_cast<std::uintptr_t>(from), bytes);
   }
 
+  api::Status allocate_mapped(void** address, std::size_t bytes) override {
+    require(cuda_.allocate_on_host != nullptr, "cuMemHostAlloc");
+    return cuda_.allocate_on_host(address, bytes, Cuda::kHostMapped);
+  }
+
   // The pool is Kiln's own, so that it can keep its memory between launches and leave the application's pool as it is.
   std::unique_ptr<Scratch> make_scratch(int device) override {
     int has_pools = 0;

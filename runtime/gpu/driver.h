@@ -43,6 +43,8 @@ class Driver {
   /// Whether an event, recorded on `stream` outside any capture, is known to be over. Asking spoils no capture.
   virtual bool is_over(void* event, void* /*stream*/) const { return calls.query_event(event) == 0; }
   virtual api::Status copy(void* to, const void* from, std::size_t bytes) = 0;
+  /// Pinned host memory, which the device's kernels reach at the same address.
+  virtual api::Status allocate_mapped(void** address, std::size_t bytes) = 0;
   virtual std::unique_ptr<Scratch> make_scratch(int /*device*/) { return make_recycling_scratch(*this); }
 
   api::Common calls = {};

@@ -45,10 +45,12 @@ Module GpuDevice::module_for(const Image& image, const DeviceScope& scope) {
   const RelaxedCapture relaxed(driver_);
   Context& context = contexts_[scope.context()];
   if (!context.scratch) context.scratch = driver_.make_scratch(index_);
+  if (!context.failed_checks) context.failed_checks = std::make_unique<FailedChecks>(driver_);
+  context.failed_checks->add(image.recipe.checks);
   void*& handle = context.modules[{image.code, most_shared_bytes(image.recipe)}];
   if (handle == nullptr) handle = driver_.load_module(image);
 
-  Module module{.scratch = context.scratch.get()};
+  Module module{.scratch = context.scratch.get(), .failed_checks = context.failed_checks.get()};
   for (const auto& step : image.recipe.steps) {
     const auto* launch = std::get_if<LaunchStep>(&step);
     if (launch == nullptr) continue;
@@ -91,6 +93,10 @@ void GpuDevice::clear(void* address, std::size_t bytes, void* stream) {
 void GpuDevice::synchronize(void* stream) {
   const DeviceScope scope(driver_, index_);
   driver_.check(driver_.calls.synchronize_stream(stream), "finish the stream's work");
+  std::unique_lock lock(mutex_);
+  FailedChecks* const failed_checks = contexts_[scope.context()].failed_checks.get();
+  lock.unlock();
+  if (failed_checks != nullptr) failed_checks->report(stream);
 }
 
 double GpuDevice::time(const std::function<void()>& work, void* stream) {

@@ -6,14 +6,16 @@
 #include <vector>
 
 #include "runtime/gpu/driver.h"
+#include "runtime/gpu/failed_checks.h"
 #include "runtime/os/process.h"
 
 namespace kiln::driver {
 
 /// An image's code in one context.
 struct Module {
-  std::vector<void*> functions;  ///< one for each `LaunchStep`
-  Scratch* scratch = nullptr;    ///< the context's
+  std::vector<void*> functions;           ///< one for each `LaunchStep`
+  Scratch* scratch = nullptr;             ///< the context's
+  FailedChecks* failed_checks = nullptr;  ///< the context's
 };
 
 /// A GPU of either vendor.
@@ -38,6 +40,7 @@ class GpuDevice final : public DeviceApi {
   struct Context {
     std::map<std::pair<std::string, std::uint32_t>, void*> modules;  ///< by code and shared bytes
     std::unique_ptr<Scratch> scratch;
+    std::unique_ptr<FailedChecks> failed_checks;
   };
 
   Driver& driver_;

@@ -23,13 +23,20 @@ Bits new_map_serials(const Recipe& recipe) {
 
 class StreamExecutor final : public Executor {
  public:
-  StreamExecutor(const GpuDevice& device, const Module& module, Bits first_serial, const LaunchOptions& options)
-      : device_(device), driver_(device.driver()), module_(module), first_serial_(first_serial), options_(options) {}
+  StreamExecutor(const GpuDevice& device, const Module& module, Bits first_serial, const Call& call,
+                 const LaunchOptions& options)
+      : device_(device),
+        driver_(device.driver()),
+        module_(module),
+        first_serial_(first_serial),
+        call_(call),
+        options_(options) {}
   ~StreamExecutor() override {
     if (scratch_ != 0) module_.scratch->give_back(scratch_, options_.stream);
   }
 
   int processors() override { return device_.info().processors; }
+  std::uint64_t failure_word() override { return module_.failed_checks->address(call_.ignores_failures); }
 
   std::uint64_t workspace(std::uint64_t bytes) override {
     if (options_.scratch != nullptr) return callers_scratch(options_, bytes);
@@ -71,6 +78,7 @@ class StreamExecutor final : public Executor {
   Driver& driver_;
   const Module& module_;
   Bits first_serial_;
+  const Call& call_;
   const LaunchOptions& options_;
   std::uint64_t scratch_ = 0;
 };
@@ -84,7 +92,9 @@ class Launcher final : public Runnable {
 
   void run(const Call& call, const LaunchOptions& options) const override {
     const DeviceScope scope = enter();
-    StreamExecutor executor(device_, module_in(scope), first_serial_, options);
+    const Module& module = module_in(scope);
+    module.failed_checks->report(options.stream);
+    StreamExecutor executor(device_, module, first_serial_, call, options);
     execute(image_.recipe, call, executor);
   }
 

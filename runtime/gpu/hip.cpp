@@ -72,6 +72,12 @@ class HipDriver final : public Driver {
     return hip_.copy(to, from, bytes, Hip::kCopyByAddress);
   }
 
+  // Memory that is not coherent could keep a store in the GPU's cache.
+  api::Status allocate_mapped(void** address, std::size_t bytes) override {
+    require(hip_.allocate_on_host != nullptr, "hipHostMalloc");
+    return hip_.allocate_on_host(address, bytes, Hip::kHostMapped | Hip::kHostCoherent);
+  }
+
  private:
   void bind(const os::Library& library) override {
     bind_table(library, hip_);

@@ -66,6 +66,7 @@ class BundleSource : public VariantSource {
     if (!runnable) {
       const Image& image = kernel_.images[use.image];
       runnable = api.load(image);
+      for (const std::string& warning : image.warnings) warnings_.warn(warning);
       log_at(LogLevel::Info, "{} for {}, from {}: {}", signature().name, arch_of(image), bundle_.name(), use.notes);
     }
     return runnable;
@@ -102,6 +103,7 @@ class BundleSource : public VariantSource {
   std::vector<Offer> offers_;  ///< by `kernel_.uses`
 
   os::Mutex mutex_;
+  KernelWarnings warnings_;
   std::map<std::tuple<std::uint32_t, DeviceKind, int>, std::shared_ptr<const Runnable>> loaded_;
   std::shared_ptr<VariantSource> fallback_;
 };

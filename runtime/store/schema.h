@@ -18,7 +18,7 @@ struct EndsAt {
 // clang-format off
 template <> struct Schema<DType> : EndsAt<static_cast<DType>(kDTypeNames.size() - 1)> {};
 template <> struct Schema<ScalarOp> : EndsAt<static_cast<ScalarOp>(kScalarOpCount - 1)> {};
-template <> struct Schema<Input::Kind> : EndsAt<Input::Kind::Processors> {};
+template <> struct Schema<Input::Kind> : EndsAt<Input::Kind::FailureWord> {};
 template <> struct Schema<Formula::Node::Kind> : EndsAt<Formula::Node::Kind::Apply> {};
 template <> struct Schema<Access> : EndsAt<Access::InOut> {};
 template <> struct Schema<Extent::Kind> : EndsAt<Extent::Kind::Expression> {};
@@ -83,6 +83,11 @@ struct Schema<Guard> {
 };
 
 template <>
+struct Schema<Check> {
+  static void fields(auto& archive, auto& v) { archive(v.code, v.message); }
+};
+
+template <>
 struct Schema<TensorMap> {
   static void fields(auto& archive, auto& v) {
     archive(v.element_bytes, v.address, v.extents, v.byte_strides, v.box, v.swizzle_bytes);
@@ -103,12 +108,18 @@ struct Schema<LaunchStep> {
 
 template <>
 struct Schema<Recipe> {
-  static void fields(auto& archive, auto& v) { archive(v.formula.nodes, v.guards, v.workspace_bytes, v.steps); }
+  static void fields(auto& archive, auto& v) {
+    archive(v.formula.nodes, v.guards, v.workspace_bytes, v.steps);
+    archive.since(2, "checks", v.checks);
+  }
 };
 
 template <>
 struct Schema<Image> {
-  static void fields(auto& archive, auto& v) { archive(v.arch, v.format, v.code, v.recipe); }
+  static void fields(auto& archive, auto& v) {
+    archive(v.arch, v.format, v.code, v.recipe);
+    archive.since(2, "warnings", v.warnings);
+  }
 };
 
 }  // namespace kiln::store

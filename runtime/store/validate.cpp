@@ -120,6 +120,8 @@ void validate(const Recipe& recipe, const Signature& signature) {
   validate_formula(formula, signature, [](Input::Kind kind) { return kind != Input::Kind::Constant; });
   expect_nodes(formula, {recipe.workspace_bytes});
   for (const Guard& guard : recipe.guards) expect_nodes(formula, {guard.condition});
+  const auto is_failure_word = [](const Formula::Node& node) { return node.input.kind == Input::Kind::FailureWord; };
+  expect(!recipe.checks.empty() || std::ranges::none_of(formula.nodes, is_failure_word), "a check has no message");
   for (const auto& step : recipe.steps) {
     std::visit(Overloaded{[&](const ClearStep& clear) { expect_nodes(formula, {clear.address, clear.bytes}); },
                           [&](const LaunchStep& launch) { validate_launch(launch, formula); }},

@@ -184,7 +184,7 @@ TEST(Errors, InStatements) {
       {"for i in tiles(N, j) {}", "known at compile time"},
       {"for i in tiles(N, 0) {}", "must be 1 or more"},
       {"parallel i in 0..2 {}", "cannot be inside another"},
-      {"require j > 0, \"no\"", "use `assert`"},
+      {"require j, \"no\"", "must be `bool`"},
       {"scratch t: f32[4]", "the kernel's own body"},
       {"return 1", "belongs in a `fn`"},
       {"print(j)", "takes a string first"},

@@ -307,6 +307,19 @@ TEST_F(NativeJit, TuningAndThenOneCallUpdateTheStateOnce) {
   EXPECT_EQ(std::ranges::count(state, 6), 64);
 }
 
+TEST_F(NativeJit, TuningHoldsOnlyTheCallersOwnValuesToARequire) {
+  const Jit jit(options_);
+  Kernel claim = jit.compile(R"(kernel claim<B = [16, 32]>(inout s: i32[N]) {
+    parallel i in tiles(N, B) { require s[i] == 0, "it is taken"; s[i] = 1 }
+  })");
+  std::vector<std::int32_t> state(64);
+  const View s = view(state.data(), {64});
+  EXPECT_EQ(jit.tune(claim, {s}).timed, 2);
+  claim(s);
+  EXPECT_THAT([&] { claim(s); }, fails_with("it is taken"));
+  EXPECT_THAT([&] { jit.tune(claim, {s}); }, fails_with("it is taken"));
+}
+
 TEST_F(NativeJit, ATuningResultReplacesTheChoiceAndOutlivesTheImages) {
   const Definition definition(Program::parse("kernel k<A = [1, 2]>(out y: f32[N]) { parallel i in 0..N { y[i] = A } }"),
                               "");

@@ -57,6 +57,8 @@ TEST(Records, KeepEveryField) {
   const BundleContents bundle = store::decode_bundle(store::encode(sample_bundle()));
   expect_fields_of_version_one(bundle);
   EXPECT_EQ(bundle.kernels[0].images[1].recipe.formula.nodes, sample_image_entry().image.recipe.formula.nodes);
+  EXPECT_EQ(bundle.kernels[0].images[1].recipe.checks.at(0).code, 77U);
+  EXPECT_THAT(bundle.kernels[0].images[1].warnings, ElementsAre("a warning"));
   EXPECT_EQ(store::encode(bundle), store::encode(sample_bundle()));
 }
 

@@ -43,7 +43,8 @@ Image sample_image() {
   const TensorMap map{2, address, {size, one}, {stride}, {64, 8}, 128};
   recipe.steps = {ClearStep{formula.input({Input::Kind::Workspace}), size},
                   LaunchStep{"entry", size, one, 384, 2, 200'000, {map}, {address, stride}}};
-  return {"sm_90a", CodeFormat::Cubin, std::string("\x7f\0code", 6), recipe};
+  recipe.checks = {{77, "it failed"}};
+  return {"sm_90a", CodeFormat::Cubin, std::string("\x7f\0code", 6), recipe, {"a warning"}};
 }
 
 }  // namespace

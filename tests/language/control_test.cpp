@@ -271,6 +271,45 @@ TEST_P(Control, AnAssertIsChecked) {
   EXPECT_THAT(refusal(program, {list(I32, {1, 2, 3, -4}), y}, {.debug = true}), HasSubstr("x is \"positive\" %n */"));
 }
 
+TEST_P(Control, ARequireInsideAParallelChecksTheData) {
+  const std::string program = R"(kernel k(x: i32[N], most: i32[1], out y: i32[N]) {
+    parallel i in tiles(N, 3) {
+      require x[i] else 1 > 0, "x must be \"positive\" %n {}"
+      for trip in 0..2 { if trip == 1 { require most[0] >= N } }
+      y[i] = x[i]
+    }
+  })";
+  const HostTensor y(I32, {4});
+  EXPECT_THAT(refusal(program, {list(I32, {1, 2, 3, -4}), list(I32, {4}), y}),
+              HasSubstr(":3:7: k: x must be \"positive\" %n {}"));
+  EXPECT_THAT(refusal(program, {list(I32, {1, 2, 3, 4}), list(I32, {3}), y}), HasSubstr("`most[0] >= N` must hold"));
+  run(program, {list(I32, {1, 2, 3, 4}), list(I32, {4}), y});
+  EXPECT_TRUE(matches(y, Values{1, 2, 3, 4}));
+}
+
+TEST_P(Control, ARequireStandsInAPipelinedLoop) {
+  const std::string program = R"(kernel k(a: f16[M, K], b: f16[K, N], marks: i32[S], out c: f32[M, N]) {
+    parallel m in tiles(M, 64), n in tiles(N, 64) {
+      var acc = zeros(f32, 64, 64)
+      for k in tiles(K, 64) {
+        require marks[k.start / 64] == 0, "marked"
+        acc += dot(a[m, k], b[k, n])
+      }
+      require acc >= 0, "negative"
+      c[m, n] = acc
+    }
+  })";
+  const auto all = [](double value, std::vector<std::int64_t> shape) {
+    return HostTensor(F16, shape).fill([=](At) { return value; });
+  };
+  const HostTensor c(F32, {64, 64});
+  EXPECT_THAT(refusal(program, {all(1, {64, 192}), all(1, {192, 64}), list(I32, {0, 0, 1}), c}), HasSubstr("marked"));
+  EXPECT_THAT(refusal(program, {all(1, {64, 192}), all(-1, {192, 64}), list(I32, {0, 0, 0}), c}),
+              HasSubstr("negative"));
+  run(program, {all(1, {64, 192}), all(1, {192, 64}), list(I32, {0, 0, 0}), c});
+  EXPECT_TRUE(matches(c, [](At) { return 192; }));
+}
+
 TEST_P(Control, PrintShowsAScalarOnce) {
   testing::internal::CaptureStdout();
   run(R"(kernel k(x: i32[1]) { parallel i in 0..1 { print("100%n \"*/", x[i]) } })", {list(I32, {-42})});

@@ -48,6 +48,7 @@ static_assert(Cuda::kNonPortableClusterSizeAllowed == CU_FUNC_ATTRIBUTE_NON_PORT
 static_assert(Cuda::kJitErrorLogBuffer == CU_JIT_ERROR_LOG_BUFFER);
 static_assert(Cuda::kJitErrorLogBufferSize == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
 static_assert(Cuda::kPoolReleaseThreshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+static_assert(Cuda::kHostMapped == CU_MEMHOSTALLOC_DEVICEMAP);
 static_assert(Cuda::kMapTypes == std::array<int, 4>{CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
                                                     CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64});
 static_assert(Cuda::kMapInterleaveNone == CU_TENSOR_MAP_INTERLEAVE_NONE);
@@ -118,6 +119,7 @@ TEST(Declarations, MatchNvidiasHeaders) {
   EXPECT_DECLARES(cuda.load_module, cuModuleLoadDataEx);
   EXPECT_DECLARES(cuda.set_function_attribute, cuFuncSetAttribute);
   EXPECT_DECLARES(cuda.copy, cuMemcpy);
+  EXPECT_DECLARES(cuda.allocate_on_host, cuMemHostAlloc);
   EXPECT_DECLARES(cuda.create_pool, cuMemPoolCreate);
   EXPECT_DECLARES(cuda.set_pool_attribute, cuMemPoolSetAttribute);
   EXPECT_DECLARES(cuda.allocate_from_pool, cuMemAllocFromPoolAsync);

@@ -17,7 +17,10 @@ struct Features {
   bool scratch = false;
   bool tensor_map = false;
   std::uint32_t shared_bytes = 0;
+  bool check = false;  ///< The entry takes the failure word last.
 };
+
+constexpr Bits kCheckCode = 77;
 
 /// A kernel `fill(x: f32[R, L], gain: f32 = 2)`. Its entry takes [a map of x,] x, the scratch memory, L and the gain.
 class FillSource final : public VariantSource {
@@ -56,6 +59,10 @@ class FillSource final : public VariantSource {
                     .arguments = {x, scratch, length, f.input({Input::Kind::Scalar, 1}, DType::F32)}};
     const Expr pitch = f.apply(ScalarOp::Mul, f.input({Input::Kind::Stride, 0, 0}), f.integer(4));
     if (features_.tensor_map) step.tensor_maps.push_back({4, x, {length, rows}, {pitch}, {32, 8}, 128});
+    if (features_.check) {
+      recipe.checks.push_back({kCheckCode, "the gain is negative"});
+      step.arguments.push_back(f.input({Input::Kind::FailureWord}));
+    }
     recipe.steps.emplace_back(step);
     return recipe;
   }
@@ -107,6 +114,47 @@ TEST_F(Launch, DoesNothingForAnEmptyGridOrAFailedGuard) {
   EXPECT_THAT(take_log(), IsEmpty());
   EXPECT_THAT(error_of([&] { fill(at(4096, {70000, 1}).on(cuda(0))); }), says("`fill`", "70000"));
   EXPECT_THAT(error_of([] { Kernel()(); }), says("empty"));
+}
+
+void fail_on_negative_gain(const fake::Launch& launch) {
+  if (parameter<float>(launch, 3) < 0) *parameter<Bits*>(launch, 4) = kCheckCode;
+}
+
+TEST_F(Launch, AFailedCheckIsReportedOnceByTheNextLaunchOrWaitOnItsDevice) {
+  play({{"sm_86"}, {"sm_86"}, {"gfx942"}}).on_launch = fail_on_negative_gain;
+  const Kernel checked = make({.check = true});
+  const Kernel plain = make();
+  for (const Device device : {cuda(0), hip(0)}) {
+    plain(x(device));
+    checked(x(device));
+    checked(x(device), -1);
+    EXPECT_THAT(take_log(),
+                ElementsAre("launch fill on default", "allocate", "launch fill on default", "launch fill on default"));
+    plain(x(cuda(1)));
+    synchronize(cuda(1));
+    take_log();
+    EXPECT_THAT(error_of([&] { plain(x(device)); }), says("the gain is negative", "earlier launch"));
+    EXPECT_THAT(take_log(), ElementsAre("synchronize on default"));
+    plain(x(device));
+
+    checked(x(device), -1, on_side_);
+    EXPECT_THAT(error_of([&] { synchronize(device, &side_); }), says("the gain is negative"));
+    synchronize(device, &side_);
+    take_log();
+  }
+}
+
+TEST_F(Launch, AReplayedGraphReportsItsFailedCheck) {
+  Bits* word = nullptr;
+  play({{"sm_86"}}).on_launch = [&](const fake::Launch& launch) { word = parameter<Bits*>(launch, 4); };
+  side_.is_capturing = true;
+  make({.check = true})(x(), on_side_);
+  source_ = nullptr;  // The graph outlives the kernel.
+  for (int replay = 0; replay < 2; ++replay) {
+    *word = kCheckCode;
+    EXPECT_THAT(error_of([&] { make()(x(), on_side_); }), says("the gain is negative"));
+  }
+  EXPECT_THAT(take_log(), ElementsAre("allocate", "launch fill on side"));
 }
 
 TEST_F(Launch, AsksForEachVariantOnce) {

@@ -64,8 +64,7 @@ void emit_insert(Frame& frame, const ir::Op& op) {
 void emit_assert(Frame& frame, const ir::Op& op) {
   Builder& builder = frame.builder;
   const ir::Value condition = op.operands[0];
-  const std::string message =
-      to_string(frame.plan.kernel, op.position) + ": assertion failed: " + op.as<ir::Assert>()->message;
+  const std::string message = failure_message(frame.plan.kernel, op);
   const Vec text = builder.text(message);
   const auto report = [&] {
     builder.call_service(offsetof(Services, fail), {frame.services, text, builder.integer(std::ssize(message))});

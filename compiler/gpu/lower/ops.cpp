@@ -2,6 +2,7 @@
 
 #include "compiler/gpu/emit/convert.h"
 #include "compiler/gpu/lower/lowering.h"
+#include "compiler/ir/print.h"
 #include "compiler/layout/views.h"
 #include "runtime/fail.h"
 #include "runtime/overloaded.h"
@@ -223,7 +224,8 @@ void Lowering::lower_print(const ir::Op& op) {
 }
 
 void Lowering::lower_assert(const ir::Op& op) {
-  if (!analysis_.variant.debug) return;
+  const ir::Assert& claim = *op.as<ir::Assert>();
+  if (!claim.is_required && !analysis_.variant.debug) return;
   const RegisterTile holds = read_anyhow(op.operands[0]);
   Reg fails = e_.boolean(false);
   for (int reg = 0; reg < holds.layout.register_count(); ++reg) {
@@ -231,8 +233,16 @@ void Lowering::lower_assert(const ir::Op& op) {
     fails =
         e_.bit_or(fails, e_.bit_and(is_false, is_in_shape(analysis_.type_of(op.operands[0]).shape, holds.layout, reg)));
   }
-  e_.when(e_.bit_and(e_.bit_and(is_active_, fails), e_.is_owner(holds.layout)),
-          [&] { e_.emit(inst::Trap{op.as<ir::Assert>()->message}); });
+  fails = e_.bit_and(e_.bit_and(is_active_, fails), e_.is_owner(holds.layout));
+  if (!claim.is_required) return e_.when(fails, [&] { e_.emit(inst::Trap{claim.message}); });
+
+  // A trap would cost the application its context, so the kernel leaves word for the host and goes on.
+  Recipe& recipe = analysis_.host.recipe;
+  const std::string message = failure_message(analysis_.kernel, op);
+  const Bits code = std::hash<std::string>()(message) | 1;
+  if (std::ranges::count(recipe.checks, code, &Check::code) == 0) recipe.checks.push_back({code, message});
+  e_.emit(inst::Store{.coherent = true},
+          {host(recipe.formula.input({Input::Kind::FailureWord})), fails, e_.constant(DType::U64, code)});
 }
 
 }  // namespace kiln::gpu

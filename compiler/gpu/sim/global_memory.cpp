@@ -59,6 +59,11 @@ std::uint64_t GlobalMemory::add_workspace(std::uint64_t bytes) {
   return address;
 }
 
+void GlobalMemory::add_failure_word(Bits& word) {
+  const auto address = reinterpret_cast<std::uint64_t>(&word);
+  regions_.push_back({"the failure word", address, address, sizeof word, {}, true, true});
+}
+
 /// Expects the bytes to lie within the span of the first `axis_count` axes.
 bool GlobalMemory::Region::holds(std::uint64_t offset, std::uint64_t bytes, std::size_t axis_count) const {
   if (axis_count == 0) return true;

@@ -20,6 +20,9 @@ class GlobalMemory {
   /// The address of new scratch memory, at a multiple of 256, in which every float is NaN.
   std::uint64_t add_workspace(std::uint64_t bytes);
 
+  /// Lets the launch store to `word`.
+  void add_failure_word(Bits& word);
+
   /// Faults unless all the bytes belong to one tensor that allows the access. False if nothing can write them.
   bool check(std::uint64_t address, std::uint64_t bytes, bool writes);
 

@@ -159,6 +159,12 @@ class Simulator final : public Executor {
       : program_(program), target_(target), options_(options), memory_(std::move(memory)), dice_(options.seed) {}
 
   int processors() override { return options_.processors; }
+
+  std::uint64_t failure_word() override {
+    memory_.add_failure_word(failure_);
+    return reinterpret_cast<std::uint64_t>(&failure_);
+  }
+
   std::uint64_t workspace(std::uint64_t bytes) override { return memory_.add_workspace(bytes); }
 
   void clear(std::uint64_t address, std::uint64_t bytes) override {
@@ -179,6 +185,9 @@ class Simulator final : public Executor {
     launch.grid_x = static_cast<std::int32_t>(x);
     bind_arguments(launch, step, values);
     run_grid(launch, x / static_cast<Bits>(function.cluster) * y, dice_);
+    for (const Check& check : program_.recipe.checks) {
+      if (check.code == failure_) throw Error(check.message);
+    }
   }
 
  private:
@@ -202,6 +211,7 @@ class Simulator final : public Executor {
   const SimulatorOptions& options_;
   GlobalMemory memory_;
   Dice dice_;
+  Bits failure_ = 0;
 };
 
 }  // namespace

@@ -324,9 +324,8 @@ class Interpreter {
     if (integer(op.operands[0]) == 0) fail("{}: {}", kernel_.name, require.message);
   }
 
-  void execute(const Assert& claim, const Op& op) {
-    if (std::ranges::count(elements(op.operands[0]), Bits{0}) == 0) return;
-    fail("{}: assertion failed: {}", to_string(kernel_, op.position), claim.message);
+  void execute(const Assert& /*claim*/, const Op& op) {
+    if (std::ranges::count(elements(op.operands[0]), Bits{0}) != 0) throw Error(failure_message(kernel_, op));
   }
 
   void execute(const Print& print, const Op& op) {

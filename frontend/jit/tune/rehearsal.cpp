@@ -90,6 +90,8 @@ Rehearsal::Rehearsal(const ir::Kernel& kernel, const Binding& binding, DeviceApi
   for (const ir::Tensor& tensor : kernel.tensors) {
     if (tensor.parameter && tensor.access != Access::In) substitute(kernel, tensor, binding);
   }
+  repeated_call_ = call_;
+  repeated_call_.ignores_failures = true;
   if (std::ranges::all_of(outputs_, [](const Output& output) { return shows_its_scale(output.view, output.rank); }))
     return;
   for (const ir::Tensor& tensor : kernel.tensors) {
@@ -121,9 +123,11 @@ void Rehearsal::substitute(const ir::Kernel& kernel, const ir::Tensor& tensor, c
   outputs_.push_back(std::move(output));
 }
 
+void Rehearsal::launch(const Runnable& code) const { code.run(repeated_call_, options_); }
+
 bool Rehearsal::gives_right_results(const Runnable& code) {
   for (Output& output : outputs_) device_.copy(output.copy, output.original.data(), output.original.size());
-  launch(code);
+  code.run(call_, options_);
   device_.synchronize();
   return std::ranges::all_of(outputs_, [&](Output& output) {
     std::string actual(output.original.size(), 0);

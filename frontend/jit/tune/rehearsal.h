@@ -15,8 +15,9 @@ class Rehearsal {
  public:
   Rehearsal(const ir::Kernel& kernel, const Binding& binding, DeviceApi& device, const LaunchOptions& options);
 
-  /// Queues one launch on the default stream.
-  void launch(const Runnable& code) const { code.run(call_, options_); }
+  /// Queues one launch on the default stream. It starts from what earlier ones left, which may break a `require` that
+  /// the caller's own values meet, so failures are ignored.
+  void launch(const Runnable& code) const;
 
   /// Runs `code` from the caller's own values. The first code's results are kept, and any other's must agree with them.
   bool gives_right_results(const Runnable& code);
@@ -38,6 +39,7 @@ class Rehearsal {
 
   DeviceApi& device_;
   Call call_;
+  Call repeated_call_;
   LaunchOptions options_;
   double error_;
   double input_scale_ = 0;  ///< found only if an output has too few elements to show its own

@@ -132,4 +132,8 @@ class Kernel {
   std::shared_ptr<State> state_;
 };
 
+/// Waits for the work on a GPU's stream. Throws `Error` if a launch on that GPU has failed a `require` inside a
+/// `parallel`, which the next launch there would otherwise report. On the CPU it has nothing to do.
+void synchronize(Device device, void* stream = nullptr);
+
 }  // namespace kiln

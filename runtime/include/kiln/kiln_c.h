@@ -116,6 +116,9 @@ kiln_status kiln_launch(const kiln_kernel* kernel, const kiln_argument* argument
 /* Does all of a launch but run it. `scratch_bytes` may be null. */
 kiln_status kiln_prepare(const kiln_kernel* kernel, const kiln_argument* arguments, size_t count,
                          const kiln_launch_options* options, size_t* scratch_bytes);
+/* Waits for the work on a GPU's stream. Fails if a launch on that GPU has failed a `require` inside a `parallel`, which
+ * the next launch there would otherwise report. */
+kiln_status kiln_synchronize(kiln_device_kind kind, int index, void* stream);
 const char* kiln_kernel_name(const kiln_kernel* kernel);
 /* Like every kiln_*_free, it accepts null. */
 void kiln_kernel_free(kiln_kernel* kernel);

@@ -131,6 +131,9 @@ int cuTensorMapReplaceAddress(void* map, void* address) {
 }
 
 int cuMemAlloc_v2(Address* address, std::size_t bytes) { return allocate(current(), pointer(address), bytes); }
+int cuMemHostAlloc(void** address, std::size_t bytes, unsigned /*flags*/) {
+  return allocate(current(), address, bytes);
+}
 int cuMemFree_v2(Address address) { return release(pointer(address)); }
 int cuMemcpy(Address to, Address from, std::size_t bytes) {
   std::memcpy(pointer(to), pointer(from), bytes);

@@ -64,6 +64,7 @@ int hipMalloc(void** address, std::size_t bytes) {
   const Context context = current();
   return allocate(&context, address, bytes);
 }
+int hipHostMalloc(void** address, std::size_t bytes, unsigned /*flags*/) { return hipMalloc(address, bytes); }
 int hipFree(void* address) { return release(address); }
 int hipMemcpy(void* to, const void* from, std::size_t bytes, int /*kind*/) {
   std::memcpy(to, from, bytes);
