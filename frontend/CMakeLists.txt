@@ -1,6 +1,6 @@
 add_library(kiln_frontend STATIC)
 kiln_configure_target(kiln_frontend)
-kiln_add_sources(kiln_frontend . syntax check)
+kiln_add_sources(kiln_frontend . syntax check check/padding)
 file(GLOB library_kernels CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/kernels/*.kiln")
 kiln_embed(kiln_frontend library_files ${library_kernels})
 target_link_libraries(kiln_frontend PUBLIC kiln_ir)

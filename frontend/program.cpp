@@ -1,7 +1,5 @@
 #include "frontend/program.h"
 
-#include "compiler/ir/verify.h"
-#include "compiler/passes/simplify.h"
 #include "frontend/check/kernel.h"
 #include "frontend/check/trial.h"
 #include "frontend/limits.h"
@@ -59,10 +57,8 @@ std::vector<Candidate> Program::candidates(std::string_view kernel, const Varian
 }
 
 ir::Kernel Program::instantiate(std::string_view kernel, const Variant& variant, const Candidate& candidate) const {
-  ir::Kernel result = as_written(kernel, variant, candidate);
-  simplify(result);
-  ir::verify(result);
-  return result;
+  const check::KernelChecker checker = checker_for(*sources_, kernel);
+  return checker.finish(checker.lower(variant, candidate, nullptr), /*for_any_size=*/false);
 }
 
 ir::Kernel Program::as_written(std::string_view kernel, const Variant& variant, const Candidate& candidate) const {
@@ -76,9 +72,9 @@ std::vector<std::string> Program::warnings(std::string_view kernel, const Varian
   return warnings;
 }
 
-std::vector<std::string> Program::check(std::string_view kernel,
-                                        const std::vector<std::optional<Constant>>& given) const {
-  return check::try_out(*sources_, checker_for(*sources_, kernel), given);
+std::vector<std::string> Program::check(std::string_view kernel, const std::vector<std::optional<Constant>>& given,
+                                        bool for_any_size) const {
+  return check::try_out(*sources_, checker_for(*sources_, kernel), given, for_any_size);
 }
 
 }  // namespace kiln

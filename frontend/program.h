@@ -66,8 +66,10 @@ class Program {
   std::vector<std::string> warnings(std::string_view kernel, const Variant& variant) const;
 
   /// Checks a kernel with no call at hand, with and without its optional tensors. Constants that `given` leaves open
-  /// (it may be empty) take their default, their first candidate or a likely value. Gives the warnings.
-  std::vector<std::string> check(std::string_view kernel, const std::vector<std::optional<Constant>>& given = {}) const;
+  /// (it may be empty) take their default, their first candidate or a likely value. Gives the warnings. With
+  /// `for_any_size`, a race that only some sizes bring about is an error too; otherwise the launch refuses those.
+  std::vector<std::string> check(std::string_view kernel, const std::vector<std::optional<Constant>>& given = {},
+                                 bool for_any_size = false) const;
 
  private:
   explicit Program(std::shared_ptr<const syntax::Sources> sources) : sources_(std::move(sources)) {}

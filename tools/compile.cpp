@@ -109,7 +109,7 @@ void check(const Options& options) {
     const Signature& signature = definition.signature;
     const Dimensions given(signature, Settings(signature, settings_for(signature, selection.settings)));
     try {
-      std::ranges::for_each(program.check(definition.name(), given.constants), show);
+      std::ranges::for_each(program.check(definition.name(), given.constants, /*for_any_size=*/true), show);
     } catch (const Error& error) {
       if (errors.insert(error.what()).second) show(error.what());
       if (std::ssize(errors) == limits::kErrors) fail("stopped after {} kernels with errors", limits::kErrors);

@@ -9,6 +9,7 @@
 #include "compiler/gpu/passes/passes.h"
 #include "compiler/gpu/verify/verify.h"
 #include "compiler/ir/verify.h"
+#include "compiler/passes/guard_masks.h"
 #include "compiler/passes/slice_products.h"
 #include "compiler/passes/split_across.h"
 #include "compiler/passes/split_sum.h"
@@ -137,6 +138,8 @@ Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
   for (const BlockSchedule& block : schedules) sliced.push_back(block.sliced);
   slice_products(kernel, sliced, target.shared_bytes);
   observer.after("slice_products", kernel);
+  guard_masks(kernel);
+  observer.after("guard_masks", kernel);
   ir::verify(kernel);
 
   Analysis analysis(kernel, variant);

@@ -12,8 +12,8 @@ struct InterpretOptions {
   /// Takes each line that `print` makes, with its newline. If empty, the lines go to standard output. A line is the
   /// text and then each value after a space; a tile is nested lists, as in `[[1, 2], [3, 4]]`.
   std::function<void(std::string_view)> print;
-  /// If set, stores are watched, at 8 bytes for each element stored. It is told, once for each store of the kernel,
-  /// where two iterations of a `parallel` store different values to one element.
+  /// If set, it is told of races, of indices that repeat in a store, and of reads of scratch that nothing stored; once
+  /// for each op. Watching for them takes 20 bytes for each element of an output or of scratch.
   std::function<void(std::string_view)> warn;
 };
 

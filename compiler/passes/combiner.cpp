@@ -4,7 +4,6 @@
 #include <cmath>
 
 namespace kiln {
-namespace {
 
 std::optional<Bits> identity_of(ScalarOp op, DType type) {
   switch (op) {
@@ -18,8 +17,6 @@ std::optional<Bits> identity_of(ScalarOp op, DType type) {
     default: return std::nullopt;
   }
 }
-
-}  // namespace
 
 std::optional<std::vector<Bits>> identity_of(const ir::Kernel& kernel, const ir::Region& combiner) {
   const std::size_t count = combiner.yields.size();

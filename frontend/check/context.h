@@ -9,6 +9,7 @@
 
 #include "compiler/ir/builder.h"
 #include "frontend/check/meaning.h"
+#include "frontend/check/padding.h"
 #include "frontend/check/scope.h"
 #include "frontend/syntax/diagnostics.h"
 
@@ -40,8 +41,9 @@ struct Context {
   Place place = Place::Host;
   int run_time_depth = 0;       ///< the `for`s and run-time `if`s around this point of the place
   bool skips_parallel = false;  ///< for a run that only tries the `require`s
-  /// For each load with no `else`, a bit for each axis whose span may not be all live.
-  std::unordered_map<ir::Value, unsigned> padded_axes;
+  /// If set, a compile-time `require` that is false is noted here, and the checker goes on.
+  std::vector<Unmet>* unmet = nullptr;
+  SpanNotes span_notes;
 
   ir::Position position;  ///< of errors and of new ops
   Scope kernel_scope;

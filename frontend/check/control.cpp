@@ -36,6 +36,14 @@ class Assigned {
     for (std::size_t i = 0; i < tiles_.size(); ++i) tiles_[i]->value = values[i];
   }
 
+  /// `before` is the values with which the trip began.
+  void end_trip(const Meaning& item, const std::vector<ir::Value>& before) const {
+    for (std::size_t i = 0; i < tiles_.size() && item.is<Span>(); ++i) {
+      tiles_[i]->value = mark_assignment(context_, *tiles_[i]->value,
+                                         {.old = before[i], .first_span = *item.as<Span>()->origin, .ends_trip = true});
+    }
+  }
+
  private:
   void visit(const Statement& statement) {
     ++context_.steps;
@@ -45,12 +53,11 @@ class Assigned {
   }
 
   void visit(const Expression& target) {
-    const Expression* root = &target;
-    while (root->kind == Expression::Kind::Subscript) root = root->operands.data();
-    if (root->kind == Expression::Kind::Tuple) {
-      for (const Expression& item : root->operands) visit(item);
+    const Expression& root = root_of(target);
+    if (root.kind == Expression::Kind::Tuple) {
+      for (const Expression& item : root.operands) visit(item);
     }
-    Binding* binding = context_.scope->find(root->text);
+    Binding* binding = context_.scope->find(root.text);
     if (binding == nullptr || binding->variable_of != context_.place || !seen_.insert(binding).second) return;
     for (Tile* tile : tiles_in(binding->meaning)) tiles_.push_back(tile);
   }
@@ -132,11 +139,16 @@ std::optional<Meaning> execute_unrolled(Context& context, const Statement& state
     context.error("`unroll for` makes at most {} copies, and this would make {}", limits::kUnrolledTrips, count.bits);
   }
   const int abandoned = context.abandoned;
+  const Assigned carried(context, statement);
   for (Bits index = 0; index < count.bits && context.abandoned == abandoned; ++index) {
     context.step(statement.position);
     const Scope::Nested nested(*context.scope);
-    bind_names(context, statement.targets[0], item_of(context, range, count, known(DType::I64, index)));
+    const Meaning item = item_of(context, range, count, known(DType::I64, index));
+    const std::vector<ir::Value> before = carried.values();
+    bind_names(context, statement.targets[0], item);
     if (std::optional<Meaning> returned = execute(context, statement.body)) return returned;
+    context.position = statement.position;
+    carried.end_trip(item, before);
   }
   return std::nullopt;
 }
@@ -159,8 +171,10 @@ void execute_for(Context& context, const Statement& statement) {
     std::vector<ir::Value> parameters;
     for (const ir::Type& type : carried.types()) parameters.push_back(context.builder().parameter(type));
     carried.set(parameters);
-    bind_names(context, statement.targets[0], item_of(context, range, count, index));
+    const Meaning item = item_of(context, range, count, index);
+    bind_names(context, statement.targets[0], item);
     execute_at_run_time(context, statement, statement.body);
+    carried.end_trip(item, parameters);
     regions[0].yields = carried.values();
   }
   carried.set(context.builder().add(ir::For{}, std::move(operands), carried.types(), std::move(regions)));
@@ -185,12 +199,8 @@ void execute_parallel(Context& context, const Statement& statement) {
     const Scope::Nested nested(*context.scope);
     for (std::size_t i = 0; i < ranges.size(); ++i) {
       const Tile index = context.tile(context.builder().parameter({DType::I64, {}}));
-      Meaning item = item_of(context, ranges[i], context.tile(counts[i]), index);
-      if (auto* span = std::get_if<Span>(&item)) {
-        span->dimension = static_cast<int>(i);
-        span->remaining = apply(context, ScalarOp::Sub, {ranges[i].hi, span->start});
-      }
-      bind_names(context, statement.targets[i], item);
+      bind_names(context, statement.targets[i],
+                 item_of(context, ranges[i], context.tile(counts[i]), index, static_cast<int>(i)));
     }
     execute_at_run_time(context, statement, statement.body);
   }

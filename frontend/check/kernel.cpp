@@ -1,8 +1,14 @@
 #include "frontend/check/kernel.h"
 
 #include <algorithm>
+#include <map>
+#include <tuple>
+#include <utility>
 
+#include "compiler/ir/verify.h"
+#include "compiler/passes/simplify.h"
 #include "frontend/check/expressions.h"
+#include "frontend/check/hazards.h"
 #include "frontend/check/numbers.h"
 #include "frontend/check/signature.h"
 #include "frontend/check/statements.h"
@@ -178,7 +184,6 @@ void KernelChecker::add_defaults(std::vector<std::optional<Constant>>& constants
 std::vector<Candidate> KernelChecker::candidates(const Variant& variant, std::size_t most) const {
   const std::vector<Candidate> all = Combinations(sources_, declaration_, signature_, variant).all;
   std::vector<Candidate> kept;
-  std::optional<Unmet> first_unmet;
   std::int64_t steps = 0;
   for (const Candidate& candidate : all) {
     Context context(sources_);
@@ -186,8 +191,7 @@ std::vector<Candidate> KernelChecker::candidates(const Variant& variant, std::si
     try {
       run(context, declaration_, signature_, variant, candidate);
       kept.push_back(candidate);
-    } catch (const Unmet& unmet) {
-      if (!first_unmet) first_unmet = unmet;
+    } catch (const Unmet&) {
     }
     if (kept.size() == most) break;
     steps += context.steps;
@@ -198,8 +202,41 @@ std::vector<Candidate> KernelChecker::candidates(const Variant& variant, std::si
                       limits::kStepsOfAllCandidates));
     }
   }
-  if (kept.empty()) refuse(sources_, signature_, all[0], *first_unmet, all.size());
+  if (kept.empty()) refuse_all(variant, all);
   return kept;
+}
+
+// A candidate's first `require` to fail may be one that others meet. The cause is the one that fails most of them.
+void KernelChecker::refuse_all(const Variant& variant, const std::vector<Candidate>& all) const {
+  struct Tally {
+    Unmet unmet;
+    const Candidate* first = nullptr;
+    const Candidate* last = nullptr;
+    int candidates = 0;
+  };
+  std::vector<Tally> tallies;
+  std::map<std::tuple<std::uint32_t, std::uint32_t, std::uint32_t>, std::size_t> by_position;
+  std::int64_t steps = 0;
+  for (const Candidate& candidate : all) {
+    std::vector<Unmet> failed;
+    Context context(sources_);
+    context.skips_parallel = std::ranges::none_of(sources_.modules, &syntax::Module::has_inner_require);
+    context.unmet = &failed;
+    try {
+      run(context, declaration_, signature_, variant, candidate);
+    } catch (const Error&) {
+      // What follows a `require` may be wrong without it.
+    }
+    for (const Unmet& unmet : failed) {
+      const ir::Position at = unmet.position;
+      const auto [entry, is_new] = by_position.try_emplace({at.file, at.line, at.column}, tallies.size());
+      Tally& tally = is_new ? tallies.emplace_back(Tally{unmet, &candidate}) : tallies[entry->second];
+      if (std::exchange(tally.last, &candidate) != &candidate) ++tally.candidates;
+    }
+    if (steps += context.steps; steps > limits::kStepsOfAllCandidates) break;
+  }
+  const Tally& most = *std::ranges::max_element(tallies, {}, &Tally::candidates);
+  refuse(sources_, signature_, *most.first, most.unmet, all.size());
 }
 
 ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candidate,
@@ -213,7 +250,16 @@ ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candida
     refuse(sources_, signature_, candidate, unmet, 1);
   }
   if (warnings != nullptr) add_warnings(context, declaration_, *warnings);
+  mask_padding(context.kernel, context.span_notes, context.diagnostics);
   return std::move(context.kernel);
+}
+
+ir::Kernel KernelChecker::finish(ir::Kernel kernel, bool for_any_size) const {
+  simplify(kernel);
+  syntax::Diagnostics diagnostics(sources_);
+  if (refuse_hazards(kernel, diagnostics, for_any_size)) simplify(kernel);
+  ir::verify(kernel);
+  return kernel;
 }
 
 }  // namespace kiln::check

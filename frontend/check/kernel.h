@@ -31,8 +31,12 @@ class KernelChecker {
   std::vector<Candidate> candidates(const Variant& variant, std::size_t most) const;
   /// Gives IR that is not yet simplified, and adds to `warnings` if that is not null.
   ir::Kernel lower(const Variant& variant, const Candidate& candidate, std::vector<std::string>* warnings) const;
+  /// Simplifies what `lower` gave, puts it through `refuse_hazards` and verifies it.
+  ir::Kernel finish(ir::Kernel kernel, bool for_any_size) const;
 
  private:
+  [[noreturn]] void refuse_all(const Variant& variant, const std::vector<Candidate>& all) const;
+
   const syntax::Sources& sources_;
   const syntax::KernelDeclaration& declaration_;
   Signature signature_;

@@ -30,6 +30,7 @@ struct Span {
   Tile start;
   std::optional<Tile> limit;  ///< unless every position is live
   int extent = 0;
+  std::optional<int> origin;  ///< into `SpanNotes::spans`, if `tiles` gave it
   /// For a span of the enclosing `parallel`: its dimension, and how many indices are left from its start.
   std::optional<int> dimension;
   Tile remaining;

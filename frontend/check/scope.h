@@ -21,6 +21,7 @@ struct Binding {
   std::string_view name;
   Meaning meaning;
   std::optional<Place> variable_of;  ///< where a `var` was declared
+  int first_span = 0;                ///< of those that come after the `var`, in `SpanNotes::spans`
   Binding* shadowed = nullptr;
 };
 
@@ -44,10 +45,12 @@ class Scope {
     std::size_t size_;
   };
 
-  void bind(std::string_view name, Meaning meaning, std::optional<Place> variable_of = {}) {
+  void bind(std::string_view name, Meaning meaning, std::optional<Place> variable_of = {}, int first_span = 0) {
     Binding*& entry = visible_[name];
     entry =
-        bindings_.emplace_back(std::make_unique<Binding>(Binding{name, std::move(meaning), variable_of, entry})).get();
+        bindings_
+            .emplace_back(std::make_unique<Binding>(Binding{name, std::move(meaning), variable_of, first_span, entry}))
+            .get();
   }
 
   Binding* find(std::string_view name) const {

@@ -9,13 +9,17 @@ namespace kiln::check {
 Range as_range(Context& context, const Meaning& meaning);
 /// How many items the range yields.
 Tile count_of(Context& context, const Range& range);
-/// The item at `index`, of `count`: an `i64` or a span.
-Meaning item_of(Context& context, const Range& range, const Tile& count, const Tile& index);
+/// The item at `index`, of `count`: an `i64` or a span. `dimension` is that of a `parallel`.
+Meaning item_of(Context& context, const Range& range, const Tile& count, const Tile& index,
+                std::optional<int> dimension = {});
 
 /// `op` is `Add` or `Sub`.
 Span shift(Context& context, Span span, ScalarOp op, const Meaning& offset);
 Tile limit_of(Context& context, const Span& span);
 Tile indices_of(Context& context, const Span& span);
 Tile mask_of(Context& context, const Span& span);
+
+/// Gives `value`, marked for `mask_padding` as what a variable takes.
+ir::Value mark_assignment(Context& context, ir::Value value, const SpanNotes::Assignment& assignment);
 
 }  // namespace kiln::check

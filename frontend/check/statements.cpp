@@ -3,6 +3,7 @@
 #include "frontend/check/control.h"
 #include "frontend/check/expressions.h"
 #include "frontend/check/numbers.h"
+#include "frontend/check/spans.h"
 #include "frontend/scoped.h"
 
 namespace kiln::check {
@@ -36,15 +37,16 @@ void bind_unusable(Context& context, const Expression& pattern) {
 }
 
 // In place, since loops hold pointers to the tiles of the variables that they carry.
-void overwrite(Context& context, Meaning& variable, const Meaning& value, std::string_view name) {
+void overwrite(Context& context, Meaning& variable, const Meaning& value, const Binding& binding) {
   if (auto* tuple = std::get_if<Tuple>(&variable)) {
     const Tuple& items = unpack(context, value, tuple->size());
-    for (std::size_t i = 0; i < items.size(); ++i) overwrite(context, (*tuple)[i], items[i], name);
+    for (std::size_t i = 0; i < items.size(); ++i) overwrite(context, (*tuple)[i], items[i], binding);
     return;
   }
   Tile& tile = std::get<Tile>(variable);
   const Tile converted = coerce(context, context.as_tile(value, "what is assigned"), tile.type.dtype);
-  tile.value = context.value_of(broadcast_to(context, converted, tile.type.shape, name));
+  const ir::Value spread = context.value_of(broadcast_to(context, converted, tile.type.shape, quoted(binding.name)));
+  tile.value = mark_assignment(context, spread, {.old = *tile.value, .first_span = binding.first_span});
 }
 
 void assign(Context& context, const Expression& target, const syntax::Operator& op, const Meaning& value);
@@ -60,8 +62,7 @@ void assign_name(Context& context, const Expression& name, const syntax::Operato
   if (binding->variable_of != context.place) {
     context.error("{} is declared outside the `parallel`, whose iterations cannot assign it", quoted(name.text));
   }
-  overwrite(context, binding->meaning, op.text.empty() ? value : apply_operator(context, op, old, value),
-            quoted(name.text));
+  overwrite(context, binding->meaning, op.text.empty() ? value : apply_operator(context, op, old, value), *binding);
 }
 
 void assign_part(Context& context, const Expression& target, const syntax::Operator& op, Meaning value) {
@@ -76,7 +77,9 @@ void assign_part(Context& context, const Expression& target, const syntax::Opera
     (*tuple)[position_in_tuple(context, tuple->size(), indices)] = value;
   } else {
     const Tile whole = settle(context, context.as_tile(base, "what is indexed"));
-    base = replace(context, whole, indices, context.as_tile(value, "what is assigned"));
+    const Binding* variable = context.scope->find(root_of(target).text);
+    base = replace(context, whole, indices, context.as_tile(value, "what is assigned"),
+                   variable != nullptr ? variable->first_span : 0);
   }
   assign(context, target.operands[0], {}, base);
 }
@@ -107,7 +110,9 @@ void require(Context& context, const Statement& statement) {
       context.place == Place::Host ? context.as_condition(meaning, role) : as_mask(context, meaning, role);
   context.position = statement.position;
   if (condition.is_known()) {
-    if (condition.bits == 0) throw Unmet{statement.position, message_of(statement)};
+    if (condition.bits != 0) return;
+    if (context.unmet == nullptr) throw Unmet{statement.position, message_of(statement)};
+    context.unmet->push_back({statement.position, message_of(statement)});
   } else if (context.place != Place::Host) {
     context.need_iteration("check a run-time `require`");
     context.builder().add(ir::Assert{message_of(statement), true}, {*condition.value}, {});
@@ -202,10 +207,15 @@ void bind_names(Context& context, const Expression& pattern, const Meaning& mean
   } else if (pattern.text == "_") {
     return;
   } else if (is_variable) {
-    context.scope->bind(pattern.text, variable_from(context, meaning), context.place);
+    context.scope->bind(pattern.text, variable_from(context, meaning), context.place,
+                        static_cast<int>(context.span_notes.spans.size()));
   } else {
     context.scope->bind(pattern.text, meaning);
   }
+}
+
+const Expression& root_of(const Expression& target) {
+  return target.kind == Expression::Kind::Subscript ? root_of(target.operands[0]) : target;
 }
 
 Tensor declare_tensor(Context& context, Tensor tensor, Access access, std::optional<int> parameter) {

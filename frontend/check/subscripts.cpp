@@ -4,7 +4,6 @@
 
 #include "frontend/check/numbers.h"
 #include "frontend/check/spans.h"
-#include "frontend/limits.h"
 #include "frontend/scoped.h"
 
 namespace kiln::check {
@@ -23,7 +22,6 @@ class AccessBuilder {
   std::vector<ir::Value> operands = {ir::Value{}};  // the first is the fill or the value
   ir::Shape shape;
   ir::Shape written_shape;  // with an axis for each `None`
-  unsigned ragged_axes = 0;
 
   AccessBuilder(Context& context, const Tensor& tensor, const Items& indices) : context_(context), tensor_(tensor) {
     if (!tensor.index) context.error("`{0}` may be absent; use it inside `if has({0}) {{ ... }}`", tensor.name);
@@ -98,7 +96,7 @@ class AccessBuilder {
   void add_span(const Span& span) {
     add_subscript(Kind::Span, span.start);
     operands.push_back(context_.value_of(limit_of(context_, span)));
-    if (span.limit && span.extent > 1 && rank() < limits::kTileRank) ragged_axes |= 1U << rank();
+    if (span.origin) context_.span_notes.subscripts[{operands.end()[-2], operands.back()}] = *span.origin;
     add_axis(span.extent);
   }
 
@@ -202,7 +200,7 @@ Tile load(Context& context, const Tensor& tensor, const Items& indices, const st
         builder.reshape(*broadcast_to(context, other, parts.written_shape, "the load").value, parts.shape);
   }
   const ir::Value loaded = builder.value(ir::Load{parts.access}, parts.operands, {tensor.dtype, parts.shape});
-  if (parts.ragged_axes != 0 && !fill) context.padded_axes[loaded] = parts.ragged_axes;
+  if (fill) context.span_notes.filled.insert(loaded);
   return context.tile(builder.reshape(loaded, parts.written_shape));
 }
 
@@ -232,11 +230,15 @@ Tile extract(Context& context, const Tile& tile, const Items& indices) {
   return context.tile(builder.reshape(part, window.written_shape));
 }
 
-Tile replace(Context& context, const Tile& tile, const Items& indices, const Tile& part) {
+Tile replace(Context& context, const Tile& tile, const Items& indices, const Tile& part, int first_span) {
   const Window window = window_of(context, tile, indices);
   const Tile spread = broadcast_to(context, coerce(context, part, tile.type.dtype), window.written_shape, "this part");
   ir::Builder builder = context.builder();
-  const ir::Value placed = builder.reshape(context.value_of(spread), window.extents);
+  ir::Value taken = context.value_of(spread);
+  if (first_span < std::ssize(context.span_notes.spans)) {
+    taken = mark_assignment(context, taken, {.old = *extract(context, tile, indices).value, .first_span = first_span});
+  }
+  const ir::Value placed = builder.reshape(taken, window.extents);
   if (window.extents == tile.type.shape) return context.tile(placed);
   return context.tile(builder.value(ir::Insert{window.offsets}, {*tile.value, placed}, tile.type));
 }

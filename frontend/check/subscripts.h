@@ -24,7 +24,7 @@ void store(Context& context, const Tensor& tensor, const Items& indices, const T
 
 Tile extract(Context& context, const Tile& tile, const Items& indices);
 /// `tile`, with `part` in place of what `extract` would give.
-Tile replace(Context& context, const Tile& tile, const Items& indices, const Tile& part);
+Tile replace(Context& context, const Tile& tile, const Items& indices, const Tile& part, int first_span);
 
 /// The position in a tuple of `size` that `indices` name.
 std::size_t position_in_tuple(Context& context, std::size_t size, const Items& indices);

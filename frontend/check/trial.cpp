@@ -7,7 +7,6 @@
 #include <set>
 #include <utility>
 
-#include "compiler/ir/verify.h"
 #include "frontend/check/meaning.h"
 #include "frontend/syntax/diagnostics.h"
 
@@ -52,7 +51,7 @@ std::string fill_in(std::vector<std::optional<Constant>>& constants, const Signa
 }
 
 // Tries all the optional tensors and none of them. If a `require` refuses both, it tries each by itself.
-std::vector<std::string> try_optional_tensors(const KernelChecker& checker, Variant variant) {
+std::vector<std::string> try_optional_tensors(const KernelChecker& checker, Variant variant, bool for_any_size) {
   const std::vector<Parameter>& parameters = checker.signature().parameters;
   std::vector<std::string> warnings;
   std::string refusal;
@@ -61,7 +60,8 @@ std::vector<std::string> try_optional_tensors(const KernelChecker& checker, Vari
     variant.tensors.clear();
     for (const Parameter& parameter : parameters) variant.tensors.push_back({.present = is_present(parameter)});
     try {
-      ir::verify(checker.lower(variant, checker.candidates(variant, 1)[0], passed ? nullptr : &warnings));
+      checker.finish(checker.lower(variant, checker.candidates(variant, 1)[0], passed ? nullptr : &warnings),
+                     for_any_size);
       passed = true;
     } catch (const Refused& refused) {
       if (refusal.empty()) refusal = refused.what();
@@ -79,17 +79,17 @@ std::vector<std::string> try_optional_tensors(const KernelChecker& checker, Vari
 }  // namespace
 
 std::vector<std::string> try_out(const syntax::Sources& sources, const KernelChecker& checker,
-                                 const std::vector<std::optional<Constant>>& given) {
+                                 const std::vector<std::optional<Constant>>& given, bool for_any_size) {
   std::string first_error;
   std::set<std::string> tried;
   for (std::size_t i = 0; i < 2 * kGuesses.size(); ++i) {
     Variant variant{.constants = given};
     const std::string guessed =
         fill_in(variant.constants, checker.signature(), kGuesses[i % kGuesses.size()], i >= kGuesses.size());
-    if (guessed.empty()) return try_optional_tensors(checker, variant);
+    if (guessed.empty()) return try_optional_tensors(checker, variant, for_any_size);
     if (!tried.insert(guessed).second) continue;
     try {
-      return try_optional_tensors(checker, variant);
+      return try_optional_tensors(checker, variant, for_any_size);
     } catch (const Refused&) {
       continue;  // the guess is at fault
     } catch (const Error& error) {

@@ -30,6 +30,7 @@ ir::Kernel Definition::first_candidate(const Variant& variant) const {
 }
 
 ir::Kernel Definition::reference(const Variant& variant) const {
+  first_candidate(variant);  // It is refused for what a compiler would refuse it.
   return program.as_written(name(), variant, program.candidates(name(), variant).front());
 }
 

@@ -281,21 +281,6 @@ std::vector<std::string> warnings_in(const std::string& statements) {
   return Program::parse(in_kernel(statements), "a.kiln").check("k");
 }
 
-TEST(Warnings, ForPaddingThatReachesAnExtreme) {
-  EXPECT_THAT(warnings_in("y[0, j] = max(x[m, j] * 2, axis = 0)"),
-              ElementsAre(AllOf(HasSubstr("a.kiln:3:15: warning:"), HasSubstr("`else -inf`"))));
-  for (const char* fine :
-       {"max(x[m, j] else -inf, axis = 0)", "max(abs(x[m, j]), axis = 0)", "sum(x[m, j], axis = 0)",
-        "min(where(live(m), x[m, j], inf), axis = 0)", "sum(max(x[m, span(0, 8)], axis = 1), axis = 0)"}) {
-    EXPECT_THAT(warnings_in(std::string("y[0, j] = ") + fine), IsEmpty()) << fine;
-  }
-}
-
-TEST(Warnings, ForPaddingThatBecomesAnIndexToStoreTo) {
-  EXPECT_THAT(warnings_in("y[ids[m], j] = 1"), ElementsAre(HasSubstr("add `else -1`")));
-  EXPECT_THAT(warnings_in("y[ids[m] else -1, j] = x[ids[m], j]"), IsEmpty());
-}
-
 TEST(Warnings, ForAnOutputThatIsNeverStored) {
   EXPECT_THAT(warnings_in("n[m] = 1"), ElementsAre(HasSubstr("the output `y` is never stored")));
 }

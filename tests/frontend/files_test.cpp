@@ -156,7 +156,7 @@ TEST(Limits, OnNesting) {
 }
 
 TEST(Limits, ALongSumIsNotDeep) {
-  EXPECT_EQ(occurrences(ir_of(in_kernel("n[0] = j" + repeated(" + j", 20000))), "= add"), 20000);
+  EXPECT_EQ(occurrences(ir_of(in_kernel("y[m, j] = j" + repeated(" + j", 20000))), "= add"), 20000);
 }
 
 // g0 is the identity, and each later function has `body` with the one before it for `{0}`.

@@ -55,7 +55,7 @@ TEST(Simplify, GivesTheBareLoopOfAGemm) {
 TEST(Simplify, MergesLoadsButNotAcrossAWrite) {
   EXPECT_EQ(count_in("y[m, j] = x[m, j] + x[m, j + 0]", "load"), 1);
   EXPECT_EQ(count_in("let a = x[m, j]; n[m] = 1; y[m, j] = a + x[m, j]", "load"), 2);
-  EXPECT_EQ(count_in("let a = n[0]; for i in 0..N { n[0] += a }", "load"), 2);
+  EXPECT_EQ(count_in("let a = y[m, j]; for i in 0..N { y[m, j] += a }", "load"), 2);
   EXPECT_EQ(count_in("let a = n[0]; if j > 0 { n[0] = 1 }; n[1] = a + n[0]", "load"), 2);
 }
 
@@ -151,20 +151,6 @@ TEST(Interpreter, PrintsTilesAsNestedLists) {
       Program::parse(R"(kernel k() { parallel i in 0..2 { print("at", i, reshape(iota(4), 2, 2) * 0.1, i > 0) } })"));
   ir::interpret(kernel, {}, {.print = [&](std::string_view line) { printed += line; }});
   EXPECT_EQ(printed, "at 0 [[0, 0.1], [0.2, 0.3]] false\nat 1 [[0, 0.1], [0.2, 0.3]] true\n");
-}
-
-TEST(Interpreter, WarnsOfIterationsThatStoreDifferentValuesToOnePlace) {
-  const ir::Kernel kernel = instantiate(Program::parse(R"(kernel k(out y: i32[3]) {
-    parallel i in 0..2, j in 0..3 { y[j] = 7 }
-    parallel j in 0..3 { y[j] = 1; y[j] = 2 }
-    parallel i in 0..2, j in 0..3 { y[j] = i }
-  })"));
-  std::array<std::int32_t, 3> y = {};
-  Call call{};
-  call.arguments[0] = {reinterpret_cast<Bits>(y.data()), {3}, {1}};
-  std::vector<std::string> warnings;
-  ir::interpret(kernel, call, {.warn = [&](std::string_view warning) { warnings.emplace_back(warning); }});
-  EXPECT_THAT(warnings, testing::ElementsAre(HasSubstr("<source>:4:37: iterations (0, 0) and (1, 0)")));
 }
 
 }  // namespace

@@ -5,10 +5,11 @@
 #include <map>
 #include <new>
 #include <numeric>
+#include <optional>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
+#include "compiler/ir/interpreter/hazards.h"
 #include "compiler/ir/interpreter/memory.h"
 #include "compiler/ir/interpreter/scans.h"
 #include "compiler/ir/print.h"
@@ -20,9 +21,9 @@ namespace {
 
 using interpreter::Columns;
 using interpreter::Elements;
+using interpreter::Indices;
 using interpreter::Memory;
 using interpreter::Stream;
-using Indices = std::vector<std::int64_t>;
 
 constexpr double kMaxScratchElements = 0x1p44;
 // A tile is freed after its last use, so that memory follows what is live and not the length of the kernel. Smaller
@@ -69,18 +70,12 @@ std::string format_tile(DType type, std::span<const int> shape, std::span<const 
   return text + "]";
 }
 
-std::string format_iteration(std::uint64_t iteration, const Indices& counts) {
-  std::string text = ")";
-  for (std::size_t i = counts.size(); i-- > 0; iteration /= counts[i]) {
-    text.insert(0, fmt::format("{}{}", i == 0 ? "(" : ", ", iteration % counts[i]));
-  }
-  return text;
-}
-
 class Interpreter {
  public:
   Interpreter(const Kernel& kernel, const Call& call, const InterpretOptions& options)
-      : kernel_(kernel), call_(call), options_(options), values_(kernel.types.size()) {}
+      : kernel_(kernel), call_(call), options_(options), values_(kernel.types.size()) {
+    if (options.warn) hazards_.emplace(kernel, options.warn);
+  }
 
   void run() {
     find_last_uses();
@@ -161,13 +156,13 @@ class Interpreter {
     std::vector<int> chained;
     std::vector<int> independent;
     counts_.clear();
-    watches_.clear();
     for (int dimension = 0; dimension < std::ssize(op.operands); ++dimension) {
       counts_.push_back(integer(op.operands[dimension]));
       const auto scans_it = [&](const Phase& phase) { return phase.reversed.contains(dimension); };
       (std::ranges::any_of(phases, scans_it) ? chained : independent).push_back(dimension);
     }
     if (std::ranges::count(counts_, 0) != 0) return;
+    if (hazards_) hazards_->begin_parallel(counts_);
     Indices steps(counts_.size());
     do {
       for (const Phase& phase : phases) {
@@ -185,6 +180,7 @@ class Interpreter {
     }
     for (std::size_t i = 0; i < indices_.size(); ++i)
       elements(body.parameters[i]).assign(1, static_cast<Bits>(indices_[i]));
+    if (hazards_) hazards_->begin_iteration(indices_);
     if (auto resumed = suspended_.extract(indices_)) {
       for (auto& [value, saved] : resumed.mapped()) elements(value) = std::move(saved);
     }
@@ -266,38 +262,28 @@ class Interpreter {
     if (indices_[*scan.across] == (scan.reverse ? 0 : counts_[*scan.across] - 1)) running_.erase(chain);
   }
 
-  const interpreter::Addresses& addresses(const Op& op, Value tile) {
+  void find_addresses(const Op& op, Value tile) {
     interpreter::find_addresses(op, kernel_.type_of(tile).shape, memories_[op.access()->tensor], values_, addresses_);
-    return addresses_;
   }
 
   void execute(const Load& /*load*/, const Op& op) {
-    interpreter::load(dtype(op.result()), addresses(op, op.result()), stream(op.operands[0]), elements(op.result()));
+    find_addresses(op, op.result());
+    if (hazards_) hazards_->load(op, addresses_);
+    interpreter::load(dtype(op.result()), addresses_, stream(op.operands[0]), elements(op.result()));
+  }
+
+  const interpreter::Addresses& written(const Op& op) {
+    find_addresses(op, op.operands[0]);
+    if (hazards_) hazards_->write(op, addresses_, elements(op.operands[0]));
+    return addresses_;
   }
 
   void execute(const Store& /*store*/, const Op& op) {
-    addresses(op, op.operands[0]);
-    if (options_.warn) watch(op);
-    interpreter::store(dtype(op.operands[0]), addresses_, elements(op.operands[0]));
-  }
-
-  void watch(const Op& store) {
-    std::uint64_t iteration = 0;
-    for (std::size_t i = 0; i < counts_.size(); ++i) iteration = iteration * counts_[i] + indices_[i];
-    const int tensor = store.access()->tensor;
-    const auto rival =
-        watches_[tensor].note(dtype(store.operands[0]), addresses_, elements(store.operands[0]), iteration);
-    if (!rival || !reported_.insert(&store).second) return;
-    options_.warn(
-        fmt::format("{}: iterations {} and {} of the `parallel` store different values to one element of `{}`, which "
-                    "may keep either",
-                    to_string(kernel_, store.position), format_iteration(*rival, counts_),
-                    format_iteration(iteration, counts_), kernel_.tensors[tensor].name));
+    interpreter::store(dtype(op.operands[0]), written(op), elements(op.operands[0]));
   }
 
   void execute(const Atomic& atomic, const Op& op) {
-    interpreter::combine_into(atomic.op, dtype(op.operands[0]), addresses(op, op.operands[0]),
-                              elements(op.operands[0]));
+    interpreter::combine_into(atomic.op, dtype(op.operands[0]), written(op), elements(op.operands[0]));
   }
 
   void execute(const For& /*loop*/, const Op& op) {
@@ -345,12 +331,11 @@ class Interpreter {
   std::vector<std::vector<std::byte>> scratch_;
   std::vector<Memory> memories_;
   interpreter::Addresses addresses_;
-  std::unordered_set<const Op*> reported_;
+  std::optional<interpreter::HazardWatch> hazards_;
 
   // Of the `parallel` that is running.
   Indices counts_;
   Indices indices_;
-  std::map<int, interpreter::StoreWatch> watches_;                        // by tensor
   std::map<std::pair<Value, Indices>, Columns> running_;                  // by scan and chain
   std::map<Indices, std::vector<std::pair<Value, Elements>>> suspended_;  // by iteration, between phases
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <utility>
 
 namespace kiln::ir::interpreter {
 namespace {
@@ -124,21 +123,6 @@ void combine_into(ScalarOp op, DType type, const Addresses& addresses, const Ele
     store_scalar(type, addresses[i],
                  convert(type, wide, evaluate(op, wide, wide, old, convert(wide, type, elements[i]))));
   }
-}
-
-std::optional<std::uint64_t> StoreWatch::note(DType type, const Addresses& addresses, const Elements& elements,
-                                              std::uint64_t iteration) {
-  const auto bytes = static_cast<std::size_t>(size_of(type));
-  std::optional<std::uint64_t> rival;
-  for (std::size_t i = 0; i < addresses.size(); ++i) {
-    if (addresses[i] == nullptr) continue;
-    const auto address = reinterpret_cast<std::uintptr_t>(addresses[i]);
-    const std::size_t within = address % (kPage * bytes);
-    const std::uint64_t last = std::exchange(pages_[address - within][within / bytes], iteration + 1);
-    if (!rival && last != 0 && last != iteration + 1 && load_scalar(type, addresses[i]) != elements[i])
-      rival = last - 1;
-  }
-  return rival;
 }
 
 }  // namespace kiln::ir::interpreter

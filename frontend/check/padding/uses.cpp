@@ -1,0 +1,318 @@
+#include "frontend/check/padding/uses.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "compiler/passes/combiner.h"
+
+namespace kiln::check::padding {
+namespace {
+
+using enum ScalarOp;
+using ir::Value;
+using Kind = ir::Subscript::Kind;
+
+constexpr Bits kOutside = ~Bits{0};  // the index -1
+constexpr int kLongestUpdate = 16;   // ops from a variable's old value to its new one
+
+Mask with_axes_moved(Mask mask, int from, int by) {
+  for (int& axis : mask.axes) axis += axis >= from ? by : 0;
+  return mask;
+}
+
+}  // namespace
+
+std::optional<Leak> Uses::visit(const ir::Op& op) {
+  if (const auto* reduce = op.as<ir::Reduce>()) {
+    fold_axis(op, reduce->axis);
+  } else if (const auto* scan = op.as<ir::Scan>()) {
+    fold_axis(op, scan->axis);
+  } else if (op.is<ir::Dot>()) {
+    dot(op);
+  } else if (op.is<ir::Store>() || op.is<ir::Atomic>()) {
+    store(op);
+  } else if (op.is<ir::Assert>() || op.is<ir::Require>()) {
+    for (const Fact& fact : facts_[op.operands[0]]) {
+      if (fact.is_padding() && fact.mask.is_usable() && fact.content.constant != 1) fill(op, {0, fact.mask, Bits{1}});
+    }
+  } else if (op.is<ir::Reshape>() && notes_.assignments.contains(op.result())) {
+    assign(op, notes_.assignments.at(op.result()));
+  } else if (!op.results.empty()) {
+    facts_.set(op.result(), facts_.of_result(op));
+  }
+  return std::exchange(leak_, std::nullopt);
+}
+
+void Uses::fill(const ir::Op& op, const Fill& fill, ir::Position cut_at) {
+  if (!fill.mask.is_usable()) {
+    leak_ = {fill.mask.span(), cut_at, op.position};
+  } else if (std::vector<Fill>& fills = edits[&op].fills; std::ranges::count(fills, fill) == 0) {
+    fills.push_back(fill);
+  }
+}
+
+// ---- Reductions and scans ----
+
+void Uses::fold_axis(const ir::Op& op, int axis) {
+  const auto* scan = op.as<ir::Scan>();
+  const std::size_t count = op.results.size();
+  const std::span<const Value> items = std::span(op.operands).first(count);
+  std::vector<Mask> masks;
+  bool padding_comes_last = scan == nullptr || !(scan->reverse || scan->across);
+  for (const Value item : items) {
+    for (const Fact& fact : facts_[item]) {
+      if (std::ranges::count(masks, fact.mask) == 0) masks.push_back(fact.mask);
+      padding_comes_last &= !fact.mask.varies_along(axis) || fact.mask.is_whole_span();
+    }
+  }
+  std::vector<Facts> results(count);
+  for (const Mask& mask : masks) {
+    Facts element;
+    for (const Value item : items) element.push_back(facts_.under(item, mask));
+    const bool is_skipped_already =
+        ir::is_across(op) && mask.is_whole_span() && notes_.spans[mask.span()].dimension == scan->across;
+    if (mask.varies_along(axis) && !is_skipped_already) element = leave_out(op, element, !padding_comes_last);
+    add_folded(op, axis, element, results);
+  }
+  for (const Value init : std::span(op.operands).subspan(count, scan != nullptr && scan->has_init ? count : 0)) {
+    for (const Fact& fact : facts_[init]) {
+      for (Facts& result : results) result.push_back({with_axes_moved(fact.mask, axis, 1), fact.role, {}, fact.cut_at});
+    }
+  }
+  for (std::size_t i = 0; i < count; ++i) facts_.set(op.results[i], results[i]);
+}
+
+// `items` is one element's facts under one mask. Gives them as the op will see them.
+Facts Uses::leave_out(const ir::Op& op, Facts items, bool both_sides) {
+  const ir::Region& combiner = op.regions[0];
+  const Fact worst = std::ranges::max(items, {}, &Fact::role);
+  // An author who gives the values of an argmax an `else` has dealt with their indices too.
+  const auto has = [&](Role role) { return std::ranges::count(items, role, &Fact::role) != 0; };
+  if (worst.role == Role::Index && has(Role::Given) && !has(Role::Running))
+    return Facts(items.size(), {worst.mask, Role::Given});
+  const std::vector<Content> element = contents_of(items);
+  const bool is_largest_magnitude = combiner.ops.size() == 1 && makers_.find(combiner.yields[0], Max) != nullptr &&
+                                    holds(element[0], 0, kernel_.type_of(op.result()).dtype) &&
+                                    makers_.is_never_negative(op.operands[0]);
+  if (!worst.is_padding() || is_largest_magnitude || is_identity(kernel_, combiner, element, both_sides)) return items;
+
+  // An author who gave one item a value, such as a decay of 1, is trusted to have made it neutral.
+  const std::optional<std::vector<Bits>> identity =
+      find_identity(kernel_, combiner, element, both_sides && !has(Role::Given));
+  if (!worst.mask.is_usable()) {
+    fill(op, {.mask = worst.mask}, worst.cut_at);
+  } else if (!identity) {
+    edits[&op].skipped.push_back(worst.mask);
+  } else {
+    for (int i = 0; i < std::ssize(items); ++i) {
+      if (items[i].role == Role::Given && !element[i].constant) continue;
+      if (element[i].constant != (*identity)[i]) fill(op, {i, worst.mask, (*identity)[i]});
+      items[i].content = {(*identity)[i]};
+    }
+  }
+  return items;
+}
+
+void Uses::add_folded(const ir::Op& op, int axis, const Facts& items, std::vector<Facts>& results) {
+  Fact fact = std::ranges::max(items, {}, &Fact::role);
+  if (fact.role == Role::Index) fact.role = Role::Padding;
+  std::vector<Content> contents = repeated(kernel_, op.regions[0], contents_of(items));
+  if (const auto* scan = op.as<ir::Scan>()) {
+    if (fact.mask.varies_along(axis) && fact.is_padding()) fact.role = Role::Running;
+    if (fact.mask.varies_along(axis) || scan->has_init || scan->across) contents.assign(items.size(), {});
+  } else if (const std::optional<Mask> rest =
+                 masks_.any_along(fact.mask, kernel_.type_of(op.operands[0]).shape, axis)) {
+    fact.mask = with_axes_moved(*rest, axis, -1);
+  } else {
+    return;
+  }
+  for (std::size_t i = 0; i < items.size(); ++i) results[i].emplace_back(fact).content = contents[i];
+}
+
+// ---- Products ----
+
+void Uses::dot(const ir::Op& op) {
+  Facts result;
+  for (int side = 0; side < 2; ++side) {
+    const ir::Type& type = kernel_.type_of(op.operands[side]);
+    const int depth = type.rank() - 1 - side;
+    for (const Fact& fact : facts_[op.operands[side]]) {
+      if (fact.is_padding() && fact.mask.varies_along(depth)) leave_out_of_depth(op, side, fact);
+      const Content content = !is_float(type.dtype) && fact.content.constant == 0 ? fact.content : Content{};
+      if (const std::optional<Mask> rest = masks_.any_along(fact.mask, type.shape, depth))
+        result.push_back({*rest, fact.role, content, fact.cut_at});
+    }
+  }
+  facts_.set(op.result(), result);
+}
+
+// One factor must be 0, and the other finite.
+void Uses::leave_out_of_depth(const ir::Op& op, int side, const Fact& fact) {
+  const Value other = op.operands[1 - side];
+  const ir::Type& type = kernel_.type_of(other);
+  const bool has_twin = fact.mask.axes.size() == 1;
+  const Fact twin = has_twin ? facts_.under(other, {fact.mask.pattern, {type.rank() - 2 + side}}) : Fact{};
+  const auto is_zero = [&](const Fact& factor) { return holds(factor.content, 0, type.dtype); };
+  const auto is_finite = [&](const Fact& factor, Value value) {
+    if (factor.content.constant && is_float(type.dtype))
+      return std::isfinite(to_double(type.dtype, *factor.content.constant));
+    return factor.role == Role::Given || makers_.is_finite(value);
+  };
+  if (!fact.mask.is_usable()) {
+    if (!is_zero(fact)) fill(op, {.mask = fact.mask}, fact.cut_at);
+    return;
+  }
+  if (!is_zero(fact) && !(is_zero(twin) && is_finite(fact, op.operands[side]))) clear(op, side, fact.mask);
+  if (has_twin && !is_finite(twin, other)) clear(op, 1 - side, twin.mask);
+}
+
+// Zeros go in as early as they can. They then serve a sum of the same tile too, and a gather stays a plain load.
+void Uses::clear(const ir::Op& op, int operand, Mask mask) {
+  const ir::Op* user = &op;
+  while (const ir::Op* maker = makers_[user->operands[operand]]) {
+    const Fact fact = facts_.under(maker->result(), mask);
+    if (fact.role != Role::Padding || fact.content.constant) break;
+    if (maker->is<ir::Load>() && makers_.constant(maker->operands[0]) == 0) {
+      for (const ir::Subscript& subscript : maker->access()->subscripts) {
+        if (subscript.kind == Kind::Gather) return fill(*maker, {subscript.operand, mask, kOutside});
+      }
+    }
+    if (const auto* permute = maker->as<ir::Permute>()) {
+      for (int& axis : mask.axes) axis = permute->axes[axis];
+    } else if (makers_.find(maker->result(), Convert) == nullptr) {
+      break;
+    }
+    user = maker;
+    operand = 0;
+  }
+  fill(*user, {operand, mask, Bits{0}});
+}
+
+// ---- Scatters, atomics and updates of a tensor ----
+
+// If so, the store leaves the padding out by itself. Of padding that has no usable mask, that much is taken on trust.
+bool Uses::goes_through_span(const ir::Op& store, const Mask& mask) const {
+  const std::optional<Value> start = notes_.spans[mask.span()].start.value;
+  return std::ranges::any_of(store.access()->subscripts, [&](const ir::Subscript& subscript) {
+    const bool is_same_span = facts_.span_of(store, subscript) == mask.span();
+    if (mask.is_usable()) return is_same_span && mask.is_whole_span() && subscript.tile_axis == mask.axes[0];
+    return is_same_span || makers_.draws_on(store.operands[subscript.operand], [&](Value x) { return x == start; });
+  });
+}
+
+void Uses::store(const ir::Op& op) {
+  const std::vector<ir::Subscript>& subscripts = op.access()->subscripts;
+  const Value value = op.operands[0];
+  const DType type = kernel_.type_of(value).dtype;
+  const auto* atomic = op.as<ir::Atomic>();
+  std::vector<Mask> done;
+  const auto needs_mask = [&](const Fact& fact) {
+    if (!fact.is_padding() || std::ranges::count(done, fact.mask) != 0 || goes_through_span(op, fact.mask))
+      return false;
+    for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
+      if (facts_.is_outside(op, axis, fact.mask)) return false;
+    }
+    done.push_back(fact.mask);
+    return atomic == nullptr || !holds(facts_.under(value, fact.mask).content, *identity_of(atomic->op, type), type);
+  };
+  for (const ir::Subscript& subscript : subscripts) {
+    for (const Fact& fact : facts_[op.operands[subscript.operand]]) {
+      if (needs_mask(fact)) fill(op, {subscript.operand, fact.mask, kOutside}, fact.cut_at);
+    }
+  }
+  const auto gather = std::ranges::find(subscripts, Kind::Gather, &ir::Subscript::kind);
+  const auto is_scattered = [&](int axis) {
+    return std::ranges::none_of(subscripts,
+                                [&](const ir::Subscript& s) { return s.kind == Kind::Span && s.tile_axis == axis; });
+  };
+  for (const Fact& fact : facts_[value]) {
+    if (!needs_mask(fact)) continue;
+    if (fact.mask.is_usable() && std::ranges::any_of(fact.mask.axes, is_scattered)) {
+      fill(op, {gather->operand, fact.mask, kOutside});
+    } else if (atomic != nullptr) {
+      fill(op, {0, fact.mask, *identity_of(atomic->op, type)}, fact.cut_at);
+    } else if (const ir::Op* load = makers_.updated_by(op); load != nullptr && fact.content.copy_of != load->result()) {
+      fill(op, {0, fact.mask, Stored{}}, fact.cut_at);
+    }
+  }
+}
+
+// ---- Running values ----
+
+void Uses::assign(const ir::Op& op, const SpanNotes::Assignment& assignment) {
+  const Value value = op.operands[0];
+  const auto is_old = [&](Value other) { return makers_.are_same(other, assignment.old); };
+  Facts result;
+  for (const Fact& fact : facts_[value]) {
+    const Content before = facts_.under(assignment.old, fact.mask).content;
+    const bool is_unchanged = fact.content == before || (fact.content.copy_of && is_old(*fact.content.copy_of));
+    // A value that does not run on from the old one is a temporary until the trip ends. Until then, too, it is open
+    // whether padding with no usable mask will count.
+    const bool is_settled = fact.mask.span() >= assignment.first_span &&
+                            (assignment.ends_trip || (fact.is_padding() && (fact.mask.is_usable() || is_unchanged) &&
+                                                      makers_.draws_on(value, is_old)));
+    if (!is_settled) {
+      result.push_back(fact);
+    } else if (fact.is_padding() && !is_unchanged && !mask_terms(value, assignment.old, fact.mask)) {
+      fill(op, {0, fact.mask, assignment.old}, fact.cut_at);
+    }
+  }
+  for (Fact& fact : result) {
+    if (edits.contains(&op)) fact.content = {};
+  }
+  facts_.set(op.result(), result);
+}
+
+// One number for all positions, which comes from a reduction or from other running values.
+bool Uses::is_summary(Value value, const Mask& mask) const {
+  const ir::Op* maker = makers_[value];
+  const ir::Shape& shape =
+      kernel_.type_of(maker != nullptr && maker->is<ir::Broadcast>() ? maker->operands[0] : value).shape;
+  if (!shape.empty() && std::ranges::any_of(mask.axes, [&](int axis) { return shape[axis] > 1; })) return false;
+  return makers_.draws_on(value, [&](Value source) {
+    const ir::Op* op = makers_[source];
+    if (op == nullptr) return is_float(kernel_.type_of(source).dtype);
+    return op->is<ir::Reduce>() || op->is<ir::Dot>() || op->is<ir::If>() || op->is<ir::For>();
+  });
+}
+
+// In `sums * shrink + terms`, an online softmax rescales all of its sums, and it would be wrong to keep the old ones
+// where `terms` is padding. So if the way from `old` to `value` meets a summary, the terms are masked instead.
+bool Uses::mask_terms(Value value, Value old, const Mask& mask) {
+  const auto runs_on = [&](Value x) { return makers_.draws_on(x, [&](Value y) { return makers_.are_same(y, old); }); };
+  std::vector<std::pair<const ir::Op*, Fill>> fills;
+  bool is_rescaled = false;
+  for (int steps = 0; !makers_.are_same(value, old); ++steps) {
+    const ir::Op* op = makers_[value];
+    if (op == nullptr || !op->is<ir::Elementwise>() || !mask.is_usable() || steps == kLongestUpdate) return false;
+    const auto running = std::ranges::find_if(op->operands, runs_on);
+    if (running == op->operands.end()) return false;
+    const ScalarOp kind = op->as<ir::Elementwise>()->op;
+    const DType type = kernel_.type_of(value).dtype;
+    const bool adds_product =
+        kind == Fma && running == op->operands.begin() + 2 &&
+        (facts_.under(op->operands[0], mask).is_padding() || facts_.under(op->operands[1], mask).is_padding());
+    for (int i = 0; i < std::ssize(op->operands); ++i) {
+      const Value side = op->operands[i];
+      const Fact fact = facts_.under(side, mask);
+      if (op->operands.begin() + i == running) continue;
+      if (!fact.is_padding() && !adds_product) {
+        is_rescaled |= is_summary(side, mask);
+        continue;
+      }
+      const std::optional<Bits> neutral = neutral_operand(kind != Fma              ? kind
+                                                          : adds_product || i == 2 ? Add
+                                                                                   : Mul,
+                                                          i, type);
+      if (!neutral) return false;
+      if (fact.is_padding() && !holds(fact.content, *neutral, type)) fills.push_back({op, {i, mask, *neutral}});
+    }
+    value = *running;
+  }
+  if (!is_rescaled) return false;
+  for (const auto& [op, term] : fills) fill(*op, term);
+  return true;
+}
+
+}  // namespace kiln::check::padding
