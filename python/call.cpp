@@ -7,9 +7,10 @@
 
 #include "3rdparty/dlpack_api.h"
 #include "python/gil.h"
-#include "runtime/device.h"
+#include "python/torch_tensors.h"
 #include "runtime/dtype.h"
 #include "runtime/fail.h"
+#include "runtime/variant_source.h"
 
 namespace kiln::python {
 namespace {
@@ -23,14 +24,27 @@ nb::handle frameworks() {
 
 /// With this table, which PyTorch has from 2.10 on, no Python code runs.
 const dlpack::ExchangeTable* exchange_table_of(nb::handle type) {
-  static auto& known = *new std::unordered_map<PyObject*, const dlpack::ExchangeTable*>;
-  if (const auto found = known.find(type.ptr()); found != known.end()) return found->second;
   constexpr const char* capsule_name = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), capsule_name) == 0) return nullptr;
   const auto* table = static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), capsule_name));
   while (table != nullptr && table->version.major != dlpack::kMajorVersion) table = table->older;
-  return known[type.inc_ref().ptr()] = table != nullptr && table->describe != nullptr ? table : nullptr;
+  return table != nullptr && table->describe != nullptr ? table : nullptr;
+}
+
+struct ArrayClass {
+  const dlpack::ExchangeTable* table = nullptr;
+  bool is_torch = false;
+};
+
+/// Nothing if `type` is not that of an array.
+std::optional<ArrayClass> array_class_of(nb::handle type) {
+  static auto& known = *new std::unordered_map<PyObject*, ArrayClass>;
+  if (const auto found = known.find(type.ptr()); found != known.end()) return found->second;
+  const dlpack::ExchangeTable* table = exchange_table_of(type);
+  if (table == nullptr && !nb::hasattr(type, "__dlpack__")) return std::nullopt;
+  const bool is_torch = nb::cast<bool>(frameworks().attr("is_torch_class")(type));
+  return known[type.inc_ref().ptr()] = {table, is_torch};
 }
 
 /// The capsule is left unconsumed, so that it frees its tensor itself.
@@ -44,12 +58,6 @@ View view_in(nb::handle capsule) {
   View result = view(managed->tensor);
   result.writable = (managed->flags & dlpack::kReadOnly) == 0;
   return result;
-}
-
-/// PyTorch negates some views only as it reads them, and DLPack would hand over their memory as it is.
-void refuse_lazy_negation(nb::handle array) {
-  const nb::object is_negated = nb::getattr(array, "is_neg", nb::none());
-  if (!is_negated.is_none() && is_negated().ptr() == Py_True) fail("it is lazily negated; call `resolve_neg()` on it");
 }
 
 Argument integer_of(nb::handle value) {
@@ -91,7 +99,8 @@ PythonCall::PythonCall(const Kernel& kernel, const nb::args& positional, const n
   if (!pending_.empty()) export_pending();
 }
 
-void PythonCall::expect_reachable_scratch() const {
+void PythonCall::expect_launchable() const {
+  if (has_torch_tensors_) surviving_shutdown([this] { expect_no_tracer(kernel_.name()); });
   if (!scratch_is_on_gpu_) return;
   for (const Argument& argument : arguments) {
     const auto* tensor = std::get_if<View>(&argument.value);
@@ -101,7 +110,17 @@ void PythonCall::expect_reachable_scratch() const {
 }
 
 void PythonCall::finish() const {
-  if (unordered_device_ && !was_given_stream_) open_device(*unordered_device_).synchronize(options.stream);
+  if (unordered_device_ && !was_given_stream_) synchronize(*unordered_device_, options.stream);
+}
+
+void PythonCall::mark_written() const {
+  if (written_count_ == 0) return;
+  const auto tensors = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(written_count_)));
+  if (!tensors.is_valid()) nb::raise_python_error();
+  for (std::size_t i = 0; i < written_count_; ++i) {
+    PyTuple_SetItem(tensors.ptr(), static_cast<Py_ssize_t>(i), Py_NewRef(written_[i]));
+  }
+  surviving_shutdown([&] { bump_versions(tensors); });
 }
 
 // A kernel's own parameters hide these.
@@ -141,22 +160,31 @@ Argument PythonCall::convert(nb::handle value) {
   if (PyFloat_CheckExact(value.ptr())) return nb::cast<double>(value);
   if (PyUnicode_Check(value.ptr())) return type_named(nb::cast<std::string_view>(value));
 
-  const dlpack::ExchangeTable* table = exchange_table_of(value.type());
-  if (table == nullptr && !nb::hasattr(value.type(), "__dlpack__"))
-    return convert(frameworks().attr("plain_value")(value));
-  refuse_lazy_negation(value);
+  const std::optional<ArrayClass> array_class = array_class_of(value.type());
+  if (!array_class) return convert(frameworks().attr("plain_value")(value));
+  const auto [table, is_torch] = *array_class;
+  if (is_torch) note_torch_tensor(value);
   if (table != nullptr) {
     dlpack::Tensor tensor{};
     if (table->describe(value.ptr(), &tensor) != 0) nb::raise_python_error();
     const View result = view(tensor);
+    if (is_torch) expect_value_in_memory(value, result);
     if (result.device.kind != DeviceKind::Cpu && !std::exchange(knows_stream_, true) &&
         table->current_stream(tensor.device.device_type, tensor.device.device_id, &options.stream) != 0) {
       nb::raise_python_error();
     }
     return result;
   }
-  pending_.push_back({arguments.size() - 1, value});
+  pending_.push_back({arguments.size() - 1, value, is_torch});
   return absent;
+}
+
+void PythonCall::note_torch_tensor(nb::handle tensor) {
+  has_torch_tensors_ = true;
+  const Parameter* parameter = parameter_at(arguments.size() - 1);
+  if (parameter != nullptr && parameter->access != Access::In && written_count_ < written_.size()) {
+    written_[written_count_++] = tensor.ptr();
+  }
 }
 
 // An array is told the stream on which it will be used, so that must be settled first.
@@ -171,19 +199,39 @@ void PythonCall::export_pending() {
   const auto stream = reinterpret_cast<std::uintptr_t>(options.stream);
   for (const Pending& pending : pending_) {
     on_argument(pending.position, [&] {
-      const View tensor = view_in(capsules_.emplace_back(frameworks().attr("export")(pending.array, stream)));
+      const nb::object& exported = capsules_.emplace_back(frameworks().attr("export")(pending.array, stream));
+      View tensor = view_in(exported[0]);
+      if (!exported[1].is_none()) tensor.type = type_named(nb::cast<std::string_view>(exported[1]));
+      if (!exported[2].is_none()) tensor.writable = nb::cast<bool>(exported[2]);
+      if (pending.is_torch) expect_value_in_memory(pending.array, tensor);
       arguments[pending.position].value = tensor;
       if (tensor.device.kind != DeviceKind::Cpu && !pending.has_stream) unordered_device_ = tensor.device;
     });
   }
 }
 
-std::string PythonCall::describe(std::size_t position) const {
+const Parameter* PythonCall::parameter_at(std::size_t position) const {
   const std::vector<Parameter>& parameters = kernel_.source()->signature().parameters;
-  std::string_view name = arguments[position].name;
-  if (name.empty() && position < parameters.size()) name = parameters[position].name;
+  if (const std::string_view name = arguments[position].name; !name.empty()) {
+    position = static_cast<std::size_t>(std::ranges::find(parameters, name, &Parameter::name) - parameters.begin());
+  }
+  return position < parameters.size() ? &parameters[position] : nullptr;
+}
+
+std::string PythonCall::describe(std::size_t position) const {
+  const Parameter* parameter = parameter_at(position);
+  const std::string_view name = parameter != nullptr ? parameter->name : arguments[position].name;
   return name.empty() ? fmt::format("{}: argument {}", kernel_.name(), position + 1)
                       : fmt::format("{}: argument `{}`", kernel_.name(), name);
+}
+
+void synchronize_with(nb::handle array, nb::handle stream) {
+  const auto [device, handle] = surviving_shutdown([&] {
+    const nb::object place = frameworks().attr("place_of")(array, stream);
+    return std::pair(detail::device_from_dlpack(nb::cast<int>(place[0]), nb::cast<int>(place[1])),
+                     address_of(place[2]));
+  });
+  without_gil([device = device, handle = handle](GilRelease&) { synchronize(device, handle); });
 }
 
 }  // namespace kiln::python

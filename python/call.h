@@ -3,9 +3,12 @@
 #include <kiln/kernel.h>
 #include <nanobind/nanobind.h>
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "runtime/signature.h"
 
 namespace kiln::python {
 
@@ -17,10 +20,12 @@ class PythonCall {
  public:
   PythonCall(const Kernel& kernel, const nb::args& positional, const nb::kwargs& named);
 
-  /// A GPU that wrote to the host's memory would lose its context.
-  void expect_reachable_scratch() const;
+  /// Refuses a launch that a tracer would miss, and scratch on another device, which would cost a GPU its context.
+  void expect_launchable() const;
   /// Waits for the launch if an array's framework has no stream on which to order it.
   void finish() const;
+  /// Tells PyTorch which of its tensors the launch writes.
+  void mark_written() const;
 
   std::vector<Argument> arguments;
   LaunchOptions options;
@@ -30,13 +35,17 @@ class PythonCall {
   struct Pending {
     std::size_t position;
     nb::handle array;
+    bool is_torch;
     bool has_stream = false;
   };
 
   bool take_option(std::string_view name, nb::handle value);
   void add(std::string_view name, nb::handle value);
   Argument convert(nb::handle value);
+  void note_torch_tensor(nb::handle tensor);
   void export_pending();
+  /// Null if the argument at `position` is for none.
+  const Parameter* parameter_at(std::size_t position) const;
   std::string describe(std::size_t position) const;
   /// Runs `work`, and puts the argument's name in what it throws.
   template <typename Work>
@@ -45,10 +54,16 @@ class PythonCall {
   const Kernel& kernel_;
   std::vector<Pending> pending_;
   std::vector<nb::object> capsules_;
+  bool has_torch_tensors_ = false;
+  std::array<PyObject*, kMaxParameters> written_;  ///< those of them that are outputs
+  std::size_t written_count_ = 0;
   std::optional<Device> unordered_device_;
   bool knows_stream_ = false;
   bool was_given_stream_ = false;
   std::optional<bool> scratch_is_on_gpu_;
 };
+
+/// `kiln.synchronize`
+void synchronize_with(nb::handle array, nb::handle stream);
 
 }  // namespace kiln::python

@@ -7,7 +7,9 @@
 
 #include "python/call.h"
 #include "python/gil.h"
+#include "python/warnings.h"
 #include "runtime/fail.h"
+#include "runtime/log.h"
 #include "tools/command.h"
 
 namespace kiln::python {
@@ -28,28 +30,47 @@ Mode mode_named(std::string_view name) {
   fail("`mode` is 'native', 'interpret' or 'simulate', and not '{}'", name);
 }
 
+/// As `without_gil`, and then issues the warnings that arose, even if `work` has failed.
+template <typename Work>
+auto in_kiln(const Work& work) {
+  try {
+    auto result = without_gil(work);
+    issue_warnings();
+    return result;
+  } catch (const Error&) {
+    issue_warnings();
+    throw;
+  }
+}
+
 // These take the kernel by value, since another thread may tune the original once the GIL is released.
 
 void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named) {  // NOLINT(*-value-param)
   const PythonCall call(kernel, positional, named);
-  call.expect_reachable_scratch();
-  without_gil([&](GilRelease&) {
-    kernel.launch(call.arguments, call.options);
-    call.finish();
-  });
+  call.expect_launchable();
+  try {
+    without_gil([&](GilRelease&) {
+      kernel.launch(call.arguments, call.options);
+      call.finish();
+    });
+  } catch (const Error&) {
+    issue_warnings();
+    throw;
+  }
+  call.mark_written();
+  issue_warnings();
 }
 
 std::size_t prepare(Kernel kernel, const nb::args& positional, const nb::kwargs& named) {  // NOLINT(*-value-param)
   const PythonCall call(kernel, positional, named);
-  return without_gil(
-      [&](GilRelease&) { return kernel.prepare(std::span<const Argument>(call.arguments), call.options); });
+  return in_kiln([&](GilRelease&) { return kernel.prepare(std::span<const Argument>(call.arguments), call.options); });
 }
 
 TuneResult tune(const Jit& jit, Kernel& kernel, const nb::args& positional, int trials, nb::handle progress,
                 const nb::kwargs& named) {
   Kernel tuned = kernel;
   const PythonCall call(tuned, positional, named);
-  TuneResult result = without_gil([&](GilRelease& released) {
+  TuneResult result = in_kiln([&](GilRelease& released) {
     const auto report = [&](int done, int total) {
       if (!progress.is_none()) released.with_gil([&] { progress(done, total); });
     };
@@ -62,11 +83,11 @@ TuneResult tune(const Jit& jit, Kernel& kernel, const nb::args& positional, int 
 Kernel load(const Jit& jit, nb::handle program, std::string_view kernel) {
   if (nb::isinstance<Bundle>(program)) return jit.load(nb::cast<const Bundle&>(program), kernel);
   const std::string path = text_of_path(program);
-  return without_gil([&](GilRelease&) { return jit.load(path, kernel); });
+  return in_kiln([&](GilRelease&) { return jit.load(path, kernel); });
 }
 
 Kernel compile(const Jit& jit, std::string_view source, std::string_view kernel) {
-  return without_gil([&](GilRelease&) { return jit.compile(source, kernel); });
+  return in_kiln([&](GilRelease&) { return jit.compile(source, kernel); });
 }
 
 void construct(Jit* jit, const std::string& arch, std::string_view mode, nb::handle cache_dir, std::uint64_t cache_size,
@@ -74,6 +95,7 @@ void construct(Jit* jit, const std::string& arch, std::string_view mode, nb::han
                bool line_info, const std::string& schedule) {
   new (jit) Jit({arch, mode_named(mode), text_of_path(cache_dir), cache_size, cache_url, no_cache, trust_cache, strict,
                  text_of_path(record), schedule, line_info});
+  issue_warnings();
 }
 
 void define_kernels(nb::module_& module) {
@@ -116,7 +138,10 @@ void define_jit(nb::module_& module) {
 int run_command(const nb::list& words) {
   std::vector<std::string> arguments;
   for (const nb::handle word : words) arguments.push_back(text_of_path(word));
-  return tools::run_command(std::move(arguments));
+  const WarningHandler handler = redirect_warnings(nullptr);  // The command prints its own.
+  const int status = tools::run_command(std::move(arguments));
+  redirect_warnings(handler);
+  return status;
 }
 
 }  // namespace
@@ -128,7 +153,9 @@ NB_MODULE(_kiln, module) {  // NOLINT: nanobind's macro
   module.attr("__version__") = KILN_VERSION;
   const nb::exception<kiln::Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<kiln::InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
+  kiln::python::define_warnings(module);
   kiln::python::define_kernels(module);
   kiln::python::define_jit(module);
+  module.def("synchronize", kiln::python::synchronize_with, nb::arg("array"), nb::arg("stream").none() = nb::none());
   module.def("run_command", kiln::python::run_command);
 }

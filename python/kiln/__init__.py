@@ -4,6 +4,16 @@
 >>> gemm(a, b, c)
 """
 
-from kiln._kiln import Bundle, Error, InternalError, Jit, Kernel, TuneResult, __version__
+from kiln._kiln import Bundle, Error, InternalError, Jit, Kernel, KilnWarning, TuneResult, __version__, synchronize
 
-__all__ = ["Bundle", "Error", "InternalError", "Jit", "Kernel", "TuneResult", "__version__"]
+__all__ = [
+    "Bundle",
+    "Error",
+    "InternalError",
+    "Jit",
+    "Kernel",
+    "KilnWarning",
+    "TuneResult",
+    "__version__",
+    "synchronize",
+]

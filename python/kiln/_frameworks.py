@@ -3,11 +3,13 @@
 import numbers
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 _CUDA, _ROCM, _CUDA_MANAGED = 2, 10, 13  # DLPack's device types
 _NO_WAIT = -1
 _CUDA_DEFAULT_STREAM = 1
+_F8_TYPES = {"torch.float8_e4m3fn": "f8e4m3", "torch.float8_e5m2": "f8e5m2"}
 
 
 def _is_from(array: object, module: str, name: str) -> bool:
@@ -23,10 +25,22 @@ def current_stream(array: Any) -> int | None:
     return None
 
 
-def export(array: Any, stream: int) -> object:
-    """A DLPack capsule of the array itself, ready for use on `stream`."""
+def export(array: Any, stream: int) -> tuple[object, str | None, bool | None]:
+    """A DLPack capsule of the array itself, ready for use on `stream`; the name of its element type; and whether a
+    kernel may write it. The last two are None where the capsule is to be believed.
+    """
     if _is_from(array, "torch", "Tensor"):
-        return sys.modules["torch"].utils.dlpack.to_dlpack(array)  # `__dlpack__` refuses one that needs a gradient.
+        torch = sys.modules["torch"]
+        f8 = _F8_TYPES.get(str(array.dtype))  # PyTorch before 2.9 cannot export these.
+        # `__dlpack__` refuses a tensor that needs a gradient.
+        return torch.utils.dlpack.to_dlpack(array.view(torch.uint8) if f8 else array), f8, None
+    if _is_from(array, "jax", "Array"):
+        # JAX calls every array read-only. One whose values it has copied to the host would go on showing that copy.
+        return _capsule(array, stream), None, getattr(array, "_npy_value", None) is None
+    return _capsule(array, stream), None, None
+
+
+def _capsule(array: Any, stream: int) -> object:
     device_type = array.__dlpack_device__()[0]
     keywords = {}
     if current_stream(array) == stream:
@@ -39,6 +53,42 @@ def export(array: Any, stream: int) -> object:
         return array.__dlpack__(max_version=(1, 0), copy=False, **keywords)
     except TypeError:  # from before DLPack 1
         return array.__dlpack__(**keywords)
+
+
+def is_torch_class(array_class: Any) -> bool:
+    """Raises for a subclass whose value is not its memory: a fake, functional or distributed tensor, say."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    if tensor is None or not issubclass(array_class, tensor):
+        return False
+    if array_class.__torch_dispatch__ is not tensor.__torch_dispatch__:
+        raise TypeError(
+            f"a {array_class.__name__} is not plain memory; call the kernel from a `torch.library.custom_op`"
+        )
+    return True
+
+
+def is_tracing() -> bool:
+    """Whether `torch.jit.trace`, `make_fx` or `torch.export` is recording this thread's operations."""
+    proxy_tensor = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    has_proxies = proxy_tensor is not None and proxy_tensor.get_proxy_mode() is not None
+    return has_proxies or bool(sys.modules["torch"]._C._is_tracing())
+
+
+def torch_functions() -> tuple[Callable[..., object], ...]:
+    """What every call with PyTorch's tensors needs, in the order of `Functions` in torch_tensors.cpp."""
+    torch = sys.modules["torch"]
+    core = torch._C
+    bump = core._increment_version
+    bump_all = bump if torch.__version__ >= "2.5" else lambda tensors: [*map(bump, tensors)]
+    signs = core._len_torch_dispatch_stack, core._is_torch_function_mode_enabled, core._is_tracing
+    return torch.Tensor.is_neg, bump_all, is_tracing, *signs
+
+
+def place_of(array: Any, stream: Any) -> tuple[int, int, int]:
+    """DLPack's type and number of the array's device, and the handle of `stream` or else of the current one there."""
+    if not hasattr(array, "__dlpack_device__"):
+        raise TypeError(f"a {type(array).__name__} is not an array")
+    return *array.__dlpack_device__(), (current_stream(array) or 0) if stream is None else stream_handle(stream)
 
 
 def stream_handle(stream: Any) -> int:

@@ -12,6 +12,9 @@ class Error(RuntimeError):
 class InternalError(RuntimeError):
     """A bug in Kiln."""
 
+class KilnWarning(UserWarning):
+    """A likely mistake in a kernel, or something that Kiln had to go without, such as its cache."""
+
 @final
 class Kernel:
     """A kernel, for any arguments and any device. Any thread may call it."""
@@ -100,5 +103,11 @@ class Jit:
     @property
     def recalled(self) -> int:
         """How many images it has read from the cache."""
+
+def synchronize(array: object, stream: object = None) -> None:
+    """Waits for `stream` on the array's GPU, or by default for its framework's current one.
+
+    Raises `Error` if a launch there has failed a `require`, which the next call there would otherwise report.
+    """
 
 def run_command(words: list[str]) -> int: ...

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 import threading
+import types
+import warnings
 
 import numpy as np
 import pytest
@@ -61,6 +63,74 @@ def test_an_older_pytorch_is_exported_through_python(scale):
     y = torch.zeros(3)
     scale(torch.ones(3, requires_grad=True).as_subclass(Older), None, y.as_subclass(Older))
     assert y.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_f8_tensors_go_where_pytorch_cannot_export_them(scale, monkeypatch, dtype):
+    class Older(torch.Tensor):
+        __dlpack_c_exchange_api__ = None
+
+    def to_dlpack(tensor, export=torch.utils.dlpack.to_dlpack):
+        if tensor.dtype == dtype:
+            raise RuntimeError("float8 types are not supported by dlpack")
+        return export(tensor)
+
+    monkeypatch.setattr(torch.utils.dlpack, "to_dlpack", to_dlpack)
+    x, y = torch.tensor([1.0, 0, -3, 0]).to(dtype), torch.zeros(2, dtype=dtype)
+    scale(x[::2].as_subclass(Older), None, y.as_subclass(Older))
+    assert y.float().tolist() == [2, -6]
+
+
+def test_a_jax_array_is_written_until_jax_has_a_copy_of_it(scale, monkeypatch):
+    class Array(np.ndarray):  # JAX's are exported as read-only
+        _npy_value = None
+
+    monkeypatch.setitem(sys.modules, "jax", types.SimpleNamespace(Array=Array))
+    y = read_only().view(Array)
+    scale(np.ones(4, "f4"), None, y)
+    assert y.tolist() == [2] * 4
+    y._npy_value = y.copy()
+    with pytest.raises(kiln.Error, match="read-only"):
+        scale(np.ones(4, "f4"), None, y)
+
+
+FORGETFUL = "kernel k<T>(x: T[N], out y: T[N], out z: T[N]) { parallel i in tiles(N, 64) { y[i] = x[i] } }"
+
+
+@pytest.mark.parametrize("mode", ["native", "interpret"])
+def test_a_warning_comes_once_for_each_kernel_that_is_loaded(mode, capfd):
+    def run():
+        kernel = kiln.Jit(mode=mode).compile(FORGETFUL)
+        for size in (3, 3, 3000):
+            kernel(*np.zeros((3, size), "f4"))
+
+    with pytest.warns(kiln.KilnWarning, match="the output `z` is never stored") as caught:
+        run()
+    assert [warning.filename for warning in caught] == [__file__]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with pytest.raises(kiln.KilnWarning):
+            run()  # from the cache
+        with pytest.raises(kiln.KilnWarning):
+            kiln.Jit(mode=mode).compile(FORGETFUL.replace("<T>", "<T = f32>"))
+    assert capfd.readouterr().err == ""
+
+
+def test_kilns_other_warnings_are_pythons_too(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.warns(kiln.KilnWarning, match="not being recorded"):
+        kiln.Jit(mode="interpret", record=tmp_path / "file/m.txt").compile(SCALE)(*np.zeros((3, 4), "f4"))
+
+
+def test_a_failed_require_is_heard_of_by_the_next_wait():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    check = kiln.Jit().compile('kernel k(x: f32[N]) { parallel i in 0..N { require x[i] > 0, "x is not positive" } }')
+    x = torch.ones(1000, device=device)
+    with pytest.raises(kiln.Error, match="x is not positive"):
+        check(-x)
+        kiln.synchronize(x)
+    check(x)
+    kiln.synchronize(x)
 
 
 def read_only():

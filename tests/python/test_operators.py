@@ -53,7 +53,29 @@ def test_forward_mode_is_refused_and_does_not_give_zeros():
 
 def test_gemm_of_integers_is_exact():
     A, B = (torch.randint(-128, 128, (40, 40), dtype=torch.int8) for _ in "AB")
-    assert torch.equal(kt.gemm(A.to(DEVICE), B.to(DEVICE), dtype=torch.int32).cpu(), A.int() @ B.int())
+    assert torch.equal(kt.gemm(A.to(DEVICE), B.to(DEVICE)).cpu(), A.int() @ B.int())
+
+
+def refused(call, match):
+    """On a GPU the error comes later."""
+    with pytest.raises(kiln.Error, match=match):
+        kiln.synchronize(call())
+
+
+@pytest.mark.parametrize("excess", [1 << 32, -(1 << 32)])
+def test_an_index_that_does_not_fit_is_an_error(excess):
+    x, weight, state = randn(1, 4, 3), randn(4, 4), randn(2, 4, 3)
+    refused(lambda: kt.grouped_gemm(randn(5, 40), randn(1, 40, 24), ints(0, 5 + excess)), "32 bits")
+    refused(lambda: kt.causal_conv1d(x, weight, sequence_ids=ints([0, 0, excess])), "32 bits")
+    refused(lambda: kt.causal_conv1d_update(state, x, weight, positions=ints(excess), state_indices=ints(0)), "32 bits")
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint32])
+def test_the_kernel_that_narrows_indices_on_a_gpu(dtype):
+    narrow, y = kiln.Jit().load("lib:narrow_indices"), torch.zeros(2, dtype=torch.int32, device=DEVICE)
+    narrow(ints(7, (1 << 31) - 1).to(dtype), y)
+    assert y.tolist() == [7, (1 << 31) - 1]
+    refused(lambda: narrow(ints(7, 1 << 31).to(dtype), y) or y, "32 bits")
 
 
 def test_grouped_gemm():
@@ -352,3 +374,55 @@ def test_other_frameworks_arrays(name):
     x, y = framework.ones((3, 1000), dtype="float32") * 2, framework.zeros((3, 1000), dtype="float32")
     kiln.Jit().load("lib:cumsum")(x, y)
     assert float(y[2, -1]) == 2000
+
+
+@pytest.fixture
+def poisoned():
+    """PyTorch then fills new memory with NaN."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+def scan_of(length, **extras):
+    u, B = rand(1, 6, length), rand(1, 8, length)
+    return kt.selective_scan, (u, u, -rand(6, 8), B, B, rand(6), u, rand(6), False, True), extras
+
+
+def chunked_scan_of(length):
+    x, B = rand(1, length, 2, 8), rand(1, length, 1, 16)
+    return kt.chunked_scan, (x, rand(1, length, 2), -rand(2), B, B, rand(2), x, rand(2)), {"return_final_state": True}
+
+
+EDGES = {
+    "gemm of no depth": lambda: (kt.gemm, (rand(3, 0), rand(0, 5)), {}),
+    "linear of no rows": lambda: (kt.linear, (rand(0, 3), rand(5, 3), rand(5)), {}),
+    "rows of no group": lambda: (kt.grouped_gemm, (rand(9, 40), rand(2, 40, 24), ints(2, 2, 7)), {}),
+    "rows of no sequence": lambda: (kt.packed_attention, (*rand(3, 1, 9, 32), ints(2, 4, 7), ints(0, 0, 5)), {}),
+    "no keys": lambda: (kt.attention, (rand(1, 1, 3, 32), *rand(2, 1, 1, 0, 32)), {}),
+    "steps of no sequence": lambda: scan_of(200, offsets=ints(70, 70, 100)),
+    "a scan of no steps": lambda: scan_of(0),
+    "a chunked scan of no steps": lambda: chunked_scan_of(0),
+    "a convolution of no steps": lambda: (
+        kt.causal_conv1d,
+        (rand(2, 6, 0), rand(6, 4), rand(6)),
+        {"initial_state": rand(2, 6, 3), "return_final_state": True},
+    ),
+    "a filter of no batch": lambda: (kt.depthwise_conv1d, (rand(0, 6, 5), rand(6, 3), rand(6)), {}),
+    "an FFT of no batch": lambda: (kt.fft_conv, (rand(0, 2, 8).half(), rand(2, 8)), {}),
+    "an FFT of no steps": lambda: (kt.fft_conv, (rand(1, 2, 0).half(), rand(2, 8)), {}),
+    "a norm of no rows": lambda: (kt.norm, (rand(0, 48), rand(48), rand(48)), {}),
+}
+
+
+@pytest.mark.parametrize("case", EDGES)
+def test_every_element_of_a_result_is_written(poisoned, case):
+    function, arguments, named = EDGES[case]()
+    has_gradients = "attention" not in function.__name__
+    tensors = [value for value in (*arguments, *named.values()) if torch.is_tensor(value) and value.is_floating_point()]
+    leaves = [tensor.requires_grad_() for tensor in tensors if has_gradients]
+    results = function(*arguments, **named)
+    results = list(results) if isinstance(results, tuple) else [results]
+    if has_gradients:
+        results += torch.autograd.grad(results, leaves, [torch.ones_like(result) for result in results])
+    assert [result.isfinite().all().item() for result in results] == [True] * len(results)

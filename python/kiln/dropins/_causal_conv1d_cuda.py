@@ -5,8 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln.torch._launch import launch
+from kiln.dropins._launch import writing
 from kiln.torch._tensors import converted, like
+
+_launch = writing("y final_state state dx dweight dbias dinitial_state")
 
 _FORWARD = (
     "weight bias SILU",
@@ -38,14 +40,14 @@ def _by_name(forms: tuple[str, ...], arguments: tuple[Any, ...]) -> dict[str, An
 def causal_conv1d_fwd(x: Tensor, *arguments: Any) -> Tensor | None:
     given = _by_name(_FORWARD, arguments)
     made = {} if "y" in given else {"y": like(x)}
-    launch("causal_conv1d", x, **given, **made)
+    _launch("causal_conv1d", x, **given, **made)
     return made.get("y")
 
 
 def causal_conv1d_bwd(x: Tensor, *arguments: Any) -> list[Tensor | None] | None:
     given = _by_name(_BACKWARD, arguments)
     if "dweight" in given:
-        launch("causal_conv1d_backward", x, **given)
+        _launch("causal_conv1d_backward", x, **given)
         return None
     weight, bias, dx = given["weight"], given["bias"], given.pop("dx")
     made = {
@@ -56,7 +58,7 @@ def causal_conv1d_bwd(x: Tensor, *arguments: Any) -> list[Tensor | None] | None:
     if "wants_dinitial_state" in given:
         shape = (x.shape[0], weight.shape[1] - 1, x.shape[1])
         made["dinitial_state"] = x.new_empty(shape).mT if given.pop("wants_dinitial_state") else None
-    launch("causal_conv1d_backward", x, **given, **made)
+    _launch("causal_conv1d_backward", x, **given, **made)
     made |= {name: converted(made[name], weight.dtype) for name in ("dweight", "dbias")}
     return list(made.values())
 
@@ -64,9 +66,9 @@ def causal_conv1d_bwd(x: Tensor, *arguments: Any) -> list[Tensor | None] | None:
 def causal_conv1d_update(x: Tensor, *arguments: Any) -> Tensor | None:
     given = _by_name(_UPDATE, arguments)
     if "y" in given:
-        launch("causal_conv1d_update", x, **given)
+        _launch("causal_conv1d_update", x, **given)
         return None
     y = like(x)
     steps = (..., None) if x.dim() == 2 else (...,)
-    launch("causal_conv1d_update", x[steps], y=y[steps], **given)
+    _launch("causal_conv1d_update", x[steps], y=y[steps], **given)
     return y

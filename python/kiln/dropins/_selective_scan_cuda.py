@@ -4,10 +4,13 @@ from typing import Any
 
 from torch import Tensor
 
+from kiln.dropins._launch import writing
 from kiln.torch._checks import expect_rank
-from kiln.torch._launch import launch
 from kiln.torch._selective_scan import CHECKPOINT, coefficients, find_gradients
 from kiln.torch._tensors import complexes, like, reals
+
+_launch_forward = writing("y ungated final_state checkpoints")
+_launch_backward = writing("du ddelta dA dB dC dD dz ddelta_bias y")
 
 
 def _model(A: Tensor, B: Tensor, C: Tensor) -> dict[str, Any]:
@@ -39,12 +42,13 @@ def fwd(
     model = _model(A, B, C)
     batch, _, length = u.shape
     x = A.new_empty((batch, (length // CHECKPOINT + 1) // 2 + 1, A.shape[0], 2 * A.shape[1])).transpose(1, 2)
+    x[:, :, length // CHECKPOINT // 2 :] = 0  # Checkpoints fill the rows before these.
     final_state = A.new_empty((batch, *A.shape))
     out, gated = like(delta), like(z)
-    launch(
+    _launch_forward(
         "selective_scan",
         u,
-        delta,
+        delta=delta,
         **model,
         **({"y": out} if z is None else {"y": gated, "ungated": out}),
         D=D,
@@ -81,7 +85,7 @@ def bwd(
 ) -> list[Tensor | None]:
     gated = like(dout if out is None else out) if recompute_out_z else None
     made = find_gradients(
-        launch,
+        _launch_backward,
         u=u,
         delta=delta,
         **_model(A, B, C),

@@ -44,11 +44,12 @@ def selective_state_update(
             state, *tensors, dt_softplus=dt_softplus, dt_limit=(-math.inf, math.inf), state_indices=state_batch_indices
         )
 
-    flat = state.flatten(1, 2)
+    is_view = state.stride(1) == state.stride(2) * state.shape[2]
+    flat = state.flatten(1, 2) if is_view else state.clone(memory_format=torch.contiguous_format).flatten(1, 2)
     D, z, dt_bias = _without_heads(D, 0), _without_heads(z, 1), _without_heads(dt_bias, 0)
     y = selective_state_update(
         flat, x.flatten(1), dt.flatten(1), A.flatten(0, 1), B, C, D, z, dt_bias, dt_softplus, state_batch_indices
     )
-    if flat.data_ptr() != state.data_ptr():  # Its strides made a copy.
+    if not is_view:
         state.copy_(flat.view(state.shape))
     return y.reshape(x.shape)

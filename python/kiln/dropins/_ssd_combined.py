@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 import kiln.torch
+from kiln._frameworks import is_tracing
 from kiln.dropins._causal_conv1d import is_silu
 from kiln.torch._tensors import f32
 
@@ -45,10 +46,15 @@ def mamba_chunk_scan_combined(
         return result
     if cu_seqlens is None or x.shape[0] != 1:
         raise ValueError("`return_varlen_states` needs `cu_seqlens`, and a batch of one row")
+    if not torch.compiler.is_dynamo_compiling() and is_tracing():
+        raise NotImplementedError("`return_varlen_states` cannot be traced: the trace would keep these `cu_seqlens`")
+    bounds = cu_seqlens.tolist()
+    if sorted([0, *bounds, x.shape[1]]) != [0, *bounds, x.shape[1]]:
+        raise kiln.Error("`cu_seqlens` must not fall, or lie outside 0 to the length")
 
     states = []
     with torch.no_grad():
-        for first, end in itertools.pairwise(cu_seqlens.tolist()):
+        for first, end in itertools.pairwise(bounds):
             own = (slice(None), slice(first, end))
             states.append(scan(x[own], dt[own], A, B[own], C[own], initial_state=start, return_final_state=True)[1])
             start = None

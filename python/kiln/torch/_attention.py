@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from kiln.torch._checks import checked
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, f32, i32, like
+from kiln.torch._tensors import autocast, f32, like
 
 
 def _scale(scale: float | None) -> float:
@@ -28,11 +29,17 @@ def attention(Q: Tensor, K: Tensor, V: Tensor, *, causal: bool = False, scale: f
     return result
 
 
+def _packed_forward(launch: Launch, Q: Tensor, **given: Any) -> Results:
+    made = {"O": torch.zeros_like(Q)}
+    launch("packed_attention", Q, **given, **made)
+    return made
+
+
 _packed = define(
     "packed_attention",
     "Tensor Q, Tensor K, Tensor V, Tensor query_offsets, Tensor key_offsets, float scale, bool CAUSAL",
     "O",
-    result_like_input("packed_attention", "Q", "O"),
+    _packed_forward,
 )
 
 
@@ -47,8 +54,8 @@ def packed_attention(
     causal: bool = False,
     scale: float | None = None,
 ) -> Tensor:
-    """The same on `[heads, tokens, size]`, for sequences end to end. Rows of no sequence are undefined."""
-    tensors = autocast(Q), autocast(K), autocast(V), i32(query_offsets), i32(key_offsets)
+    """The same on `[heads, tokens, size]`, for sequences end to end. Rows of no sequence are zeros."""
+    tensors = autocast(Q), autocast(K), autocast(V), query_offsets, key_offsets
     result: Tensor = _packed(*tensors, _scale(scale), causal)
     return result
 
@@ -74,7 +81,7 @@ def decode_attention(
     scale: float | None = None,
 ) -> Tensor:
     """Causal attention of each sequence's last tokens, over a paged 8-bit cache."""
-    result: Tensor = _decode(autocast(Q), K, V, f32(k_scale), f32(v_scale), i32(pages), i32(lengths), _scale(scale))
+    result: Tensor = _decode(autocast(Q), K, V, f32(k_scale), f32(v_scale), pages, lengths, _scale(scale))
     return result
 
 
@@ -107,6 +114,6 @@ def delta_step(
     state_indices: Tensor | None = None,
 ) -> Tensor:
     """One token of the gated delta rule, on `state` in place."""
-    tensors = autocast(q), autocast(k), autocast(v), f32(g), f32(beta), i32(state_indices)
+    tensors = autocast(q), autocast(k), autocast(v), f32(g), f32(beta), state_indices
     result: Tensor = _delta_step(state, *tensors, _scale(scale), normalize)
     return result

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kiln.torch._checks import checked, expect_rank
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, f32, i32, like
+from kiln.torch._tensors import autocast, f32, like
 
 _GRADIENTS = "x dt A B C D z dt_bias initial_state"
 _MODEL = (
@@ -68,7 +68,7 @@ def chunked_scan(
     """Gives `y`, or `(y, final_state)`."""
     expect_rank("x", x, 4)
     model = _model(x, dt, A, B, C, D, z, dt_bias)
-    y, state = _scan(*model, dt_softplus, *dt_limit, i32(sequence_ids), initial_state, return_final_state)
+    y, state = _scan(*model, dt_softplus, *dt_limit, sequence_ids, initial_state, return_final_state)
     return (y, state) if return_final_state else y
 
 
@@ -97,5 +97,5 @@ def chunked_scan_update(
     state_indices: Tensor | None = None,
 ) -> Tensor:
     """One step, on `state` in place."""
-    y: Tensor = _update(state, *_model(x, dt, A, B, C, D, z, dt_bias), dt_softplus, *dt_limit, i32(state_indices))
+    y: Tensor = _update(state, *_model(x, dt, A, B, C, D, z, dt_bias), dt_softplus, *dt_limit, state_indices)
     return y

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kiln.torch._checks import checked, expect_rank
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, f32, i32, in_one_type, like
+from kiln.torch._tensors import autocast, f32, in_one_type, like
 
 
 def _causal_forward(launch: Launch, x: Tensor, weight: Tensor, keeps_final_state: bool, **given: Any) -> Results:
@@ -53,7 +53,7 @@ def causal_conv1d(
     """Gives `y`, or `(y, final_state)`."""
     expect_rank("x", x, 3)
     expect_rank("weight", weight, 2)
-    tensors = autocast(x), *in_one_type(weight, bias), i32(sequence_ids), autocast(initial_state)
+    tensors = autocast(x), *in_one_type(weight, bias), sequence_ids, autocast(initial_state)
     y, state = _causal(*tensors, silu, return_final_state)
     return (y, state) if return_final_state else y
 
@@ -79,7 +79,7 @@ def causal_conv1d_update(
 ) -> Tensor:
     """Takes the steps of `x`, or one if it is `[batch, channels]`, and updates `state` in place."""
     steps = autocast(x[..., None] if x.dim() == 2 else x, state.dtype)
-    y: Tensor = _causal_update(state, steps, *in_one_type(weight, bias), i32(positions), i32(state_indices), silu)
+    y: Tensor = _causal_update(state, steps, *in_one_type(weight, bias), positions, state_indices, silu)
     return y[..., 0] if x.dim() == 2 else y
 
 

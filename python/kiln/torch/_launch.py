@@ -8,6 +8,9 @@ _jit: kiln.Jit | None = None
 _bundle: kiln.Bundle | None = None
 _kernels: dict[str, kiln.Kernel] = {}
 _SOME_SCRATCH = torch.empty(1, device="cpu")  # Told of any, `prepare` sets none aside in Kiln's own pool.
+_INDICES = frozenset(
+    ("offsets", "query_offsets", "key_offsets", "pages", "lengths", "positions", "sequence_ids", "state_indices")
+)
 
 
 def use(jit: kiln.Jit | None = None, bundle: kiln.Bundle | None = None) -> None:
@@ -25,8 +28,24 @@ def _load(name: str) -> kiln.Kernel:
     return _jit.load(f"lib:{name}", name)
 
 
+def _as_i32(name: str, indices: object) -> object:
+    """A value that does not fit is an error. Whatever holds no integers is left for the kernel to refuse."""
+    if not isinstance(indices, torch.Tensor) or indices.dtype == torch.int32 or indices.is_floating_point():
+        return indices
+    if indices.is_cuda:  # Here a look at the values would wait for the GPU.
+        narrow = indices.new_empty(indices.shape, dtype=torch.int32)
+        launch("narrow_indices", indices.reshape(-1), narrow.view(-1))
+        return narrow
+    narrow = indices.to(torch.int32)
+    if not torch.equal(narrow.double(), indices.double()):
+        raise kiln.Error(f"`{name}` holds a value that does not fit in 32 bits")
+    return narrow
+
+
 def launch(name: str, first: torch.Tensor, /, *arguments: object, **named: object) -> None:
-    """Runs `lib:NAME`."""
+    """Runs `lib:NAME`. Indices that are given by name may have any integer type."""
+    for key in _INDICES.intersection(named):
+        named[key] = _as_i32(key, named[key])
     kernel = _kernels.get(name) or _kernels.setdefault(name, _load(name))
     # Scratch comes from PyTorch, whose allocator keeps all the memory that it has ever had.
     if first.is_cuda and (size := kernel.prepare(first, *arguments, **named, scratch=_SOME_SCRATCH)):

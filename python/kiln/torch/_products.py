@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kiln.torch._checks import checked, expect_axes, expect_rank
 from kiln.torch._operator import Launch, Results, define
-from kiln.torch._tensors import autocast, f32, i32, like, rows
+from kiln.torch._tensors import autocast, f32, like, rows, widened
 
 _ACTIVATIONS = (None, "relu", "gelu", "silu")  # as `lib:linear` numbers them
 
@@ -21,7 +21,7 @@ def _allows_tf32(tensor: Tensor) -> bool:
 
 
 def _product(launch: Launch, A: Tensor, B: Tensor, dtype: torch.dtype | None) -> Tensor:
-    C = A.new_empty((*A.shape[:-1], B.shape[-1]), dtype=dtype)
+    C = A.new_empty((*A.shape[:-1], B.shape[-1]), dtype=dtype or widened(A.dtype))
     launch("gemm" if A.dim() == 2 else "batched_gemm", A, B, C, tf32=_allows_tf32(A))
     return C
 
@@ -29,8 +29,8 @@ def _product(launch: Launch, A: Tensor, B: Tensor, dtype: torch.dtype | None) ->
 def _gemm_backward(launch: Launch, A: Tensor, B: Tensor, dC: Tensor, wanted: list[str], **_: Any) -> Results:
     dC = dC.to(A.dtype)
     return {
-        "dA": _product(launch, dC, B.mT, None) if "A" in wanted else None,
-        "dB": _product(launch, A.mT, dC, None) if "B" in wanted else None,
+        "dA": _product(launch, dC, B.mT, A.dtype) if "A" in wanted else None,
+        "dB": _product(launch, A.mT, dC, A.dtype) if "B" in wanted else None,
     }
 
 
@@ -46,7 +46,7 @@ _gemm = define(
 
 @checked(may_be_integers="A B")
 def gemm(A: Tensor, B: Tensor, *, dtype: torch.dtype | None = None) -> Tensor:
-    """`A @ B` for two matrices or two batches of them. Give 8-bit operands a wider `dtype` for the result."""
+    """`A @ B` for two matrices or two batches of them. By default 8-bit operands give `int32` or `float32`."""
     expect_rank("A", A, 2, 3)
     expect_rank("B", B, A.dim())
     result: Tensor = _gemm(autocast(A), autocast(B), dtype)
@@ -54,15 +54,16 @@ def gemm(A: Tensor, B: Tensor, *, dtype: torch.dtype | None = None) -> Tensor:
 
 
 def _grouped_product(launch: Launch, A: Tensor, B: Tensor, offsets: Tensor) -> Tensor:
-    C = A.new_zeros((A.shape[0], B.shape[-1]))
-    launch("grouped_gemm", A, B, offsets, C, tf32=_allows_tf32(A))
+    C = A.new_zeros((A.shape[0], B.shape[-1]), dtype=widened(A.dtype))
+    launch("grouped_gemm", A, B, offsets=offsets, C=C, tf32=_allows_tf32(A))
     return C
 
 
 def _grouped_backward(launch: Launch, A: Tensor, B: Tensor, offsets: Tensor, dC: Tensor, wanted: list[str]) -> Results:
+    dC = dC.to(A.dtype)
     dB = like(B) if "B" in wanted else None
     if dB is not None:
-        launch("grouped_gemm_backward", A, dC, offsets, dB, tf32=_allows_tf32(A))
+        launch("grouped_gemm_backward", A, dC, offsets=offsets, dB=dB, tf32=_allows_tf32(A))
     return {"dA": _grouped_product(launch, dC, B.mT, offsets) if "A" in wanted else None, "dB": dB}
 
 
@@ -81,12 +82,12 @@ def grouped_gemm(A: Tensor, B: Tensor, offsets: Tensor) -> Tensor:
     """Rows `offsets[g]` up to `offsets[g + 1]` of `A`, times `B[g]`. Rows of no group give zeros."""
     expect_rank("A", A, 2)
     expect_rank("B", B, 3)
-    result: Tensor = _grouped_gemm(autocast(A), autocast(B), i32(offsets))
+    result: Tensor = _grouped_gemm(autocast(A), autocast(B), offsets)
     return result
 
 
 def _linear_forward(launch: Launch, X: Tensor, W: Tensor, dtype: torch.dtype | None, **given: Any) -> Results:
-    Y = X.new_empty((X.shape[0], W.shape[0]), dtype=dtype)
+    Y = X.new_empty((X.shape[0], W.shape[0]), dtype=dtype or widened(X.dtype))
     launch("linear", X, W, Y, tf32=_allows_tf32(X), **given)
     return {"Y": Y}
 
@@ -102,8 +103,8 @@ def _linear_backward(
             dY = getattr(torch.ops.aten, f"{_ACTIVATIONS[ACTIVATION]}_backward")(dY, before)
     rounded = dY.to(X.dtype)
     return {
-        "dX": _product(launch, rounded, W, None) if "X" in wanted else None,
-        "dW": _product(launch, rounded.mT, X, None) if "W" in wanted else None,
+        "dX": _product(launch, rounded, W, X.dtype) if "X" in wanted else None,
+        "dW": _product(launch, rounded.mT, X, X.dtype) if "W" in wanted else None,
         "dbias": dY.sum(0, dtype=torch.float32) if "bias" in wanted else None,
     }
 
@@ -124,11 +125,16 @@ def linear(
     w_scale: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """`activation(x_scale w_scale (X @ W.T) + bias)`. With a scale there is no gradient."""
+    """`activation(x_scale w_scale (X @ W.T) + bias)`. With a scale there is no gradient.
+
+    By default 8-bit operands give `float32`, or `int32` if they are integers and the result is sure to be one.
+    """
     if activation not in _ACTIVATIONS:
         raise ValueError(f"`activation` is one of {_ACTIVATIONS}, and not {activation!r}")
     expect_axes("X", X)
     expect_rank("W", W, 2)
+    if dtype is None and not X.is_floating_point():
+        dtype = torch.float32
     arguments = rows(autocast(X)), autocast(W), f32(bias), _ACTIVATIONS.index(activation), dtype
     if x_scale is None and w_scale is None:
         Y: Tensor = _linear(*arguments)

@@ -44,7 +44,7 @@ _cumsum = define(
 
 @checked(may_be_integers="x starts")
 def cumsum(x: Tensor, dim: int = -1, *, starts: Tensor | None = None, reverse: bool = False) -> Tensor:
-    """Running sums in the type of `x`, which begin again wherever `starts` is true."""
+    """Running sums, which begin again wherever `starts` is true. Narrow integers and 8-bit floats are widened."""
     if starts is not None:
         expect_broadcast("starts", starts, "x", x)
     tensors = [autocast(x, torch.float32)] + ([] if starts is None else [starts])

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kiln.torch._checks import checked, expect_rank
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, complexes, f32, i32, like, reals
+from kiln.torch._tensors import autocast, complexes, f32, like, reals
 
 CHECKPOINT = 64  # steps between the states that the forward pass keeps
 _GRADIENTS = "u delta A B C D z delta_bias initial_state"
@@ -28,7 +28,9 @@ def _forward(launch: Launch, keeps_final_state: bool, keeps_checkpoints: bool, *
         sequences = u.shape[0] if offsets is None else offsets.shape[0] - 1
         made["final_state"] = (A if initial_state is None else initial_state).new_empty((sequences, *A.shape))
     if keeps_checkpoints:
-        made["checkpoints"] = A.new_empty((u.shape[0], u.shape[2] // CHECKPOINT, *A.shape))
+        made["checkpoints"] = (A.new_empty if offsets is None else A.new_zeros)(
+            (u.shape[0], u.shape[2] // CHECKPOINT, *A.shape)
+        )
     launch("selective_scan", given.pop("u"), **given, **made)
     return made
 
@@ -100,7 +102,7 @@ def selective_scan(
         f32(D),
         autocast(z),
         f32(delta_bias),
-        i32(offsets),
+        offsets,
         reals(initial_state),
     )
     is_training = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
@@ -150,7 +152,7 @@ def selective_scan_update(
         f32(D),
         autocast(z),
         f32(delta_bias),
-        i32(state_indices),
+        state_indices,
         delta_softplus,
         A.is_complex(),
     )

@@ -7,6 +7,12 @@ from torch import Tensor
 
 MaybeTensor = TypeVar("MaybeTensor", Tensor, Tensor | None)
 
+_WIDER = {
+    **dict.fromkeys((torch.bool, torch.int8, torch.uint8), torch.int32),
+    **dict.fromkeys((torch.int16, torch.uint16), torch.int64),
+    **dict.fromkeys((torch.float8_e4m3fn, torch.float8_e5m2), torch.float32),
+}
+
 
 def like(tensor: MaybeTensor, dtype: torch.dtype | None = None) -> MaybeTensor:
     """New memory, with the axes in the same order of strides."""
@@ -29,9 +35,9 @@ def f32(tensor: MaybeTensor) -> MaybeTensor:
     return converted(tensor, torch.float32)
 
 
-def i32(tensor: MaybeTensor) -> MaybeTensor:
-    """Floats are left for the kernel to refuse."""
-    return tensor if tensor is None or tensor.is_floating_point() else tensor.to(torch.int32)
+def widened(dtype: torch.dtype) -> torch.dtype:
+    """The type in which the library gives sums and products of `dtype`."""
+    return _WIDER.get(dtype, dtype)
 
 
 def autocast(tensor: MaybeTensor, dtype: torch.dtype | None = None) -> MaybeTensor:

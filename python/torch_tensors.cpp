@@ -1,0 +1,56 @@
+#include "python/torch_tensors.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "runtime/dtype.h"
+#include "runtime/fail.h"
+
+namespace kiln::python {
+namespace {
+
+namespace nb = nanobind;
+
+struct Functions {
+  nb::handle is_negated;
+  nb::handle bump_versions;
+  nb::handle is_tracing;
+  std::array<nb::handle, 3> signs_of_tracing;  ///< Each is quick, and any tracer makes one of them true.
+};
+
+// Looking them up by name would cost more than calling them.
+const Functions& functions() {
+  static Functions found;  // Guarded by the GIL.
+  if (!found.is_negated) {
+    const nb::handle all = nb::module_::import_("kiln._frameworks").attr("torch_functions")().release();
+    found = {all[0].ptr(), all[1].ptr(), all[2].ptr(), {all[3].ptr(), all[4].ptr(), all[5].ptr()}};
+  }
+  return found;
+}
+
+/// Functional tensors and lazy zeros have no memory, and give their offset from a null pointer as an address.
+bool lacks_memory(nb::handle tensor, const View& memory) {
+  constexpr std::uint64_t past_any_offset = std::uint64_t{1} << 40;
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data);
+  return address < past_any_offset &&
+         address == nb::cast<std::uint64_t>(tensor.attr("storage_offset")()) * size_of(memory.type) &&
+         nb::cast<std::int64_t>(tensor.attr("numel")()) != 0;
+}
+
+}  // namespace
+
+void expect_value_in_memory(nb::handle tensor, const View& memory) {
+  if (functions().is_negated(tensor).ptr() == Py_True) fail("it is lazily negated; call `resolve_neg()` on it");
+  if (lacks_memory(tensor, memory)) fail("it has no memory; call the kernel from a `torch.library.custom_op`");
+}
+
+void expect_no_tracer(std::string_view kernel) {
+  const auto holds = [](nb::handle function) { return PyObject_IsTrue(function().ptr()) == 1; };
+  if (std::ranges::none_of(functions().signs_of_tracing, holds) || !holds(functions().is_tracing)) return;
+  fail("{}: PyTorch's tracers cannot see a bare Kernel; call it from a `torch.library.custom_op`", kernel);
+}
+
+void bump_versions(const nb::tuple& tensors) { functions().bump_versions(tensors); }
+
+}  // namespace kiln::python
