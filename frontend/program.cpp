@@ -44,6 +44,14 @@ std::vector<std::string> Program::kernel_names() const {
   return names;
 }
 
+std::optional<std::vector<std::string>> Program::parameters_of(std::string_view function) const {
+  const syntax::Definition* definition = sources_->find(0, function).definition;
+  if (definition == nullptr || definition->is_const) return std::nullopt;
+  std::vector<std::string> names;
+  for (const syntax::Expression& parameter : definition->parameters) names.emplace_back(parameter.text);
+  return names;
+}
+
 Signature Program::signature(std::string_view kernel) const { return checker_for(*sources_, kernel).signature(); }
 
 std::vector<std::optional<Constant>> Program::with_defaults(std::string_view kernel,

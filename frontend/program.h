@@ -44,6 +44,9 @@ class Program {
   /// Those of the program's own file, in written order.
   std::vector<std::string> kernel_names() const;
 
+  /// The parameters, as written, of a `fn` that the program's own file can call. Nothing if there is no such `fn`.
+  std::optional<std::vector<std::string>> parameters_of(std::string_view function) const;
+
   Signature signature(std::string_view kernel) const;
 
   /// For a caller that has no tensors to imply constants: fills in each default, such as `U = T`, that `given` and the

@@ -9,6 +9,7 @@
 #include "tools/npy.h"
 #include "tools/programs.h"
 #include "tools/settings.h"
+#include "tools/test_inputs.h"
 #include "tools/text.h"
 
 namespace kiln::tools {
@@ -114,14 +115,25 @@ void fill_randomly(Array& array, std::uint64_t seed) {
 }
 
 /// Gives `given` the array that the launch will see. Outputs are zeros.
-void complete(Given& given, const Parameter& parameter, const Dimensions& dimensions, std::uint64_t seed) {
+void complete(Given& given, const Parameter& parameter, const Dimensions& dimensions, std::uint64_t seed,
+              const std::optional<Program>& program) {
   const DType type = dimensions.type_of(parameter);
   if (given.array) {
     given.array = with_type(std::move(*given.array), type, given, parameter);
     return;
   }
   given.array.emplace(type, dimensions.shape_of(parameter));
-  if (parameter.access != Access::Out) fill_randomly(*given.array, seed);
+  if (parameter.access == Access::Out) return;
+  fill_randomly(*given.array, seed);
+  if (program) suit_to_kernel(*given.array, parameter, *program, dimensions);
+}
+
+std::optional<Program> text_of(const Selection& selection) {
+  try {
+    return load_definition(selection.program, selection.kernel).program;
+  } catch (const Error&) {
+    return std::nullopt;  // A bundle need not carry its text.
+  }
 }
 
 /// The system may promise memory that it lacks, and then kill the process for touching it.
@@ -171,6 +183,7 @@ Arguments make_arguments(const Signature& signature, const Options& options) {
   const bool reads_files = std::ranges::any_of(given, [](const Given& one) { return one.array.has_value(); });
   const bool gives_sizes = std::ranges::any_of(settings.sizes, [](const auto& size) { return size.has_value(); });
 
+  const std::optional<Program> program = text_of(selection);
   Arguments arguments;
   for (std::size_t i = 0; i < signature.constants.size(); ++i) {
     const std::optional<Constant>& constant = dimensions.constants[i];
@@ -184,7 +197,7 @@ Arguments make_arguments(const Signature& signature, const Options& options) {
       if (reads_files && !gives_sizes && parameters[i].access != Access::Out && !settings.parameters[i]) {
         fail("the input `{0}` is missing; give {0}=FILE.npy, or {0}=random", parameters[i].name);
       }
-      complete(given[i], parameters[i], dimensions, options.seed * kMaxParameters + i);
+      complete(given[i], parameters[i], dimensions, options.seed * kMaxParameters + i, program);
       arguments.tensors.push_back({&parameters[i], std::move(*given[i].array), given[i].save_to});
     }
   }

@@ -215,6 +215,33 @@ class Native(FileTest):
         out = self.fails("run k.kiln L=5000 --verify", "does not agree").stdout
         self.assertRegex(out, r"WRONG.*worst difference \S+ at \[\d+\]")
 
+    def test_verify_fails_on_a_race(self):
+        head = "kernel k(x: f32[N], ids: i32[N], inout y: f32[N]) { parallel i in tiles(N, 128) { "
+        for body, message in (("y[ids[i]] += x[i]", "several times"), ("y[i] = y[i + 1] + x[i]", "in any order")):
+            self.write("k.kiln", head + body + " } }")
+            self.assertNotIn("ok", self.fails("run k.kiln N=1000 --verify", message).stdout)
+            self.assertIn(message, self.kiln("run k.kiln N=1000 --interpret").stderr)
+        self.write("k.kiln", head + "y[0] += sum(x[i]) } }")
+        self.fails("run k.kiln N=10000", "`atomic_add`")
+
+    def test_verify_never_says_ok_where_zeros_would_pass(self):
+        head = "kernel k(x: f32[N], out y: f32[N]) { parallel i in tiles(N, 128) { y[i] = "
+        for value in ("max(x[i] - 1, 0)", "sqrt(x[i] - 0.9)", "x[i] * 1e-30 * 1e-12"):
+            self.write("k.kiln", head + value + " } }")
+            self.assertNotIn("ok", self.fails("run k.kiln N=1000 --verify", "cannot show").stdout)
+        self.write("k.kiln", head + "exp(x[i] * 40) } }")
+        out = self.kiln("run k.kiln N=1000 --verify").stdout
+        self.assertLess(float(re.match(r"y: ok; tolerance (\S+)", out)[1]), 1)
+
+    def test_a_program_suits_random_inputs_to_its_kernel(self):
+        kernel = "kernel k(x: f32[N], out y: f32[N]) { parallel i in tiles(N, 128) { y[i] = x[i] } }"
+        self.write(
+            "k.kiln", "fn test_input_x(x, position, count, N) = floor(abs(x) / 2) + position + count * N\n" + kernel
+        )
+        self.assertIn("= 9 10 11", self.kiln("run k.kiln N=3").stdout)
+        self.write("k.kiln", "fn test_input_x(M) = M\n" + kernel)
+        self.fails("run k.kiln N=3", "`M` of `test_input_x`")
+
     def test_bench_gives_the_median_and_the_rates(self):
         self.assertRegex(self.kiln("bench scale.kiln N=1000 --repeats 3").stdout, r"median .* of 3 launches.* GB/s")
         result = json.loads(self.kiln("bench lib:gemm M=70 N=33 K=20 --repeats 3 --json --verify").stdout)
