@@ -119,7 +119,8 @@ void Uses::add_folded(const ir::Op& op, int axis, const Facts& items, std::vecto
   if (fact.role == Role::Index) fact.role = Role::Padding;
   std::vector<Content> contents = repeated(kernel_, op.regions[0], contents_of(items));
   if (const auto* scan = op.as<ir::Scan>()) {
-    if (fact.mask.varies_along(axis) && fact.is_padding()) fact.role = Role::Running;
+    const bool has_running_value = !scan->reverse || scan->has_init;
+    if (fact.mask.varies_along(axis) && fact.is_padding()) fact.role = has_running_value ? Role::Running : Role::Padding;
     if (fact.mask.varies_along(axis) || scan->has_init || scan->across) contents.assign(items.size(), {});
   } else if (const std::optional<Mask> rest =
                  masks_.any_along(fact.mask, kernel_.type_of(op.operands[0]).shape, axis)) {
