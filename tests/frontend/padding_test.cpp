@@ -58,7 +58,7 @@ TEST(Padding, NeedsNoMaskWhereTheSizesRuleItOut) {
 TEST(Padding, IsAnErrorWhereItIsLostAndCouldCount) {
   for (const char* statement :
        {"t = max(t, max(max(x[i][0..32], x[i][32..64])))", "t += sum(abs(x[i][1..64] - x[i][0..63]))", "t = x[i][-1]",
-        "unroll for j in 0..4 { t = max(t, x[i][j]) }", "y[ids[i][5]] = 1"}) {
+        "unroll for j in 0..4 { t = max(t, x[i][j]) }", "y[ids[i][5]] = 1", "y[0] = max(x[i][0], x[i][1])"}) {
     EXPECT_THAT(errors_in(kernel_with(in_loop(statement))),
                 AllOf(HasSubstr("error: the padding of a span could count here"), HasSubstr("`x[s] else 0`"),
                       HasSubstr("a.kiln:6:")))

@@ -235,6 +235,8 @@ void Uses::store(const ir::Op& op) {
       fill(op, {0, fact.mask, *identity_of(atomic->op, type)}, fact.cut_at);
     } else if (const ir::Op* load = makers_.updated_by(op); load != nullptr && fact.content.copy_of != load->result()) {
       fill(op, {0, fact.mask, Stored{}}, fact.cut_at);
+    } else if (fact.mask.axes.empty() && !holds(fact.content, 0, type)) {
+      fill(op, {.mask = fact.mask}, fact.cut_at);  // It may be a reduction that was written out by hand.
     }
   }
 }
