@@ -95,7 +95,11 @@ def main() -> int:
     record_version(options.old, old)
     record_version(options.new, new)
     same, different, _ = filecmp.cmpfiles(old, new, sorted(path.name for path in new.iterdir()), shallow=False)
-    print(*different, f"{len(different)} of {len(same) + len(different)} records differ; see diff -r {old} {new}", sep="\n")
+    print(
+        *different,
+        f"{len(different)} of {len(same) + len(different)} records differ; see diff -r {old} {new}",
+        sep="\n",
+    )
     return 1 if different else 0
 
 

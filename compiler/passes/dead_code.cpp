@@ -1,7 +1,5 @@
 #include "compiler/passes/dead_code.h"
 
-#include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 namespace kiln {
@@ -20,10 +18,7 @@ bool has_separate_results(const Op& op) { return op.is<ir::For>() || op.is<ir::I
 class Liveness {
  public:
   explicit Liveness(const ir::Kernel& kernel) : origins_(kernel.types.size()), is_live_(kernel.types.size()) {
-    ir::walk(kernel.body, [&](const Op& op) {
-      note_origins(op);
-      if (has_effect(op)) keep(op);
-    });
+    note(kernel.body, kNone);
     for (const ir::Tensor& tensor : kernel.tensors) need(tensor.extents);
     while (!pending_.empty()) {
       const Value value = pending_.back();
@@ -33,28 +28,43 @@ class Liveness {
   }
 
   bool is_live(Value value) const { return is_live_[ir::index_of(value)]; }
-  bool is_live(const Op& op) const { return kept_.contains(&op); }
+  /// Ops are numbered in the order of `ir::walk`.
+  bool is_kept(int number) const { return nodes_[number].is_kept; }
+  int after(int number) const { return nodes_[number].end; }
 
  private:
-  struct Origin {
+  static constexpr int kNone = -1;
+
+  struct Node {
     const Op* op = nullptr;
-    int result = -1;  // a carried value counts as the loop's result
+    int parent = kNone;
+    int end = 0;  // the number after those of the ops inside it
+    bool is_kept = false;
+  };
+  struct Origin {
+    int op = kNone;
+    int result = kNone;  // a carried value counts as the loop's result
   };
 
-  void note_origins(const Op& op) {
-    for (int i = 0; i < std::ssize(op.results); ++i) origins_[ir::index_of(op.results[i])] = {&op, i};
-    for (const Region& region : op.regions) {
-      for (int i = 0; i < std::ssize(region.parameters); ++i)
-        origins_[ir::index_of(region.parameters[i])] = {&op, i - 1};
-      for (const Op& inner : region.ops) parents_[&inner] = &op;
+  void note(const Region& region, int parent) {
+    for (int i = 0; i < std::ssize(region.parameters); ++i)
+      origins_[ir::index_of(region.parameters[i])] = {parent, i - 1};
+    for (const Op& op : region.ops) {
+      const int number = static_cast<int>(nodes_.size());
+      nodes_.push_back({&op, parent});
+      for (int i = 0; i < std::ssize(op.results); ++i) origins_[ir::index_of(op.results[i])] = {number, i};
+      for (const Region& inner : op.regions) note(inner, number);
+      nodes_[number].end = static_cast<int>(nodes_.size());
+      if (has_effect(op)) keep(number);
     }
   }
 
   void need(const std::vector<Value>& values) { pending_.insert(pending_.end(), values.begin(), values.end()); }
 
-  void keep(const Op& op) {
-    if (!kept_.insert(&op).second) return;
-    if (const auto parent = parents_.find(&op); parent != parents_.end()) keep(*parent->second);
+  void keep(int number) {
+    if (number == kNone || std::exchange(nodes_[number].is_kept, true)) return;
+    keep(nodes_[number].parent);
+    const Op& op = *nodes_[number].op;
     if (has_separate_results(op)) return pending_.push_back(op.operands[0]);
     need(op.operands);
     for (const Region& region : op.regions) need(region.yields);
@@ -62,8 +72,9 @@ class Liveness {
 
   void follow(Value value) {
     is_live_[ir::index_of(value)] = true;
-    const auto [op, result] = origins_[ir::index_of(value)];
-    keep(*op);
+    const auto [number, result] = origins_[ir::index_of(value)];
+    keep(number);
+    const Op* op = nodes_[number].op;
     if (!has_separate_results(*op) || result < 0) return;
     pending_.push_back(op->results[result]);
     if (op->is<ir::For>()) pending_.push_back(op->operands[result + 1]);
@@ -72,8 +83,7 @@ class Liveness {
 
   std::vector<Origin> origins_;
   std::vector<bool> is_live_;
-  std::unordered_map<const Op*, const Op*> parents_;
-  std::unordered_set<const Op*> kept_;
+  std::vector<Node> nodes_;
   std::vector<Value> pending_;
 };
 
@@ -94,19 +104,26 @@ void drop_dead_results(Op& op, const Liveness& liveness) {
   filter(op.regions[0].parameters);
 }
 
-void sweep(Region& region, const Liveness& liveness) {
-  std::vector<Op> kept;
+// Takes the number of the region's first op, and gives the one after its last.
+int sweep(Region& region, const Liveness& liveness, int number) {
+  auto kept = region.ops.begin();
   for (Op& op : region.ops) {
-    if (!liveness.is_live(op)) continue;
-    if (has_separate_results(op)) drop_dead_results(op, liveness);
-    for (Region& inner : op.regions) sweep(inner, liveness);
-    kept.push_back(std::move(op));
+    if (liveness.is_kept(number)) {
+      if (has_separate_results(op)) drop_dead_results(op, liveness);
+      int first = number + 1;
+      for (Region& inner : op.regions) first = sweep(inner, liveness, first);
+      if (&*kept != &op) *kept = std::move(op);
+      ++kept;
+    }
+    number = liveness.after(number);
   }
-  region.ops = std::move(kept);
+  region.ops.erase(kept, region.ops.end());
+  return number;
 }
 
 void renumber(ir::Kernel& kernel) {
   std::vector<ir::Type> old_types = std::exchange(kernel.types, {});
+  kernel.types.reserve(old_types.size());
   std::vector<Value> numbers(old_types.size());
   const auto define = [&](std::vector<Value>& values) {
     for (Value& value : values)
@@ -133,7 +150,7 @@ void renumber(ir::Kernel& kernel) {
 }  // namespace
 
 void remove_dead_code(ir::Kernel& kernel) {
-  sweep(kernel.body, Liveness(kernel));
+  sweep(kernel.body, Liveness(kernel), 0);
   renumber(kernel);
 }
 

@@ -23,6 +23,7 @@ class Rebuilder {
 
   void run() {
     count_uses();
+    kernel_.types.reserve(old_.types.size());
     kernel_.body = rebuild(old_.body, false);
     for (ir::Tensor& tensor : kernel_.tensors) tensor.extents = renamed(tensor.extents);
   }
@@ -72,10 +73,13 @@ class Rebuilder {
 
   void rebuild(const Op& old) {
     ops_.position = old.position;
-    const std::vector<Value> operands = renamed(old.operands);
+    std::vector<Value> operands = renamed(old.operands);
     if (old.is<ir::For>()) return rebuild_for(old, operands);
     if (old.is<ir::If>()) return rebuild_if(old, operands[0]);
-    if (old.regions.empty() && old.results.size() == 1) return rename(old.results, {fold(old, operands)});
+    if (old.regions.empty() && old.results.size() == 1) {
+      renamed_[ir::index_of(old.result())] = fold(old, std::move(operands));
+      return;
+    }
     const bool is_claim = old.is<ir::Require>() || old.is<ir::Assert>();
     if (is_claim && ops_.literal_of(unrepeated(ops_, operands[0])) == 1) return;
     if (old.access() != nullptr) ops_.note_write();
@@ -89,7 +93,7 @@ class Rebuilder {
     const ir::Type& type = old_.type_of(old.result());
     if (const auto* kind = old.as<ir::Elementwise>()) {
       const std::optional<Value> dot = kind->op == ScalarOp::Add ? add_into_dot(old, operands) : std::nullopt;
-      return dot ? *dot : elementwise(ops_, kind->op, operands, type);
+      return dot ? *dot : elementwise(ops_, kind->op, std::move(operands), type);
     }
     if (old.is<ir::Broadcast>()) return broadcast(ops_, operands[0], type.shape);
     if (old.is<ir::Reshape>()) return reshape(ops_, operands[0], type.shape);

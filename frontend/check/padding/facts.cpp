@@ -65,27 +65,30 @@ Fact FactTable::under(const Facts& facts, Value value, const Mask& mask) const {
   return fact;
 }
 
-void FactTable::set(Value value, const Facts& facts) {
-  Facts kept;
-  for (Fact fact : facts) {
+void FactTable::set(Value value, Facts facts) {
+  auto end = facts.begin();
+  for (Fact& fact : facts) {
     if (fact.mask.is_lost() && fact.role == Role::Running) fact.role = Role::Padding;
     const bool says_nothing =
         fact.mask.is_lost() ? !fact.is_padding() : fact.role == Role::Data && !fact.content.constant;
-    const auto twin = std::ranges::find(kept, fact.mask, &Fact::mask);
-    if (twin != kept.end()) {
+    if (const auto twin = std::ranges::find(facts.begin(), end, fact.mask, &Fact::mask); twin != end) {
       merge_into(*twin, fact);
     } else if (!says_nothing) {
-      kept.push_back(std::move(fact));
+      std::swap(*end++, fact);
     }
   }
-  for (const Fact& fact : facts) {
-    const int span = fact.mask.span();
-    const auto parts = std::ranges::count_if(kept, [&](const Fact& other) { return is_part(other, span); });
-    if (parts > (fact.mask.is_lost() && fact.is_padding() ? 1 : kMostParts))
-      kept.push_back(take_parts(kept, span, masks_));
+  facts.erase(end, facts.end());
+  // Parts that are many, or beside one that is lost, become one lost fact.
+  const auto is_too_many = [&](const Fact& fact) {
+    const auto is_fellow = [&](const Fact& other) { return is_part(other, fact.mask.span()); };
+    return is_fellow(fact) && std::ranges::count_if(facts, is_fellow) > (fact.mask.is_lost() ? 1 : kMostParts);
+  };
+  for (auto part = std::ranges::find_if(facts, is_too_many); part != facts.end();
+       part = std::ranges::find_if(facts, is_too_many)) {
+    facts.push_back(take_parts(facts, part->mask.span(), masks_));
   }
-  if (std::ssize(kept) > 4 * kMostParts) std::erase_if(kept, [](const Fact& fact) { return !fact.is_padding(); });
-  facts_[ir::index_of(value)] = std::move(kept);
+  if (std::ssize(facts) > 4 * kMostParts) std::erase_if(facts, [](const Fact& fact) { return !fact.is_padding(); });
+  facts_[ir::index_of(value)] = std::move(facts);
 }
 
 bool FactTable::is_value_of(Value value, const Tile& tile) const {
@@ -248,7 +251,8 @@ Facts FactTable::of_elementwise(const ir::Op& op) const {
   for (const Facts& own : operands) {
     for (const Fact& fact : own) {
       if (std::ranges::count(facts, fact.mask, &Fact::mask) != 0) continue;
-      std::vector<Fact> there;
+      Facts there;
+      there.reserve(operands.size());
       for (std::size_t i = 0; i < operands.size(); ++i) there.push_back(under(operands[i], op.operands[i], fact.mask));
       facts.push_back(combine(op, there));
     }

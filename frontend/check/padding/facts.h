@@ -42,7 +42,7 @@ class FactTable {
   /// What `value` has outside `mask`, though that be none of its own masks.
   Fact under(ir::Value value, const Mask& mask) const { return under((*this)[value], value, mask); }
   /// Joins facts that have the same mask, and drops those that say nothing.
-  void set(ir::Value value, const Facts& facts);
+  void set(ir::Value value, Facts facts);
 
   /// The facts of the result of a load, an elementwise op or an op that only moves elements.
   Facts of_result(const ir::Op& op);

@@ -124,7 +124,7 @@ class Flow {
       if (is_new && !fact.mask.is_whole_span() && round_ >= kRoundsOfNewMasks) fact.mask = masks_.lost(fact.mask);
     }
     facts.insert(facts.begin(), before.begin(), before.end());
-    facts_.set(carried, facts);
+    facts_.set(carried, std::move(facts));
     return !std::ranges::is_permutation(before, facts_[carried], [](const Fact& a, const Fact& b) {
       return a.mask == b.mask && a.role == b.role && a.content == b.content;
     });

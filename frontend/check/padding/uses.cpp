@@ -24,6 +24,7 @@ Mask with_axes_moved(Mask mask, int from, int by) {
 }  // namespace
 
 std::optional<Leak> Uses::visit(const ir::Op& op) {
+  if (op.operands.empty()) return std::nullopt;
   if (const auto* reduce = op.as<ir::Reduce>()) {
     fold_axis(op, reduce->axis);
   } else if (const auto* scan = op.as<ir::Scan>()) {
@@ -80,7 +81,7 @@ void Uses::fold_axis(const ir::Op& op, int axis) {
       for (Facts& result : results) result.push_back({with_axes_moved(fact.mask, axis, 1), fact.role, {}, fact.cut_at});
     }
   }
-  for (std::size_t i = 0; i < count; ++i) facts_.set(op.results[i], results[i]);
+  for (std::size_t i = 0; i < count; ++i) facts_.set(op.results[i], std::move(results[i]));
 }
 
 // `items` is one element's facts under one mask. Gives them as the op will see them.
@@ -120,7 +121,8 @@ void Uses::add_folded(const ir::Op& op, int axis, const Facts& items, std::vecto
   std::vector<Content> contents = repeated(kernel_, op.regions[0], contents_of(items));
   if (const auto* scan = op.as<ir::Scan>()) {
     const bool has_running_value = !scan->reverse || scan->has_init;
-    if (fact.mask.varies_along(axis) && fact.is_padding()) fact.role = has_running_value ? Role::Running : Role::Padding;
+    if (fact.mask.varies_along(axis) && fact.is_padding())
+      fact.role = has_running_value ? Role::Running : Role::Padding;
     if (fact.mask.varies_along(axis) || scan->has_init || scan->across) contents.assign(items.size(), {});
   } else if (const std::optional<Mask> rest =
                  masks_.any_along(fact.mask, kernel_.type_of(op.operands[0]).shape, axis)) {
@@ -145,7 +147,7 @@ void Uses::dot(const ir::Op& op) {
         result.push_back({*rest, fact.role, content, fact.cut_at});
     }
   }
-  facts_.set(op.result(), result);
+  facts_.set(op.result(), std::move(result));
 }
 
 // One factor must be 0, and the other finite.
@@ -264,7 +266,7 @@ void Uses::assign(const ir::Op& op, const SpanNotes::Assignment& assignment) {
   for (Fact& fact : result) {
     if (edits.contains(&op)) fact.content = {};
   }
-  facts_.set(op.result(), result);
+  facts_.set(op.result(), std::move(result));
 }
 
 // One number for all positions, which comes from a reduction or from other running values.
