@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "runtime/os/files.h"
 #include "runtime/overloaded.h"
 #include "runtime/scalar_text.h"
 
@@ -156,8 +157,9 @@ std::string to_string(const Kernel& kernel, Position position) {
 
 std::string failure_message(const Kernel& kernel, const Op& op) {
   const Assert& claim = *op.as<Assert>();
-  return fmt::format("{}: {}: {}", to_string(kernel, op.position), claim.is_required ? kernel.name : "assertion failed",
-                     claim.message);
+  // With no folder, since the code may be cached or bundled and run far from here.
+  const std::string place = os::file_name_of(to_string(kernel, op.position));
+  return fmt::format("{}: {}: {}", place, claim.is_required ? kernel.name : "assertion failed", claim.message);
 }
 
 }  // namespace kiln::ir

@@ -88,7 +88,8 @@ def place_of(array: Any, stream: Any) -> tuple[int, int, int]:
     """DLPack's type and number of the array's device, and the handle of `stream` or else of the current one there."""
     if not hasattr(array, "__dlpack_device__"):
         raise TypeError(f"a {type(array).__name__} is not an array")
-    return *array.__dlpack_device__(), (current_stream(array) or 0) if stream is None else stream_handle(stream)
+    device_type, number = array.__dlpack_device__()
+    return device_type, number, (current_stream(array) or 0) if stream is None else stream_handle(stream)
 
 
 def stream_handle(stream: Any) -> int:

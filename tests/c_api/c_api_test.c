@@ -45,6 +45,7 @@ static void expect_multiplies(const kiln_kernel* gemm) {
   size_t scratch_bytes = 1;
   EXPECT(strcmp(kiln_kernel_name(gemm), "gemm") == 0);
   EXPECT_OK(kiln_prepare(gemm, arguments, 3, &options, &scratch_bytes));
+  EXPECT_OK(kiln_synchronize(KILN_CPU, 0, NULL));
   EXPECT(scratch_bytes == 0 && c[0] == 0);
   EXPECT_OK(kiln_launch(gemm, arguments, 3, &options));
   EXPECT(c[0] == 19 && c[1] == 22 && c[2] == 43 && c[3] == 50);
