@@ -6,6 +6,7 @@
 #include "runtime/binding.h"
 #include "runtime/device.h"
 #include "runtime/fail.h"
+#include "runtime/float_mode.h"
 #include "runtime/overloaded.h"
 #include "runtime/per_thread.h"
 #include "runtime/recent_calls.h"
@@ -90,6 +91,7 @@ std::string_view Kernel::name() const { return state().signature.name; }
 const std::shared_ptr<VariantSource>& Kernel::source() const { return state().source; }
 
 void Kernel::launch(std::span<const Argument> arguments, const LaunchOptions& options) const {
+  const DefaultFloatMode float_mode;
   State& kernel = state();
   RecentCalls* const recent = per_thread<RecentCalls>();
   const CallForm form(kernel.serial, arguments, options);
@@ -104,6 +106,7 @@ void Kernel::launch(std::span<const Argument> arguments, const LaunchOptions& op
 }
 
 std::size_t Kernel::prepare(std::span<const Argument> arguments, const LaunchOptions& options) const {
+  const DefaultFloatMode float_mode;
   per_thread<RecentCalls>();  // so that the launch allocates nothing
   const CheckedCall checked(state().signature, arguments);
   return state_->code_for(checked, options).prepare(checked.call, options);

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <new>
 
+#include "runtime/float_mode.h"
 #include "runtime/os/streams.h"
 #include "tools/commands.h"
 
@@ -24,6 +25,7 @@ int report(std::string_view message) {
 }  // namespace
 
 int run_command(std::vector<std::string> arguments) {
+  const DefaultFloatMode float_mode;
   const os::Utf8Console console;
   try {
     const auto parsed = parse_command_line(std::move(arguments));

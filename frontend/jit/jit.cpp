@@ -7,6 +7,7 @@
 #include "frontend/jit/sources.h"
 #include "frontend/jit/tune/tune.h"
 #include "runtime/fail.h"
+#include "runtime/float_mode.h"
 #include "runtime/resolve_target.h"
 #include "runtime/store/bundle_source.h"
 
@@ -32,12 +33,14 @@ Definition checked(Definition definition) {
 Jit::Jit(const JitOptions& options) : engine_(std::make_shared<Engine>(options)) {}
 
 Kernel Jit::load(const std::string& program, std::string_view kernel) const {
+  const DefaultFloatMode float_mode;
   if (store::is_bundle(program)) return load(Bundle(program), kernel);
   Definition definition(Program::load(program), kernel);
   return Kernel(jit_source(engine_, program.starts_with("lib:") ? std::move(definition) : checked(definition)));
 }
 
 Kernel Jit::load(const Bundle& bundle, std::string_view kernel) const {
+  const DefaultFloatMode float_mode;
   const store::Fallback from_text = [engine = engine_, bundle, name = std::string(kernel)] {
     return jit_source(engine, definition_in(bundle, name));
   };
@@ -46,10 +49,12 @@ Kernel Jit::load(const Bundle& bundle, std::string_view kernel) const {
 }
 
 Kernel Jit::compile(std::string_view source, std::string_view kernel) const {
+  const DefaultFloatMode float_mode;
   return Kernel(jit_source(engine_, checked({Program::parse(source), kernel})));
 }
 
 TuneResult Jit::tune(Kernel& kernel, const std::vector<Argument>& arguments, const TuneOptions& options) const {
+  const DefaultFloatMode float_mode;
   const Definition* definition = definition_behind(*kernel.source(), *engine_);
   if (definition == nullptr)
     fail("{} came from a bundle or another Jit; load its text with this one to tune it", kernel.name());

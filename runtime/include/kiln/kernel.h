@@ -4,6 +4,7 @@
 #include <kiln/view.h>
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -36,7 +37,12 @@ struct Argument {
     requires(!std::same_as<T, bool>)
   Argument(T number) : value(std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>{number}) {}
   template <std::floating_point T>
-  Argument(T number) : value(static_cast<double>(number)) {}
+  Argument(T number) : value(static_cast<double>(number)) {
+    if constexpr (std::same_as<T, float>) {  // A thread that flushes subnormals loses them in that conversion.
+      const auto bits = std::bit_cast<std::uint32_t>(number);
+      if ((bits & 0x7F800000) == 0) value = (bits & 0x7FFFFF) * (bits >> 31 != 0 ? -0x1p-149 : 0x1p-149);
+    }
+  }
   Argument(DType type) : value(type) {}
 };
 
