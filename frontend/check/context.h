@@ -52,6 +52,8 @@ struct Context {
   std::unordered_map<const syntax::Definition*, Meaning> constants;            ///< that were worked out already
   std::vector<std::unordered_map<std::string_view, syntax::Visible>> globals;  ///< that were looked for, by file
 
+  DType default_float = DType::F32;  ///< of a float that is made of literals and integers alone
+
   int nesting = 0;
   std::int64_t steps = 0;
 

@@ -46,6 +46,7 @@ class Combinations {
   std::vector<Constant> choices(std::size_t index) {
     const syntax::ConstantDeclaration& declaration = kernel_.constants[index];
     context_.position = declaration.name.position;
+    context_.default_float = default_float_of(signature_, variant_, chosen_);
     if (index < variant_.constants.size() && variant_.constants[index]) {
       std::optional<Constant> like = signature_.constants[index].fallback;
       if (!like && !declaration.values.empty()) like = constant_of(evaluate(context_, declaration.values[0]));
@@ -136,6 +137,8 @@ void run(Context& context, const KernelDeclaration& kernel, const Signature& sig
       if (kernel.parameters[i].is_tensor)
         bind_parameter(context, kernel.parameters[i], static_cast<int>(i), types[i], variant);
     }
+    // Only now, since the shapes must come out as they do in the signature, which knows no types.
+    context.default_float = default_float_of(signature, variant, candidate);
   });
   try {
     if (has_parameters) execute(context, kernel.body);
@@ -168,6 +171,7 @@ void KernelChecker::add_defaults(std::vector<std::optional<Constant>>& constants
   for (std::size_t i = 0; i < constants.size(); ++i) {
     const syntax::ConstantDeclaration& declaration = declaration_.constants[i];
     if (!constants[i] && !declaration.has_candidates && !declaration.values.empty()) {
+      context.default_float = default_float_of(signature_, {.constants = constants}, {});
       // A default that is wrong stays open, for `candidates` to report.
       try {
         context.attempt([&] { constants[i] = constant_of(evaluate(context, declaration.values[0])); });

@@ -45,7 +45,7 @@ DType common_type(Context& context, const std::vector<Tile>& tiles) {
   for (const Tile& x : tiles) {
     if (!x.is_literal) type = wider(context, type, widened(x.type.dtype));
   }
-  if (has_literal(DType::F64) && !is_float(type)) return DType::F32;
+  if (has_literal(DType::F64) && !is_float(type)) return context.default_float;
   return type == DType::Bool && std::ranges::any_of(tiles, &Tile::is_literal) ? DType::I32 : type;
 }
 
@@ -81,14 +81,37 @@ DType working_type(Context& context, ScalarOp op, const std::vector<Tile>& opera
   if (op >= ScalarOp::CeilDiv && op <= ScalarOp::Not && is_float(type)) {
     context.error("`{}` takes integers, not floats", name.empty() ? name_of(op) : name);
   }
-  if (op >= ScalarOp::Exp && !is_float(type)) return all_literal(operands) ? DType::F64 : DType::F32;
+  if (op >= ScalarOp::Exp && !is_float(type)) return all_literal(operands) ? DType::F64 : context.default_float;
   return type;
 }
 
 }  // namespace
 
+DType default_float_of(const Signature& signature, const Variant& variant, const std::vector<Constant>& chosen) {
+  const auto type_of = [&](const Parameter& parameter) -> std::optional<Constant> {
+    if (!parameter.type_constant) return parameter.type;
+    const std::size_t index = *parameter.type_constant;
+    if (index < chosen.size()) return chosen[index];
+    return index < variant.constants.size() ? variant.constants[index] : std::nullopt;
+  };
+  for (const bool among_tensors : {true, false}) {
+    bool has_f64 = false;
+    for (std::size_t i = 0; i < signature.parameters.size(); ++i) {
+      const Parameter& parameter = signature.parameters[i];
+      const bool is_absent = parameter.optional && i < variant.tensors.size() && !variant.tensors[i].present;
+      const std::optional<Constant> known = type_of(parameter);
+      const DType* type = known ? std::get_if<DType>(&*known) : nullptr;
+      if (parameter.is_tensor != among_tensors || is_absent || type == nullptr || !is_float(*type)) continue;
+      if (*type != DType::F64) return DType::F32;
+      has_f64 = true;
+    }
+    if (has_f64) return DType::F64;
+  }
+  return DType::F32;
+}
+
 Tile settle(Context& context, const Tile& x) {
-  return x.is_literal ? coerce(context, x, is_float(x.type.dtype) ? DType::F32 : x.type.dtype) : x;
+  return x.is_literal ? coerce(context, x, is_float(x.type.dtype) ? context.default_float : x.type.dtype) : x;
 }
 
 Tile widen(Context& context, const Tile& x) {
@@ -150,7 +173,7 @@ void unify(Context& context, std::vector<Tile>& tiles) {
   };
   const bool all_agree = typed != tiles.end() && std::ranges::all_of(tiles, agrees);
   DType type = all_agree ? typed->type.dtype : common_type(context, tiles);
-  if (typed == tiles.end() && type == DType::F64) type = DType::F32;
+  if (typed == tiles.end() && type == DType::F64) type = context.default_float;
   for (Tile& x : tiles) x = coerce(context, x, type);
 }
 
@@ -200,7 +223,7 @@ Tile bitcast(Context& context, const Tile& x, DType to) {
            : is_negative(x)                   ? settle(context, x)
                                               : coerce(context, x, pattern);
   } else if (x.is_literal) {
-    from = size_of(to) == 8 ? cast(context, x, DType::F64) : settle(context, x);
+    from = coerce(context, x, size_of(to) == 8 ? DType::F64 : DType::F32);
   }
   if (from.type.dtype == to) return from;
   if (to == DType::Bool || from.type.dtype == DType::Bool) context.error("`bitcast` does not take or give `bool`");

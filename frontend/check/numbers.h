@@ -6,8 +6,13 @@
 #include <vector>
 
 #include "frontend/check/context.h"
+#include "runtime/variant.h"
 
 namespace kiln::check {
+
+/// `f64` if that is the only float among the call's tensors or, where they have none, among its scalars. `chosen` holds
+/// the first compile-time parameters. A type that neither it nor `variant` gives is left out.
+DType default_float_of(const Signature& signature, const Variant& variant, const std::vector<Constant>& chosen);
 
 /// Gives a literal the type that it has alone.
 Tile settle(Context& context, const Tile& x);
