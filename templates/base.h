@@ -2,7 +2,8 @@
 
 // The device code that generated kernels call. A *primitive* is a paragraph that opens with `/// name, ...: summary`
 // and holds no blank line. The printer pastes in those that a kernel names and those that they name in turn, in the
-// order of these files: base.h, emulation.h, cuda.h and cuda_async.h or else hip.h, arithmetic.h, atomics.h.
+// order of these files: base.h, emulation.h, cuda.h and cuda_async.h or else hip.h, approximations.h,
+// arithmetic.h, atomics.h.
 
 namespace kiln {
 

@@ -325,9 +325,6 @@ KILN_APPROXIMATION(fast_log2, "lg2")
 /// fast_reciprocal: approximate.
 KILN_APPROXIMATION(fast_reciprocal, "rcp")
 
-/// fast_sqrt: approximate.
-KILN_APPROXIMATION(fast_sqrt, "sqrt")
-
 /// fast_rsqrt: approximate.
 KILN_APPROXIMATION(fast_rsqrt, "rsqrt")
 

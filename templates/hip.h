@@ -218,9 +218,6 @@ KILN_DEVICE f32 fast_log2(f32 x) { return __builtin_amdgcn_logf(x); }
 /// fast_reciprocal: approximate.
 KILN_DEVICE f32 fast_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
 
-/// fast_sqrt: approximate.
-KILN_DEVICE f32 fast_sqrt(f32 x) { return __builtin_amdgcn_sqrtf(x); }
-
 /// fast_rsqrt: approximate.
 KILN_DEVICE f32 fast_rsqrt(f32 x) { return __builtin_amdgcn_rsqf(x); }
 

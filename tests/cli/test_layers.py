@@ -29,7 +29,7 @@ ALLOWED = {  # The longest match holds. A folder may also include itself.
     "compiler/cpu/": BACK_END,
     "compiler/gpu/": [*BACK_END, "compiler/layout/"],
     # These two must not share the compiler's layouts and tables, which the simulator is there to check.
-    "compiler/gpu/sim/": THREAD_IR,
+    "compiler/gpu/sim/": [*THREAD_IR, "templates/approximations.h"],
     "compiler/gpu/print/": THREAD_IR,
     "frontend/": FRONT_END,
     "frontend/jit/": [*RUNTIME, "compiler/", "frontend/"],

@@ -160,7 +160,6 @@ void launch(int grid_x, int grid_y, int block_threads, const unsigned long long*
 #define __builtin_amdgcn_exp2f(x) shim::flush(exp2f(x))
 #define __builtin_amdgcn_logf(x) log2f(shim::flush(x))
 #define __builtin_amdgcn_rcpf(x) shim::flush(1 / shim::flush(x))
-#define __builtin_amdgcn_sqrtf(x) sqrtf(shim::flush(x))
 #define __builtin_amdgcn_rsqf(x) (1 / sqrtf(shim::flush(x)))
 
 #define SHIM_MATRIX(name)                                                    \

@@ -50,9 +50,9 @@ Bits random_value(DType type, std::mt19937_64& random) {
 
 /// How far from the exact result `y` of `x` a GPU may be.
 double allowed_error(ScalarOp op, DType type, double x, double y) {
-  const bool is_function = (op >= Exp && op <= Softplus) || op == Exp4;
+  const bool is_function = (op >= Exp && op <= Softplus && op != Sqrt) || op == Exp4;
   if (type == F64) return is_function ? std::abs(y) * 0x1p-50 + 0x1p-1022 : 0;
-  if (type != F32 || !(is_function || op == Div || op == FastDiv)) return 0;
+  if (type != F32 || !(is_function || op == FastDiv)) return 0;
   const auto relative = [&](double bound) { return std::abs(y) * bound + 0x1p-126; };
   const double growth = std::min(std::abs(x), 128.0) * 0x1p-23;
   switch (op) {

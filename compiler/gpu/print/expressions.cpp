@@ -114,7 +114,7 @@ std::string compute_integer(ScalarOp op, std::span<const Term> operands) {
   }
 }
 
-std::string divide_f32(std::span<const Term> operands) {
+std::string divide_approximately(std::span<const Term> operands) {
   if (const std::optional<Bits> divisor = operands[1].constant) {
     const Bits reciprocal = from_double(F32, 1 / to_double(F32, *divisor));
     if (std::isnormal(static_cast<float>(to_double(F32, reciprocal)))) {
@@ -130,8 +130,8 @@ std::string compute_float(ScalarOp op, std::span<const Term> operands, const Tar
     return applied(fmt::format("KILN_MATH({})", name), operands);
   };
   switch (op) {
-    case ScalarOp::Div:
-    case ScalarOp::FastDiv: return is_f32 ? divide_f32(operands) : infix(ScalarOp::Div, operands[0], operands[1]);
+    case ScalarOp::FastDiv:
+      return is_f32 ? divide_approximately(operands) : infix(ScalarOp::Div, operands[0], operands[1]);
     case ScalarOp::Mod: return applied("float_modulo", operands);
     case ScalarOp::Neg: return fmt::format("-({})", operands[0].text);
     case ScalarOp::Abs: return from_library("fabs");
@@ -143,6 +143,7 @@ std::string compute_float(ScalarOp op, std::span<const Term> operands, const Tar
     case ScalarOp::Fma:
     case ScalarOp::Floor:
     case ScalarOp::Ceil:
+    case ScalarOp::Sqrt:
     case ScalarOp::Sin:
     case ScalarOp::Cos:
     case ScalarOp::Erf: return from_library(name_of(op));
@@ -152,7 +153,6 @@ std::string compute_float(ScalarOp op, std::span<const Term> operands, const Tar
     case ScalarOp::Log:
     case ScalarOp::Log2:
     case ScalarOp::Log1p:
-    case ScalarOp::Sqrt:
     case ScalarOp::Rsqrt:
     case ScalarOp::Tanh:
       return is_f32 ? applied(fmt::format("fast_{}", name_of(op)), operands) : from_library(name_of(op));

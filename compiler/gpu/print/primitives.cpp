@@ -82,10 +82,12 @@ class Library {
 }  // namespace
 
 std::string primitives_for(std::string_view code, TargetKind vendor) {
-  const Library& cuda = immortal(
-      [] { return Library({"base.h", "emulation.h", "cuda.h", "cuda_async.h", "arithmetic.h", "atomics.h"}); });
-  const Library& hip =
-      immortal([] { return Library({"base.h", "emulation.h", "hip.h", "arithmetic.h", "atomics.h"}); });
+  const Library& cuda = immortal([] {
+    return Library(
+        {"base.h", "emulation.h", "cuda.h", "cuda_async.h", "approximations.h", "arithmetic.h", "atomics.h"});
+  });
+  const Library& hip = immortal(
+      [] { return Library({"base.h", "emulation.h", "hip.h", "approximations.h", "arithmetic.h", "atomics.h"}); });
   return (vendor == TargetKind::Cuda ? cuda : hip).select(code);
 }
 

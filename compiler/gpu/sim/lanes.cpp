@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "compiler/gpu/sim/special_functions.h"
 #include "runtime/immortal.h"
 #include "runtime/small_float.h"
 
@@ -76,10 +77,35 @@ LaneKernel float_kernel(ScalarOp op) {
     case ScalarOp::Sub: return binary<T>([](T a, T b) { return a - b; });
     case ScalarOp::Mul: return binary<T>([](T a, T b) { return a * b; });
     case ScalarOp::Div: return binary<T>([](T a, T b) { return a / b; });
+    case ScalarOp::Neg: return unary<T>([](T a) { return -a; });
+    case ScalarOp::Abs: return unary<T>([](T a) { return std::abs(a); });
     case ScalarOp::Min: return binary<T>([](T a, T b) { return std::isunordered(a, b) ? nan : std::min(a, b); });
     case ScalarOp::Max: return binary<T>([](T a, T b) { return std::isunordered(a, b) ? nan : std::max(a, b); });
     case ScalarOp::Fma: return ternary<T>([](T a, T b, T c) { return std::fma(a, b, c); });
     default: return comparison<T>(op);
+  }
+}
+
+template <float (*kFunction)(float)>
+LaneKernel function_kernel() {
+  return unary<float>([](float a) { return kFunction(a); });
+}
+
+/// What the printed source computes, and not what `evaluate` would.
+LaneKernel f32_kernel(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::FastDiv: return binary<float>([](float a, float b) { return fast_divide(a, b); });
+    case ScalarOp::Exp: return function_kernel<fast_exp>();
+    case ScalarOp::Exp2: return function_kernel<fast_exp2>();
+    case ScalarOp::Exp4: return function_kernel<fast_exp4>();
+    case ScalarOp::Log: return function_kernel<fast_log>();
+    case ScalarOp::Log2: return function_kernel<fast_log2>();
+    case ScalarOp::Log1p: return function_kernel<fast_log1p>();
+    case ScalarOp::Rsqrt: return function_kernel<fast_rsqrt>();
+    case ScalarOp::Tanh: return function_kernel<fast_tanh>();
+    case ScalarOp::Sigmoid: return function_kernel<fast_sigmoid>();
+    case ScalarOp::Softplus: return function_kernel<fast_softplus>();
+    default: return float_kernel<float>(op);
   }
 }
 
@@ -113,7 +139,7 @@ LaneKernel compute_kernel(ScalarOp op, DType result, DType operand) {
     case DType::U32: return integer_kernel<u32>(op);
     case DType::I64: return integer_kernel<i64>(op);
     case DType::U64: return integer_kernel<u64>(op);
-    case DType::F32: return float_kernel<float>(op);
+    case DType::F32: return f32_kernel(op);
     default: return float_kernel<double>(op);
   }
 }

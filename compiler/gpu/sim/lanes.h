@@ -39,7 +39,7 @@ void for_each_lane(Mask mask, const Visit& visit) {
 /// Computes a register in all the lanes of one file. The result overlaps no operand.
 using LaneKernel = void (*)(std::byte* result, const std::byte* a, const std::byte* b, const std::byte* c);
 
-/// A kernel that agrees with `evaluate`, if the instruction is common enough to have one.
+/// Null if the instruction is rare, and `evaluate` gives what a GPU does.
 LaneKernel kernel_for(const Function& function, const Instruction& instruction);
 
 /// The lanes of one file in which a `bool` is true.
