@@ -128,6 +128,7 @@ TEST_F(TensorCopy, MustNotOverwriteWhatIsStillRead) {
   wait(0);
   a.barrier();
   dump();
+  a.emit(inst::Fence{});
   load(map, 0, 0);
   wait(1);
   EXPECT_THAT(fault_of(a), HasSubstr("race"));

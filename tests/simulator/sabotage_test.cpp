@@ -157,6 +157,21 @@ TEST(Sabotages, OfATmaPipeline) {
   EXPECT_THAT(victim.without(is_fence(inst::Fence::Kind::GroupMultiply)), HasSubstr("no wgmma fence"));
 }
 
+TEST(Sabotages, OfAStageThatThreadsReadThemselves) {
+  const Victim victim(R"(
+kernel scaled(A: f16[M, K], B: f16[K, N], E: f32[G, N], out C: f32[M, N]) {
+  parallel m in tiles(M, 64), n in tiles(N, 64) {
+    var acc = zeros(f32, 64, 64)
+    for k in tiles(K, 64) { acc += dot(A[m, k], B[k, n]) * E[k.start / 64, n][None, :] }
+    C[m, n] = acc
+  }
+})",
+                      {random(F16, {64, 256}), random(F16, {256, 64}), random(F32, {4, 64}), HostTensor(F32, {64, 64})},
+                      "sm_90a", "warps=4 stages=2 producer=1 cluster=1");
+  EXPECT_THAT(victim.without(is_fence(inst::Fence::Kind::AsyncProxy)),
+              testing::AllOf(HasSubstr("no async proxy fence"), HasSubstr("read by the Load")));
+}
+
 TEST(Sabotages, OfAComputedOperandOfWgmma) {
   const Victim victim = product("sm_90a", "warps=4", kTwoProducts);
   EXPECT_THAT(victim.without(is_fence(inst::Fence::Kind::AsyncProxy)), HasSubstr("no async proxy fence"));

@@ -20,6 +20,7 @@ struct SharedBuffer {
   bool permanent = false;  ///< lives throughout, and its users order their own accesses
   std::string purpose;     ///< for the message when it does not fit
   ir::Position position;
+  bool is_read_by_threads = false;  ///< so far, and not only by wgmma or TMA
 };
 
 /// A builder that knows the shape of the block and the target.

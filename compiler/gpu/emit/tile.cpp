@@ -73,6 +73,7 @@ SharedAddress address_in(Emitter& e, const SharedTile& tile, const std::vector<E
 }
 
 RegisterTile load_shared(Emitter& e, const SharedTile& tile, const Layout& layout) {
+  e.buffers[tile.buffer].is_read_by_threads = true;
   RegisterTile loaded{layout::distinct(layout)};
   loaded.regs.resize(loaded.layout.register_count());
   const layout::SharedAccess access = access_to(tile, loaded.layout, e.target.has(Feature::LoadMatrix));

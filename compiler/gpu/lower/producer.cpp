@@ -134,6 +134,8 @@ Lowering::LoopHooks Lowering::consumer_ring(const ir::Op& loop, const Pipeline& 
     const Reg stage = stages_back == 0 ? back : e_.select(e_.less(back, 0), e_.i32(plan_.schedule.stages - 1), back);
     Regs operands = {e_.add(ring.empty, e_.mul(stage, kMbarrierBytes))};
     if (function_.cluster > 1) operands.push_back(e_.lane());
+    // An mbarrier alone does not keep TMA's next write behind a thread's own reads, which may still be in flight.
+    if (e_.buffers[ring.buffer].is_read_by_threads) e_.emit(inst::Fence{inst::Fence::Kind::AsyncProxy});
     e_.barrier(inst::Barrier::Scope::Warp);
     e_.when(e_.bit_and(condition, e_.less(e_.lane(), function_.cluster)),
             [&] { e_.emit(inst::MbarrierArrive{}, operands); });

@@ -33,6 +33,8 @@ class Check {
     if (viewpoint_.follows(cell.writer) || !may_overwrite(cell.writer)) after_write(cell.writer, "writes");
     for (const Stamp reader : cell.readers) {
       if (!viewpoint_.follows(reader) && !are_both_atomic(reader)) report("race", "writes", "read", reader);
+      if (space_ == Space::Shared && lacks_proxy_fence(reader))
+        report("no async proxy fence", "writes", "read", reader);
     }
     cell = {by_.stamp};
   }
@@ -60,13 +62,16 @@ class Check {
 
   void after_write(Stamp writer, const char* does) const {
     if (!viewpoint_.follows(writer) && !are_both_atomic(writer)) report("race", does, "written", writer);
-    if (by_.manner != Manner::AsyncProxy || !writer.exists()) return;
+    if (lacks_proxy_fence(writer)) report("no async proxy fence", does, "written", writer);
+  }
+
+  /// Whether this is TMA or wgmma, and `earlier` a thread's own access that it has not fenced.
+  bool lacks_proxy_fence(Stamp earlier) const {
+    if (by_.manner != Manner::AsyncProxy || !earlier.exists()) return false;
     const Actor threads = by_.warp.block.cluster->threads;
     // Thread IR has a proxy fence for shared memory only.
-    if (writer.actor() < threads &&
-        (space_ == Space::Global || viewpoint_.clock[threads + writer.actor()] < writer.time())) {
-      report("no async proxy fence", does, "written", writer);
-    }
+    return earlier.actor() < threads &&
+           (space_ == Space::Global || viewpoint_.clock[threads + earlier.actor()] < earlier.time());
   }
 
   const Accessor& by_;
