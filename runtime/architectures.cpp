@@ -16,8 +16,9 @@ constexpr Features set_of(Members... members) {
   return ((Features{1} << static_cast<int>(members)) | ...);
 }
 
-constexpr Features kMatrixUnits = set_of(MmaVolta, MmaTuring, MmaAmpere, MmaF8, MmaF8Native, MmaF64, MmaF64Wide, Wgmma,
-                                         Mfma, MfmaBF16, MfmaI8K16, MfmaI8K32, WmmaRdna3, WmmaRdna4);
+constexpr Features kMatrixUnits =
+    set_of(MmaVolta, MmaTuring, MmaAmpere, MmaF8, MmaF8Native, MmaF64, MmaF64Wide, Wgmma, Mfma, MfmaBF16, MfmaI8K16,
+           MfmaI8K32, MfmaKeepsSubnormals, WmmaRdna3, WmmaRdna4);
 
 // Each of these NVIDIA sets is also true of every later card.
 constexpr Features kSm60 = set_of(AtomicAddF64);
@@ -31,9 +32,9 @@ constexpr Features kSm90 = kSm89 | set_of(StoreMatrix, TensorCopy, Clusters, Ato
 constexpr Features kAda = kSm89 | set_of(MmaF8Native);
 constexpr Features kHopper = kSm90 | set_of(MmaF64, MmaF64Wide);
 constexpr Features kSm120 = kSm90 | set_of(MmaF8Native);
-constexpr Features kCdna1 = set_of(Dot4, Mfma, MfmaI8K16);
-constexpr Features kCdna2 = kCdna1 | set_of(MfmaBF16);
-constexpr Features kCdna3 = set_of(Dot4, Mfma, MfmaBF16, MfmaI8K32);
+constexpr Features kCdna1 = set_of(Dot4, Mfma, MfmaI8K16, MfmaKeepsSubnormals);
+constexpr Features kCdna2 = set_of(Dot4, Mfma, MfmaI8K16, MfmaBF16);
+constexpr Features kCdna3 = set_of(Dot4, Mfma, MfmaBF16, MfmaI8K32, MfmaKeepsSubnormals);
 constexpr Features kRdna3 = set_of(Dot4, Dot4MixedSigns, WmmaRdna3);
 constexpr Features kRdna4 = set_of(Dot4, Dot4MixedSigns, WmmaRdna4);
 

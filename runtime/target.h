@@ -42,8 +42,9 @@ enum class Feature : std::uint8_t {
   MfmaI8K32,  ///< mfma 16x16x32 on i8
   WmmaRdna3,
   WmmaRdna4,
-  MmaF64Wide,   ///< mma m16n8k4, m16n8k8 and m16n8k16 on f64, where they beat m8n8k4
-  MmaF8Native,  ///< ptxas does not stand in for `MmaF8` with conversions and mma on f16
+  MmaF64Wide,           ///< mma m16n8k4, m16n8k8 and m16n8k16 on f64, where they beat m8n8k4
+  MmaF8Native,          ///< ptxas does not stand in for `MmaF8` with conversions and mma on f16
+  MfmaKeepsSubnormals,  ///< of f16 and bf16 operands, which gfx90a takes for 0
 };
 
 /// Which NVIDIA cards can run a target's code: later ones, later ones of its family (`f`), or its own alone (`a`).

@@ -45,8 +45,9 @@ void update_fragment(Emitter& e, const DotPlan& plan, Regs a, const Regs& b, std
                                      static_cast<int>(a.size()),
                                      static_cast<int>(b.size())};
     a.insert(a.end(), b.begin(), b.end());
-    a.insert(a.end(), c.begin(), c.end());
-    std::ranges::copy(e.emit(instruction, a, std::vector(c.size(), plan.result.dtype)), c.begin());
+    for (const Reg sum : c) a.push_back(plan.adds_afterwards ? e.constant(plan.result.dtype, 0) : sum);
+    const Regs d = e.emit(instruction, a, std::vector(c.size(), plan.result.dtype));
+    for (std::size_t i = 0; i < c.size(); ++i) c[i] = plan.adds_afterwards ? e.add(c[i], d[i]) : d[i];
   }
 }
 

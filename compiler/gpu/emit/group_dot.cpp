@@ -1,10 +1,14 @@
 #include "compiler/gpu/emit/group_dot.h"
 
+#include <algorithm>
+
 namespace kiln::gpu {
 namespace {
 
 using layout::Numbering;
 using Variables = std::vector<Builder::Variable>;
+
+constexpr int kLongestF8Sum = 128;
 
 // A descriptor for the tile's corner, if the tile lies as wgmma needs.
 std::optional<inst::MatrixDescriptor> describe(const SharedTile& tile, const DotOperand& operand) {
@@ -45,18 +49,19 @@ Regs registers_of(const DotPlan& plan, const Variables& accumulator, const std::
   return regs;
 }
 
+// Multiplies the positions along k from `begin` up to `end`.
 void start(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b, const Variables& accumulator,
-           const std::vector<int>& fragments, bool overwrite) {
+           const std::vector<int>& fragments, int begin, int end, bool overwrite) {
   const Numbering numbering(plan.result.shape);
   const auto* shared_a = std::get_if<SharedTile>(&a);
   std::vector<std::pair<inst::GroupMultiply, Regs>> products;
   Regs fenced = registers_of(plan, accumulator, fragments);
-  for (int depth = 0; depth < plan.a.shape[1]; depth += plan.depth) {
+  for (int depth = begin; depth < end; depth += plan.depth) {
     for (const int first : fragments) {
       const Element corner = plan.accumulator.element(first);
       inst::GroupMultiply product{plan.group_width, plan.a.type, plan.b.type};
       product.b = descriptor_at(b, plan.b, depth, numbering.coordinate(corner, 1));
-      product.overwrite = overwrite && depth == 0;
+      product.overwrite = overwrite && depth == begin;
       Regs operands;
       if (shared_a != nullptr) {
         product.a = descriptor_at(*shared_a, plan.a, depth, numbering.coordinate(corner, 0));
@@ -83,20 +88,23 @@ bool wgmma_can_read(const SharedTile& tile, const DotOperand& operand) { return 
 
 Regs group_multiply_apart(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b, Regs accumulator) {
   Variables product(accumulator.size());
-  for (const int first : accumulator_fragments(plan)) {
-    for (int reg = first; reg < first + plan.group_width / 2; ++reg)
-      product[reg] = {e.value(inst::Declare{}, {}, DType::F32)};
-    start(e, plan, a, b, product, {first}, true);
-    e.emit(inst::Await{inst::Queue::GroupMultiply}, registers_of(plan, product, {first}));
-    for (int reg = first; reg < first + plan.group_width / 2; ++reg)
-      accumulator[reg] = e.add(accumulator[reg], e.read(product[reg]));
+  const int total = plan.a.shape[1];
+  for (int begin = 0; begin < total; begin += kLongestF8Sum) {
+    for (const int first : accumulator_fragments(plan)) {
+      for (int reg = first; reg < first + plan.group_width / 2; ++reg)
+        product[reg] = {e.value(inst::Declare{}, {}, DType::F32)};
+      start(e, plan, a, b, product, {first}, begin, std::min(begin + kLongestF8Sum, total), true);
+      e.emit(inst::Await{inst::Queue::GroupMultiply}, registers_of(plan, product, {first}));
+      for (int reg = first; reg < first + plan.group_width / 2; ++reg)
+        accumulator[reg] = e.add(accumulator[reg], e.read(product[reg]));
+    }
   }
   return accumulator;
 }
 
 void start_group_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile& b,
                           const Variables& accumulator, bool overwrite) {
-  start(e, plan, a, b, accumulator, accumulator_fragments(plan), overwrite);
+  start(e, plan, a, b, accumulator, accumulator_fragments(plan), 0, plan.a.shape[1], overwrite);
 }
 
 Regs updated_registers(const DotPlan& plan, const Variables& accumulator) {

@@ -85,7 +85,7 @@ void Lowering::lower_dot(const ir::Op& op) {
     return start_group_multiply(e_, plan, a, std::get<SharedTile>(b), overlapping->second.sums, false);
   }
   if (!runs_on) {
-    return define(op.result(), {plan.accumulator, plan.adds_afterwards
+    return define(op.result(), {plan.accumulator, plan.kind == DotPlan::Kind::WarpGroup
                                                       ? group_multiply_apart(e_, plan, a, std::get<SharedTile>(b), sums)
                                                       : multiply(e_, plan, a, b, sums)});
   }

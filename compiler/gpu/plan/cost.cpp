@@ -135,7 +135,8 @@ double accumulator_registers(const BlockPlan& plan, const Workload& work) {
     const double own = in_shape(dot) * dot.accumulator.register_count() * size_of(dot.result.dtype) / 4;
     if (dot.start == DotPlan::Start::Zero) now += held[op] = own;
     if (dot.start == DotPlan::Start::Elsewhere) always += own;
-    if (dot.adds_afterwards) always += dot.group_width / 2.0;
+    // ptxas starts many of a warp's instructions before it adds the result of any.
+    if (dot.adds_afterwards) always += dot.kind == DotPlan::Kind::WarpGroup ? dot.group_width / 2.0 : own;
     most = std::max(most, now);
   }
   return always + most;

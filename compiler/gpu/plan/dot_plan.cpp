@@ -78,8 +78,14 @@ class Planner {
       plan_.a.type = plan_.b.type = DType::F16;  // which holds every f8 exactly
       plan_.instruction = find_matrix_instruction(target_, DType::F16, DType::F16, false);
     }
+    // f32 holds what a target cannot multiply as f16 without loss, and its matrix unit still beats FMA.
+    if (plan_.instruction == nullptr && plan_.a.type == DType::F16) {
+      plan_.instruction = find_matrix_instruction(target_, DType::F32, DType::F32, false);
+      plan_.a.type = plan_.b.type = DType::F32;
+    }
     if (plan_.instruction != nullptr) {
       plan_.kind = DotPlan::Kind::Warp;
+      plan_.adds_afterwards = is_f8();
       plan_.depth = plan_.instruction->k;
     } else if (is_float(plan_.a.type)) {
       plan_.a.type = plan_.b.type = problem_.c.dtype;
@@ -146,7 +152,6 @@ class Planner {
     pool_.take_highest(accumulator.warps, threads_.warp_bits, columns_);
     const int splits = std::popcount(layout::span_of(accumulator.warps) & columns_);
     plan_.group_width = std::min(problem_.c.shape[1] >> splits, widest_group());
-    plan_.adds_afterwards = is_f8();
     plan_.fragment_bits = layout::ceil_log2(plan_.group_width / 2);
     pool_.take_lowest(accumulator.registers, plan_.fragment_bits, columns_);
   }

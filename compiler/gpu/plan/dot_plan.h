@@ -42,7 +42,7 @@ struct DotPlan {
   layout::Layout accumulator;
   int fragment_bits = 0;  ///< the first register bits of the accumulator, which one instruction updates
   int group_width = 0;    ///< n of a warp group's instruction
-  /// wgmma sums f8 products with less precision than f32, so each product starts from zero and is added afterwards.
+  /// Ada and Hopper sum f8 products in 13 bits, so short runs of them start from zero and are then added in f32.
   bool adds_afterwards = false;
   /// Where its sum starts. One that goes on from another product takes over that one's registers.
   enum class Start : std::uint8_t { Zero, Product, Elsewhere };

@@ -44,7 +44,7 @@ constexpr auto kInstructions = std::to_array<MatrixInstruction>({
   {MmaVolta, Unit::Mma, kF16, 8, 8, 4, 512,
    {"k0 k1", "m0 m1 m3 - m2"}, {"k0 k1", "n0 n1 - n3 n2"}, {"n0 m1 n2", "m0 n1 m3 n3 m2"}},
 
-  {Mfma, Unit::Mfma, kF16, 16, 16, 16, 1024,
+  {MfmaKeepsSubnormals, Unit::Mfma, kF16, 16, 16, 16, 1024,
    {"k0 k1", "m0 m1 m2 m3 k2 k3"}, {"k0 k1", "n0 n1 n2 n3 k2 k3"}, kMfma16x16},
   {MfmaBF16, Unit::Mfma, kBF16, 16, 16, 16, 1024,
    {"k0 k1", "m0 m1 m2 m3 k2 k3"}, {"k0 k1", "n0 n1 n2 n3 k2 k3"}, kMfma16x16},

@@ -5,6 +5,6 @@ target_link_libraries(kiln_gpu_sim PUBLIC kiln_gpu_verify)
 
 # The tests spend most of their time in these loops over lanes, which only the highest level vectorises.
 if(NOT MSVC)
-  set_source_files_properties(lanes.cpp matrix.cpp races.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>
+  set_source_files_properties(lanes.cpp matrix.cpp matrix_sums.cpp races.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>
                                                                         SKIP_PRECOMPILE_HEADERS ON)
 endif()

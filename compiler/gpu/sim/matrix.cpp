@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <type_traits>
 
 #include "compiler/gpu/sim/fragments.h"
 #include "compiler/gpu/sim/machine.h"
+#include "compiler/gpu/sim/matrix_sums.h"
 
 namespace kiln::gpu::sim {
 namespace {
@@ -40,6 +42,9 @@ class Widener {
   const float* table_;
   Bits mask_;
 };
+
+double multiply_add(double a, double b, double c) { return std::fma(a, b, c); }
+std::uint32_t multiply_add(std::uint32_t a, std::uint32_t b, std::uint32_t c) { return a * b + c; }
 
 int products_of(const inst::Multiply& shape) {
   return shape.unit == inst::MatrixUnit::Mma && shape.k == 4 && shape.a_type == DType::F16 ? 4 : 1;
@@ -119,15 +124,9 @@ class Product {
   void clear_sums() { std::fill_n(d_.begin(), shape_.m * shape_.n, Sum{0}); }
 
   void multiply_into(std::span<const Reg> regs) {
-    const int n = shape_.n;
-    const int depth = shape_.k;
-    for (int row = 0; row < shape_.m * products_of(shape_); ++row) {
-      Sum* __restrict d = d_.data() + row * n;
-      const Sum* a = a_.data() + row * depth;
-      const Sum* b = b_.data() + row / shape_.m * depth * n;
-      for (int k = 0; k < depth; ++k, b += n) {
-        for (int column = 0; column < n; ++column) d[column] += a[k] * b[column];
-      }
+    for (int product = 0; product < products_of(shape_); ++product) {
+      multiply(&a_[product * shape_.m * shape_.k], &b_[product * shape_.k * shape_.n],
+               &d_[product * shape_.m * shape_.n]);
     }
     const std::uint16_t* index = tables_[static_cast<std::size_t>(Matrix::D)].data();
     for (const Reg reg : regs) {
@@ -139,6 +138,19 @@ class Product {
 
  private:
   using Raw = std::conditional_t<sizeof(Sum) == 8, std::uint64_t, std::uint32_t>;
+
+  void multiply(const Sum* a, const Sum* b, Sum* __restrict d) const {
+    if constexpr (std::is_same_v<Sum, float>) {
+      add_products(adder_of(warp_.launch.target, shape_), shape_, a, b, d);
+    } else {
+      const int n = shape_.n;
+      for (int row = 0; row < shape_.m; ++row, a += shape_.k, d += n) {
+        for (int k = 0; k < shape_.k; ++k) {
+          for (int column = 0; column < n; ++column) d[column] = multiply_add(a[k], b[k * n + column], d[column]);
+        }
+      }
+    }
+  }
 
   Sum* array_of(Matrix matrix) {
     if (matrix == Matrix::D) return d_.data();
@@ -206,8 +218,11 @@ void multiply_in_group(Warp& warp, const inst::GroupMultiply& multiply) {
   const std::span<const Reg> operands = warp.instruction().operands;
   const std::span<const Reg> a = operands.first(multiply.a ? 1 : 4);
   const std::span<const Reg> accumulators = operands.subspan(a.size() + 1);
-  const inst::Multiply shape = {
-      .m = kWarpRows, .n = multiply.n, .k = 32 / size_of(multiply.a_type), .a_type = multiply.a_type};
+  const inst::Multiply shape = {.m = kWarpRows,
+                                .n = multiply.n,
+                                .k = 32 / size_of(multiply.a_type),
+                                .a_type = multiply.a_type,
+                                .b_type = multiply.b_type};
   const Stamp stamp(group_actor(warp), warp.groups_committed + 1, warp.step);
   Product<Sum> product(warp, shape);
   if (multiply.a) {
