@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "compiler/cpu/plan/op_facts.h"
+#include "compiler/passes/likely_branches.h"
 
 namespace kiln::cpu {
 namespace {
@@ -118,6 +119,7 @@ class Estimator {
       const double trips = guess_trips(op.operands[0], op.regions[0].parameters[0]);
       return trips * cycles_of(op.regions[0]);
     }
+    if (likely_branches_.contains(&op)) return cycles_of(op.regions[likely_branches_.at(&op)]);
     return op.is<ir::If>() ? std::max(cycles_of(op.regions[0]), cycles_of(op.regions[1])) : 0;
   }
 
@@ -137,6 +139,7 @@ class Estimator {
 
   const Plan& plan_;
   const SizeClass& sizes_;
+  const std::unordered_map<const ir::Op*, int> likely_branches_ = likely_branches(plan_.kernel);
   std::vector<std::optional<Bits>> guesses_;  // by value
 };
 

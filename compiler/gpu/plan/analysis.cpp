@@ -273,12 +273,29 @@ std::vector<ir::Value> Analysis::repeat_counts(const ir::Op& op) const {
 }
 
 bool Analysis::only_live_results_matter(const ir::Op& scan) const {
-  const ir::Op* live = definition(scan.operands.back());
-  if (live == nullptr || !live->is<ir::Elementwise>() || live->as<ir::Elementwise>()->op != ScalarOp::Sub) return false;
+  const auto made_by = [&](ir::Value value, ScalarOp wanted) {
+    const ir::Op* op = definition(value);
+    return op != nullptr && op->is<ir::Elementwise>() && op->as<ir::Elementwise>()->op == wanted ? op : nullptr;
+  };
+  const ir::Op* live = made_by(scan.operands.back(), ScalarOp::Sub);
+  if (live == nullptr) return false;
   const auto is_masked_alike = [&](const ir::Op& store, const ir::Subscript& subscript) {
     return subscript.kind == ir::Subscript::Kind::Span && subscript.tile_axis == scan.as<ir::Scan>()->axis &&
            store.operands[subscript.operand + 1] == live->operands[0] &&
            store.operands[subscript.operand] == live->operands[1];
+  };
+  // Whether a condition is `live(s)` along the scan's axis, which is `iota < convert(min(live, extent))`.
+  const auto is_live_mask = [&](ir::Value condition) {
+    const ViewChain chain = view_chain(condition);
+    const ir::Op* less = made_by(chain.root, ScalarOp::Lt);
+    const ir::Op* narrowed = less == nullptr ? nullptr : made_by(less->operands[1], ScalarOp::Convert);
+    const ir::Op* count = narrowed == nullptr ? nullptr : made_by(narrowed->operands[0], ScalarOp::Min);
+    if (count == nullptr || count->operands[0] != live->result() || type_of(condition).is_scalar()) return false;
+    const ir::Shape& shape = type_of(scan.result()).shape;
+    const int axis = scan.as<ir::Scan>()->axis;
+    const ir::Op* places = definition(less->operands[0]);
+    return places != nullptr && places->is<ir::Iota>() && type_of(chain.root).elements() == shape[axis] &&
+           layout::xor_of(chain.view.images, layout::Numbering(shape).element(axis, 1)) == 1;
   };
   std::vector<ir::Value> pending = scan.results;
   std::unordered_set<const ir::Op*> seen;
@@ -286,7 +303,9 @@ bool Analysis::only_live_results_matter(const ir::Op& scan) const {
     const ir::Value value = pending.back();
     pending.pop_back();
     for (const ir::Op* user : users(value)) {
-      if (user->is<ir::Elementwise>()) {
+      if (const auto* elementwise = user->as<ir::Elementwise>()) {
+        if (elementwise->op == ScalarOp::Select && user->operands[2] != value && is_live_mask(user->operands[0]))
+          continue;
         if (seen.insert(user).second) pending.push_back(user->result());
       } else if (!user->is<ir::Store>() ||
                  std::ranges::none_of(user->access()->subscripts, [&](const ir::Subscript& subscript) {

@@ -67,7 +67,8 @@ class Analysis {
   /// The counts of the loops and `parallel` dimensions around an access along which it may stay in place.
   std::vector<ir::Value> repeat_counts(const ir::Op& op) const;
 
-  /// Whether the results of an `across` scan only ever reach stores that leave out the positions that are not live.
+  /// Whether the results of an `across` scan only ever reach stores and choices that leave out the positions that are
+  /// not live.
   bool only_live_results_matter(const ir::Op& scan) const;
 
  private:

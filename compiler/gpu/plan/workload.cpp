@@ -4,6 +4,8 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "compiler/passes/likely_branches.h"
+
 namespace kiln::gpu {
 namespace {
 
@@ -174,7 +176,11 @@ class Estimator {
         if (holds_product(op)) work_.constant_words = std::max(work_.constant_words, constant_words(op));
         visit(op.regions[0], times * enter(op, 0, holds_product(op) ? likely_trips(op) : 1));
       } else if (op.is<ir::If>()) {
-        for (const ir::Region& branch : op.regions) visit(branch, times / 2);
+        const auto likely = likely_branches_.find(&op);
+        for (int branch = 0; branch < 2; ++branch)
+          visit(op.regions[branch], likely == likely_branches_.end() ? times / 2
+                                    : likely->second == branch       ? times
+                                                                     : 0);
       } else if (op.is<ir::Dot>()) {
         work_.products.emplace_back(&op, times);
       } else {
@@ -200,6 +206,7 @@ class Estimator {
 
   const Analysis& analysis_;
   const SizeClass& sizes_;
+  const std::unordered_map<const ir::Op*, int> likely_branches_ = likely_branches(analysis_.kernel);
   std::unordered_map<ir::Value, Bits> values_;
   std::unordered_set<int> counted_tensors_;
   Workload work_;
