@@ -23,21 +23,22 @@ struct Scan {
   bool plain = false;  ///< with nothing that is optional
   double dt_min = plain ? 0 : 0.0625;
   double dt_max = plain ? INFINITY : 0.25;
+  DType wide = sum_type(type);
 
   HostTensor like_x() const { return {type, {batch, length, heads, channels}, strides}; }
   HostTensor like_b() const { return {type, {batch, length, groups, states}, strides}; }
-  HostTensor like_state() const { return {F32, {batch, heads, channels, states}, strides}; }
+  HostTensor like_state() const { return {wide, {batch, heads, channels, states}, strides}; }
   MaybeTensor unless_plain(const HostTensor& tensor) const { return plain ? MaybeTensor() : tensor; }
 
   HostTensor x = like_x().randomize(1);
   HostTensor dt = HostTensor(type, {batch, length, heads}, strides).randomize(2, plain ? 0.01 : -3, plain ? 0.2 : -1);
-  HostTensor a = HostTensor(F32, {heads}).randomize(3, -0.4, -0.05);
+  HostTensor a = HostTensor(wide, {heads}).randomize(3, -0.4, -0.05);
   HostTensor b = like_b().randomize(4);
   HostTensor c = like_b().randomize(5);
   HostTensor dy = like_x().randomize(6);
-  MaybeTensor d = unless_plain(HostTensor(F32, {heads, skip_columns}).randomize(7));
+  MaybeTensor d = unless_plain(HostTensor(wide, {heads, skip_columns}).randomize(7));
   MaybeTensor z = unless_plain(like_x().randomize(8, -3, 3));
-  MaybeTensor bias = unless_plain(HostTensor(F32, {heads}).randomize(9, -0.2, 0.2));
+  MaybeTensor bias = unless_plain(HostTensor(wide, {heads}).randomize(9, -0.2, 0.2));
   MaybeTensor initial = unless_plain(like_state().randomize(10));
   MaybeTensor dfinal = unless_plain(like_state().randomize(11));
   MaybeTensor ids;
@@ -45,12 +46,12 @@ struct Scan {
   HostTensor y = like_x();
   HostTensor dx = like_x();
   HostTensor ddt{type, dt.extents(), strides};
-  HostTensor da{F32, {heads}};
+  HostTensor da{wide, {heads}};
   HostTensor db = like_b();
   HostTensor dc = like_b();
-  MaybeTensor dd = unless_plain({F32, {heads, skip_columns}});
+  MaybeTensor dd = unless_plain({wide, {heads, skip_columns}});
   MaybeTensor dz = unless_plain(like_x());
-  MaybeTensor dbias = unless_plain({F32, {heads}});
+  MaybeTensor dbias = unless_plain({wide, {heads}});
   MaybeTensor final = unless_plain(like_state());
   MaybeTensor dinitial = unless_plain(like_state());
 };
@@ -93,12 +94,12 @@ class Reference {
     Real step = s_.plain ? dt_(b, t, h) : log1p(exp(dt_(b, t, h) + bias_(h)));
     if (step.value < s_.dt_min || step.value > s_.dt_max) step = std::clamp(step.value, s_.dt_min, s_.dt_max);
     const bool starts = s_.ids && t > 0 && (*s_.ids)(b, t) != (*s_.ids)(b, t - 1);
-    const Real decay = starts ? 0 : exp(step * a_(h));
+    const Real decay = exp(step * a_(h));
     for (std::int64_t p = 0; p < s_.channels; ++p) {
       const Real input = step * x_(b, t, h, p);
       Real output = d_(h, p % s_.skip_columns) * x_(b, t, h, p);
       for (std::int64_t n = 0; n < s_.states; ++n) {
-        state_(b, h, p, n) = decay * state_(b, h, p, n) + input * b_(b, t, g, n);
+        state_(b, h, p, n) = (starts ? 0 : decay * state_(b, h, p, n)) + input * b_(b, t, g, n);
         output = output + state_(b, h, p, n) * c_(b, t, g, n);
       }
       y_(b, t, h, p) = s_.z ? output * silu(z_(b, t, h, p)) : output;
@@ -136,13 +137,18 @@ class ChunkedScan : public BackendTest {
     arguments.insert(arguments.end(), {s.dt_min, s.dt_max, arg("SOFTPLUS", !s.plain), chunk_of(s)});
     run("lib:chunked_scan_backward", arguments);
   }
-  static void check(const Scan& s) {
-    forward(s);
-    backward(s);
-    const Reference reference(s);
-    reference.expect_outputs();
-    reference.expect_gradients();
+  // Scans of one variant share its code, if the passes do not take turns.
+  static void check_all(const std::vector<Scan>& scans) {
+    for (const Scan& s : scans) forward(s);
+    for (const Scan& s : scans) backward(s);
+    for (const Scan& s : scans) {
+      SCOPED_TRACE(&s - scans.data());
+      const Reference reference(s);
+      reference.expect_outputs();
+      reference.expect_gradients();
+    }
   }
+  static void check(const Scan& s) { check_all({s}); }
 };
 KILN_ON_EVERY_BACKEND(ChunkedScan);
 
@@ -181,6 +187,77 @@ TEST_P(ChunkedScan, StrongDecayKeepsGradientsRight) {
     check(s);
   }
 }
+
+// One step erases the state, and those after it decay by 1 / e each.
+Scan with_a_cliff(DType type) {
+  Scan s{.type = type, .length = 70, .heads = 1, .chunk = 64, .plain = true};
+  s.a.fill({-0x1p20});
+  s.dt.fill([](At at) { return at.j % 30 == 0 ? 100 : 0x1p-20; });
+  s.x.fill([&](At at) { return at.j % 30 == 0 ? 0 : 1000 * s.x(at); });
+  return s;
+}
+
+TEST_P(ChunkedScan, ASteepStepLeavesTheDecaysAfterItRight) {
+  Scan impulse = with_a_cliff(F32);
+  impulse.a.fill({-1e6});
+  impulse.dt.fill([](At at) { return at.j == 0 ? 100 : 1e-6; });
+  impulse.x.fill([](At at) { return at.j == 1; });
+  for (HostTensor* tensor : {&impulse.b, &impulse.c}) tensor->fill([](At) { return 1; });
+  Scan many = with_a_cliff(F32);
+  many.dt.fill([](At at) { return at.j < 55 ? 1e-4 : 0.7e-6; });
+  many.x.fill([&](At at) { return at.j < 55 ? 0 : many.x(at); });
+  check_all({impulse, with_a_cliff(F32), many});
+  EXPECT_NEAR(impulse.y(0, 4) / impulse.y(0, 1), 0.049787, 1e-6);
+}
+
+TEST_P(ChunkedScan, ANaNReachesNoEarlierStepAndAnInfiniteRateForgets) {
+  Scan ones{.length = 70, .heads = 1, .states = 1, .chunk = 64, .plain = true};
+  for (HostTensor* tensor : {&ones.x, &ones.dt, &ones.b, &ones.c}) tensor->fill([](At) { return 1; });
+  multiply(ones.a, 0);
+  set(ones.x, {0, 63}, NAN);
+  forward(ones);
+  EXPECT_TRUE(matches(ones.y, [](At at) { return at.j >= 63 && at.l == 0 ? NAN : static_cast<double>(at.j + 1); }));
+
+  set(ones.x, {0, 63}, 1);
+  ones.a.fill({-INFINITY});
+  forward(ones);
+  EXPECT_TRUE(matches(ones.y, [](At) { return 1; }));
+}
+
+// Row 0 has three sequences, of which the second holds the bad number.
+TEST_P(ChunkedScan, WhatIsNotFiniteStaysInItsSequence) {
+  std::vector<Scan> scans;
+  for (const auto input : {&Scan::x, &Scan::dt, &Scan::b, &Scan::c, &Scan::dy}) {
+    Scan& s = scans.emplace_back(Scan{.batch = 2, .length = 35});
+    s.ids = HostTensor(I32, {2, 35}).fill([](At at) { return (at.j > 18) + (at.j > 26); });
+    set(s.*input, {0, 22}, input == &Scan::b ? INFINITY : NAN);
+  }
+  check_all(scans);
+}
+
+// A chunk's growth overflows, but the state is 0 until near the end.
+TEST_P(ChunkedScan, GrowthLeavesZerosAsTheyAre) {
+  Scan s{.length = 60, .heads = 1, .chunk = 64, .plain = true};
+  s.a.fill({20});
+  s.x.fill([&](At at) { return at.j < 55 ? 0 : s.x(at); });
+  forward(s);
+  Reference(s).expect_outputs();
+}
+
+// The state and the products of B and C are far above the range of f16, or far below it, and every result is within it.
+TEST_P(ChunkedScan, IntermediatesMayLeaveTheRangeOfF16) {
+  std::vector<Scan> scans;
+  for (const auto& [x, b, c, dy] : {std::array{0x1p12, 0x1p12, 0x1p-12, 0x1p-10},
+                                    {0x1p-12, 0x1p12, 0x1p12, 0x1p-12},
+                                    {0x1p-10, 0x1p-10, 0x1p12, 0x1p12},
+                                    {0x1p12, 0x1p-10, 0x1p-10, 0x1p12}}) {
+    const Scan& s = scans.emplace_back(Scan{.type = F16, .length = 40, .heads = 1, .plain = true});
+    for (const auto& [tensor, factor] : {std::pair{s.x, x}, {s.b, b}, {s.c, c}, {s.dy, dy}}) multiply(tensor, factor);
+  }
+  check_all(scans);
+}
+
+TEST_P(ChunkedScan, F64HasItsOwnAccuracy) { check({.type = F64, .length = 37, .dt_min = 0.07, .dt_max = 0.3}); }
 
 // Each call updates the state, or its gradient, in place.
 TEST_P(ChunkedScan, SeveralCallsGiveWhatOneDoes) {

@@ -19,10 +19,12 @@ struct Convolution {
   Strides strides = Strides::Rows;
   bool channels_last = false;
   bool plain = false;  ///< with no bias, no SiLU and no states
+  DType state_type = type;
 
-  HostTensor steps(std::int64_t count) const {
-    if (!channels_last) return {type, {batch, channels, count}, strides};
-    return HostTensor(type, {batch, count, channels})
+  HostTensor state() const { return steps(width - 1, state_type); }
+  HostTensor steps(std::int64_t count, std::optional<DType> of = {}) const {
+    if (!channels_last) return {of.value_or(type), {batch, channels, count}, strides};
+    return HostTensor(of.value_or(type), {batch, count, channels})
         .view_of({batch, channels, count}, {count * channels, 1, channels});
   }
   MaybeTensor unless_plain(const HostTensor& tensor) const { return plain ? MaybeTensor() : tensor; }
@@ -31,16 +33,16 @@ struct Convolution {
   HostTensor dy = steps(length).randomize(2);
   HostTensor weight = HostTensor(channels_last ? F32 : type, {channels, width}).randomize(3);
   MaybeTensor bias = unless_plain(HostTensor(weight.type(), {channels}).randomize(4));
-  MaybeTensor initial = unless_plain(steps(width - 1).randomize(5));
-  MaybeTensor dfinal = unless_plain(steps(width - 1).randomize(6));
+  MaybeTensor initial = unless_plain(state().randomize(5));
+  MaybeTensor dfinal = unless_plain(state().randomize(6));
   MaybeTensor ids;
 
   HostTensor y = steps(length);
   HostTensor dx = steps(length);
-  HostTensor dweight{F32, {channels, width}};
-  MaybeTensor dbias = unless_plain({F32, {channels}});
-  MaybeTensor final = unless_plain(steps(width - 1));
-  MaybeTensor dinitial = unless_plain(steps(width - 1));
+  HostTensor dweight{sum_type(type), {channels, width}};
+  MaybeTensor dbias = unless_plain({sum_type(type), {channels}});
+  MaybeTensor final = unless_plain(state());
+  MaybeTensor dinitial = unless_plain(state());
 };
 
 void expect_as_defined(const Convolution& c) {
@@ -76,9 +78,9 @@ void expect_as_defined(const Convolution& c) {
   EXPECT_TRUE(is_close(c.y, y.values(), tolerance));
   EXPECT_TRUE(is_close(c.final, final.values(), 0));
   EXPECT_TRUE(is_close(c.dx, x.gradients(), tolerance));
-  EXPECT_TRUE(is_close(c.dinitial, initial.gradients(), tolerance));
-  EXPECT_TRUE(is_close(c.dweight, weight.gradients(), tolerance_of(F32)));
-  EXPECT_TRUE(is_close(c.dbias, bias.gradients(), tolerance_of(F32)));
+  EXPECT_TRUE(is_close(c.dinitial, initial.gradients(), tolerance_of(c.state_type)));
+  EXPECT_TRUE(is_close(c.dweight, weight.gradients(), tolerance_of(c.dweight.type())));
+  EXPECT_TRUE(is_close(c.dbias, bias.gradients(), tolerance_of(c.dweight.type())));
 }
 
 class Conv1d : public BackendTest {
@@ -121,6 +123,38 @@ TEST_P(Conv1d, TheWidestOnOddRows) { check({.batch = 1, .length = 259, .width = 
 
 TEST_P(Conv1d, TheNarrowestOnAnyStrides) {
   check({.channels = 9, .length = 11, .width = 2, .strides = Strides::Reversed, .plain = true});
+}
+
+TEST_P(Conv1d, F64HasItsOwnAccuracy) { check({.type = F64, .length = 11}, 8); }
+
+// Two of the initial steps pass on to the final state, unrounded.
+TEST_P(Conv1d, TheStateMayHaveItsOwnType) {
+  const Convolution c{.type = BF16, .length = 1, .state_type = F32};
+  check(c, 8);
+  const HostTensor y = c.steps(1);
+  run("lib:causal_conv1d_update", {c.x, c.weight, *c.initial, y, *c.bias, arg("SILU", true)});
+  EXPECT_TRUE(matches(y, c.y.values(), 0x1p-7));
+  EXPECT_TRUE(matches(*c.initial, c.final->values()));
+}
+
+// Only the newest weight ever meets the last step.
+TEST_P(Conv1d, ANaNInTheLastStepReachesOneWeight) {
+  const Convolution c{.length = 11, .plain = true};
+  set(c.x, {0, 0, 10}, NAN);
+  check(c, 8);
+  EXPECT_TRUE(std::isfinite(c.dweight(0, 2)));
+}
+
+TEST_P(Conv1d, CentredFiltersKeepF64AndMeetNothingPastTheEnds) {
+  const HostTensor x = HostTensor(F64, {1, 1, 3}).fill({NAN, 0.1, 0.2});
+  const HostTensor weight = HostTensor(F64, {1, 3}).fill({0.3, 0.7, 1.1});
+  const HostTensor y(F64, x.extents());
+  const HostTensor dweight(F64, {1, 3});
+  run("lib:depthwise_conv1d", {x, weight, y});
+  EXPECT_TRUE(matches(y, {NAN, NAN, 0.17}, 1e-15));
+  run("lib:depthwise_conv1d_backward", {x, weight, HostTensor(F64, {1, 1, 3}).fill({0.1, 0.3, 0.9}), y, dweight});
+  EXPECT_TRUE(matches(y, {0.16, 0.59, 0.96}, 1e-15));
+  EXPECT_TRUE(matches(dweight, {NAN, NAN, 0.07}, 1e-15));
 }
 
 // Chunks shorter than the window pass part of their initial state on, and an empty one all of it. States are in place.

@@ -36,8 +36,8 @@ struct Normalisation {
 
   HostTensor y = matrix(type);
   HostTensor dx = matrix(type);
-  HostTensor dweight{F32, {columns}};
-  MaybeTensor dbias = only_if(!rms, {F32, {columns}});
+  HostTensor dweight{sum_type(type), {columns}};
+  MaybeTensor dbias = only_if(!rms, {sum_type(type), {columns}});
   MaybeTensor dz = only_if(gate != Gate::None, matrix(type));
   MaybeTensor total = only_if(has_residual, matrix(F32));
   MaybeTensor dresidual = only_if(has_residual, matrix(F32));
@@ -85,8 +85,8 @@ void expect_as_defined(const Normalisation& c) {
   EXPECT_TRUE(is_close(c.dz, z.gradients(), tolerance_of(c.type)));
   EXPECT_TRUE(is_close(c.total, total.values(), tolerance_of(F32)));
   EXPECT_TRUE(is_close(c.dresidual, residual.gradients(), tolerance_of(F32)));
-  EXPECT_TRUE(is_close(c.dweight, weight.gradients(), tolerance_of(F32)));
-  EXPECT_TRUE(is_close(c.dbias, bias.gradients(), tolerance_of(F32)));
+  EXPECT_TRUE(is_close(c.dweight, weight.gradients(), tolerance_of(c.dweight.type())));
+  EXPECT_TRUE(is_close(c.dbias, bias.gradients(), tolerance_of(c.dweight.type())));
 }
 
 class Norm : public BackendTest {
@@ -124,6 +124,30 @@ TEST_P(Norm, ALargeMeanCostsNoPrecisionInPlace) {
   run("lib:norm", {x, HostTensor(F32, {4}).fill({1, 1, 2, 2}), x, arg("eps", 0)});
   EXPECT_TRUE(matches(x, {1, -1, 2, -2}, 1e-6));
 }
+
+TEST_P(Norm, AConstantRowGivesZerosAndAnyOtherItsSigns) {
+  const std::vector<std::pair<double, double>> means_and_deviations = {
+      {0.1, 0}, {1234567.1, 0}, {-3.3e38, 0}, {1e7, 1}, {0, 3e38}, {1e25, 1e24}, {0, 1e-25}};
+  const auto sign = [](At at) { return at.j % 2 == 0 ? 1 : -1; };
+  const HostTensor x = HostTensor(F32, {7, 766}).fill([&](At at) {
+    return means_and_deviations[at.i].first + sign(at) * means_and_deviations[at.i].second;
+  });
+  const HostTensor weight = HostTensor(F32, {766}).fill([](At) { return 1; });
+  const HostTensor y(F32, x.extents());
+  run("lib:norm", {x, weight, y, arg("eps", 1e-12)});
+  EXPECT_TRUE(matches(y, [&](At at) { return at.i < 3 || at.i == 6 ? 0 : sign(at); }, 2e-6));
+  run("lib:norm", {x, weight, y, arg("eps", 0)});
+  EXPECT_TRUE(matches(y, [&](At at) { return at.i < 3 ? NAN : sign(at); }, 2e-6));
+}
+
+TEST_P(Norm, SquaresAndGatesMayBeHuge) {
+  const Normalisation c{.rows = 3, .columns = 13, .rms = true, .gate = Gate::First};
+  multiply(c.x, 1e25);
+  HostTensor(*c.z).fill([](At at) { return 1e9 * static_cast<double>(at.j + 1); });
+  check(c);
+}
+
+TEST_P(Norm, F64HasItsOwnAccuracy) { check({.type = F64, .rows = 19, .columns = 13, .gate = Gate::Last}); }
 
 TEST_P(Norm, RefusesAGroupThatDoesNotDivideTheRow) {
   const Normalisation c{.rows = 1, .columns = 8};

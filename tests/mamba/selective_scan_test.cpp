@@ -192,6 +192,54 @@ TEST_P(SelectiveScan, KeepsItsGradientsUnderStrongDecay) {
     expect_both_passes({.batch = 1, .length = length, .fastest_decay = 2000}, {arg("BL", 64)}, {arg("BLOCKS", 0)});
 }
 
+// The first sequence grows by 2^400 or more, from states that are 0 or tiny. Its outputs are only asked about early, so
+// that its gradients are finite too. The second is too short to overflow, and is scanned as ever.
+TEST_P(SelectiveScan, GrowthMayOverflowWhereNoStateDoes) {
+  ScanProblem problem({.batch = 1, .channels = 2, .length = 620, .states = 2, .offsets = {0, 610, 620}});
+  Tensors& inputs = problem.inputs;
+  inputs.at("A").fill({5, 4, -1, 5});
+  inputs.at("delta").fill([](At) { return -2; });
+  inputs.at("delta_bias").fill({0, 0});
+  inputs.at("u").fill([&](At at) { return at.k >= 605 ? inputs.at("u")(at) : at.k == 470 ? 1e-36 : 0; });
+  inputs.at("dy").fill([&](At at) { return at.k < 5 || at.k >= 610 ? inputs.at("dy")(at) : at.k == 140 ? 1e-36 : 0; });
+  for (const char* name : {"initial_state", "dfinal_state"}) inputs.at(name).fill([](At at) { return at.i; });
+  const Tensors expected = problem.expected();
+  for (const int blocks : {0, 8}) {
+    Tensors tensors = joined(inputs, problem.outputs());
+    if (blocks > 0) tensors.erase("checkpoints");
+    forward(problem.shape, tensors, {arg("BL", 64), arg("BLOCKS", 2 * blocks)});
+    expect_close(tensors, expected, kResults);
+    backward(problem.shape, tensors, {arg("BLOCKS", 2 * blocks)});
+    expect_close(tensors, expected, kGradients);
+  }
+}
+
+// Channel 0 forgets at once. Channel 1 has a rate whose exponential overflows, and no state until the last step.
+TEST_P(SelectiveScan, TakesInfiniteAndHugeRates) {
+  for (const double rate : {-1.0, 5000.0}) {
+    ScanProblem problem({.batch = 1, .channels = 2, .length = 9, .states = 1, .offsets = {0, 9}});
+    problem.inputs.at("A").fill({-INFINITY, rate});
+    problem.inputs.at("delta").fill([](At) { return -3; });
+    problem.inputs.at("u").fill([](At at) { return at.j == 0 || at.k == 8; });
+    problem.inputs.at("initial_state").fill({1, 0});
+    const Tensors tensors = joined(problem.inputs, problem.outputs());
+    forward(problem.shape, tensors, {arg("BL", 64), arg("BLOCKS", 0)});
+    expect_close(tensors, problem.expected(), kResults);
+  }
+}
+
+TEST_P(SelectiveScan, ANaNStaysInItsSequenceAndChannel) {
+  ScanProblem problem({.batch = 1, .channels = 3, .length = 90, .states = 2, .offsets = {2, 30, 70, 88}});
+  for (const At at : {At{0, 0, 0}, At{0, 1, 50}, At{0, 2, 87}, At{0, 2, 89}})
+    problem.inputs.at("u").set_bits(at, from_double(F32, NAN));
+  const Tensors expected = problem.expected();
+  const Tensors tensors = joined(problem.inputs, problem.outputs());
+  forward(problem.shape, tensors, {arg("BL", 64), arg("BLOCKS", 0)});
+  expect_close(tensors, expected, kResults);
+  backward(problem.shape, tensors, {arg("BLOCKS", 0)});
+  expect_close(tensors, expected, kGradients);
+}
+
 TEST_P(SelectiveScan, GivesTheSameBitsEveryTimeIfAsked) {
   const ScanProblem problem(
       {.batch = 3, .channels = is_live_gpu(GetParam()) ? 2000 : 100, .length = 40, .is_plain = true});
@@ -312,6 +360,14 @@ TEST_P(SelectiveScan, UpdateFindsItsStatesByIndexAndSkipsPadding) {
                                     Argument(), Argument(), Argument(), indices});
   EXPECT_TRUE(matches(y, {84, 84, 0, 0, 4, 4}));
   EXPECT_TRUE(matches(state, [](At at) { return 10 * at.i + (at.i % 2 == 0 ? 1 : 0); }));
+
+  const auto refusal_of = [&](const std::vector<double>& slots) {
+    return refusal("lib:selective_scan_update",
+                   {ones({3, 2}), ones({3, 2}), rates, ones({3, 1, 4}), ones({3, 1, 4}), state, y, Argument(),
+                    Argument(), Argument(), HostTensor(I32, {3}).fill(slots)});
+  };
+  EXPECT_THAT(refusal_of({-1, -1, 4}), HasSubstr("past the last row of the state"));
+  EXPECT_THAT(refusal_of({2, 0, 2}), HasSubstr("the same state index"));
 }
 
 TEST(SelectiveScanMemory, TheBackwardPassNeedsAtMostTwiceTheBytesOfU) {

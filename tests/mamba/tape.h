@@ -84,22 +84,37 @@ inline void run_backwards() {
   }
 }
 
-/// Whether every error is within `tolerance` times the largest expected magnitude. An absent output passes.
+/// Whether every error is within `tolerance` times the largest finite magnitude that is expected, and the same elements
+/// are finite. An absent output passes.
 inline testing::AssertionResult is_close(const MaybeTensor& actual, const std::vector<double>& expected,
                                          double tolerance) {
   double scale = 0;
-  for (const double value : expected) scale = std::max(scale, std::abs(value));
+  for (const double value : expected) scale = std::max(scale, std::isfinite(value) ? std::abs(value) : 0);
   for (std::int64_t i = 0; actual && i < actual->count(); ++i) {
     const double value = (*actual)(actual->position(i));
-    if (std::abs(value - expected.at(i)) <= tolerance * scale) continue;
+    if (std::isfinite(expected.at(i)) ? std::abs(value - expected[i]) <= tolerance * scale : !std::isfinite(value))
+      continue;
     return testing::AssertionFailure() << "element " << i << " is " << value << ", not " << expected[i]
                                        << ", on a scale of " << scale;
   }
   return testing::AssertionSuccess();
 }
 
-/// A few roundings to the type; for f32, the errors of sums and of approximate functions.
-inline double tolerance_of(DType type) { return type == DType::F32 ? 2e-5 : type == DType::F16 ? 2e-3 : 1.6e-2; }
+/// A few roundings to the type; for f32 and f64, the errors of sums and of approximate functions.
+inline double tolerance_of(DType type) {
+  return type == DType::F64 ? 1e-13 : type == DType::F32 ? 2e-5 : type == DType::F16 ? 2e-3 : 1.6e-2;
+}
+
+/// The type of the sums of data of `type`.
+inline DType sum_type(DType type) { return type == DType::F64 ? DType::F64 : DType::F32; }
+
+inline void set(const HostTensor& tensor, At at, double value) {
+  tensor.set_bits(at, from_double(tensor.type(), value));
+}
+
+inline void multiply(HostTensor tensor, double factor) {
+  tensor.fill([&](At at) { return tensor(at) * factor; });
+}
 
 /// A copy of the positions from `first` to `end` along axis 1 or 2.
 inline HostTensor part_of(const HostTensor& whole, int axis, std::int64_t first, std::int64_t end,
