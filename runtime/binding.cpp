@@ -369,9 +369,10 @@ class Binder {
   void check_overlap() {
     for (int i = 0; i < count_; ++i) {
       if (parameters_[i].access == Access::In || !is_present_tensor(i) || tensors_[i].empty()) continue;
-      if (view_of(i).strides.size() != 0 && overlaps_itself(tensors_[i])) {
-        refuse("argument `{}` is written, and some of its elements overlap: it has shape {} and strides {}", name(i),
-               describe(view_of(i).extents), describe(view_of(i).strides));
+      const Overlap within = view_of(i).strides.size() == 0 ? Overlap::None : overlap_within(tensors_[i]);
+      if (within != Overlap::None) {
+        refuse("argument `{}` is written, and some of its elements {}: it has shape {} and strides {}", name(i),
+               overlap_text(within), describe(view_of(i).extents), describe(view_of(i).strides));
       }
       int first_alias = i;
       for (int other = 0; other < count_; ++other) {
@@ -382,18 +383,20 @@ class Binder {
     }
   }
 
-  /// Whether `other` is the very same view as `written`. Refuses any other overlap.
-  bool is_alias(int written, int other) const {
+  static std::string_view overlap_text(Overlap found) { return found == Overlap::Certain ? "overlap" : "may overlap"; }
+
+  /// Whether `other` is an input that is the very same view as `written`. Notes or refuses any other overlap.
+  bool is_alias(int written, int other) {
     if (!tensors_[written].spans_part_of(tensors_[other])) return false;
-    if (!same_view(tensors_[written], tensors_[other])) {
-      if (!overlap(tensors_[written], tensors_[other])) return false;
-      refuse("argument `{}` is written and overlaps `{}`: they must be the very same view, or share no memory",
-             name(written), name(other));
+    const bool is_input = parameters_[other].access == Access::In;
+    if (is_input && view_of(written).type == view_of(other).type && same_view(tensors_[written], tensors_[other]))
+      return true;
+    const Overlap found = overlap(tensors_[written], tensors_[other]);
+    if (found != Overlap::None && !is_input) {
+      refuse("the outputs `{}` and `{}` {}; give each its own memory", name(written), name(other), overlap_text(found));
     }
-    if (parameters_[written].access == Access::Out && parameters_[other].access == Access::Out) {
-      refuse("the outputs `{}` and `{}` overlap: they are the same view", name(written), name(other));
-    }
-    return true;
+    if (found != Overlap::None) result_.overlapped.set(other);
+    return false;
   }
 
   const Signature& signature_;

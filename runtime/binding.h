@@ -26,6 +26,7 @@ struct CheckedCall {
   InlineArray<std::optional<Constant>, kMaxParameters> constants;
   InlineArray<TensorFacts, kMaxParameters> tensors;
   bool compact = true;
+  ParameterSet overlapped;  ///< the inputs that may share memory with an output without being the very same view
   /// By parameter: which argument it is, or -1, and where a tensor that is present lies.
   std::array<int, kMaxParameters> positions;
   std::array<Strided, kMaxParameters> placed;

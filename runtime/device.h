@@ -28,6 +28,18 @@ struct DeviceInfo {
   bool integrated = false;
 };
 
+/// Rows of bytes to copy within one device. Each lies a pitch after the one before.
+struct RowCopy {
+  static constexpr std::uint64_t kMaxPitch = INT32_MAX;  ///< CUDA's
+
+  std::uint64_t to = 0;
+  std::uint64_t from = 0;
+  std::uint64_t row_bytes = 0;
+  std::uint64_t rows = 1;
+  std::uint64_t to_pitch = 0;
+  std::uint64_t from_pitch = 0;
+};
+
 /// What Kiln does with one device. Every call leaves the calling thread's current GPU context as it was.
 class DeviceApi {
  public:
@@ -36,6 +48,13 @@ class DeviceApi {
   virtual const DeviceInfo& info() const = 0;
   /// Throws `Error` if the device cannot run the image.
   virtual std::shared_ptr<const Runnable> load(Image image) = 0;
+
+  // These serve a launch that copies its inputs. They act in stream order, and the stream may be being captured.
+
+  /// Scratch memory at a multiple of 256, given back with the last copy of the pointer.
+  virtual std::shared_ptr<void> borrow(std::size_t bytes, void* stream) = 0;
+  virtual void copy_rows(const RowCopy& copy, void* stream) = 0;
+  virtual bool is_capturing(void* stream) = 0;
 
   // The rest serves the command, the tuner and tests. Applications bring their own memory and streams.
 

@@ -41,6 +41,17 @@ class HostDevice final : public DeviceApi {
     return std::make_shared<HostLauncher>(std::move(image));
   }
 
+  std::shared_ptr<void> borrow(std::size_t bytes, void* /*stream*/) override { return allocate(bytes); }
+
+  void copy_rows(const RowCopy& copy, void* /*stream*/) override {
+    for (std::uint64_t row = 0; row < copy.rows; ++row) {
+      std::memcpy(reinterpret_cast<void*>(copy.to + row * copy.to_pitch),
+                  reinterpret_cast<const void*>(copy.from + row * copy.from_pitch), copy.row_bytes);
+    }
+  }
+
+  bool is_capturing(void* /*stream*/) override { return false; }
+
   std::shared_ptr<void> allocate(std::size_t bytes) override {
     constexpr std::align_val_t alignment{256};
     void* memory =

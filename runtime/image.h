@@ -64,12 +64,21 @@ struct Recipe {
 
 enum class CodeFormat : std::uint8_t { Cubin, Ptx, AmdCodeObject, CpuBlob };
 
+/// An input and an output that are the very same view, by their positions among the parameters.
+struct Alias {
+  int input = 0;
+  int output = 0;
+
+  bool operator==(const Alias&) const = default;
+};
+
 struct Image {
   std::string arch;  ///< `Target::name` of the target that it was built for
   CodeFormat format = CodeFormat::Cubin;
   std::string code;
   Recipe recipe;
   std::vector<std::string> warnings;  ///< the checker's, for whoever uses the image
+  std::vector<Alias> in_place;        ///< those with which it is proved to give what separate tensors give
 };
 
 }  // namespace kiln

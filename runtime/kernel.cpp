@@ -3,10 +3,12 @@
 #include <atomic>
 #include <bit>
 
+#include "runtime/aliasing.h"
 #include "runtime/binding.h"
 #include "runtime/device.h"
 #include "runtime/fail.h"
 #include "runtime/float_mode.h"
+#include "runtime/input_copies.h"
 #include "runtime/overloaded.h"
 #include "runtime/per_thread.h"
 #include "runtime/recent_calls.h"
@@ -15,7 +17,7 @@
 namespace kiln {
 namespace {
 
-/// All that decides which code a call runs, as words: its variant, its size class and its device.
+/// All that decides which code a call runs, as words: its variant, its size class, its device and its overlaps.
 class CallKey {
  public:
   CallKey(const Signature& signature, const CheckedCall& checked, const LaunchOptions& options) {
@@ -23,6 +25,7 @@ class CallKey {
     add(static_cast<Bits>(checked.device.kind) << 3 | Bits{checked.compact} << 2 | Bits{options.tf32} << 1 |
         Bits{options.debug});
     add(static_cast<Bits>(on_host ? options.threads : checked.device.index));
+    add(Bits{checked.overlapped.to_ullong()});
     for (const std::optional<Constant>& constant : checked.constants) add(constant);
     for (const TensorFacts& facts : checked.tensors) add(std::bit_cast<std::uint32_t>(facts));
     for (const std::int64_t size : std::span(checked.call.sizes).first(signature.sizes.size())) {
@@ -43,7 +46,7 @@ class CallKey {
                    *constant));
   }
 
-  std::array<Bits, 2 + 4 * kMaxParameters> words_;
+  std::array<Bits, 3 + 4 * kMaxParameters> words_;
   std::size_t size_ = 0;
 };
 
@@ -64,9 +67,14 @@ class Kernel::State {
       SizeClass sizes = size_class_of(signature, checked.call);
       const bool counts_threads = checked.device.kind == DeviceKind::Cpu && options.threads > 0;
       sizes.processors = counts_threads ? options.threads : open_device(checked.device).info().processors;
-      auto code = source->find(variant_of(checked, options), sizes, checked.device);
+      Variant variant = variant_of(checked, options);
+      const auto runs_in_place = [&](const Variant& aliased) {
+        return source->runs_in_place(aliased, sizes, checked.device);
+      };
+      const ParameterSet copied = checked.overlapped | separate_aliases(signature, variant, runs_in_place);
+      auto code = source->find(variant, sizes, checked.device);
       ensure(code != nullptr, "a source of variants gives code or throws");
-      return code;
+      return copied.none() ? code : from_copies(code, copied, signature, variant, open_device(checked.device));
     });
   }
 

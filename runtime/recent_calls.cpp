@@ -82,7 +82,7 @@ void RecentCalls::remember(const CallForm& form, const Signature& signature, con
   const auto is_alias = [](const TensorFacts& facts) { return facts.same_as >= 0; };
   const std::size_t parameters = signature.parameters.size();
   if (form.words().empty() || std::max(parameters, signature.sizes.size()) > kMostParameters ||
-      std::ranges::any_of(checked.tensors, is_alias)) {
+      checked.overlapped.any() || std::ranges::any_of(checked.tensors, is_alias)) {
     return;
   }
   Entry& entry = entries_[form.hash() % kEntries];

@@ -4,6 +4,8 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <numeric>
+#include <utility>
 
 namespace kiln {
 namespace {
@@ -28,7 +30,7 @@ class SumSearch {
     Term* const place = std::find_if(terms_.data(), end, [&](const Term& term) { return term.step <= step; });
     if (place == end || place->step != step) {
       std::move_backward(place, end, end + 1);
-      *place = {step, 0};
+      *place = {step, 0, 0};
       ++size_;
     }
     place->most += most;
@@ -42,19 +44,27 @@ class SumSearch {
     add(1, tensor.element_bytes - 1);
   }
 
-  bool finds(std::int64_t total) { return finds(total, 0, reach_); }
+  Overlap look_for(std::int64_t total) {
+    for (int i = size_ - 1; i >= 0; --i)
+      terms_[i].divisor = terms_[i].step == 1 ? 0 : std::gcd(terms_[i].step, i + 1 < size_ ? terms_[i + 1].divisor : 0);
+    slack_ = size_ > 0 && terms_[size_ - 1].step == 1 ? terms_[size_ - 1].most : 0;
+    if (finds(total, 0, reach_)) return Overlap::Certain;
+    return tries_left_ < 0 ? Overlap::Unknown : Overlap::None;
+  }
 
  private:
   struct Term {
     std::int64_t step;
     std::int64_t most;
+    std::int64_t divisor;  // of this step and each later one but a step of 1
   };
 
   // Steps come largest first, so where axes nest, as those of slices do, each has one or two counts to try.
   bool finds(std::int64_t total, int first, std::int64_t reach) {
     if (total == 0) return true;
     if (first == size_) return false;
-    const auto [step, most] = terms_[first];
+    const auto [step, most, divisor] = terms_[first];
+    if (divisor != 0 && total % divisor > slack_) return false;  // as between the even and the odd elements
     const std::int64_t later_reach = reach - step * most;
     for (std::int64_t count = std::min(most, total / step); count >= 0 && total - count * step <= later_reach;
          --count) {
@@ -67,7 +77,8 @@ class SumSearch {
   std::array<Term, 2 * kMaxTensorRank + 1> terms_;
   int size_ = 0;
   std::int64_t reach_ = 0;
-  int tries_left_ = 1000;
+  std::int64_t slack_ = 0;  // what steps of 1 can add
+  int tries_left_ = 100'000;
 };
 
 }  // namespace
@@ -105,30 +116,35 @@ bool same_view(const Strided& a, const Strided& b) {
   return true;
 }
 
-bool overlap(const Strided& a, const Strided& b) {
-  if (a.empty() || !a.spans_part_of(b)) return false;
+Overlap overlap(const Strided& a, const Strided& b) {
+  if (a.empty() || !a.spans_part_of(b)) return Overlap::None;
   // Walk up from the first byte of one and down from the last byte of the other, and see if the walks can meet.
   SumSearch search;
   search.add(a);
   search.add(b);
-  return search.finds(static_cast<std::int64_t>(b.high - 1 - a.low));
+  return search.look_for(static_cast<std::int64_t>(b.high - 1 - a.low));
 }
 
-bool overlaps_itself(const Strided& tensor) {
-  if (tensor.empty()) return false;
-  double bytes = tensor.element_bytes;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
+// Of the axes in which two such elements differ, take the one with the largest step. Some steps along it must then be
+// undone by steps either way along the lesser ones.
+Overlap overlap_within(const Strided& tensor) {
+  Overlap result = Overlap::None;
+  const auto step = [&](int axis) { return std::abs(tensor.stride(axis)); };
+  for (int axis = 0; axis < tensor.rank && !tensor.empty() && result != Overlap::Certain; ++axis) {
     if (tensor.extent(axis) == 1) continue;
-    bytes *= static_cast<double>(tensor.extent(axis));
-    const std::int64_t step = std::abs(tensor.stride(axis));
-    if (step == 0) return true;
-    for (int other = 0; other < tensor.rank; ++other) {
-      const std::int64_t jump = std::abs(tensor.stride(other));
-      const bool lands_within = other != axis && tensor.extent(other) > 1 && jump <= step * (tensor.extent(axis) - 1);
-      if (lands_within && jump >= step && jump % step == 0) return true;
-    }
+    const auto is_lesser = [&](int other) { return std::pair(step(other), other) < std::pair(step(axis), axis); };
+    std::int64_t reach = 0;
+    for (int other = 0; other < tensor.rank; ++other)
+      reach += is_lesser(other) ? step(other) * (tensor.extent(other) - 1) : 0;
+    if (reach < step(axis)) continue;
+
+    SumSearch search;
+    search.add(step(axis), tensor.extent(axis) - 2);
+    for (int other = 0; other < tensor.rank; ++other)
+      search.add(step(other), is_lesser(other) ? 2 * (tensor.extent(other) - 1) : 0);
+    if (const Overlap found = search.look_for(reach - step(axis)); found != Overlap::None) result = found;
   }
-  return bytes > static_cast<double>(tensor.high - tensor.low);
+  return result;
 }
 
 }  // namespace kiln

@@ -30,8 +30,15 @@ TensorFacts settle_facts(const Strided& tensor);
 /// Whether the same indices reach the same bytes in both.
 bool same_view(const Strided& a, const Strided& b);
 
-// These two say yes only when it is certain, and give up on strides that make a hard puzzle of it.
-bool overlap(const Strided& a, const Strided& b);
-bool overlaps_itself(const Strided& tensor);
+enum class Overlap : std::uint8_t {
+  None,
+  Certain,
+  Unknown,  ///< The strides make a hard puzzle of it.
+};
+
+/// Whether the two share a byte.
+Overlap overlap(const Strided& a, const Strided& b);
+/// Whether two of its elements are at one address.
+Overlap overlap_within(const Strided& tensor);
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 // The facts about a call that code may be specialised on. They are few and coarse, so a kernel has a bounded number
 // of variants.
 
+#include <bitset>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -25,8 +26,8 @@ struct TensorFacts {
   bool present = true;
   std::int8_t unit_axis = -1;  ///< an axis whose stride is 1, if not negative
   Alignment alignment = Alignment::Element;
-  std::int8_t same_as =
-      -1;  ///< the first parameter that is the very same view, if it is an earlier one and one is written
+  /// The first parameter that is the very same view, if it is an earlier one and one of them is written.
+  std::int8_t same_as = -1;
 
   bool operator==(const TensorFacts&) const = default;
 };
@@ -44,6 +45,16 @@ struct Variant {
 
   bool operator==(const Variant&) const = default;
 };
+
+/// Nothing if the variant leaves it to the compiler.
+inline std::optional<DType> type_of(const Parameter& parameter, const Variant& variant) {
+  if (!parameter.type_constant) return parameter.type;
+  const std::optional<Constant>& constant = variant.constants[*parameter.type_constant];
+  if (!constant || !std::holds_alternative<DType>(*constant)) return std::nullopt;
+  return std::get<DType>(*constant);
+}
+
+using ParameterSet = std::bitset<kMaxParameters>;
 
 /// A coarse picture of a call. It chooses among candidates and schedules, and code is right whatever it says.
 struct SizeClass {

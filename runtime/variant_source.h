@@ -34,6 +34,12 @@ class VariantSource {
   /// variant, size class and device, unless this throws; it may ask for different ones from several threads at once.
   /// Many size classes will want the same code, so a source should remember what it has loaded.
   virtual std::shared_ptr<const Runnable> find(const Variant& variant, const SizeClass& sizes, Device device) = 0;
+
+  /// Whether there is code that is known to be right with the aliases that `variant` has. If not, `find` is asked for
+  /// a variant with fewer, and the launch copies inputs.
+  virtual bool runs_in_place(const Variant& /*variant*/, const SizeClass& /*sizes*/, Device /*device*/) {
+    return false;
+  }
 };
 
 /// The caller's scratch memory, checked to hold `bytes` bytes at a multiple of 256; 0 if the caller gave none.

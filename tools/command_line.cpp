@@ -106,7 +106,7 @@ class CommandLine {
 
   void add_variant_flags(CLI::App& app) {
     app.add_flag("--huge", options_.selection.huge, "Allows sizes and strides of 2^30 and more");
-    app.add_flag("--may-alias", options_.selection.may_alias, "Allows an output to be the same view as an input");
+    app.add_flag("--may-alias", options_.selection.may_alias, "Lets outputs replace inputs with no copy, where safe");
   }
 
   void add_ahead_of_time_options(CLI::App& app) {

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "compiler/passes/in_place.h"
 #include "frontend/jit/parallel.h"
+#include "runtime/aliasing.h"
 #include "runtime/fail.h"
 #include "runtime/log.h"
 #include "runtime/os/os.h"
@@ -66,6 +68,20 @@ std::vector<Choice> rank_choices(const Job& job, const ScheduleOverride& forced)
     for (const Choice& choice : choices) log_at(LogLevel::Debug, "{:10.3f} us  {}", choice.cost * 1e6, choice.text);
   }
   return choices;
+}
+
+std::vector<Alias> safe_aliases(const Job& job, const ir::Kernel& kernel) {
+  std::vector<Alias> aliases = aliases_of(job.definition.signature, job.variant);
+  std::erase_if(aliases, [&](const Alias& alias) { return !is_safe_in_place(kernel, alias.input, alias.output); });
+  return aliases;
+}
+
+bool is_safe_in_place(const Job& job) {
+  const Definition& definition = job.definition;
+  const std::vector<Alias> aliases = aliases_of(definition.signature, job.variant);
+  return std::ranges::all_of(definition.program.candidates(definition.name(), job.variant), [&](const Candidate& one) {
+    return safe_aliases(job, definition.program.instantiate(definition.name(), job.variant, one)) == aliases;
+  });
 }
 
 void use_first_that_fits(const Job& job, const std::vector<Choice>& choices,

@@ -8,6 +8,7 @@
 #include "frontend/jit/options.h"
 #include "frontend/jit/parallel.h"
 #include "frontend/jit/tuned.h"
+#include "runtime/aliasing.h"
 #include "runtime/fail.h"
 #include "runtime/log.h"
 #include "runtime/store/describe.h"
@@ -42,7 +43,7 @@ Engine::Built Engine::build(const Job& job) {
 
 std::shared_ptr<const Runnable> Engine::load(const Job& job, DeviceApi& device) {
   const Keys keys = keys_of(job);
-  if (auto runnable = try_load(job, recall_choice(keys), device)) return runnable;
+  if (auto runnable = try_load(job, recall_for_launch(job, keys), device)) return runnable;
   if (auto runnable = load_warmed(job, keys, device)) return runnable;
 
   std::string why = "strict mode forbids compiling it";
@@ -58,6 +59,13 @@ std::shared_ptr<const Runnable> Engine::load(const Job& job, DeviceApi& device) 
   }
   if (auto runnable = load_stand_in(job, keys, device)) return runnable;
   report_miss(job, why);
+}
+
+bool Engine::runs_in_place(const Job& job, DeviceApi& device) {
+  const Keys keys = keys_of(job);
+  if (recall_for_launch(job, keys)) return true;
+  return !options_.strict && job.backend.identity() ? is_safe_in_place(job)
+                                                    : load_stand_in(job, keys, device) != nullptr;
 }
 
 std::vector<Choice> Engine::choices(const Job& job) {
@@ -137,6 +145,11 @@ Engine::Built Engine::recall_choice(const Keys& keys) {
   return choice ? recall_image(keys.family, choice->image) : nullptr;
 }
 
+Engine::Built Engine::recall_for_launch(const Job& job, const Keys& keys) {
+  const Built built = recall_choice(keys);
+  return built && is_right_with(built->image, aliases_of(job.definition.signature, job.variant)) ? built : nullptr;
+}
+
 Engine::Built Engine::choose_and_compile(const Job& job, const Keys& keys) {
   Built built;
   cache_.take_turn(keys.choice, [&] {
@@ -163,6 +176,7 @@ Engine::Built Engine::recall_or_compile(const Job& job, const Keys& keys, const 
       });
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
   output.image.warnings = job.definition.warn_of(job.variant);
+  output.image.in_place = safe_aliases(job, *choice.kernel);
   store::ImageEntry entry{name, job.definition.signature, job.variant, choice.text + "; " + output.report,
                           std::move(output.image)};
   log_at(LogLevel::Info, "compiled {} for {} in {:.0f} ms: {}", job.definition.name(), job.backend.name(), took.count(),
@@ -240,7 +254,7 @@ std::shared_ptr<const Runnable> Engine::load_best(const Job& job, const std::str
         images.push_back(std::move(built));
       }
     }
-    const store::Need need{variant, sizes, device.info(), job.backend.target.name};
+    const store::Need need{theirs, variant, sizes, device.info(), job.backend.target.name};
     for (const std::size_t index : store::rank_offers(offers, need, refusals)) {
       if (auto runnable = try_load(job, images[index], device))
         return store::adapt(std::move(runnable), {theirs, variant}, {own, job.variant}, device.info().device);

@@ -31,6 +31,8 @@ class Engine {
 
   /// Code for a launch. A warmed image is taken before compiling; where nothing can be compiled, so is any that serves.
   std::shared_ptr<const Runnable> load(const Job& job, DeviceApi& device);
+  /// Whether that code would be right with the job's aliases. Nothing is compiled.
+  bool runs_in_place(const Job& job, DeviceApi& device);
 
   /// `rank_choices`, with the winner of an earlier search first.
   std::vector<Choice> choices(const Job& job);
@@ -58,6 +60,8 @@ class Engine {
   Slot& slot(const std::string& name);
   Built recall_image(const std::string& family, const std::string& name);
   Built recall_choice(const Keys& keys);
+  /// The same, unless it is not right with the job's aliases.
+  Built recall_for_launch(const Job& job, const Keys& keys);
   std::optional<store::Tuning> recall_tuning(const Job& job);
   Built choose_and_compile(const Job& job, const Keys& keys);
   Built recall_or_compile(const Job& job, const Keys& keys, const Choice& choice);

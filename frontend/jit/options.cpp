@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "runtime/fail.h"
+#include "runtime/os/files.h"
 #include "runtime/os/os.h"
 #include "runtime/target_words.h"
 
@@ -25,6 +26,8 @@ JitOptions with_environment(JitOptions options) {
   if (options.cache_dir.empty()) options.cache_dir = os::cache_folder().value_or("");
   if (options.cache_url.empty()) options.cache_url = os::environment("KILN_CACHE_URL").value_or("");
   if (options.record.empty()) options.record = os::environment("KILN_RECORD").value_or("");
+  options.cache_dir = os::fixed_path(options.cache_dir);
+  options.record = os::fixed_path(options.record);
   if (options.cache_size == 0) {
     const std::optional<std::string> size = os::environment("KILN_CACHE_SIZE");
     options.cache_size = size ? parse_byte_count(*size, "KILN_CACHE_SIZE") : kDefaultCacheSize;

@@ -51,7 +51,7 @@ class Simulated : public Runnable {
 class JitSource : public VariantSource {
  public:
   JitSource(std::shared_ptr<Engine> engine, Definition definition)
-      : engine_(std::move(engine)), definition_(std::move(definition)) {}
+      : engine_(std::move(engine)), definition_(std::move(definition)), origin_(origin_of(definition_)) {}
 
   const Signature& signature() const override { return definition_.signature; }
   const Definition& definition() const { return definition_; }
@@ -66,8 +66,16 @@ class JitSource : public VariantSource {
                                                : options.mode == Mode::Simulate ? simulated(variant, sizes)
                                                                                 : native(variant, sizes, device);
     if (options.mode != Mode::Native) definition_.warn_of(variant);  // The engine warns of the images that it gives.
-    if (!options.record.empty()) record_use(options.record, definition_, variant, sizes);
+    if (!options.record.empty()) record_use(options.record, definition_, origin_, variant, sizes);
     return runnable;
+  }
+
+  // The interpreter always works from copies, as that is what the language means.
+  bool runs_in_place(const Variant& variant, const SizeClass& sizes, Device device) override {
+    const JitOptions& options = engine_->options();
+    if (options.mode != Mode::Native) return options.mode == Mode::Simulate && is_safe_in_place({definition_, variant});
+    return engine_->runs_in_place({definition_, variant, sizes, backend_for(options.arch, device)},
+                                  open_device(device));
   }
 
  private:
@@ -98,6 +106,7 @@ class JitSource : public VariantSource {
 
   std::shared_ptr<Engine> engine_;
   Definition definition_;
+  std::string origin_;
 };
 
 }  // namespace

@@ -147,6 +147,17 @@ class CudaDriver final : public Driver {
            cuda_.replace_map_address(&encoded, reinterpret_cast<void*>(address)) == 0;
   }
 
+  // The driver's copy in two dimensions may refuse pitches that it did not choose, and the one in three does not.
+  api::Status copy_rows(const RowCopy& copy, void* stream) override {
+    require(cuda_.copy_in_stream != nullptr && cuda_.copy_box_in_stream != nullptr, "cuMemcpy3DAsync_v2");
+    if (copy.rows == 1) return cuda_.copy_in_stream(copy.to, copy.from, copy.row_bytes, stream);
+    const Cuda::BoxCopy box{.from = {.address = copy.from, .pitch = copy.from_pitch, .height = copy.rows},
+                            .to = {.address = copy.to, .pitch = copy.to_pitch, .height = copy.rows},
+                            .row_bytes = copy.row_bytes,
+                            .rows = copy.rows};
+    return cuda_.copy_box_in_stream(&box, stream);
+  }
+
   api::Status copy(void* to, const void* from, std::size_t bytes) override {
     return cuda_.copy(reinterpret_cast<std::uintptr_t>(to), reinterpret_cast<std::uintptr_t>(from), bytes);
   }

@@ -42,6 +42,7 @@ class Driver {
   virtual bool readdress(api::Cuda::TensorMap& /*encoded*/, Bits /*address*/) { return false; }
   /// Whether an event, recorded on `stream` outside any capture, is known to be over. Asking spoils no capture.
   virtual bool is_over(void* event, void* /*stream*/) const { return calls.query_event(event) == 0; }
+  virtual api::Status copy_rows(const RowCopy& copy, void* stream) = 0;
   virtual api::Status copy(void* to, const void* from, std::size_t bytes) = 0;
   /// Pinned host memory, which the device's kernels reach at the same address.
   virtual api::Status allocate_mapped(void** address, std::size_t bytes) = 0;

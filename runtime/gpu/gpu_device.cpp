@@ -40,17 +40,27 @@ std::shared_ptr<const Runnable> GpuDevice::load(Image image) {
   return make_launcher(*this, std::move(image));
 }
 
+Scratch& GpuDevice::scratch_in(const DeviceScope& scope) {
+  const std::scoped_lock lock(mutex_);
+  std::unique_ptr<Scratch>& scratch = contexts_[scope.context()].scratch;
+  if (!scratch) {
+    const RelaxedCapture relaxed(driver_);
+    scratch = driver_.make_scratch(index_);
+  }
+  return *scratch;
+}
+
 Module GpuDevice::module_for(const Image& image, const DeviceScope& scope) {
+  Scratch& scratch = scratch_in(scope);
   const std::scoped_lock lock(mutex_);
   const RelaxedCapture relaxed(driver_);
   Context& context = contexts_[scope.context()];
-  if (!context.scratch) context.scratch = driver_.make_scratch(index_);
   if (!context.failed_checks) context.failed_checks = std::make_unique<FailedChecks>(driver_);
   context.failed_checks->add(image.recipe.checks);
   void*& handle = context.modules[{image.code, most_shared_bytes(image.recipe)}];
   if (handle == nullptr) handle = driver_.load_module(image);
 
-  Module module{.scratch = context.scratch.get(), .failed_checks = context.failed_checks.get()};
+  Module module{.scratch = &scratch, .failed_checks = context.failed_checks.get()};
   for (const auto& step : image.recipe.steps) {
     const auto* launch = std::get_if<LaunchStep>(&step);
     if (launch == nullptr) continue;
@@ -60,6 +70,25 @@ Module GpuDevice::module_for(const Image& image, const DeviceScope& scope) {
     driver_.configure(function, *launch);
   }
   return module;
+}
+
+std::shared_ptr<void> GpuDevice::borrow(std::size_t bytes, void* stream) {
+  // The context stays current until the memory is given back.
+  const auto scope = std::make_shared<DeviceScope>(driver_, index_);
+  Scratch& scratch = scratch_in(*scope);
+  const std::uint64_t address = scratch.take(bytes, stream);
+  return {reinterpret_cast<void*>(address),
+          [scope, &scratch, address, stream](void* /*pointer*/) { scratch.give_back(address, stream); }};
+}
+
+void GpuDevice::copy_rows(const RowCopy& copy, void* stream) {
+  const DeviceScope scope(driver_, index_);
+  driver_.check(driver_.copy_rows(copy, stream), "copy an input that shares memory with an output");
+}
+
+bool GpuDevice::is_capturing(void* stream) {
+  const DeviceScope scope(driver_, index_);
+  return driver::is_capturing(driver_, stream);
 }
 
 std::shared_ptr<void> GpuDevice::allocate(std::size_t bytes) {

@@ -25,6 +25,9 @@ class GpuDevice final : public DeviceApi {
 
   const DeviceInfo& info() const override { return driver_.info.devices[index_]; }
   std::shared_ptr<const Runnable> load(Image image) override;
+  std::shared_ptr<void> borrow(std::size_t bytes, void* stream) override;
+  void copy_rows(const RowCopy& copy, void* stream) override;
+  bool is_capturing(void* stream) override;
   std::shared_ptr<void> allocate(std::size_t bytes) override;
   void copy(void* to, const void* from, std::size_t bytes) override;
   void clear(void* address, std::size_t bytes, void* stream) override;
@@ -42,6 +45,8 @@ class GpuDevice final : public DeviceApi {
     std::unique_ptr<Scratch> scratch;
     std::unique_ptr<FailedChecks> failed_checks;
   };
+
+  Scratch& scratch_in(const DeviceScope& scope);
 
   Driver& driver_;
   int index_;

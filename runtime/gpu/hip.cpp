@@ -68,6 +68,15 @@ class HipDriver final : public Driver {
     return capturing == 0 && Driver::is_over(event, stream);
   }
 
+  api::Status copy_rows(const RowCopy& copy, void* stream) override {
+    require(hip_.copy_in_stream != nullptr && hip_.copy_rows_in_stream != nullptr, "hipMemcpy2DAsync");
+    void* const to = reinterpret_cast<void*>(copy.to);
+    const void* const from = reinterpret_cast<const void*>(copy.from);
+    if (copy.rows == 1) return hip_.copy_in_stream(to, from, copy.row_bytes, Hip::kCopyByAddress, stream);
+    return hip_.copy_rows_in_stream(to, copy.to_pitch, from, copy.from_pitch, copy.row_bytes, copy.rows,
+                                    Hip::kCopyByAddress, stream);
+  }
+
   api::Status copy(void* to, const void* from, std::size_t bytes) override {
     return hip_.copy(to, from, bytes, Hip::kCopyByAddress);
   }

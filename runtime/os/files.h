@@ -16,6 +16,9 @@ std::string folder_of(std::string_view path);
 std::string file_name_of(std::string_view path);
 /// Absolute, with links followed as far as the path exists.
 std::string canonical(const std::string& path);
+/// What a setting means now, for later use: `~` is the home folder, and a relative path starts at the working
+/// directory. Empty stays empty.
+std::string fixed_path(const std::string& setting);
 std::string temporary_folder();
 
 struct FileStatus {

@@ -33,19 +33,38 @@ bool write_and_close(std::FILE* file, std::string_view bytes) {
   return std::fclose(file) == 0 && written;
 }
 
+namespace {
+
+/// A shell leaves `~` as it is in quotes, and so do Dockerfiles and `.env` files.
+bool starts_at_home(std::string_view path) { return path.substr(0, path.find_first_of(kSeparators)) == "~"; }
+
+std::string with_home(const std::string& path) {
+  const std::optional<std::string> home = environment(kWindows ? "USERPROFILE" : "HOME");
+  return home && starts_at_home(path) ? *home + path.substr(1) : path;
+}
+
+}  // namespace
+
+std::string fixed_path(const std::string& setting) {
+  const std::string path = with_home(setting);
+  if (starts_at_home(path)) fail("{} is in the home folder, and this process has none; give the whole path", path);
+  const bool is_absolute = path.find_first_of(kSeparators) == 0 || (kWindows && path.find(':') == 1);
+  return path.empty() || is_absolute ? path : join(canonical("."), path);
+}
+
 std::vector<std::string> environment_paths(const char* name) {
   const std::string value = environment(name).value_or("");
   std::vector<std::string> paths;
   for (std::size_t start = 0; start < value.size();) {
     const std::size_t end = std::min(value.find(kWindows ? ';' : ':', start), value.size());
-    if (end > start) paths.push_back(value.substr(start, end - start));
+    if (end > start) paths.push_back(with_home(value.substr(start, end - start)));
     start = end + 1;
   }
   return paths;
 }
 
 std::optional<std::string> cache_folder() {
-  if (auto chosen = environment("KILN_CACHE_DIR")) return chosen;
+  if (auto chosen = environment("KILN_CACHE_DIR")) return fixed_path(*chosen);
   const std::string parent = native::user_cache_folder();
   if (parent.empty()) return std::nullopt;
   return join(parent, "kiln");

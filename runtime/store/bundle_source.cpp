@@ -5,6 +5,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "runtime/aliasing.h"
 #include "runtime/fail.h"
 #include "runtime/log.h"
 #include "runtime/os/process.h"
@@ -34,21 +35,10 @@ class BundleSource : public VariantSource {
   const Signature& signature() const override { return kernel_.signature; }
 
   std::shared_ptr<const Runnable> find(const Variant& variant, const SizeClass& sizes, Device device) override {
-    DeviceApi& api = open_device(device);
-    const ResolvedTarget resolved = resolve_target(arch_, device);
-    const bool overridden = resolved.source == TargetSource::Flag || resolved.source == TargetSource::Env;
-    const Need need{variant, sizes, api.info(), overridden ? resolved.target.name : ""};
-
     std::vector<std::string> refusals;
-    for (const std::size_t index : rank_offers(offers_, need, refusals)) {
-      try {
-        return load(kernel_.uses[index], api);
-      } catch (const Error& error) {
-        add_once(refusals, fmt::format("{}: {}", arch_of(*offers_[index].image), error.what()));
-      }
-    }
+    if (auto runnable = load_best(variant, sizes, device, refusals)) return runnable;
 
-    const std::string miss = explain_miss(variant, device, resolved.target, refusals);
+    const std::string miss = explain_miss(variant, device, resolve_target(arch_, device).target, refusals);
     if (!make_fallback_) throw Error(miss);
     log_at(LogLevel::Info, "{}", miss);
     try {
@@ -58,7 +48,32 @@ class BundleSource : public VariantSource {
     }
   }
 
+  bool runs_in_place(const Variant& variant, const SizeClass& sizes, Device device) override {
+    std::vector<std::string> refusals;
+    if (load_best(variant, sizes, device, refusals)) return true;
+    // A copy is better than a compile, but a call that needs the JIT anyway may as well run in place.
+    if (!make_fallback_ || kernel_.sources.empty()) return false;
+    return !load_best(with_aliases(variant, {}), sizes, device, refusals) &&
+           fallback().runs_in_place(variant, sizes, device);
+  }
+
  private:
+  std::shared_ptr<const Runnable> load_best(const Variant& variant, const SizeClass& sizes, Device device,
+                                            std::vector<std::string>& refusals) {
+    DeviceApi& api = open_device(device);
+    const ResolvedTarget resolved = resolve_target(arch_, device);
+    const bool overridden = resolved.source == TargetSource::Flag || resolved.source == TargetSource::Env;
+    const Need need{signature(), variant, sizes, api.info(), overridden ? resolved.target.name : ""};
+    for (const std::size_t index : rank_offers(offers_, need, refusals)) {
+      try {
+        return load(kernel_.uses[index], api);
+      } catch (const Error& error) {
+        add_once(refusals, fmt::format("{}: {}", arch_of(*offers_[index].image), error.what()));
+      }
+    }
+    return nullptr;
+  }
+
   std::shared_ptr<const Runnable> load(const BundledKernel::Use& use, DeviceApi& api) {
     const Device device = api.info().device;
     const std::scoped_lock lock(mutex_);

@@ -115,10 +115,16 @@ struct Schema<Recipe> {
 };
 
 template <>
+struct Schema<Alias> {
+  static void fields(auto& archive, auto& v) { archive(v.input, v.output); }
+};
+
+template <>
 struct Schema<Image> {
   static void fields(auto& archive, auto& v) {
     archive(v.arch, v.format, v.code, v.recipe);
     archive.since(2, "warnings", v.warnings);
+    archive.since(2, "in_place", v.in_place);
   }
 };
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <tuple>
 
+#include "runtime/aliasing.h"
 #include "runtime/cpu/module.h"
 #include "runtime/store/describe.h"
 #include "runtime/target.h"
@@ -26,7 +27,7 @@ bool serves(const TensorFacts& built, const TensorFacts& wanted) {
 int specificity(const Variant& variant) {
   int facts = int{variant.compact} + int{!variant.may_alias} + int{variant.tf32};
   for (const TensorFacts& tensor : variant.tensors) {
-    facts += (tensor.unit_axis >= 0 ? 4 : 0) + static_cast<int>(tensor.alignment);
+    facts += (tensor.unit_axis >= 0 ? 4 : 0) + static_cast<int>(tensor.alignment) + int{tensor.same_as < 0};
   }
   return facts;
 }
@@ -58,19 +59,19 @@ int suitability(const Image& image, const DeviceInfo& device) {
 bool serves(const Variant& built, const Variant& wanted) {
   if (built.constants != wanted.constants || built.tensors.size() != wanted.tensors.size()) return false;
   if (built.debug != wanted.debug || (built.tf32 && !wanted.tf32) || (built.compact && !wanted.compact)) return false;
-  if (wanted.may_alias && !built.may_alias) return false;
-  return std::ranges::equal(built.tensors, wanted.tensors, [&](const TensorFacts& a, const TensorFacts& b) {
-    return serves(a, b) && (a.same_as == b.same_as || (built.may_alias && a.same_as < 0));
-  });
+  return std::ranges::equal(built.tensors, wanted.tensors,
+                            [](const TensorFacts& a, const TensorFacts& b) { return serves(a, b); });
 }
 
 std::vector<std::size_t> rank_offers(std::span<const Offer> offers, const Need& need,
                                      std::vector<std::string>& refusals) {
+  const std::vector<Alias> aliases = aliases_of(need.signature, need.variant);
   // Lowest first.
   std::vector<std::tuple<bool, int, int, double, std::size_t>> ranks;
   for (std::size_t i = 0; i < offers.size(); ++i) {
     const auto& [variant, sizes, image] = offers[i];
     if (device_kind_of(image->format) != need.device.device.kind || !serves(*variant, need.variant)) continue;
+    if (!is_right_with(*image, aliases)) continue;
     try {
       ranks.emplace_back(image->arch != need.preferred_arch, -suitability(*image, need.device), -specificity(*variant),
                          distance(*sizes, need.sizes), i);

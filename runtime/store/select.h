@@ -12,7 +12,8 @@
 
 namespace kiln::store {
 
-/// Whether code built for `built` is right for every call that has the facts of `wanted`.
+/// Whether code built for `built` is right for every call that has the facts of `wanted`, aliases apart: the image
+/// itself says which of those it is right for.
 bool serves(const Variant& built, const Variant& wanted);
 
 struct Offer {
@@ -22,6 +23,7 @@ struct Offer {
 };
 
 struct Need {
+  const Signature& signature;
   const Variant& variant;
   const SizeClass& sizes;
   const DeviceInfo& device;

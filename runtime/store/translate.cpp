@@ -16,10 +16,6 @@ std::optional<std::size_t> position_of(const std::vector<Item>& items, const std
   return found == items.end() ? std::nullopt : std::optional<std::size_t>(found - items.begin());
 }
 
-std::optional<Constant> type_of(const Parameter& parameter, const Variant& variant) {
-  return parameter.type_constant ? variant.constants[*parameter.type_constant] : parameter.type;
-}
-
 class Translator {
  public:
   Translator(const Variant& variant, const Signature& from, const Signature& to)
@@ -64,7 +60,7 @@ class Translator {
       if (!same || *same >= result_.tensors.size()) return false;
       facts.same_as = static_cast<std::int8_t>(*same);
     }
-    const std::optional<Constant> type = type_of(known, variant_);
+    const std::optional<DType> type = type_of(known, variant_);
     if (parameter.type_constant && !result_.constants[*parameter.type_constant])
       result_.constants[*parameter.type_constant] = type;
     return type_of(parameter, result_) == type;
@@ -131,12 +127,11 @@ class Adapted final : public Runnable {
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       if (positions_[i]) checked.call.arguments[*positions_[i]] = call.arguments[i];
     }
+    checked.call.ignores_failures = call.ignores_failures;
     return checked.call;
   }
 
-  DType type(std::size_t index) const {
-    return std::get<DType>(*type_of(called_.signature.parameters[index], called_.variant));
-  }
+  DType type(std::size_t index) const { return *type_of(called_.signature.parameters[index], called_.variant); }
 
   bool is_default(std::size_t index, Bits value) const {
     const auto number = [](auto given) { return static_cast<double>(given); };

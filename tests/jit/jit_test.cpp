@@ -13,6 +13,7 @@
 #include "runtime/store/digest.h"
 #include "runtime/store/folder.h"
 #include "tests/jit/support.h"
+#include "tools/command.h"
 
 namespace kiln::test {
 namespace {
@@ -261,6 +262,59 @@ TEST_F(NativeJit, StrictModeTakesTheGeneralVariantAndNamesAMiss) {
   EXPECT_EQ(compiles(adder(1), 1, 33, 3), 0);
   EXPECT_THAT([&] { compiles(adder(1), 1, 33, 1, arg("B", 16)); },
               fails_with("strict", "kiln cache warm", "add_some", "-arch cpu", "-D B=16"));
+}
+
+TEST_F(NativeJit, InPlaceIsFreeWhereItIsSafeAndCopiesElsewhere) {
+  const std::string text = R"(kernel k(here: f32[N], before: f32[N], out y: f32[N]) {
+  parallel i in tiles(N, 16) { y[i] = here[i] + before[i - 1] }
+})";
+  std::vector<float> y(64);
+  const std::vector<float> other(64, 1);
+  const View own = view(y.data(), {64});
+  const auto expect_copies = [&](const Kernel& kernel) {
+    EXPECT_EQ(kernel.prepare(own, view(other.data(), {64}), own), 0U);
+    EXPECT_EQ(kernel.prepare(own, own, own), 256U);
+    std::ranges::fill(y, 1);
+    kernel(own, own, own);
+    EXPECT_EQ(std::ranges::count(y, 2), 63);
+  };
+  os::write_file(root_ / "k.kiln", text);
+  const std::string bundle = root_ / "k.kbundle";
+  ASSERT_EQ(tools::run_command({"kiln", "bundle", root_ / "k.kiln", "here=strided", "-arch", "cpu", "--cache-dir",
+                                options_.cache_dir, "-o", bundle}),
+            0);
+  expect_copies(Bundle(bundle).kernel("k"));
+  for (const bool strict : {true, false}) {
+    options_.strict = strict;
+    expect_copies(Jit(options_).compile(text));
+  }
+}
+
+TEST_F(NativeJit, ATuningWithAnUnsafeAliasServesItsLaunch) {
+  const Jit jit(options_);
+  Kernel kernel =
+      jit.compile("kernel k<B = [16, 32]>(x: f32[N], out y: f32[N]) { parallel i in tiles(N, B) { y[i] = x[i - 1] } }");
+  std::vector<float> y(64);
+  std::iota(y.begin(), y.end(), 1.0F);
+  const View own = view(y.data(), {64});
+  EXPECT_EQ(jit.tune(kernel, {own, own}).timed, 2);
+  kernel(own, own);
+  EXPECT_EQ(jit.statistics().compiled, 2U);
+  for (int i = 0; i < 64; ++i) ASSERT_EQ(y[i], i);
+}
+
+TEST_F(NativeJit, RelativePathsStayWhereTheyWereWhenTheWorkingDirectoryChanges) {
+  const fs::path before = fs::current_path();
+  os::make_folders(root_ / "later");
+  os::write_file(root_ / "k.kiln", adder(1));
+  fs::current_path(root_ / "");
+  const Kernel kernel = Jit({.arch = "cpu", .cache_dir = "cache", .record = "used.txt"}).load("k.kiln");
+  fs::current_path("later");
+  EXPECT_EQ(added_by(kernel), 1);
+  fs::current_path(before);
+  EXPECT_EQ(files(store::kImageSuffix).size(), 1U);
+  EXPECT_THAT(os::read_file(root_ / "used.txt"), HasSubstr("k.kiln\""));
+  EXPECT_THAT(os::list_folder(root_ / "later"), testing::IsEmpty());
 }
 
 TEST_F(NativeJit, ALongNameAndANonAsciiFolderWork) {

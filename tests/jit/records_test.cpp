@@ -184,8 +184,7 @@ TEST(Select, CodeServesOnlyCallsThatHaveItsFacts) {
   };
   for (const Variant& weaker :
        {changed([](auto& v) { v.tensors[0].alignment = Alignment::Rows; }),
-        changed([](auto& v) { v.tensors[0].unit_axis = 0; }), changed([](auto& v) { v.tensors[1].same_as = 0; }),
-        changed([](auto& v) { v.compact = false; })}) {
+        changed([](auto& v) { v.tensors[0].unit_axis = 0; }), changed([](auto& v) { v.compact = false; })}) {
     EXPECT_FALSE(store::serves(kAligned, weaker));
     EXPECT_TRUE(store::serves(kGeneral, weaker));
   }
@@ -209,7 +208,7 @@ class Ranking : public testing::Test {
     std::vector<store::Offer> offers;
     for (const Item& item : items_) offers.push_back({&item.variant, &item.sizes, &item.image});
     const DeviceInfo device{.device = arch.starts_with("gfx") ? hip() : cuda(), .arch = arch, .driver_version = 13000};
-    return store::rank_offers(offers, {kAligned, sizes, device, preferred}, refusals_);
+    return store::rank_offers(offers, {signature_, wanted_, sizes, device, preferred}, refusals_);
   }
 
   struct Item {
@@ -217,6 +216,8 @@ class Ranking : public testing::Test {
     SizeClass sizes;
     Image image;
   };
+  Signature signature_{.parameters = {{.name = "x"}, {.name = "y", .access = Access::Out}}};
+  Variant wanted_ = kAligned;
   std::vector<Item> items_;
   std::vector<std::string> refusals_;
 };
@@ -241,6 +242,18 @@ TEST_F(Ranking, RefusesAnExactTargetElsewhereAndWhatDoesNotFit) {
   EXPECT_THAT(rank("sm_121a"), IsEmpty());
   EXPECT_THAT(rank("sm_86"), IsEmpty());
   EXPECT_THAT(refusals_, testing::Contains(testing::AllOf(HasSubstr("163 KiB"), HasSubstr("99 KiB"))));
+}
+
+TEST_F(Ranking, TakesForAnAliasOnlyWhatIsProvedRightWithIt) {
+  wanted_.tensors[1].same_as = 0;
+  offer("sm_80", CodeFormat::Cubin, wanted_);
+  offer("sm_80", CodeFormat::Cubin, kGeneral);
+  offer("sm_80");
+  EXPECT_THAT(rank("sm_80"), IsEmpty());
+  items_[1].image.in_place = {{0, 1}};
+  EXPECT_THAT(rank("sm_80"), ElementsAre(1));
+  wanted_ = kAligned;
+  EXPECT_THAT(rank("sm_80"), ElementsAre(2, 0, 1));
 }
 
 TEST_F(Ranking, PrefersMoreFactsAndThenTheNearestSizes) {

@@ -3,6 +3,7 @@
 #include <kiln/kiln.h>
 
 #include <filesystem>
+#include <numeric>
 
 #include "compiler/cpu/cpu.h"
 #include "frontend/jit/engine.h"
@@ -69,6 +70,17 @@ TEST_F(VersionOneCache, ServesUsersProgramsInStrictModeUntilTheyAreEdited) {
 
   os::write_file(root_ / "edited.kiln", os::read_file(KILN_FIXTURES "/importing.kiln") + "// edited\n");
   EXPECT_THAT([&] { strictly(root_ / "edited.kiln")(view(x.data(), {3}), view(y.data(), {3})); }, fails_with("strict"));
+}
+
+TEST_F(VersionOneCache, IsNotTrustedInPlace) {
+  std::vector<float> x(1000);
+  std::iota(x.begin(), x.end(), 1.0F);
+  strictly(KILN_FIXTURES "/own.kiln")(view(x.data(), {1000}), view(x.data(), {1000}));
+  for (int i = 0; i < 1000; ++i) ASSERT_EQ(x[i], i);
+  const Kernel total = Bundle(KILN_FIXTURES "/v1.kbundle").kernel("running_total");
+  EXPECT_GE(total.prepare(view(x.data(), {1000}), view(x.data(), {1000}), 0), 4000U);
+  total(view(x.data(), {1000}), view(x.data(), {1000}), 0);
+  EXPECT_EQ(x[999], 999 * 500);
 }
 
 TEST_F(VersionOneCache, GivesWayToACompiler) {

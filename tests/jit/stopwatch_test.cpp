@@ -12,6 +12,9 @@ class SlowingDevice : public DeviceApi {
 
   const DeviceInfo& info() const override { return info_; }
   std::shared_ptr<const Runnable> load(Image /*image*/) override { return nullptr; }
+  std::shared_ptr<void> borrow(std::size_t /*bytes*/, void* /*stream*/) override { return nullptr; }
+  void copy_rows(const RowCopy& /*copy*/, void* /*stream*/) override {}
+  bool is_capturing(void* /*stream*/) override { return false; }
   std::shared_ptr<void> allocate(std::size_t /*bytes*/) override { return nullptr; }
   void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override {}
   void clear(void* /*address*/, std::size_t /*bytes*/, void* /*stream*/) override {}

@@ -44,7 +44,7 @@ Image sample_image() {
   recipe.steps = {ClearStep{formula.input({Input::Kind::Workspace}), size},
                   LaunchStep{"entry", size, one, 384, 2, 200'000, {map}, {address, stride}}};
   recipe.checks = {{77, "it failed"}};
-  return {"sm_90a", CodeFormat::Cubin, std::string("\x7f\0code", 6), recipe, {"a warning"}};
+  return {"sm_90a", CodeFormat::Cubin, std::string("\x7f\0code", 6), recipe, {"a warning"}, {{0, 1}}};
 }
 
 }  // namespace

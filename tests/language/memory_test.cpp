@@ -8,7 +8,6 @@ namespace kiln::test {
 namespace {
 
 using enum DType;
-using testing::AllOf;
 using testing::HasSubstr;
 using Memory = BackendTest;
 KILN_ON_EVERY_BACKEND(Memory);
@@ -224,16 +223,6 @@ TEST_P(Memory, LoadsAndStoresTakeEffectInProgramOrder) {
   EXPECT_TRUE(matches(x, [](At at) { return at.j >= 100 && at.j < 103 ? 2 : 1; }));
 }
 
-TEST_P(Memory, AnOutputMayBeItsInput) {
-  const HostTensor x = whole(F32, {3, 200});
-  const HostTensor before = HostTensor(F32, {3, 200}).fill(x.values());
-  run(R"(kernel k(x: f32[R, 200], out y: f32[R, 200]) {
-    parallel r in 0..R { y[r, :] = x[r, 199 - iota(200)]; y[r, :] = x[r, :] + x[r, 0] }
-  })",
-      {x, x});
-  EXPECT_TRUE(matches(x, [&](At at) { return before(at.i, 199 - at.j) + before(at.i, 199); }));
-}
-
 TEST_P(Memory, DisjointViewsOfOneBufferAreFine) {
   const HostTensor both = whole(F32, {4, 20});
   const HostTensor left = both.view_of({4, 10}, {20, 1});
@@ -243,10 +232,8 @@ TEST_P(Memory, DisjointViewsOfOneBufferAreFine) {
   EXPECT_TRUE(matches(right, before));
 }
 
-TEST_P(Memory, CertainOverlapIsRefused) {
+TEST_P(Memory, AnOutputThatOverlapsItselfIsRefused) {
   const HostTensor x = whole(F32, {4, 20});
-  EXPECT_THAT(refusal(kCopy, {x.view_of({1, 10}, {20, 1}), x.view_of({1, 10}, {20, 1}, 1)}),
-              AllOf(HasSubstr("source"), HasSubstr("target")));
   EXPECT_THAT(refusal(kCopy, {x, HostTensor(F32, {20}).view_of({4, 20}, {0, 1})}), HasSubstr("target"));
 }
 

@@ -193,23 +193,36 @@ TEST(Overlap, TheVerySameViewIsAFact) {
   EXPECT_THAT(same_as({x, x, at(kC, {8, 8})}), ElementsAre(-1, -1, -1));
 }
 
-TEST(Overlap, IsRefusedNamingBoth) {
+bool is_copied(const View& x, const View& y) {
+  const Signature signature = copy_signature(x.extents.size(), y.extents.size());
+  return CheckedCall(signature, Arguments{x, y}).overlapped[0];
+}
+
+TEST(Overlap, OfAnyOtherKindMakesACopyOfTheInput) {
+  EXPECT_TRUE(is_copied(at(kA, {4, 8}), at(kA + 4, {4, 8})));
+  EXPECT_TRUE(is_copied(at(kA, {8, 8}), at(kA, {8, 8}, {1, 8})));
+  EXPECT_TRUE(is_copied(at(kA, {8}, {}, DType::I32), at(kA, {8})));
+  EXPECT_FALSE(is_copied(at(kA, {8}), at(kA, {8})));
+}
+
+TEST(Overlap, OfOutputsIsRefused) {
   const Signature signature = copy_signature(2, 2);
-  EXPECT_THAT(refusal(signature, {at(kA, {4, 8}), at(kA + 4, {4, 8})}), says("`y`", "overlaps `x`"));
-  EXPECT_THAT(refusal(signature, {at(kA, {8, 8}), at(kA, {8, 8}, {1, 8})}), says("`y`", "overlaps `x`"));
   EXPECT_THAT(refusal(signature, {at(kA, {4, 8}), at(kB, {4, 8}, {0, 1})}), says("`y`", "overlap", "[0, 1]"));
   EXPECT_THAT(refusal(signature, {at(kA, {4, 8}), at(kB, {4, 8}, {7, 1})}), says("`y`", "overlap"));
+  EXPECT_THAT(refusal(signature, {at(kA, {4, 8}), at(kB, {3, 4}, {3, 2})}), says("`y`", "overlap"));
 
-  SignatureBuilder two("two");
-  two.tensor("p", "f32", {"N"}, Access::Out).tensor("q", "f32", {"N"}, Access::Out);
-  EXPECT_THAT(refusal(two.signature, {at(kA, {4}), at(kA, {4})}), says("`p` and `q`"));
+  for (const Access access : {Access::Out, Access::InOut}) {
+    SignatureBuilder two("two");
+    two.tensor("p", "f32", {"N"}, access).tensor("q", "f32", {"N"}, Access::Out);
+    EXPECT_THAT(refusal(two.signature, {at(kA, {4}), at(kA, {4})}), says("`p` and `q` overlap"));
+    EXPECT_EQ(refusal(two.signature, {at(kA, {1 << 20}, {2}), at(kA + 4, {1 << 20}, {4})}), "(no error)");
+  }
 }
 
 TEST(Overlap, LargeSlicesOfOneBufferAreJudgedExactly) {
-  const Signature signature = copy_signature(3, 3);
   const auto columns = [](int first) { return at(kA + 4 * first, {64, 100000, 1536}, {307200000, 3072, 1}); };
-  EXPECT_EQ(refusal(signature, {columns(0), columns(1536)}), "(no error)");
-  EXPECT_THAT(refusal(signature, {columns(0), columns(1535)}), says("overlaps"));
+  EXPECT_FALSE(is_copied(columns(0), columns(1536)));
+  EXPECT_TRUE(is_copied(columns(0), columns(1535)));
 }
 
 std::multiset<std::uint64_t> bytes_of(const View& v) {
@@ -238,9 +251,9 @@ TEST(Overlap, AgreesWithCountingBytes) {
     const auto written = bytes_of(y);
     const bool repeats = std::ranges::any_of(written, [&](auto byte) { return written.count(byte) > 1; });
     const bool meets = std::ranges::any_of(written, [&](auto byte) { return read.contains(byte); });
-    const bool is_refused = refusal(signature, {x, y}) != "(no error)";
+    ASSERT_EQ(refusal(signature, {x, y}) != "(no error)", repeats) << "trial " << trial;
     if (!repeats && read != written) {
-      ASSERT_EQ(is_refused, meets) << "trial " << trial;
+      ASSERT_EQ(is_copied(x, y), meets) << "trial " << trial;
     }
   }
 }

@@ -112,11 +112,23 @@ TEST(Process, KnowsItself) {
 
 TEST(Process, FindsTheCacheFolder) {
   const ScopedVariable chosen("KILN_CACHE_DIR", "chosen");
-  EXPECT_EQ(os::cache_folder(), "chosen");
+  EXPECT_EQ(os::cache_folder(), os::join(os::canonical("."), "chosen"));
   const ScopedVariable unset("KILN_CACHE_DIR", "");
   const ScopedVariable xdg("XDG_CACHE_HOME", "");
   const ScopedVariable home(os::kWindows ? "LOCALAPPDATA" : "HOME", "");
   EXPECT_EQ(os::cache_folder(), std::nullopt);
+}
+
+TEST(Process, ReadsATildeInASettingAsTheHomeFolder) {
+  const char* home = os::kWindows ? "USERPROFILE" : "HOME";
+  const ScopedVariable known(home, "/home/me");
+  const ScopedVariable chosen("KILN_CACHE_DIR", "~/kc");
+  EXPECT_EQ(os::cache_folder(), "/home/me/kc");
+  EXPECT_EQ(os::environment_paths("KILN_CACHE_DIR"), std::vector<std::string>{"/home/me/kc"});
+  EXPECT_EQ(os::fixed_path("~"), "/home/me");
+  EXPECT_EQ(os::fixed_path("/a/~/b"), "/a/~/b");
+  const ScopedVariable unknown(home, "");
+  EXPECT_THAT(error_of([] { os::cache_folder(); }), says("~/kc", "home folder"));
 }
 
 TEST(Process, SaysWhyALibraryDoesNotLoad) {

@@ -22,6 +22,10 @@ class Recorder final : public VariantSource {
     return std::make_shared<Code>(*this, variant);
   }
 
+  bool runs_in_place(const Variant& /*variant*/, const SizeClass& /*sizes*/, Device /*device*/) override {
+    return true;
+  }
+
   Variant variant;
   Words words;
   int recalled = 0;
@@ -65,8 +69,12 @@ std::string outcome_of(const Kernel& kernel, std::span<const Argument> arguments
 TEST(RecentCalls, DoWhatAFirstCallDoes) {
   std::mt19937 generator(1);
   const auto seldom = [&] { return generator() % 16 == 0; };
+  // An input that overlaps the output is copied, so the memory must be real.
+  alignas(256) std::array<std::byte, 1024> memory = {};
+  alignas(256) std::array<std::byte, 512> scratch = {};
+  const std::uint64_t origin = reinterpret_cast<std::uintptr_t>(memory.data()) + 256;
   const auto tensor = [&] {
-    const std::uint64_t address = seldom() ? generator() % 3 * 2 : 4096 + generator() % 24 * (seldom() ? 4 : 16);
+    const std::uint64_t address = seldom() ? generator() % 2 * 2 : origin + generator() % 24 * (seldom() ? 4 : 16);
     View view = at(address, {seldom() ? generator() % 2 : 8}, seldom() ? Dims{seldom() ? 2 : -1} : Dims{});
     view.writable = !seldom();
     return view;
@@ -77,7 +85,7 @@ TEST(RecentCalls, DoWhatAFirstCallDoes) {
     std::vector<Argument> arguments = {tensor(), seldom() ? Argument(absent) : tensor(), tensor()};
     if (seldom()) arguments.push_back(arg(seldom() ? "b" : seldom() ? "TILE" : "a", seldom() ? 300 : 3));
     if (seldom()) arguments = {arg("y", arguments[0]), arg("x", arguments[2])};
-    const LaunchOptions options{.tf32 = seldom()};
+    const LaunchOptions options{.tf32 = seldom(), .scratch = scratch.data(), .scratch_bytes = scratch.size()};
 
     const auto fresh = std::make_shared<Recorder>();
     const std::string expected = outcome_of(Kernel(fresh), arguments, options);

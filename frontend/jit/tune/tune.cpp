@@ -8,6 +8,7 @@
 #include "frontend/jit/sources.h"
 #include "frontend/jit/tune/rehearsal.h"
 #include "frontend/jit/tune/stopwatch.h"
+#include "runtime/aliasing.h"
 #include "runtime/fail.h"
 #include "runtime/log.h"
 
@@ -172,6 +173,9 @@ TuneResult tune(Engine& engine, const Definition& definition, std::span<const Ar
   Binding binding = bind_arguments(definition.signature, arguments, options.launch);
   const bool counts_threads = binding.device.kind == DeviceKind::Cpu && options.launch.threads > 0;
   binding.sizes.processors = counts_threads ? options.launch.threads : open_device(binding.device).info().processors;
+  // The search leaves the caller's tensors as they are, so an input that a launch would copy needs no copy here.
+  separate_aliases(definition.signature, binding.variant,
+                   [&](const Variant& aliased) { return is_safe_in_place({definition, aliased}); });
   const Job job{definition, binding.variant, binding.sizes, backend_for(engine.options().arch, binding.device)};
   if (!job.backend.identity()) fail("tuning needs a compiler, and {}", job.backend.why_no_compiler());
   return Search(engine, job, binding, options).run();

@@ -139,6 +139,16 @@ int cuMemcpy(Address to, Address from, std::size_t bytes) {
   std::memcpy(pointer(to), pointer(from), bytes);
   return 0;
 }
+int cuMemcpyAsync(Address to, Address from, std::size_t bytes, void* stream) {
+  if (current() == nullptr) return kInvalidContext;
+  return copy_rows(pointer(to), bytes, pointer(from), bytes, bytes, 1, stream);
+}
+// Each side of a `CUDA_MEMCPY3D` takes 11 words, with its address in word 6 and its pitch in word 9.
+int cuMemcpy3DAsync_v2(const std::uint64_t* words, void* stream) {
+  if (current() == nullptr) return kInvalidContext;
+  if (words[24] != 1) return kInvalidValue;
+  return copy_rows(pointer(words[17]), words[20], pointer(words[6]), words[9], words[22], words[23], stream);
+}
 int cuMemsetD8Async(Address address, unsigned char value, std::size_t bytes, void* stream) {
   return set_bytes(current(), pointer(address), value, bytes, stream);
 }

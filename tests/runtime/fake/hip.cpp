@@ -70,6 +70,13 @@ int hipMemcpy(void* to, const void* from, std::size_t bytes, int /*kind*/) {
   std::memcpy(to, from, bytes);
   return 0;
 }
+int hipMemcpyAsync(void* to, const void* from, std::size_t bytes, int /*kind*/, void* stream) {
+  return copy_rows(to, bytes, from, bytes, bytes, 1, stream);
+}
+int hipMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch, std::size_t row_bytes,
+                     std::size_t rows, int /*kind*/, void* stream) {
+  return copy_rows(to, to_pitch, from, from_pitch, row_bytes, rows, stream);
+}
 int hipMemsetD8Async(void* address, unsigned char value, std::size_t bytes, void* stream) {
   const Context context = current();
   return set_bytes(&context, address, value, bytes, stream);

@@ -141,6 +141,14 @@ int set_bytes(const Context* context, void* address, unsigned char value, std::s
   return note("clear", stream);
 }
 
+int copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch, std::size_t row_bytes,
+              std::size_t rows, void* stream) {
+  if (row_bytes > to_pitch || row_bytes > from_pitch) return kInvalidValue;
+  for (std::size_t row = 0; row < rows; ++row)
+    std::memcpy(static_cast<char*>(to) + row * to_pitch, static_cast<const char*>(from) + row * from_pitch, row_bytes);
+  return note("copy", stream);
+}
+
 int note(const char* action, void* stream) {
   const std::scoped_lock lock(machine().mutex);
   if (!machine().keeps_log) return 0;

@@ -99,6 +99,8 @@ int allocate(const Context* context, void** address, std::size_t bytes);
 int allocate_in_stream(void** address, std::size_t bytes, void* stream);
 int release(void* address);
 int set_bytes(const Context* context, void* address, unsigned char value, std::size_t bytes, void* stream);
+int copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch, std::size_t row_bytes,
+              std::size_t rows, void* stream);
 int note(const char* action, void* stream);
 int is_capturing(void* stream, int* capturing);
 int exchange_capture_mode(int* mode);
