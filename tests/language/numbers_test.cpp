@@ -193,6 +193,15 @@ TEST_P(Numbers, ExpOfAProductHoldsForHugeAndTinyFactors) {
   EXPECT_TRUE(matches(y, expected, 2e-6));
 }
 
+TEST_P(Numbers, ExpOfAProductIsAccurateOverItsWholeRange) {
+  const HostTensor x = HostTensor(F32, {4000}).fill([](At at) { return -174.6 + real(at.i) * 0.088; });
+  const HostTensor y(F32, x.extents());
+  run("kernel k(x: f32[N], out y: f32[N], s: f32) { parallel i in tiles(N, 512) { y[i] = exp(x[i] * s) } }",
+      {x, y, 0.5});
+  for (Int i = 0; i < x.count(); ++i)
+    ASSERT_NEAR(y(i) / std::exp(x(i) / 2), 1, 0x1p-21 + 0x1p-23 * std::abs(x(i) / 2)) << x(i);
+}
+
 TEST_P(Numbers, SoftplusAndLog1pStayAccurateNearZero) {
   const HostTensor x = list(F32, {-30, -20, -12, -7, -3});
   const HostTensor y(F32, {2, 5});

@@ -87,16 +87,23 @@ Vec exp(const Vec& x) {
                       : scale_exponential(near_one, n, x, -746, 710);
 }
 
+// 2^(factor x) in f32, for a product from 0 to 1.
+Vec exp2_of_fraction(const Vec& x, double factor) {
+  double power = std::pow(factor, 6);
+  Vec sum = Operand(0.00020817915 * power).like(x);
+  for (const double term : {0.0012692166, 0.0096521955, 0.055496022, 0.24022721, 0.6931472, 1.0}) {
+    power /= factor;
+    sum = multiply_add(sum, x, term * power);
+  }
+  return sum;
+}
+
 // With the whole part rounded down, the power of two is itself 0 or infinite just where the result must be, so two
 // clamps serve for all the special cases. Without FMA the longer interval would cost accuracy.
 Vec exp2_from_below(const Vec& x) {
   const Vec clamped = lesser(greater(x, -127), 128);
   const Vec whole = intrinsic("llvm.floor", {clamped});
-  const Vec fraction = clamped - whole;
-  Vec sum = Operand(0.00020817915).like(x);
-  for (const double term : {0.0012692166, 0.0096521955, 0.055496022, 0.24022721, 0.6931472, 1.0})
-    sum = multiply_add(sum, fraction, term);
-  return sum * bitcast(bits_of(whole + (0x1p23 + 127)) << 23, x.type);
+  return exp2_of_fraction(clamped - whole, 1) * bitcast(bits_of(whole + (0x1p23 + 127)) << 23, x.type);
 }
 
 Vec exp2(const Vec& x) {
@@ -108,6 +115,15 @@ Vec exp2(const Vec& x) {
                   1.525273382983612e-05, 0.0001540353044173605, 0.0013333558146416936, 0.009618129107606888,
                   0.0555041086648216, 0.24022650695910097, 0.6931471805599453, 1});
   return is_single(x) ? scale_exponential(near_one, n, x, -126, 128) : scale_exponential(near_one, n, x, -1076, 1024);
+}
+
+// As `exp2_from_below`, rounding down to a half, so that x is never doubled. Beside the pivot, bit 14 is worth a half.
+Vec exp4(const Vec& x) {
+  if (!is_single(x) || !x.builder->machine().has_fma()) return exp2(x + x);
+  constexpr double kPivot = 256 + 63.5;
+  const Vec clamped = lesser(greater(x, -63.5), 64);
+  const Vec halves = bits_of(clamped + kPivot) & -(1 << 14);
+  return exp2_of_fraction(clamped - (bitcast(halves, x.type) - kPivot), 2) * bitcast(halves << 9, x.type);
 }
 
 // log(1 + f) for f from -1/2 to 1. It is 2 atanh(s), and 2s = f - fs keeps the rounding of s out of the leading term.
@@ -212,7 +228,7 @@ Vec apply_function(ScalarOp op, const Vec& x) {
   switch (op) {
     case ScalarOp::Exp: return exp(x);
     case ScalarOp::Exp2: return exp2(x);
-    case ScalarOp::Exp4: return exp2(x + x);
+    case ScalarOp::Exp4: return exp4(x);
     case ScalarOp::Log: return log_plus(x, {});
     case ScalarOp::Log2: return log2(x);
     case ScalarOp::Log1p: return log1p(x);
