@@ -45,7 +45,7 @@ TEST(Source, KeepsTheUsersTextAsTextAndNamesNoFolder) {
   EXPECT_EQ(testing::internal::GetCapturedStdout(), expected + "\n");
 }
 
-TEST(Operations, AreExactInTheSimulator) {
+TEST(Operations, KeepTheirBoundsInTheSimulator) {
   Operations program("gfx942");
   Assembler& a = program.a;
   simulate(a.finish(Operations::kBlocks), a.target, a.signature, a.variant, a.call);
