@@ -49,6 +49,9 @@ TEST_P(RowScans, RatesMayMultiplyToMoreThanAnyTypeHolds) {
     EXPECT_TRUE(matches(h, states));
     EXPECT_EQ(h(0, kLength - 1), 512);
   }
+  const HostTensor in_place = HostTensor(F32, extents).fill(b.values());
+  run("lib:recurrence", {a, in_place, in_place, arg("BL", 64)});
+  EXPECT_TRUE(matches(in_place, states));
 
   // The gradient is the same recurrence from the other end, with each rate a step later.
   const HostTensor later = HostTensor(F32, extents).fill([&](At at) { return a(at.i, kLength - at.j); });
