@@ -83,6 +83,30 @@ print(c[0, 0])
 
 
 @posix
+@pytest.mark.parametrize("mode", ["interpret", "simulate"])
+def test_ctrl_c_stops_a_launch_that_would_take_days(python, mode):
+    script = f"""
+endless = kiln.Jit("sm_80", mode="{mode}").compile('''
+kernel endless(inout y: f32[N], trips: i32) {{
+  parallel i in tiles(N, 32) {{ for a in 0..trips {{ for b in 0..trips {{ y[i] += 1 }} }} }}
+}}''')
+
+def interrupt_once_under_way(*_):
+    if y[0] > 0:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        raise KeyboardInterrupt
+
+signal.signal(signal.SIGALRM, interrupt_once_under_way)
+signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+try:
+    endless(y[:32], 1000000)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert python(PRELUDE + script) == "stopped\n"
+
+
+@posix
 def test_ctrl_c_ends_a_wait_for_another_machines_compile(python):
     # This server has no entries, and says that another machine holds every claim.
     script = """

@@ -10,6 +10,7 @@
 #include "compiler/gpu/verify/verify.h"
 #include "runtime/executor.h"
 #include "runtime/fail.h"
+#include "runtime/interrupt.h"
 
 namespace kiln::gpu {
 namespace sim {
@@ -138,6 +139,7 @@ void run_grid(Launch& launch, std::uint64_t clusters, Dice& dice) {
   };
   std::vector<std::unique_ptr<Cluster>> resident;
   while (unstarted > 0 || !resident.empty()) {
+    check_interrupt();
     for (; unstarted > 0 && resident.size() < room; --unstarted, next = (next + stride) % clusters) {
       resident.push_back(start_cluster(launch, next));
     }

@@ -14,6 +14,7 @@
 #include "compiler/ir/interpreter/scans.h"
 #include "compiler/ir/print.h"
 #include "runtime/fail.h"
+#include "runtime/interrupt.h"
 #include "runtime/scalar_text.h"
 
 namespace kiln::ir {
@@ -194,6 +195,7 @@ class Interpreter {
   }
 
   void run(std::span<const Op> ops) {
+    check_interrupt();
     for (const Op& op : ops) {
       execute(op);
       if (const auto freed = freed_after_.find(&op); freed != freed_after_.end()) {
