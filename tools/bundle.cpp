@@ -120,7 +120,6 @@ void bundle(const Options& options) {
   if (!options.no_ptx) add_ptx_for_other_cards(targets);
   Plan plan(options, targets);
   expect_distinct_names(plan);
-  for (Job& job : plan.jobs) job.backend.is_portable = true;
   Engine engine(options.jit);
   plan.add_tuned_jobs(engine);
   const std::vector<Engine::Built> images = build_all(engine, plan.jobs, options.jobs);

@@ -29,8 +29,8 @@ std::vector<TargetRequest> targets_in(const char* variable) {
 std::vector<Backend> backends_for(const std::vector<TargetRequest>& targets) {
   std::vector<Backend> backends;
   for (const TargetRequest& request : targets) {
-    if (request.binary) backends.push_back({request.target, false});
-    if (request.ptx) backends.push_back({request.target, true});
+    if (request.binary) backends.push_back({.target = request.target, .is_portable = true});
+    if (request.ptx) backends.push_back({.target = request.target, .ptx = true, .is_portable = true});
   }
   return backends;
 }

@@ -220,7 +220,10 @@ std::shared_ptr<const Runnable> Engine::try_load(const Job& job, const Built& bu
 
 std::shared_ptr<const Runnable> Engine::load_warmed(const Job& job, const Keys& keys, DeviceApi& device) {
   auto entries = cache_.read_all<store::ChoiceEntry>(keys.family, store::kWarmedChoiceSuffix);
-  std::erase_if(entries, [&](const auto& entry) { return entry.setup != keys.setup || entry.variant != job.variant; });
+  Job as_warmed = job;
+  as_warmed.backend.is_portable = true;
+  const std::string setup = keys_of(as_warmed).setup;
+  std::erase_if(entries, [&](const auto& entry) { return entry.setup != setup || entry.variant != job.variant; });
   return entries.empty() ? nullptr : load_best(job, keys.family, entries, device);
 }
 

@@ -64,6 +64,12 @@ class Compilers(CommandTest):
             log = self.kiln("run a.kbundle N=64 --strict", KILN_LOG="info", **self.with_gpu(gpu)).stderr
             self.assertIn(f"scale for {image}, from a.kbundle", log)
 
+    def test_a_warmed_cache_takes_the_oldest_nvrtc_and_still_serves_its_own_machine(self):
+        machine = {"KILN_NVRTC": os.pathsep.join([self.real_nvrtc(13), self.real_nvrtc(12)]), **self.with_gpu("sm_86")}
+        self.kiln("cache warm scale.kiln bias=absent -arch sm_86", **machine)
+        self.assertNotIn("NVRTC 13", self.kiln("cache list").stdout)
+        self.assertEqual(self.compilations("run scale.kiln N=64", **machine), 0)
+
     def test_a_launch_says_what_is_wrong_with_the_nvrtc_that_there_is(self):
         machine = {"KILN_NVRTC": self.real_nvrtc(13), **self.with_gpu("sm_61")}
         self.fails("run scale.kiln N=9", "NVRTC 13", "cannot build for sm_61", "nvidia-cuda-nvrtc-cu12", **machine)
