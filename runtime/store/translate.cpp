@@ -63,7 +63,7 @@ class Translator {
     const std::optional<DType> type = type_of(known, variant_);
     if (parameter.type_constant && !result_.constants[*parameter.type_constant])
       result_.constants[*parameter.type_constant] = type;
-    return type_of(parameter, result_) == type;
+    return !parameter.is_tensor || type_of(parameter, result_) == type;  // A scalar is converted at each call.
   }
 
   bool carry_over(std::uint32_t index, bool keeps_defaults) {
@@ -125,7 +125,7 @@ class Adapted final : public Runnable {
     CheckedCall checked(built_.signature, arguments);
     // Strides that no element uses stay as they were set for the variant.
     for (std::size_t i = 0; i < parameters.size(); ++i) {
-      if (positions_[i]) checked.call.arguments[*positions_[i]] = call.arguments[i];
+      if (positions_[i] && parameters[i].is_tensor) checked.call.arguments[*positions_[i]] = call.arguments[i];
     }
     checked.call.ignores_failures = call.ignores_failures;
     return checked.call;

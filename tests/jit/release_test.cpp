@@ -163,12 +163,12 @@ class EditedLibrary : public testing::Test {
   }
 
   const Definition before_ = library(R"(
-kernel step<T = f32, W = 4, B = [8, 16]>(x: T[N], out y: T[M]) {
-  parallel i in tiles(M, B) { y[i] = x[i] + 1 }
+kernel step<T = f32, W = 4, B = [8, 16]>(x: T[N], out y: T[M], add: f32 = 1) {
+  parallel i in tiles(M, B) { y[i] = x[i] + add }
 })");
   const Definition after_ = library(R"(
-kernel step<T = f32, S = T, B = [32, 8, 16], W = 2>(x: T[N], out y: S[M], bias: f32[M]?, by: f32 = 1) {
-  parallel i in tiles(M, B) { y[i] = x[i] * by + 2 }
+kernel step<T = f32, S = T, B = [32, 8, 16], W = 2>(x: T[N], out y: S[M], bias: f32[M]?, by: f32 = 1, add: f64 = 1) {
+  parallel i in tiles(M, B) { y[i] = x[i] * by + add + 1 }
 })");
   std::vector<float> x_ = std::vector<float>(8, 5);
   std::vector<float> y_ = std::vector<float>(8);
