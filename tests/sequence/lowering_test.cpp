@@ -46,11 +46,48 @@ TEST(RunningProducts, OverlapAttentionsSoftmaxOnHopper) {
               await != nullptr && await->queue == inst::Queue::GroupMultiply)
             events += std::to_string(await->pending);
         });
-  EXPECT_EQ(events, "TGG1eG1e0G0");
+  EXPECT_EQ(events, "TGG1eG1e0G0e");  // The last is the plain loop's.
 }
 
 // Results are needed out of order, inside a branch, and as the start of another product, while the shared memory of
 // their operands is wanted for other tiles.
+TEST(Stores, GoByTmaBesideAnotherThatOnlyTheOtherBranchMakes) {
+  const HostTensor x(BF16, {1, 1, 8, 128});
+  int by_tma = 0;
+  visit(lowered_for("sm_90a", "lib:attention", {x, x, x, HostTensor(BF16, x.extents())}).body,
+        [&](const gpu::Instruction& instruction) { by_tma += instruction.as<inst::TensorStore>() != nullptr; });
+  EXPECT_GT(by_tma, 0);
+}
+
+TEST(Streams, ThatAreReshapedFeedAProductInPlace) {
+  const auto product_with = [](const std::string& operand) {
+    const std::string program = R"(
+      kernel k(a: f16[64, 64], flat: f16[S, 2048], b: f16[S, 64, 32], out c: f32[64, 32]) {
+        parallel i in 0..1 {
+          var acc = zeros(f32, 64, 32)
+          let left = a[:, :]
+          for s in 0..S { acc += dot(left, )" +
+                                operand + R"() }
+          c[:, :] = acc
+        }
+      })";
+    const HostTensor a = small_integers(HostTensor(F16, {64, 64}), 1);
+    const HostTensor b = small_integers(HostTensor(F16, {3, 64, 32}), 2);
+    const HostTensor flat = b.view_of({3, 2048}, {2048, 1});
+    const HostTensor c(F32, {64, 32});
+    run_on("sm_90a", program, {a, flat, b, c});
+    int shared_loads = 0;
+    visit(lowered_for("sm_90a", program, {a, flat, b, c}).body, [&](const gpu::Instruction& instruction) {
+      const auto* load = instruction.as<inst::Load>();
+      shared_loads += load != nullptr && load->space == gpu::Space::Shared;
+    });
+    return std::pair(c.values(), shared_loads);
+  };
+  const auto [values, shared_loads] = product_with("reshape(flat[s, :], 64, 32)");
+  EXPECT_EQ(values, product_with("b[s, :, :]").first);
+  EXPECT_EQ(shared_loads, 0) << "an operand is copied within shared memory";
+}
+
 TEST(RunningProducts, AreFinishedBeforeTheirResultsOrOperandsAreTouched) {
   const std::string program = R"(
 kernel k(a: f16[3, 64, 64], out y: f32[64, 64], n: i64) {

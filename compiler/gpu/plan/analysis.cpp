@@ -82,6 +82,12 @@ bool has_one_chain(const ir::Op& block) {
   return !scans.empty() && std::ranges::all_of(scans, [&](const ir::Op* op) { return course(op) == course(scans[0]); });
 }
 
+bool holds_product(const ir::Op& loop_or_block) {
+  bool found = false;
+  ir::walk(loop_or_block.regions[0], [&](const ir::Op& op) { found = found || op.is<ir::Dot>(); });
+  return found;
+}
+
 bool is_rolled_loop(const ir::Op& op) {
   const auto moves = [](const ir::Op& inner) { return moving_axis(inner).has_value(); };
   return op.is<ir::For>() && std::ranges::any_of(op.regions[0].ops, moves);
@@ -125,7 +131,7 @@ void Analysis::visit(const ir::Region& region, const ir::Op* owner) {
     }
     if (const ir::TensorAccess* access = op.access()) {
       Traffic& traffic = traffic_[block_of(op)][host.tensors[access->tensor].alias_class];
-      ++traffic.accesses;
+      traffic.accesses.push_back(&op);
       traffic.written = traffic.written || !op.is<ir::Load>();
     }
   }
@@ -220,7 +226,20 @@ const Analysis::Traffic& Analysis::traffic(const ir::Op& op) const {
 
 bool Analysis::may_be_written(const ir::Op& op) const { return traffic(op).written; }
 
-bool Analysis::is_only_access(const ir::Op& op) const { return traffic(op).accesses == 1; }
+bool Analysis::is_only_access(const ir::Op& op) const {
+  std::unordered_set<const ir::Op*> never_with_it;
+  for (const ir::Op* inner = &op; !inner->is<ir::Parallel>(); inner = parent(*inner)) {
+    const ir::Op& around = *parent(*inner);
+    if (around.is<ir::For>()) never_with_it.clear();  // another trip may take the other branch
+    if (!around.is<ir::If>()) continue;
+    for (const ir::Region& branch : around.regions) {
+      if (std::ranges::none_of(branch.ops, [&](const ir::Op& other) { return &other == inner; }))
+        ir::walk(branch, [&](const ir::Op& other) { never_with_it.insert(&other); });
+    }
+  }
+  return std::ranges::all_of(traffic(op).accesses,
+                             [&](const ir::Op* other) { return other == &op || never_with_it.contains(other); });
+}
 
 // How much `value` grows when `index` does by 1, if nothing else in it changes within the loops.
 std::optional<std::int64_t> Analysis::step_in(ir::Value value, ir::Value index, const ir::Op& outermost_loop) const {

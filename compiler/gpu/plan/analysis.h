@@ -16,6 +16,8 @@ std::vector<const ir::Op*> across_scans(const ir::Op& block);
 /// Whether the block has `across` scans, and all run the same way along one dimension.
 bool has_one_chain(const ir::Op& block);
 
+bool holds_product(const ir::Op& loop_or_block);
+
 /// Set for a slice or an insert that moves with a rolled loop.
 std::optional<int> moving_axis(const ir::Op& op);
 /// Whether `roll_large_tiles` made it.
@@ -60,7 +62,7 @@ class Analysis {
   std::optional<int> contiguous_axis(const ir::Op& op) const;
   /// Whether anything in the `parallel` block that holds `op` may write the tensor that it accesses.
   bool may_be_written(const ir::Op& op) const;
-  /// Whether no other op of its `parallel` block may touch the tensor that `op` accesses.
+  /// Whether no other op may touch the tensor that `op` accesses in an iteration that runs `op`.
   bool is_only_access(const ir::Op& op) const;
   /// Whether the trips of the loops around a store all write different places.
   bool never_overlaps_itself(const ir::Op& store) const;
@@ -80,7 +82,7 @@ class Analysis {
     std::optional<layout::View> view;
   };
   struct Traffic {
-    int accesses = 0;
+    std::vector<const ir::Op*> accesses;
     bool written = false;
   };
 

@@ -61,7 +61,7 @@ struct BlockPlan {
   layout::Threads threads;
 
   std::unordered_map<const ir::Op*, DotPlan> dots;
-  int constant_operand_bytes = 0;  ///< of the right operands that wait in shared memory throughout a loop
+  int constant_operand_bytes = 0;  ///< of the operands that wait in shared memory throughout a loop
 
   std::unordered_map<const ir::Op*, Pipeline> pipelines;  ///< by loop
   std::unordered_set<ir::Value> streamed;

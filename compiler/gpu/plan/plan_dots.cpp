@@ -100,10 +100,15 @@ BlockPlan plan_dots(const Analysis& analysis, const ir::Op& block, const BlockSc
     dot.start = start_of(analysis, op.operands[2]);
     dot.used_up = products_in_operands(analysis, op);
     place_left_operand(analysis, op, dot);
-    const ir::Value right = analysis.view_chain(op.operands[1]).root;
-    const ir::Op& around = *analysis.parent(op);
-    if (around.is<ir::For>() && !analysis.is_inside(right, around) && constant_operands.insert(right).second)
-      plan.constant_operand_bytes += static_cast<int>(problem.b.elements()) * size_of(problem.b.dtype);
+    const auto stays_through_loop = [&](ir::Value operand, int bytes) {
+      const ir::Value root = analysis.view_chain(operand).root;
+      const ir::Op& around = *analysis.parent(op);
+      if (!around.is<ir::For>() || analysis.is_inside(root, around)) return false;
+      if (constant_operands.insert(root).second) plan.constant_operand_bytes += bytes;
+      return true;
+    };
+    if (stays_through_loop(op.operands[0], dot.left_shared_bytes)) dot.left_shared_bytes = 0;
+    stays_through_loop(op.operands[1], static_cast<int>(problem.b.elements()) * size_of(problem.b.dtype));
   });
   // Many products, each unrolled in full, overflow the instruction cache and take minutes to compile.
   const auto share = static_cast<int>(std::bit_floor(kUnrolledInBlock / std::max<std::size_t>(plan.dots.size(), 1)));

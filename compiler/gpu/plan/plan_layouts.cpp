@@ -19,6 +19,7 @@ using layout::Numbering;
 using layout::View;
 
 constexpr int kMaxRecomputedOps = 32;
+constexpr int kMaxLastingRegisters = 32;
 constexpr int kMaxPartBits = 4;  // A tile in up to 16 parts has all of them in each thread.
 constexpr int kChainRunBits = 4;
 constexpr int kSharedRunBits = 3;  // of a scan's axis, in a thread that also holds part of another combined axis
@@ -93,6 +94,7 @@ class Planner {
     const DotOperand* operand = nullptr;
     ir::Value untransposed{};
     int node = 0;
+    const ir::Op* around = nullptr;  // the op whose region holds the product
   };
 
   int add_node(const ir::Shape& shape) {
@@ -271,6 +273,7 @@ class Planner {
       }
       operand.node = add_node(analysis_.type_of(operand.untransposed).shape);
       use(operand.node, operand.untransposed);
+      operand.around = analysis_.parent(op);
       dot_operands_.push_back(operand);
     }
   }
@@ -407,12 +410,23 @@ class Planner {
     }
   }
 
+  // The left operands that outlast a loop share a budget of registers. The rest wait in shared memory, or they would
+  // spill.
+  bool may_stay_in_registers(const DotUse& use, ir::Value root) {
+    const bool outlasts_loop = use.around->is<ir::For>() && !analysis_.is_inside(root, *use.around);
+    if (!outlasts_loop || use.operand != &use.plan->a || lasting_operands_.contains(root)) return true;
+    if (lasting_registers_[use.around] + use.plan->left_registers > kMaxLastingRegisters) return false;
+    lasting_registers_[use.around] += use.plan->left_registers;
+    lasting_operands_.insert(root);
+    return true;
+  }
+
   void stage(const DotUse& use) {
     const ViewChain chain = analysis_.view_chain(use.value);
     const bool must_be_shared = use.plan->kind == DotPlan::Kind::WarpGroup && use.operand == &use.plan->b;
     if (const auto home = plan_.layouts.find(chain.root); home != plan_.layouts.end() && !must_be_shared) {
-      if (layout::route(home->second, layout::pull_back(use.operand->whole_layout(), chain.view)) ==
-          layout::Route::Rename)
+      const Layout wanted = layout::pull_back(use.operand->whole_layout(), chain.view);
+      if (layout::route(home->second, wanted) == layout::Route::Rename && may_stay_in_registers(use, chain.root))
         return;
     }
     const ir::Type& type = analysis_.type_of(use.untransposed);
@@ -455,6 +469,8 @@ class Planner {
   std::unordered_map<ir::Value, int> recompute_costs_;
   std::vector<std::pair<int, ir::Value>> yields_;
   std::vector<DotUse> dot_operands_;
+  std::unordered_set<ir::Value> lasting_operands_;
+  std::unordered_map<const ir::Op*, int> lasting_registers_;  // by loop
   std::vector<int> rolled_scans_;
   std::vector<std::pair<const ir::Op*, int>> moving_slices_;  // and the node that writes the whole
 };

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "compiler/gpu/plan/block_plan.h"
 
@@ -7,6 +8,7 @@ namespace {
 
 constexpr int kStreamAlignment = 1024;  // the period of the widest swizzle
 constexpr int kMinStreamBytes = 128;
+constexpr int kNarrowestSwizzleBytes = 32;
 constexpr int kMaxBoxRows = 256;
 
 int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
@@ -54,6 +56,16 @@ class Slice {
   const Analysis& analysis_;
   const ir::Op& boundary_;
 };
+
+// Whether a loop with no product stands in a branch of a block that has some. It may seldom run, so the shared memory
+// that a ring would take is better spent on theirs.
+bool is_aside_from_products(const Analysis& analysis, const ir::Op& loop) {
+  bool is_in_branch = false;
+  const ir::Op* block = &loop;
+  for (; !block->is<ir::Parallel>(); block = analysis.parent(*block))
+    is_in_branch = is_in_branch || block->is<ir::If>();
+  return is_in_branch && !holds_product(loop) && holds_product(*block);
+}
 
 class Planner {
  public:
@@ -181,14 +193,27 @@ class Planner {
       const auto rows = static_cast<unsigned>(plan_.dots.at(reader).result.shape[0]);
       return !is_left || plan_.schedule.warps == 4 || std::has_single_bit(rows);
     };
-    return size_of(analysis_.access_type(load).dtype) != 2 || row_bytes < 32 ||
+    return size_of(analysis_.access_type(load).dtype) != 2 || row_bytes < kNarrowestSwizzleBytes ||
            !std::ranges::all_of(readers_of(load.result()), is_group_product);
   }
 
-  void add_stream(Pipeline& pipeline, const ir::Op& load) {
+  // Threads can copy to any layout. So a tile that is only ever reshaped lies as its new shape would, and a product can
+  // read it in place. Between powers of two, a reshape keeps the elements' numbers.
+  layout::SharedLayout stream_layout(const Pipeline& pipeline, const ir::Op& load) const {
     const ir::Type& type = analysis_.access_type(load);
     const int inner_axis = analysis_.contiguous_axis(load).value_or(type.rank() - 1);
-    Stream stream{&load, layout::tiled(type.shape, inner_axis, size_of(type.dtype)), pipeline.stage_bytes};
+    const std::vector<const ir::Op*>& users = analysis_.users(load.result());
+    if (!pipeline.by_producer && inner_axis == type.rank() - 1 && users.size() == 1 && users[0]->is<ir::Reshape>() &&
+        std::has_single_bit(static_cast<std::uint64_t>(type.elements()))) {
+      const ir::Shape& shape = analysis_.type_of(users[0]->result()).shape;
+      if (shape.back() * size_of(type.dtype) >= kNarrowestSwizzleBytes)
+        return layout::tiled(shape, static_cast<int>(shape.size()) - 1, size_of(type.dtype));
+    }
+    return layout::tiled(type.shape, inner_axis, size_of(type.dtype));
+  }
+
+  void add_stream(Pipeline& pipeline, const ir::Op& load) {
+    Stream stream{&load, stream_layout(pipeline, load), pipeline.stage_bytes};
     const int bytes = pipeline.by_producer ? cut_into_boxes(stream) : static_cast<int>(stream.layout.bytes());
     if (!pipeline.by_producer && !pipeline.streams.empty()) {  // a small tile may fit in what the last one left over
       const Stream& last = pipeline.streams.back();
@@ -272,6 +297,7 @@ std::optional<std::string_view> obstacle_to_running_ahead(const Analysis& analys
   if (analysis.may_be_written(load)) return "this `parallel` may also write it";
   if (analysis.literal(load.operands[0]) != Bits{0}) return "its `else` is not 0";
   if (type.elements() * size_of(type.dtype) < kMinStreamBytes) return "the tile is under 128 bytes";
+  if (is_aside_from_products(analysis, loop)) return "its loop is in a branch, and the products need the shared memory";
   if (!Slice(analysis, loop).add(load.operands)) return "its subscripts need a tile or a `var` of the loop";
   return std::nullopt;
 }

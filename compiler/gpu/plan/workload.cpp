@@ -30,12 +30,6 @@ class Estimator {
   }
 
  private:
-  static bool holds_product(const ir::Op& loop) {
-    bool found = false;
-    ir::walk(loop.regions[0], [&](const ir::Op& op) { found = found || op.is<ir::Dot>(); });
-    return found;
-  }
-
   // A range of unknown length takes more trips in smaller tiles.
   double likely_trips(const ir::Op& loop) const {
     const ir::Op* count = analysis_.definition(loop.operands[0]);
