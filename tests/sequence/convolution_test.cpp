@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "tests/support/backend.h"
 
@@ -13,6 +14,9 @@ namespace {
 using enum DType;
 using std::int64_t;
 using testing::HasSubstr;
+
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 HostTensor random(DType type, const Extents& extents, std::uint64_t seed, Strides strides = Strides::Rows) {
   return HostTensor(type, extents, strides).randomize(seed);
@@ -141,6 +145,10 @@ TEST(FftSizes, AreAllExactInF32) {
   }
 }
 
+TEST(FftSizes, TakeTwoOuterLevelsBackwards) {
+  Convolution{F32, 65536, {1, 1, 65536}, 300, true, false, 1024}.expect_backward("interpreter");
+}
+
 TEST(FftSizes, FitSmallAndLargeCards) {
   for (const char* backend : {"sm_50", "sm_70", "sm_90a"})
     Convolution{.size = 4096, .extents = {4, 1, 4096}, .taps = 4096, .circular = true}.expect_forward(backend);
@@ -207,6 +215,92 @@ TEST(FftEdges, NeitherAToneNorFaintNoiseLeavesTheRangeOfF16) {
   convolution.u.randomize(1, 0, 1);
   convolution.k.randomize(2, 0, 1);
   convolution.expect_forward("interpreter");
+}
+
+TEST_P(FftConv, KeepsTheRowsOfTheBatchApart) {
+  for (const int64_t size : {64, 2048}) {
+    Convolution convolution{.type = BF16, .size = size, .extents = {3, 1, size / 2}, .taps = 9, .inner = 1024};
+    const HostTensor plain = random(BF16, convolution.extents, 1);
+    const auto with_neighbours_times = [&](double factor) {
+      convolution.u.fill([&](At at) { return plain(at) * (at.i == 1 ? 1 : factor); });
+      return convolution.forward(GetParam()).view_of({size / 2}, {1}, size / 2).values();
+    };
+    const std::vector<double> alone = with_neighbours_times(0);
+    for (const double factor : {1000.0, kNan, kInfinity}) EXPECT_EQ(with_neighbours_times(factor), alone) << factor;
+  }
+}
+
+// A row that is left out of the loss may hold anything.
+TEST(FftEdges, ALargeRowWithNoGradientAddsNothing) {
+  for (const int64_t size : {64, 2048}) {
+    const Extents extents = {2, 1, size};
+    const HostTensor u = random(BF16, extents, 1);
+    const HostTensor dy = random(BF16, extents, 2);
+    const HostTensor k = random(F32, {1, size}, 3);
+    const auto gradients = [&](double factor) {
+      const HostTensor du(BF16, extents);
+      const HostTensor dk(F32, k.extents());
+      run_on("interpreter", "lib:fft_conv_backward",
+             {HostTensor(BF16, extents).fill([&](At at) { return u(at) * (at.i == 0 ? 1 : factor); }), k,
+              HostTensor(BF16, extents).fill([&](At at) { return at.i == 0 ? dy(at) : 0; }), du, dk, arg("N", size),
+              arg("CIRCULAR", true), arg("INNER", 1024)});
+      EXPECT_TRUE(matches(du.view_of({size}, {1}, size), [](At) { return 0; }));
+      return dk.values();
+    };
+    EXPECT_EQ(gradients(1e6), gradients(0));
+  }
+}
+
+// Like the plain loop, these sums touch only the terms that exist.
+void expect_direct_sums(const std::string& backend, const Convolution& c, const HostTensor& dy, double tolerance) {
+  const int64_t length = c.extents[2];
+  const auto term = [&](double tap, const Rule& signal, At at) { return c.u.contains(at) ? tap * signal(at) : 0; };
+  const Rule input = [&](At at) { return c.input(at); };
+  const Rule gradient = [&](At at) { return dy(at) * c.postgate(at); };
+  const auto filtered = [&](const Rule& signal, At at, int direction) {
+    return sum_over(c.taps,
+                    [&](auto j) { return term(c.k(at.j, j), signal, {at.i, at.j, c.wrapped(at.k + direction * j)}); });
+  };
+  const auto dtap = [&](At at) {
+    return sum_over(c.extents[0] * length, [&](auto i) {
+      return term(input({i / length, at.i, i % length}), gradient, {i / length, at.i, c.wrapped(i % length + at.j)});
+    });
+  };
+  EXPECT_TRUE(matches(c.forward(backend), [&](At at) { return filtered(input, at, -1) * c.postgate(at); }, tolerance));
+  const HostTensor du(c.type, c.extents);
+  const HostTensor dk(F32, c.k.extents());
+  const HostTensor dpregate(c.type, c.extents);
+  const HostTensor dpostgate(c.type, c.extents);
+  run_on(backend, "lib:fft_conv_backward",
+         c.with_settings({c.u, c.k, dy, du, dk, c.pregate, c.postgate, dpregate, dpostgate}));
+  EXPECT_TRUE(matches(du, [&](At at) { return filtered(gradient, at, 1) * c.pregate(at); }, tolerance));
+  EXPECT_TRUE(matches(dk, dtap, tolerance));
+  EXPECT_TRUE(matches(dpregate, [&](At at) { return filtered(gradient, at, 1) * c.u(at); }, tolerance));
+  EXPECT_TRUE(matches(dpostgate, [&](At at) { return filtered(input, at, -1) * dy(at); }, tolerance));
+}
+
+TEST(FftEdges, ANanReachesOnlyTheStepsThatItBelongsTo) {
+  for (const auto& [backend, size] : {std::pair{"sm_80", 16}, {"interpreter", 256}, {"interpreter", 2048}}) {
+    const bool circular = size == 256;
+    const int64_t length = circular ? size : size * 5 / 8;
+    const Convolution convolution{F32, size, {2, 3, length}, 7, circular, true, 1024};
+    const HostTensor dy = random(F32, convolution.extents, 5);
+    convolution.u.set_bits({0, 0, length - 2}, from_double(F32, kNan));
+    dy.set_bits({1, 1, 1}, from_double(F32, kNan));
+    convolution.k.set_bits({2, 5}, from_double(F32, kNan));
+    expect_direct_sums(backend, convolution, dy, 2e-5);
+  }
+}
+
+TEST(FftEdges, ValuesBetweenLevelsMayPassTheRangeOfF16) {
+  for (const auto& [backend, size] : {std::pair{"sm_90a", 256}, {"interpreter", 2048}}) {
+    Convolution convolution{F16, size, {1, 1, size - 9}, 5, false, true, 1024};
+    convolution.u.randomize(1, 30000, 60000);
+    convolution.k.randomize(2, 0, 0.02);
+    convolution.pregate.randomize(3, 1, 2);
+    convolution.postgate.randomize(4, 0.5, 1);
+    expect_direct_sums(backend, convolution, HostTensor(F16, convolution.extents).randomize(5, 0.5, 1), 4e-3);
+  }
 }
 
 using DepthwiseConv = BackendTest;
