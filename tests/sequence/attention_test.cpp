@@ -22,7 +22,13 @@ HostTensor random(DType type, const Extents& extents, std::uint64_t seed, double
 }
 
 // For outputs and values of at most 1: half a unit in the last place for the weights, and as much for the result.
-double tolerance_of(DType type) { return type == BF16 ? 0x1p-8 : type == F16 ? 0x1p-11 : 1e-5; }
+double tolerance_of(DType type) { return type == BF16 ? 0x1p-8 : type == F16 ? 0x1p-11 : type == F32 ? 1e-5 : 1e-14; }
+
+DType sum_type(DType type) { return type == F64 ? F64 : F32; }
+
+HostTensor constant(DType type, const Extents& extents, double value) {
+  return HostTensor(type, extents).fill([=](At) { return value; });
+}
 
 /// What one query makes of the keys and values that it sees.
 struct Row {
@@ -41,7 +47,7 @@ struct Row {
     for (const double score : scores) total += std::exp(score - top);
     log_sum = top + std::log(total);
     for (int64_t n = 0; n < keys; ++n) {
-      const double weight = std::exp(scores[n] - log_sum);
+      const double weight = std::exp(scores[n] - top) / total;
       for (int64_t d = 0; d < size; ++d) output[d] += weight * value(n, d);
     }
   }
@@ -51,24 +57,23 @@ struct Row {
 };
 
 /// `lse` has one element for each row of `o`.
-void expect_rows(const HostTensor& o, const HostTensor& lse, const std::function<Row(At)>& row_at,
-                 double lse_tolerance = 1e-5) {
+void expect_rows(const HostTensor& o, const HostTensor& lse, const std::function<Row(At)>& row_at) {
   std::vector<double> outputs;
   std::vector<double> log_sums;
   for (int64_t i = 0; i < lse.count(); ++i) {
     const Row row = row_at(lse.position(i));
     outputs.insert(outputs.end(), row.output.begin(), row.output.end());
-    log_sums.push_back(row.log_sum);
+    log_sums.push_back(to_double(lse.type(), from_double(lse.type(), row.log_sum)));  // which may overflow
   }
   EXPECT_TRUE(matches(o, outputs, tolerance_of(o.type())));
-  EXPECT_TRUE(matches(lse, log_sums, lse_tolerance));
+  EXPECT_TRUE(matches(lse, log_sums, tolerance_of(lse.type())));
 }
 
 void expect_attention(const std::string& backend, const HostTensor& q, const HostTensor& k, const HostTensor& v,
                       bool causal, double scale = 0, const std::vector<Given>& settings = {}) {
   const Extents& shape = q.extents();
   const HostTensor o(q.type(), shape);
-  const HostTensor lse(F32, {shape[0], shape[1], shape[2]});
+  const HostTensor lse(sum_type(q.type()), {shape[0], shape[1], shape[2]});
   std::vector<Given> arguments = {q, k, v, o, lse, scale, arg("CAUSAL", causal)};
   arguments.insert(arguments.end(), settings.begin(), settings.end());
   run_on(backend, "lib:attention", arguments);
@@ -119,14 +124,54 @@ TEST_P(Attention, TakesScoresThatAreAllFarBelowZero) {
   expect_attention(GetParam(), q, k, random(F16, {1, 1, 70, 16}, 1), false, 0.5);
 }
 
+TEST_P(Attention, TakesHugeScores) {
+  for (const auto& [type, value] : {std::pair{F16, 20000.0}, {BF16, 133120.0}, {BF16, 1e25}, {BF16, -3e38}}) {
+    const HostTensor q = constant(type, {1, 1, 2, 16}, std::abs(value));
+    const HostTensor k =
+        HostTensor(type, {1, 1, 20, 16}).fill([&, value = value](At at) { return value / (1 + at.k % 3); });
+    expect_attention(GetParam(), q, k, random(type, k.extents(), 1), false);
+    expect_attention(GetParam(), q, constant(type, {1, 1, 1, 16}, value), constant(type, {1, 1, 1, 16}, 1), false);
+  }
+}
+
+TEST_P(Attention, TakesValuesWhoseSumOverflows) {
+  const HostTensor zeros = constant(BF16, {1, 1, 20, 16}, 0);
+  expect_attention(GetParam(), zeros, zeros, constant(BF16, zeros.extents(), 3e38), false);
+}
+
+TEST_P(Attention, HidesLaterKeysAndValuesEvenIfTheyAreNan) {
+  const HostTensor q = random(F16, {1, 2, 26, 16}, 1);
+  const HostTensor k = random(F16, {1, 2, 20, 16}, 2);
+  const HostTensor v = random(F16, k.extents(), 3);
+  k.set_bits({0, 0, 11, 3}, from_double(F16, kNan));
+  v.set_bits({0, 1, 9, 5}, from_double(F16, kNan));
+  v.set_bits({0, 1, 17, 0}, from_double(F16, std::numeric_limits<double>::infinity()));
+  expect_attention(GetParam(), q, k, v, true);
+}
+
+TEST_P(Attention, KeepsTheAccuracyOfF64) { expect_random_attention(GetParam(), F64, {1, 1, 1, 5, 40, 24}, true); }
+
+TEST_P(Attention, RefusesOffsetsThatFallOrPassTheEnd) {
+  const HostTensor x = random(F16, {1, 4, 32}, 1);
+  const HostTensor good = HostTensor(I32, {4}).fill({0, 1, 2, 4});
+  for (const std::vector<double>& ends : {std::vector<double>{0, 3, 1, 2}, {-1, 1, 2, 4}, {0, 1, 2, 2e9}}) {
+    const HostTensor bad = HostTensor(I32, {4}).fill(ends);
+    EXPECT_THAT(refusal("lib:packed_attention", {x, x, x, good, bad, HostTensor(F16, x.extents())}),
+                HasSubstr("never fall"));
+    EXPECT_THAT(refusal("lib:packed_attention", {x, x, x, bad, good, HostTensor(F16, x.extents())}),
+                HasSubstr("never fall"));
+  }
+}
+
 TEST_P(Attention, KeepsPackedSequencesApart) {
   const HostTensor query_offsets = HostTensor(I32, {6}).fill({0, 3, 3, 140, 150, 155});
   const HostTensor key_offsets = HostTensor(I32, {6}).fill({0, 40, 45, 190, 194, 194});
   const HostTensor q = random(F16, {2, 155, 32}, 1, 3);
   const HostTensor k = random(F16, {1, 194, 32}, 2, 3);
   const HostTensor clean = random(F16, {1, 194, 32}, 3);
-  // The second sequence has no query, so nothing may read its values.
-  const HostTensor v = HostTensor(F16, {1, 194, 32}).fill([&](At at) { return at.j / 5 == 8 ? kNan : clean(at); });
+  // The second sequence has no query, so nothing may read its values. The third's first queries do not see its NaN.
+  const HostTensor v =
+      HostTensor(F16, {1, 194, 32}).fill([&](At at) { return at.j / 5 == 8 || at.j == 187 ? kNan : clean(at); });
   for (const bool causal : {false, true}) {
     const HostTensor o(F16, {2, 155, 32});
     const HostTensor lse(F32, {2, 155});
@@ -197,11 +242,12 @@ struct Cache {
     run_on(backend, "lib:decode_attention", {q, k, v, k_scale, v_scale, pages, lengths, o, lse});
   }
 
-  void expect_decoded(const std::string& backend, DType type, int64_t heads, int64_t rows) const {
+  void expect_decoded(const std::string& backend, DType type, int64_t heads, int64_t rows,
+                      double unit = 0x1p-12) const {
     const int64_t size = k.extents()[3];
     // Queries are exact if none of a row's elements has bits below 2^-13 of its largest.
     const HostTensor steps = HostTensor(I32, {batch, heads, rows, size}).randomize(5, -8191, 8191);
-    const HostTensor q = HostTensor(type, steps.extents()).fill([&](At at) { return steps(at) / 4096; });
+    const HostTensor q = HostTensor(type, steps.extents()).fill([&](At at) { return steps(at) * unit; });
     const HostTensor o(type, q.extents());
     const HostTensor lse(F32, {batch, heads, rows});
     decode(backend, q, o, lse);
@@ -232,6 +278,24 @@ TEST_P(Decoding, SplitsLongSequencesAndSkipsEmptyOnes) {
 
 TEST_P(Decoding, IsCausalAmongSeveralQueries) { Cache({37, 2}, 2, 16, 48).expect_decoded(GetParam(), F16, 6, 3); }
 
+TEST_P(Decoding, TakesHugeScoresAndHidesLaterTokens) {
+  const Cache cache({37, 2}, 2, 16, 48);
+  cache.expect_decoded(GetParam(), F16, 6, 3, 4);
+  cache.k_scale.set_bits({0, 0, 4}, from_double(F32, kNan));  // of the first sequence's last token
+  cache.v_scale.set_bits({0, 1, 4}, from_double(F32, kNan));
+  cache.expect_decoded(GetParam(), F16, 6, 3, 0);
+}
+
+TEST_P(Decoding, RefusesALengthOrAPagePastTheEnd) {
+  for (const bool is_page : {false, true}) {
+    const Cache cache({37, 2}, 2, 16, 48);
+    (is_page ? cache.pages : cache.lengths).set_bits({}, 49);
+    const HostTensor q = random(F16, {2, 6, 3, 48}, 1);
+    const auto decode = [&] { cache.decode(GetParam(), q, HostTensor(F16, q.extents()), HostTensor(F32, {2, 6, 3})); };
+    EXPECT_THAT(decode, testing::ThrowsMessage<Error>(HasSubstr(is_page ? "a page is past" : "a length is past")));
+  }
+}
+
 TEST(LongContexts, DecodeOnAGpu) {
   if (const auto reason = why_unavailable("gpu")) GTEST_SKIP() << *reason;
   Cache({131072}, 1, 128, 128).expect_decoded("gpu", BF16, 4, 1);
@@ -253,15 +317,17 @@ TEST(IntegerProducts, HaveTheSameBitsWithAndWithoutDp4a) {
 }
 
 void expect_delta_step(const std::string& backend, int64_t keys, int64_t values, bool normalize,
-                       const std::vector<double>& indices) {
+                       const std::vector<double>& indices, DType type = BF16, DType state_type = F32,
+                       double bound = 0.25) {
   const int64_t batch = indices.empty() ? 1 : std::ssize(indices);
-  const HostTensor q = random(BF16, {batch, 1, keys}, 1, 0.25);
-  const HostTensor k = random(BF16, {batch, 1, keys}, 2, 0.25);
-  const HostTensor v = random(BF16, {batch, 2, values}, 3);
-  const HostTensor g = HostTensor(F32, {batch, 2, keys}).randomize(4, -3, 0);
-  const HostTensor beta = HostTensor(F32, {batch, 2}).randomize(5, 0, 1);
-  const HostTensor state = random(F32, {batch, 2, keys, values}, 6);
-  const HostTensor o(BF16, v.extents());
+  const HostTensor q = random(type, {batch, 1, keys}, 1, bound);
+  const HostTensor k = random(type, {batch, 1, keys}, 2, bound);
+  const HostTensor v = random(type, {batch, 2, values}, 3);
+  const HostTensor g = HostTensor(sum_type(type), {batch, 2, keys}).randomize(4, -3, 0);
+  g.set_bits({}, from_double(g.type(), -std::numeric_limits<double>::infinity()));
+  const HostTensor beta = HostTensor(g.type(), {batch, 2}).randomize(5, 0, 1);
+  const HostTensor state = random(state_type, {batch, 2, keys, values}, 6);
+  const HostTensor o(type, v.extents());
   std::vector<double> states = state.values();
   std::vector<double> outputs(o.count());
   for (int64_t i = 0; i < o.count(); ++i) {
@@ -290,8 +356,8 @@ void expect_delta_step(const std::string& backend, int64_t keys, int64_t values,
   if (!indices.empty()) arguments.emplace_back(HostTensor(I32, {batch}).fill(indices));
   arguments.emplace_back(arg("NORMALIZE", normalize));
   run_on(backend, "lib:delta_step", arguments);
-  EXPECT_TRUE(matches(state, states, 2e-6));
-  EXPECT_TRUE(matches(o, outputs, 0x1p-11));  // They are below 1/4.
+  EXPECT_TRUE(matches(state, states, state_type == F32 ? 2e-6 : tolerance_of(state_type)));
+  EXPECT_TRUE(matches(o, outputs, tolerance_of(type) / 8));  // They are below 1/4.
 }
 
 using DeltaRule = BackendTest;
@@ -300,6 +366,18 @@ KILN_ON_EVERY_BACKEND(DeltaRule);
 TEST_P(DeltaRule, UpdatesTheStateInPlace) { expect_delta_step(GetParam(), 128, 128, false, {}); }
 
 TEST_P(DeltaRule, NormalizesAndFindsStatesByIndex) { expect_delta_step(GetParam(), 24, 41, true, {2, -1, 0}); }
+
+TEST_P(DeltaRule, TakesAStateInBf16AndHugeKeys) { expect_delta_step(GetParam(), 24, 41, true, {}, BF16, BF16, 1e30); }
+
+TEST_P(DeltaRule, KeepsTheAccuracyOfF64) { expect_delta_step(GetParam(), 24, 9, true, {}, F64, F64); }
+
+TEST_P(DeltaRule, RefusesAnIndexPastTheEnd) {
+  const HostTensor x = random(BF16, {1, 1, 8}, 1);
+  EXPECT_THAT(
+      refusal("lib:delta_step", {x, x, x, random(F32, {1, 1, 8}, 2), random(F32, {1, 1}, 3),
+                                 random(F32, {2, 1, 8, 8}, 4), HostTensor(BF16, x.extents()), constant(I32, {1}, 2)}),
+      HasSubstr("a state index is past"));
+}
 
 TEST(SmallCards, RunTheLargestHeads) {
   for (const char* backend : {"sm_50", "sm_70", "sm_75", "gfx900"}) {
