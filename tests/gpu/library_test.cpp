@@ -1,6 +1,10 @@
 // The library's products and scans, on every back end, against sums worked out here.
 
+#include <gmock/gmock.h>
+
 #include <cmath>
+#include <limits>
+#include <tuple>
 
 #include "tests/gpu/every_gpu.h"
 
@@ -54,6 +58,59 @@ TEST_P(Library, GroupedGemmTakesEmptyAndUnevenGroups) {
   }));
 }
 
+TEST_P(Library, GroupedGemmKeepsANanInItsGroup) {
+  const HostTensor a = integers(DType::F16, {30, 40}, 1);
+  const HostTensor b = integers(DType::F16, {3, 40, 24}, 2);
+  const HostTensor offsets = HostTensor(DType::I32, {4}).fill({0, 10, 20, 30});
+  const HostTensor c(DType::F16, {30, 24});
+  const HostTensor db(DType::F32, b.extents());
+  for (const At at : {At{10, 3}, At{19, 7}})
+    a.set_bits(at, from_double(DType::F16, std::numeric_limits<double>::quiet_NaN()));
+  run("lib:grouped_gemm", {a, b, offsets, c});
+  EXPECT_TRUE(
+      matches(c, [&](At at) { return sum_over(40, [&](auto k) { return a(at.i, k) * b(at.i / 10, k, at.j); }); }));
+  run("lib:grouped_gemm_backward", {a, c, offsets, db});
+  EXPECT_TRUE(matches(db, [&](At at) {
+    return sum_over(10, [&](auto m) { return a(10 * at.i + m, at.j) * c(10 * at.i + m, at.k); });
+  }));
+}
+
+TEST_P(Library, GroupedGemmRefusesOffsetsThatFallOrPassTheEnd) {
+  const HostTensor a = integers(DType::F16, {4, 8}, 1);
+  const HostTensor b = integers(DType::F16, {3, 8, 8}, 2);
+  for (const bool is_backward : {false, true}) {
+    for (const std::vector<double>& ends : {std::vector<double>{0, 3, 1, 2}, {-2e9, 1, 2, 4}, {0, 1, 2, 2e9}}) {
+      const HostTensor offsets = HostTensor(DType::I32, {4}).fill(ends);
+      EXPECT_THAT(is_backward ? refusal("lib:grouped_gemm_backward", {a, a, offsets, b})
+                              : refusal("lib:grouped_gemm", {a, b, offsets, HostTensor(DType::F16, a.extents())}),
+                  testing::HasSubstr("never fall"));
+    }
+  }
+}
+
+TEST_P(Library, LinearKeepsEveryBitOfAnI32) {
+  const HostTensor x = HostTensor(DType::I8, {3, 1501}).randomize(1, 120, 127);
+  const HostTensor bias = HostTensor(DType::F32, {3}).fill({0.75, -0.25, 3});
+  const HostTensor y(DType::I32, {3, 3});
+  const auto product = [&](At at) { return sum_over(1501, [&](auto k) { return x(at.i, k) * x(at.j, k); }); };
+  run("lib:linear", {x, x, y});
+  EXPECT_TRUE(matches(y, product));
+  run("lib:linear", {x, x, y, bias});
+  EXPECT_TRUE(matches(y, [&](At at) { return std::round(product(at) + bias(at.j)); }));
+}
+
+TEST_P(Library, LinearKeepsTheAccuracyOfF64) {
+  const HostTensor x = HostTensor(DType::F64, {5, 9}).randomize(1);
+  const HostTensor bias = HostTensor(DType::F64, {5}).randomize(2);
+  const HostTensor y(DType::F64, {5, 5});
+  run("lib:linear", {x, x, y, bias, arg("ACTIVATION", 2)});
+  const auto expected = [&](At at) {
+    const double z = sum_over(9, [&](auto k) { return x(at.i, k) * x(at.j, k); }) + bias(at.j);
+    return z * std::erfc(-z / std::sqrt(2.0)) / 2;
+  };
+  EXPECT_TRUE(matches(y, expected, 1e-14));
+}
+
 TEST_P(Library, LinearScalesAddsAndActivates) {
   const HostTensor x = integers(DType::I8, {70, 48}, 1);
   const HostTensor w = integers(DType::I8, {40, 48}, 2);
@@ -70,6 +127,30 @@ TEST_P(Library, LinearScalesAddsAndActivates) {
   EXPECT_TRUE(matches(y, expected, 1e-5));
 }
 
+double quantized_product(const HostTensor& x, const HostTensor& w, const HostTensor& scales, int bits, int group,
+                         At at) {
+  return sum_over(x.extents()[1], [&](auto k) {
+    const int field = static_cast<int>(w(at.j, k * bits / 8)) >> (k * bits % 8) & ((1 << bits) - 1);
+    return x(at.i, k) * (field >> (bits - 1) != 0 ? field - (1 << bits) : field) * scales(k / group, at.j);
+  });
+}
+
+TEST_P(Library, QuantizedGemmTakesAnyGroupAndFloatType) {
+  for (const auto& form :
+       {std::tuple{DType::BF16, 4, 4096, 4096}, {DType::F8E4M3, 8, 200, 450}, {DType::F64, 4, 30, 64}}) {
+    const DType type = std::get<0>(form);
+    const int bits = std::get<1>(form);
+    const int group = std::get<2>(form);
+    const int depth = std::get<3>(form);
+    const HostTensor x = type == DType::F64 ? HostTensor(type, {2, depth}).randomize(1) : integers(type, {2, depth}, 1);
+    const HostTensor w = integers(DType::U8, {5, depth * bits / 8}, 2);
+    const HostTensor scales = integers(type, {(depth + group - 1) / group, 5}, 3);
+    const HostTensor y(type == DType::F64 ? type : DType::F32, {2, 5});
+    run("lib:quantized_gemm", {x, w, scales, y, arg("BITS", bits), arg("GROUP", group)});
+    EXPECT_TRUE(matches(y, [&](At at) { return quantized_product(x, w, scales, bits, group, at); }, 1e-13)) << group;
+  }
+}
+
 TEST_P(Library, QuantizedGemmUnpacksFourAndEightBits) {
   for (const auto& form : {std::pair{DType::F16, 4}, {DType::BF16, 4}, {DType::F32, 4}, {DType::F16, 8}}) {
     const DType type = form.first;
@@ -82,17 +163,10 @@ TEST_P(Library, QuantizedGemmUnpacksFourAndEightBits) {
     run("lib:quantized_gemm", {x, w, scales, y, arg("BITS", bits)});
     run("lib:quantized_gemm",
         {x, w, scales, overlapped, arg("BITS", bits), arg("GROUPS", type == DType::BF16 ? 4 : 2)});
-    const auto weight = [&](std::int64_t n, std::int64_t k) {
-      const int field = static_cast<int>(w(n, k * bits / 8)) >> (k * bits % 8) & ((1 << bits) - 1);
-      return (field >> (bits - 1) != 0 ? field - (1 << bits) : field) * scales(k / 128, n);
+    const auto expected = [&](At at) {
+      return to_double(type, from_double(type, quantized_product(x, w, scales, bits, 128, at)));
     };
-    EXPECT_TRUE(matches(y,
-                        [&](At at) {
-                          return to_double(
-                              type,
-                              from_double(type, sum_over(288, [&](auto k) { return x(at.i, k) * weight(at.j, k); })));
-                        }))
-        << bits << " bits in " << name_of(type);
+    EXPECT_TRUE(matches(y, expected)) << bits << " bits in " << name_of(type);
     EXPECT_TRUE(matches(overlapped, y.values())) << bits << " bits in " << name_of(type);
   }
 }
