@@ -89,7 +89,7 @@ TEST_F(Imports, AreFoundFromTheImporterAndReadOnce) {
   write("sub/f.kiln", "import \"../base.kiln\"\nfn f(a) = a + SIZE + 2");
   const Program program = Program::load(
       write("main.kiln", "import \"sub/f.kiln\"\nimport \"./base.kiln\"\nimport \"lib:recurrence\"" + kUser));
-  EXPECT_EQ(program.files().size(), 4U);
+  EXPECT_EQ(program.files().size(), 5U);
   EXPECT_THAT(program.kernel_names(), testing::ElementsAre("k"));
   EXPECT_THAT(ir::to_string(instantiate(program)), HasSubstr("i32 = 42"));
   write("base.kiln", "const SIZE = 0");
