@@ -30,9 +30,28 @@ def test_a_wide_bias_is_not_rounded_to_the_type_of_the_weights():
     assert torch.equal(kt.causal_conv1d(x, weight, bias)[0, :, 0], bias)
 
 
-def test_a_state_index_past_the_end_gives_zeros():
+def test_data_that_break_a_precondition_are_an_error():
     state, x, weight = randn(2, 4, 3), randn(1, 4), randn(4, 4)
-    assert not kt.causal_conv1d_update(state, x, weight, state_indices=ints(5)).any()
+    assert not kt.causal_conv1d_update(state, x, weight, state_indices=ints(-1)).any()
+    refused(lambda: kt.causal_conv1d_update(state, x, weight, state_indices=ints(5)), "state index")
+    refused(lambda: kt.grouped_gemm(randn(3, 40), randn(3, 40, 24), ints(0, 3, 1, 2)), "offsets")
+
+
+def test_f64_keeps_its_precision():
+    def f64(*shape):
+        return randn(*shape, dtype=torch.float64)
+
+    check(kt.linear, lambda X, W, bias: F.linear(X, W, bias), torch.float64, X=f64(3, 8), W=f64(5, 8), bias=f64(5))
+    check(kt.causal_conv1d, references.causal_conv1d, torch.float64, x=f64(1, 2, 9), weight=f64(2, 3), bias=f64(2))
+    check(kt.norm, references.norm, torch.float64, x=f64(3, 8), weight=f64(8))
+
+
+def test_a_state_keeps_its_own_type():
+    x, weight, state = randn(1, 4, 5, dtype=torch.bfloat16), randn(4, 4), randn(1, 4, 3)
+    y, final_state = kt.causal_conv1d(x, weight, initial_state=state, return_final_state=True)
+    assert (y.dtype, final_state.dtype) == (torch.bfloat16, torch.float32)
+    assert_near(kt.causal_conv1d_update(state, x, weight), y.double(), TOLERANCES[torch.bfloat16])
+    assert torch.equal(state, final_state)
 
 
 def test_a_lazily_negated_view_keeps_its_sign():
@@ -54,6 +73,18 @@ def test_forward_mode_is_refused_and_does_not_give_zeros():
 def test_gemm_of_integers_is_exact():
     A, B = (torch.randint(-128, 128, (40, 40), dtype=torch.int8) for _ in "AB")
     assert torch.equal(kt.gemm(A.to(DEVICE), B.to(DEVICE)).cpu(), A.int() @ B.int())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "wide", "value"), [(torch.int8, torch.int32, 100), (torch.float8_e4m3fn, torch.float32, 8)]
+)
+def test_narrow_results_widen(dtype, wide, value):
+    A = torch.full((64, 64), value, device=DEVICE).to(dtype)
+    for C in (kt.gemm(A, A), kt.gemm(A[None], A[None]), kt.linear(A, A), kt.grouped_gemm(A, A[None], ints(0, 64))):
+        assert (C.dtype, C.unique().tolist()) == (wide, [64 * value * value])
+    assert kt.linear(A, A, torch.full((64,), 0.5, device=DEVICE)).unique().tolist() == [64 * value * value + 0.5]
+    sums = kt.cumsum(A)
+    assert (sums.dtype, sums[0, -1]) == (wide, 64 * value)
 
 
 def refused(call, match):

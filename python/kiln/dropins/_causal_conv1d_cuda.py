@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from kiln.dropins._launch import writing
+from kiln.torch._convolutions import filter_gradients
 from kiln.torch._tensors import converted, like
 
 _launch = writing("y final_state state dx dweight dbias dinitial_state")
@@ -50,14 +50,11 @@ def causal_conv1d_bwd(x: Tensor, *arguments: Any) -> list[Tensor | None] | None:
         _launch("causal_conv1d_backward", x, **given)
         return None
     weight, bias, dx = given["weight"], given["bias"], given.pop("dx")
-    made = {
-        "dx": like(x) if dx is None else dx,
-        "dweight": like(weight, torch.float32),
-        "dbias": like(bias, torch.float32),
-    }
+    made = filter_gradients(x, weight, bias) | ({} if dx is None else {"dx": dx})
     if "wants_dinitial_state" in given:
         shape = (x.shape[0], weight.shape[1] - 1, x.shape[1])
-        made["dinitial_state"] = x.new_empty(shape).mT if given.pop("wants_dinitial_state") else None
+        typed = x if given["initial_state"] is None else given["initial_state"]
+        made["dinitial_state"] = typed.new_empty(shape).mT if given.pop("wants_dinitial_state") else None
     _launch("causal_conv1d_backward", x, **given, **made)
     made |= {name: converted(made[name], weight.dtype) for name in ("dweight", "dbias")}
     return list(made.values())

@@ -15,7 +15,7 @@ from torch import Tensor
 import kiln.torch
 from kiln._frameworks import is_tracing
 from kiln.dropins._causal_conv1d import is_silu
-from kiln.torch._tensors import f32
+from kiln.torch._tensors import converted, sum_type
 
 
 def mamba_chunk_scan_combined(
@@ -38,7 +38,7 @@ def mamba_chunk_scan_combined(
     state_dtype: torch.dtype | None = None,
 ) -> Any:
     scan = functools.partial(kiln.torch.chunked_scan, dt_bias=dt_bias, dt_softplus=dt_softplus, dt_limit=dt_limit)
-    B, C, start = B.to(x.dtype), C.to(x.dtype), f32(initial_states)
+    B, C, start = B.to(x.dtype), C.to(x.dtype), converted(initial_states, sum_type(x))
     result = scan(
         x, dt, A, B, C, D, z, sequence_ids=seq_idx, initial_state=start, return_final_state=return_final_states
     )
@@ -110,7 +110,7 @@ def mamba_split_conv1d_scan_combined(
         dt_softplus=True,
         dt_limit=dt_limit,
         sequence_ids=seq_idx,
-        initial_state=f32(initial_states),
+        initial_state=converted(initial_states, sum_type(x)),
         return_final_state=return_final_states,
     )
     y = (result[0] if return_final_states else result).flatten(2)

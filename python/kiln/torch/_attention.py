@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kiln.torch._checks import checked
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, f32, like
+from kiln.torch._tensors import autocast, converted, f32, like, sum_type
 
 
 def _scale(scale: float | None) -> float:
@@ -114,6 +114,13 @@ def delta_step(
     state_indices: Tensor | None = None,
 ) -> Tensor:
     """One token of the gated delta rule, on `state` in place."""
-    tensors = autocast(q), autocast(k), autocast(v), f32(g), f32(beta), state_indices
+    tensors = (
+        autocast(q),
+        autocast(k),
+        autocast(v),
+        converted(g, sum_type(q)),
+        converted(beta, sum_type(q)),
+        state_indices,
+    )
     result: Tensor = _delta_step(state, *tensors, _scale(scale), normalize)
     return result

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kiln.torch._checks import checked, expect_rank
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, f32, like
+from kiln.torch._tensors import autocast, converted, like, sum_type
 
 _GRADIENTS = "x dt A B C D z dt_bias initial_state"
 _MODEL = (
@@ -20,7 +20,8 @@ def _model(
     x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor | None, z: Tensor | None, dt_bias: Tensor | None
 ) -> tuple[Tensor | None, ...]:
     columns = D[:, None] if D is not None and D.dim() == 1 else D
-    return autocast(x), dt, f32(A), autocast(B), autocast(C), f32(columns), autocast(z), f32(dt_bias)
+    rates, skips, biases = (converted(tensor, sum_type(x)) for tensor in (A, columns, dt_bias))
+    return autocast(x), dt, rates, autocast(B), autocast(C), skips, autocast(z), biases
 
 
 def _forward(launch: Launch, x: Tensor, keeps_final_state: bool, **given: Any) -> Results:

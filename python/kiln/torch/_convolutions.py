@@ -2,28 +2,29 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from kiln.torch._checks import checked, expect_rank
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, f32, in_one_type, like
+from kiln.torch._tensors import autocast, f32, in_one_type, like, sum_type, widened
 
 
 def _causal_forward(launch: Launch, x: Tensor, weight: Tensor, keeps_final_state: bool, **given: Any) -> Results:
-    made = {"y": like(x)}
+    made = {"y": like(x, widened(x.dtype))}
     if keeps_final_state:
-        made["final_state"] = x.new_empty((x.shape[0], weight.shape[1] - 1, x.shape[1])).mT
+        typed = x if given["initial_state"] is None else given["initial_state"]
+        made["final_state"] = typed.new_empty((x.shape[0], weight.shape[1] - 1, x.shape[1])).mT
     launch("causal_conv1d", x, weight, **given, **made)
     return made
 
 
-def _filter_gradients(x: Tensor, weight: Tensor, bias: Tensor | None) -> dict[str, Tensor | None]:
-    return {"dx": like(x), "dweight": like(weight, torch.float32), "dbias": like(bias, torch.float32)}
+def filter_gradients(x: Tensor, weight: Tensor, bias: Tensor | None) -> dict[str, Tensor | None]:
+    dtype = sum_type(x, weight)
+    return {"dx": like(x, widened(x.dtype)), "dweight": like(weight, dtype), "dbias": like(bias, dtype)}
 
 
 def _causal_backward(launch: Launch, x: Tensor, keeps_final_state: bool, wanted: list[str], **given: Any) -> Results:
-    made = _filter_gradients(x, given["weight"], given["bias"]) | {"dinitial_state": like(given["initial_state"])}
+    made = filter_gradients(x, given["weight"], given["bias"]) | {"dinitial_state": like(given["initial_state"])}
     launch("causal_conv1d_backward", x, **given, **made)
     return made
 
@@ -62,7 +63,7 @@ _causal_update = define(
     "causal_conv1d_update",
     "Tensor(a!) state, Tensor x, Tensor weight, Tensor? bias, Tensor? positions, Tensor? state_indices, bool SILU",
     "y",
-    result_like_input("causal_conv1d_update", "x", "y"),
+    result_like_input("causal_conv1d_update", "x", "y", widens=True),
 )
 
 
@@ -86,7 +87,7 @@ def causal_conv1d_update(
 def _depthwise_backward(
     launch: Launch, x: Tensor, weight: Tensor, bias: Tensor | None, dy: Tensor, **_: Any
 ) -> Results:
-    made = _filter_gradients(x, weight, bias)
+    made = filter_gradients(x, weight, bias)
     launch("depthwise_conv1d_backward", x, weight, dy, **made)
     return made
 
@@ -95,7 +96,7 @@ _depthwise = define(
     "depthwise_conv1d",
     "Tensor x, Tensor weight, Tensor? bias",
     "y",
-    result_like_input("depthwise_conv1d", "x", "y"),
+    result_like_input("depthwise_conv1d", "x", "y", widens=True),
     _depthwise_backward,
     gradients="x weight bias",
 )

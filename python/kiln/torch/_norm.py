@@ -7,11 +7,11 @@ from torch import Tensor
 
 from kiln.torch._checks import checked, expect_axes
 from kiln.torch._operator import Launch, Results, define
-from kiln.torch._tensors import autocast, in_one_type, like, rows
+from kiln.torch._tensors import autocast, in_one_type, like, rows, sum_type, widened
 
 
 def _forward(launch: Launch, x: Tensor, total_dtype: torch.dtype | None, **given: Any) -> Results:
-    made = {"y": like(x), "total": None if total_dtype is None else like(x, total_dtype)}
+    made = {"y": like(x, widened(x.dtype)), "total": None if total_dtype is None else like(x, total_dtype)}
     launch("norm", x, **given, **made)
     return made
 
@@ -27,7 +27,9 @@ def _backward(
 ) -> Results:
     normalised = x if total is None else total
     made = {"dx": like(given["dy"]), "dz": like(given["z"])}
-    made |= {f"d{name}": like(given[name], torch.float32) for name in ("weight", "bias")}
+    made |= {
+        f"d{name}": like(given[name], sum_type(normalised, given["dy"], given["weight"])) for name in ("weight", "bias")
+    }
     made["dresidual"] = like(total) if "residual" in wanted else None
     launch("norm_backward", normalised, **given, **made)
     return made

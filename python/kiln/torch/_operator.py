@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from kiln.torch import _launch
+from kiln.torch._tensors import widened
 
 Launch: TypeAlias = Callable[..., None]
 Results: TypeAlias = Mapping[str, Tensor | None]
@@ -114,12 +115,12 @@ def define(
     return _refusing_tangents(name, operator)
 
 
-def result_like_input(kernel: str, source: str, result: str) -> Body:
-    """The `forward` of a kernel whose one output has the shape and type of its first parameter."""
+def result_like_input(kernel: str, source: str, result: str, widens: bool = False) -> Body:
+    """The `forward` of a kernel whose one output has the shape of its first parameter, and its type or a wider one."""
 
     def forward(launch: Launch, **given: Any) -> Results:
         first = given.pop(source)
-        made = {result: torch.empty_like(first)}
+        made = {result: torch.empty_like(first, dtype=widened(first.dtype) if widens else None)}
         launch(kernel, first, **given, **made)
         return made
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kiln.torch._checks import checked, expect_axes, expect_rank
 from kiln.torch._operator import Launch, Results, define
-from kiln.torch._tensors import autocast, f32, like, rows, widened
+from kiln.torch._tensors import autocast, converted, like, rows, sum_type, widened
 
 _ACTIVATIONS = (None, "relu", "gelu", "silu")  # as `lib:linear` numbers them
 
@@ -105,7 +105,7 @@ def _linear_backward(
     return {
         "dX": _product(launch, rounded, W, X.dtype) if "X" in wanted else None,
         "dW": _product(launch, rounded.mT, X, X.dtype) if "W" in wanted else None,
-        "dbias": dY.sum(0, dtype=torch.float32) if "bias" in wanted else None,
+        "dbias": dY.sum(0, dtype=sum_type(X)) if "bias" in wanted else None,
     }
 
 
@@ -133,18 +133,20 @@ def linear(
         raise ValueError(f"`activation` is one of {_ACTIVATIONS}, and not {activation!r}")
     expect_axes("X", X)
     expect_rank("W", W, 2)
-    if dtype is None and not X.is_floating_point():
+    has_fractions = activation in ("gelu", "silu") or bias is not None or x_scale is not None or w_scale is not None
+    if dtype is None and has_fractions and not X.is_floating_point():
         dtype = torch.float32
-    arguments = rows(autocast(X)), autocast(W), f32(bias), _ACTIVATIONS.index(activation), dtype
+    bias, x_scale, w_scale = (converted(tensor, sum_type(X)) for tensor in (bias, x_scale, w_scale))
+    arguments = rows(autocast(X)), autocast(W), bias, _ACTIVATIONS.index(activation), dtype
     if x_scale is None and w_scale is None:
         Y: Tensor = _linear(*arguments)
     else:
-        Y = _scaled_linear(*arguments, None if x_scale is None else f32(x_scale).flatten(), f32(w_scale))
+        Y = _scaled_linear(*arguments, None if x_scale is None else x_scale.flatten(), w_scale)
     return Y.view(*X.shape[:-1], W.shape[0])
 
 
 def _quantized_forward(launch: Launch, X: Tensor, W: Tensor, **given: Any) -> Results:
-    Y = X.new_empty((X.shape[0], W.shape[0]))
+    Y = X.new_empty((X.shape[0], W.shape[0]), dtype=widened(X.dtype))
     launch("quantized_gemm", X, W, Y=Y, **given)
     return {"Y": Y}
 

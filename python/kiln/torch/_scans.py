@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kiln.torch._checks import checked, expect_broadcast
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, like, rows
+from kiln.torch._tensors import autocast, like, rows, widened
 
 
 def _along(dim: int, scan: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
@@ -17,7 +17,7 @@ def _along(dim: int, scan: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
 
 
 def _summed(launch: Launch, x: Tensor, starts: Tensor | None, REVERSE: bool) -> Tensor:
-    y = like(x)
+    y = like(x, widened(x.dtype))
     if starts is None:
         launch("cumsum", x, y, REVERSE=REVERSE)
     else:

@@ -40,6 +40,12 @@ def widened(dtype: torch.dtype) -> torch.dtype:
     return _WIDER.get(dtype, dtype)
 
 
+def sum_type(*tensors: Tensor | None) -> torch.dtype:
+    """The type in which the library works on these."""
+    has_f64 = any(tensor is not None and tensor.dtype == torch.float64 for tensor in tensors)
+    return torch.float64 if has_f64 else torch.float32
+
+
 def autocast(tensor: MaybeTensor, dtype: torch.dtype | None = None) -> MaybeTensor:
     """Under autocast, a float of 16 or 32 bits in `dtype`, or by default in autocast's own."""
     if tensor is None or tensor.dtype not in (torch.float32, torch.float16, torch.bfloat16):
