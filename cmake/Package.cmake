@@ -54,7 +54,7 @@ write_basic_package_version_file(kilnConfigVersion.cmake COMPATIBILITY SameMajor
 install(EXPORT kiln NAMESPACE kiln:: FILE kilnTargets.cmake DESTINATION "${package_folder}")
 install(FILES cmake/kilnConfig.cmake cmake/KilnBundle.cmake "${PROJECT_BINARY_DIR}/kilnConfigVersion.cmake"
         DESTINATION "${package_folder}")
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 if(PROJECT_IS_TOP_LEVEL)

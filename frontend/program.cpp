@@ -45,10 +45,10 @@ std::vector<std::string> Program::kernel_names() const {
 }
 
 std::optional<std::vector<std::string>> Program::parameters_of(std::string_view function) const {
-  const syntax::Definition* definition = sources_->find(0, function).definition;
-  if (definition == nullptr || definition->is_const) return std::nullopt;
+  const auto found = sources_->defined[0].find(function);
+  if (found == sources_->defined[0].end() || found->second->is_const) return std::nullopt;
   std::vector<std::string> names;
-  for (const syntax::Expression& parameter : definition->parameters) names.emplace_back(parameter.text);
+  for (const syntax::Expression& parameter : found->second->parameters) names.emplace_back(parameter.text);
   return names;
 }
 

@@ -44,7 +44,7 @@ class Program {
   /// Those of the program's own file, in written order.
   std::vector<std::string> kernel_names() const;
 
-  /// The parameters, as written, of a `fn` that the program's own file can call. Nothing if there is no such `fn`.
+  /// The parameters, as written, of a `fn` of the program's own file. Nothing if there is no such `fn`.
   std::optional<std::vector<std::string>> parameters_of(std::string_view function) const;
 
   Signature signature(std::string_view kernel) const;
