@@ -242,6 +242,24 @@ class Native(FileTest):
         self.write("k.kiln", "fn test_input_x(M) = M\n" + kernel)
         self.fails("run k.kiln N=3", "`M` of `test_input_x`")
 
+    def test_library_kernels_verify_on_random_inputs(self):
+        scan = "BATCH=1 DIM=8 GB=1 GC=1"
+        heads = "BATCH=2 HEADS=2 GROUPS=1 -D P=8 -D N=8"
+        for kernel in (
+            f"selective_scan {scan} L=2000",
+            f"selective_scan_backward {scan} L=100 offsets=random BOUNDS=3",
+            f"selective_scan_update {scan} SLOTS=3 state_indices=random",
+            f"chunked_scan {heads} L=300 sequence_ids=random",
+            f"chunked_scan_backward {heads} L=70",
+            f"chunked_scan_update {heads} SLOTS=3 state_indices=random",
+            "causal_conv1d_update BATCH=9 DIM=4 L=2 SLOTS=9 KEPT=3 state_indices=random",
+            "delta_step B=2 G=1 H=2 DV=8 S=3 -D DK=8 state_indices=random",
+            "grouped_gemm M=50 N=8 K=8 G=3 -D BM=16 -D BN=16 -D BK=16",
+            "packed_attention H=1 G=1 M=30 N=40 ENDS=4 -D D=16",
+            "decode_attention B=2 H=2 G=1 R=1 P=5 W=3 -D D=16 -D PAGE=16",
+        ):
+            self.assertIn(": ok", self.kiln(f"run lib:{kernel} --interpret --verify").stdout)
+
     def test_bench_gives_the_median_and_the_rates(self):
         self.assertRegex(self.kiln("bench scale.kiln N=1000 --repeats 3").stdout, r"median .* of 3 launches.* GB/s")
         result = json.loads(self.kiln("bench lib:gemm M=70 N=33 K=20 --repeats 3 --json --verify").stdout)
