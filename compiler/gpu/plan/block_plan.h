@@ -59,6 +59,7 @@ struct BlockPlan {
   const ir::Op* block = nullptr;
   BlockSchedule schedule;
   layout::Threads threads;
+  bool has_across = false;
 
   std::unordered_map<const ir::Op*, DotPlan> dots;
   int constant_operand_bytes = 0;  ///< of the operands that wait in shared memory throughout a loop
@@ -81,7 +82,7 @@ struct BlockPlan {
   std::unordered_map<ir::Value, Staging> staged;
 
   /// Whether the tiles of an `across` chain go to separate blocks.
-  bool looks_back() const { return !schedule.carry_across && !across_scans(*block).empty(); }
+  bool looks_back() const { return !schedule.carry_across && has_across; }
   bool uses_wgmma() const {
     return std::ranges::any_of(dots, [](const auto& entry) { return entry.second.kind == DotPlan::Kind::WarpGroup; });
   }

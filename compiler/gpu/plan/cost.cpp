@@ -178,12 +178,11 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
   const BlockSchedule& schedule = plan.schedule;
   const int threads = plan.threads.count();
   const bool has_producer = !plan.producer_ops.empty();
-  const bool has_across = !across_scans(*plan.block).empty();
   const bool looks_back = plan.looks_back();
 
   int wanted = estimate_registers(plan, work);
   // A scan holds its tile beside the prefixes of its parts, and in a loop or without vectors the addresses of both too.
-  if (has_across && (!looks_back || work.moves_lone_elements))
+  if (plan.has_across && (!looks_back || work.moves_lone_elements))
     wanted += static_cast<int>(2 * work.peak_words / threads);
   // Without cp.async or TMA, operands and their addresses wait in registers on their way to shared memory.
   const bool is_asynchronous = !plan.pipelines.empty() && target.has(Feature::AsyncCopy) && work.is_aligned;
@@ -220,7 +219,8 @@ double estimate_clocks(const BlockPlan& plan, const Workload& work, const Target
 
   double blocks = work.iterations();
   double chain = 1;
-  if (has_across && schedule.carry_across) chain = work.counts[*across_scans(*plan.block)[0]->as<ir::Scan>()->across];
+  if (plan.has_across && schedule.carry_across)
+    chain = work.counts[*across_scans(*plan.block)[0]->as<ir::Scan>()->across];
   if (plan.cluster_dimension) {
     const double count = work.counts[*plan.cluster_dimension];
     blocks *= std::ceil(count / schedule.cluster) * schedule.cluster / count;

@@ -83,7 +83,10 @@ void place_left_operand(const Analysis& analysis, const ir::Op& op, DotPlan& dot
 
 BlockPlan plan_dots(const Analysis& analysis, const ir::Op& block, const BlockSchedule& schedule,
                     const Target& target) {
-  BlockPlan plan{&block, schedule, {layout::ceil_log2(target.wave_width), layout::ceil_log2(schedule.warps)}};
+  BlockPlan plan{&block,
+                 schedule,
+                 {layout::ceil_log2(target.wave_width), layout::ceil_log2(schedule.warps)},
+                 !across_scans(block).empty()};
   const bool whole_rows = wants_whole_rows(analysis, block);
   std::unordered_set<ir::Value> constant_operands;
   ir::walk(block.regions[0], [&](const ir::Op& op) {

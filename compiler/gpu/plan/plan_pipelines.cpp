@@ -74,7 +74,7 @@ class Planner {
 
   void run() {
     // Persistent blocks take their iterations in a fixed order, and an `across` scan needs them by ticket.
-    may_produce_ = plan_.schedule.producer && target_.has(Feature::TensorCopy) && across_scans(*plan_.block).empty();
+    may_produce_ = plan_.schedule.producer && target_.has(Feature::TensorCopy) && !plan_.has_across;
     visit(plan_.block->regions[0]);
     if (has_one_chain(*plan_.block) && !plan_.schedule.carry_across) plan_prefetches(*plan_.block);
     if (plan_.schedule.cluster > 1 && target_.has(Feature::Clusters)) choose_cluster();
