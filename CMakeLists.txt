@@ -17,9 +17,8 @@ endif()
 
 add_subdirectory(runtime)
 add_subdirectory(compiler)
-add_subdirectory(compiler/vendor)
 add_subdirectory(frontend)
-add_subdirectory(frontend/jit)
+add_subdirectory(jit)
 add_subdirectory(tools)
 include(cmake/Package.cmake)
 

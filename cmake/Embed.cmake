@@ -12,7 +12,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
     string(APPEND entries "{\"${name}\", {text${count}, sizeof text${count} - 1}}, ")
     math(EXPR count "${count} + 1")
   endforeach()
-  file(WRITE "${OUTPUT}" "#include \"runtime/embedded_file.h\"\n\nnamespace kiln {\n"
+  file(WRITE "${OUTPUT}" "#include \"runtime/support/embedded_file.h\"\n\nnamespace kiln {\n"
     "std::span<const EmbeddedFile> ${FUNCTION}() {\n${arrays}"
     "  static constexpr EmbeddedFile files[] = {${entries}};\n  return files;\n}\n}\n")
   return()

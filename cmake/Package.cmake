@@ -47,7 +47,7 @@ function(kiln_add_shared_library name file part headers)
 endfunction()
 
 kiln_add_shared_library(runtime kiln_runtime kiln_runtime "${PROJECT_SOURCE_DIR}/runtime/include")
-kiln_add_shared_library(kiln kiln kiln_jit "${PROJECT_SOURCE_DIR}/frontend/jit/include" kiln_runtime_shared)
+kiln_add_shared_library(kiln kiln kiln_jit "${PROJECT_SOURCE_DIR}/jit/include" kiln_runtime_shared)
 
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/kiln")
 write_basic_package_version_file(kilnConfigVersion.cmake COMPATIBILITY SameMajorVersion)

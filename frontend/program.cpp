@@ -5,7 +5,7 @@
 #include "frontend/limits.h"
 #include "frontend/syntax/diagnostics.h"
 #include "frontend/syntax/loader.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln {
 namespace {

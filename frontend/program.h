@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "compiler/ir/ir.h"
-#include "runtime/signature.h"
-#include "runtime/variant.h"
+#include "runtime/abi/signature.h"
+#include "runtime/abi/variant.h"
 
 namespace kiln {
 

@@ -8,9 +8,9 @@
 #include "3rdparty/dlpack_api.h"
 #include "python/gil.h"
 #include "python/torch_tensors.h"
-#include "runtime/dtype.h"
-#include "runtime/fail.h"
-#include "runtime/variant_source.h"
+#include "runtime/launch/variant_source.h"
+#include "runtime/support/fail.h"
+#include "runtime/types/dtype.h"
 
 namespace kiln::python {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/signature.h"
+#include "runtime/abi/signature.h"
 
 namespace kiln::python {
 

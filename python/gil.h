@@ -8,7 +8,7 @@
 #include <exception>
 #include <thread>
 
-#include "runtime/interrupt.h"
+#include "runtime/support/interrupt.h"
 
 namespace kiln::python {
 

@@ -8,8 +8,8 @@
 #include "python/call.h"
 #include "python/gil.h"
 #include "python/warnings.h"
-#include "runtime/fail.h"
-#include "runtime/log.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/log.h"
 #include "tools/command.h"
 
 namespace kiln::python {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cstdint>
 
-#include "runtime/dtype.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
+#include "runtime/types/dtype.h"
 
 namespace kiln::python {
 namespace {

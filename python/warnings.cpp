@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "python/gil.h"
-#include "runtime/immortal.h"
-#include "runtime/log.h"
+#include "runtime/support/immortal.h"
+#include "runtime/support/log.h"
 
 namespace kiln::python {
 namespace {

@@ -1,13 +1,13 @@
 add_library(kiln_runtime STATIC)
 kiln_configure_target(kiln_runtime)
-kiln_add_sources(kiln_runtime .)
+kiln_add_sources(kiln_runtime support support/os types target abi launch device device/cpu device/gpu)
 target_include_directories(kiln_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(kiln_runtime PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
-kiln_add_sources(kiln_runtime os gpu cpu)
 add_subdirectory(store)
 
 # Together these take about a tenth off a warm launch, whose switches run faster as plain branches.
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
-  set_source_files_properties(binding.cpp executor.cpp kernel.cpp recent_calls.cpp strided.cpp gpu/gpu_launch.cpp gpu/tensor_maps.cpp
+  set_source_files_properties(abi/executor.cpp launch/binding.cpp launch/kernel.cpp launch/recent_calls.cpp
+                              launch/strided.cpp device/gpu/gpu_launch.cpp device/gpu/tensor_maps.cpp
                               PROPERTIES COMPILE_OPTIONS "-fno-jump-tables;-fno-semantic-interposition")
 endif()

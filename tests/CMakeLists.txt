@@ -14,8 +14,13 @@ function(kiln_add_tests name)
   endif()
 endfunction()
 
-file(GLOB suites CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/*/CMakeLists.txt")
-foreach(suite IN LISTS suites)
-  get_filename_component(folder "${suite}" DIRECTORY)
-  add_subdirectory("${folder}")
+# These follow the source tree.
+foreach(suite runtime compiler/layout compiler/cpu compiler/gpu/lower compiler/gpu/codegen compiler/gpu/sim frontend jit
+              kernels/mamba kernels/sequence tools)
+  add_subdirectory(${suite})
+endforeach()
+
+# These go through all of it.
+foreach(suite support language random embedding c_api fuzz windows)
+  add_subdirectory(${suite})
 endforeach()

@@ -1,9 +1,7 @@
 # All of the command but its entry point, so that tests can link it.
-add_library(kiln_tools STATIC)
+add_library(kiln_tools STATIC command.cpp)
 kiln_configure_target(kiln_tools)
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
-target_sources(kiln_tools PRIVATE ${sources})
+kiln_add_sources(kiln_tools commands options tensors)
 target_compile_definitions(kiln_tools PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kiln_tools PUBLIC kiln_jit PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 

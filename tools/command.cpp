@@ -5,9 +5,9 @@
 #include <cstdio>
 #include <new>
 
-#include "runtime/float_mode.h"
-#include "runtime/os/streams.h"
-#include "tools/commands.h"
+#include "runtime/support/float_mode.h"
+#include "runtime/support/os/streams.h"
+#include "tools/commands/commands.h"
 
 namespace kiln::tools {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/os/os.h"
+#include "runtime/support/os/os.h"
 #include "tools/command.h"
 
 int main(int argc, char** argv) { return kiln::tools::run_command(kiln::os::arguments(argc, argv)); }

@@ -14,9 +14,9 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/fail.h"
-#include "runtime/os/files.h"
-#include "runtime/os/os.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/os/files.h"
+#include "runtime/support/os/os.h"
 
 namespace kiln {
 namespace {

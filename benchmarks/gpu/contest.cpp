@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "benchmarks/gpu/problem.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::benchmark {
 namespace {

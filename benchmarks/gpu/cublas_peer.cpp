@@ -2,7 +2,7 @@
 
 #include <cublasLt.h>
 
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::benchmark {
 namespace {

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "benchmarks/gpu/cublas_peer.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::benchmark {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::benchmark {
 

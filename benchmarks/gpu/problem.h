@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/scalar.h"
+#include "runtime/types/scalar.h"
 
 namespace kiln::benchmark {
 

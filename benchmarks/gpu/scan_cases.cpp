@@ -3,7 +3,7 @@
 
 #include "benchmarks/gpu/cub_peer.h"
 #include "benchmarks/gpu/problem.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::benchmark {
 namespace {

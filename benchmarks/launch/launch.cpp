@@ -11,8 +11,8 @@
 #include <fstream>
 #include <vector>
 
-#include "runtime/gpu/gpu_device.h"
-#include "runtime/resolve_target.h"
+#include "runtime/device/gpu/gpu_device.h"
+#include "runtime/device/resolve_target.h"
 #include "tests/runtime/allocations.h"
 
 namespace {

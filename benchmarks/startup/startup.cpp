@@ -10,10 +10,10 @@
 #include <chrono>
 #include <random>
 
-#include "frontend/jit/engine.h"
-#include "runtime/os/files.h"
-#include "runtime/resolve_target.h"
+#include "jit/engine.h"
+#include "runtime/device/resolve_target.h"
 #include "runtime/store/folder.h"
+#include "runtime/support/os/files.h"
 
 namespace {
 

@@ -13,8 +13,8 @@
 #include "compiler/ir/verify.h"
 #include "compiler/passes/simplify.h"
 #include "compiler/passes/split_across.h"
-#include "runtime/cpu/blob.h"
-#include "runtime/fail.h"
+#include "runtime/abi/cpu_blob.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::cpu {
 namespace {

@@ -9,9 +9,9 @@
 #include "compiler/explanation.h"
 #include "compiler/ir/ir.h"
 #include "compiler/schedule.h"
-#include "runtime/image.h"
-#include "runtime/target.h"
-#include "runtime/variant.h"
+#include "runtime/abi/image.h"
+#include "runtime/abi/variant.h"
+#include "runtime/target/target.h"
 
 namespace kiln::cpu {
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "runtime/cpu/processor.h"
-#include "runtime/target.h"
+#include "runtime/target/processor.h"
+#include "runtime/target/target.h"
 
 namespace kiln::cpu {
 

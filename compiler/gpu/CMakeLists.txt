@@ -1,4 +1,8 @@
+foreach(part thread_ir codegen toolchain sim)
+  add_subdirectory(${part})
+endforeach()
+
 add_library(kiln_gpu STATIC)
 kiln_configure_target(kiln_gpu)
-kiln_add_sources(kiln_gpu . ../layout plan emit lower passes explain)
-target_link_libraries(kiln_gpu PUBLIC kiln_ir kiln_gpu_verify)
+kiln_add_sources(kiln_gpu . ../layout schedule plan units lower lower/emit thread_ir/passes explain)
+target_link_libraries(kiln_gpu PUBLIC kiln_ir kiln_thread_ir)

@@ -4,11 +4,11 @@
 
 #include <vector>
 
-#include "compiler/gpu/thread_ir.h"
+#include "compiler/gpu/thread_ir/thread_ir.h"
 #include "compiler/ir/ir.h"
 #include "compiler/schedule.h"
-#include "runtime/target.h"
-#include "runtime/variant.h"
+#include "runtime/abi/variant.h"
+#include "runtime/target/target.h"
 
 namespace kiln::gpu {
 

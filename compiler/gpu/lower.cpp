@@ -6,15 +6,15 @@
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/lower/lowering.h"
 #include "compiler/gpu/observer.h"
-#include "compiler/gpu/passes/passes.h"
-#include "compiler/gpu/verify/verify.h"
+#include "compiler/gpu/thread_ir/passes/passes.h"
+#include "compiler/gpu/thread_ir/verify.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/guard_masks.h"
-#include "compiler/passes/slice_products.h"
 #include "compiler/passes/split_across.h"
-#include "compiler/passes/split_sum.h"
-#include "compiler/passes/transpose_thin_sums.h"
-#include "runtime/fail.h"
+#include "compiler/passes/split_k.h"
+#include "compiler/passes/swap_skinny_operands.h"
+#include "compiler/passes/tile_k.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::gpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "compiler/gpu/emit/emitter.h"
+#include "compiler/gpu/lower/emit/emitter.h"
 #include "compiler/gpu/plan/block_plan.h"
 
 namespace kiln::gpu {

@@ -13,8 +13,8 @@
 #include <variant>
 #include <vector>
 
-#include "runtime/formula.h"
-#include "runtime/signature.h"
+#include "runtime/abi/formula.h"
+#include "runtime/abi/signature.h"
 
 namespace kiln::ir {
 

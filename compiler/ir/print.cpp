@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "runtime/os/files.h"
-#include "runtime/overloaded.h"
-#include "runtime/scalar_text.h"
+#include "runtime/support/os/files.h"
+#include "runtime/support/overloaded.h"
+#include "runtime/types/scalar_text.h"
 
 namespace kiln::ir {
 namespace {

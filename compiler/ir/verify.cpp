@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "compiler/ir/print.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::ir {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "runtime/variant.h"
+#include "runtime/abi/variant.h"
 
 namespace kiln::layout {
 namespace {

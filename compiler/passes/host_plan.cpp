@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln {
 namespace {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "compiler/ir/ir.h"
-#include "runtime/image.h"
-#include "runtime/variant.h"
+#include "runtime/abi/image.h"
+#include "runtime/abi/variant.h"
 
 namespace kiln {
 

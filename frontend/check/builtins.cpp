@@ -9,8 +9,8 @@
 #include "frontend/check/spans.h"
 #include "frontend/check/tiles.h"
 #include "frontend/scoped.h"
-#include "runtime/fail.h"
-#include "runtime/immortal.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/immortal.h"
 
 namespace kiln::check {
 namespace {

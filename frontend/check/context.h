@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "compiler/ir/builder.h"
-#include "frontend/check/meaning.h"
 #include "frontend/check/padding.h"
 #include "frontend/check/scope.h"
+#include "frontend/check/static_value.h"
 #include "frontend/syntax/diagnostics.h"
 
 namespace kiln::check {

@@ -9,7 +9,7 @@
 #include "frontend/check/statements.h"
 #include "frontend/limits.h"
 #include "frontend/scoped.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::check {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/analysis/makers.h"
 #include "compiler/ir/builder.h"
-#include "compiler/ir/makers.h"
 #include "frontend/limits.h"
 
 namespace kiln::check {

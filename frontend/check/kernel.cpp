@@ -14,7 +14,7 @@
 #include "frontend/check/statements.h"
 #include "frontend/check/warnings.h"
 #include "frontend/limits.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::check {
 namespace {

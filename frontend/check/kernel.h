@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "frontend/syntax/tree.h"
-#include "runtime/variant.h"
+#include "runtime/abi/variant.h"
 
 namespace kiln::check {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "frontend/check/context.h"
-#include "runtime/variant.h"
+#include "runtime/abi/variant.h"
 
 namespace kiln::check {
 

@@ -15,7 +15,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "frontend/check/meaning.h"
+#include "frontend/check/static_value.h"
 #include "frontend/syntax/diagnostics.h"
 
 namespace kiln::check {

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "frontend/check/meaning.h"
+#include "frontend/check/static_value.h"
 
 namespace kiln::check {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "frontend/syntax/tree.h"
-#include "runtime/signature.h"
+#include "runtime/abi/signature.h"
 
 namespace kiln::check {
 

@@ -7,7 +7,7 @@
 #include <set>
 #include <utility>
 
-#include "frontend/check/meaning.h"
+#include "frontend/check/static_value.h"
 #include "frontend/syntax/diagnostics.h"
 
 namespace kiln::check {

@@ -6,7 +6,7 @@
 
 #include "frontend/limits.h"
 #include "frontend/syntax/encoding.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::syntax {
 namespace {

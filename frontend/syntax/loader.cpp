@@ -7,8 +7,8 @@
 #include "frontend/limits.h"
 #include "frontend/syntax/encoding.h"
 #include "frontend/syntax/parser.h"
-#include "runtime/fail.h"
-#include "runtime/os/files.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/os/files.h"
 
 namespace kiln::syntax {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "frontend/syntax/tree.h"
-#include "runtime/embedded_file.h"
+#include "runtime/support/embedded_file.h"
 
 namespace kiln {
 

@@ -1,8 +1,8 @@
 #include <kiln/bundle.h>
 
-#include "runtime/fail.h"
-#include "runtime/os/files.h"
 #include "runtime/store/bundle_source.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/os/files.h"
 
 namespace kiln {
 

@@ -5,13 +5,13 @@
 #include <mutex>
 #include <tuple>
 
-#include "runtime/aliasing.h"
-#include "runtime/fail.h"
-#include "runtime/log.h"
-#include "runtime/os/process.h"
-#include "runtime/resolve_target.h"
+#include "runtime/device/resolve_target.h"
+#include "runtime/launch/aliasing.h"
 #include "runtime/store/describe.h"
 #include "runtime/store/select.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/log.h"
+#include "runtime/support/os/process.h"
 
 namespace kiln::store {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <functional>
 
+#include "runtime/launch/variant_source.h"
 #include "runtime/store/records.h"
-#include "runtime/variant_source.h"
 
 namespace kiln::store {
 

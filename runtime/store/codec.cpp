@@ -1,7 +1,7 @@
 #include "runtime/store/codec.h"
 
-#include "runtime/fail.h"
 #include "runtime/store/digest.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::store {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "runtime/cpu/processor.h"
-#include "runtime/overloaded.h"
+#include "runtime/support/overloaded.h"
+#include "runtime/target/processor.h"
 
 namespace kiln::store {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/image.h"
-#include "runtime/variant.h"
+#include "runtime/abi/image.h"
+#include "runtime/abi/variant.h"
 
 namespace kiln::store {
 

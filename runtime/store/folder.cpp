@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/fail.h"
-#include "runtime/os/files.h"
 #include "runtime/store/digest.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/os/files.h"
 
 namespace kiln::store {
 namespace {

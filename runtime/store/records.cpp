@@ -1,8 +1,8 @@
 #include "runtime/store/records.h"
 
-#include "runtime/os/files.h"
 #include "runtime/store/schema.h"
 #include "runtime/store/validate.h"
+#include "runtime/support/os/files.h"
 
 namespace kiln::store {
 

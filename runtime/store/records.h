@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/image.h"
-#include "runtime/signature.h"
+#include "runtime/abi/image.h"
+#include "runtime/abi/signature.h"
+#include "runtime/abi/variant.h"
 #include "runtime/store/tuning.h"
-#include "runtime/variant.h"
 
 namespace kiln::store {
 

@@ -3,10 +3,10 @@
 // The stored fields of the runtime's types, in order. A released version keeps its fields, and codec.h says how
 // to add one.
 
-#include "runtime/image.h"
-#include "runtime/signature.h"
+#include "runtime/abi/image.h"
+#include "runtime/abi/signature.h"
+#include "runtime/abi/variant.h"
 #include "runtime/store/codec.h"
-#include "runtime/variant.h"
 
 namespace kiln::store {
 

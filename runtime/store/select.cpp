@@ -7,10 +7,10 @@
 #include <optional>
 #include <tuple>
 
-#include "runtime/aliasing.h"
-#include "runtime/cpu/module.h"
+#include "runtime/device/cpu/module.h"
+#include "runtime/launch/aliasing.h"
 #include "runtime/store/describe.h"
-#include "runtime/target.h"
+#include "runtime/target/target.h"
 
 namespace kiln::store {
 namespace {

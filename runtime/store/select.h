@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "runtime/device.h"
-#include "runtime/image.h"
-#include "runtime/variant.h"
+#include "runtime/abi/image.h"
+#include "runtime/abi/variant.h"
+#include "runtime/device/device.h"
 
 namespace kiln::store {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "runtime/binding.h"
+#include "runtime/launch/binding.h"
 #include "runtime/store/records.h"
 
 namespace kiln::store {

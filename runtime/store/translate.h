@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/variant_source.h"
+#include "runtime/launch/variant_source.h"
 
 namespace kiln::store {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/signature.h"
+#include "runtime/abi/signature.h"
 
 namespace kiln::store {
 

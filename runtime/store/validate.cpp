@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <span>
 
-#include "runtime/overloaded.h"
 #include "runtime/store/codec.h"
+#include "runtime/support/overloaded.h"
 
 namespace kiln::store {
 namespace {

@@ -3,9 +3,9 @@
 // Checks that what was read keeps the contracts of its header, so that nothing downstream indexes out of range. Each
 // throws `Error`, and takes a signature that is valid already.
 
-#include "runtime/image.h"
-#include "runtime/signature.h"
-#include "runtime/variant.h"
+#include "runtime/abi/image.h"
+#include "runtime/abi/signature.h"
+#include "runtime/abi/variant.h"
 
 namespace kiln::store {
 

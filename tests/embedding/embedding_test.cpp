@@ -10,13 +10,13 @@
 #include <thread>
 
 #include "compiler/cpu/cpu.h"
-#include "compiler/vendor/vendor.h"
-#include "runtime/os/files.h"
+#include "compiler/gpu/toolchain/vendor.h"
+#include "runtime/support/os/files.h"
 #include "tests/runtime/allocations.h"
 #include "tests/runtime/fake_machine.h"
 #include "tests/runtime/signatures.h"
-#include "tools/commands.h"
-#include "tools/doctor.h"
+#include "tools/commands/commands.h"
+#include "tools/commands/doctor.h"
 
 namespace kiln::test {
 namespace {

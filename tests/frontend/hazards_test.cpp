@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "compiler/ir/interpret.h"
+#include "compiler/interpreter/interpret.h"
 #include "tests/frontend/common.h"
 
 namespace kiln::test {

@@ -1,4 +1,4 @@
-#include "compiler/passes/in_place.h"
+#include "compiler/analysis/in_place.h"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 // The form that `simplify` promises the back ends, the verifier, and what only the interpreter does.
 
+#include "compiler/interpreter/interpret.h"
 #include "compiler/ir/builder.h"
-#include "compiler/ir/interpret.h"
 #include "compiler/ir/verify.h"
 #include "tests/frontend/common.h"
 

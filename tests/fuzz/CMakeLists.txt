@@ -12,6 +12,6 @@ foreach(name files programs targets)
 endforeach()
 
 if(KILN_FUZZ)
-  target_sources(fuzz_files PRIVATE ../jit/readers.cpp ../../tools/array.cpp ../../tools/npy.cpp)
+  target_sources(fuzz_files PRIVATE ../jit/readers.cpp ../../tools/tensors/array.cpp ../../tools/tensors/npy.cpp)
   target_link_libraries(fuzz_programs PRIVATE kiln_frontend)
 endif()

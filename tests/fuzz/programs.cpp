@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "frontend/program.h"
-#include "runtime/os/os.h"
+#include "runtime/support/os/os.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const bool only_parses = kiln::os::environment("KILN_FUZZ_PARSER").has_value();

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "runtime/fail.h"
-#include "runtime/target.h"
+#include "runtime/support/fail.h"
+#include "runtime/target/target.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace kiln;

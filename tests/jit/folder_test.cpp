@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <thread>
 
-#include "runtime/os/files.h"
-#include "runtime/os/os.h"
 #include "runtime/store/digest.h"
+#include "runtime/support/os/files.h"
+#include "runtime/support/os/os.h"
 #include "tests/jit/support.h"
 
 namespace kiln::test {

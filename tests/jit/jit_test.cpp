@@ -5,13 +5,13 @@
 #include <thread>
 
 #include "compiler/cpu/cpu.h"
-#include "frontend/jit/engine.h"
-#include "frontend/jit/options.h"
-#include "frontend/jit/redis/url.h"
-#include "runtime/os/files.h"
-#include "runtime/os/os.h"
+#include "jit/cache/redis/url.h"
+#include "jit/engine.h"
+#include "jit/options.h"
 #include "runtime/store/digest.h"
 #include "runtime/store/folder.h"
+#include "runtime/support/os/files.h"
+#include "runtime/support/os/os.h"
 #include "tests/jit/support.h"
 #include "tools/command.h"
 

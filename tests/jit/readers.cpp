@@ -2,12 +2,12 @@
 
 #include <kiln/error.h>
 
-#include "runtime/evaluate_formula.h"
+#include "runtime/abi/evaluate_formula.h"
 #include "runtime/store/codec.h"
 #include "runtime/store/describe.h"
 #include "runtime/store/digest.h"
 #include "runtime/store/records.h"
-#include "tools/npy.h"
+#include "tools/tensors/npy.h"
 
 namespace kiln::test {
 namespace {

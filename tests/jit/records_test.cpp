@@ -3,15 +3,15 @@
 #include <functional>
 #include <random>
 
-#include "runtime/os/files.h"
-#include "runtime/os/os.h"
 #include "runtime/store/codec.h"
 #include "runtime/store/describe.h"
 #include "runtime/store/digest.h"
 #include "runtime/store/select.h"
+#include "runtime/support/os/files.h"
+#include "runtime/support/os/os.h"
 #include "tests/jit/readers.h"
 #include "tests/jit/support.h"
-#include "tools/npy.h"
+#include "tools/tensors/npy.h"
 
 namespace kiln::test {
 

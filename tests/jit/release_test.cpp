@@ -6,13 +6,13 @@
 #include <numeric>
 
 #include "compiler/cpu/cpu.h"
-#include "frontend/jit/engine.h"
-#include "frontend/jit/tuned.h"
-#include "frontend/jit/version_one.h"
-#include "runtime/binding.h"
-#include "runtime/cpu/processor.h"
-#include "runtime/os/files.h"
+#include "jit/cache/tuned.h"
+#include "jit/cache/version_one.h"
+#include "jit/engine.h"
+#include "runtime/launch/binding.h"
 #include "runtime/store/translate.h"
+#include "runtime/support/os/files.h"
+#include "runtime/target/processor.h"
 #include "tests/jit/support.h"
 
 namespace kiln::test {

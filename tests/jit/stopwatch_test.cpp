@@ -1,4 +1,4 @@
-#include "frontend/jit/tune/stopwatch.h"
+#include "jit/tune/stopwatch.h"
 
 #include <gmock/gmock.h>
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <random>
 
-#include "runtime/os/files.h"
+#include "runtime/support/os/files.h"
 
 namespace kiln::test {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <random>
 
-#include "compiler/ir/interpret.h"
-#include "compiler/passes/in_place.h"
-#include "frontend/jit/definition.h"
-#include "runtime/binding.h"
+#include "compiler/analysis/in_place.h"
+#include "compiler/interpreter/interpret.h"
+#include "jit/kernel_source.h"
+#include "runtime/launch/binding.h"
 #include "tests/support/backend.h"
 
 namespace kiln::test {

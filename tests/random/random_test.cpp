@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "compiler/ir/interpret.h"
+#include "compiler/interpreter/interpret.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/simplify.h"
-#include "compiler/passes/split_sum.h"
+#include "compiler/passes/split_k.h"
 #include "frontend/check/kernel.h"
 #include "frontend/program.h"
 #include "frontend/syntax/loader.h"

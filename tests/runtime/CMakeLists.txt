@@ -1,6 +1,6 @@
 add_subdirectory(fake)
 
-kiln_add_tests(runtime kiln_vendor kiln_fake_machine)
+kiln_add_tests(runtime kiln_gpu_toolchain kiln_fake_machine)
 add_dependencies(runtime_tests kiln_fake_cuda kiln_fake_hip)
 target_compile_definitions(runtime_tests PRIVATE KILN_FAKE_CUDA="$<TARGET_FILE:kiln_fake_cuda>"
                                                  KILN_FAKE_HIP="$<TARGET_FILE:kiln_fake_hip>")

@@ -1,9 +1,9 @@
-#include "runtime/binding.h"
+#include "runtime/launch/binding.h"
 
 #include <random>
 #include <set>
 
-#include "runtime/evaluate_formula.h"
+#include "runtime/abi/evaluate_formula.h"
 #include "tests/runtime/fixtures.h"
 #include "tests/runtime/signatures.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 #include "tests/runtime/fake/machine.h"
 #include "tests/runtime/fixtures.h"
 

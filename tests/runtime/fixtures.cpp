@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "runtime/os/files.h"
+#include "runtime/support/os/files.h"
 
 namespace kiln::test {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/os/os.h"
+#include "runtime/support/os/os.h"
 
 namespace kiln::test {
 

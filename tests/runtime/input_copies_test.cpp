@@ -1,7 +1,7 @@
 #include <numeric>
 #include <random>
 
-#include "runtime/binding.h"
+#include "runtime/launch/binding.h"
 #include "tests/runtime/fake_machine.h"
 #include "tests/runtime/signatures.h"
 

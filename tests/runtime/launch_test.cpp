@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "runtime/resolve_target.h"
+#include "runtime/device/resolve_target.h"
 #include "tests/runtime/allocations.h"
 #include "tests/runtime/fake_machine.h"
 #include "tests/runtime/signatures.h"

@@ -1,6 +1,6 @@
 // Which target and which code each kind of machine gets.
 
-#include "runtime/resolve_target.h"
+#include "runtime/device/resolve_target.h"
 #include "tests/runtime/fake_machine.h"
 
 namespace kiln::test {

@@ -1,12 +1,12 @@
-#include "runtime/os/os.h"
+#include "runtime/support/os/os.h"
 
 #include <algorithm>
 #include <thread>
 
-#include "runtime/log.h"
-#include "runtime/os/files.h"
-#include "runtime/os/native.h"
-#include "runtime/os/streams.h"
+#include "runtime/support/log.h"
+#include "runtime/support/os/files.h"
+#include "runtime/support/os/native.h"
+#include "runtime/support/os/streams.h"
 #include "tests/runtime/fixtures.h"
 
 namespace kiln::test {

@@ -1,6 +1,6 @@
 // Ctrl-C, fork and exit while other threads are at work. The sleeps only give a fault the time to show.
 
-#include "runtime/os/process.h"
+#include "runtime/support/os/process.h"
 
 #include <atomic>
 #include <chrono>
@@ -10,8 +10,8 @@
 #include <mutex>
 #include <thread>
 
-#include "runtime/interrupt.h"
-#include "runtime/variant_table.h"
+#include "runtime/launch/variant_table.h"
+#include "runtime/support/interrupt.h"
 #include "tests/runtime/fixtures.h"
 
 namespace kiln::test {

@@ -4,8 +4,8 @@
 
 #include <random>
 
-#include "runtime/binding.h"
-#include "runtime/variant_source.h"
+#include "runtime/launch/binding.h"
+#include "runtime/launch/variant_source.h"
 #include "tests/runtime/signatures.h"
 
 namespace kiln::test {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/signature.h"
+#include "runtime/abi/signature.h"
 
 namespace kiln::test {
 

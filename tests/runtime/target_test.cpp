@@ -1,4 +1,4 @@
-#include "runtime/target.h"
+#include "runtime/target/target.h"
 
 #include "tests/runtime/fixtures.h"
 

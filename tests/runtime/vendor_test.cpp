@@ -1,9 +1,9 @@
-#include "compiler/vendor/vendor.h"
+#include "compiler/gpu/toolchain/vendor.h"
 
 #include <future>
 
-#include "compiler/vendor/find.h"
-#include "runtime/os/files.h"
+#include "compiler/gpu/toolchain/find.h"
+#include "runtime/support/os/files.h"
 #include "tests/runtime/fixtures.h"
 
 namespace kiln::test {

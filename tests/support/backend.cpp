@@ -8,8 +8,8 @@
 #include <map>
 #include <sstream>
 
-#include "runtime/device.h"
-#include "runtime/resolve_target.h"
+#include "runtime/device/device.h"
+#include "runtime/device/resolve_target.h"
 
 namespace kiln::test {
 namespace {

@@ -9,7 +9,7 @@
 #include <new>
 #include <random>
 
-#include "runtime/scalar_text.h"
+#include "runtime/types/scalar_text.h"
 
 namespace kiln::test {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "compiler/cpu/cpu.h"
 
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::cpu {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "runtime/cpu/abi.h"
-#include "runtime/fail.h"
+#include "runtime/abi/cpu_abi.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The language's arithmetic, as runtime/scalar.h defines it, on any number of lanes.
+// The language's arithmetic, as runtime/types/scalar.h defines it, on any number of lanes.
 
 #include "compiler/cpu/llvm/builder.h"
 

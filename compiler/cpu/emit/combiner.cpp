@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/combiner.h"
 #include "compiler/cpu/emit/emit.h"
 #include "compiler/cpu/plan/op_facts.h"
-#include "compiler/passes/combiner.h"
 
 namespace kiln::cpu {
 

@@ -6,7 +6,7 @@
 #include "compiler/cpu/emit/combiner.h"
 #include "compiler/cpu/emit/emit.h"
 #include "compiler/cpu/plan/op_facts.h"
-#include "runtime/cpu/abi.h"
+#include "runtime/abi/cpu_abi.h"
 
 namespace kiln::cpu {
 namespace {

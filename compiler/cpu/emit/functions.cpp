@@ -8,7 +8,7 @@
 #include <span>
 
 #include "compiler/cpu/emit/arithmetic.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::cpu {
 namespace {

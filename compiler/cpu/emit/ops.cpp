@@ -6,9 +6,9 @@
 #include "compiler/cpu/emit/emit.h"
 #include "compiler/cpu/plan/op_facts.h"
 #include "compiler/ir/print.h"
-#include "runtime/cpu/abi.h"
-#include "runtime/fail.h"
-#include "runtime/overloaded.h"
+#include "runtime/abi/cpu_abi.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/overloaded.h"
 
 namespace kiln::cpu {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "compiler/schedule.h"
-#include "runtime/cpu/abi.h"
+#include "runtime/abi/cpu_abi.h"
 
 namespace kiln::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::cpu {
 namespace {

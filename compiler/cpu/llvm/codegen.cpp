@@ -10,7 +10,7 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::cpu {
 namespace {

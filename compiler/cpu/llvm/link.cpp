@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "compiler/cpu/llvm/codegen.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::cpu {
 namespace {

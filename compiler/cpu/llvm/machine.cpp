@@ -7,8 +7,8 @@
 
 #include <string_view>
 
-#include "runtime/fail.h"
-#include "runtime/immortal.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/immortal.h"
 
 namespace kiln::cpu {
 namespace {

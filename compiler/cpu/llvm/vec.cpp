@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "compiler/cpu/llvm/builder.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::cpu {
 namespace {

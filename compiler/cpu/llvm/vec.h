@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/scalar.h"
+#include "runtime/types/scalar.h"
 
 struct LLVMOpaqueValue;
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <optional>
 
+#include "compiler/analysis/likely_branches.h"
 #include "compiler/cpu/plan/op_facts.h"
-#include "compiler/passes/likely_branches.h"
 
 namespace kiln::cpu {
 namespace {

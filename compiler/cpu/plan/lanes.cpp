@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "compiler/analysis/combiner.h"
 #include "compiler/cpu/plan/op_facts.h"
 #include "compiler/cpu/plan/plan.h"
-#include "compiler/passes/combiner.h"
 
 namespace kiln::cpu {
 namespace {

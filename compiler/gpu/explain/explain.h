@@ -1,10 +1,10 @@
 #pragma once
 
 #include "compiler/explanation.h"
-#include "compiler/gpu/thread_ir.h"
+#include "compiler/gpu/thread_ir/thread_ir.h"
 #include "compiler/schedule.h"
-#include "runtime/target.h"
-#include "runtime/variant.h"
+#include "runtime/abi/variant.h"
+#include "runtime/target/target.h"
 
 namespace kiln::gpu {
 

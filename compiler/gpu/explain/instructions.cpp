@@ -4,10 +4,10 @@
 
 #include <span>
 
-#include "compiler/gpu/verify/verify.h"
-#include "runtime/dtype.h"
-#include "runtime/overloaded.h"
-#include "runtime/scalar_text.h"
+#include "compiler/gpu/thread_ir/verify.h"
+#include "runtime/support/overloaded.h"
+#include "runtime/types/dtype.h"
+#include "runtime/types/scalar_text.h"
 
 namespace kiln::gpu {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "compiler/gpu/thread_ir.h"
+#include "compiler/gpu/thread_ir/thread_ir.h"
 
 namespace kiln::gpu {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "compiler/ir/print.h"
-#include "runtime/dtype.h"
+#include "runtime/types/dtype.h"
 
 namespace kiln::gpu {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "compiler/gpu/emit/look_back.h"
+#include "compiler/analysis/combiner.h"
+#include "compiler/gpu/lower/emit/look_back.h"
 #include "compiler/gpu/lower/lowering.h"
 #include "compiler/layout/views.h"
-#include "compiler/passes/combiner.h"
 
 namespace kiln::gpu {
 namespace {

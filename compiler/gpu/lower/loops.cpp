@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "compiler/gpu/emit/group_dot.h"
 #include "compiler/gpu/lower/lowering.h"
+#include "compiler/gpu/units/wgmma.h"
 #include "compiler/layout/parts.h"
 #include "compiler/layout/views.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::gpu {
 

@@ -14,10 +14,10 @@
 #include <functional>
 #include <map>
 
-#include "compiler/gpu/emit/collective.h"
-#include "compiler/gpu/emit/dot.h"
-#include "compiler/gpu/emit/global_memory.h"
+#include "compiler/gpu/lower/emit/collective.h"
+#include "compiler/gpu/lower/emit/global_memory.h"
 #include "compiler/gpu/plan/block_plan.h"
+#include "compiler/gpu/units/mma.h"
 
 namespace kiln::gpu {
 

@@ -1,4 +1,4 @@
-#include "compiler/gpu/emit/convert.h"
+#include "compiler/gpu/lower/emit/convert.h"
 #include "compiler/gpu/lower/lowering.h"
 
 namespace kiln::gpu {

@@ -1,12 +1,12 @@
 #include <algorithm>
 
-#include "compiler/gpu/emit/convert.h"
-#include "compiler/gpu/emit/divide.h"
+#include "compiler/gpu/lower/emit/convert.h"
+#include "compiler/gpu/lower/emit/divide.h"
 #include "compiler/gpu/lower/lowering.h"
 #include "compiler/ir/print.h"
 #include "compiler/layout/views.h"
-#include "runtime/fail.h"
-#include "runtime/overloaded.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/overloaded.h"
 
 namespace kiln::gpu {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "compiler/gpu/emit/convert.h"
+#include "compiler/gpu/lower/emit/convert.h"
 #include "compiler/gpu/lower/lowering.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::gpu {
 namespace {

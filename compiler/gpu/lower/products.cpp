@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "compiler/gpu/emit/group_dot.h"
 #include "compiler/gpu/lower/lowering.h"
-#include "runtime/fail.h"
+#include "compiler/gpu/units/wgmma.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::gpu {
 

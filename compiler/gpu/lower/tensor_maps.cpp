@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "compiler/gpu/lower/lowering.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::gpu {
 namespace {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "compiler/gpu/emit/convert.h"
+#include "compiler/gpu/lower/emit/convert.h"
 #include "compiler/gpu/lower/lowering.h"
 
 namespace kiln::gpu {

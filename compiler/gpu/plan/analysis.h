@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "compiler/gpu/plan/range.h"
+#include "compiler/analysis/range.h"
 #include "compiler/layout/layout.h"
 #include "compiler/passes/host_plan.h"
 

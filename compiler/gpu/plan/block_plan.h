@@ -6,9 +6,9 @@
 #include <unordered_set>
 
 #include "compiler/gpu/plan/analysis.h"
-#include "compiler/gpu/plan/dot_plan.h"
+#include "compiler/gpu/units/dot_plan.h"
 #include "compiler/layout/shared_layout.h"
-#include "compiler/passes/roll.h"
+#include "compiler/passes/strip_mine.h"
 #include "compiler/schedule.h"
 
 namespace kiln::gpu {

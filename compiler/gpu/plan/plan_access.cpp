@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/gpu/plan/block_plan.h"
-#include "runtime/variant.h"
+#include "runtime/abi/variant.h"
 
 namespace kiln::gpu {
 namespace {

@@ -1,7 +1,7 @@
 add_library(kiln_gpu_sim STATIC)
 kiln_configure_target(kiln_gpu_sim)
 kiln_add_sources(kiln_gpu_sim .)
-target_link_libraries(kiln_gpu_sim PUBLIC kiln_gpu_verify)
+target_link_libraries(kiln_gpu_sim PUBLIC kiln_thread_ir)
 
 # The tests spend most of their time in these loops over lanes, which only the highest level vectorises.
 if(NOT MSVC)

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "compiler/gpu/sim/machine.h"
-#include "compiler/gpu/verify/verify.h"
+#include "compiler/gpu/thread_ir/verify.h"
 
 namespace kiln::gpu::sim {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "compiler/gpu/sim/lanes.h"
-#include "compiler/gpu/thread_ir.h"
+#include "compiler/gpu/thread_ir/thread_ir.h"
 
 namespace kiln::gpu::sim {
 

@@ -3,7 +3,7 @@
 // Which matrix element each lane holds, written out from the PTX manual's "Matrix Fragments" sections and from AMD's
 // Matrix Instruction Calculator. Nothing is shared with the compiler, so that a mistake there shows as a wrong answer.
 
-#include "compiler/gpu/thread_ir.h"
+#include "compiler/gpu/thread_ir/thread_ir.h"
 
 namespace kiln::gpu::sim {
 

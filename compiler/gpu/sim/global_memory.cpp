@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "compiler/gpu/sim/fault.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::gpu::sim {
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/call.h"
-#include "runtime/variant.h"
+#include "runtime/abi/call.h"
+#include "runtime/abi/variant.h"
 
 namespace kiln::gpu::sim {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "compiler/gpu/sim/special_functions.h"
-#include "runtime/immortal.h"
-#include "runtime/small_float.h"
+#include "runtime/support/immortal.h"
+#include "runtime/types/small_float.h"
 
 namespace kiln::gpu::sim {
 namespace {

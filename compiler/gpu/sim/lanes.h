@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "compiler/gpu/thread_ir.h"
+#include "compiler/gpu/thread_ir/thread_ir.h"
 
 namespace kiln::gpu::sim {
 

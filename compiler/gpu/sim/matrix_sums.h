@@ -6,8 +6,8 @@
 
 #include <cstdint>
 
-#include "compiler/gpu/thread_ir.h"
-#include "runtime/target.h"
+#include "compiler/gpu/thread_ir/thread_ir.h"
+#include "runtime/target/target.h"
 
 namespace kiln::gpu::sim {
 

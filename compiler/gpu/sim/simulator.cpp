@@ -7,10 +7,10 @@
 #include <numeric>
 
 #include "compiler/gpu/sim/machine.h"
-#include "compiler/gpu/verify/verify.h"
-#include "runtime/executor.h"
-#include "runtime/fail.h"
-#include "runtime/interrupt.h"
+#include "compiler/gpu/thread_ir/verify.h"
+#include "runtime/abi/executor.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/interrupt.h"
 
 namespace kiln::gpu {
 namespace sim {

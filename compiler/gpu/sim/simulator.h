@@ -8,11 +8,11 @@
 #include <functional>
 #include <string_view>
 
-#include "compiler/gpu/thread_ir.h"
-#include "runtime/call.h"
-#include "runtime/signature.h"
-#include "runtime/target.h"
-#include "runtime/variant.h"
+#include "compiler/gpu/thread_ir/thread_ir.h"
+#include "runtime/abi/call.h"
+#include "runtime/abi/signature.h"
+#include "runtime/abi/variant.h"
+#include "runtime/target/target.h"
 
 namespace kiln::gpu {
 

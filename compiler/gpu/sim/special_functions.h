@@ -21,6 +21,6 @@ inline f32 fast_rsqrt(f32 x) { return 1 / std::sqrt(flush_subnormal(x)); }
 
 #define KILN_DEVICE inline
 #define KILN_MATH(name) std::name
-#include "templates/approximations.h"
+#include "templates/common/approximations.h"
 #undef KILN_DEVICE
 #undef KILN_MATH

@@ -1,7 +1,7 @@
 // Barriers, mbarriers and fences: the instructions that pass clocks from warp to warp.
 
 #include "compiler/gpu/sim/machine.h"
-#include "runtime/fail.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::gpu::sim {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/image.h"
+#include "runtime/abi/image.h"
 
 namespace kiln::gpu::sim {
 

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "compiler/gpu/sim/machine.h"
-#include "compiler/gpu/verify/verify.h"
-#include "runtime/fail.h"
-#include "runtime/scalar_text.h"
+#include "compiler/gpu/thread_ir/verify.h"
+#include "runtime/support/fail.h"
+#include "runtime/types/scalar_text.h"
 
 namespace kiln::gpu::sim {
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "compiler/passes/combiner.h"
+#include "compiler/analysis/combiner.h"
 
 namespace kiln::check::padding {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "compiler/ir/makers.h"
+#include "compiler/analysis/makers.h"
 #include "frontend/check/padding/contents.h"
 #include "frontend/check/padding/masks.h"
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "compiler/ir/makers.h"
+#include "compiler/analysis/makers.h"
 #include "frontend/check/padding/masks.h"
 
 namespace kiln::check::padding {

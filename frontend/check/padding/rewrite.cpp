@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "runtime/overloaded.h"
+#include "runtime/support/overloaded.h"
 
 namespace kiln::check::padding {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "compiler/passes/combiner.h"
+#include "compiler/analysis/combiner.h"
 
 namespace kiln::check::padding {
 namespace {

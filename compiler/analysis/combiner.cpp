@@ -1,0 +1,36 @@
+#include "compiler/analysis/combiner.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace kiln {
+
+std::optional<Bits> identity_of(ScalarOp op, DType type) {
+  switch (op) {
+    case ScalarOp::Add: return from_double(type, -0.0);
+    case ScalarOp::Mul: return from_double(type, 1);
+    case ScalarOp::Min: return from_double(type, HUGE_VAL);
+    case ScalarOp::Max: return from_double(type, -HUGE_VAL);
+    case ScalarOp::And: return normalize(type, ~Bits{0});
+    case ScalarOp::Or:
+    case ScalarOp::Xor: return 0;
+    default: return std::nullopt;
+  }
+}
+
+std::optional<std::vector<Bits>> identity_of(const ir::Kernel& kernel, const ir::Region& combiner) {
+  const std::size_t count = combiner.yields.size();
+  std::vector<Bits> identity;
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto op = std::ranges::find(combiner.ops, combiner.yields[i], &ir::Op::result);
+    const std::array own = {combiner.parameters[i], combiner.parameters[count + i]};
+    if (op == combiner.ops.end() || !op->is<ir::Elementwise>() || !std::ranges::is_permutation(op->operands, own))
+      return std::nullopt;
+    const std::optional<Bits> bits = identity_of(op->as<ir::Elementwise>()->op, kernel.type_of(op->result()).dtype);
+    if (!bits) return std::nullopt;
+    identity.push_back(*bits);
+  }
+  return identity;
+}
+
+}  // namespace kiln

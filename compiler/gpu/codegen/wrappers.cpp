@@ -1,0 +1,268 @@
+#include "compiler/gpu/codegen/wrappers.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+namespace kiln::gpu::print {
+namespace {
+
+void append(std::string& list, std::string_view item) {
+  if (!list.empty()) list += ", ";
+  list += item;
+}
+
+/// `prefix0, prefix1, ...`
+std::string numbered(std::string_view prefix, std::size_t count) {
+  std::string list;
+  for (std::size_t i = 0; i < count; ++i) append(list, fmt::format("{}{}", prefix, i));
+  return list;
+}
+
+/// Builds a function that is one PTX instruction. Each operand that is added gives its text in the instruction, and
+/// results must be added first.
+class PtxFunction {
+ public:
+  enum class Use : std::uint8_t { Read, Write, Update };
+
+  std::string registers(Use use, DType type, std::string_view prefix, std::size_t count) {
+    std::string list;
+    for (std::size_t i = 0; i < count; ++i) append(list, value(use, type, fmt::format("{}{}", prefix, i)));
+    return "{" + list + "}";
+  }
+
+  std::string value(Use use, DType type, const std::string& name) {
+    const bool is_wide = size_of(type) == 8;
+    const char letter = is_float(type) ? (is_wide ? 'd' : 'f') : (is_wide ? 'l' : 'r');
+    append(parameters_, fmt::format("{}{} {}", name_of(type), use == Use::Read ? "" : "&", name));
+    if (use == Use::Read) return input(letter, name);
+    append(outputs_, fmt::format("\"{}{}\"({})", use == Use::Write ? '=' : '+', letter, name));
+    return fmt::format("%{}", count_++);
+  }
+
+  std::string shared_address(std::string_view name) {
+    append(parameters_, fmt::format("i32 {}", name));
+    return input('r', fmt::format("shared_address({})", name));
+  }
+
+  std::string offset() {
+    head_ = "template <int kOffset>\n";
+    return input('n', "kOffset");
+  }
+
+  std::string tensor_map() {
+    append(parameters_, "const TensorMap* map");
+    return input('l', "map");
+  }
+
+  std::string input(char letter, std::string_view expression) {
+    append(inputs_, fmt::format("\"{}\"({})", letter, expression));
+    return fmt::format("%{}", count_++);
+  }
+
+  /// It is `volatile` even if it only computes, since it must not move to where some lanes are inactive.
+  Wrapper finish(const std::string& name, std::string_view instruction, bool touches_memory) const {
+    constexpr std::size_t piece = 100;
+    std::string text =
+        head_ + folded(fmt::format("KILN_DEVICE void {}({}) {{", name, parameters_), 0) + "  asm volatile(\n";
+    for (std::size_t at = 0, end = 0; at < instruction.size(); at = end) {
+      end = std::min(instruction.find(' ', at + piece), instruction.size());
+      text += fmt::format("      \"{}\"\n", instruction.substr(at, end - at));
+    }
+    text += folded(outputs_.empty() ? ":" : ": " + outputs_, 6);
+    return {name, text + folded(fmt::format(": {}{});", inputs_, touches_memory ? " : \"memory\"" : ""), 6) + "}\n"};
+  }
+
+ private:
+  std::string head_;
+  std::string parameters_;
+  std::string outputs_;
+  std::string inputs_;
+  int count_ = 0;
+};
+
+using enum PtxFunction::Use;
+
+DType accumulator_of(DType type) {
+  if (type == DType::F64) return type;
+  return is_float(type) ? DType::F32 : DType::I32;
+}
+
+std::string_view ptx_operand_type(DType type) {
+  switch (type) {
+    case DType::F32: return "tf32";
+    case DType::I8: return "s8";
+    case DType::F8E4M3: return "e4m3";
+    case DType::F8E5M2: return "e5m2";
+    default: return name_of(type);
+  }
+}
+
+std::string_view ptx_sum_type(DType operand) { return is_float(operand) ? name_of(accumulator_of(operand)) : "s32"; }
+
+Wrapper wrap_mma(const inst::Multiply& multiply, std::size_t accumulators) {
+  const DType sum = accumulator_of(multiply.a_type);
+  const DType word = sum == DType::F64 ? sum : DType::U32;
+  PtxFunction function;
+  const std::string d = function.registers(Write, sum, "d", accumulators);
+  const std::string a = function.registers(Read, word, "a", static_cast<std::size_t>(multiply.a_registers));
+  const std::string b = function.registers(Read, word, "b", static_cast<std::size_t>(multiply.b_registers));
+  const std::string c = function.registers(Read, sum, "c", accumulators);
+  const std::string shape = fmt::format("m{}n{}k{}", multiply.m, multiply.n, multiply.k);
+  const std::string_view a_type = ptx_operand_type(multiply.a_type);
+  const std::string_view b_type = ptx_operand_type(multiply.b_type);
+  return function.finish(fmt::format("mma_{}_{}_{}", shape, a_type, b_type),
+                         fmt::format("mma.sync.aligned.{0}.row.col.{1}.{2}.{3}.{1} {4}, {5}, {6}, {7};", shape,
+                                     ptx_sum_type(multiply.a_type), a_type, b_type, d, a, b, c),
+                         false);
+}
+
+/// The name of the built-in function, after `__builtin_amdgcn_`.
+std::string amd_builtin(const inst::Multiply& multiply) {
+  const DType type = multiply.a_type;
+  const std::string shape =
+      fmt::format("{}_{}x{}x{}", name_of(accumulator_of(type)), multiply.m, multiply.n, multiply.k);
+  if (multiply.unit != inst::MatrixUnit::Mfma) {
+    return fmt::format("wmma_{}_{}_w32{}", shape, is_float(type) ? name_of(type) : "iu8",
+                       multiply.unit == inst::MatrixUnit::WmmaRdna4 ? "_gfx12" : "");
+  }
+  return fmt::format("mfma_{}{}{}{}", shape, multiply.k == 32 ? "_" : "", name_of(type),
+                     type == DType::BF16 ? "_1k" : "");
+}
+
+/// Words as the type that the built-in function takes.
+std::string amd_operand(const inst::Multiply& multiply, std::string_view prefix, DType type) {
+  const int words = multiply.a_registers;
+  const std::string list = numbered(prefix, static_cast<std::size_t>(words));
+  if (words == 1) return fmt::format("bit_cast<{}>({})", is_float(type) ? "f32" : "i32", list);
+  const auto as = [&](std::string_view to) {
+    return fmt::format("bit_cast<{}>(Vector<u32, {}>{{{}}})", to, words, list);
+  };
+  if (is_float(type)) return as(fmt::format("Vector<{}, {}>", type == DType::F16 ? "_Float16" : "i16", 2 * words));
+  if (multiply.unit == inst::MatrixUnit::Mfma) return as("i64");
+  return fmt::format("{}, {}", type == DType::I8, as(fmt::format("Vector<i32, {}>", words)));
+}
+
+Wrapper wrap_amd(const inst::Multiply& multiply, std::size_t accumulators) {
+  const std::string builtin = amd_builtin(multiply);
+  const bool is_mfma = multiply.unit == inst::MatrixUnit::Mfma;
+  const bool takes_signs = !is_mfma && !is_float(multiply.a_type);
+  const std::string name =
+      takes_signs ? fmt::format("{}_{}_{}", builtin, name_of(multiply.a_type), name_of(multiply.b_type)) : builtin;
+  const std::string sum(name_of(accumulator_of(multiply.a_type)));
+  const auto words = static_cast<std::size_t>(multiply.a_registers);
+  std::string text =
+      folded(fmt::format("KILN_DEVICE void {}({}, {}, {}, {}) {{", name, numbered(sum + "& d", accumulators),
+                         numbered("u32 a", words), numbered("u32 b", words), numbered(sum + " c", accumulators)),
+             0);
+  text += folded(fmt::format("const Vector<{}, {}> c = {{{}}};", sum, accumulators, numbered("c", accumulators)), 2);
+  const std::string call = fmt::format(
+      "__builtin_amdgcn_{}({}, {}, c{}{})", builtin, amd_operand(multiply, "a", multiply.a_type),
+      amd_operand(multiply, "b", multiply.b_type), is_mfma ? ", 0, 0, 0" : "", takes_signs ? ", false" : "");
+  text += folded(fmt::format("const auto d = {};", is_mfma ? call : "pin_result(" + call + ")"), 2);
+  std::string results;
+  for (std::size_t i = 0; i < accumulators; ++i) append(results, fmt::format("d{0} = d[{0}]", i));
+  return {name, text + folded(results + ";", 2) + "}\n"};
+}
+
+}  // namespace
+
+Wrapper wrap(const inst::Multiply& multiply, std::size_t accumulators) {
+  return multiply.unit == inst::MatrixUnit::Mma ? wrap_mma(multiply, accumulators) : wrap_amd(multiply, accumulators);
+}
+
+Wrapper wrap(const inst::GroupMultiply& multiply) {
+  const DType type = multiply.a_type;
+  PtxFunction function;
+  const std::string d = function.registers(multiply.overwrite ? Write : Update, accumulator_of(type), "d",
+                                           static_cast<std::size_t>(multiply.n / 2));
+  const std::string a =
+      multiply.a ? function.value(Read, DType::U64, "a") : function.registers(Read, DType::U32, "a", 4);
+  const std::string b = function.value(Read, DType::U64, "b");
+  // Whether to add to d; the signs of a and b; whether each is transposed.
+  std::string immediates = multiply.overwrite ? "0" : "1";
+  if (is_float(type)) append(immediates, "1, 1");
+  if (size_of(type) == 2 && multiply.a) append(immediates, multiply.a->transposed ? "1" : "0");
+  if (size_of(type) == 2) append(immediates, multiply.b.transposed ? "1" : "0");
+  const std::string shape = fmt::format("m64n{}k{}", multiply.n, 32 / size_of(type));
+  const std::string_view a_type = ptx_operand_type(type);
+  const std::string_view b_type = ptx_operand_type(multiply.b_type);
+  const char a_major = multiply.a ? (multiply.a->transposed ? 'm' : 'k') : 'r';
+  return function.finish(fmt::format("wgmma_{}_{}_{}_{}{}{}", shape, a_type, b_type, a_major,
+                                     multiply.b.transposed ? 'n' : 'k', multiply.overwrite ? "_overwrite" : ""),
+                         fmt::format("wgmma.mma_async.sync.aligned.{}.{}.{}.{} {}, {}, {}, {};", shape,
+                                     ptx_sum_type(type), a_type, b_type, d, a, b, immediates),
+                         false);
+}
+
+Wrapper wrap(const inst::LoadMatrix& load, std::size_t count) {
+  PtxFunction function;
+  const std::string words = function.registers(Write, DType::U32, "w", count);
+  const std::string address = function.shared_address("address");
+  const std::string instruction = fmt::format("ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {}, [{}+{}];", count,
+                                              load.transposed ? ".trans" : "", words, address, function.offset());
+  return function.finish(fmt::format("load_matrix_x{}{}", count, load.transposed ? "_transposed" : ""), instruction,
+                         true);
+}
+
+Wrapper wrap(const inst::StoreMatrix& store, std::size_t count) {
+  PtxFunction function;
+  const std::string address = function.shared_address("address");
+  const std::string words = function.registers(Read, DType::U32, "w", count);
+  const std::string instruction = fmt::format("stmatrix.sync.aligned.m8n8.x{}{}.shared.b16 [{}+{}], {};", count,
+                                              store.transposed ? ".trans" : "", address, function.offset(), words);
+  return function.finish(fmt::format("store_matrix_x{}{}", count, store.transposed ? "_transposed" : ""), instruction,
+                         true);
+}
+
+Wrapper wrap(const inst::TensorLoad& load, std::size_t rank) {
+  PtxFunction function;
+  const std::string to = function.shared_address("to");
+  const std::string mbarrier = function.shared_address("mbarrier");
+  const std::string corner = function.registers(Read, DType::I32, "x", rank);
+  const std::string map = function.tensor_map();
+  const bool multicasts = load.multicast != 0;
+  const std::string mask = multicasts ? ", " + function.input('h', fmt::format("u16({})", load.multicast)) : "";
+  const std::string policy = load.streaming ? ", " + function.input('l', "evict_first()") : "";
+  return function.finish(
+      fmt::format("load_box_{}d{}{}", rank, multicasts ? fmt::format("_multicast_{:b}", load.multicast) : "",
+                  load.streaming ? "_streaming" : ""),
+      fmt::format(
+          "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{}{} [{}], [{}, {}], [{}]{}{};",
+          rank, multicasts ? ".multicast::cluster" : "", load.streaming ? ".L2::cache_hint" : "", to, map, corner,
+          mbarrier, mask, policy),
+      true);
+}
+
+Wrapper wrap(const inst::TensorStore& /*store*/, std::size_t rank) {
+  PtxFunction function;
+  const std::string from = function.shared_address("from");
+  const std::string corner = function.registers(Read, DType::I32, "x", rank);
+  const std::string instruction = fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [{}, {}], [{}];",
+                                              rank, function.tensor_map(), corner, from);
+  return function.finish(fmt::format("store_box_{}d", rank), instruction, true);
+}
+
+std::uint64_t constant_part(const inst::MatrixDescriptor& descriptor) {
+  const auto field = [](std::int64_t bytes) { return static_cast<std::uint64_t>(bytes / 16); };
+  // Swizzles of 128, 64 and 32 bytes are modes 1, 2 and 3.
+  const auto mode = static_cast<std::uint64_t>(8 - std::countr_zero(static_cast<unsigned>(descriptor.swizzle_bytes)));
+  return field(descriptor.offset) +
+         (field(descriptor.leading_bytes) << 16 | field(descriptor.stride_bytes) << 32 | mode << 62);
+}
+
+std::string folded(std::string_view text, std::size_t indent) {
+  constexpr std::size_t columns = 120;
+  std::string lines;
+  for (std::size_t margin = indent; !text.empty(); margin = indent + 4) {
+    const std::size_t room = columns - std::min(margin, columns / 2);
+    const std::size_t comma = text.size() > room ? text.rfind(", ", room - 1) : std::string_view::npos;
+    const std::size_t length = comma == std::string_view::npos ? text.size() : comma + 1;
+    lines.append(margin, ' ').append(text.substr(0, length)) += '\n';
+    text.remove_prefix(std::min(length + 1, text.size()));
+  }
+  return lines;
+}
+
+}  // namespace kiln::gpu::print

@@ -1,0 +1,40 @@
+#pragma once
+
+// Masked accesses to a tile's worth of a tensor, as wide as the layout and the alignment allow.
+
+#include "compiler/gpu/lower/emit/tile.h"
+
+namespace kiln::gpu {
+
+/// An `ir::TensorAccess` whose operands are in registers.
+struct TensorWindow {
+  struct Axis {
+    ir::Subscript::Kind kind = ir::Subscript::Kind::Point;
+    int tile_axis = 0;
+    Reg extent{};
+    Reg stride{};
+    Reg start{};   ///< of a point or a span
+    Reg limit{};   ///< of a span
+    Regs indices;  ///< of a gather, by the registers of `layout`
+  };
+  DType type = DType::F32;
+  ir::Shape shape;
+  Layout layout;  ///< repeats no register
+  Reg address{};
+  std::vector<Axis> axes;
+  std::optional<int> vector_axis;  ///< a tensor axis with stride 1 whose rows start at multiples of 16 bytes
+  bool read_only = false;
+  Reg enabled{};  ///< Where this is false, nothing is touched.
+};
+
+Regs load_global(Emitter& e, const TensorWindow& window, const Regs& fill);
+void store_global(Emitter& e, const TensorWindow& window, const Regs& values);
+void update_global(Emitter& e, const TensorWindow& window, ScalarOp op, const Regs& values);
+
+/// Asks for one element of each thread's run of neighbours in memory, which brings the rest of its line.
+void prefetch(Emitter& e, const TensorWindow& window, int contiguous_axis);
+
+/// Starts copying the window, with zeros for fill, to `destination`. Does nothing and gives false if it cannot.
+bool copy_async(Emitter& e, const TensorWindow& window, const SharedTile& destination);
+
+}  // namespace kiln::gpu

@@ -1,0 +1,4 @@
+add_library(kiln_gpu_toolchain STATIC)
+kiln_configure_target(kiln_gpu_toolchain)
+kiln_add_sources(kiln_gpu_toolchain .)
+target_link_libraries(kiln_gpu_toolchain PUBLIC kiln_runtime)

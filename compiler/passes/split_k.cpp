@@ -1,0 +1,169 @@
+// Both new blocks run the ops before the loop, and dead code removal keeps what each needs. No tensors need be known
+// apart: every write of an iteration still follows every load that it followed.
+
+#include "compiler/passes/split_k.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "compiler/passes/simplify.h"
+#include "compiler/passes/tile_table.h"
+
+namespace kiln {
+namespace {
+
+using enum ScalarOp;
+using ir::Builder;
+using ir::Op;
+using ir::Region;
+using ir::Value;
+
+template <typename Predicate>
+bool holds_any(const Op& op, const Predicate& is_wanted) {
+  bool found = is_wanted(op);
+  for (const Region& region : op.regions) ir::walk(region, [&](const Op& inner) { found = found || is_wanted(inner); });
+  return found;
+}
+
+bool is_product_loop(const Op& op) {
+  return op.is<ir::For>() && holds_any(op, [](const Op& inner) { return inner.is<ir::Dot>(); });
+}
+
+bool shows_outside(const Op& op) { return op.is<ir::Store>() || op.is<ir::Atomic>() || op.is<ir::Print>(); }
+
+bool adds_to(const Op& op, Value sum) {
+  if (op.is<ir::Dot>()) return op.operands[2] == sum;
+  const auto* elementwise = op.as<ir::Elementwise>();
+  if (elementwise == nullptr || (elementwise->op != Add && elementwise->op != Sub)) return false;
+  return op.operands[0] == sum || (elementwise->op == Add && op.operands[1] == sum);
+}
+
+// Each carried value must reach its own yield by a chain of additions, no link of which has another use.
+bool carries_only_sums(const Region& body) {
+  std::unordered_map<Value, int> uses;
+  for (const Value value : body.yields) ++uses[value];
+  ir::walk(body, [&](const Op& op) {
+    for (const Value value : op.operands) ++uses[value];
+    for (const Region& region : op.regions) {
+      for (const Value value : region.yields) ++uses[value];
+    }
+  });
+  for (std::size_t i = 0; i < body.yields.size(); ++i) {
+    Value sum = body.parameters[i + 1];
+    for (const Op& op : body.ops) {
+      if (uses[sum] == 1 && adds_to(op, sum)) sum = op.result();
+    }
+    if (sum != body.yields[i] || uses[sum] != 1) return false;
+  }
+  return !body.yields.empty();
+}
+
+class Splitter {
+ public:
+  Splitter(Builder& host, const Op& block, int parts)
+      : host_(host),
+        block_(block),
+        body_(block.regions[0]),
+        loop_(std::ranges::find_if(body_.ops, is_product_loop)),
+        parts_(parts) {}
+
+  void run() {
+    host_.position = block_.position;
+    Value rows = host_.integer(parts_);
+    for (const Value count : block_.operands) rows = host_.apply(Mul, {rows, count});
+    for (const Value result : loop_->results) tables_.push_back(add_table(host_, "parts", rows, host_.type_of(result)));
+    std::vector<Value> counts = block_.operands;
+    counts.insert(counts.begin(), host_.integer(parts_));
+    host_.add(ir::Parallel{}, counts, {}, {host_.clone(summing_block())});
+    host_.add(ir::Parallel{}, block_.operands, {}, {finishing_block()});
+  }
+
+ private:
+  Value row_of(Builder& builder, Value part) const {
+    Value row = part;
+    for (std::size_t i = 0; i < block_.operands.size(); ++i) {
+      row = builder.apply(Add, {builder.apply(Mul, {row, block_.operands[i]}), body_.parameters[i]});
+    }
+    return row;
+  }
+
+  // The loop's body, with its index moved on by `first`.
+  Region shifted_body(Value first) const {
+    const Region& old = loop_->regions[0];
+    Region region;
+    Builder builder(host_.kernel(), region, loop_->position);
+    for (const Value parameter : old.parameters) builder.parameter(builder.type_of(parameter));
+    std::vector<Value> arguments = region.parameters;
+    arguments[0] = builder.apply(Add, {first, arguments[0]});
+    region.yields = builder.inline_region(old, arguments);
+    return region;
+  }
+
+  Region summing_block() const {
+    const Value part = host_.kernel().new_value({DType::I64, {}});
+    Region region{body_.parameters, {body_.ops.begin(), loop_}, {}};
+    region.parameters.insert(region.parameters.begin(), part);
+    Builder builder(host_.kernel(), region, loop_->position);
+    const Value trips = loop_->operands[0];
+    const Value share = builder.apply(CeilDiv, {trips, builder.integer(parts_)});
+    const Value first = builder.apply(Mul, {part, share});
+    const Value left = builder.apply(Max, {builder.apply(Sub, {trips, first}), builder.integer(0)});
+    std::vector<Value> operands = {builder.apply(Min, {share, left})};
+    std::vector<ir::Type> types;
+    for (const TileTable& table : tables_) {
+      operands.push_back(builder.broadcast(builder.literal(table.tile.dtype, 0), table.tile.shape));
+      types.push_back(table.tile);
+    }
+    const std::vector<Value> sums = builder.add(ir::For{}, operands, types, {shifted_body(first)});
+    for (std::size_t i = 0; i < sums.size(); ++i) store_rows(builder, tables_[i], {row_of(builder, part)}, sums[i]);
+    return region;
+  }
+
+  Region finishing_block() const {
+    Region region{body_.parameters, {body_.ops.begin(), loop_}, {}};
+    Builder builder(host_.kernel(), region, loop_->position);
+    for (std::size_t i = 0; i < tables_.size(); ++i) {
+      Value sum = loop_->operands[i + 1];
+      for (int part = 0; part < parts_; ++part) {
+        sum = builder.apply(Add, {sum, load_rows(builder, tables_[i], {row_of(builder, builder.integer(part))})});
+      }
+      region.ops.back().results = {loop_->results[i]};
+    }
+    region.ops.insert(region.ops.end(), loop_ + 1, body_.ops.end());
+    return region;
+  }
+
+  Builder& host_;
+  const Op& block_;
+  const Region& body_;
+  std::vector<Op>::const_iterator loop_;
+  int parts_;
+  std::vector<TileTable> tables_;  // by carried value
+};
+
+}  // namespace
+
+bool can_split_sum(const Op& block) {
+  const std::vector<Op>& ops = block.regions[0].ops;
+  if (std::ranges::any_of(ops, ir::is_across) || std::ranges::count_if(ops, is_product_loop) != 1) return false;
+  const auto loop = std::ranges::find_if(ops, is_product_loop);
+  return std::none_of(ops.begin(), loop + 1, [](const Op& op) { return holds_any(op, shows_outside); }) &&
+         carries_only_sums(loop->regions[0]);
+}
+
+std::vector<int> split_sums(ir::Kernel& kernel, const std::vector<int>& parts) {
+  std::vector<int> origins;
+  Builder host(kernel, kernel.body);
+  int block = 0;
+  for (Op& op : std::exchange(kernel.body.ops, {})) {
+    const bool is_split = op.is<ir::Parallel>() && parts[block] > 1 && can_split_sum(op);
+    if (is_split) Splitter(host, op, parts[block]).run();
+    if (op.is<ir::Parallel>()) origins.insert(origins.end(), is_split ? 2 : 1, block++);
+    if (!is_split) kernel.body.ops.push_back(std::move(op));
+  }
+  if (std::ssize(origins) > block) simplify(kernel);
+  return origins;
+}
+
+}  // namespace kiln

@@ -1,0 +1,126 @@
+#include "jit/backend.h"
+
+#include <algorithm>
+
+#include "compiler/cpu/cpu.h"
+#include "compiler/gpu/codegen/print.h"
+#include "compiler/gpu/explain/explain.h"
+#include "compiler/gpu/gpu.h"
+#include "compiler/gpu/toolchain/vendor.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/os/process.h"
+
+namespace kiln {
+namespace {
+
+vendor::Request request_of(const Backend& backend, bool line_info = false) {
+  return {backend.target, backend.ptx, backend.driver_version, line_info, backend.is_portable};
+}
+
+vendor::Output compile_program(const Backend& backend, const gpu::Program& program, bool line_info = false) {
+  try {
+    return vendor::compile(gpu::print_source(program, backend.target, line_info), request_of(backend, line_info));
+  } catch (const vendor::TooFewRegisters& error) {
+    throw DoesNotFit(error.what());
+  }
+}
+
+/// For lowering again, when the compilers here are older than an instruction. Throws `error` if that would not help.
+Backend without_lacked_feature(Backend backend, const vendor::NoCompiler& error) {
+  if (!error.lacked || !backend.target.has(*error.lacked)) throw error;
+  backend.target.features &= ~(std::uint64_t{1} << static_cast<int>(*error.lacked));
+  return backend;
+}
+
+const vendor::EntryReport* entry_for(const gpu::Function& function, const vendor::Output& output) {
+  const auto entry = std::ranges::find(output.entries, function.name, &vendor::EntryReport::name);
+  return entry == output.entries.end() ? nullptr : &*entry;
+}
+
+std::string resources_of(const gpu::Function& function, const vendor::EntryReport* entry) {
+  std::string known = fmt::format("{} threads, {} bytes of shared memory", function.threads, function.shared_bytes);
+  if (entry == nullptr) return known;
+  return fmt::format("{}, {} registers, {} bytes of spills, {} bytes of stack", known, entry->registers,
+                     entry->spill_bytes, entry->stack_bytes);
+}
+
+std::string report_of(const vendor::Output& output, const gpu::Program& program) {
+  std::string report = output.compiler;
+  for (const gpu::Function& function : program.functions)
+    report += "; " + resources_of(function, entry_for(function, output));
+  for (const std::string& notice : output.notices) report += "; " + notice;
+  return report;
+}
+
+}  // namespace
+
+std::optional<std::string> Backend::identity() const {
+  std::optional<std::string> compiler;
+  if (target.kind != TargetKind::Cpu) {
+    compiler = vendor::identity(request_of(*this));
+  } else if (cpu::available()) {
+    compiler = cpu::identity(target);
+  }
+  if (compiler) compiler->append(compiler_digest());
+  return compiler;
+}
+
+std::string Backend::why_no_compiler() const {
+  if (target.kind == TargetKind::Cpu) {
+    return "this build of Kiln has no CPU compiler; build it with -DKILN_WITH_LLVM=ON, or use the interpreter";
+  }
+  return vendor::why_no_compiler(request_of(*this));
+}
+
+std::vector<Proposal> Backend::propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes) const {
+  if (target.kind != TargetKind::Cpu) return gpu::propose(kernel, variant, sizes, target);
+  return cpu::propose(kernel, variant, sizes, target);
+}
+
+std::string Backend::print(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
+                           bool line_info) const {
+  if (target.kind == TargetKind::Cpu) return cpu::emit_source(kernel, variant, schedule, target);
+  return gpu::print_source(gpu::lower(kernel, variant, schedule, target), target, line_info);
+}
+
+Backend::Output Backend::compile(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
+                                 bool line_info) const {
+  if (target.kind == TargetKind::Cpu) {
+    const os::CompilerCall call;
+    return {cpu::compile(kernel, variant, schedule, target), "LLVM"};
+  }
+  const gpu::Program program = gpu::lower(kernel, variant, schedule, target);
+  try {
+    const vendor::Output output = compile_program(*this, program, line_info);
+    return {{target.name, output.format, output.code, program.recipe}, report_of(output, program)};
+  } catch (const vendor::NoCompiler& error) {
+    return without_lacked_feature(*this, error).compile(kernel, variant, schedule, line_info);
+  }
+}
+
+Explanation Backend::explain(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
+                             bool compiles) const {
+  if (target.kind == TargetKind::Cpu) return cpu::explain(kernel, variant, schedule, target);
+  auto [program, blocks, explanation] = gpu::explain(kernel, variant, schedule, target);
+  vendor::Output output;
+  try {
+    if (compiles && vendor::can_compile(request_of(*this))) output = compile_program(*this, program);
+  } catch (const vendor::NoCompiler& error) {
+    return without_lacked_feature(*this, error).explain(kernel, variant, schedule, compiles);
+  }
+  std::vector<Explanation::Remark> launches;
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    const gpu::Function& function = program.functions[i];
+    const vendor::EntryReport* entry = entry_for(function, output);
+    launches.push_back(
+        {blocks[i], fmt::format("{}: {}{}", function.name, resources_of(function, entry),
+                                entry == nullptr ? "; no vendor compiler has counted its registers" : "")});
+    launches.push_back({blocks[i], gpu::describe_occupancy(function, entry == nullptr ? 0 : entry->registers, target)});
+  }
+  for (const std::string& notice : output.notices)
+    launches.push_back({blocks[0], output.compiler + " says: " + notice});
+  explanation.remarks.insert(explanation.remarks.begin(), launches.begin(), launches.end());
+  return explanation;
+}
+
+}  // namespace kiln

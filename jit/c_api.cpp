@@ -1,0 +1,57 @@
+// The half of the C API that needs the compiler.
+
+#include "runtime/launch/c_api.h"
+
+#include <kiln/kiln.h>
+
+using namespace kiln::c_api;
+
+struct kiln_jit {
+  explicit kiln_jit(const kiln::JitOptions& options) : jit(options) {}
+
+  kiln::Jit jit;
+};
+
+namespace {
+
+static_assert(KILN_SIMULATE == static_cast<int>(kiln::Mode::Simulate));
+
+kiln::JitOptions options_from(const kiln_jit_options* options) {
+  if (options == nullptr) return {};
+  check_reserved(*options);
+  if (options->mode < 0 || options->mode > KILN_SIMULATE) kiln::fail("{} is not a kiln_mode", options->mode);
+  return {.arch = or_empty(options->arch),
+          .mode = static_cast<kiln::Mode>(options->mode),
+          .cache_dir = or_empty(options->cache_dir),
+          .cache_size = options->cache_size,
+          .cache_url = or_empty(options->cache_url),
+          .no_cache = options->no_cache != 0,
+          .trust_cache = options->trust_cache != 0,
+          .strict = options->strict != 0,
+          .record = or_empty(options->record)};
+}
+
+}  // namespace
+
+kiln_status kiln_jit_create(const kiln_jit_options* options, kiln_jit** result) {
+  return create(result, [&] { return options_from(options); });
+}
+
+kiln_status kiln_jit_load(const kiln_jit* jit, const char* program, const char* kernel_name, kiln_kernel** result) {
+  return create(result,
+                [&] { return required(jit, "jit")->jit.load(required(program, "program"), or_empty(kernel_name)); });
+}
+
+kiln_status kiln_jit_load_bundle(const kiln_jit* jit, const kiln_bundle* bundle, const char* kernel_name,
+                                 kiln_kernel** result) {
+  return create(result, [&] {
+    return required(jit, "jit")->jit.load(required(bundle, "bundle")->bundle, or_empty(kernel_name));
+  });
+}
+
+kiln_status kiln_jit_compile(const kiln_jit* jit, const char* source, const char* kernel_name, kiln_kernel** result) {
+  return create(result,
+                [&] { return required(jit, "jit")->jit.compile(required(source, "source"), or_empty(kernel_name)); });
+}
+
+void kiln_jit_free(kiln_jit* jit) { delete jit; }

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <kiln/kiln.h>
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "jit/cache/cache.h"
+#include "jit/cache/keys.h"
+#include "runtime/device/device.h"
+#include "runtime/support/interrupt.h"
+#include "runtime/support/os/process.h"
+
+namespace kiln {
+
+/// Gets images: from memory, from the cache or from the compiler. Any thread may call.
+class Engine {
+ public:
+  using Built = std::shared_ptr<const store::ImageEntry>;
+
+  enum class Purpose : std::uint8_t {
+    Use,
+    Warm,  ///< A fault of the cache is an error, and what is built stands in for any size class.
+  };
+
+  explicit Engine(const JitOptions& options, Purpose purpose = Purpose::Use);
+
+  /// The image that this machine's compiler makes for exactly this job.
+  Built build(const Job& job);
+
+  /// Code for a launch. A warmed image is taken before compiling; where nothing can be compiled, so is any that serves.
+  std::shared_ptr<const Runnable> load(const Job& job, DeviceApi& device);
+  /// Whether that code would be right with the job's aliases. Nothing is compiled.
+  bool runs_in_place(const Job& job, DeviceApi& device);
+
+  /// `rank_choices`, with the winner of an earlier search first.
+  std::vector<Choice> choices(const Job& job);
+  /// The code of one of `choices`. Throws `DoesNotFit`.
+  std::shared_ptr<const Runnable> load(const Job& job, const Choice& choice, DeviceApi& device);
+  /// Makes `winner` the choice for this job from now on.
+  void remember_tuning(const Job& job, const Choice& winner);
+  /// The jobs of the searches that were made for this one's kernel and target: at least for its compile-time values.
+  std::vector<Job> tuned_jobs(const Job& job);
+
+  const JitOptions& options() const { return options_; }
+  JitStatistics statistics() const { return {compiled_, recalled_}; }
+
+ private:
+  /// One image. Threads that want it at once wait for the first.
+  struct Slot {
+    SlowMutex mutex;
+    Built built;
+    std::map<std::pair<DeviceKind, int>, std::shared_ptr<const Runnable>> loaded;
+    bool compiled_here = false;
+    bool refused = false;  ///< A driver would not load the cache's copy, so only a new one will do.
+  };
+
+  Keys keys_of(const Job& job) const { return {job, forced_, options_.line_info, purpose_ == Purpose::Warm}; }
+  Slot& slot(const std::string& name);
+  Built recall_image(const std::string& family, const std::string& name);
+  Built recall_choice(const Keys& keys);
+  /// The same, unless it is not right with the job's aliases.
+  Built recall_for_launch(const Job& job, const Keys& keys);
+  std::optional<store::Tuning> recall_tuning(const Job& job);
+  Built choose_and_compile(const Job& job, const Keys& keys);
+  Built recall_or_compile(const Job& job, const Keys& keys, const Choice& choice);
+  void remember_choice(const Job& job, const Keys& keys, const std::string& image);
+
+  /// Null if the device refuses an image that came from the cache.
+  std::shared_ptr<const Runnable> try_load(const Job& job, const Built& built, DeviceApi& device);
+  /// An image of exactly the job's variant and setup, warmed for another size class.
+  std::shared_ptr<const Runnable> load_warmed(const Job& job, const Keys& keys, DeviceApi& device);
+  /// Any image that serves: from this text and release if there is one, or else from another.
+  std::shared_ptr<const Runnable> load_stand_in(const Job& job, const Keys& keys, DeviceApi& device);
+  /// The best of the images that `entries` name. They share one signature, which need not be the job's.
+  std::shared_ptr<const Runnable> load_best(const Job& job, const std::string& family,
+                                            const std::vector<store::ChoiceEntry>& entries, DeviceApi& device);
+  [[noreturn]] void report_miss(const Job& job, std::string_view why) const;
+
+  const JitOptions options_;
+  const Purpose purpose_;
+  const ScheduleOverride forced_;
+  Cache cache_;
+  std::atomic<std::uint64_t> compiled_ = 0;
+  std::atomic<std::uint64_t> recalled_ = 0;
+
+  os::Mutex mutex_;
+  std::map<std::string, Slot> slots_;             ///< by the entry's name
+  std::map<std::string, store::Tuning> winners_;  ///< of this engine's own searches, by `Keys::tuning`
+};
+
+}  // namespace kiln

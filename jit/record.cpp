@@ -1,0 +1,51 @@
+#include "jit/record.h"
+
+#include <algorithm>
+
+#include "runtime/store/describe.h"
+#include "runtime/store/digest.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/log.h"
+#include "runtime/support/os/files.h"
+#include "runtime/support/os/streams.h"
+#include "runtime/support/os/transaction.h"
+
+namespace kiln {
+namespace {
+
+/// Saves text that came from no file beside the manifest, and gives its name there.
+std::string save_beside(const std::string& manifest, const SourceFile& file) {
+  const std::string copy = fmt::format("{}.{}.kiln", manifest, store::hex_digest(file.text).substr(0, 8));
+  os::FileTransaction transaction;
+  transaction.add(copy, file.text);
+  transaction.commit();
+  return os::file_name_of(copy);
+}
+
+}  // namespace
+
+std::string origin_of(const Definition& definition) {
+  const SourceFile& file = definition.program.files().front();
+  if (is_from_library(file)) return file.name;
+  return os::status(file.name) ? os::canonical(file.name) : "";
+}
+
+void record_use(const std::string& path, const Definition& definition, const std::string& origin,
+                const Variant& variant, const SizeClass& sizes) {
+  try {
+    const auto is_the_manifest = [&](const SourceFile& file) { return os::is_same_file(path, file.name); };
+    if (path.ends_with(".kiln") || std::ranges::any_of(definition.program.files(), is_the_manifest))
+      fail("{} is a program, not a manifest", path);
+    const std::string program = origin.empty() ? save_beside(path, definition.program.files().front()) : origin;
+    const std::string line = fmt::format("\"{}\" --kernel {} {}\n", program, definition.name(),
+                                         store::describe(definition.signature, variant, sizes));
+    const std::string old = os::status(path) ? os::read_file(path) : "";
+    if (old.find('\0') != std::string::npos) fail("{} is not UTF-8 text", path);
+    if (old.find(line) == std::string::npos)
+      os::append_file(path, old.empty() || old.ends_with('\n') ? line : "\n" + line);
+  } catch (const Error& error) {
+    warn_once("record", fmt::format("the kernels in use are not being recorded: {}", error.what()));
+  }
+}
+
+}  // namespace kiln

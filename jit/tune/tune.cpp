@@ -1,0 +1,184 @@
+#include "jit/tune/tune.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "jit/parallel.h"
+#include "jit/sources.h"
+#include "jit/tune/sandbox.h"
+#include "jit/tune/stopwatch.h"
+#include "runtime/launch/aliasing.h"
+#include "runtime/support/fail.h"
+#include "runtime/support/log.h"
+
+namespace kiln {
+namespace {
+
+constexpr std::size_t kBatch = 8;
+constexpr std::size_t kFinalists = 5;
+constexpr double kSecondsForEach = 0.02;
+constexpr double kSecondsForFinalist = 0.06;
+/// What a winner must gain, since less may be noise.
+constexpr double kMargin = 0.99;
+
+/// In how many of the candidate's values and the schedule's fields two choices differ.
+std::size_t differences(const Choice& a, const Choice& b) {
+  const auto words_of = [](std::string_view text) {
+    std::set<std::string_view> words;
+    for (std::size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
+      end = text.find(' ', start);
+      words.insert(text.substr(start, end - start));
+    }
+    return words;
+  };
+  const std::set<std::string_view> first = words_of(a.text);
+  const std::set<std::string_view> second = words_of(b.text);
+  const auto shared = std::ranges::count_if(first, [&](std::string_view word) { return second.contains(word); });
+  return std::max(first.size(), second.size()) - shared;
+}
+
+class Search {
+ public:
+  Search(Engine& engine, const Job& job, const Binding& binding, const TuneOptions& options)
+      : engine_(engine),
+        job_(job),
+        options_(options),
+        device_(open_device(binding.device)),
+        choices_(engine.choices(job)),
+        budget_(std::min<std::size_t>(options.trials, choices_.size())),
+        rehearsal_(*choices_.front().kernel, binding, device_, options.launch),
+        stopwatch_(device_) {
+    for (const Choice& choice : choices_) untried_.push_back(&choice);
+  }
+
+  TuneResult run() {
+    use_first_that_fits(job_, choices_, [&](const Choice& choice) {
+      std::erase(untried_, &choice);
+      time({&choice, engine_.load(job_, choice, device_)});
+    });
+    while (left() > budget_ / 2 && try_all(cheapest_of_new_candidates())) {
+    }
+    while (left() > 0 && try_all(nearest_to_the_fastest())) {
+    }
+    return play_final();
+  }
+
+ private:
+  struct Trial {
+    const Choice* choice;
+    std::shared_ptr<const Runnable> code;
+    double seconds = 0;
+  };
+
+  std::size_t left() const { return budget_ - timed_.size() - dropped_; }
+
+  std::vector<const Choice*> cheapest_of_new_candidates() const {
+    std::set<const ir::Kernel*> seen;
+    for (const Trial& trial : timed_) seen.insert(trial.choice->kernel.get());
+    std::vector<const Choice*> batch;
+    for (const Choice* choice : untried_) {
+      if (batch.size() < left() - budget_ / 2 && seen.insert(choice->kernel.get()).second) batch.push_back(choice);
+    }
+    return batch;
+  }
+
+  std::vector<const Choice*> nearest_to_the_fastest() const {
+    const Choice& fastest = *std::ranges::min(timed_, {}, &Trial::seconds).choice;
+    std::vector<std::pair<std::size_t, const Choice*>> ranked;  // Among equals, the cheaper lies at the lower address.
+    for (const Choice* choice : untried_) ranked.emplace_back(differences(fastest, *choice), choice);
+    std::ranges::sort(ranked);
+    std::vector<const Choice*> batch;
+    for (std::size_t i = 0; i < std::min({kBatch, left(), ranked.size()}); ++i) batch.push_back(ranked[i].second);
+    return batch;
+  }
+
+  /// Compiles together and then times one by one. Gives whether there were any.
+  bool try_all(const std::vector<const Choice*>& batch) {
+    std::vector<std::shared_ptr<const Runnable>> code(batch.size());
+    std::vector<std::string> failures(batch.size());
+    in_parallel(batch.size(), 0, [&](std::size_t i) {
+      try {
+        code[i] = engine_.load(job_, *batch[i], device_);
+      } catch (const DoesNotFit& error) {
+        log_at(LogLevel::Debug, "does not fit: {}: {}", batch[i]->text, error.what());
+      } catch (const InternalError& error) {
+        failures[i] = error.what();
+      }
+    });
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      std::erase(untried_, batch[i]);
+      if (code[i]) time({batch[i], code[i]});
+      if (!failures[i].empty()) drop(*batch[i], failures[i]);
+    }
+    return !batch.empty();
+  }
+
+  void drop(const Choice& choice, std::string_view why) {
+    log_at(LogLevel::Warning, "dropping {}: {}", choice.text, why);
+    ++dropped_;
+  }
+
+  void time(Trial trial) {
+    if (rehearsal_.gives_right_results(*trial.code)) {
+      trial.seconds = median_of(stopwatch_.measure(launch_of(trial), kSecondsForEach));
+      log_at(LogLevel::Info, "{:10.3f} us, estimated {:10.3f}: {}", trial.seconds * 1e6, trial.choice->cost * 1e6,
+             trial.choice->text);
+      timed_.push_back(std::move(trial));
+    } else {
+      drop(*trial.choice, "its results differ from those of " + timed_.front().choice->text);
+    }
+    if (options_.progress) options_.progress(static_cast<int>(budget_ - left()), static_cast<int>(budget_));
+  }
+
+  std::function<void()> launch_of(const Trial& trial) const {
+    return [this, code = trial.code] { rehearsal_.launch(*code); };
+  }
+
+  /// Times the fastest few again, in turns with the choice before the search, so that a drifting clock favours none.
+  TuneResult play_final() const {
+    std::vector<Trial> finalists = timed_;
+    std::ranges::sort(finalists.begin() + 1, finalists.end(), {}, &Trial::seconds);
+    finalists.resize(std::min(finalists.size(), kFinalists));
+    std::vector<std::function<void()>> launches;
+    for (const Trial& trial : finalists) launches.push_back(launch_of(trial));
+    const std::vector<double> seconds = stopwatch_.compare(launches, kSecondsForFinalist);
+    for (std::size_t i = 0; i < finalists.size(); ++i) finalists[i].seconds = seconds[i];
+    const Trial& before = finalists.front();
+    const Trial& fastest = *std::ranges::min_element(finalists, {}, &Trial::seconds);
+    const Trial& winner = fastest.seconds < kMargin * before.seconds ? fastest : before;
+    engine_.remember_tuning(job_, *winner.choice);
+    return {winner.choice->text, winner.seconds, before.seconds, static_cast<int>(timed_.size()), dropped_};
+  }
+
+  Engine& engine_;
+  const Job& job_;
+  const TuneOptions& options_;
+  DeviceApi& device_;
+  const std::vector<Choice> choices_;
+  const std::size_t budget_;
+  Rehearsal rehearsal_;
+  const Stopwatch stopwatch_;
+
+  std::vector<const Choice*> untried_;  ///< cheapest first
+  std::vector<Trial> timed_;            ///< The first is the choice before the search.
+  int dropped_ = 0;
+};
+
+}  // namespace
+
+TuneResult tune(Engine& engine, const Definition& definition, std::span<const Argument> arguments,
+                const TuneOptions& options) {
+  if (options.trials < 1) fail("tuning needs at least one trial, not {}", options.trials);
+  Binding binding = bind_arguments(definition.signature, arguments, options.launch);
+  const bool counts_threads = binding.device.kind == DeviceKind::Cpu && options.launch.threads > 0;
+  binding.sizes.processors = counts_threads ? options.launch.threads : open_device(binding.device).info().processors;
+  // The search leaves the caller's tensors as they are, so an input that a launch would copy needs no copy here.
+  separate_aliases(definition.signature, binding.variant,
+                   [&](const Variant& aliased) { return is_safe_in_place({definition, aliased}); });
+  const Job job{definition, binding.variant, binding.sizes, backend_for(engine.options().arch, binding.device)};
+  if (!job.backend.identity()) fail("tuning needs a compiler, and {}", job.backend.why_no_compiler());
+  return Search(engine, job, binding, options).run();
+}
+
+}  // namespace kiln

@@ -1,0 +1,64 @@
+#pragma once
+
+// Checks a caller's arguments against a signature, and works out what a variant may assume of them.
+
+#include <kiln/kernel.h>
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+#include <span>
+
+#include "runtime/abi/call.h"
+#include "runtime/abi/variant.h"
+#include "runtime/launch/strided.h"
+#include "runtime/support/inline_array.h"
+
+namespace kiln {
+
+/// A checked call, in a form that needs no heap.
+struct CheckedCall {
+  /// Throws `Error`, naming the argument, for a call that the signature does not allow.
+  CheckedCall(const Signature& signature, std::span<const Argument> arguments);
+
+  Call call;
+  Device device;  ///< of the tensors
+  InlineArray<std::optional<Constant>, kMaxParameters> constants;
+  InlineArray<TensorFacts, kMaxParameters> tensors;
+  bool compact = true;
+  ParameterSet overlapped;  ///< the inputs that may share memory with an output without being the very same view
+  /// By parameter: which argument it is, or -1, and where a tensor that is present lies.
+  std::array<int, kMaxParameters> positions;
+  std::array<Strided, kMaxParameters> placed;
+};
+
+/// Gives its default to a compile-time parameter that nothing has decided, or leaves it to the compiler. False if it
+/// needs a value from the caller.
+bool settle_constant(const Signature& signature, std::uint32_t index, std::optional<Constant>& value);
+
+Variant variant_of(const CheckedCall& checked, const LaunchOptions& options);
+
+/// With `processors` left at 0.
+SizeClass size_class_of(const Signature& signature, const Call& call);
+
+/// All of the above at once, for tools and tests.
+struct Binding {
+  Call call;
+  Variant variant;
+  SizeClass sizes;
+  Device device;
+};
+
+Binding bind_arguments(const Signature& signature, std::span<const Argument> arguments,
+                       const LaunchOptions& options = {});
+
+constexpr std::int64_t round_up_to_significant_bits(std::int64_t value, int bits) {
+  const int dropped = std::max(0, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(value))) - bits);
+  return (((value - 1) >> dropped) + 1) << dropped;
+}
+
+/// A size as `SizeClass` holds it: 1 to 16, then 18, 20 and so on. With fewer bits, the cost model would miscount the
+/// waves of tiles in sizes such as 2304 and 4608.
+constexpr std::int64_t size_class_of(std::int64_t size) { return round_up_to_significant_bits(size, 4); }
+
+}  // namespace kiln

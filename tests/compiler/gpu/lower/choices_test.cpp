@@ -1,0 +1,76 @@
+// What the cost model picks in cases where the alternatives were timed on an H100 or an H200, and are slower.
+
+#include <gmock/gmock.h>
+
+#include "tests/compiler/gpu/lower/every_gpu.h"
+#include "tests/compiler/gpu/sim/lowered.h"
+
+namespace kiln::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+std::string choice_for(const std::string& program, const std::vector<HostTensor>& tensors) {
+  const Definition definition = gpu::definition_of(program);
+  const Binding binding = gpu::bind_tensors(definition, tensors);
+  const Job job{definition, binding.variant, binding.sizes, {parse_target("sm_90a")}};
+  std::string text;
+  use_first_that_fits(job, rank_choices(job, ScheduleOverride("")), [&](const Choice& choice) {
+    gpu::lower(*choice.kernel, job.variant, choice.schedule, job.backend.target);
+    text = choice.text;
+  });
+  return text;
+}
+
+HostTensor bf16(const Extents& extents) { return untouched(DType::BF16, extents); }
+
+std::string gemm_choice(std::int64_t m, std::int64_t n, std::int64_t k) {
+  return choice_for("lib:gemm", {bf16({m, k}), bf16({k, n}), bf16({m, n})});
+}
+
+std::string scan_choice(const std::string& program, int tensors, const Extents& extents) {
+  std::vector<HostTensor> all;
+  while (std::ssize(all) < tensors) all.push_back(untouched(DType::F32, extents));
+  return choice_for(program, all);
+}
+
+TEST(Choices, GiveASkinnyProductThinTilesAndWgmma) {
+  EXPECT_THAT(gemm_choice(16, 8192, 8192), AllOf(HasSubstr("BM=16 "), HasSubstr("producer")));
+}
+
+TEST(Choices, SplitASumOnlyWhenFewTilesCannotFillTheCard) {
+  EXPECT_THAT(gemm_choice(256, 256, 65536), HasSubstr("splits=8"));
+  EXPECT_THAT(gemm_choice(640, 3072, 11008), HasSubstr("splits=1 "));
+}
+
+TEST(Choices, PreferLongRowsToMoreStages) { EXPECT_THAT(gemm_choice(2048, 4608, 2560), HasSubstr("BK=64")); }
+
+TEST(Choices, LeaveRegistersForASumOfScaledProducts) {
+  const HostTensor weights = untouched(DType::U8, {8192, 4096});
+  EXPECT_THAT(choice_for("lib:quantized_gemm", {bf16({256, 8192}), weights, bf16({64, 8192}), bf16({256, 8192})}),
+              HasSubstr("warps=8"));
+}
+
+TEST(Choices, GiveABlockManyShortRows) {
+  EXPECT_THAT(scan_choice("lib:cumsum", 2, {1 << 19, 256}), HasSubstr("BR=32"));
+}
+
+TEST(Choices, FillTheRegistersWithALongScanUnlessItsRowsAreUnaligned) {
+  EXPECT_THAT(scan_choice("lib:recurrence", 3, {1, 1 << 27}), HasSubstr("BL=8192 warps=4"));
+  EXPECT_THAT(scan_choice("lib:recurrence", 3, {3, 44'739'241}), HasSubstr("BL=2048 warps=4"));
+}
+
+TEST(Choices, MulticastLargeTilesButNotSmallOnes) {
+  EXPECT_THAT(gemm_choice(4000, 5000, 3000), HasSubstr("cluster=2"));
+  EXPECT_THAT(gemm_choice(256, 256, 65536), HasSubstr("cluster=1"));
+}
+
+TEST(Choices, GiveUpStagesForWiderTilesWhereProductsFeedOneAnother) {
+  const Extents size = {4, 8, 2048, 256};
+  EXPECT_THAT(choice_for("lib:attention", {bf16(size), bf16(size), bf16(size), bf16(size)}),
+              AllOf(HasSubstr("BM=128 BN=32"), HasSubstr("stages=2")));
+}
+
+}  // namespace
+}  // namespace kiln::test

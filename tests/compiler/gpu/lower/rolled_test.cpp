@@ -1,0 +1,87 @@
+// Tiles so large that they become a loop, and the sums that cross a block's warps inside and outside one.
+
+#include <fmt/core.h>
+
+#include "tests/compiler/gpu/lower/every_gpu.h"
+#include "tests/compiler/gpu/sim/lowered.h"
+
+namespace kiln::test {
+namespace {
+
+using enum DType;
+
+// Rolls over the axis of 16. One sum along that axis starts from an earlier value, and one from a later one.
+constexpr const char* kSums = R"(
+  kernel sums(x: f32[32, 64], w: f32[16, 64], out rows: f32[32, 64], out columns: f32[16, 64]) {
+    parallel _ in 0..1 {
+      let early = x[:, :] * 2
+      let running = cumsum(x[:, None, :] * w[:, :], axis = 2)
+      let by_column = sum(running, axis = 0)
+      rows[:, :] = (early + sum(running, axis = 1)) * (sum(running * 3, axis = 1) + by_column[0])
+      columns[:, :] = by_column
+    }
+  })";
+
+int count_barriers(const gpu::Block& block, bool is_in_loop) {
+  int count = 0;
+  for (const gpu::Instruction& instruction : block) {
+    count += is_in_loop && instruction.as<gpu::inst::Barrier>() != nullptr ? 1 : 0;
+    for (const gpu::Block& inner : instruction.blocks)
+      count += count_barriers(inner, is_in_loop || instruction.as<gpu::inst::For>() != nullptr);
+  }
+  return count;
+}
+
+int barriers_in_loops(const std::string& results) {
+  const Definition definition = gpu::definition_of(fmt::format(R"(
+    kernel k(x: f32[32, 64], w: f32[16, 64], out y: f32[32, 64]) {{
+      parallel _ in 0..1 {{
+        let running = cumsum(x[:, None, :] * w[:, :], axis = 2)
+        {}
+      }}
+    }})",
+                                                               results));
+  const HostTensor x(F32, {32, 64});
+  const Binding binding = gpu::bind_tensors(definition, {x, HostTensor(F32, {16, 64}), HostTensor(F32, {32, 64})});
+  const Job job{definition, binding.variant, binding.sizes, {parse_target("sm_80")}};
+  return count_barriers(gpu::lowered(job, "warps=4").functions.at(0).body, false);
+}
+
+TEST(RolledLoops, HaveOneBarrierForEachSumAcrossWarps) {
+  EXPECT_EQ(barriers_in_loops("y[:, :] = sum(running, axis = 1)"), 0);
+  EXPECT_EQ(barriers_in_loops("y[0..16, :] = sum(running, axis = 0) * max(running, axis = 0)\n"
+                              "y[:, :] += sum(running, axis = 1) * max(running, axis = 1)"),
+            2);
+}
+
+using LargeTiles = BackendTest;
+INSTANTIATE_TEST_SUITE_P(, LargeTiles, testing::Values("sm_61", "sm_90a", "gfx942", "gpu"), BackendTest::label_of);
+
+TEST_P(LargeTiles, AddUpAlongEachAxisUnderEverySchedule) {
+  const HostTensor x = small_integers(HostTensor(F32, {32, 64}), 1);
+  const HostTensor w = small_integers(HostTensor(F32, {16, 64}), 2);
+  std::vector<double> by_row(std::size_t{32} * 64);
+  std::vector<double> by_column(std::size_t{16} * 64);
+  for (int i = 0; i < 32 * 16; ++i) {
+    double running = 0;
+    for (int t = 0; t < 64; ++t) {
+      running += x(i / 16, t) * w(i % 16, t);
+      by_row[i / 16 * 64 + t] += running;
+      by_column[i % 16 * 64 + t] += running;
+    }
+  }
+  const auto product = [&](At at) {
+    const double row = by_row[at.i * 64 + at.j];
+    return (2 * x(at) + row) * (3 * row + by_column[at.j]);
+  };
+  for (const char* schedule : {"", "@warps=1", "@warps=16", "@warps=4 scan_lanes=2"}) {
+    const HostTensor rows(F32, {32, 64});
+    const HostTensor columns(F32, {16, 64});
+    run_on(GetParam() + schedule, kSums, {x, w, rows, columns});
+    EXPECT_TRUE(matches(rows, product)) << schedule;
+    EXPECT_TRUE(matches(columns, by_column)) << schedule;
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,99 @@
+"""Runs what the manual shows, and the example kernels."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from harness import KILN, CommandTest, numpy
+
+np = numpy()
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+class Manual(CommandTest):
+    def test_programs_check_and_commands_succeed(self):
+        self.require_llvm()
+        self.require_compiler("sm_80")
+        self.require_compiler("gfx942")
+        self.write("mine.kiln", self.read("scale.kiln"))
+        (self.folder / "examples").symlink_to(ROOT / "examples")
+        self.write("used.txt", "mine.kiln bias=absent")
+        for name in "ab":
+            np.save(self.folder / f"{name}.npy", np.eye(3, dtype="f4"))
+        commands = 0
+        for page in PAGES:
+            for program in blocks(page, "kiln"):
+                name = re.match(r"// (\w+\.kiln)\n|", program)[1] or "unnamed.kiln"
+                self.write(name, program + ("" if "kernel " in program else "kernel k() {}"))
+                self.assertEqual(self.kiln(f"check {name}").stderr, "", page)
+            for line in "".join(blocks(page, "sh")).splitlines():
+                if line.startswith(("kiln ", "build/kiln ")):
+                    self.kiln(shlex.split(line, comments=True)[1:])
+                    commands += 1
+        self.assertGreater(commands, 25)
+
+    def test_the_tutorials_program_runs(self):
+        self.require_llvm()
+        tutorial, libraries = ROOT / "docs/tutorial.md", Path(KILN).parent / "lib"
+        self.write("add.kiln", blocks(tutorial, "kiln")[0])
+        self.write("main.cpp", blocks(tutorial, "cpp")[0])
+        flags = [
+            f"-I{ROOT}/runtime/include",
+            f"-I{ROOT}/jit/include",
+            f"-L{libraries}",
+            f"-Wl,-rpath,{libraries}",
+        ]
+        self.finish(self.start(["-std=c++20", "main.cpp", *flags, "-lkiln", "-lkiln_runtime"], program="c++"))
+        self.finish(self.start([], program="./a.out"))
+
+    def test_links_lead_somewhere(self):
+        for page in PAGES:
+            prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+            for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
+                target = page.parent / path if path else page
+                self.assertTrue(target.exists(), f"{page.name}: {path}")
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+                self.assertIn(anchor, ["", *anchors], f"{page.name}: {path}")
+
+
+class Examples(CommandTest):
+    def results(self, name, outputs, settings="", **inputs):
+        """The outputs on each kind of target in turn."""
+        for key, value in inputs.items():
+            np.save(self.folder / f"{key}.npy", value)
+        files = [f"{key}={key}.npy" for key in [*inputs, *outputs]]
+        native = ["-arch cpu"] if os.environ["KILN_HAS_LLVM"] == "1" else []
+        for way in [*native, "-arch sm_90a --simulate", "-arch gfx942 --simulate"]:
+            self.kiln(["run", str(ROOT / f"examples/{name}.kiln"), *files, *f"{way} {settings}".split()])
+            yield [np.load(self.folder / f"{key}.npy") for key in outputs]
+
+    def test_top_k(self):
+        x = np.random.default_rng(0).integers(-900, -100, (3, 1500)).astype("f4")
+        expected = np.argsort(-x, kind="stable")[:, :5]
+        for values, places in self.results("top_k", ["values", "places"], "-D K=5", x=x):
+            np.testing.assert_array_equal(places, expected)
+            np.testing.assert_array_equal(values, np.take_along_axis(x, expected, 1))
+
+    def test_conv2d(self):
+        random = np.random.default_rng(0)
+        x, filters = (random.uniform(-1, 1, shape).astype("f2") for shape in ((1, 3, 70, 40), (3, 5, 40, 24)))
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (1, 1), (2, 2), (0, 0)]), (3, 5), (1, 2))
+        expected = np.einsum("nhwcij,ijcf->nhwf", windows.astype("f8"), filters.astype("f8"))
+        for (y,) in self.results("conv2d", ["y"], x=x, filters=filters):
+            np.testing.assert_allclose(y, expected, rtol=1e-3, atol=1e-4)
+
+    def test_cross_entropy(self):
+        logits, labels = np.random.default_rng(0).normal(-50, 5, (3, 5000)).astype("f4"), np.array([4999, -100, 0])
+        shifted = logits.astype("f8") - np.logaddexp.reduce(logits.astype("f8"), 1, keepdims=True)
+        is_label, is_counted = np.arange(5000) == labels[:, None], labels[:, None] >= 0
+        for loss, gradient in self.results("cross_entropy", ["loss", "gradient"], logits=logits, labels=labels):
+            np.testing.assert_allclose(loss, -(shifted * is_label).sum(1), rtol=1e-5)
+            np.testing.assert_allclose(gradient, (np.exp(shifted) - is_label) * is_counted, atol=1e-5)

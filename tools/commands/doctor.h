@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string_view>
+
+#include "runtime/target/target.h"
+
+namespace kiln::tools {
+
+/// Refuses a CPU that LLVM does not know. The parser of targets has no LLVM, and takes any name.
+void check_processor_name(const Target& target);
+
+/// Shows the devices, drivers, compilers and cache, and what would mend whatever is missing. Gives 1 if the target or a
+/// device cannot be served, else 0.
+int doctor(std::string_view arch_flag, bool json);
+
+}  // namespace kiln::tools

@@ -1,0 +1,207 @@
+#include "tools/tensors/arguments.h"
+
+#include <algorithm>
+#include <random>
+
+#include "runtime/support/fail.h"
+#include "runtime/support/os/files.h"
+#include "runtime/support/os/memory.h"
+#include "tools/options/programs.h"
+#include "tools/options/settings.h"
+#include "tools/options/text.h"
+#include "tools/tensors/npy.h"
+#include "tools/tensors/test_inputs.h"
+
+namespace kiln::tools {
+namespace {
+
+/// What the command line says of one parameter.
+struct Given {
+  bool present = true;
+  std::string read_from;
+  std::string save_to;
+  std::optional<Array> array;
+};
+
+Array read_array(const std::string& path, const Parameter& parameter) {
+  try {
+    // A pipe or a device has no size, and may have no end.
+    constexpr std::uint64_t most_from_a_pipe = std::uint64_t{1} << 30;
+    const std::uint64_t size = os::status(path).value_or(os::FileStatus{}).bytes;
+    if (size > os::memory_bytes() / 2) fail("it is too large for this machine's memory");
+    return parse_npy(os::read_file(path, size > 0 ? size : most_from_a_pipe));
+  } catch (const Error& error) {
+    fail("{}={}: {}", parameter.name, path, error.what());
+  }
+}
+
+Given read_given(const Parameter& parameter, const std::optional<std::string>& setting) {
+  Given given{.present = !parameter.optional || setting.value_or("absent") != "absent"};
+  if (!parameter.is_tensor || !setting || !given.present || *setting == "present" || *setting == "random") return given;
+  if (parameter.access == Access::InOut) {
+    // A Windows path has a colon of its own.
+    const std::size_t extension = setting->find(".npy:");
+    const std::size_t colon = extension != std::string::npos ? extension + 4
+                              : setting->find(':') == 1      ? std::string::npos
+                                                             : setting->find(':');
+    given.read_from = setting->substr(0, colon);
+    if (colon != std::string::npos) given.save_to = setting->substr(colon + 1);
+  } else {
+    (parameter.access == Access::In ? given.read_from : given.save_to) = *setting;
+  }
+  if (!given.read_from.empty()) given.array = read_array(given.read_from, parameter);
+  return given;
+}
+
+/// Takes sizes and types from a file. If they disagree with another's, the launch says so.
+void learn_from(const Given& given, const Parameter& parameter, const Settings& settings, Dimensions& dimensions) {
+  const Array& array = *given.array;
+  if (array.shape().size() != parameter.extents.size()) {
+    fail("`{}` must have {} axes, and {} holds {}", parameter.name, parameter.extents.size(), given.read_from,
+         to_string(array.type(), array.shape()));
+  }
+  for (std::size_t axis = 0; axis < parameter.extents.size(); ++axis) {
+    const Extent& extent = parameter.extents[axis];
+    const std::int64_t found = array.shape()[axis];
+    if (extent.kind == Extent::Kind::Constant && !dimensions.constants[extent.index]) {
+      dimensions.constants[extent.index] = found;
+    } else if (extent.kind == Extent::Kind::Size) {
+      std::optional<std::int64_t>& size = dimensions.sizes[extent.index];
+      if (settings.sizes[extent.index] && size != found) {
+        fail("{}={} was given, but `{}` in {} is {}", extent.text, *size, parameter.name, given.read_from,
+             to_string(array.type(), array.shape()));
+      }
+      size = size.value_or(found);
+    }
+  }
+  if (parameter.type_constant && !settings.constants[*parameter.type_constant]) {
+    // Of several files, the widest decides, so that none loses anything.
+    std::optional<Constant>& type = dimensions.constants[*parameter.type_constant];
+    const DType* known = type ? std::get_if<DType>(&*type) : nullptr;
+    if (known == nullptr || *known < array.type()) type = array.type();
+  }
+}
+
+/// Floats round to a float type. Any other conversion must lose nothing.
+Array with_type(Array array, DType type, const Given& given, const Parameter& parameter) {
+  if (array.type() == type) return array;
+  if (is_float(type) && !is_float(array.type())) {
+    fail("`{}` must hold {}, and {} holds {}; convert it with astype() before saving", parameter.name, name_of(type),
+         given.read_from, name_of(array.type()));
+  }
+  Array converted = array.converted(type);
+  for (std::size_t i = 0; !is_float(type) && i < array.size(); ++i) {
+    if (converted.number(i) != array.number(i)) {
+      fail("`{}` must hold {}, and {} holds {}, with {} at {}", parameter.name, name_of(type), given.read_from,
+           name_of(array.type()), array.number(i), array.position(i));
+    }
+  }
+  return converted;
+}
+
+/// Floats are in [-1, 1), 8-bit integers take any value, and wider ones are small enough to be indices.
+void fill_randomly(Array& array, std::uint64_t seed) {
+  constexpr std::uint64_t index_limit = 64;
+  std::mt19937_64 random(seed);
+  const DType type = array.type();
+  for (std::size_t i = 0; i < array.size(); ++i) {
+    const std::uint64_t bits = random();
+    if (is_float(type)) {
+      array.set(i, from_double(type, static_cast<double>(bits >> 11) * 0x1p-52 - 1));
+    } else {
+      array.set(i, type == DType::Bool ? bits % 2 : size_of(type) == 1 ? bits : bits % index_limit);
+    }
+  }
+}
+
+/// Gives `given` the array that the launch will see. Outputs are zeros.
+void complete(Given& given, const Parameter& parameter, const Dimensions& dimensions, std::uint64_t seed,
+              const std::optional<Program>& program) {
+  const DType type = dimensions.type_of(parameter);
+  if (given.array) {
+    given.array = with_type(std::move(*given.array), type, given, parameter);
+    return;
+  }
+  given.array.emplace(type, dimensions.shape_of(parameter));
+  if (parameter.access == Access::Out) return;
+  fill_randomly(*given.array, seed);
+  if (program) suit_to_kernel(*given.array, parameter, *program, dimensions);
+}
+
+std::optional<Program> text_of(const Selection& selection) {
+  try {
+    return load_definition(selection.program, selection.kernel).program;
+  } catch (const Error&) {
+    return std::nullopt;  // A bundle need not carry its text.
+  }
+}
+
+/// The system may promise memory that it lacks, and then kill the process for touching it.
+void expect_room(const Dimensions& dimensions, const std::vector<Given>& given, int copies) {
+  std::uint64_t bytes = 0;
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    const Parameter& parameter = dimensions.signature.parameters[i];
+    if (!parameter.is_tensor || !given[i].present) continue;
+    const DType type = dimensions.type_of(parameter);
+    const Shape shape = given[i].array ? given[i].array->shape() : dimensions.shape_of(parameter);
+    if (std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; })) {
+      fail("with these sizes `{}` would have a negative extent: {}", parameter.name, to_string(type, shape));
+    }
+    bytes += count_elements(type, shape) * size_of(type) * copies;
+  }
+  if (const std::uint64_t room = os::memory_bytes(); bytes > room) {
+    fail("the tensors need {} of host memory, and there is {}; give smaller sizes", byte_count(bytes),
+         byte_count(room));
+  }
+}
+
+}  // namespace
+
+std::vector<Argument> Arguments::on_host() {
+  std::vector<Argument> all = values;
+  for (Tensor& tensor : tensors) {
+    all.push_back(arg(tensor.parameter->name, view(tensor.array.data(), tensor.array.type(), tensor.array.shape())));
+  }
+  return all;
+}
+
+Arguments make_arguments(const Signature& signature, const Options& options) {
+  const Selection& selection = options.selection;
+  const std::vector<Parameter>& parameters = signature.parameters;
+  const Settings settings(signature, selection.settings);
+  Dimensions dimensions(signature, settings);
+  std::vector<Given> given;
+  std::vector<bool> present;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    given.push_back(read_given(parameters[i], settings.parameters[i]));
+    present.push_back(given[i].present);
+    if (given[i].array) learn_from(given[i], parameters[i], settings, dimensions);
+  }
+  dimensions.settle_constants(present, [&] { return load_definition(selection.program, selection.kernel); });
+  expect_room(dimensions, given, options.verify ? 2 : 1);
+
+  const bool reads_files = std::ranges::any_of(given, [](const Given& one) { return one.array.has_value(); });
+  const bool gives_sizes = std::ranges::any_of(settings.sizes, [](const auto& size) { return size.has_value(); });
+
+  const std::optional<Program> program = text_of(selection);
+  Arguments arguments;
+  for (std::size_t i = 0; i < signature.constants.size(); ++i) {
+    const std::optional<Constant>& constant = dimensions.constants[i];
+    if (constant) arguments.values.push_back(arg(signature.constants[i].name, argument_of(*constant)));
+  }
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (!parameters[i].is_tensor) {
+      arguments.values.push_back(arg(parameters[i].name, dimensions.scalars[i]));
+    } else if (present[i]) {
+      // Beside files, an input that was forgotten must not quietly turn random.
+      if (reads_files && !gives_sizes && parameters[i].access != Access::Out && !settings.parameters[i]) {
+        fail("the input `{0}` is missing; give {0}=FILE.npy, or {0}=random", parameters[i].name);
+      }
+      complete(given[i], parameters[i], dimensions, options.seed * kMaxParameters + i, program);
+      arguments.tensors.push_back({&parameters[i], std::move(*given[i].array), given[i].save_to});
+    }
+  }
+  return arguments;
+}
+
+}  // namespace kiln::tools
