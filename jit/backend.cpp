@@ -92,7 +92,7 @@ Backend::Output Backend::compile(const ir::Kernel& kernel, const Variant& varian
   const gpu::Program program = gpu::lower(kernel, variant, schedule, target);
   try {
     const vendor::Output output = compile_program(*this, program, line_info);
-    return {{target.name, output.format, output.code, program.recipe}, report_of(output, program)};
+    return {{target.name, output.format, output.code, program.launch_plan}, report_of(output, program)};
   } catch (const vendor::NoCompiler& error) {
     return without_lacked_feature(*this, error).compile(kernel, variant, schedule, line_info);
   }

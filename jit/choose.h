@@ -12,14 +12,14 @@
 namespace kiln {
 
 /// What code is wanted for.
-struct Job {
-  const Definition& definition;
+struct CompileRequest {
+  const KernelSource& kernel_source;
   Variant variant;
   SizeClass sizes;
   Backend backend;
 };
 
-struct Choice {
+struct Config {
   std::shared_ptr<const ir::Kernel> kernel;
   Candidate candidate;
   Schedule schedule;
@@ -28,15 +28,15 @@ struct Choice {
 };
 
 /// Every candidate under every schedule that the back end proposes, cheapest first. Ties go to the earlier candidate.
-std::vector<Choice> rank_choices(const Job& job, const ScheduleOverride& forced);
+std::vector<Config> rank_configs(const CompileRequest& request, const ScheduleOverride& forced);
 
 /// Those of the job's aliases with which `kernel`, one of its candidates, is proved to be right.
-std::vector<Alias> safe_aliases(const Job& job, const ir::Kernel& kernel);
+std::vector<Alias> safe_aliases(const CompileRequest& request, const ir::Kernel& kernel);
 /// Whether that is all of them, for every candidate.
-bool is_safe_in_place(const Job& job);
+bool is_safe_in_place(const CompileRequest& request);
 
-/// Calls `use` on each of `choices` until one does not throw `DoesNotFit`. Throws `Error` if all do.
-void use_first_that_fits(const Job& job, const std::vector<Choice>& choices,
-                         const std::function<void(const Choice&)>& use);
+/// Calls `use` on each of `configs` until one does not throw `DoesNotFit`. Throws `Error` if all do.
+void use_first_that_fits(const CompileRequest& request, const std::vector<Config>& configs,
+                         const std::function<void(const Config&)>& use);
 
 }  // namespace kiln

@@ -19,8 +19,8 @@ namespace kiln {
 namespace {
 
 // The stored ones name the files where they were then, and only save the checker's time when there are none.
-void repeat_warnings(const Job& job, const Image& image) {
-  if (!image.warnings.empty()) job.definition.warn_of(job.variant);
+void repeat_warnings(const CompileRequest& request, const Image& image) {
+  if (!image.warnings.empty()) request.kernel_source.warn_of(request.variant);
 }
 
 }  // namespace
@@ -31,91 +31,93 @@ Engine::Engine(const JitOptions& options, Purpose purpose)
       forced_(options.schedule),
       cache_(options_, purpose == Purpose::Warm) {}
 
-Engine::Built Engine::build(const Job& job) {
-  const Keys keys = keys_of(job);
-  Built built = recall_choice(keys);
-  if (!built) built = choose_and_compile(job, keys);
-  repeat_warnings(job, built->image);
+Engine::Built Engine::build(const CompileRequest& request) {
+  const Keys keys = keys_of(request);
+  Built built = lookup_choice(keys);
+  if (!built) built = choose_and_compile(request, keys);
+  repeat_warnings(request, built->image);
   // It may have come from one tier, and be missing from the other.
   if (purpose_ == Purpose::Warm) cache_.write(keys.family, built->name, store::encode(*built));
   return built;
 }
 
-std::shared_ptr<const Runnable> Engine::load(const Job& job, DeviceApi& device) {
-  const Keys keys = keys_of(job);
-  if (auto runnable = try_load(job, recall_for_launch(job, keys), device)) return runnable;
-  if (auto runnable = load_warmed(job, keys, device)) return runnable;
+std::shared_ptr<const Runnable> Engine::load(const CompileRequest& request, DeviceApi& device) {
+  const Keys keys = keys_of(request);
+  if (auto runnable = try_load(request, lookup_for_launch(request, keys), device)) return runnable;
+  if (auto runnable = load_warmed(request, keys, device)) return runnable;
 
   std::string why = "strict mode forbids compiling it";
   try {
-    if (!options_.strict && job.backend.identity()) {
+    if (!options_.strict && request.backend.identity()) {
       // The first may be the cache's image for another size class, which the driver may refuse.
-      if (auto runnable = try_load(job, choose_and_compile(job, keys), device)) return runnable;
-      return try_load(job, choose_and_compile(job, keys), device);
+      if (auto runnable = try_load(request, choose_and_compile(request, keys), device)) return runnable;
+      return try_load(request, choose_and_compile(request, keys), device);
     }
-    if (!options_.strict) why = job.backend.why_no_compiler();
+    if (!options_.strict) why = request.backend.why_no_compiler();
   } catch (const vendor::NoCompiler& error) {
     why = error.what();
   }
-  if (auto runnable = load_stand_in(job, keys, device)) return runnable;
-  report_miss(job, why);
+  if (auto runnable = load_stand_in(request, keys, device)) return runnable;
+  report_miss(request, why);
 }
 
-bool Engine::runs_in_place(const Job& job, DeviceApi& device) {
-  const Keys keys = keys_of(job);
-  if (recall_for_launch(job, keys)) return true;
-  return !options_.strict && job.backend.identity() ? is_safe_in_place(job)
-                                                    : load_stand_in(job, keys, device) != nullptr;
+bool Engine::runs_in_place(const CompileRequest& request, DeviceApi& device) {
+  const Keys keys = keys_of(request);
+  if (lookup_for_launch(request, keys)) return true;
+  return !options_.strict && request.backend.identity() ? is_safe_in_place(request)
+                                                        : load_stand_in(request, keys, device) != nullptr;
 }
 
-std::vector<Choice> Engine::choices(const Job& job) {
-  std::vector<Choice> all = rank_choices(job, forced_);
-  if (const std::optional<store::Tuning> tuning = recall_tuning(job)) put_first(*tuning, job.definition.signature, all);
+std::vector<Config> Engine::configs(const CompileRequest& request) {
+  std::vector<Config> all = rank_configs(request, forced_);
+  if (const std::optional<store::Tuning> tuning = lookup_tuning(request))
+    put_first(*tuning, request.kernel_source.signature, all);
   return all;
 }
 
-std::shared_ptr<const Runnable> Engine::load(const Job& job, const Choice& choice, DeviceApi& device) {
-  const Keys keys = keys_of(job);
-  const auto runnable = try_load(job, recall_or_compile(job, keys, choice), device);
-  return runnable ? runnable : try_load(job, recall_or_compile(job, keys, choice), device);
+std::shared_ptr<const Runnable> Engine::load(const CompileRequest& request, const Config& config, DeviceApi& device) {
+  const Keys keys = keys_of(request);
+  const auto runnable = try_load(request, lookup_or_compile(request, keys, config), device);
+  return runnable ? runnable : try_load(request, lookup_or_compile(request, keys, config), device);
 }
 
-void Engine::remember_tuning(const Job& job, const Choice& winner) {
-  const Keys keys = keys_of(job);
-  const store::TuningEntry entry{keys.tuning, job.definition.signature, job.variant,
-                                 job.sizes,   job.backend.name(),       tuning_of(job.definition.signature, winner)};
+void Engine::remember_tuning(const CompileRequest& request, const Config& winner) {
+  const Keys keys = keys_of(request);
+  const store::TuningEntry entry{
+      keys.tuning,   request.kernel_source.signature, request.variant,
+      request.sizes, request.backend.name(),          tuning_of(request.kernel_source.signature, winner)};
   cache_.write(keys.family, keys.tuning, store::encode(entry));
-  remember_choice(job, keys, keys.image(winner));
+  remember_choice(request, keys, keys.image(winner));
   const std::scoped_lock lock(mutex_);
   winners_[keys.tuning] = entry.winner;
 }
 
-std::vector<Job> Engine::tuned_jobs(const Job& job) {
-  const Signature& signature = job.definition.signature;
-  std::vector<Job> jobs;
-  for (const std::string& family : families_of(job)) {
+std::vector<CompileRequest> Engine::tuned_requests(const CompileRequest& request) {
+  const Signature& signature = request.kernel_source.signature;
+  std::vector<CompileRequest> requests;
+  for (const std::string& family : families_of(request)) {
     for (const auto& entry : cache_.read_all<store::TuningEntry>(family, store::kTuningSuffix)) {
-      if (entry.target != job.backend.name()) continue;
+      if (entry.target != request.backend.name()) continue;
       for (const Variant& variant : store::translate(entry.variant, entry.signature, signature))
-        jobs.push_back(
-            {job.definition, variant, store::translate(entry.sizes, entry.signature, signature), job.backend});
+        requests.push_back({request.kernel_source, variant, store::translate(entry.sizes, entry.signature, signature),
+                            request.backend});
     }
   }
-  return jobs;
+  return requests;
 }
 
-std::optional<store::Tuning> Engine::recall_tuning(const Job& job) {
-  const Keys keys = keys_of(job);
+std::optional<store::Tuning> Engine::lookup_tuning(const CompileRequest& request) {
+  const Keys keys = keys_of(request);
   if (const std::scoped_lock lock(mutex_); winners_.contains(keys.tuning)) return winners_[keys.tuning];
   if (const auto entry = cache_.read<store::TuningEntry>(keys.family, keys.tuning)) return entry->winner;
 
   // An earlier release may have known a library kernel by another signature, and so by another key.
-  const Signature& signature = job.definition.signature;
-  if (job.definition.lineage == job.definition.digest) return std::nullopt;
-  for (const std::string& family : families_of(job)) {
+  const Signature& signature = request.kernel_source.signature;
+  if (request.kernel_source.lineage == request.kernel_source.digest) return std::nullopt;
+  for (const std::string& family : families_of(request)) {
     for (const auto& entry : cache_.read_all<store::TuningEntry>(family, store::kTuningSuffix)) {
-      const SizeClass sizes = store::translate(job.sizes, signature, entry.signature);
-      for (const Variant& variant : store::translate(job.variant, signature, entry.signature)) {
+      const SizeClass sizes = store::translate(request.sizes, signature, entry.signature);
+      for (const Variant& variant : store::translate(request.variant, signature, entry.signature)) {
         if (entry.name == keys.tuning_in(family, variant, sizes)) return entry.winner;
       }
     }
@@ -128,7 +130,7 @@ Engine::Slot& Engine::slot(const std::string& name) {
   return slots_[name];
 }
 
-Engine::Built Engine::recall_image(const std::string& family, const std::string& name) {
+Engine::Built Engine::lookup_image(const std::string& family, const std::string& name) {
   Slot& image = slot(name);
   const std::scoped_lock lock(image.mutex);
   if (image.built || image.refused) return image.built;
@@ -139,48 +141,50 @@ Engine::Built Engine::recall_image(const std::string& family, const std::string&
   return image.built;
 }
 
-Engine::Built Engine::recall_choice(const Keys& keys) {
+Engine::Built Engine::lookup_choice(const Keys& keys) {
   if (purpose_ == Purpose::Warm) return nullptr;  // A search may have changed the answer since.
   const auto choice = cache_.read<store::ChoiceEntry>(keys.family, keys.choice);
-  return choice ? recall_image(keys.family, choice->image) : nullptr;
+  return choice ? lookup_image(keys.family, choice->image) : nullptr;
 }
 
-Engine::Built Engine::recall_for_launch(const Job& job, const Keys& keys) {
-  const Built built = recall_choice(keys);
-  return built && is_right_with(built->image, aliases_of(job.definition.signature, job.variant)) ? built : nullptr;
+Engine::Built Engine::lookup_for_launch(const CompileRequest& request, const Keys& keys) {
+  const Built built = lookup_choice(keys);
+  return built && is_right_with(built->image, aliases_of(request.kernel_source.signature, request.variant)) ? built
+                                                                                                            : nullptr;
 }
 
-Engine::Built Engine::choose_and_compile(const Job& job, const Keys& keys) {
+Engine::Built Engine::choose_and_compile(const CompileRequest& request, const Keys& keys) {
   Built built;
-  cache_.take_turn(keys.choice, [&] {
-    built = recall_choice(keys);
+  cache_.with_lease(keys.choice, [&] {
+    built = lookup_choice(keys);
     if (built) return;
-    use_first_that_fits(job, choices(job), [&](const Choice& choice) { built = recall_or_compile(job, keys, choice); });
-    remember_choice(job, keys, built->name);
+    use_first_that_fits(request, configs(request),
+                        [&](const Config& config) { built = lookup_or_compile(request, keys, config); });
+    remember_choice(request, keys, built->name);
   });
   return built;
 }
 
-Engine::Built Engine::recall_or_compile(const Job& job, const Keys& keys, const Choice& choice) {
-  const std::string name = keys.image(choice);
-  if (Built built = recall_image(keys.family, name)) return built;
-  if (options_.strict) report_miss(job, "strict mode forbids compiling it");
+Engine::Built Engine::lookup_or_compile(const CompileRequest& request, const Keys& keys, const Config& config) {
+  const std::string name = keys.image(config);
+  if (Built built = lookup_image(keys.family, name)) return built;
+  if (options_.strict) report_miss(request, "strict mode forbids compiling it");
   Slot& image = slot(name);
   const std::scoped_lock lock(image.mutex);
   if (image.built) return image.built;
 
   const auto start = std::chrono::steady_clock::now();
   Backend::Output output =
-      run_abandonably([backend = job.backend, variant = job.variant, choice, line_info = options_.line_info] {
-        return backend.compile(*choice.kernel, variant, choice.schedule, line_info);
+      run_abandonably([backend = request.backend, variant = request.variant, config, line_info = options_.line_info] {
+        return backend.compile(*config.kernel, variant, config.schedule, line_info);
       });
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
-  output.image.warnings = job.definition.warn_of(job.variant);
-  output.image.in_place = safe_aliases(job, *choice.kernel);
-  store::ImageEntry entry{name, job.definition.signature, job.variant, choice.text + "; " + output.report,
+  output.image.warnings = request.kernel_source.warn_of(request.variant);
+  output.image.in_place = safe_aliases(request, *config.kernel);
+  store::ImageEntry entry{name, request.kernel_source.signature, request.variant, config.text + "; " + output.report,
                           std::move(output.image)};
-  log_at(LogLevel::Info, "compiled {} for {} in {:.0f} ms: {}", job.definition.name(), job.backend.name(), took.count(),
-         entry.notes);
+  log_at(LogLevel::Info, "compiled {} for {} in {:.0f} ms: {}", request.kernel_source.name(), request.backend.name(),
+         took.count(), entry.notes);
   ++compiled_;
 
   cache_.write(keys.family, name, store::encode(entry));
@@ -189,15 +193,15 @@ Engine::Built Engine::recall_or_compile(const Job& job, const Keys& keys, const 
   return image.built;
 }
 
-void Engine::remember_choice(const Job& job, const Keys& keys, const std::string& image) {
-  const store::ChoiceEntry entry{keys.choice, job.definition.signature, job.variant, job.sizes, keys.setup, image,
-                                 keys.edition};
+void Engine::remember_choice(const CompileRequest& request, const Keys& keys, const std::string& image) {
+  const store::ChoiceEntry entry{
+      keys.choice, request.kernel_source.signature, request.variant, request.sizes, keys.setup, image, keys.edition};
   cache_.write(keys.family, keys.choice, store::encode(entry));
 }
 
-std::shared_ptr<const Runnable> Engine::try_load(const Job& job, const Built& built, DeviceApi& device) {
+std::shared_ptr<const Runnable> Engine::try_load(const CompileRequest& request, const Built& built, DeviceApi& device) {
   if (!built) return nullptr;
-  repeat_warnings(job, built->image);
+  repeat_warnings(request, built->image);
   Slot& image = slot(built->name);
   const std::scoped_lock lock(image.mutex);
   const os::NoFork no_fork;
@@ -218,17 +222,19 @@ std::shared_ptr<const Runnable> Engine::try_load(const Job& job, const Built& bu
   return runnable;
 }
 
-std::shared_ptr<const Runnable> Engine::load_warmed(const Job& job, const Keys& keys, DeviceApi& device) {
+std::shared_ptr<const Runnable> Engine::load_warmed(const CompileRequest& request, const Keys& keys,
+                                                    DeviceApi& device) {
   auto entries = cache_.read_all<store::ChoiceEntry>(keys.family, store::kWarmedChoiceSuffix);
-  Job as_warmed = job;
+  CompileRequest as_warmed = request;
   as_warmed.backend.is_portable = true;
   const std::string setup = keys_of(as_warmed).setup;
-  std::erase_if(entries, [&](const auto& entry) { return entry.setup != setup || entry.variant != job.variant; });
-  return entries.empty() ? nullptr : load_best(job, keys.family, entries, device);
+  std::erase_if(entries, [&](const auto& entry) { return entry.setup != setup || entry.variant != request.variant; });
+  return entries.empty() ? nullptr : load_best(request, keys.family, entries, device);
 }
 
-std::shared_ptr<const Runnable> Engine::load_stand_in(const Job& job, const Keys& keys, DeviceApi& device) {
-  for (const std::string& family : families_of(job)) {
+std::shared_ptr<const Runnable> Engine::load_stand_in(const CompileRequest& request, const Keys& keys,
+                                                      DeviceApi& device) {
+  for (const std::string& family : families_of(request)) {
     // This edition first, then those of other releases, and last those of version 1, which have no name.
     std::map<std::tuple<bool, bool, std::string>, std::vector<store::ChoiceEntry>> groups;
     for (auto& entry : cache_.read_all<store::ChoiceEntry>(family, store::kChoiceSuffix)) {
@@ -236,44 +242,44 @@ std::shared_ptr<const Runnable> Engine::load_stand_in(const Job& job, const Keys
       group.push_back(std::move(entry));
     }
     for (const auto& [order, entries] : groups) {
-      if (auto runnable = load_best(job, family, entries, device)) return runnable;
+      if (auto runnable = load_best(request, family, entries, device)) return runnable;
     }
   }
   return nullptr;
 }
 
-std::shared_ptr<const Runnable> Engine::load_best(const Job& job, const std::string& family,
+std::shared_ptr<const Runnable> Engine::load_best(const CompileRequest& request, const std::string& family,
                                                   const std::vector<store::ChoiceEntry>& entries, DeviceApi& device) {
-  const Signature& own = job.definition.signature;
+  const Signature& own = request.kernel_source.signature;
   const Signature& theirs = entries.front().signature;
-  const SizeClass sizes = store::translate(job.sizes, own, theirs);
+  const SizeClass sizes = store::translate(request.sizes, own, theirs);
   std::vector<std::string> refusals;
-  for (const Variant& variant : store::translate(job.variant, own, theirs)) {
+  for (const Variant& variant : store::translate(request.variant, own, theirs)) {
     std::vector<Built> images;
     std::vector<store::Offer> offers;
     for (const store::ChoiceEntry& choice : entries) {
-      if (Built built = store::serves(choice.variant, variant) ? recall_image(family, choice.image) : nullptr) {
+      if (Built built = store::serves(choice.variant, variant) ? lookup_image(family, choice.image) : nullptr) {
         offers.push_back({&built->variant, &choice.sizes, &built->image});
         images.push_back(std::move(built));
       }
     }
-    const store::Need need{theirs, variant, sizes, device.info(), job.backend.target.name};
+    const store::Need need{theirs, variant, sizes, device.info(), request.backend.target.name};
     for (const std::size_t index : store::rank_offers(offers, need, refusals)) {
-      if (auto runnable = try_load(job, images[index], device))
-        return store::adapt(std::move(runnable), {theirs, variant}, {own, job.variant}, device.info().device);
+      if (auto runnable = try_load(request, images[index], device))
+        return store::adapt(std::move(runnable), {theirs, variant}, {own, request.variant}, device.info().device);
     }
   }
   for (const std::string& refusal : refusals) log_at(LogLevel::Info, "not usable from the cache: {}", refusal);
   return nullptr;
 }
 
-void Engine::report_miss(const Job& job, std::string_view why) const {
-  const Definition& definition = job.definition;
-  const std::string essentials = store::describe_essentials(definition.signature, job.variant);
-  fail("the cache has no {} for {}, and {}\nTo make it ahead of time: {}", store::join({definition.name(), essentials}),
-       job.backend.name(), why,
-       store::join({"kiln cache warm", definition.program.files().front().name, "--kernel", definition.name(), "-arch",
-                    store::arch_to_ask_for(job.backend.name()), essentials}));
+void Engine::report_miss(const CompileRequest& request, std::string_view why) const {
+  const KernelSource& kernel_source = request.kernel_source;
+  const std::string essentials = store::describe_essentials(kernel_source.signature, request.variant);
+  fail("the cache has no {} for {}, and {}\nTo make it ahead of time: {}",
+       store::join({kernel_source.name(), essentials}), request.backend.name(), why,
+       store::join({"kiln cache warm", kernel_source.program.files().front().name, "--kernel", kernel_source.name(),
+                    "-arch", store::arch_to_ask_for(request.backend.name()), essentials}));
 }
 
 }  // namespace kiln

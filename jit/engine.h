@@ -27,21 +27,21 @@ class Engine {
   explicit Engine(const JitOptions& options, Purpose purpose = Purpose::Use);
 
   /// The image that this machine's compiler makes for exactly this job.
-  Built build(const Job& job);
+  Built build(const CompileRequest& request);
 
   /// Code for a launch. A warmed image is taken before compiling; where nothing can be compiled, so is any that serves.
-  std::shared_ptr<const Runnable> load(const Job& job, DeviceApi& device);
+  std::shared_ptr<const Runnable> load(const CompileRequest& request, DeviceApi& device);
   /// Whether that code would be right with the job's aliases. Nothing is compiled.
-  bool runs_in_place(const Job& job, DeviceApi& device);
+  bool runs_in_place(const CompileRequest& request, DeviceApi& device);
 
-  /// `rank_choices`, with the winner of an earlier search first.
-  std::vector<Choice> choices(const Job& job);
-  /// The code of one of `choices`. Throws `DoesNotFit`.
-  std::shared_ptr<const Runnable> load(const Job& job, const Choice& choice, DeviceApi& device);
+  /// `rank_configs`, with the winner of an earlier search first.
+  std::vector<Config> configs(const CompileRequest& request);
+  /// The code of one of `configs`. Throws `DoesNotFit`.
+  std::shared_ptr<const Runnable> load(const CompileRequest& request, const Config& config, DeviceApi& device);
   /// Makes `winner` the choice for this job from now on.
-  void remember_tuning(const Job& job, const Choice& winner);
+  void remember_tuning(const CompileRequest& request, const Config& winner);
   /// The jobs of the searches that were made for this one's kernel and target: at least for its compile-time values.
-  std::vector<Job> tuned_jobs(const Job& job);
+  std::vector<CompileRequest> tuned_requests(const CompileRequest& request);
 
   const JitOptions& options() const { return options_; }
   JitStatistics statistics() const { return {compiled_, recalled_}; }
@@ -56,27 +56,29 @@ class Engine {
     bool refused = false;  ///< A driver would not load the cache's copy, so only a new one will do.
   };
 
-  Keys keys_of(const Job& job) const { return {job, forced_, options_.line_info, purpose_ == Purpose::Warm}; }
+  Keys keys_of(const CompileRequest& request) const {
+    return {request, forced_, options_.line_info, purpose_ == Purpose::Warm};
+  }
   Slot& slot(const std::string& name);
-  Built recall_image(const std::string& family, const std::string& name);
-  Built recall_choice(const Keys& keys);
+  Built lookup_image(const std::string& family, const std::string& name);
+  Built lookup_choice(const Keys& keys);
   /// The same, unless it is not right with the job's aliases.
-  Built recall_for_launch(const Job& job, const Keys& keys);
-  std::optional<store::Tuning> recall_tuning(const Job& job);
-  Built choose_and_compile(const Job& job, const Keys& keys);
-  Built recall_or_compile(const Job& job, const Keys& keys, const Choice& choice);
-  void remember_choice(const Job& job, const Keys& keys, const std::string& image);
+  Built lookup_for_launch(const CompileRequest& request, const Keys& keys);
+  std::optional<store::Tuning> lookup_tuning(const CompileRequest& request);
+  Built choose_and_compile(const CompileRequest& request, const Keys& keys);
+  Built lookup_or_compile(const CompileRequest& request, const Keys& keys, const Config& config);
+  void remember_choice(const CompileRequest& request, const Keys& keys, const std::string& image);
 
   /// Null if the device refuses an image that came from the cache.
-  std::shared_ptr<const Runnable> try_load(const Job& job, const Built& built, DeviceApi& device);
+  std::shared_ptr<const Runnable> try_load(const CompileRequest& request, const Built& built, DeviceApi& device);
   /// An image of exactly the job's variant and setup, warmed for another size class.
-  std::shared_ptr<const Runnable> load_warmed(const Job& job, const Keys& keys, DeviceApi& device);
+  std::shared_ptr<const Runnable> load_warmed(const CompileRequest& request, const Keys& keys, DeviceApi& device);
   /// Any image that serves: from this text and release if there is one, or else from another.
-  std::shared_ptr<const Runnable> load_stand_in(const Job& job, const Keys& keys, DeviceApi& device);
+  std::shared_ptr<const Runnable> load_stand_in(const CompileRequest& request, const Keys& keys, DeviceApi& device);
   /// The best of the images that `entries` name. They share one signature, which need not be the job's.
-  std::shared_ptr<const Runnable> load_best(const Job& job, const std::string& family,
+  std::shared_ptr<const Runnable> load_best(const CompileRequest& request, const std::string& family,
                                             const std::vector<store::ChoiceEntry>& entries, DeviceApi& device);
-  [[noreturn]] void report_miss(const Job& job, std::string_view why) const;
+  [[noreturn]] void report_miss(const CompileRequest& request, std::string_view why) const;
 
   const JitOptions options_;
   const Purpose purpose_;

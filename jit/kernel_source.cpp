@@ -7,7 +7,7 @@
 
 namespace kiln {
 
-Definition::Definition(Program text, std::string_view kernel) : program(std::move(text)) {
+KernelSource::KernelSource(Program text, std::string_view kernel) : program(std::move(text)) {
   const std::vector<std::string> names = program.kernel_names();
   signature = program.signature(names[store::find_kernel(names, kernel, program.files().front().name)]);
 
@@ -25,22 +25,22 @@ std::string digest_of(const std::string& kernel, const std::vector<SourceFile>& 
   return store::digest(store::key_bytes(parts));
 }
 
-ir::Kernel Definition::first_candidate(const Variant& variant) const {
+ir::Kernel KernelSource::first_candidate(const Variant& variant) const {
   return program.instantiate(name(), variant, program.candidates(name(), variant).front());
 }
 
-ir::Kernel Definition::reference(const Variant& variant) const {
+ir::Kernel KernelSource::reference(const Variant& variant) const {
   first_candidate(variant);  // It is refused for what a compiler would refuse it.
   return program.as_written(name(), variant, program.candidates(name(), variant).front());
 }
 
-std::vector<std::string> Definition::warn_of(const Variant& variant) const {
+std::vector<std::string> KernelSource::warn_of(const Variant& variant) const {
   std::vector<std::string> all = program.warnings(name(), variant);
   for (const std::string& warning : all) warnings->warn(warning);
   return all;
 }
 
-Definition definition_in(const Bundle& bundle, std::string_view kernel) {
+KernelSource kernel_source_in(const Bundle& bundle, std::string_view kernel) {
   const store::BundledKernel& bundled = store::find_kernel(bundle, kernel);
   if (bundled.sources.empty()) fail("{} was made with --no-source, so it has only machine code", bundle.name());
   std::vector<SourceFile> files;

@@ -13,9 +13,9 @@ namespace kiln {
 class Bundle;
 
 /// One kernel of a program.
-struct Definition {
+struct KernelSource {
   /// `kernel` may be empty if the program has only one.
-  Definition(Program text, std::string_view kernel);
+  KernelSource(Program text, std::string_view kernel);
 
   const std::string& name() const { return signature.name; }
   /// For those that have no back end to choose one.
@@ -39,6 +39,6 @@ inline bool is_from_library(const SourceFile& file) { return file.name.starts_wi
 inline std::string library_name_of(const SourceFile& file) { return file.name.substr(0, file.name.rfind(".kiln")); }
 
 /// From the text that a bundle carries. Throws `Error` if it was left out.
-Definition definition_in(const Bundle& bundle, std::string_view kernel);
+KernelSource kernel_source_in(const Bundle& bundle, std::string_view kernel);
 
 }  // namespace kiln

@@ -24,21 +24,21 @@ std::string save_beside(const std::string& manifest, const SourceFile& file) {
 
 }  // namespace
 
-std::string origin_of(const Definition& definition) {
-  const SourceFile& file = definition.program.files().front();
+std::string origin_of(const KernelSource& kernel_source) {
+  const SourceFile& file = kernel_source.program.files().front();
   if (is_from_library(file)) return file.name;
   return os::status(file.name) ? os::canonical(file.name) : "";
 }
 
-void record_use(const std::string& path, const Definition& definition, const std::string& origin,
+void record_use(const std::string& path, const KernelSource& kernel_source, const std::string& origin,
                 const Variant& variant, const SizeClass& sizes) {
   try {
     const auto is_the_manifest = [&](const SourceFile& file) { return os::is_same_file(path, file.name); };
-    if (path.ends_with(".kiln") || std::ranges::any_of(definition.program.files(), is_the_manifest))
+    if (path.ends_with(".kiln") || std::ranges::any_of(kernel_source.program.files(), is_the_manifest))
       fail("{} is a program, not a manifest", path);
-    const std::string program = origin.empty() ? save_beside(path, definition.program.files().front()) : origin;
-    const std::string line = fmt::format("\"{}\" --kernel {} {}\n", program, definition.name(),
-                                         store::describe(definition.signature, variant, sizes));
+    const std::string program = origin.empty() ? save_beside(path, kernel_source.program.files().front()) : origin;
+    const std::string line = fmt::format("\"{}\" --kernel {} {}\n", program, kernel_source.name(),
+                                         store::describe(kernel_source.signature, variant, sizes));
     const std::string old = os::status(path) ? os::read_file(path) : "";
     if (old.find('\0') != std::string::npos) fail("{} is not UTF-8 text", path);
     if (old.find(line) == std::string::npos)

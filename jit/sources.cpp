@@ -16,8 +16,8 @@ namespace {
 
 class Interpreted : public Runnable {
  public:
-  Interpreted(const Definition& definition, const Variant& variant)
-      : kernel_(definition.reference(variant)), warnings_(definition.warnings) {}
+  Interpreted(const KernelSource& kernel_source, const Variant& variant)
+      : kernel_(kernel_source.reference(variant)), warnings_(kernel_source.warnings) {}
 
   void run(const Call& call, const LaunchOptions& /*options*/) const override {
     ir::interpret(kernel_, call, {.warn = [this](std::string_view text) { warnings_->warn(text); }});
@@ -30,11 +30,11 @@ class Interpreted : public Runnable {
 
 class Simulated : public Runnable {
  public:
-  Simulated(const Job& job, const Choice& choice)
-      : signature_(job.definition.signature),
-        variant_(job.variant),
-        target_(job.backend.target),
-        program_(gpu::lower(*choice.kernel, variant_, choice.schedule, target_)) {}
+  Simulated(const CompileRequest& request, const Config& config)
+      : signature_(request.kernel_source.signature),
+        variant_(request.variant),
+        target_(request.backend.target),
+        program_(gpu::lower(*config.kernel, variant_, config.schedule, target_)) {}
 
   void run(const Call& call, const LaunchOptions& /*options*/) const override {
     const auto print = [](std::string_view line) { fmt::print("{}\n", line); };
@@ -50,11 +50,11 @@ class Simulated : public Runnable {
 
 class JitSource : public VariantSource {
  public:
-  JitSource(std::shared_ptr<Engine> engine, Definition definition)
-      : engine_(std::move(engine)), definition_(std::move(definition)), origin_(origin_of(definition_)) {}
+  JitSource(std::shared_ptr<Engine> engine, KernelSource kernel_source)
+      : engine_(std::move(engine)), kernel_source_(std::move(kernel_source)), origin_(origin_of(kernel_source_)) {}
 
-  const Signature& signature() const override { return definition_.signature; }
-  const Definition& definition() const { return definition_; }
+  const Signature& signature() const override { return kernel_source_.signature; }
+  const KernelSource& kernel_source() const { return kernel_source_; }
   const Engine& engine() const { return *engine_; }
 
   std::shared_ptr<const Runnable> find(const Variant& variant, const SizeClass& sizes, Device device) override {
@@ -65,27 +65,28 @@ class JitSource : public VariantSource {
     std::shared_ptr<const Runnable> runnable = options.mode == Mode::Interpret  ? interpreted(variant)
                                                : options.mode == Mode::Simulate ? simulated(variant, sizes)
                                                                                 : native(variant, sizes, device);
-    if (options.mode != Mode::Native) definition_.warn_of(variant);  // The engine warns of the images that it gives.
-    if (!options.record.empty()) record_use(options.record, definition_, origin_, variant, sizes);
+    if (options.mode != Mode::Native) kernel_source_.warn_of(variant);  // The engine warns of the images that it gives.
+    if (!options.record.empty()) record_use(options.record, kernel_source_, origin_, variant, sizes);
     return runnable;
   }
 
   // The interpreter always works from copies, as that is what the language means.
   bool runs_in_place(const Variant& variant, const SizeClass& sizes, Device device) override {
     const JitOptions& options = engine_->options();
-    if (options.mode != Mode::Native) return options.mode == Mode::Simulate && is_safe_in_place({definition_, variant});
-    return engine_->runs_in_place({definition_, variant, sizes, backend_for(options.arch, device)},
+    if (options.mode != Mode::Native)
+      return options.mode == Mode::Simulate && is_safe_in_place({kernel_source_, variant});
+    return engine_->runs_in_place({kernel_source_, variant, sizes, backend_for(options.arch, device)},
                                   open_device(device));
   }
 
  private:
   std::shared_ptr<const Runnable> native(const Variant& variant, const SizeClass& sizes, Device device) const {
-    return engine_->load({definition_, variant, sizes, backend_for(engine_->options().arch, device)},
+    return engine_->load({kernel_source_, variant, sizes, backend_for(engine_->options().arch, device)},
                          open_device(device));
   }
 
   std::shared_ptr<const Runnable> interpreted(const Variant& variant) const {
-    return std::make_shared<Interpreted>(definition_, variant);
+    return std::make_shared<Interpreted>(kernel_source_, variant);
   }
 
   std::shared_ptr<const Runnable> simulated(Variant variant, SizeClass sizes) const {
@@ -95,29 +96,29 @@ class JitSource : public VariantSource {
     }
     variant.debug = true;  // The language promises that the simulator checks every `assert`.
     sizes.processors = 0;  // These are the host's.
-    const Job job{definition_, std::move(variant), std::move(sizes), {target}};
+    const CompileRequest request{kernel_source_, std::move(variant), std::move(sizes), {target}};
     std::shared_ptr<const Runnable> runnable;
-    use_first_that_fits(job, engine_->choices(job), [&](const Choice& choice) {
-      runnable = std::make_shared<Simulated>(job, choice);
-      log_at(LogLevel::Info, "simulating {} for {}: {}", definition_.name(), target.name, choice.text);
+    use_first_that_fits(request, engine_->configs(request), [&](const Config& config) {
+      runnable = std::make_shared<Simulated>(request, config);
+      log_at(LogLevel::Info, "simulating {} for {}: {}", kernel_source_.name(), target.name, config.text);
     });
     return runnable;
   }
 
   std::shared_ptr<Engine> engine_;
-  Definition definition_;
+  KernelSource kernel_source_;
   std::string origin_;
 };
 
 }  // namespace
 
-std::shared_ptr<VariantSource> jit_source(std::shared_ptr<Engine> engine, Definition definition) {
-  return std::make_shared<JitSource>(std::move(engine), std::move(definition));
+std::shared_ptr<VariantSource> jit_source(std::shared_ptr<Engine> engine, KernelSource kernel_source) {
+  return std::make_shared<JitSource>(std::move(engine), std::move(kernel_source));
 }
 
-const Definition* definition_behind(const VariantSource& source, const Engine& engine) {
+const KernelSource* kernel_source_behind(const VariantSource& source, const Engine& engine) {
   const auto* own = dynamic_cast<const JitSource*>(&source);
-  return own != nullptr && &own->engine() == &engine ? &own->definition() : nullptr;
+  return own != nullptr && &own->engine() == &engine ? &own->kernel_source() : nullptr;
 }
 
 Backend backend_for(std::string_view arch, Device device) {

@@ -10,10 +10,10 @@ namespace kiln {
 class Engine;
 
 /// Gives code of the kind that the engine's `Mode` asks for.
-std::shared_ptr<VariantSource> jit_source(std::shared_ptr<Engine> engine, Definition definition);
+std::shared_ptr<VariantSource> jit_source(std::shared_ptr<Engine> engine, KernelSource kernel_source);
 
 /// Null unless `source` came from `jit_source` with this engine.
-const Definition* definition_behind(const VariantSource& source, const Engine& engine);
+const KernelSource* kernel_source_behind(const VariantSource& source, const Engine& engine);
 
 /// The back end for a launch on `device`. `arch` is the caller's override, or empty.
 Backend backend_for(std::string_view arch, Device device);

@@ -94,8 +94,8 @@ void time_interleaved(std::vector<Contender>& contenders) {
   for (cudaEvent_t event : events) check(cudaEventDestroy(event));
 }
 
-void run_case(const Case& job, std::span<const char* const> settings, ForeignGemm triton, Report report) {
-  const Problem problem = job.set_up();
+void run_case(const Case& request, std::span<const char* const> settings, ForeignGemm triton, Report report) {
+  const Problem problem = request.set_up();
   std::vector<Contender> contenders = {{problem.peer_name, problem.peer}};
   const auto enter = [&](const std::string& name, const std::function<std::function<void()>()>& make) {
     try {

@@ -31,26 +31,27 @@ double median_milliseconds(int runs, const std::function<void()>& work) {
 }
 
 /// For a kernel whose parameters are matrices of the type that its first compile-time parameter names.
-Job job_for(const Definition& definition, const Target& target) {
-  const Signature& signature = definition.signature;
+CompileRequest request_for(const KernelSource& kernel_source, const Target& target) {
+  const Signature& signature = kernel_source.signature;
   Variant variant{.tensors = std::vector<TensorFacts>(signature.parameters.size(), {true, 1, Alignment::Whole}),
                   .compact = true};
   variant.constants.resize(signature.constants.size());
   variant.constants.front() = target.kind == TargetKind::Cpu ? DType::F32 : DType::BF16;
-  return {definition, variant, {}, {target}};
+  return {kernel_source, variant, {}, {target}};
 }
 
 void make_source(const Program& program, const Target& target) {
-  const Definition definition(program, "");
-  const Job job = job_for(definition, target);
-  use_first_that_fits(job, rank_choices(job, ScheduleOverride("")),
-                      [&](const Choice& choice) { job.backend.print(*choice.kernel, job.variant, choice.schedule); });
+  const KernelSource kernel_source(program, "");
+  const CompileRequest request = request_for(kernel_source, target);
+  use_first_that_fits(request, rank_configs(request, ScheduleOverride("")), [&](const Config& config) {
+    request.backend.print(*config.kernel, request.variant, config.schedule);
+  });
 }
 
 /// Everything from the kernel's name to its checked image, with nothing in memory.
 void get_image(const JitOptions& options, const Target& target, std::uint64_t compiles) {
   Engine engine(options);
-  engine.build(job_for({Program::load("lib:gemm"), ""}, target));
+  engine.build(request_for({Program::load("lib:gemm"), ""}, target));
   if (engine.statistics().compiled != compiles) throw Error("the cache did not behave as this benchmark expects");
 }
 

@@ -64,7 +64,7 @@ std::vector<int> prepare(ir::Kernel& kernel, const Variant& variant) {
 }
 
 struct Emitted {
-  Recipe recipe;
+  LaunchPlan launch_plan;
   std::vector<std::string> entries;
 };
 
@@ -81,7 +81,7 @@ Emitted emit(Builder& builder, ir::Kernel kernel, const Variant& variant, const 
     entries.push_back(fmt::format("block{}", index));
     emit_block(builder, plan, host, *block, {entries.back(), costs[index].cycles, carry_across});
   }
-  return {std::move(host.recipe), std::move(entries)};
+  return {std::move(host.launch_plan), std::move(entries)};
 }
 
 }  // namespace
@@ -112,7 +112,7 @@ Image compile(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
   Emitted emitted = emit(builder, std::move(kernel), variant, schedule);
   const LinkedCode linked = link(to_object(builder), emitted.entries);
   return {target.name, CodeFormat::CpuBlob, encode({builder.machine().platform, linked.entries, linked.code}),
-          std::move(emitted.recipe)};
+          std::move(emitted.launch_plan)};
 }
 
 std::string emit_source(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {

@@ -41,12 +41,12 @@ Schedule split_blocks(ir::Kernel& kernel, const Schedule& schedule, Observer& ob
   for (const BlockSchedule& block : schedule) parts.push_back(block.splits);
   Schedule after_sums;
   int previous = -1;
-  for (const int origin : split_sums(kernel, parts)) {
+  for (const int origin : split_k(kernel, parts)) {
     const bool adds_up_parts = std::exchange(previous, origin) == origin;
     after_sums.push_back(adds_up_parts ? BlockSchedule{.warps = std::max(schedule[origin].warps, kAddingWarps)}
                                        : schedule[origin]);
   }
-  observer.after("split_sums", kernel);
+  observer.after("split_k", kernel);
   std::vector<bool> both_ways;
   for (const ir::Op* block : parallel_blocks(kernel)) both_ways.push_back(scans_both_ways(*block));
   Schedule result;
@@ -116,7 +116,7 @@ Function lower_block(Analysis& analysis, const ir::Op& block, const BlockSchedul
   step.threads = function.threads;
   step.cluster = function.cluster;
   step.shared_bytes = function.shared_bytes;
-  analysis.host.recipe.steps.emplace_back(std::move(step));
+  analysis.host.launch_plan.steps.emplace_back(std::move(step));
   return function;
 }
 
@@ -129,15 +129,15 @@ Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
 
 Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target,
               Observer& observer) {
-  if (target.has(Feature::Wgmma)) transpose_thin_sums(kernel, kWgmmaRows);
-  observer.after("transpose_thin_sums", kernel);
+  if (target.has(Feature::Wgmma)) swap_skinny_operands(kernel, kWgmmaRows);
+  observer.after("swap_skinny_operands", kernel);
   const Schedule schedules = split_blocks(kernel, schedule, observer);
-  roll_large_tiles(kernel, variant, kRollLimits);
-  observer.after("roll_large_tiles", kernel);
+  strip_mine(kernel, variant, kStripMineLimits);
+  observer.after("strip_mine", kernel);
   std::vector<bool> sliced;
   for (const BlockSchedule& block : schedules) sliced.push_back(block.sliced);
-  slice_products(kernel, sliced, target.shared_bytes);
-  observer.after("slice_products", kernel);
+  tile_k(kernel, sliced, target.shared_bytes);
+  observer.after("tile_k", kernel);
   guard_masks(kernel);
   observer.after("guard_masks", kernel);
   ir::verify(kernel);
@@ -149,8 +149,8 @@ Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
     program.functions.push_back(
         lower_block(analysis, *block, schedules[index], target, entry_name(kernel.name, index), observer));
   }
-  program.recipe = std::move(analysis.host.recipe);
-  prune(program.recipe);
+  program.launch_plan = std::move(analysis.host.launch_plan);
+  prune(program.launch_plan);
   verify(program, target);
   return program;
 }

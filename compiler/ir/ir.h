@@ -84,7 +84,7 @@ struct Permute {
 
 /// (x): the part of x that starts at `offsets` and has the result's shape, which has x's rank.
 /// (x, step) with a `moving_axis`: the part lies `step` times its own extent further along that axis. The step is an
-/// `i64`, and the extent a power of two. Only `roll_large_tiles` makes these.
+/// `i64`, and the extent a power of two. Only `strip_mine` makes these.
 struct Slice {
   std::vector<int> offsets;
   std::optional<int> moving_axis;

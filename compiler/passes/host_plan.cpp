@@ -17,13 +17,13 @@ Expr round_up(Formula& formula, Expr value, std::int64_t multiple) {
 }
 
 void translate_body(const ir::Kernel& kernel, HostPlan& plan) {
-  Formula& formula = plan.recipe.formula;
+  Formula& formula = plan.launch_plan.formula;
   for (const ir::Op& op : kernel.body.ops) {
     if (op.is<ir::Parallel>()) continue;
     std::vector<Expr> operands;
     for (const ir::Value operand : op.operands) operands.push_back(plan.values.at(operand));
     if (const auto* require = op.as<ir::Require>()) {
-      plan.recipe.guards.push_back({operands[0], require->message});
+      plan.launch_plan.guards.push_back({operands[0], require->message});
       continue;
     }
     const DType type = kernel.type_of(op.result()).dtype;
@@ -53,9 +53,9 @@ void place_parameter(TensorPlace& place, int parameter, const Variant& variant, 
 
 // Row-major, with rows padded to 16 bytes so that they can be read in vectors.
 void place_scratch(TensorPlace& place, const ir::Tensor& tensor, HostPlan& plan) {
-  Formula& formula = plan.recipe.formula;
+  Formula& formula = plan.launch_plan.formula;
   const int element_bytes = size_of(tensor.dtype);
-  guarded_product(plan.recipe, place.extents, kMaxScratchElements,
+  guarded_product(plan.launch_plan, place.extents, kMaxScratchElements,
                   fmt::format("scratch `{}` would have more than 2^44 elements", tensor.name));
   place.unit_axis = static_cast<int>(place.extents.size()) - 1;
   place.alignment = place.extents.empty() ? Alignment::Element : Alignment::Rows;
@@ -69,13 +69,13 @@ void place_scratch(TensorPlace& place, const ir::Tensor& tensor, HostPlan& plan)
   place.address = plan.reserve_workspace(formula.apply(ScalarOp::Mul, elements, formula.integer(element_bytes)));
 }
 
-std::vector<Expr*> roots_of(Recipe& recipe) {
-  std::vector<Expr*> roots = {&recipe.workspace_bytes};
+std::vector<Expr*> roots_of(LaunchPlan& launch_plan) {
+  std::vector<Expr*> roots = {&launch_plan.workspace_bytes};
   const auto add_all = [&](std::vector<Expr>& nodes) {
     for (Expr& node : nodes) roots.push_back(&node);
   };
-  for (Guard& guard : recipe.guards) roots.push_back(&guard.condition);
-  for (auto& step : recipe.steps) {
+  for (Guard& guard : launch_plan.guards) roots.push_back(&guard.condition);
+  for (auto& step : launch_plan.steps) {
     if (auto* clear = std::get_if<ClearStep>(&step)) roots.insert(roots.end(), {&clear->address, &clear->bytes});
     auto* launch = std::get_if<LaunchStep>(&step);
     if (launch == nullptr) continue;
@@ -96,9 +96,9 @@ std::span<Expr> operands_of(Formula::Node& node) {
 
 }  // namespace
 
-void prune(Recipe& recipe) {
-  std::vector<Formula::Node> nodes = std::exchange(recipe.formula.nodes, {});
-  const std::vector<Expr*> roots = roots_of(recipe);
+void prune(LaunchPlan& launch_plan) {
+  std::vector<Formula::Node> nodes = std::exchange(launch_plan.formula.nodes, {});
+  const std::vector<Expr*> roots = roots_of(launch_plan);
   std::vector<bool> is_needed(nodes.size());
   for (const Expr* root : roots) is_needed[*root] = true;
   for (std::size_t i = nodes.size(); i-- > 0;) {
@@ -116,28 +116,30 @@ void prune(Recipe& recipe) {
   std::vector<Expr> moved(nodes.size());
   for (const std::size_t i : order) {
     for (Expr& operand : operands_of(nodes[i])) operand = moved[operand];
-    moved[i] = static_cast<Expr>(recipe.formula.nodes.size());
-    recipe.formula.nodes.push_back(nodes[i]);
+    moved[i] = static_cast<Expr>(launch_plan.formula.nodes.size());
+    launch_plan.formula.nodes.push_back(nodes[i]);
   }
   for (Expr* root : roots) *root = moved[*root];
 }
 
 Expr HostPlan::reserve_workspace(Expr bytes) {
-  Formula& formula = recipe.formula;
-  const Expr address = formula.apply(ScalarOp::Add, formula.input({Input::Kind::Workspace}), recipe.workspace_bytes);
-  recipe.workspace_bytes = formula.apply(ScalarOp::Add, recipe.workspace_bytes, round_up(formula, bytes, 256));
+  Formula& formula = launch_plan.formula;
+  const Expr address =
+      formula.apply(ScalarOp::Add, formula.input({Input::Kind::Workspace}), launch_plan.workspace_bytes);
+  launch_plan.workspace_bytes =
+      formula.apply(ScalarOp::Add, launch_plan.workspace_bytes, round_up(formula, bytes, 256));
   return address;
 }
 
 HostPlan plan_host(const ir::Kernel& kernel, const Variant& variant) {
   HostPlan plan;
-  plan.recipe.workspace_bytes = plan.recipe.formula.integer(0);
+  plan.launch_plan.workspace_bytes = plan.launch_plan.formula.integer(0);
   translate_body(kernel, plan);
   for (const ir::Tensor& tensor : kernel.tensors) {
     TensorPlace place;
     for (const ir::Value extent : tensor.extents) place.extents.push_back(plan.values.at(extent));
     if (tensor.parameter) {
-      place_parameter(place, *tensor.parameter, variant, plan.recipe.formula);
+      place_parameter(place, *tensor.parameter, variant, plan.launch_plan.formula);
     } else {
       place.alias_class = kMaxParameters + static_cast<int>(plan.tensors.size());
       place_scratch(place, tensor, plan);
@@ -147,8 +149,9 @@ HostPlan plan_host(const ir::Kernel& kernel, const Variant& variant) {
   return plan;
 }
 
-Expr guarded_product(Recipe& recipe, const std::vector<Expr>& factors, std::int64_t limit, const std::string& refusal) {
-  Formula& formula = recipe.formula;
+Expr guarded_product(LaunchPlan& launch_plan, const std::vector<Expr>& factors, std::int64_t limit,
+                     const std::string& refusal) {
+  Formula& formula = launch_plan.formula;
   const auto as_real = [&](Expr value) { return formula.apply(ScalarOp::Convert, DType::F64, {value}); };
   Expr product = formula.integer(1);
   Expr estimate = as_real(product);  // cannot wrap around, as the product can
@@ -157,7 +160,7 @@ Expr guarded_product(Recipe& recipe, const std::vector<Expr>& factors, std::int6
     estimate = i == 0 ? as_real(factors[i]) : formula.apply(ScalarOp::Mul, estimate, as_real(factors[i]));
   }
   const Expr fits = formula.apply(ScalarOp::Le, DType::Bool, {estimate, as_real(formula.integer(limit))});
-  recipe.guards.push_back({fits, refusal});
+  launch_plan.guards.push_back({fits, refusal});
   return product;
 }
 

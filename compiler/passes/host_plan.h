@@ -9,7 +9,7 @@
 
 namespace kiln {
 
-/// Where a parameter or a scratch tensor is, in terms of a recipe's formula.
+/// Where a parameter or a scratch tensor is, in terms of a launch plan's formula.
 struct TensorPlace {
   Expr address = 0;
   std::vector<Expr> extents;
@@ -21,7 +21,7 @@ struct TensorPlace {
 
 /// The part of a kernel that runs on the host. A back end adds the steps.
 struct HostPlan {
-  Recipe recipe;
+  LaunchPlan launch_plan;
   std::unordered_map<ir::Value, Expr> values;  ///< every value of the kernel's own body
   std::vector<TensorPlace> tensors;            ///< by `Kernel::tensors`
 
@@ -29,14 +29,15 @@ struct HostPlan {
   Expr reserve_workspace(Expr bytes);
 };
 
-/// Turns the scalars, `require`s and scratch of the kernel's own body into a recipe with no steps.
+/// Turns the scalars, `require`s and scratch of the kernel's own body into a launch plan with no steps.
 HostPlan plan_host(const ir::Kernel& kernel, const Variant& variant);
 
 /// Drops the nodes that no guard or step needs, and puts last those that depend on an address: a repeated
 /// launch works out only these.
-void prune(Recipe& recipe);
+void prune(LaunchPlan& launch_plan);
 
 /// The product of `factors`, none of them negative, with a guard that refuses the call if it would pass `limit`.
-Expr guarded_product(Recipe& recipe, const std::vector<Expr>& factors, std::int64_t limit, const std::string& refusal);
+Expr guarded_product(LaunchPlan& launch_plan, const std::vector<Expr>& factors, std::int64_t limit,
+                     const std::string& refusal);
 
 }  // namespace kiln

@@ -152,7 +152,7 @@ bool can_split_sum(const Op& block) {
          carries_only_sums(loop->regions[0]);
 }
 
-std::vector<int> split_sums(ir::Kernel& kernel, const std::vector<int>& parts) {
+std::vector<int> split_k(ir::Kernel& kernel, const std::vector<int>& parts) {
   std::vector<int> origins;
   Builder host(kernel, kernel.body);
   int block = 0;

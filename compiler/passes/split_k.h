@@ -17,6 +17,6 @@ bool can_split_sum(const ir::Op& block);
 /// The second adds those, in order, to the loop's initial values, and does the rest.
 ///
 /// Gives, for each block of the new kernel, the index of the block that it came from. The result is simplified.
-std::vector<int> split_sums(ir::Kernel& kernel, const std::vector<int>& parts);
+std::vector<int> split_k(ir::Kernel& kernel, const std::vector<int>& parts);
 
 }  // namespace kiln

@@ -5,13 +5,13 @@
 
 namespace kiln {
 
-struct RollLimits {
+struct StripMineLimits {
   std::int64_t largest = 0;  ///< A tile with more elements is too large.
   std::int64_t step = 0;     ///< the elements that one trip should have, at least
 };
 
 /// Turns each connected set of ops on tiles that are too large into a loop over one axis, if every op is independent
 /// along that axis or reduces it, and only smaller tiles go in and come out.
-void roll_large_tiles(ir::Kernel& kernel, const Variant& variant, const RollLimits& limits);
+void strip_mine(ir::Kernel& kernel, const Variant& variant, const StripMineLimits& limits);
 
 }  // namespace kiln

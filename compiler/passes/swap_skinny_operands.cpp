@@ -111,7 +111,7 @@ class Transposer {
 
 }  // namespace
 
-void transpose_thin_sums(ir::Kernel& kernel, int instruction_rows) {
+void swap_skinny_operands(ir::Kernel& kernel, int instruction_rows) {
   if (Transposer(kernel, instruction_rows).run()) simplify(kernel);
 }
 

@@ -71,7 +71,7 @@ bool padding_may_overfill(const ir::Kernel& kernel, const ir::Op& block, std::in
   return may_overfill;
 }
 
-void slice_products(ir::Kernel& kernel, const std::vector<bool>& chosen, std::int64_t shared_bytes) {
+void tile_k(ir::Kernel& kernel, const std::vector<bool>& chosen, std::int64_t shared_bytes) {
   auto is_chosen = chosen.begin();
   for (ir::Op& op : kernel.body.ops) {
     if (op.is<ir::Parallel>() && *is_chosen++) slice_in(kernel, op.regions[0], share_of_operands(shared_bytes));

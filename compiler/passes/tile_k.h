@@ -12,6 +12,6 @@ bool padding_may_overfill(const ir::Kernel& kernel, const ir::Op& block, std::in
 
 /// In each `parallel` block whose entry in `chosen` is true, turns each product whose padded operands take over half of
 /// shared memory into a chain of products over slices of its depth.
-void slice_products(ir::Kernel& kernel, const std::vector<bool>& chosen, std::int64_t shared_bytes);
+void tile_k(ir::Kernel& kernel, const std::vector<bool>& chosen, std::int64_t shared_bytes);
 
 }  // namespace kiln

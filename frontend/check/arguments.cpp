@@ -80,7 +80,7 @@ std::optional<int> Arguments::axis(int rank) const {
   const Item* item = find("axis");
   if (item == nullptr) return std::nullopt;
   const Scoped at(context_.position, item->position);
-  return context_.as_axis(item->meaning, rank);
+  return context_.as_axis(item->static_value, rank);
 }
 
 }  // namespace kiln::check

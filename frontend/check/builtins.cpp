@@ -15,7 +15,7 @@
 namespace kiln::check {
 namespace {
 
-Meaning elementwise(Context& context, const Arguments& arguments) {
+StaticValue elementwise(Context& context, const Arguments& arguments) {
   std::vector<Tile> operands;
   for (const std::string_view parameter : {"x", "a", "b", "c"}) {
     if (arguments.find(parameter) != nullptr) operands.push_back(arguments.tile(parameter));
@@ -23,19 +23,19 @@ Meaning elementwise(Context& context, const Arguments& arguments) {
   return apply(context, op_named(arguments.callee()), std::move(operands));
 }
 
-Meaning silu(Context& context, const Arguments& arguments) {
+StaticValue silu(Context& context, const Arguments& arguments) {
   const Tile x = arguments.tile("x");
   return apply(context, ScalarOp::Mul, {x, apply(context, ScalarOp::Sigmoid, {x})});
 }
 
-Meaning extreme(Context& context, const Arguments& arguments) {
+StaticValue extreme(Context& context, const Arguments& arguments) {
   if (arguments.find("b") == nullptr)
     return reduce(context, *find_builtin(arguments.callee()), arguments["a"], arguments);
   if (arguments.find("axis") != nullptr) context.error("`{}` takes two values, or one and an axis", arguments.callee());
   return elementwise(context, arguments);
 }
 
-Meaning choose(Context& context, const Tile& condition, const Meaning& a, const Meaning& b) {
+StaticValue choose(Context& context, const Tile& condition, const StaticValue& a, const StaticValue& b) {
   const auto* left = a.as<Tuple>();
   const auto* right = b.as<Tuple>();
   if (left != nullptr && right != nullptr && left->size() == right->size()) {
@@ -49,84 +49,85 @@ Meaning choose(Context& context, const Tile& condition, const Meaning& a, const 
   return select(context, condition, if_true, context.as_tile(b, "`b` of `where`"));
 }
 
-Meaning where(Context& context, const Arguments& arguments) {
+StaticValue where(Context& context, const Arguments& arguments) {
   return choose(context, arguments.tile("condition"), arguments["a"], arguments["b"]);
 }
 
-Meaning reinterpret(Context& context, const Arguments& arguments) {
+StaticValue reinterpret(Context& context, const Arguments& arguments) {
   const DType type = arguments.type("type");
   return bitcast(context, arguments.tile("x"), type);
 }
 
-Meaning sum(Context& context, const Arguments& arguments) {
+StaticValue sum(Context& context, const Arguments& arguments) {
   return reduce(context, *find_builtin("add"), arguments["x"], arguments);
 }
 
-Meaning cumsum(Context& context, const Arguments& arguments) {
+StaticValue cumsum(Context& context, const Arguments& arguments) {
   return scan(context, *find_builtin("add"), arguments.tile("x"), arguments, true);
 }
 
-Meaning reduce_by(Context& context, const Arguments& arguments) {
+StaticValue reduce_by(Context& context, const Arguments& arguments) {
   return reduce(context, arguments["op"], arguments["xs"], arguments);
 }
 
-Meaning scan_by(Context& context, const Arguments& arguments) {
+StaticValue scan_by(Context& context, const Arguments& arguments) {
   return scan(context, arguments["op"], arguments["xs"], arguments, false);
 }
 
 // `tiles(hi, B)` or `tiles(lo, hi, B)`
-Meaning tiles(Context& context, const Arguments& arguments) {
+StaticValue tiles(Context& context, const Arguments& arguments) {
   const Items given = arguments.all("bounds...");
   if (given.size() != 2 && given.size() != 3) context.error("write `tiles(hi, B)` or `tiles(lo, hi, B)`");
   const auto bound = [&](const Item& item) {
     const Scoped at(context.position, item.position);
-    return as_index(context, item.meaning, "a bound of `tiles`");
+    return as_index(context, item.static_value, "a bound of `tiles`");
   };
   Range range{.lo = given.size() == 3 ? bound(given[0]) : known_integer(0), .hi = bound(given.end()[-2])};
   const Scoped at(context.position, given.back().position);
-  range.span_extent = context.as_extent(given.back().meaning, "the extent of `tiles`");
+  range.span_extent = context.as_extent(given.back().static_value, "the extent of `tiles`");
   return range;
 }
 
-Meaning reverse(Context& context, const Arguments& arguments) {
+StaticValue reverse(Context& context, const Arguments& arguments) {
   Range range = as_range(context, arguments["range"]);
   range.reversed = !range.reversed;
   return range;
 }
 
-Meaning span(Context& context, const Arguments& arguments) {
+StaticValue span(Context& context, const Arguments& arguments) {
   return Span{.start = as_index(context, arguments["start"], "the start of a span"),
               .extent = arguments.extent("extent")};
 }
 
-Meaning read_span(Context& context, const Arguments& arguments) {
+StaticValue read_span(Context& context, const Arguments& arguments) {
   const auto* span = arguments["span"].as<Span>();
   if (span == nullptr) context.error("`{}` takes a span, not {}", arguments.callee(), describe(arguments["span"]));
   return arguments.callee() == "live" ? mask_of(context, *span) : indices_of(context, *span);
 }
 
-Meaning has(Context& context, const Arguments& arguments) {
+StaticValue has(Context& context, const Arguments& arguments) {
   const auto* tensor = arguments["tensor"].as<Tensor>();
   if (tensor == nullptr) context.error("`has` takes a tensor, not {}", describe(arguments["tensor"]));
   return known_bool(tensor->index.has_value());
 }
 
-void add_printed(Context& context, const Meaning& meaning, std::vector<ir::Value>& values) {
-  if (const auto* tuple = meaning.as<Tuple>()) {
-    for (const Meaning& item : *tuple) add_printed(context, item, values);
+void add_printed(Context& context, const StaticValue& static_value, std::vector<ir::Value>& values) {
+  if (const auto* tuple = static_value.as<Tuple>()) {
+    for (const StaticValue& item : *tuple) add_printed(context, item, values);
   } else {
-    values.push_back(context.value_of(settle(context, context.as_tile(meaning, "what follows the text of `print`"))));
+    values.push_back(
+        context.value_of(settle(context, context.as_tile(static_value, "what follows the text of `print`"))));
   }
 }
 
-Meaning print(Context& context, const Arguments& arguments) {
+StaticValue print(Context& context, const Arguments& arguments) {
   context.need_iteration("print");
   const auto* text = arguments["text"].as<Text>();
   if (text == nullptr) context.error(R"(`print` takes a string first, as in `print("x", x)`)");
   std::vector<ir::Value> values;
   for (const Item& item : arguments.all("values...")) {
     const Scoped at(context.position, item.position);
-    add_printed(context, item.meaning, values);
+    add_printed(context, item.static_value, values);
   }
   context.builder().add(ir::Print{syntax::unquote(text->literal)}, values, {});
   return Tuple{};
@@ -180,13 +181,13 @@ const std::vector<Builtin>& functions() {
 
 }  // namespace
 
-std::optional<Meaning> find_builtin(std::string_view name) {
+std::optional<StaticValue> find_builtin(std::string_view name) {
   const auto function = std::ranges::find(functions(), name, &Builtin::name);
   if (function != functions().end()) return Function{.builtin = &*function};
   if (const std::optional<DType> type = parse_dtype(name)) return *type;
   if (name == "None") return NewAxis{};
-  if (name == "inf") return meaning_of(std::numeric_limits<double>::infinity());
-  if (name == "pi") return meaning_of(std::numbers::pi);
+  if (name == "inf") return static_value_of(std::numeric_limits<double>::infinity());
+  if (name == "pi") return static_value_of(std::numbers::pi);
   return std::nullopt;
 }
 

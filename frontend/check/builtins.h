@@ -19,7 +19,7 @@ class Arguments {
   std::string_view callee() const { return callee_; }
   /// Null if it was not given.
   const Item* find(std::string_view parameter) const;
-  const Meaning& operator[](std::string_view parameter) const { return find(parameter)->meaning; }
+  const StaticValue& operator[](std::string_view parameter) const { return find(parameter)->static_value; }
   Items all(std::string_view parameter) const;
 
   Tile tile(std::string_view parameter) const;
@@ -41,11 +41,11 @@ struct Builtin {
   std::vector<std::string_view> parameters;
   std::size_t required = 0;
   /// Null for an atomic, whose first argument is a place and not a value.
-  Meaning (*call)(Context&, const Arguments&) = nullptr;
+  StaticValue (*call)(Context&, const Arguments&) = nullptr;
 };
 
 /// The functions, types and literals that every program can name.
-std::optional<Meaning> find_builtin(std::string_view name);
+std::optional<StaticValue> find_builtin(std::string_view name);
 std::vector<std::string_view> builtin_names();
 
 /// The operation that an elementwise or atomic builtin is named for.

@@ -24,7 +24,7 @@ std::vector<syntax::Note> call_chain(const Context& context) {
 
 void Context::abandon(const std::string& message) {
   diagnostics.add(position, message, call_chain(*this));
-  throw Abandon{};
+  throw StatementError{};
 }
 
 void Context::stop(const std::string& message) { diagnostics.stop(position, message, call_chain(*this)); }
@@ -80,45 +80,45 @@ ir::Value Context::value_of(const Tile& tile) {
   return builder().literal(tile.type.dtype, tile.bits);
 }
 
-Tile Context::as_tile(const Meaning& meaning, std::string_view role) {
-  if (const auto* tile = meaning.as<Tile>()) return *tile;
-  const char* hint = meaning.is<Tensor>() ? "; a subscript loads from it"
-                     : meaning.is<Span>() ? "; `index(s)` gives its indices and `s.start` the first"
-                                          : "";
-  error("{} must be a number or a tile, but is {}{}", role, describe(meaning), hint);
+Tile Context::as_tile(const StaticValue& static_value, std::string_view role) {
+  if (const auto* tile = static_value.as<Tile>()) return *tile;
+  const char* hint = static_value.is<Tensor>() ? "; a subscript loads from it"
+                     : static_value.is<Span>() ? "; `index(s)` gives its indices and `s.start` the first"
+                                               : "";
+  error("{} must be a number or a tile, but is {}{}", role, describe(static_value), hint);
 }
 
-DType Context::as_type(const Meaning& meaning, std::string_view role) {
-  if (const auto* type = meaning.as<DType>()) return *type;
-  error("{} must be a type, but is {}", role, describe(meaning));
+DType Context::as_type(const StaticValue& static_value, std::string_view role) {
+  if (const auto* type = static_value.as<DType>()) return *type;
+  error("{} must be a type, but is {}", role, describe(static_value));
 }
 
-Tile Context::as_condition(const Meaning& meaning, std::string_view role) {
-  const auto* tile = meaning.as<Tile>();
+Tile Context::as_condition(const StaticValue& static_value, std::string_view role) {
+  const auto* tile = static_value.as<Tile>();
   if (tile != nullptr && tile->type == ir::Type{DType::Bool, {}}) return *tile;
   const bool is_mask = tile != nullptr && tile->type.dtype == DType::Bool;
-  error("{} must be a `bool` scalar, but is {}{}", role, describe(meaning),
+  error("{} must be a `bool` scalar, but is {}{}", role, describe(static_value),
         is_mask ? "; `where(c, a, b)` selects by element" : "");
 }
 
-bool Context::as_flag(const Meaning& meaning, std::string_view role) {
-  const Tile flag = as_condition(meaning, role);
+bool Context::as_flag(const StaticValue& static_value, std::string_view role) {
+  const Tile flag = as_condition(static_value, role);
   if (!flag.is_known()) error("{} must be known at compile time", role);
   return flag.bits != 0;
 }
 
-std::int64_t Context::as_known_integer(const Meaning& meaning, std::string_view role) {
-  const auto* tile = meaning.as<Tile>();
+std::int64_t Context::as_known_integer(const StaticValue& static_value, std::string_view role) {
+  const auto* tile = static_value.as<Tile>();
   if (tile == nullptr || !tile->is_known() || !is_integer(tile->type.dtype)) {
-    error("{} must be an integer that is known at compile time, but is {}", role, describe(meaning));
+    error("{} must be an integer that is known at compile time, but is {}", role, describe(static_value));
   }
   const auto value = static_cast<std::int64_t>(tile->bits);
   if (tile->type.dtype == DType::U64 && value < 0) error("{} is too large: {}", role, tile->bits);
   return value;
 }
 
-int Context::as_extent(const Meaning& meaning, std::string_view role) {
-  const std::int64_t extent = as_known_integer(meaning, role);
+int Context::as_extent(const StaticValue& static_value, std::string_view role) {
+  const std::int64_t extent = as_known_integer(static_value, role);
   if (extent < 1) error("{} must be 1 or more, but is {}", role, extent);
   if (extent > limits::kTileElements) {
     error("a tile has at most {} elements, and {} is {}", limits::kTileElements, role, extent);
@@ -126,8 +126,8 @@ int Context::as_extent(const Meaning& meaning, std::string_view role) {
   return static_cast<int>(extent);
 }
 
-int Context::as_axis(const Meaning& meaning, int rank) {
-  const std::int64_t axis = as_known_integer(meaning, "an axis");
+int Context::as_axis(const StaticValue& static_value, int rank) {
+  const std::int64_t axis = as_known_integer(static_value, "an axis");
   if (axis < -rank || axis >= rank) error("there is no axis {} in a tile of rank {}", axis, rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }

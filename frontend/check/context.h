@@ -16,10 +16,10 @@
 namespace kiln::check {
 
 /// Unwinds to the next statement. The error is recorded already.
-struct Abandon {};
+struct StatementError {};
 
 /// Unwinds out of the checker: a compile-time `require` is false.
-struct Unmet {
+struct RequireFailed {
   ir::Position position;
   std::string message;
 };
@@ -42,14 +42,14 @@ struct Context {
   int run_time_depth = 0;       ///< the `for`s and run-time `if`s around this point of the place
   bool skips_parallel = false;  ///< for a run that only tries the `require`s
   /// If set, a compile-time `require` that is false is noted here, and the checker goes on.
-  std::vector<Unmet>* unmet = nullptr;
+  std::vector<RequireFailed>* unmet = nullptr;
   SpanNotes span_notes;
 
   ir::Position position;  ///< of errors and of new ops
   Scope kernel_scope;
   Scope* scope = &kernel_scope;
   std::vector<std::pair<const syntax::Definition*, ir::Position>> calls;       ///< from the outermost
-  std::unordered_map<const syntax::Definition*, Meaning> constants;            ///< that were worked out already
+  std::unordered_map<const syntax::Definition*, StaticValue> constants;        ///< that were worked out already
   std::vector<std::unordered_map<std::string_view, syntax::Visible>> globals;  ///< that were looked for, by file
 
   DType default_float = DType::F32;  ///< of a float that is made of literals and integers alone
@@ -72,7 +72,7 @@ struct Context {
     try {
       work();
       return true;
-    } catch (const Abandon&) {
+    } catch (const StatementError&) {
       note_abandoned();
       return false;
     }
@@ -95,14 +95,14 @@ struct Context {
   /// Emits a known scalar as a literal.
   ir::Value value_of(const Tile& tile);
 
-  // Each of these is an error unless `meaning` is such a thing. `role` names it in the message.
-  Tile as_tile(const Meaning& meaning, std::string_view role);
-  DType as_type(const Meaning& meaning, std::string_view role);
-  Tile as_condition(const Meaning& meaning, std::string_view role);  ///< a `bool` scalar
-  bool as_flag(const Meaning& meaning, std::string_view role);       ///< one that is known
-  std::int64_t as_known_integer(const Meaning& meaning, std::string_view role);
-  int as_extent(const Meaning& meaning, std::string_view role);
-  int as_axis(const Meaning& meaning, int rank);  ///< a negative one counts from the end
+  // Each of these is an error unless `static_value` is such a thing. `role` names it in the message.
+  Tile as_tile(const StaticValue& static_value, std::string_view role);
+  DType as_type(const StaticValue& static_value, std::string_view role);
+  Tile as_condition(const StaticValue& static_value, std::string_view role);  ///< a `bool` scalar
+  bool as_flag(const StaticValue& static_value, std::string_view role);       ///< one that is known
+  std::int64_t as_known_integer(const StaticValue& static_value, std::string_view role);
+  int as_extent(const StaticValue& static_value, std::string_view role);
+  int as_axis(const StaticValue& static_value, int rank);  ///< a negative one counts from the end
 };
 
 }  // namespace kiln::check

@@ -37,7 +37,7 @@ class Assigned {
   }
 
   /// `before` is the values with which the trip began.
-  void end_trip(const Meaning& item, const std::vector<ir::Value>& before) const {
+  void end_trip(const StaticValue& item, const std::vector<ir::Value>& before) const {
     for (std::size_t i = 0; i < tiles_.size() && item.is<Span>(); ++i) {
       tiles_[i]->value = mark_assignment(context_, *tiles_[i]->value,
                                          {.old = before[i], .first_span = *item.as<Span>()->origin, .ends_trip = true});
@@ -59,7 +59,7 @@ class Assigned {
     }
     Binding* binding = context_.scope->find(root.text);
     if (binding == nullptr || binding->variable_of != context_.place || !seen_.insert(binding).second) return;
-    for (Tile* tile : tiles_in(binding->meaning)) tiles_.push_back(tile);
+    for (Tile* tile : tiles_in(binding->static_value)) tiles_.push_back(tile);
   }
 
   Context& context_;
@@ -123,7 +123,7 @@ std::vector<Range> parallel_ranges(Context& context, const Statement& statement)
 
 }  // namespace
 
-std::optional<Meaning> execute_if(Context& context, const Statement& statement) {
+std::optional<StaticValue> execute_if(Context& context, const Statement& statement) {
   const Tile condition = context.as_condition(evaluate(context, statement.values[0]), "the condition of `if`");
   if (condition.is_known()) return execute(context, condition.bits != 0 ? statement.body : statement.otherwise);
   const Scoped deeper(context.run_time_depth, context.run_time_depth + 1);
@@ -131,7 +131,7 @@ std::optional<Meaning> execute_if(Context& context, const Statement& statement) 
   return std::nullopt;
 }
 
-std::optional<Meaning> execute_unrolled(Context& context, const Statement& statement) {
+std::optional<StaticValue> execute_unrolled(Context& context, const Statement& statement) {
   const Range range = as_range(context, evaluate(context, statement.values[0]));
   const Tile count = count_of(context, range);
   if (!count.is_known()) context.error("`unroll for` needs bounds that are known at compile time");
@@ -143,10 +143,10 @@ std::optional<Meaning> execute_unrolled(Context& context, const Statement& state
   for (Bits index = 0; index < count.bits && context.abandoned == abandoned; ++index) {
     context.step(statement.position);
     const Scope::Nested nested(*context.scope);
-    const Meaning item = item_of(context, range, count, known(DType::I64, index));
+    const StaticValue item = item_of(context, range, count, known(DType::I64, index));
     const std::vector<ir::Value> before = carried.values();
     bind_names(context, statement.targets[0], item);
-    if (std::optional<Meaning> returned = execute(context, statement.body)) return returned;
+    if (std::optional<StaticValue> returned = execute(context, statement.body)) return returned;
     context.position = statement.position;
     carried.end_trip(item, before);
   }
@@ -171,7 +171,7 @@ void execute_for(Context& context, const Statement& statement) {
     std::vector<ir::Value> parameters;
     for (const ir::Type& type : carried.types()) parameters.push_back(context.builder().parameter(type));
     carried.set(parameters);
-    const Meaning item = item_of(context, range, count, index);
+    const StaticValue item = item_of(context, range, count, index);
     bind_names(context, statement.targets[0], item);
     execute_at_run_time(context, statement, statement.body);
     carried.end_trip(item, parameters);

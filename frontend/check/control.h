@@ -8,8 +8,8 @@
 
 namespace kiln::check {
 
-std::optional<Meaning> execute_if(Context& context, const syntax::Statement& statement);
-std::optional<Meaning> execute_unrolled(Context& context, const syntax::Statement& statement);
+std::optional<StaticValue> execute_if(Context& context, const syntax::Statement& statement);
+std::optional<StaticValue> execute_unrolled(Context& context, const syntax::Statement& statement);
 void execute_for(Context& context, const syntax::Statement& statement);
 void execute_parallel(Context& context, const syntax::Statement& statement);
 

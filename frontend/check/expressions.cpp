@@ -19,7 +19,7 @@ using syntax::quoted;
 using Kind = Expression::Kind;
 
 // Inlines a `fn`, or works out a `const`. There is an argument for each parameter.
-Meaning expand(Context& context, const syntax::Definition& definition, const Tuple& arguments) {
+StaticValue expand(Context& context, const syntax::Definition& definition, const Tuple& arguments) {
   if (std::ranges::any_of(context.calls, [&](const auto& call) { return call.first == &definition; })) {
     context.error("{} uses itself, and nothing can be recursive", quoted(definition.name.text));
   }
@@ -30,28 +30,28 @@ Meaning expand(Context& context, const syntax::Definition& definition, const Tup
   const Scoped in_scope(context.scope, &scope);
   const Scoped position(context.position, context.position);
   const int abandoned = context.abandoned;
-  std::optional<Meaning> result;
+  std::optional<StaticValue> result;
   context.calls.emplace_back(&definition, context.position);
   context.attempt([&] {
     for (std::size_t i = 0; i < arguments.size(); ++i) bind_names(context, definition.parameters[i], arguments[i]);
     result = execute(context, definition.body);
   });
   context.calls.pop_back();
-  if (context.abandoned != abandoned) throw Abandon{};
+  if (context.abandoned != abandoned) throw StatementError{};
   return result.value_or(Tuple{});
 }
 
-bool is_known(const Meaning& meaning) {
-  const auto* tuple = meaning.as<Tuple>();
-  return tuple != nullptr ? std::ranges::all_of(*tuple, is_known) : constant_of(meaning).has_value();
+bool is_known(const StaticValue& static_value) {
+  const auto* tuple = static_value.as<Tuple>();
+  return tuple != nullptr ? std::ranges::all_of(*tuple, is_known) : constant_of(static_value).has_value();
 }
 
 // A constant that emits ops, such as `iota(4)`, is worked out again wherever it is used.
-Meaning value_of_constant(Context& context, const syntax::Definition& definition) {
+StaticValue value_of_constant(Context& context, const syntax::Definition& definition) {
   if (const auto entry = context.constants.find(&definition); entry != context.constants.end()) return entry->second;
-  Meaning meaning = expand(context, definition, {});
-  if (is_known(meaning)) context.constants.emplace(&definition, meaning);
-  return meaning;
+  StaticValue static_value = expand(context, definition, {});
+  if (is_known(static_value)) context.constants.emplace(&definition, static_value);
+  return static_value;
 }
 
 [[noreturn]] void unknown_name(Context& context, std::string_view name) {
@@ -64,11 +64,11 @@ Meaning value_of_constant(Context& context, const syntax::Definition& definition
   context.error("unknown name {}{}", quoted(name), syntax::suggest(name, names));
 }
 
-Meaning look_up(Context& context, const Expression& name) {
+StaticValue look_up(Context& context, const Expression& name) {
   if (const Binding* binding = context.scope->find(name.text)) {
-    const auto* unusable = binding->meaning.as<Unusable>();
-    if (unusable == nullptr) return binding->meaning;
-    if (unusable->reason.empty()) throw Abandon{};
+    const auto* unusable = binding->static_value.as<Unusable>();
+    if (unusable == nullptr) return binding->static_value;
+    if (unusable->reason.empty()) throw StatementError{};
     context.error("{} {}", quoted(name.text), unusable->reason);
   }
   const auto [definition, rival] = context.global(name);
@@ -79,41 +79,41 @@ Meaning look_up(Context& context, const Expression& name) {
   }
   if (definition != nullptr)
     return definition->is_const ? value_of_constant(context, *definition) : Function{definition};
-  if (std::optional<Meaning> builtin = find_builtin(name.text)) return std::move(*builtin);
+  if (std::optional<StaticValue> builtin = find_builtin(name.text)) return std::move(*builtin);
   unknown_name(context, name.text);
 }
 
-Tile operand_of(Context& context, std::string_view op, const Meaning& meaning) {
-  const auto* given = meaning.as<Tile>();
-  const Tile tile = given != nullptr ? *given : context.as_tile(meaning, fmt::format("an operand of `{}`", op));
+Tile operand_of(Context& context, std::string_view op, const StaticValue& static_value) {
+  const auto* given = static_value.as<Tile>();
+  const Tile tile = given != nullptr ? *given : context.as_tile(static_value, fmt::format("an operand of `{}`", op));
   if ((op == "!" || op == "&&" || op == "||") && tile.type.dtype != DType::Bool) {
     context.error("`{}` takes `bool`, not {}; `{}` works on bits", op, describe(tile), op == "!" ? "~" : op.substr(1));
   }
   return tile;
 }
 
-Meaning evaluate_unary(Context& context, const Expression& expression) {
+StaticValue evaluate_unary(Context& context, const Expression& expression) {
   const std::string_view op = expression.operators[0].text;
-  const Meaning operand = evaluate(context, expression.operands[0]);
+  const StaticValue operand = evaluate(context, expression.operands[0]);
   context.position = expression.position;
   return apply(context, op == "-" ? ScalarOp::Neg : ScalarOp::Not, {operand_of(context, op, operand)}, op);
 }
 
-Meaning evaluate_chain(Context& context, const Expression& chain) {
-  Meaning result = evaluate(context, chain.operands[0]);
+StaticValue evaluate_chain(Context& context, const Expression& chain) {
+  StaticValue result = evaluate(context, chain.operands[0]);
   for (std::size_t i = 0; i < chain.operators.size(); ++i) {
     const syntax::Operator& op = chain.operators[i];
     // What a compile-time value has settled is not looked at, so `has(z) && z[i] > 0` is fine with no `z`.
     const auto* left = result.as<Tile>();
     const bool is_flag = left != nullptr && left->is_known() && left->type.dtype == DType::Bool;
     if (is_flag && op.text == (left->bits != 0 ? "||" : "&&")) break;
-    const Meaning right = evaluate(context, chain.operands[i + 1]);
+    const StaticValue right = evaluate(context, chain.operands[i + 1]);
     result = apply_operator(context, op, result, right);
   }
   return result;
 }
 
-Meaning evaluate_range(Context& context, const Expression& range) {
+StaticValue evaluate_range(Context& context, const Expression& range) {
   const auto bound = [&](std::size_t i) {
     return as_index(context, evaluate(context, range.operands[i]), "a bound of a range");
   };
@@ -122,11 +122,11 @@ Meaning evaluate_range(Context& context, const Expression& range) {
 
 int items_in(const Tuple& tuple) {
   int count = 0;
-  for (const Meaning& item : tuple) count += 1 + (item.is<Tuple>() ? items_in(*item.as<Tuple>()) : 0);
+  for (const StaticValue& item : tuple) count += 1 + (item.is<Tuple>() ? items_in(*item.as<Tuple>()) : 0);
   return count;
 }
 
-Meaning evaluate_tuple(Context& context, const Expression& expression) {
+StaticValue evaluate_tuple(Context& context, const Expression& expression) {
   Tuple tuple;
   for (const Expression& item : expression.operands) tuple.push_back(evaluate(context, item));
   context.position = expression.position;
@@ -138,12 +138,12 @@ Meaning evaluate_tuple(Context& context, const Expression& expression) {
 
 // The tensor that a subscript loads from. `user` completes "... a tensor".
 Tensor tensor_of(Context& context, const Expression& subscript, std::string_view user) {
-  const Meaning base = evaluate(context, subscript.operands[0]);
+  const StaticValue base = evaluate(context, subscript.operands[0]);
   if (!base.is<Tensor>()) context.error("{} a tensor, but this is {}", user, describe(base));
   return *base.as<Tensor>();
 }
 
-Meaning evaluate_atomic(Context& context, const Expression& expression, std::string_view name) {
+StaticValue evaluate_atomic(Context& context, const Expression& expression, std::string_view name) {
   if (expression.operands.size() != 3 || expression.operands[1].kind != Kind::Subscript) {
     context.error("`{0}` takes a part of a tensor and a value, as in `{0}(t[i], v)`", name);
   }
@@ -155,19 +155,19 @@ Meaning evaluate_atomic(Context& context, const Expression& expression, std::str
   return Tuple{};
 }
 
-Meaning evaluate_call(Context& context, const Expression& expression) {
-  const Meaning callee = evaluate(context, expression.operands[0]);
+StaticValue evaluate_call(Context& context, const Expression& expression) {
+  const StaticValue callee = evaluate(context, expression.operands[0]);
   const Builtin* builtin = callee.is<Function>() ? callee.as<Function>()->builtin : nullptr;
   if (builtin != nullptr && builtin->call == nullptr) return evaluate_atomic(context, expression, builtin->name);
   return call(context, callee, evaluate_items(context, expression));
 }
 
-Meaning evaluate_subscript(Context& context, const Expression& expression) {
-  const Meaning base = evaluate(context, expression.operands[0]);
+StaticValue evaluate_subscript(Context& context, const Expression& expression) {
+  const StaticValue base = evaluate(context, expression.operands[0]);
   return subscript(context, base, evaluate_items(context, expression));
 }
 
-Meaning evaluate_else(Context& context, const Expression& expression) {
+StaticValue evaluate_else(Context& context, const Expression& expression) {
   const Tensor tensor = tensor_of(context, expression.operands[0], "`else` follows a load from");
   const Items indices = evaluate_items(context, expression.operands[0]);
   const Tile fill = context.as_tile(evaluate(context, expression.operands[1]), "what follows `else`");
@@ -175,8 +175,8 @@ Meaning evaluate_else(Context& context, const Expression& expression) {
   return load(context, tensor, indices, fill);
 }
 
-Meaning evaluate_member(Context& context, const Expression& expression) {
-  const Meaning base = evaluate(context, expression.operands[0]);
+StaticValue evaluate_member(Context& context, const Expression& expression) {
+  const StaticValue base = evaluate(context, expression.operands[0]);
   const std::string_view member = expression.operands[1].text;
   if (const auto* span = base.as<Span>(); span != nullptr && member == "start") return span->start;
   if (const auto* tensor = base.as<Tensor>()) {
@@ -194,7 +194,7 @@ Meaning evaluate_member(Context& context, const Expression& expression) {
                 quoted(member));
 }
 
-Meaning evaluate_leaf(Context& /*context*/, const Expression& leaf) {
+StaticValue evaluate_leaf(Context& /*context*/, const Expression& leaf) {
   switch (leaf.kind) {
     case Kind::Integer: return literal(static_cast<std::int64_t>(leaf.bits) < 0 ? DType::U64 : DType::I64, leaf.bits);
     case Kind::Real: return literal(DType::F64, leaf.bits);
@@ -205,7 +205,7 @@ Meaning evaluate_leaf(Context& /*context*/, const Expression& leaf) {
 }
 
 // Called through a pointer, so that deep nesting takes little stack.
-auto evaluator_of(Kind kind) -> Meaning (*)(Context&, const Expression&) {
+auto evaluator_of(Kind kind) -> StaticValue (*)(Context&, const Expression&) {
   switch (kind) {
     case Kind::Name: return look_up;
     case Kind::Unary: return evaluate_unary;
@@ -248,7 +248,7 @@ ScalarOp op_of(std::string_view symbol) {
   bug("`{}` is not an operator", symbol);
 }
 
-Meaning call_definition(Context& context, const syntax::Definition& definition, Items items) {
+StaticValue call_definition(Context& context, const syntax::Definition& definition, Items items) {
   const std::size_t count = definition.parameters.size();
   if (items.size() != count) {
     context.error("{} takes {} argument{}, not {}", quoted(definition.name.text), count, count == 1 ? "" : "s",
@@ -256,7 +256,7 @@ Meaning call_definition(Context& context, const syntax::Definition& definition, 
   }
   Tuple values;
   if (std::ranges::all_of(items, [](const Item& item) { return item.label.empty(); })) {
-    for (Item& item : items) values.push_back(std::move(item.meaning));
+    for (Item& item : items) values.push_back(std::move(item.static_value));
   } else {
     std::vector<std::string_view> parameters;
     for (const Expression& parameter : definition.parameters) parameters.push_back(parameter.text);
@@ -268,13 +268,13 @@ Meaning call_definition(Context& context, const syntax::Definition& definition, 
 
 }  // namespace
 
-Meaning evaluate(Context& context, const Expression& expression) {
+StaticValue evaluate(Context& context, const Expression& expression) {
   const Scoped deeper(context.nesting, context.nesting + 1);
   context.step(expression.position);
-  Meaning meaning = evaluator_of(expression.kind)(context, expression);
+  StaticValue static_value = evaluator_of(expression.kind)(context, expression);
   context.position = expression.position;
-  if (const auto* tuple = meaning.as<Tuple>()) context.steps += items_in(*tuple);  // each is copied
-  return meaning;
+  if (const auto* tuple = static_value.as<Tuple>()) context.steps += items_in(*tuple);  // each is copied
+  return static_value;
 }
 
 Items evaluate_items(Context& context, const Expression& expression) {
@@ -287,7 +287,8 @@ Items evaluate_items(Context& context, const Expression& expression) {
   return items;
 }
 
-Meaning apply_operator(Context& context, const syntax::Operator& op, const Meaning& left, const Meaning& right) {
+StaticValue apply_operator(Context& context, const syntax::Operator& op, const StaticValue& left,
+                           const StaticValue& right) {
   context.position = op.position;
   const ScalarOp scalar_op = op_of(op.text);
   if (left.is<Span>() && (op.text == "+" || op.text == "-")) return shift(context, *left.as<Span>(), scalar_op, right);
@@ -301,14 +302,14 @@ Meaning apply_operator(Context& context, const syntax::Operator& op, const Meani
   return apply(context, scalar_op, std::move(operands), op.text);
 }
 
-Meaning subscript(Context& context, const Meaning& base, const Items& indices) {
+StaticValue subscript(Context& context, const StaticValue& base, const Items& indices) {
   if (const auto* tensor = base.as<Tensor>()) return load(context, *tensor, indices);
   if (const auto* tile = base.as<Tile>()) return extract(context, *tile, indices);
   if (const auto* tuple = base.as<Tuple>()) return (*tuple)[position_in_tuple(context, tuple->size(), indices)];
   context.error("{} cannot be indexed", describe(base));
 }
 
-Meaning call(Context& context, const Meaning& callee, Items arguments) {
+StaticValue call(Context& context, const StaticValue& callee, Items arguments) {
   if (const auto* type = callee.as<DType>()) {
     return cast(context, Arguments(context, name_of(*type), {"x"}, 1, std::move(arguments)).tile("x"), *type);
   }

@@ -6,12 +6,13 @@
 namespace kiln::check {
 
 /// Leaves the context's position at the expression.
-Meaning evaluate(Context& context, const syntax::Expression& expression);
+StaticValue evaluate(Context& context, const syntax::Expression& expression);
 /// The indices of a subscript, or the arguments of a call.
 Items evaluate_items(Context& context, const syntax::Expression& expression);
 
-Meaning apply_operator(Context& context, const syntax::Operator& op, const Meaning& left, const Meaning& right);
-Meaning subscript(Context& context, const Meaning& base, const Items& indices);
-Meaning call(Context& context, const Meaning& callee, Items arguments);
+StaticValue apply_operator(Context& context, const syntax::Operator& op, const StaticValue& left,
+                           const StaticValue& right);
+StaticValue subscript(Context& context, const StaticValue& base, const Items& indices);
+StaticValue call(Context& context, const StaticValue& callee, Items arguments);
 
 }  // namespace kiln::check

@@ -59,10 +59,11 @@ class Combinations {
     if (std::ssize(declaration.values) > limits::kCandidates) too_many();
     std::vector<Constant> values;
     for (const syntax::Expression& written : declaration.values) {
-      const Meaning meaning = evaluate(context_, written);
-      const std::optional<Constant> value = constant_of(meaning);
+      const StaticValue static_value = evaluate(context_, written);
+      const std::optional<Constant> value = constant_of(static_value);
       if (!value)
-        context_.error("this must be a type or a number that is known at compile time, but is {}", describe(meaning));
+        context_.error("this must be a type or a number that is known at compile time, but is {}",
+                       describe(static_value));
       if (std::ranges::count(values, *value) == 0) values.push_back(*value);
     }
     return values;
@@ -81,11 +82,11 @@ class Combinations {
     }
     for (const Constant& value : choices(index)) {
       const Scope::Nested nested(*context_.scope);
-      context_.scope->bind(kernel_.constants[index].name.text, meaning_of(value));
+      context_.scope->bind(kernel_.constants[index].name.text, static_value_of(value));
       chosen_.push_back(value);
       try {
         extend();
-      } catch (const Unmet& unmet) {
+      } catch (const RequireFailed& unmet) {
         context_.diagnostics.stop(unmet.position, unmet.message);
       }
       chosen_.pop_back();
@@ -119,7 +120,7 @@ void run(Context& context, const KernelDeclaration& kernel, const Signature& sig
   ensure(candidate.size() == signature.constants.size(), "a candidate has a value for each constant");
   context.position = kernel.name.position;
   for (std::size_t i = 0; i < candidate.size(); ++i)
-    context.scope->bind(signature.constants[i].name, meaning_of(candidate[i]));
+    context.scope->bind(signature.constants[i].name, static_value_of(candidate[i]));
   const bool has_parameters = context.attempt([&] {
     std::vector<DType> types;
     for (const auto& parameter : kernel.parameters) {
@@ -142,7 +143,7 @@ void run(Context& context, const KernelDeclaration& kernel, const Signature& sig
   });
   try {
     if (has_parameters) execute(context, kernel.body);
-  } catch (const Unmet&) {
+  } catch (const RequireFailed&) {
     context.diagnostics.throw_if_any();
     throw;
   }
@@ -150,7 +151,7 @@ void run(Context& context, const KernelDeclaration& kernel, const Signature& sig
 }
 
 [[noreturn]] void refuse(const syntax::Sources& sources, const Signature& signature, const Candidate& candidate,
-                         const Unmet& unmet, std::size_t tried) {
+                         const RequireFailed& unmet, std::size_t tried) {
   std::string values;
   for (std::size_t i = 0; i < candidate.size(); ++i) {
     values += fmt::format("{}{} = {}", i == 0 ? "with " : ", ", signature.constants[i].name, to_string(candidate[i]));
@@ -175,13 +176,13 @@ void KernelChecker::add_defaults(std::vector<std::optional<Constant>>& constants
       // A default that is wrong stays open, for `candidates` to report.
       try {
         context.attempt([&] { constants[i] = constant_of(evaluate(context, declaration.values[0])); });
-      } catch (const Unmet&) {
+      } catch (const RequireFailed&) {
         return;
       }
     }
     context.scope->bind(
         declaration.name.text,
-        constants[i] ? meaning_of(conform(*constants[i], signature_.constants[i].fallback)) : Unusable{});
+        constants[i] ? static_value_of(conform(*constants[i], signature_.constants[i].fallback)) : Unusable{});
   }
 }
 
@@ -195,7 +196,7 @@ std::vector<Candidate> KernelChecker::candidates(const Variant& variant, std::si
     try {
       run(context, declaration_, signature_, variant, candidate);
       kept.push_back(candidate);
-    } catch (const Unmet&) {
+    } catch (const RequireFailed&) {
     }
     if (kept.size() == most) break;
     steps += context.steps;
@@ -213,7 +214,7 @@ std::vector<Candidate> KernelChecker::candidates(const Variant& variant, std::si
 // A candidate's first `require` to fail may be one that others meet. The cause is the one that fails most of them.
 void KernelChecker::refuse_all(const Variant& variant, const std::vector<Candidate>& all) const {
   struct Tally {
-    Unmet unmet;
+    RequireFailed unmet;
     const Candidate* first = nullptr;
     const Candidate* last = nullptr;
     int candidates = 0;
@@ -222,7 +223,7 @@ void KernelChecker::refuse_all(const Variant& variant, const std::vector<Candida
   std::map<std::tuple<std::uint32_t, std::uint32_t, std::uint32_t>, std::size_t> by_position;
   std::int64_t steps = 0;
   for (const Candidate& candidate : all) {
-    std::vector<Unmet> failed;
+    std::vector<RequireFailed> failed;
     Context context(sources_);
     context.skips_parallel = std::ranges::none_of(sources_.modules, &syntax::Module::has_inner_require);
     context.unmet = &failed;
@@ -231,7 +232,7 @@ void KernelChecker::refuse_all(const Variant& variant, const std::vector<Candida
     } catch (const Error&) {
       // What follows a `require` may be wrong without it.
     }
-    for (const Unmet& unmet : failed) {
+    for (const RequireFailed& unmet : failed) {
       const ir::Position at = unmet.position;
       const auto [entry, is_new] = by_position.try_emplace({at.file, at.line, at.column}, tallies.size());
       Tally& tally = is_new ? tallies.emplace_back(Tally{unmet, &candidate}) : tallies[entry->second];
@@ -250,7 +251,7 @@ ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candida
   for (const SourceFile& file : sources_.files) context.kernel.files.push_back(file.name);
   try {
     run(context, declaration_, signature_, variant, candidate);
-  } catch (const Unmet& unmet) {
+  } catch (const RequireFailed& unmet) {
     refuse(sources_, signature_, candidate, unmet, 1);
   }
   if (warnings != nullptr) add_warnings(context, declaration_, *warnings);

@@ -132,10 +132,10 @@ Tile coerce(Context& context, const Tile& x, DType to) {
   return cast(context, x, to);
 }
 
-Tile as_index(Context& context, const Meaning& meaning, std::string_view role) {
-  const Tile index = context.as_tile(meaning, role);
+Tile as_index(Context& context, const StaticValue& static_value, std::string_view role) {
+  const Tile index = context.as_tile(static_value, role);
   if (!index.type.is_scalar() || !is_integer(index.type.dtype)) {
-    context.error("{} must be an integer scalar, but is {}", role, describe(meaning));
+    context.error("{} must be an integer scalar, but is {}", role, describe(static_value));
   }
   return coerce(context, index, DType::I64);
 }

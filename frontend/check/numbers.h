@@ -23,7 +23,7 @@ Tile cast(Context& context, const Tile& x, DType to);
 /// The conversion that a store or an assignment makes.
 Tile coerce(Context& context, const Tile& x, DType to);
 /// An integer scalar as an `i64`.
-Tile as_index(Context& context, const Meaning& meaning, std::string_view role);
+Tile as_index(Context& context, const StaticValue& static_value, std::string_view role);
 
 /// The shape to which both broadcast.
 ir::Shape common_shape(Context& context, const ir::Shape& a, const ir::Shape& b);

@@ -10,7 +10,7 @@ namespace kiln::check {
 namespace {
 
 // Whether both are tiles, or tuples whose items match in turn.
-bool same_form(const Meaning& a, const Meaning& b) {
+bool same_form(const StaticValue& a, const StaticValue& b) {
   const auto* left = a.as<Tuple>();
   const auto* right = b.as<Tuple>();
   if (left == nullptr || right == nullptr) return a.is<Tile>() && b.is<Tile>();
@@ -18,7 +18,7 @@ bool same_form(const Meaning& a, const Meaning& b) {
 }
 
 // Widens the tiles and gives them one shape.
-Meaning prepare(Context& context, const Meaning& op, Meaning elements, std::string_view callee) {
+StaticValue prepare(Context& context, const StaticValue& op, StaticValue elements, std::string_view callee) {
   if (!op.is<Function>()) context.error("`op` must be `add`, `mul`, `max`, `min` or a `fn`, but is {}", describe(op));
   if (!elements.is<Tuple>()) context.as_tile(elements, fmt::format("what `{}` works on", callee));
   const std::vector<Tile*> tiles = tiles_in(elements);
@@ -34,7 +34,7 @@ Meaning prepare(Context& context, const Meaning& op, Meaning elements, std::stri
 }
 
 // A builtin takes the items of a tuple one by one.
-Meaning combine(Context& context, const Meaning& op, const Meaning& earlier, const Meaning& later) {
+StaticValue combine(Context& context, const StaticValue& op, const StaticValue& earlier, const StaticValue& later) {
   const auto* tuple = earlier.as<Tuple>();
   if (tuple == nullptr || op.as<Function>()->builtin == nullptr) {
     return call(context, op, {{earlier, context.position}, {later, context.position}});
@@ -46,18 +46,18 @@ Meaning combine(Context& context, const Meaning& op, const Meaning& earlier, con
   return combined;
 }
 
-std::vector<ir::Region> combiner(Context& context, const Meaning& op, const Meaning& elements) {
+std::vector<ir::Region> combiner(Context& context, const StaticValue& op, const StaticValue& elements) {
   std::vector<ir::Region> regions(1);
   const Scoped region(context.region, regions.data());
   const Scoped place(context.place, Place::Combiner);
   const auto one_element = [&] {
-    Meaning element = elements;
+    StaticValue element = elements;
     for (Tile* tile : tiles_in(element)) *tile = context.tile(context.builder().parameter({tile->type.dtype, {}}));
     return element;
   };
-  const Meaning earlier = one_element();
-  const Meaning later = one_element();
-  Meaning combined = combine(context, op, earlier, later);
+  const StaticValue earlier = one_element();
+  const StaticValue later = one_element();
+  StaticValue combined = combine(context, op, earlier, later);
   if (!same_form(combined, earlier)) {
     context.error("`op` must give what it takes two of, which is {}, but gives {}", describe(earlier),
                   describe(combined));
@@ -75,8 +75,8 @@ ir::Shape without(ir::Shape shape, int axis) {
 }
 
 // Emits a reduction or a scan, and puts its results in place of the elements.
-void emit(Context& context, ir::OpKind kind, const Meaning& op, Meaning& elements, const ir::Shape& result_shape,
-          const std::vector<ir::Value>& more_operands) {
+void emit(Context& context, ir::OpKind kind, const StaticValue& op, StaticValue& elements,
+          const ir::Shape& result_shape, const std::vector<ir::Value>& more_operands) {
   const std::vector<Tile*> tiles = tiles_in(elements);
   std::vector<ir::Value> operands;
   std::vector<ir::Type> types;
@@ -90,14 +90,15 @@ void emit(Context& context, ir::OpKind kind, const Meaning& op, Meaning& element
   for (std::size_t i = 0; i < tiles.size(); ++i) *tiles[i] = context.tile(results[i]);
 }
 
-std::vector<ir::Value> initial_values(Context& context, Item init, Meaning& elements, const ir::Shape& shape) {
+std::vector<ir::Value> initial_values(Context& context, Item init, StaticValue& elements, const ir::Shape& shape) {
   const Scoped at(context.position, init.position);
-  if (!same_form(init.meaning, elements)) {
-    context.error("`init` is {}, which does not match the elements: {}", describe(init.meaning), describe(elements));
+  if (!same_form(init.static_value, elements)) {
+    context.error("`init` is {}, which does not match the elements: {}", describe(init.static_value),
+                  describe(elements));
   }
   const std::vector<Tile*> tiles = tiles_in(elements);
   std::vector<ir::Value> values;
-  for (const Tile* tile : tiles_in(init.meaning)) {
+  for (const Tile* tile : tiles_in(init.static_value)) {
     const Tile converted = coerce(context, *tile, tiles[values.size()]->type.dtype);
     values.push_back(context.value_of(broadcast_to(context, converted, shape, "the tile without its scanned axis")));
   }
@@ -106,7 +107,7 @@ std::vector<ir::Value> initial_values(Context& context, Item init, Meaning& elem
 
 const Span& span_across(Context& context, const Item& across, int extent) {
   const Scoped at(context.position, across.position);
-  const auto* span = across.meaning.as<Span>();
+  const auto* span = across.static_value.as<Span>();
   if (span == nullptr || !span->dimension) context.error("`across` takes a span of the enclosing `parallel`");
   if (span->extent != extent) {
     context.error("the span has an extent of {}, and the scanned axis one of {}", span->extent, extent);
@@ -117,8 +118,8 @@ const Span& span_across(Context& context, const Item& across, int extent) {
 
 }  // namespace
 
-Meaning reduce(Context& context, const Meaning& op, const Meaning& elements, const Arguments& arguments) {
-  Meaning result = prepare(context, op, elements, arguments.callee());
+StaticValue reduce(Context& context, const StaticValue& op, const StaticValue& elements, const Arguments& arguments) {
+  StaticValue result = prepare(context, op, elements, arguments.callee());
   ir::Shape shape = tiles_in(result)[0]->type.shape;
   const std::optional<int> only = arguments.axis(static_cast<int>(shape.size()));
   // With no axis named, all go, from the last; that keeps the elements in row-major order.
@@ -130,9 +131,9 @@ Meaning reduce(Context& context, const Meaning& op, const Meaning& elements, con
   return result;
 }
 
-Meaning scan(Context& context, const Meaning& op, const Meaning& elements, const Arguments& arguments,
-             bool starts_at_zero) {
-  Meaning result = prepare(context, op, elements, arguments.callee());
+StaticValue scan(Context& context, const StaticValue& op, const StaticValue& elements, const Arguments& arguments,
+                 bool starts_at_zero) {
+  StaticValue result = prepare(context, op, elements, arguments.callee());
   const ir::Shape shape = tiles_in(result)[0]->type.shape;
   const std::optional<int> axis = arguments.axis(static_cast<int>(shape.size()));
   if (!axis && shape.size() > 1) context.error("`{}` needs `axis = ...` here", arguments.callee());

@@ -6,9 +6,9 @@
 
 namespace kiln::check {
 
-Meaning reduce(Context& context, const Meaning& op, const Meaning& elements, const Arguments& arguments);
+StaticValue reduce(Context& context, const StaticValue& op, const StaticValue& elements, const Arguments& arguments);
 /// With `starts_at_zero`, an `init` that is not given is 0.
-Meaning scan(Context& context, const Meaning& op, const Meaning& elements, const Arguments& arguments,
-             bool starts_at_zero);
+StaticValue scan(Context& context, const StaticValue& op, const StaticValue& elements, const Arguments& arguments,
+                 bool starts_at_zero);
 
 }  // namespace kiln::check

@@ -19,7 +19,7 @@ enum class Place : std::uint8_t {
 
 struct Binding {
   std::string_view name;
-  Meaning meaning;
+  StaticValue static_value;
   std::optional<Place> variable_of;  ///< where a `var` was declared
   int first_span = 0;                ///< of those that come after the `var`, in `SpanNotes::spans`
   Binding* shadowed = nullptr;
@@ -45,12 +45,13 @@ class Scope {
     std::size_t size_;
   };
 
-  void bind(std::string_view name, Meaning meaning, std::optional<Place> variable_of = {}, int first_span = 0) {
+  void bind(std::string_view name, StaticValue static_value, std::optional<Place> variable_of = {},
+            int first_span = 0) {
     Binding*& entry = visible_[name];
-    entry =
-        bindings_
-            .emplace_back(std::make_unique<Binding>(Binding{name, std::move(meaning), variable_of, first_span, entry}))
-            .get();
+    entry = bindings_
+                .emplace_back(
+                    std::make_unique<Binding>(Binding{name, std::move(static_value), variable_of, first_span, entry}))
+                .get();
   }
 
   Binding* find(std::string_view name) const {

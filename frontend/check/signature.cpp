@@ -73,9 +73,10 @@ class SignatureBuilder {
   }
 
   Constant known_value(const Expression& expression) {
-    const Meaning meaning = evaluate(context_, expression);
-    if (const std::optional<Constant> constant = constant_of(meaning)) return *constant;
-    context_.error("a default must be a type or a number that is known at compile time, but is {}", describe(meaning));
+    const StaticValue static_value = evaluate(context_, expression);
+    if (const std::optional<Constant> constant = constant_of(static_value)) return *constant;
+    context_.error("a default must be a type or a number that is known at compile time, but is {}",
+                   describe(static_value));
   }
 
   void add_constant(const syntax::ConstantDeclaration& declaration) {
@@ -238,7 +239,7 @@ class SignatureBuilder {
 Signature signature_of(const syntax::Sources& sources, const syntax::KernelDeclaration& kernel) {
   try {
     return SignatureBuilder(sources, kernel).run();
-  } catch (const Unmet& unmet) {
+  } catch (const RequireFailed& unmet) {
     syntax::Diagnostics(sources).stop(unmet.position, unmet.message);
   }
 }

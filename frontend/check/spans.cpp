@@ -6,9 +6,9 @@ namespace kiln::check {
 
 using enum ScalarOp;
 
-Range as_range(Context& context, const Meaning& meaning) {
-  if (const auto* range = meaning.as<Range>()) return *range;
-  context.error("expected a range, such as `0..N` or `tiles(N, 64)`, but found {}", describe(meaning));
+Range as_range(Context& context, const StaticValue& static_value) {
+  if (const auto* range = static_value.as<Range>()) return *range;
+  context.error("expected a range, such as `0..N` or `tiles(N, 64)`, but found {}", describe(static_value));
 }
 
 Tile count_of(Context& context, const Range& range) {
@@ -16,8 +16,8 @@ Tile count_of(Context& context, const Range& range) {
   return range.span_extent ? apply(context, CeilDiv, {length, known_integer(*range.span_extent)}) : length;
 }
 
-Meaning item_of(Context& context, const Range& range, const Tile& count, const Tile& index,
-                std::optional<int> dimension) {
+StaticValue item_of(Context& context, const Range& range, const Tile& count, const Tile& index,
+                    std::optional<int> dimension) {
   const Tile rank =
       range.reversed ? apply(context, Sub, {apply(context, Sub, {count, known_integer(1)}), index}) : index;
   if (!range.span_extent) return apply(context, Add, {range.lo, rank});
@@ -32,7 +32,7 @@ Meaning item_of(Context& context, const Range& range, const Tile& count, const T
               .remaining = dimension ? apply(context, Sub, {range.hi, start}) : Tile{}};
 }
 
-Span shift(Context& context, Span span, ScalarOp op, const Meaning& offset) {
+Span shift(Context& context, Span span, ScalarOp op, const StaticValue& offset) {
   const Tile by = as_index(context, offset, "what shifts a span");
   span.start = apply(context, op, {span.start, by});
   if (span.limit) span.limit = apply(context, op, {*span.limit, by});

@@ -6,15 +6,15 @@
 
 namespace kiln::check {
 
-Range as_range(Context& context, const Meaning& meaning);
+Range as_range(Context& context, const StaticValue& static_value);
 /// How many items the range yields.
 Tile count_of(Context& context, const Range& range);
 /// The item at `index`, of `count`: an `i64` or a span. `dimension` is that of a `parallel`.
-Meaning item_of(Context& context, const Range& range, const Tile& count, const Tile& index,
-                std::optional<int> dimension = {});
+StaticValue item_of(Context& context, const Range& range, const Tile& count, const Tile& index,
+                    std::optional<int> dimension = {});
 
 /// `op` is `Add` or `Sub`.
-Span shift(Context& context, Span span, ScalarOp op, const Meaning& offset);
+Span shift(Context& context, Span span, ScalarOp op, const StaticValue& offset);
 Tile limit_of(Context& context, const Span& span);
 Tile indices_of(Context& context, const Span& span);
 Tile mask_of(Context& context, const Span& span);

@@ -13,21 +13,21 @@ using syntax::Expression;
 using syntax::quoted;
 using syntax::Statement;
 
-const Tuple& unpack(Context& context, const Meaning& meaning, std::size_t count) {
-  const auto* tuple = meaning.as<Tuple>();
+const Tuple& unpack(Context& context, const StaticValue& static_value, std::size_t count) {
+  const auto* tuple = static_value.as<Tuple>();
   if (tuple == nullptr || tuple->size() != count) {
-    context.error("expected a tuple of {} here, but the value is {}", count, describe(meaning));
+    context.error("expected a tuple of {} here, but the value is {}", count, describe(static_value));
   }
   return *tuple;
 }
 
-Meaning variable_from(Context& context, const Meaning& meaning) {
-  if (const auto* tuple = meaning.as<Tuple>()) {
+StaticValue variable_from(Context& context, const StaticValue& static_value) {
+  if (const auto* tuple = static_value.as<Tuple>()) {
     Tuple items;
-    for (const Meaning& item : *tuple) items.push_back(variable_from(context, item));
+    for (const StaticValue& item : *tuple) items.push_back(variable_from(context, item));
     return items;
   }
-  return context.tile(context.value_of(widen(context, context.as_tile(meaning, "the value of a `var`"))));
+  return context.tile(context.value_of(widen(context, context.as_tile(static_value, "the value of a `var`"))));
 }
 
 // After an error, uses of these names are passed over in silence.
@@ -37,7 +37,7 @@ void bind_unusable(Context& context, const Expression& pattern) {
 }
 
 // In place, since loops hold pointers to the tiles of the variables that they carry.
-void overwrite(Context& context, Meaning& variable, const Meaning& value, const Binding& binding) {
+void overwrite(Context& context, StaticValue& variable, const StaticValue& value, const Binding& binding) {
   if (auto* tuple = std::get_if<Tuple>(&variable)) {
     const Tuple& items = unpack(context, value, tuple->size());
     for (std::size_t i = 0; i < items.size(); ++i) overwrite(context, (*tuple)[i], items[i], binding);
@@ -49,11 +49,11 @@ void overwrite(Context& context, Meaning& variable, const Meaning& value, const 
   tile.value = mark_assignment(context, spread, {.old = *tile.value, .first_span = binding.first_span});
 }
 
-void assign(Context& context, const Expression& target, const syntax::Operator& op, const Meaning& value);
+void assign(Context& context, const Expression& target, const syntax::Operator& op, const StaticValue& value);
 
-void assign_name(Context& context, const Expression& name, const syntax::Operator& op, const Meaning& value) {
+void assign_name(Context& context, const Expression& name, const syntax::Operator& op, const StaticValue& value) {
   if (name.text == "_" && op.text.empty()) return;
-  const Meaning old = evaluate(context, name);
+  const StaticValue old = evaluate(context, name);
   Binding* binding = context.scope->find(name.text);
   if (old.is<Tensor>()) context.error("a store names a part of the tensor, as in `{}[i] = ...`", name.text);
   if (binding == nullptr || !binding->variable_of) {
@@ -62,11 +62,12 @@ void assign_name(Context& context, const Expression& name, const syntax::Operato
   if (binding->variable_of != context.place) {
     context.error("{} is declared outside the `parallel`, whose iterations cannot assign it", quoted(name.text));
   }
-  overwrite(context, binding->meaning, op.text.empty() ? value : apply_operator(context, op, old, value), *binding);
+  overwrite(context, binding->static_value, op.text.empty() ? value : apply_operator(context, op, old, value),
+            *binding);
 }
 
-void assign_part(Context& context, const Expression& target, const syntax::Operator& op, Meaning value) {
-  Meaning base = evaluate(context, target.operands[0]);
+void assign_part(Context& context, const Expression& target, const syntax::Operator& op, StaticValue value) {
+  StaticValue base = evaluate(context, target.operands[0]);
   const Items indices = evaluate_items(context, target);
   if (!op.text.empty()) value = apply_operator(context, op, subscript(context, base, indices), value);
   context.position = target.position;
@@ -84,7 +85,7 @@ void assign_part(Context& context, const Expression& target, const syntax::Opera
   assign(context, target.operands[0], {}, base);
 }
 
-void assign(Context& context, const Expression& target, const syntax::Operator& op, const Meaning& value) {
+void assign(Context& context, const Expression& target, const syntax::Operator& op, const StaticValue& value) {
   context.position = target.position;
   if (target.kind == Expression::Kind::Name) return assign_name(context, target, op, value);
   if (target.kind == Expression::Kind::Subscript) return assign_part(context, target, op, value);
@@ -97,21 +98,21 @@ std::string message_of(const Statement& claim) {
   return claim.values.size() > 1 ? syntax::unquote(claim.values[1].text) : quoted(claim.values[0].text) + " must hold";
 }
 
-Tile as_mask(Context& context, const Meaning& meaning, std::string_view role) {
-  Tile mask = context.as_tile(meaning, role);
+Tile as_mask(Context& context, const StaticValue& static_value, std::string_view role) {
+  Tile mask = context.as_tile(static_value, role);
   if (mask.type.dtype != DType::Bool) context.error("{} must be `bool`, but is {}", role, describe(mask));
   return mask;
 }
 
 void require(Context& context, const Statement& statement) {
   const std::string_view role = "the condition of `require`";
-  const Meaning meaning = evaluate(context, statement.values[0]);
+  const StaticValue static_value = evaluate(context, statement.values[0]);
   const Tile condition =
-      context.place == Place::Host ? context.as_condition(meaning, role) : as_mask(context, meaning, role);
+      context.place == Place::Host ? context.as_condition(static_value, role) : as_mask(context, static_value, role);
   context.position = statement.position;
   if (condition.is_known()) {
     if (condition.bits != 0) return;
-    if (context.unmet == nullptr) throw Unmet{statement.position, message_of(statement)};
+    if (context.unmet == nullptr) throw RequireFailed{statement.position, message_of(statement)};
     context.unmet->push_back({statement.position, message_of(statement)});
   } else if (context.place != Place::Host) {
     context.need_iteration("check a run-time `require`");
@@ -149,7 +150,7 @@ void scratch(Context& context, const Statement& statement) {
 
 void call_for_effect(Context& context, const Statement& statement) {
   const Expression& callee = statement.values[0].operands[0];
-  const Meaning result = evaluate(context, statement.values[0]);
+  const StaticValue result = evaluate(context, statement.values[0]);
   const bool is_users = context.scope->find(callee.text) != nullptr || context.global(callee).definition != nullptr;
   if (!is_users && !result.is<Tuple>()) context.error("the result of {} is not used", quoted(callee.text));
 }
@@ -170,7 +171,7 @@ void execute_simple(Context& context, const Statement& statement) {
   }
 }
 
-std::optional<Meaning> execute_one(Context& context, const Statement& statement) {
+std::optional<StaticValue> execute_one(Context& context, const Statement& statement) {
   const Scoped deeper(context.nesting, context.nesting + 1);
   context.step(statement.position);
   if (statement.kind == Statement::Kind::If) return execute_if(context, statement);
@@ -185,10 +186,10 @@ std::optional<Meaning> execute_one(Context& context, const Statement& statement)
 
 }  // namespace
 
-std::optional<Meaning> execute(Context& context, const syntax::Block& block) {
+std::optional<StaticValue> execute(Context& context, const syntax::Block& block) {
   using enum Statement::Kind;
   const Scope::Nested nested(*context.scope);
-  std::optional<Meaning> returned;
+  std::optional<StaticValue> returned;
   for (const Statement& statement : block) {
     const bool succeeded = context.attempt([&] { returned = execute_one(context, statement); });
     if (returned) break;
@@ -199,18 +200,18 @@ std::optional<Meaning> execute(Context& context, const syntax::Block& block) {
   return returned;
 }
 
-void bind_names(Context& context, const Expression& pattern, const Meaning& meaning, bool is_variable) {
+void bind_names(Context& context, const Expression& pattern, const StaticValue& static_value, bool is_variable) {
   context.position = pattern.position;
   if (pattern.kind == Expression::Kind::Tuple) {
-    const Tuple& items = unpack(context, meaning, pattern.operands.size());
+    const Tuple& items = unpack(context, static_value, pattern.operands.size());
     for (std::size_t i = 0; i < items.size(); ++i) bind_names(context, pattern.operands[i], items[i], is_variable);
   } else if (pattern.text == "_") {
     return;
   } else if (is_variable) {
-    context.scope->bind(pattern.text, variable_from(context, meaning), context.place,
+    context.scope->bind(pattern.text, variable_from(context, static_value), context.place,
                         static_cast<int>(context.span_notes.spans.size()));
   } else {
-    context.scope->bind(pattern.text, meaning);
+    context.scope->bind(pattern.text, static_value);
   }
 }
 

@@ -7,10 +7,11 @@
 namespace kiln::check {
 
 /// Gives what a `return` gave, if one was reached. After an error it goes on with the next statement.
-std::optional<Meaning> execute(Context& context, const syntax::Block& block);
+std::optional<StaticValue> execute(Context& context, const syntax::Block& block);
 
 /// Binds the names of a pattern in the current scope.
-void bind_names(Context& context, const syntax::Expression& pattern, const Meaning& meaning, bool is_variable = false);
+void bind_names(Context& context, const syntax::Expression& pattern, const StaticValue& static_value,
+                bool is_variable = false);
 
 /// Adds a tensor to the kernel.
 Tensor declare_tensor(Context& context, Tensor tensor, Access access, std::optional<int> parameter);

@@ -19,48 +19,48 @@ std::string describe_tile(const Tile& tile) {
 
 }  // namespace
 
-Meaning meaning_of(const Constant& constant) {
+StaticValue static_value_of(const Constant& constant) {
   return std::visit(Overloaded{
-                        [](DType type) -> Meaning { return type; },
-                        [](std::int64_t value) -> Meaning { return known_integer(value); },
-                        [](bool value) -> Meaning { return known_bool(value); },
-                        [](double value) -> Meaning { return literal(DType::F64, from_double(DType::F64, value)); },
+                        [](DType type) -> StaticValue { return type; },
+                        [](std::int64_t value) -> StaticValue { return known_integer(value); },
+                        [](bool value) -> StaticValue { return known_bool(value); },
+                        [](double value) -> StaticValue { return literal(DType::F64, from_double(DType::F64, value)); },
                     },
                     constant);
 }
 
-std::optional<Constant> constant_of(const Meaning& meaning) {
-  if (const auto* type = meaning.as<DType>()) return *type;
-  const auto* tile = meaning.as<Tile>();
+std::optional<Constant> constant_of(const StaticValue& static_value) {
+  if (const auto* type = static_value.as<DType>()) return *type;
+  const auto* tile = static_value.as<Tile>();
   if (tile == nullptr || !tile->is_known()) return std::nullopt;
   if (tile->type.dtype == DType::Bool) return tile->bits != 0;
   if (is_float(tile->type.dtype)) return to_double(tile->type.dtype, tile->bits);
   return static_cast<std::int64_t>(tile->bits);
 }
 
-std::vector<Tile*> tiles_in(Meaning& meaning) {
-  if (auto* tile = std::get_if<Tile>(&meaning)) return {tile};
+std::vector<Tile*> tiles_in(StaticValue& static_value) {
+  if (auto* tile = std::get_if<Tile>(&static_value)) return {tile};
   std::vector<Tile*> tiles;
-  if (auto* tuple = std::get_if<Tuple>(&meaning)) {
-    for (Meaning& item : *tuple) {
+  if (auto* tuple = std::get_if<Tuple>(&static_value)) {
+    for (StaticValue& item : *tuple) {
       for (Tile* tile : tiles_in(item)) tiles.push_back(tile);
     }
   }
   return tiles;
 }
 
-std::string describe(const Meaning& meaning) {
-  if (const auto* tile = meaning.as<Tile>()) return describe_tile(*tile);
-  if (const auto* type = meaning.as<DType>()) return fmt::format("the type `{}`", name_of(*type));
-  if (const auto* tensor = meaning.as<Tensor>()) return fmt::format("the tensor `{}`", tensor->name);
-  if (const auto* tuple = meaning.as<Tuple>()) {
+std::string describe(const StaticValue& static_value) {
+  if (const auto* tile = static_value.as<Tile>()) return describe_tile(*tile);
+  if (const auto* type = static_value.as<DType>()) return fmt::format("the type `{}`", name_of(*type));
+  if (const auto* tensor = static_value.as<Tensor>()) return fmt::format("the tensor `{}`", tensor->name);
+  if (const auto* tuple = static_value.as<Tuple>()) {
     return tuple->empty() ? "nothing" : fmt::format("a tuple of {}", tuple->size());
   }
-  if (meaning.is<Span>()) return "a span";
-  if (meaning.is<Range>()) return "a range";
-  if (meaning.is<Function>()) return "a function";
-  if (meaning.is<Text>()) return "a string";
-  return meaning.is<NewAxis>() ? "`None`" : "`:`";
+  if (static_value.is<Span>()) return "a span";
+  if (static_value.is<Range>()) return "a range";
+  if (static_value.is<Function>()) return "a function";
+  if (static_value.is<Text>()) return "a string";
+  return static_value.is<NewAxis>() ? "`None`" : "`:`";
 }
 
 std::string describe(const ir::Shape& shape) {

@@ -69,10 +69,11 @@ struct Unusable {
   std::string_view reason;
 };
 
-struct Meaning;
-using Tuple = std::vector<Meaning>;
+struct StaticValue;
+using Tuple = std::vector<StaticValue>;
 
-struct Meaning : std::variant<Tile, DType, Span, Range, Tensor, Tuple, Function, Text, NewAxis, WholeAxis, Unusable> {
+struct StaticValue
+    : std::variant<Tile, DType, Span, Range, Tensor, Tuple, Function, Text, NewAxis, WholeAxis, Unusable> {
   using variant::variant;
 
   template <typename Kind>
@@ -91,15 +92,15 @@ inline Tile known_integer(std::int64_t value) { return known(DType::I64, static_
 inline Tile known_bool(bool value) { return known(DType::Bool, value ? 1 : 0); }
 inline Tile literal(DType type, Bits bits) { return {.type = {type, {}}, .bits = bits, .is_literal = true}; }
 
-Meaning meaning_of(const Constant& constant);
+StaticValue static_value_of(const Constant& constant);
 /// Nothing unless it is a type or a scalar that is known.
-std::optional<Constant> constant_of(const Meaning& meaning);
+std::optional<Constant> constant_of(const StaticValue& static_value);
 
 /// The tiles of a meaning, through tuples, in order.
-std::vector<Tile*> tiles_in(Meaning& meaning);
+std::vector<Tile*> tiles_in(StaticValue& static_value);
 
 /// For messages: "an `f32[4, 8]` tile", "the type `f16`".
-std::string describe(const Meaning& meaning);
+std::string describe(const StaticValue& static_value);
 std::string describe(const ir::Shape& shape);
 std::string to_string(const Constant& constant);
 

@@ -12,7 +12,7 @@ namespace {
 using Kind = ir::Subscript::Kind;
 
 std::int64_t axes_indexed(const Items& indices) {
-  return std::ranges::count_if(indices, [](const Item& index) { return !index.meaning.is<NewAxis>(); });
+  return std::ranges::count_if(indices, [](const Item& index) { return !index.static_value.is<NewAxis>(); });
 }
 
 // Turns the indices of a tensor into the subscripts and operands of one op.
@@ -32,21 +32,21 @@ class AccessBuilder {
     access.tensor = *tensor.index;
     for (const Item& index : indices) {
       const Scoped at(context.position, index.position);
-      if (!is_gather(index.meaning)) continue;
-      gather_shape_ = common_shape(context, gather_shape_, index.meaning.as<Tile>()->type.shape);
+      if (!is_gather(index.static_value)) continue;
+      gather_shape_ = common_shape(context, gather_shape_, index.static_value.as<Tile>()->type.shape);
     }
     for (const Item& index : indices) {
       const Scoped at(context.position, index.position);
-      add(index.meaning);
+      add(index.static_value);
     }
     context.builder_for(written_shape);
     spread_gathers();
   }
 
  private:
-  static bool is_gather(const Meaning& index) { return index.is<Tile>() && !index.as<Tile>()->type.is_scalar(); }
+  static bool is_gather(const StaticValue& index) { return index.is<Tile>() && !index.as<Tile>()->type.is_scalar(); }
 
-  void add(const Meaning& index) {
+  void add(const StaticValue& index) {
     if (index.is<NewAxis>()) return written_shape.push_back(1);
     if (index.is<WholeAxis>()) return add_span({.start = known_integer(0), .extent = whole_extent()});
     if (const auto* span = index.as<Span>()) return add_span(*span);
@@ -139,7 +139,7 @@ struct Window {
   ir::Shape written_shape;  // less the axes that a scalar drops, and with one for each `None`
 };
 
-int position_along(Context& context, const Meaning& index, std::int64_t extent) {
+int position_along(Context& context, const StaticValue& index, std::int64_t extent) {
   const std::int64_t position = context.as_known_integer(index, "a position in a tile or a tuple");
   if (position < -extent || position >= extent)
     context.error("position {} is outside an extent of {}", position, extent);
@@ -171,14 +171,14 @@ Window window_of(Context& context, const Tile& tile, const Items& indices) {
   const auto take_whole = [&] { narrow(context, window, {known_integer(0), known_integer(extent())}, extent()); };
   for (const Item& index : indices) {
     const Scoped at(context.position, index.position);
-    if (index.meaning.is<NewAxis>()) {
+    if (index.static_value.is<NewAxis>()) {
       window.written_shape.push_back(1);
-    } else if (index.meaning.is<WholeAxis>()) {
+    } else if (index.static_value.is<WholeAxis>()) {
       take_whole();
-    } else if (const auto* range = index.meaning.as<Range>()) {
+    } else if (const auto* range = index.static_value.as<Range>()) {
       narrow(context, window, *range, extent());
     } else {
-      window.offsets.push_back(position_along(context, index.meaning, extent()));
+      window.offsets.push_back(position_along(context, index.static_value, extent()));
       window.extents.push_back(1);
     }
   }
@@ -246,7 +246,7 @@ Tile replace(Context& context, const Tile& tile, const Items& indices, const Til
 std::size_t position_in_tuple(Context& context, std::size_t size, const Items& indices) {
   if (indices.size() != 1) context.error("a tuple takes one index");
   const Scoped at(context.position, indices[0].position);
-  return static_cast<std::size_t>(position_along(context, indices[0].meaning, static_cast<std::int64_t>(size)));
+  return static_cast<std::size_t>(position_along(context, indices[0].static_value, static_cast<std::int64_t>(size)));
 }
 
 }  // namespace kiln::check

@@ -11,7 +11,7 @@ namespace kiln::check {
 
 /// An index of a subscript, or an argument of a call.
 struct Item {
-  Meaning meaning;
+  StaticValue static_value;
   ir::Position position;
   std::string_view label;
 };

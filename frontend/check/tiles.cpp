@@ -14,8 +14,8 @@ ir::Shape shape_given(Context& context, const Arguments& arguments) {
   ir::Shape shape;
   for (const Item& item : arguments.all("extents...")) {
     const Scoped at(context.position, item.position);
-    const auto* tuple = item.meaning.as<Tuple>();
-    for (const Meaning& extent : tuple != nullptr ? *tuple : Tuple{item.meaning}) {
+    const auto* tuple = item.static_value.as<Tuple>();
+    for (const StaticValue& extent : tuple != nullptr ? *tuple : Tuple{item.static_value}) {
       shape.push_back(context.as_extent(extent, "an extent"));
     }
   }
@@ -32,19 +32,19 @@ DType product_type(Context& context, DType a, DType b) {
 
 }  // namespace
 
-Meaning full(Context& context, const Arguments& arguments) {
+StaticValue full(Context& context, const Arguments& arguments) {
   const DType type = arguments.type("type");
   const Tile value =
       arguments.find("value") != nullptr ? coerce(context, arguments.tile("value"), type) : known(type, 0);
   return broadcast_to(context, value, shape_given(context, arguments));
 }
 
-Meaning iota(Context& context, const Arguments& arguments) {
+StaticValue iota(Context& context, const Arguments& arguments) {
   const int extent = arguments.extent("n");
   return context.tile(context.builder_for({extent}).iota(extent));
 }
 
-Meaning transpose(Context& context, const Arguments& arguments) {
+StaticValue transpose(Context& context, const Arguments& arguments) {
   const Tile x = arguments.tile("x");
   if (x.type.rank() < 2) context.error("`transpose` swaps the last two axes, but this is {}", describe(x));
   std::vector<int> axes(x.type.shape.size());
@@ -53,19 +53,19 @@ Meaning transpose(Context& context, const Arguments& arguments) {
   return context.tile(context.builder().permute(*x.value, axes));
 }
 
-Meaning permute(Context& context, const Arguments& arguments) {
+StaticValue permute(Context& context, const Arguments& arguments) {
   const Tile x = arguments.tile("x");
   std::vector<int> axes;
   for (const Item& item : arguments.all("axes...")) {
     const Scoped at(context.position, item.position);
-    axes.push_back(context.as_axis(item.meaning, x.type.rank()));
+    axes.push_back(context.as_axis(item.static_value, x.type.rank()));
     if (std::ranges::count(axes, axes.back()) > 1) context.error("axis {} is named twice", axes.back());
   }
   if (axes.size() != x.type.shape.size()) context.error("`permute` must name each axis of {}", describe(x));
   return x.is_known() ? x : context.tile(context.builder().permute(*x.value, axes));
 }
 
-Meaning reshape(Context& context, const Arguments& arguments) {
+StaticValue reshape(Context& context, const Arguments& arguments) {
   const Tile x = settle(context, arguments.tile("x"));
   const ir::Type result{x.type.dtype, shape_given(context, arguments)};
   if (result.elements() != x.type.elements()) {
@@ -75,11 +75,11 @@ Meaning reshape(Context& context, const Arguments& arguments) {
   return context.tile(context.builder().reshape(context.value_of(x), result.shape));
 }
 
-Meaning concat(Context& context, const Arguments& arguments) {
+StaticValue concat(Context& context, const Arguments& arguments) {
   std::vector<Tile> parts;
   for (const Item& item : arguments.all("tiles...")) {
     const Scoped at(context.position, item.position);
-    parts.push_back(context.as_tile(item.meaning, "what `concat` joins"));
+    parts.push_back(context.as_tile(item.static_value, "what `concat` joins"));
     if (parts.back().type.is_scalar()) context.error("`concat` joins tiles, not scalars; `x[None]` gives one an axis");
   }
   unify(context, parts);
@@ -106,7 +106,7 @@ Meaning concat(Context& context, const Arguments& arguments) {
   return context.tile(whole);
 }
 
-Meaning dot(Context& context, const Arguments& arguments) {
+StaticValue dot(Context& context, const Arguments& arguments) {
   const Tile a = arguments.tile("a");
   const Tile b = arguments.tile("b");
   const ir::Shape& left = a.type.shape;

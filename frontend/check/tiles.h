@@ -6,12 +6,12 @@
 
 namespace kiln::check {
 
-Meaning full(Context& context, const Arguments& arguments);  ///< also `zeros`
-Meaning iota(Context& context, const Arguments& arguments);
-Meaning transpose(Context& context, const Arguments& arguments);
-Meaning permute(Context& context, const Arguments& arguments);
-Meaning reshape(Context& context, const Arguments& arguments);
-Meaning concat(Context& context, const Arguments& arguments);
-Meaning dot(Context& context, const Arguments& arguments);
+StaticValue full(Context& context, const Arguments& arguments);  ///< also `zeros`
+StaticValue iota(Context& context, const Arguments& arguments);
+StaticValue transpose(Context& context, const Arguments& arguments);
+StaticValue permute(Context& context, const Arguments& arguments);
+StaticValue reshape(Context& context, const Arguments& arguments);
+StaticValue concat(Context& context, const Arguments& arguments);
+StaticValue dot(Context& context, const Arguments& arguments);
 
 }  // namespace kiln::check

@@ -103,7 +103,7 @@ void Cache::write(const std::string& family, const std::string& name, std::strin
   on_server(write);
 }
 
-void Cache::take_turn(const std::string& name, const std::function<void()>& work) {
+void Cache::with_lease(const std::string& name, const std::function<void()>& work) {
   std::unique_ptr<SharedTier::Claim> claim;
   on_server([&](SharedTier& server) { claim = server.claim(name); });
   work();

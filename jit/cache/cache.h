@@ -36,7 +36,7 @@ class Cache {
   void write(const std::string& family, const std::string& name, std::string_view bytes);
 
   /// Calls `work`. If another machine is at work on `name`, it first waits for that one, for a bounded time.
-  void take_turn(const std::string& name, const std::function<void()>& work);
+  void with_lease(const std::string& name, const std::function<void()>& work);
 
  private:
   /// `accept` throws `Error` for bytes that will not do. Gives whether it accepted any.

@@ -9,9 +9,9 @@ namespace kiln {
 
 /// The names of a job's cache entries.
 struct Keys {
-  Keys(const Job& job, const ScheduleOverride& forced, bool line_info, bool warming);
+  Keys(const CompileRequest& request, const ScheduleOverride& forced, bool line_info, bool warming);
 
-  std::string image(const Choice& chosen) const;
+  std::string image(const Config& chosen) const;
 
   /// `tuning`, as it is for the same target and forced schedule in any family.
   std::string tuning_in(const std::string& some_family, const Variant& facts, const SizeClass& sizes) const;
@@ -28,6 +28,6 @@ struct Keys {
 };
 
 /// Every family that may hold entries for the job's kernel: its own, and then those of version 1.
-std::vector<std::string> families_of(const Job& job);
+std::vector<std::string> families_of(const CompileRequest& request);
 
 }  // namespace kiln

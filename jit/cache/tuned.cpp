@@ -24,20 +24,20 @@ void narrow(std::vector<std::size_t>& kept, const Settings& wanted, const std::v
 
 }  // namespace
 
-store::Tuning tuning_of(const Signature& signature, const Choice& choice) {
+store::Tuning tuning_of(const Signature& signature, const Config& config) {
   store::Tuning tuning;
-  for (std::size_t i = 0; i < choice.candidate.size(); ++i)
-    tuning.candidate.push_back({signature.constants[i].name, choice.candidate[i]});
-  for (const BlockSchedule& block : choice.schedule) tuning.schedule.push_back(settings_of(block));
+  for (std::size_t i = 0; i < config.candidate.size(); ++i)
+    tuning.candidate.push_back({signature.constants[i].name, config.candidate[i]});
+  for (const BlockSchedule& block : config.schedule) tuning.schedule.push_back(settings_of(block));
   return tuning;
 }
 
-void put_first(const store::Tuning& tuning, const Signature& signature, std::vector<Choice>& choices) {
+void put_first(const store::Tuning& tuning, const Signature& signature, std::vector<Config>& configs) {
   std::vector<std::size_t> kept;
   std::vector<Settings> candidates;
   std::vector<std::vector<Settings>> blocks(tuning.schedule.size());
-  for (const Choice& choice : choices) {
-    store::Tuning offer = tuning_of(signature, choice);
+  for (const Config& config : configs) {
+    store::Tuning offer = tuning_of(signature, config);
     // A kernel that has gained or lost a block gives no clue to which is which.
     if (offer.schedule.size() != blocks.size()) offer.schedule.assign(blocks.size(), {});
     kept.push_back(kept.size());
@@ -48,8 +48,8 @@ void put_first(const store::Tuning& tuning, const Signature& signature, std::vec
   if (kept.empty()) return;
   const std::size_t cheapest = kept.front();
   for (std::size_t i = 0; i < blocks.size(); ++i) narrow(kept, tuning.schedule[i], blocks[i]);
-  const auto winner = choices.begin() + static_cast<std::ptrdiff_t>(kept.empty() ? cheapest : kept.front());
-  std::rotate(choices.begin(), winner, winner + 1);
+  const auto winner = configs.begin() + static_cast<std::ptrdiff_t>(kept.empty() ? cheapest : kept.front());
+  std::rotate(configs.begin(), winner, winner + 1);
 }
 
 }  // namespace kiln

@@ -12,14 +12,14 @@ namespace kiln {
 
 std::span<const EmbeddedFile> version_one_library();
 
-std::optional<Definition> with_library_of_version_one(const Definition& definition) {
-  const std::vector<SourceFile>& originals = definition.program.files();
+std::optional<KernelSource> with_library_of_version_one(const KernelSource& kernel_source) {
+  const std::vector<SourceFile>& originals = kernel_source.program.files();
   if (std::ranges::none_of(originals, is_from_library)) return std::nullopt;
 
   std::vector<std::string> library;
   store::Reader({1, version_one_library().front().text})(library);
   try {
-    const std::vector<SourceFile> portable = definition.program.portable_files();
+    const std::vector<SourceFile> portable = kernel_source.program.portable_files();
     std::vector<SourceFile> files = portable;
     std::erase_if(files, is_from_library);
     for (std::size_t i = 0; i < library.size(); i += 2) files.push_back({library[i], library[i + 1]});
@@ -28,7 +28,7 @@ std::optional<Definition> with_library_of_version_one(const Definition& definiti
       if (own == files.end()) return std::nullopt;
       std::iter_swap(files.begin(), own);
     }
-    Definition former(Program::from_files(files), definition.name());
+    KernelSource former(Program::from_files(files), kernel_source.name());
 
     // Making files portable may rewrite their imports, and the digest is of the text as it was written.
     files = former.program.files();

@@ -12,6 +12,6 @@
 namespace kiln {
 
 /// The same kernel with the library of version 1. Nothing if it uses no library, or needs more than that one had.
-std::optional<Definition> with_library_of_version_one(const Definition& definition);
+std::optional<KernelSource> with_library_of_version_one(const KernelSource& kernel_source);
 
 }  // namespace kiln

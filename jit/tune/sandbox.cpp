@@ -81,7 +81,8 @@ int first_alias_of(int parameter, const Variant& variant) {
 
 }  // namespace
 
-Rehearsal::Rehearsal(const ir::Kernel& kernel, const Binding& binding, DeviceApi& device, const LaunchOptions& options)
+TuningSandbox::TuningSandbox(const ir::Kernel& kernel, const Binding& binding, DeviceApi& device,
+                             const LaunchOptions& options)
     : device_(device),
       call_(binding.call),
       options_{.threads = options.threads},
@@ -104,7 +105,7 @@ Rehearsal::Rehearsal(const ir::Kernel& kernel, const Binding& binding, DeviceApi
   }
 }
 
-void Rehearsal::substitute(const ir::Kernel& kernel, const ir::Tensor& tensor, const Binding& binding) {
+void TuningSandbox::substitute(const ir::Kernel& kernel, const ir::Tensor& tensor, const Binding& binding) {
   const BoundArgument& view = binding.call.arguments[*tensor.parameter];
   if (call_.arguments[*tensor.parameter].value != view.value) return;  // It is the same view as an earlier one.
   const int rank = static_cast<int>(tensor.extents.size());
@@ -123,9 +124,9 @@ void Rehearsal::substitute(const ir::Kernel& kernel, const ir::Tensor& tensor, c
   outputs_.push_back(std::move(output));
 }
 
-void Rehearsal::launch(const Runnable& code) const { code.run(repeated_call_, options_); }
+void TuningSandbox::launch(const Runnable& code) const { code.run(repeated_call_, options_); }
 
-bool Rehearsal::gives_right_results(const Runnable& code) {
+bool TuningSandbox::gives_right_results(const Runnable& code) {
   for (Output& output : outputs_) device_.copy(output.copy, output.original.data(), output.original.size());
   code.run(call_, options_);
   device_.synchronize();
@@ -136,7 +137,7 @@ bool Rehearsal::gives_right_results(const Runnable& code) {
   });
 }
 
-bool Rehearsal::accept(Output& output, std::string actual) const {
+bool TuningSandbox::accept(Output& output, std::string actual) const {
   if (!output.tolerance) {
     const double scale = std::max(largest_magnitude(actual, output.view, output.rank, output.type),
                                   shows_its_scale(output.view, output.rank) ? 0 : input_scale_);

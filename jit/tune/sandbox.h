@@ -11,9 +11,9 @@
 namespace kiln {
 
 /// A call whose written tensors are copies, so that it can be run again and again without the caller seeing it.
-class Rehearsal {
+class TuningSandbox {
  public:
-  Rehearsal(const ir::Kernel& kernel, const Binding& binding, DeviceApi& device, const LaunchOptions& options);
+  TuningSandbox(const ir::Kernel& kernel, const Binding& binding, DeviceApi& device, const LaunchOptions& options);
 
   /// Queues one launch on the default stream. It starts from what earlier ones left, which may break a `require` that
   /// the caller's own values meet, so failures are ignored.

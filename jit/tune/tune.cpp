@@ -23,7 +23,7 @@ constexpr double kSecondsForFinalist = 0.06;
 constexpr double kMargin = 0.99;
 
 /// In how many of the candidate's values and the schedule's fields two choices differ.
-std::size_t differences(const Choice& a, const Choice& b) {
+std::size_t differences(const Config& a, const Config& b) {
   const auto words_of = [](std::string_view text) {
     std::set<std::string_view> words;
     for (std::size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
@@ -40,66 +40,66 @@ std::size_t differences(const Choice& a, const Choice& b) {
 
 class Search {
  public:
-  Search(Engine& engine, const Job& job, const Binding& binding, const TuneOptions& options)
+  Search(Engine& engine, const CompileRequest& request, const Binding& binding, const TuneOptions& options)
       : engine_(engine),
-        job_(job),
+        request_(request),
         options_(options),
         device_(open_device(binding.device)),
-        choices_(engine.choices(job)),
-        budget_(std::min<std::size_t>(options.trials, choices_.size())),
-        rehearsal_(*choices_.front().kernel, binding, device_, options.launch),
+        configs_(engine.configs(request)),
+        budget_(std::min<std::size_t>(options.trials, configs_.size())),
+        sandbox_(*configs_.front().kernel, binding, device_, options.launch),
         stopwatch_(device_) {
-    for (const Choice& choice : choices_) untried_.push_back(&choice);
+    for (const Config& config : configs_) untried_.push_back(&config);
   }
 
   TuneResult run() {
-    use_first_that_fits(job_, choices_, [&](const Choice& choice) {
-      std::erase(untried_, &choice);
-      time({&choice, engine_.load(job_, choice, device_)});
+    use_first_that_fits(request_, configs_, [&](const Config& config) {
+      std::erase(untried_, &config);
+      time({&config, engine_.load(request_, config, device_)});
     });
     while (left() > budget_ / 2 && try_all(cheapest_of_new_candidates())) {
     }
     while (left() > 0 && try_all(nearest_to_the_fastest())) {
     }
-    return play_final();
+    return retime_finalists();
   }
 
  private:
   struct Trial {
-    const Choice* choice;
+    const Config* config;
     std::shared_ptr<const Runnable> code;
     double seconds = 0;
   };
 
   std::size_t left() const { return budget_ - timed_.size() - dropped_; }
 
-  std::vector<const Choice*> cheapest_of_new_candidates() const {
+  std::vector<const Config*> cheapest_of_new_candidates() const {
     std::set<const ir::Kernel*> seen;
-    for (const Trial& trial : timed_) seen.insert(trial.choice->kernel.get());
-    std::vector<const Choice*> batch;
-    for (const Choice* choice : untried_) {
-      if (batch.size() < left() - budget_ / 2 && seen.insert(choice->kernel.get()).second) batch.push_back(choice);
+    for (const Trial& trial : timed_) seen.insert(trial.config->kernel.get());
+    std::vector<const Config*> batch;
+    for (const Config* config : untried_) {
+      if (batch.size() < left() - budget_ / 2 && seen.insert(config->kernel.get()).second) batch.push_back(config);
     }
     return batch;
   }
 
-  std::vector<const Choice*> nearest_to_the_fastest() const {
-    const Choice& fastest = *std::ranges::min(timed_, {}, &Trial::seconds).choice;
-    std::vector<std::pair<std::size_t, const Choice*>> ranked;  // Among equals, the cheaper lies at the lower address.
-    for (const Choice* choice : untried_) ranked.emplace_back(differences(fastest, *choice), choice);
+  std::vector<const Config*> nearest_to_the_fastest() const {
+    const Config& fastest = *std::ranges::min(timed_, {}, &Trial::seconds).config;
+    std::vector<std::pair<std::size_t, const Config*>> ranked;  // Among equals, the cheaper lies at the lower address.
+    for (const Config* config : untried_) ranked.emplace_back(differences(fastest, *config), config);
     std::ranges::sort(ranked);
-    std::vector<const Choice*> batch;
+    std::vector<const Config*> batch;
     for (std::size_t i = 0; i < std::min({kBatch, left(), ranked.size()}); ++i) batch.push_back(ranked[i].second);
     return batch;
   }
 
   /// Compiles together and then times one by one. Gives whether there were any.
-  bool try_all(const std::vector<const Choice*>& batch) {
+  bool try_all(const std::vector<const Config*>& batch) {
     std::vector<std::shared_ptr<const Runnable>> code(batch.size());
     std::vector<std::string> failures(batch.size());
     in_parallel(batch.size(), 0, [&](std::size_t i) {
       try {
-        code[i] = engine_.load(job_, *batch[i], device_);
+        code[i] = engine_.load(request_, *batch[i], device_);
       } catch (const DoesNotFit& error) {
         log_at(LogLevel::Debug, "does not fit: {}: {}", batch[i]->text, error.what());
       } catch (const InternalError& error) {
@@ -114,29 +114,29 @@ class Search {
     return !batch.empty();
   }
 
-  void drop(const Choice& choice, std::string_view why) {
-    log_at(LogLevel::Warning, "dropping {}: {}", choice.text, why);
+  void drop(const Config& config, std::string_view why) {
+    log_at(LogLevel::Warning, "dropping {}: {}", config.text, why);
     ++dropped_;
   }
 
   void time(Trial trial) {
-    if (rehearsal_.gives_right_results(*trial.code)) {
+    if (sandbox_.gives_right_results(*trial.code)) {
       trial.seconds = median_of(stopwatch_.measure(launch_of(trial), kSecondsForEach));
-      log_at(LogLevel::Info, "{:10.3f} us, estimated {:10.3f}: {}", trial.seconds * 1e6, trial.choice->cost * 1e6,
-             trial.choice->text);
+      log_at(LogLevel::Info, "{:10.3f} us, estimated {:10.3f}: {}", trial.seconds * 1e6, trial.config->cost * 1e6,
+             trial.config->text);
       timed_.push_back(std::move(trial));
     } else {
-      drop(*trial.choice, "its results differ from those of " + timed_.front().choice->text);
+      drop(*trial.config, "its results differ from those of " + timed_.front().config->text);
     }
     if (options_.progress) options_.progress(static_cast<int>(budget_ - left()), static_cast<int>(budget_));
   }
 
   std::function<void()> launch_of(const Trial& trial) const {
-    return [this, code = trial.code] { rehearsal_.launch(*code); };
+    return [this, code = trial.code] { sandbox_.launch(*code); };
   }
 
   /// Times the fastest few again, in turns with the choice before the search, so that a drifting clock favours none.
-  TuneResult play_final() const {
+  TuneResult retime_finalists() const {
     std::vector<Trial> finalists = timed_;
     std::ranges::sort(finalists.begin() + 1, finalists.end(), {}, &Trial::seconds);
     finalists.resize(std::min(finalists.size(), kFinalists));
@@ -147,38 +147,39 @@ class Search {
     const Trial& before = finalists.front();
     const Trial& fastest = *std::ranges::min_element(finalists, {}, &Trial::seconds);
     const Trial& winner = fastest.seconds < kMargin * before.seconds ? fastest : before;
-    engine_.remember_tuning(job_, *winner.choice);
-    return {winner.choice->text, winner.seconds, before.seconds, static_cast<int>(timed_.size()), dropped_};
+    engine_.remember_tuning(request_, *winner.config);
+    return {winner.config->text, winner.seconds, before.seconds, static_cast<int>(timed_.size()), dropped_};
   }
 
   Engine& engine_;
-  const Job& job_;
+  const CompileRequest& request_;
   const TuneOptions& options_;
   DeviceApi& device_;
-  const std::vector<Choice> choices_;
+  const std::vector<Config> configs_;
   const std::size_t budget_;
-  Rehearsal rehearsal_;
+  TuningSandbox sandbox_;
   const Stopwatch stopwatch_;
 
-  std::vector<const Choice*> untried_;  ///< cheapest first
+  std::vector<const Config*> untried_;  ///< cheapest first
   std::vector<Trial> timed_;            ///< The first is the choice before the search.
   int dropped_ = 0;
 };
 
 }  // namespace
 
-TuneResult tune(Engine& engine, const Definition& definition, std::span<const Argument> arguments,
+TuneResult tune(Engine& engine, const KernelSource& kernel_source, std::span<const Argument> arguments,
                 const TuneOptions& options) {
   if (options.trials < 1) fail("tuning needs at least one trial, not {}", options.trials);
-  Binding binding = bind_arguments(definition.signature, arguments, options.launch);
+  Binding binding = bind_arguments(kernel_source.signature, arguments, options.launch);
   const bool counts_threads = binding.device.kind == DeviceKind::Cpu && options.launch.threads > 0;
   binding.sizes.processors = counts_threads ? options.launch.threads : open_device(binding.device).info().processors;
   // The search leaves the caller's tensors as they are, so an input that a launch would copy needs no copy here.
-  separate_aliases(definition.signature, binding.variant,
-                   [&](const Variant& aliased) { return is_safe_in_place({definition, aliased}); });
-  const Job job{definition, binding.variant, binding.sizes, backend_for(engine.options().arch, binding.device)};
-  if (!job.backend.identity()) fail("tuning needs a compiler, and {}", job.backend.why_no_compiler());
-  return Search(engine, job, binding, options).run();
+  separate_aliases(kernel_source.signature, binding.variant,
+                   [&](const Variant& aliased) { return is_safe_in_place({kernel_source, aliased}); });
+  const CompileRequest request{kernel_source, binding.variant, binding.sizes,
+                               backend_for(engine.options().arch, binding.device)};
+  if (!request.backend.identity()) fail("tuning needs a compiler, and {}", request.backend.why_no_compiler());
+  return Search(engine, request, binding, options).run();
 }
 
 }  // namespace kiln

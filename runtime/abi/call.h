@@ -15,7 +15,7 @@ struct BoundArgument {
   std::array<std::int64_t, kMaxTensorRank> strides;
 };
 
-/// The first nodes of a recipe's formula, up to one that reads an address, as an earlier call worked them out.
+/// The first nodes of a launch plan's formula, up to one that reads an address, as an earlier call worked them out.
 struct KnownValues {
   std::size_t count = 0;
   int processors = 0;

@@ -50,27 +50,27 @@ void work_out(const Formula& formula, const LaunchInputs& inputs, FormulaValues&
 }
 
 /// Gives the bytes of workspace. Nodes that depend on its address are not right yet.
-std::uint64_t check(const Recipe& recipe, const LaunchInputs& inputs, FormulaValues& values) {
-  work_out(recipe.formula, inputs, values);
-  for (const Guard& guard : recipe.guards) {
+std::uint64_t check(const LaunchPlan& launch_plan, const LaunchInputs& inputs, FormulaValues& values) {
+  work_out(launch_plan.formula, inputs, values);
+  for (const Guard& guard : launch_plan.guards) {
     if (values[guard.condition] == 0) throw Error(guard.message);
   }
-  const Bits bytes = recipe.formula.nodes.empty() ? 0 : values[recipe.workspace_bytes];
+  const Bits bytes = launch_plan.formula.nodes.empty() ? 0 : values[launch_plan.workspace_bytes];
   return is_positive(bytes) ? bytes : 0;
 }
 
 }  // namespace
 
-void execute(const Recipe& recipe, const Call& call, Executor& executor) {
-  LaunchInputs inputs{call, executor.processors(), recipe.checks.empty() ? 0 : executor.failure_word()};
-  FormulaValues values(recipe.formula);
-  if (const std::uint64_t bytes = check(recipe, inputs, values); bytes != 0) {
+void execute(const LaunchPlan& launch_plan, const Call& call, Executor& executor) {
+  LaunchInputs inputs{call, executor.processors(), launch_plan.checks.empty() ? 0 : executor.failure_word()};
+  FormulaValues values(launch_plan.formula);
+  if (const std::uint64_t bytes = check(launch_plan, inputs, values); bytes != 0) {
     inputs.workspace = executor.workspace(bytes);
-    values.evaluate(inputs, first_address(recipe.formula));
+    values.evaluate(inputs, first_address(launch_plan.formula));
   }
 
   std::size_t launches = 0;
-  for (const auto& step : recipe.steps) {
+  for (const auto& step : launch_plan.steps) {
     if (const auto* clear = std::get_if<ClearStep>(&step)) {
       if (is_positive(values[clear->bytes])) executor.clear(values[clear->address], values[clear->bytes]);
       continue;
@@ -83,19 +83,9 @@ void execute(const Recipe& recipe, const Call& call, Executor& executor) {
   }
 }
 
-std::uint64_t workspace_bytes(const Recipe& recipe, const Call& call, int processors) {
-  FormulaValues values(recipe.formula);
-  return check(recipe, {call, processors}, values);
-}
-
-std::uint64_t callers_scratch(const LaunchOptions& options, std::uint64_t bytes) {
-  const auto address = reinterpret_cast<std::uintptr_t>(options.scratch);
-  if (address == 0) return 0;
-  if (address % 256 != 0) fail("the scratch memory must be at a multiple of 256 bytes");
-  if (options.scratch_bytes < bytes) {
-    fail("this launch needs {} bytes of scratch memory, and was given {}", bytes, options.scratch_bytes);
-  }
-  return address;
+std::uint64_t workspace_bytes(const LaunchPlan& launch_plan, const Call& call, int processors) {
+  FormulaValues values(launch_plan.formula);
+  return check(launch_plan, {call, processors}, values);
 }
 
 }  // namespace kiln

@@ -1,6 +1,6 @@
 #pragma once
 
-// Compiled code for one variant on one target, with the recipe that launches it.
+// Compiled code for one variant on one target, with the launch plan that launches it.
 
 #include <cstdint>
 #include <string>
@@ -54,7 +54,7 @@ struct LaunchStep {
   std::vector<Expr> arguments;
 };
 
-struct Recipe {
+struct LaunchPlan {
   Formula formula;
   std::vector<Guard> guards;
   Expr workspace_bytes = 0;  ///< Neither this nor a guard depends on `Input::Kind::Workspace`.
@@ -76,7 +76,7 @@ struct Image {
   std::string arch;  ///< `Target::name` of the target that it was built for
   CodeFormat format = CodeFormat::Cubin;
   std::string code;
-  Recipe recipe;
+  LaunchPlan launch_plan;
   std::vector<std::string> warnings;  ///< the checker's, for whoever uses the image
   std::vector<Alias> in_place;        ///< those with which it is proved to give what separate tensors give
 };

@@ -79,9 +79,9 @@ void forget_drivers() {
   for (Vendor& vendor : machine().vendors) vendor.is_forgotten = true;
 }
 
-std::uint32_t most_shared_bytes(const Recipe& recipe) {
+std::uint32_t most_shared_bytes(const LaunchPlan& launch_plan) {
   std::uint32_t most = 0;
-  for (const auto& step : recipe.steps) {
+  for (const auto& step : launch_plan.steps) {
     if (const auto* launch = std::get_if<LaunchStep>(&step)) most = std::max(most, launch->shared_bytes);
   }
   return most;
@@ -96,7 +96,7 @@ std::optional<std::string> why_not_runnable(const Image& image, const DeviceInfo
   const Target own = target_of(device);
   const bool is_ptx = image.format == CodeFormat::Ptx;
   if (!(is_ptx ? ptx_runs_on(code, own) : binary_runs_on(code, own))) return built_for;
-  if (const std::uint32_t needed = most_shared_bytes(image.recipe); std::cmp_greater(needed, own.shared_bytes)) {
+  if (const std::uint32_t needed = most_shared_bytes(image.launch_plan); std::cmp_greater(needed, own.shared_bytes)) {
     return fmt::format("it needs {} KiB of shared memory, and the limit is {} KiB", (needed + 1023) / 1024,
                        own.shared_bytes / 1024);
   }

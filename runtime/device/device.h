@@ -94,7 +94,7 @@ Target target_of(const DeviceInfo& device);
 std::optional<std::string> why_not_runnable(const Image& image, const DeviceInfo& device);
 
 /// Of any one step.
-std::uint32_t most_shared_bytes(const Recipe& recipe);
+std::uint32_t most_shared_bytes(const LaunchPlan& launch_plan);
 
 /// `cpu`, `cuda:0` or `hip:1`.
 std::string to_string(Device device);

@@ -15,21 +15,21 @@ namespace {
 
 class HostLauncher final : public Runnable {
  public:
-  explicit HostLauncher(Image image) : module_(image), recipe_(std::move(image.recipe)) {}
+  explicit HostLauncher(Image image) : module_(image), launch_plan_(std::move(image.launch_plan)) {}
 
   void run(const Call& call, const LaunchOptions& options) const override {
-    module_.run(recipe_, call, options.threads);
+    module_.run(launch_plan_, call, options.threads);
   }
 
   // The CPU's executor keeps its own scratch memory.
   std::uint64_t prepare(const Call& call, const LaunchOptions& /*options*/) const override {
-    workspace_bytes(recipe_, call, 1);
+    workspace_bytes(launch_plan_, call, 1);
     return 0;
   }
 
  private:
   cpu::Module module_;
-  Recipe recipe_;
+  LaunchPlan launch_plan_;
 };
 
 class HostDevice final : public DeviceApi {

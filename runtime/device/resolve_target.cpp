@@ -107,7 +107,9 @@ std::optional<ResolvedTarget> fit(const Entry& entry, const Target& own, TargetS
 
 std::optional<ResolvedTarget> best_fit(const Override& override, const DeviceInfo& gpu) {
   const Target own = target_of(gpu);
-  const auto rank = [](const ResolvedTarget& choice) { return std::pair(choice.target.version, choice.target.reach); };
+  const auto rank = [](const ResolvedTarget& choice) {
+    return std::pair(choice.target.version, choice.target.forward_compatibility);
+  };
   std::optional<ResolvedTarget> best;
   for (const Entry& entry : override.entries) {
     const std::optional<ResolvedTarget> choice = fit(entry, own, override.source);

@@ -104,7 +104,7 @@ void Kernel::launch(std::span<const Argument> arguments, const LaunchOptions& op
   RecentCalls* const recent = per_thread<RecentCalls>();
   const CallForm form(kernel.serial, arguments, options);
   Call call;
-  if (const Runnable* code = recent != nullptr ? recent->recall(form, arguments, call) : nullptr)
+  if (const Runnable* code = recent != nullptr ? recent->lookup(form, arguments, call) : nullptr)
     return code->run(call, options);
 
   const CheckedCall checked(kernel.signature, arguments);

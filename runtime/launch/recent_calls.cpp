@@ -55,7 +55,7 @@ CallForm::CallForm(Bits kernel, std::span<const Argument> arguments, const Launc
   hash_ = hash_words(words());
 }
 
-const Runnable* RecentCalls::recall(const CallForm& form, std::span<const Argument> arguments, Call& call) {
+const Runnable* RecentCalls::lookup(const CallForm& form, std::span<const Argument> arguments, Call& call) {
   Entry& entry = entries_[form.hash() % kEntries];
   if (!std::ranges::equal(form.words(), std::span(entry.words).first(entry.word_count))) return nullptr;
   std::copy_n(entry.arguments.begin(), entry.parameter_count, call.arguments.begin());

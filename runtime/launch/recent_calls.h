@@ -30,7 +30,7 @@ class CallForm {
 class RecentCalls {
  public:
   /// Fills in `call` and gives its code, if a call of this form is known and no output comes near another tensor.
-  const Runnable* recall(const CallForm& form, std::span<const Argument> arguments, Call& call);
+  const Runnable* lookup(const CallForm& form, std::span<const Argument> arguments, Call& call);
   void remember(const CallForm& form, const Signature& signature, const CheckedCall& checked, const Runnable& code);
 
  private:

@@ -93,7 +93,7 @@ Entry read_for_size_class(const Format& format, std::string_view file) {
 
 void validate_kernel(const BundledKernel& kernel) {
   validate(kernel.signature);
-  for (const Image& image : kernel.images) validate(image.recipe, kernel.signature);
+  for (const Image& image : kernel.images) validate(image.launch_plan, kernel.signature);
   for (const BundledKernel::Use& use : kernel.uses) {
     validate(use.variant, kernel.signature);
     validate(use.sizes, kernel.signature);
@@ -112,7 +112,7 @@ ImageEntry decode_image_entry(std::string_view file) {
   auto entry = read<ImageEntry>(kImageFormat, file);
   validate(entry.signature);
   validate(entry.variant, entry.signature);
-  validate(entry.image.recipe, entry.signature);
+  validate(entry.image.launch_plan, entry.signature);
   return entry;
 }
 

@@ -107,7 +107,7 @@ struct Schema<LaunchStep> {
 };
 
 template <>
-struct Schema<Recipe> {
+struct Schema<LaunchPlan> {
   static void fields(auto& archive, auto& v) {
     archive(v.formula.nodes, v.guards, v.workspace_bytes, v.steps);
     archive.since(2, "checks", v.checks);
@@ -122,7 +122,7 @@ struct Schema<Alias> {
 template <>
 struct Schema<Image> {
   static void fields(auto& archive, auto& v) {
-    archive(v.arch, v.format, v.code, v.recipe);
+    archive(v.arch, v.format, v.code, v.launch_plan);
     archive.since(2, "warnings", v.warnings);
     archive.since(2, "in_place", v.in_place);
   }

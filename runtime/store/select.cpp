@@ -51,7 +51,7 @@ int suitability(const Image& image, const DeviceInfo& device) {
   if (const std::optional<std::string> why = why_not_runnable(image, device)) throw Error(*why);
   if (image.format == CodeFormat::CpuBlob) return cpu::capability_of(image);
   const Target code = parse_target(image.arch);
-  return code.version * 8 + static_cast<int>(code.reach) * 2 + int{image.format != CodeFormat::Ptx};
+  return code.version * 8 + static_cast<int>(code.forward_compatibility) * 2 + int{image.format != CodeFormat::Ptx};
 }
 
 }  // namespace

@@ -115,14 +115,14 @@ void validate(const SizeClass& sizes, const Signature& signature) {
   expect(std::ranges::all_of(sizes.sizes, [](std::int64_t size) { return size >= 0; }), "a size is negative");
 }
 
-void validate(const Recipe& recipe, const Signature& signature) {
-  const Formula& formula = recipe.formula;
+void validate(const LaunchPlan& launch_plan, const Signature& signature) {
+  const Formula& formula = launch_plan.formula;
   validate_formula(formula, signature, [](Input::Kind kind) { return kind != Input::Kind::Constant; });
-  expect_nodes(formula, {recipe.workspace_bytes});
-  for (const Guard& guard : recipe.guards) expect_nodes(formula, {guard.condition});
+  expect_nodes(formula, {launch_plan.workspace_bytes});
+  for (const Guard& guard : launch_plan.guards) expect_nodes(formula, {guard.condition});
   const auto is_failure_word = [](const Formula::Node& node) { return node.input.kind == Input::Kind::FailureWord; };
-  expect(!recipe.checks.empty() || std::ranges::none_of(formula.nodes, is_failure_word), "a check has no message");
-  for (const auto& step : recipe.steps) {
+  expect(!launch_plan.checks.empty() || std::ranges::none_of(formula.nodes, is_failure_word), "a check has no message");
+  for (const auto& step : launch_plan.steps) {
     std::visit(Overloaded{[&](const ClearStep& clear) { expect_nodes(formula, {clear.address, clear.bytes}); },
                           [&](const LaunchStep& launch) { validate_launch(launch, formula); }},
                step);

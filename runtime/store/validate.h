@@ -12,6 +12,6 @@ namespace kiln::store {
 void validate(const Signature& signature);
 void validate(const Variant& variant, const Signature& signature);
 void validate(const SizeClass& sizes, const Signature& signature);
-void validate(const Recipe& recipe, const Signature& signature);
+void validate(const LaunchPlan& launch_plan, const Signature& signature);
 
 }  // namespace kiln::store

@@ -99,23 +99,23 @@ constexpr auto kAmd = std::to_array<Row>({
 constexpr Row kLaterAmd = {0, 0, 64, 64, 128, 256, 2048, 32};
 
 /// The chips from `first` to `last` are served by the row of `row`.
-struct Kin {
+struct ArchAlias {
   int first;
   int last;
   int row;
 };
-constexpr auto kAmdKin = std::to_array<Kin>({{0x902, 0x902, 0x900},
-                                             {0x904, 0x904, 0x900},
-                                             {0x909, 0x909, 0x900},
-                                             {0x90c, 0x90c, 0x900},
-                                             {0x940, 0x941, 0x942},
-                                             {0x1012, 0x1012, 0x1011},
-                                             {0x1013, 0x101f, 0x1010},
-                                             {0x1031, 0x103f, 0x1030},
-                                             {0x1101, 0x1101, 0x1100},
-                                             {0x1103, 0x110f, 0x1102},
-                                             {0x1152, 0x115f, 0x1150},
-                                             {0x1202, 0x120f, 0x1200}});
+constexpr auto kAmdKin = std::to_array<ArchAlias>({{0x902, 0x902, 0x900},
+                                                   {0x904, 0x904, 0x900},
+                                                   {0x909, 0x909, 0x900},
+                                                   {0x90c, 0x90c, 0x900},
+                                                   {0x940, 0x941, 0x942},
+                                                   {0x1012, 0x1012, 0x1011},
+                                                   {0x1013, 0x101f, 0x1010},
+                                                   {0x1031, 0x103f, 0x1030},
+                                                   {0x1101, 0x1101, 0x1100},
+                                                   {0x1103, 0x110f, 0x1102},
+                                                   {0x1152, 0x115f, 0x1150},
+                                                   {0x1202, 0x120f, 0x1200}});
 
 Target target_from(const Row& row, TargetKind kind, int version, int wave_width) {
   return {.kind = kind,
@@ -148,22 +148,24 @@ bool is_later_minor(const Target& code, const Target& device) {
 
 }  // namespace
 
-std::optional<Target> nvidia_architecture(int version, Reach reach) {
+std::optional<Target> nvidia_architecture(int version, ForwardCompatibility forward_compatibility) {
   constexpr int first_open_generation = 100;
   constexpr int beyond_belief = 200;
   if (version < kNvidia.front().version || version >= beyond_belief) return std::nullopt;
   const Row& row = *(std::ranges::upper_bound(kNvidia, version, {}, &Row::version) - 1);
   if (row.version != version && version < first_open_generation) return std::nullopt;
-  if ((reach == Reach::Exact && version < 90) || (reach == Reach::Family && version < 100)) return std::nullopt;
+  if ((forward_compatibility == ForwardCompatibility::Exact && version < 90) ||
+      (forward_compatibility == ForwardCompatibility::Family && version < 100))
+    return std::nullopt;
 
   Target target = target_from(row, TargetKind::Cuda, version, 32);
-  target.reach = reach;
-  if (version == 90 && reach == Reach::Exact) target.features |= set_of(Wgmma);
+  target.forward_compatibility = forward_compatibility;
+  if (version == 90 && forward_compatibility == ForwardCompatibility::Exact) target.features |= set_of(Wgmma);
   return target;
 }
 
 std::optional<Target> amd_architecture(int version) {
-  const auto kin = std::ranges::find_if(kAmdKin, [&](Kin k) { return k.first <= version && version <= k.last; });
+  const auto kin = std::ranges::find_if(kAmdKin, [&](ArchAlias k) { return k.first <= version && version <= k.last; });
   const auto row = std::ranges::find(kAmd, kin == kAmdKin.end() ? version : kin->row, &Row::version);
   const int wave_width = version < 0x1000 ? 64 : 32;
   if (row != kAmd.end()) return target_from(*row, TargetKind::Hip, version, wave_width);
@@ -184,8 +186,9 @@ std::vector<Target> known_targets() {
   std::vector<Target> targets;
   for (const Row& row : kNvidia) {
     targets.push_back(parse_target(fmt::format("sm_{}", row.version)));
-    for (const auto& [reach, letter] : {std::pair(Reach::Exact, 'a'), {Reach::Family, 'f'}}) {
-      if (nvidia_architecture(row.version, reach))
+    for (const auto& [forward_compatibility, letter] :
+         {std::pair(ForwardCompatibility::Exact, 'a'), {ForwardCompatibility::Family, 'f'}}) {
+      if (nvidia_architecture(row.version, forward_compatibility))
         targets.push_back(parse_target(fmt::format("sm_{}{}", row.version, letter)));
     }
   }
@@ -202,13 +205,15 @@ bool binary_runs_on(const Target& code, const Target& device) {
   // NVIDIA promises nothing of one chip's machine code on a Tegra, or of a Tegra's on another chip.
   constexpr std::array tegras = {53, 62, 72, 87, 88, 101, 110};
   const auto is_tegra = [&](const Target& target) { return std::ranges::count(tegras, target.version) != 0; };
-  if (code.reach == Reach::Exact || is_tegra(code) || is_tegra(device)) return code.version == device.version;
+  if (code.forward_compatibility == ForwardCompatibility::Exact || is_tegra(code) || is_tegra(device))
+    return code.version == device.version;
   return is_later_minor(code, device);
 }
 
 bool ptx_runs_on(const Target& code, const Target& device) {
   if (code.kind != TargetKind::Cuda || device.kind != TargetKind::Cuda) return false;
-  return code.reach == Reach::Later ? code.version <= device.version : binary_runs_on(code, device);
+  return code.forward_compatibility == ForwardCompatibility::Later ? code.version <= device.version
+                                                                   : binary_runs_on(code, device);
 }
 
 }  // namespace kiln

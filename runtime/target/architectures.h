@@ -10,7 +10,7 @@ namespace kiln {
 
 /// The features and limits of `sm_VERSION`, with no name yet. A card newer than the table gets those of the nearest
 /// earlier row. Nothing for one that is too old, or that NVIDIA never made.
-std::optional<Target> nvidia_architecture(int version, Reach reach);
+std::optional<Target> nvidia_architecture(int version, ForwardCompatibility forward_compatibility);
 
 /// The same for `gfxVERSION`, whose digits are hexadecimal.
 std::optional<Target> amd_architecture(int version);

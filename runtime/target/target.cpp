@@ -73,15 +73,20 @@ Target parse_cpu(std::string_view word, std::string_view text) {
 }
 
 Target parse_nvidia(std::string_view word, std::string_view text) {
-  const Reach reach = take_suffix(text, "a") ? Reach::Exact : take_suffix(text, "f") ? Reach::Family : Reach::Later;
+  const ForwardCompatibility forward_compatibility = take_suffix(text, "a")   ? ForwardCompatibility::Exact
+                                                     : take_suffix(text, "f") ? ForwardCompatibility::Family
+                                                                              : ForwardCompatibility::Later;
   std::string digits(text);
   if (digits.size() >= 3 && digits[digits.size() - 2] == '.') digits.erase(digits.size() - 2, 1);
   const std::optional<int> version = number(digits);
   if (!version) refuse(word);
-  std::optional<Target> target = nvidia_architecture(*version, reach);
+  std::optional<Target> target = nvidia_architecture(*version, forward_compatibility);
   if (!target && *version >= 20 && *version < 50) fail("target `{}` is too old: Kiln starts at sm_50 (Maxwell)", word);
   if (!target) fail("unknown target `{}`: NVIDIA has no such architecture", word);
-  target->arch = fmt::format("sm_{}{}", *version, reach == Reach::Exact ? "a" : reach == Reach::Family ? "f" : "");
+  target->arch = fmt::format("sm_{}{}", *version,
+                             forward_compatibility == ForwardCompatibility::Exact    ? "a"
+                             : forward_compatibility == ForwardCompatibility::Family ? "f"
+                                                                                     : "");
   return *target;
 }
 

@@ -48,7 +48,7 @@ enum class Feature : std::uint8_t {
 };
 
 /// Which NVIDIA cards can run a target's code: later ones, later ones of its family (`f`), or its own alone (`a`).
-enum class Reach : std::uint8_t { Later, Family, Exact };
+enum class ForwardCompatibility : std::uint8_t { Later, Family, Exact };
 
 /// One row of the table of architectures.
 struct Target {
@@ -58,7 +58,7 @@ struct Target {
   /// and `:smem48` keeps a block's shared memory within 48 KiB.
   std::string arch = "cpu";
   int version = 0;  ///< 86 for `sm_86`, 0x90a for `gfx90a`
-  Reach reach = Reach::Later;
+  ForwardCompatibility forward_compatibility = ForwardCompatibility::Later;
   std::uint64_t features = 0;
   int wave_width = 0;
   int shared_bytes = 0;  ///< the most that one block can have

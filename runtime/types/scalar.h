@@ -1,6 +1,6 @@
 #pragma once
 
-// The arithmetic of the language, one element at a time. The constant folders, launch recipes, the interpreter and
+// The arithmetic of the language, one element at a time. The constant folders, launch plans, the interpreter and
 // the simulator all call this, so they cannot disagree.
 
 #include <cstdint>

@@ -121,8 +121,8 @@ class NativeJit : public testing::Test {
   }
 
   void warm(const std::string& text, const Variant& variant) const {
-    const Definition definition(Program::parse(text), "");
-    Engine(options_, Engine::Purpose::Warm).build({definition, variant, {}, {parse_target("cpu")}});
+    const KernelSource kernel_source(Program::parse(text), "");
+    Engine(options_, Engine::Purpose::Warm).build({kernel_source, variant, {}, {parse_target("cpu")}});
   }
 
   std::vector<store::Folder::File> files(std::string_view suffix = "") const {
@@ -375,17 +375,18 @@ TEST_F(NativeJit, TuningHoldsOnlyTheCallersOwnValuesToARequire) {
 }
 
 TEST_F(NativeJit, ATuningResultReplacesTheChoiceAndOutlivesTheImages) {
-  const Definition definition(Program::parse("kernel k<A = [1, 2]>(out y: f32[N]) { parallel i in 0..N { y[i] = A } }"),
-                              "");
-  const Job job{definition, {.constants = {std::nullopt}, .tensors = {{}}}, {{64}, 2}, {parse_target("cpu")}};
+  const KernelSource kernel_source(
+      Program::parse("kernel k<A = [1, 2]>(out y: f32[N]) { parallel i in 0..N { y[i] = A } }"), "");
+  const CompileRequest request{
+      kernel_source, {.constants = {std::nullopt}, .tensors = {{}}}, {{64}, 2}, {parse_target("cpu")}};
   Engine engine(options_);
-  EXPECT_THAT(engine.build(job)->notes, HasSubstr("A=1"));
-  engine.remember_tuning(job, engine.choices(job).back());
-  EXPECT_THAT(Engine(options_).build(job)->notes, HasSubstr("A=2"));
+  EXPECT_THAT(engine.build(request)->notes, HasSubstr("A=1"));
+  engine.remember_tuning(request, engine.configs(request).back());
+  EXPECT_THAT(Engine(options_).build(request)->notes, HasSubstr("A=2"));
   for (const auto& file : files()) {
     if (!file.name.ends_with(store::kTuningSuffix)) os::remove(file.path);
   }
-  EXPECT_THAT(Engine(options_).build(job)->notes, HasSubstr("A=2"));
+  EXPECT_THAT(Engine(options_).build(request)->notes, HasSubstr("A=2"));
 }
 
 TEST_F(NativeJit, TuningDropsACandidateWhoseResultDiffers) {

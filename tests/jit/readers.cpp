@@ -27,7 +27,7 @@ void read_bundle(std::string_view file) {
     use(kernel.signature.formula);
     for (const store::BundledKernel::Use& one : kernel.uses) {
       store::describe(kernel.signature, one.variant, one.sizes);
-      use(kernel.images[one.image].recipe.formula);
+      use(kernel.images[one.image].launch_plan.formula);
     }
   }
 }
@@ -38,7 +38,7 @@ void read(std::string_view file) {
   } else if (file.starts_with("KILNIMG")) {
     const store::ImageEntry entry = store::decode_image_entry(with_checksum(file));
     store::describe(entry.signature, entry.variant);
-    use(entry.image.recipe.formula);
+    use(entry.image.launch_plan.formula);
   } else if (file.starts_with("KILNCHO")) {
     const store::ChoiceEntry entry = store::decode_choice_entry(with_checksum(file));
     store::describe(entry.signature, entry.variant, entry.sizes);

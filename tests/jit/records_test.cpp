@@ -48,7 +48,7 @@ void expect_fields_of_version_one(const BundleContents& bundle) {
   EXPECT_EQ(read.signature.formula.nodes, written.signature.formula.nodes);
   EXPECT_EQ(read.signature.parameters.at(2).fallback, Constant(std::int64_t{-7}));
   EXPECT_EQ(read.images.at(1).code, written.images[1].code);
-  const auto& launch = std::get<LaunchStep>(read.images[1].recipe.steps.at(1));
+  const auto& launch = std::get<LaunchStep>(read.images[1].launch_plan.steps.at(1));
   EXPECT_EQ(launch.shared_bytes, 200'000U);
   EXPECT_THAT(launch.tensor_maps.at(0).box, ElementsAre(64, 8));
 }
@@ -56,8 +56,9 @@ void expect_fields_of_version_one(const BundleContents& bundle) {
 TEST(Records, KeepEveryField) {
   const BundleContents bundle = store::decode_bundle(store::encode(sample_bundle()));
   expect_fields_of_version_one(bundle);
-  EXPECT_EQ(bundle.kernels[0].images[1].recipe.formula.nodes, sample_image_entry().image.recipe.formula.nodes);
-  EXPECT_EQ(bundle.kernels[0].images[1].recipe.checks.at(0).code, 77U);
+  EXPECT_EQ(bundle.kernels[0].images[1].launch_plan.formula.nodes,
+            sample_image_entry().image.launch_plan.formula.nodes);
+  EXPECT_EQ(bundle.kernels[0].images[1].launch_plan.checks.at(0).code, 77U);
   EXPECT_THAT(bundle.kernels[0].images[1].warnings, ElementsAre("a warning"));
   EXPECT_EQ(store::encode(bundle), store::encode(sample_bundle()));
 }
@@ -114,7 +115,9 @@ TEST(Records, AnOperationMustSuitEachOfItsOperands) {
 }
 
 TEST(Records, EveryIndexIsChecked) {
-  const auto launch = [](BundledKernel& k) -> LaunchStep& { return std::get<LaunchStep>(k.images[0].recipe.steps[1]); };
+  const auto launch = [](BundledKernel& k) -> LaunchStep& {
+    return std::get<LaunchStep>(k.images[0].launch_plan.steps[1]);
+  };
   const std::vector<std::function<void(BundledKernel&)>> faults = {
       [](auto& k) { k.uses[0].image = 2; },
       [](auto& k) { k.uses[0].variant.tensors.pop_back(); },
@@ -130,10 +133,10 @@ TEST(Records, EveryIndexIsChecked) {
       [](auto& k) { k.signature.formula.input({Input::Kind::Address, 0}); },
       [](auto& k) { k.signature.formula.nodes[2].operands[1] = 2; },
       [](auto& k) { k.signature.formula.nodes[2].op = ScalarOp::Sqrt; },
-      [](auto& k) { k.images[0].recipe.formula.input({Input::Kind::Stride, 1, 1}); },
-      [](auto& k) { k.images[0].recipe.formula.input({Input::Kind::Scalar, 3}); },
-      [](auto& k) { k.images[0].recipe.guards[0].condition = 99; },
-      [](auto& k) { k.images[0].recipe.workspace_bytes = 99; },
+      [](auto& k) { k.images[0].launch_plan.formula.input({Input::Kind::Stride, 1, 1}); },
+      [](auto& k) { k.images[0].launch_plan.formula.input({Input::Kind::Scalar, 3}); },
+      [](auto& k) { k.images[0].launch_plan.guards[0].condition = 99; },
+      [](auto& k) { k.images[0].launch_plan.workspace_bytes = 99; },
       [&](auto& k) { launch(k).arguments.push_back(99); },
       [&](auto& k) { launch(k).tensor_maps[0].box.pop_back(); },
       [&](auto& k) { launch(k).tensor_maps[0].byte_strides[0] = 99; },
@@ -199,8 +202,8 @@ class Ranking : public testing::Test {
  protected:
   void offer(const std::string& arch, CodeFormat format = CodeFormat::Cubin, const Variant& variant = kAligned,
              SizeClass sizes = {}, std::uint32_t shared_bytes = 0) {
-    const Recipe recipe{.steps = {LaunchStep{.shared_bytes = shared_bytes}}};
-    items_.push_back({variant, std::move(sizes), {arch, format, ".version 7.0\n", recipe}});
+    const LaunchPlan launch_plan{.steps = {LaunchStep{.shared_bytes = shared_bytes}}};
+    items_.push_back({variant, std::move(sizes), {arch, format, ".version 7.0\n", launch_plan}});
   }
 
   std::vector<std::size_t> rank(const std::string& arch, const SizeClass& sizes = {},

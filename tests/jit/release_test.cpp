@@ -39,10 +39,13 @@ class VersionOneCache : public testing::Test {
   }
 
   std::string first_choice(const std::string& program, Variant variant, std::vector<std::int64_t> sizes) const {
-    const Definition definition(Program::load(program), "");
-    variant.constants.resize(definition.signature.constants.size());
+    const KernelSource kernel_source(Program::load(program), "");
+    variant.constants.resize(kernel_source.signature.constants.size());
     variant.compact = true;
-    return Engine(options_).choices({definition, variant, {std::move(sizes), 1}, {parse_target("cpu")}}).front().text;
+    return Engine(options_)
+        .configs({kernel_source, variant, {std::move(sizes), 1}, {parse_target("cpu")}})
+        .front()
+        .text;
   }
 
   TemporaryFolder root_;
@@ -108,8 +111,8 @@ TEST(VersionOneLibrary, EveryKernelStillTakesItsCalls) {
   for (const std::string& name : library_names()) {
     const Program program = Program::load("lib:" + name);
     for (const std::string& kernel : program.kernel_names()) {
-      const Definition today(program, kernel);
-      const std::optional<Definition> former = with_library_of_version_one(today);
+      const KernelSource today(program, kernel);
+      const std::optional<KernelSource> former = with_library_of_version_one(today);
       if (!former) continue;
       ++count;
       const Signature& signature = former->signature;
@@ -135,9 +138,10 @@ TEST(VersionOneLibrary, EveryKernelStillTakesItsCalls) {
 }
 
 TEST(Keys, StayAsReleased) {
-  const Definition gemm(Program::load("lib:gemm"), "");
-  const Job job{gemm, {.constants = {DType::F16}, .tensors = {kWhole}}, {{64}, 2}, {parse_target("sm_80")}};
-  const Keys keys(job, ScheduleOverride("warps=8"), false, false);
+  const KernelSource gemm(Program::load("lib:gemm"), "");
+  const CompileRequest request{
+      gemm, {.constants = {DType::F16}, .tensors = {kWhole}}, {{64}, 2}, {parse_target("sm_80")}};
+  const Keys keys(request, ScheduleOverride("warps=8"), false, false);
   EXPECT_EQ(keys.family, "e29c80b42ea041fff51daac83a9b2e72");
   EXPECT_EQ(keys.tuning, "6a66a9328e65fac9a7b5198452de94e3.ktuned");
 }
@@ -149,24 +153,24 @@ class EditedLibrary : public testing::Test {
     if (!cpu::available()) GTEST_SKIP() << "this build has no CPU compiler";
   }
 
-  static Definition library(const std::string& text) { return {Program::from_files({{"lib:step", text}}), ""}; }
+  static KernelSource library(const std::string& text) { return {Program::from_files({{"lib:step", text}}), ""}; }
 
-  static Job job_of(const Definition& definition, const Binding& binding) {
-    return {definition, binding.variant, binding.sizes, {parse_target("cpu")}};
+  static CompileRequest job_of(const KernelSource& kernel_source, const Binding& binding) {
+    return {kernel_source, binding.variant, binding.sizes, {parse_target("cpu")}};
   }
 
   /// Gives `y[0]`.
-  float run(const Definition& definition, const std::vector<Argument>& arguments) {
-    const Binding binding = bind_arguments(definition.signature, arguments);
-    Engine(options_).load(job_of(definition, binding), open_device({}))->run(binding.call, {});
+  float run(const KernelSource& kernel_source, const std::vector<Argument>& arguments) {
+    const Binding binding = bind_arguments(kernel_source.signature, arguments);
+    Engine(options_).load(job_of(kernel_source, binding), open_device({}))->run(binding.call, {});
     return y_[0];
   }
 
-  const Definition before_ = library(R"(
+  const KernelSource before_ = library(R"(
 kernel step<T = f32, W = 4, B = [8, 16]>(x: T[N], out y: T[M], add: f32 = 1) {
   parallel i in tiles(M, B) { y[i] = x[i] + add }
 })");
-  const Definition after_ = library(R"(
+  const KernelSource after_ = library(R"(
 kernel step<T = f32, S = T, B = [32, 8, 16], W = 2>(x: T[N], out y: S[M], bias: f32[M]?, by: f32 = 1, add: f64 = 1) {
   parallel i in tiles(M, B) { y[i] = x[i] * by + add + 1 }
 })");
@@ -195,14 +199,14 @@ TEST_F(EditedLibrary, AStrictMachineTakesTheOlderImageOnlyForCallsThatItCanServe
 }
 
 TEST_F(EditedLibrary, ATuningSurvives) {
-  const Job before = job_of(before_, bind_arguments(before_.signature, arguments_));
-  const Job after = job_of(after_, bind_arguments(after_.signature, arguments_));
+  const CompileRequest before = job_of(before_, bind_arguments(before_.signature, arguments_));
+  const CompileRequest after = job_of(after_, bind_arguments(after_.signature, arguments_));
   Engine engine(options_);
-  for (const Choice& winner : engine.choices(before)) {
+  for (const Config& winner : engine.configs(before)) {
     engine.remember_tuning(before, winner);
-    EXPECT_EQ(Engine(options_).choices(after).front().candidate[2], winner.candidate[2]);
+    EXPECT_EQ(Engine(options_).configs(after).front().candidate[2], winner.candidate[2]);
   }
-  EXPECT_THAT(engine.tuned_jobs(after), testing::Contains(testing::Field(&Job::variant, after.variant)));
+  EXPECT_THAT(engine.tuned_requests(after), testing::Contains(testing::Field(&CompileRequest::variant, after.variant)));
 }
 
 TEST(Tunings, TheTextOfVersionOneIsMigrated) {
@@ -227,12 +231,12 @@ TEST(Tunings, NameTheScheduleAsVersionOneDid) {
 TEST(Tunings, AreFollowedAsFarAsTheyNameAChoice) {
   const Signature signature{.constants = {{"B"}}};
   const auto first = [&](const char* text) {
-    std::vector<Choice> choices;
+    std::vector<Config> configs;
     for (const std::int64_t tile : {16, 32}) {
-      for (const int warps : {4, 8}) choices.push_back({nullptr, {tile}, {{.warps = warps}}});
+      for (const int warps : {4, 8}) configs.push_back({nullptr, {tile}, {{.warps = warps}}});
     }
-    put_first(store::tuning_of_version_one(text, 1), signature, choices);
-    return std::pair(std::get<std::int64_t>(choices[0].candidate[0]), choices[0].schedule[0].warps);
+    put_first(store::tuning_of_version_one(text, 1), signature, configs);
+    return std::pair(std::get<std::int64_t>(configs[0].candidate[0]), configs[0].schedule[0].warps);
   };
   EXPECT_THAT(first("B=32 warps=8 gone=3"), testing::Pair(32, 8));
   EXPECT_THAT(first("B=32 warps=2"), testing::Pair(32, 4));

@@ -32,19 +32,19 @@ Variant sample_variant() {
 }
 
 Image sample_image() {
-  Recipe recipe;
-  Formula& formula = recipe.formula;
+  LaunchPlan launch_plan;
+  Formula& formula = launch_plan.formula;
   const Expr size = formula.input({Input::Kind::Size, 0});
   const Expr address = formula.input({Input::Kind::Address, 1});
   const Expr stride = formula.input({Input::Kind::Stride, 1, 0});
   const Expr one = formula.integer(1);
-  recipe.guards = {{formula.apply(ScalarOp::Le, DType::Bool, {formula.integer(0), size}), "too small"}};
-  recipe.workspace_bytes = formula.apply(ScalarOp::Max, size, one);
+  launch_plan.guards = {{formula.apply(ScalarOp::Le, DType::Bool, {formula.integer(0), size}), "too small"}};
+  launch_plan.workspace_bytes = formula.apply(ScalarOp::Max, size, one);
   const TensorMap map{2, address, {size, one}, {stride}, {64, 8}, 128};
-  recipe.steps = {ClearStep{formula.input({Input::Kind::Workspace}), size},
-                  LaunchStep{"entry", size, one, 384, 2, 200'000, {map}, {address, stride}}};
-  recipe.checks = {{77, "it failed"}};
-  return {"sm_90a", CodeFormat::Cubin, std::string("\x7f\0code", 6), recipe, {"a warning"}, {{0, 1}}};
+  launch_plan.steps = {ClearStep{formula.input({Input::Kind::Workspace}), size},
+                       LaunchStep{"entry", size, one, 384, 2, 200'000, {map}, {address, stride}}};
+  launch_plan.checks = {{77, "it failed"}};
+  return {"sm_90a", CodeFormat::Cubin, std::string("\x7f\0code", 6), launch_plan, {"a warning"}, {{0, 1}}};
 }
 
 }  // namespace

@@ -114,11 +114,11 @@ HostTensor copy_of(const HostTensor& tensor) {
 
 /// Runs the text with no protection from aliasing: `y` starts as `x` does, and is the same memory if `in_place`.
 std::vector<double> interpreted(const std::string& text, bool in_place) {
-  const Definition definition(Program::parse(text), "");
+  const KernelSource kernel_source(Program::parse(text), "");
   const HostTensor y = random_memory(kRows * kColumns).view_of({kRows, kColumns}, {kColumns, 1});
   const HostTensor x = in_place ? y : copy_of(y);
-  const Binding binding = bind_arguments(definition.signature, std::vector<Argument>{x.view(), y.view()});
-  ir::interpret(definition.reference(binding.variant), binding.call);
+  const Binding binding = bind_arguments(kernel_source.signature, std::vector<Argument>{x.view(), y.view()});
+  ir::interpret(kernel_source.reference(binding.variant), binding.call);
   return y.values();
 }
 
@@ -131,7 +131,7 @@ TEST(InPlaceAnalysis, CallsSafeOnlyWhatIsAndMostOfThat) {
     const std::vector<double> expected = interpreted(forward, false);
     const bool is_harmless = interpreted(forward, true) == expected &&
                              interpreted(AliasingProgram(seed, Order::Backward).text, true) == expected;
-    const bool is_safe = is_safe_in_place(Definition(Program::parse(text), "").first_candidate({}), 0, 1);
+    const bool is_safe = is_safe_in_place(KernelSource(Program::parse(text), "").first_candidate({}), 0, 1);
     EXPECT_TRUE(is_harmless || !is_safe) << text;
     safe += is_safe ? 1 : 0;
     harmless += is_harmless ? 1 : 0;

@@ -156,7 +156,7 @@ int check_split_sums(const RandomProgram& program, int parts) {
     simplify(kernel);
     const auto blocks = [&] { return std::ranges::count_if(kernel.body.ops, &ir::Op::is<ir::Parallel>); };
     const std::vector<int> each(static_cast<std::size_t>(blocks()), parts);
-    const std::vector<int> origins = split_sums(kernel, each);
+    const std::vector<int> origins = split_k(kernel, each);
     EXPECT_EQ(std::ssize(origins), blocks());
     split = static_cast<int>(origins.size() - each.size());
   });
@@ -176,7 +176,7 @@ RandomProgram sum_of_products(const std::string& before, const std::string& trip
           {{"x1", DType::F16, {11, 37}}, {"x2", DType::F16, {37, 8}}, {"y3", DType::F32, {11, 8}}}};
 }
 
-TEST(SplitSums, GiveTheSameInAnyCountOfParts) {
+TEST(SplitK, GiveTheSameInAnyCountOfParts) {
   for (const int parts : {2, 3, 16}) {
     for (const char* trip : {"acc += p", "acc = p * 2 + acc - 1; count += k.start"}) {
       EXPECT_EQ(check_split_sums(sum_of_products("", trip), parts), 1) << trip;
@@ -185,7 +185,7 @@ TEST(SplitSums, GiveTheSameInAnyCountOfParts) {
   EXPECT_EQ(check_split_sums(sum_of_products("", "acc += p"), 1), 0);
 }
 
-TEST(SplitSums, LeaveAloneWhatIsMoreThanASum) {
+TEST(SplitK, LeaveAloneWhatIsMoreThanASum) {
   for (const char* trip :
        {"acc = acc * 2 + p", "acc = p - acc", "acc += acc + p", "acc = p", "acc += p; count = 1",
         "acc += p; count += i64(acc[0, 0])", "acc += p * count; count += 1", "acc += p; y3[m, n] = p"}) {
@@ -196,7 +196,7 @@ TEST(SplitSums, LeaveAloneWhatIsMoreThanASum) {
   }
 }
 
-TEST(SplitSums, KeepTheResultsOfRandomPrograms) {
+TEST(SplitK, KeepTheResultsOfRandomPrograms) {
   int split = 0;
   for (std::uint64_t seed = 0; seed < 100; ++seed) split += check_split_sums(random_program(seed), 3);
   EXPECT_GT(split, 0);

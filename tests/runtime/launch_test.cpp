@@ -34,23 +34,23 @@ class FillSource final : public VariantSource {
     processors = sizes.processors;
     const ResolvedTarget resolved = resolve_target("", device);
     const CodeFormat format = resolved.ptx ? CodeFormat::Ptx : CodeFormat::Cubin;
-    return open_device(device).load({resolved.target.name, format, "code", recipe()});
+    return open_device(device).load({resolved.target.name, format, "code", launch_plan()});
   }
 
   std::atomic<int> requests = 0;
   std::atomic<int> processors = 0;
 
  private:
-  Recipe recipe() const {
-    Recipe recipe;
-    Formula& f = recipe.formula;
+  LaunchPlan launch_plan() const {
+    LaunchPlan launch_plan;
+    Formula& f = launch_plan.formula;
     const Expr rows = f.input({Input::Kind::Size, 0});
     const Expr length = f.input({Input::Kind::Size, 1});
     const Expr x = f.input({Input::Kind::Address, 0});
     const Expr scratch = f.apply(ScalarOp::Add, f.input({Input::Kind::Workspace}), f.integer(16));
-    recipe.guards.push_back({f.apply(ScalarOp::Ne, DType::Bool, {length, f.integer(13)}), "13 is unlucky"});
-    recipe.workspace_bytes = f.apply(ScalarOp::Mul, length, f.integer(features_.scratch ? 256 : 0));
-    if (features_.scratch) recipe.steps.emplace_back(ClearStep{scratch, length});
+    launch_plan.guards.push_back({f.apply(ScalarOp::Ne, DType::Bool, {length, f.integer(13)}), "13 is unlucky"});
+    launch_plan.workspace_bytes = f.apply(ScalarOp::Mul, length, f.integer(features_.scratch ? 256 : 0));
+    if (features_.scratch) launch_plan.steps.emplace_back(ClearStep{scratch, length});
     LaunchStep step{.entry = "fill",
                     .grid_x = f.apply(ScalarOp::CeilDiv, length, f.integer(64)),
                     .grid_y = rows,
@@ -60,11 +60,11 @@ class FillSource final : public VariantSource {
     const Expr pitch = f.apply(ScalarOp::Mul, f.input({Input::Kind::Stride, 0, 0}), f.integer(4));
     if (features_.tensor_map) step.tensor_maps.push_back({4, x, {length, rows}, {pitch}, {32, 8}, 128});
     if (features_.check) {
-      recipe.checks.push_back({kCheckCode, "the gain is negative"});
+      launch_plan.checks.push_back({kCheckCode, "the gain is negative"});
       step.arguments.push_back(f.input({Input::Kind::FailureWord}));
     }
-    recipe.steps.emplace_back(step);
-    return recipe;
+    launch_plan.steps.emplace_back(step);
+    return launch_plan;
   }
 
   Features features_;

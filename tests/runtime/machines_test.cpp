@@ -25,7 +25,7 @@ auto never_mentions_cuda() {
 
 Image image_for(std::string arch, CodeFormat format, std::uint32_t shared_bytes = 0, std::string code = "code") {
   Image image{std::move(arch), format, std::move(code)};
-  image.recipe.steps.emplace_back(LaunchStep{.entry = "f", .shared_bytes = shared_bytes});
+  image.launch_plan.steps.emplace_back(LaunchStep{.entry = "f", .shared_bytes = shared_bytes});
   return image;
 }
 

@@ -85,8 +85,8 @@ class Explain(CommandTest):
         stages = dict(re.findall(r"// ---- after (\w+) ----\n(.*?)(?=// ----|\Z)", text, re.DOTALL))
         self.assertEqual(list(stages)[:2] + list(stages)[-1:], ["check", "simplify", "insert_barriers"])
         self.assertLess(len(stages["simplify"]), len(stages["check"]))
-        self.assertIn("Touch", stages["lower"])
-        self.assertNotIn("Touch", stages["insert_barriers"])
+        self.assertIn("MemoryEffect", stages["lower"])
+        self.assertNotIn("MemoryEffect", stages["insert_barriers"])
 
     def test_line_information_reaches_the_code_with_no_folder(self):
         self.require_compiler("sm_80")

@@ -21,7 +21,8 @@ namespace {
 void add_ptx_for_other_cards(std::vector<TargetRequest>& targets) {
   std::vector<TargetRequest*> plain;
   for (TargetRequest& request : targets) {
-    if (request.target.kind != TargetKind::Cuda || request.target.reach != Reach::Later) continue;
+    if (request.target.kind != TargetKind::Cuda || request.target.forward_compatibility != ForwardCompatibility::Later)
+      continue;
     if (request.ptx) return;
     plain.push_back(&request);
   }
@@ -32,55 +33,58 @@ void add_ptx_for_other_cards(std::vector<TargetRequest>& targets) {
 }
 
 /// If the job fixes candidates, as `-D BM=64` does, the variant of a caller who leaves them to the compiler.
-std::optional<Variant> with_candidates_open(const Job& job) {
-  const Definition& definition = job.definition;
-  Variant open = job.variant;
+std::optional<Variant> with_candidates_open(const CompileRequest& request) {
+  const KernelSource& kernel_source = request.kernel_source;
+  Variant open = request.variant;
   for (std::uint32_t i = 0; i < open.constants.size(); ++i) {
-    const bool is_implied = std::ranges::any_of(definition.signature.parameters,
+    const bool is_implied = std::ranges::any_of(kernel_source.signature.parameters,
                                                 [&](const Parameter& parameter) { return implies(parameter, i); });
-    if (definition.signature.constants[i].compiler_decides && !is_implied) open.constants[i].reset();
+    if (kernel_source.signature.constants[i].compiler_decides && !is_implied) open.constants[i].reset();
   }
-  if (open == job.variant) return std::nullopt;
+  if (open == request.variant) return std::nullopt;
   try {
-    const std::vector<Candidate> allowed = definition.program.candidates(definition.name(), open);
+    const std::vector<Candidate> allowed = kernel_source.program.candidates(kernel_source.name(), open);
     const auto is_allowed = [&](const Candidate& candidate) { return std::ranges::count(allowed, candidate) > 0; };
-    if (std::ranges::all_of(definition.program.candidates(definition.name(), job.variant), is_allowed)) return open;
+    if (std::ranges::all_of(kernel_source.program.candidates(kernel_source.name(), request.variant), is_allowed))
+      return open;
   } catch (const Error&) {
     // None of the kernel's own candidates is valid here.
   }
   return std::nullopt;
 }
 
-store::BundledKernel pack(const Definition& definition, const Plan& plan, const std::vector<Engine::Built>& images) {
-  store::BundledKernel kernel{.signature = definition.signature};
-  for (const auto& [name, text] : definition.program.portable_files()) kernel.sources.push_back({name, text});
+store::BundledKernel pack(const KernelSource& kernel_source, const Plan& plan,
+                          const std::vector<Engine::Built>& images) {
+  store::BundledKernel kernel{.signature = kernel_source.signature};
+  for (const auto& [name, text] : kernel_source.program.portable_files()) kernel.sources.push_back({name, text});
   kernel.program = kernel.sources.front().name;
   std::map<std::string, std::uint32_t> positions;
-  for (std::size_t i = 0; i < plan.jobs.size(); ++i) {
-    const Job& job = plan.jobs[i];
-    if (&job.definition != &definition) continue;
+  for (std::size_t i = 0; i < plan.requests.size(); ++i) {
+    const CompileRequest& request = plan.requests[i];
+    if (&request.kernel_source != &kernel_source) continue;
     const auto [place, is_new] = positions.emplace(store::digest(store::key_bytes(images[i]->image)), positions.size());
     if (is_new) kernel.images.push_back(images[i]->image);
-    kernel.uses.push_back({job.variant, job.sizes, images[i]->notes, place->second});
-    if (const auto open = with_candidates_open(job))
-      kernel.uses.push_back({*open, job.sizes, images[i]->notes, place->second});
+    kernel.uses.push_back({request.variant, request.sizes, images[i]->notes, place->second});
+    if (const auto open = with_candidates_open(request))
+      kernel.uses.push_back({*open, request.sizes, images[i]->notes, place->second});
   }
   return kernel;
 }
 
 void expect_distinct_names(const Plan& plan) {
   std::map<std::string, std::string> programs;
-  for (const Definition& definition : plan.definitions) {
-    const std::string& program = definition.program.files().front().name;
-    const auto [first, is_new] = programs.emplace(definition.name(), program);
-    if (!is_new) fail("{} and {} both have a kernel named {}; rename one", first->second, program, definition.name());
+  for (const KernelSource& kernel_source : plan.kernel_sources) {
+    const std::string& program = kernel_source.program.files().front().name;
+    const auto [first, is_new] = programs.emplace(kernel_source.name(), program);
+    if (!is_new)
+      fail("{} and {} both have a kernel named {}; rename one", first->second, program, kernel_source.name());
   }
 }
 
 std::vector<std::string> inputs_of(const Options& options, const Plan& plan) {
   std::vector<std::string> inputs = options.manifests;
-  for (const Definition& definition : plan.definitions)
-    std::ranges::copy(paths_of(definition.program), std::back_inserter(inputs));
+  for (const KernelSource& kernel_source : plan.kernel_sources)
+    std::ranges::copy(paths_of(kernel_source.program), std::back_inserter(inputs));
   return inputs;
 }
 
@@ -122,12 +126,12 @@ void bundle(const Options& options) {
   expect_distinct_names(plan);
   Engine engine(options.jit);
   plan.add_tuned_jobs(engine);
-  const std::vector<Engine::Built> images = build_all(engine, plan.jobs, options.jobs);
+  const std::vector<Engine::Built> images = build_all(engine, plan.requests, options.jobs);
 
   store::BundleContents contents{.maker = "Kiln " KILN_VERSION};
   std::size_t count = 0;
-  for (const Definition& definition : plan.definitions) {
-    store::BundledKernel& kernel = contents.kernels.emplace_back(pack(definition, plan, images));
+  for (const KernelSource& kernel_source : plan.kernel_sources) {
+    store::BundledKernel& kernel = contents.kernels.emplace_back(pack(kernel_source, plan, images));
     if (options.no_source) kernel.sources.clear();
     count += kernel.images.size();
   }

@@ -90,7 +90,7 @@ void warm_cache(const Options& options) {
   plan.add_tuned_jobs(engine);
 
   std::set<std::string> names;
-  for (const Engine::Built& image : build_all(engine, plan.jobs, options.jobs)) names.insert(image->name);
+  for (const Engine::Built& image : build_all(engine, plan.requests, options.jobs)) names.insert(image->name);
   const std::size_t count = names.size();
   for (const File& file : folder.files()) names.erase(file.name);
   if (!names.empty()) fail("the images do not all fit in {}; raise KILN_CACHE_SIZE", byte_count(folder.capacity()));

@@ -39,34 +39,35 @@ std::string form_to_emit(const Options& options) {
   return path.ends_with(".ptx") ? "ptx" : path.ends_with(".ir") ? "ir" : "binary";
 }
 
-std::string emit_ir(const Job& job, Engine& engine) {
-  if (job.backend.target.kind != TargetKind::Cpu || cpu::available()) {
-    return ir::to_string(*engine.choices(job).front().kernel);
+std::string emit_ir(const CompileRequest& request, Engine& engine) {
+  if (request.backend.target.kind != TargetKind::Cpu || cpu::available()) {
+    return ir::to_string(*engine.configs(request).front().kernel);
   }
-  return ir::to_string(job.definition.first_candidate(job.variant));
+  return ir::to_string(request.kernel_source.first_candidate(request.variant));
 }
 
-std::string emit_source(const Job& job, Engine& engine) {
+std::string emit_source(const CompileRequest& request, Engine& engine) {
   std::string source;
-  use_first_that_fits(job, engine.choices(job), [&](const Choice& choice) {
-    source = job.backend.print(*choice.kernel, job.variant, choice.schedule, engine.options().line_info);
+  use_first_that_fits(request, engine.configs(request), [&](const Config& config) {
+    source = request.backend.print(*config.kernel, request.variant, config.schedule, engine.options().line_info);
   });
   return source;
 }
 
-std::pair<Choice, Explanation> explain_choice(const Job& job, Engine& engine, bool compiles) {
-  std::pair<Choice, Explanation> result;
-  use_first_that_fits(job, engine.choices(job), [&](const Choice& choice) {
-    result = {choice, job.backend.explain(*choice.kernel, job.variant, choice.schedule, compiles)};
+std::pair<Config, Explanation> explain_config(const CompileRequest& request, Engine& engine, bool compiles) {
+  std::pair<Config, Explanation> result;
+  use_first_that_fits(request, engine.configs(request), [&](const Config& config) {
+    result = {config, request.backend.explain(*config.kernel, request.variant, config.schedule, compiles)};
   });
   return result;
 }
 
-std::string emit_passes(const Job& job, Engine& engine) {
-  auto [choice, explanation] = explain_choice(job, engine, false);
-  const ir::Kernel written = job.definition.program.as_written(job.definition.name(), job.variant, choice.candidate);
+std::string emit_passes(const CompileRequest& request, Engine& engine) {
+  auto [config, explanation] = explain_config(request, engine, false);
+  const ir::Kernel written =
+      request.kernel_source.program.as_written(request.kernel_source.name(), request.variant, config.candidate);
   explanation.stages.insert(explanation.stages.begin(),
-                            {{"check", ir::to_string(written)}, {"simplify", ir::to_string(*choice.kernel)}});
+                            {{"check", ir::to_string(written)}, {"simplify", ir::to_string(*config.kernel)}});
   std::string text;
   for (const auto& [pass, program] : explanation.stages)
     text += fmt::format("// ---- after {} ----\n{}\n", pass, program);
@@ -101,15 +102,15 @@ void check(const Options& options) {
     return;
   }
   const Program program = Program::load(selection.program);
-  const std::vector<Definition> definitions = definitions_in(program, selection.kernel);
-  expect_all_used(selection.settings, definitions);
+  const std::vector<KernelSource> kernel_sources = kernel_sources_in(program, selection.kernel);
+  expect_all_used(selection.settings, kernel_sources);
   const auto show = [](const std::string& text) { fmt::print(stderr, "{}{}", text, text.ends_with('\n') ? "" : "\n"); };
   std::set<std::string> errors;  // A function's mistake may come up in several kernels.
-  for (const Definition& definition : definitions) {
-    const Signature& signature = definition.signature;
+  for (const KernelSource& kernel_source : kernel_sources) {
+    const Signature& signature = kernel_source.signature;
     const Dimensions given(signature, Settings(signature, settings_for(signature, selection.settings)));
     try {
-      std::ranges::for_each(program.check(definition.name(), given.constants, /*for_any_size=*/true), show);
+      std::ranges::for_each(program.check(kernel_source.name(), given.constants, /*for_any_size=*/true), show);
     } catch (const Error& error) {
       if (errors.insert(error.what()).second) show(error.what());
       if (std::ssize(errors) == limits::kErrors) fail("stopped after {} kernels with errors", limits::kErrors);
@@ -124,31 +125,31 @@ void compile(const Options& options) {
   if (form == "ptx" && resolved.target.kind != TargetKind::Cuda) {
     fail("PTX is for NVIDIA targets, and the target is {}; give one such as -arch sm_90a", resolved.target.name);
   }
-  const Definition definition = load_definition(options.selection.program, options.selection.kernel);
-  const auto [variant, sizes] = one_variant(definition, options.selection);
-  const Job job{definition, variant, sizes, {resolved.target, form == "ptx" || resolved.ptx}};
+  const KernelSource kernel_source = load_kernel_source(options.selection.program, options.selection.kernel);
+  const auto [variant, sizes] = one_variant(kernel_source, options.selection);
+  const CompileRequest request{kernel_source, variant, sizes, {resolved.target, form == "ptx" || resolved.ptx}};
   Engine engine(options.jit);
-  definition.warn_of(variant);
+  kernel_source.warn_of(variant);
 
   if (form.empty())
-    return fmt::print("{} for {}: {}\n", definition.name(), job.backend.name(), engine.build(job)->notes);
-  write_result(options, form == "ir"       ? emit_ir(job, engine)
-                        : form == "passes" ? emit_passes(job, engine)
-                        : form == "source" ? emit_source(job, engine)
-                                           : engine.build(job)->image.code);
+    return fmt::print("{} for {}: {}\n", kernel_source.name(), request.backend.name(), engine.build(request)->notes);
+  write_result(options, form == "ir"       ? emit_ir(request, engine)
+                        : form == "passes" ? emit_passes(request, engine)
+                        : form == "source" ? emit_source(request, engine)
+                                           : engine.build(request)->image.code);
 }
 
 void explain(const Options& options) {
   const ResolvedTarget resolved = resolve_target(options.jit.arch);
-  const Definition definition = load_definition(options.selection.program, options.selection.kernel);
-  const auto [variant, sizes] = one_variant(definition, options.selection);
-  const Job job{definition, variant, sizes, {resolved.target}};
+  const KernelSource kernel_source = load_kernel_source(options.selection.program, options.selection.kernel);
+  const auto [variant, sizes] = one_variant(kernel_source, options.selection);
+  const CompileRequest request{kernel_source, variant, sizes, {resolved.target}};
   Engine engine(options.jit);
-  definition.warn_of(variant);
-  const auto [choice, explanation] = explain_choice(job, engine, options.layout.empty());
-  const std::vector<SourceFile>& files = definition.program.files();
+  kernel_source.warn_of(variant);
+  const auto [config, explanation] = explain_config(request, engine, options.layout.empty());
+  const std::vector<SourceFile>& files = kernel_source.program.files();
   if (!options.layout.empty()) return write_result(options, draw_layout(tile_at(options.layout, explanation, files)));
-  write_result(options, fmt::format("{} for {}: {}\n{}", definition.name(), job.backend.name(), choice.text,
+  write_result(options, fmt::format("{} for {}: {}\n{}", kernel_source.name(), request.backend.name(), config.text,
                                     report_by_line(explanation, files)));
 }
 

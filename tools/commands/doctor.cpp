@@ -41,13 +41,13 @@ struct Facts {
 /// A compiler that loads may still refuse Kiln's options, or lack its math library or a temporary folder.
 void try_compiling(const Backend& backend, Facts& facts) {
   try {
-    const Definition definition(
+    const KernelSource kernel_source(
         Program::parse("kernel trial(x: f32[N], out y: f32[N]) { parallel i in tiles(N, 64) { y[i] = sin(x[i]) } }"),
         "");
-    const auto [variant, sizes] = one_variant(definition, {});
-    const Job job{definition, variant, sizes, backend};
-    use_first_that_fits(job, rank_choices(job, ScheduleOverride("")), [&](const Choice& choice) {
-      backend.compile(*choice.kernel, variant, choice.schedule, false);
+    const auto [variant, sizes] = one_variant(kernel_source, {});
+    const CompileRequest request{kernel_source, variant, sizes, backend};
+    use_first_that_fits(request, rank_configs(request, ScheduleOverride("")), [&](const Config& config) {
+      backend.compile(*config.kernel, variant, config.schedule, false);
     });
   } catch (const std::exception& error) {
     facts.findings.push_back({fmt::format("a small kernel does not compile for {}: {}", backend.name(), error.what())});

@@ -41,32 +41,33 @@ class Planner {
 
   /// A setting goes to those of the programs' kernels that have its name.
   void add(const std::vector<std::string>& programs, const Selection& selection) {
-    std::vector<Definition> definitions;
+    std::vector<KernelSource> kernel_sources;
     for (const std::string& program : programs) {
       if (store::is_bundle(program))
         fail("{} is a bundle already; give the .kiln files that it was made from", program);
-      const std::vector<Definition> found = definitions_in(Program::load(program), selection.kernel);
+      const std::vector<KernelSource> found = kernel_sources_in(Program::load(program), selection.kernel);
       if (found.empty()) fail("{} holds no kernel", program);
-      definitions.insert(definitions.end(), found.begin(), found.end());
+      kernel_sources.insert(kernel_sources.end(), found.begin(), found.end());
     }
-    expect_all_used(selection.settings, definitions);
-    for (const Definition& definition : definitions) {
+    expect_all_used(selection.settings, kernel_sources);
+    for (const KernelSource& kernel_source : kernel_sources) {
       Selection own = selection;
-      own.settings = settings_for(definition.signature, selection.settings);
-      for (const WantedVariant& wanted : all_variants(definition, own)) add(intern(definition), wanted);
+      own.settings = settings_for(kernel_source.signature, selection.settings);
+      for (const WantedVariant& wanted : all_variants(kernel_source, own)) add(intern(kernel_source), wanted);
     }
   }
 
  private:
-  const Definition& intern(const Definition& definition) {
-    const auto found = std::ranges::find(plan_.definitions, definition.digest, &Definition::digest);
-    return found != plan_.definitions.end() ? *found : plan_.definitions.emplace_back(definition);
+  const KernelSource& intern(const KernelSource& kernel_source) {
+    const auto found = std::ranges::find(plan_.kernel_sources, kernel_source.digest, &KernelSource::digest);
+    return found != plan_.kernel_sources.end() ? *found : plan_.kernel_sources.emplace_back(kernel_source);
   }
 
-  void add(const Definition& definition, const WantedVariant& wanted) {
-    const std::string key = definition.digest + store::key_bytes(wanted.variant) + store::key_bytes(wanted.sizes);
+  void add(const KernelSource& kernel_source, const WantedVariant& wanted) {
+    const std::string key = kernel_source.digest + store::key_bytes(wanted.variant) + store::key_bytes(wanted.sizes);
     if (!seen_.insert(key).second) return;
-    for (const Backend& backend : backends_) plan_.jobs.push_back({definition, wanted.variant, wanted.sizes, backend});
+    for (const Backend& backend : backends_)
+      plan_.requests.push_back({kernel_source, wanted.variant, wanted.sizes, backend});
   }
 
   Plan& plan_;
@@ -117,30 +118,31 @@ Plan::Plan(const Options& options, const std::vector<TargetRequest>& targets) {
 
 void Plan::add_tuned_jobs(Engine& engine) {
   std::set<std::string> seen;
-  for (const Job& job : std::vector(jobs)) {
-    const Signature& signature = job.definition.signature;
-    const std::string essentials = store::describe_essentials(signature, job.variant);
-    if (!seen.insert(store::key_bytes({job.definition.digest, job.backend.name(), essentials})).second) continue;
-    for (const Job& tuned : engine.tuned_jobs(job)) {
-      if (store::describe_essentials(signature, tuned.variant) == essentials) jobs.push_back(tuned);
+  for (const CompileRequest& request : std::vector(requests)) {
+    const Signature& signature = request.kernel_source.signature;
+    const std::string essentials = store::describe_essentials(signature, request.variant);
+    if (!seen.insert(store::key_bytes({request.kernel_source.digest, request.backend.name(), essentials})).second)
+      continue;
+    for (const CompileRequest& tuned : engine.tuned_requests(request)) {
+      if (store::describe_essentials(signature, tuned.variant) == essentials) requests.push_back(tuned);
     }
   }
 }
 
-std::vector<Engine::Built> build_all(Engine& engine, const std::vector<Job>& jobs, int threads) {
-  std::vector<Engine::Built> images(jobs.size());
+std::vector<Engine::Built> build_all(Engine& engine, const std::vector<CompileRequest>& requests, int threads) {
+  std::vector<Engine::Built> images(requests.size());
   std::atomic<std::size_t> done = 0;
   ProgressBar bar("compiling");
-  bar.show(0, jobs.size());
-  in_parallel(jobs.size(), threads, [&](std::size_t i) {
-    const Job& job = jobs[i];
+  bar.show(0, requests.size());
+  in_parallel(requests.size(), threads, [&](std::size_t i) {
+    const CompileRequest& request = requests[i];
     try {
-      images[i] = engine.build(job);
+      images[i] = engine.build(request);
     } catch (const Error& error) {
-      fail("{}\nwhile compiling {} for {} with {}", error.what(), job.definition.name(), job.backend.name(),
-           store::describe(job.definition.signature, job.variant, job.sizes));
+      fail("{}\nwhile compiling {} for {} with {}", error.what(), request.kernel_source.name(), request.backend.name(),
+           store::describe(request.kernel_source.signature, request.variant, request.sizes));
     }
-    bar.show(++done, jobs.size());
+    bar.show(++done, requests.size());
   });
   return images;
 }

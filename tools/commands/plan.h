@@ -22,11 +22,11 @@ struct Plan {
   /// Adds a job for each search in the cache that was made for one of these kernels, compile-time values and targets.
   void add_tuned_jobs(Engine& engine);
 
-  std::deque<Definition> definitions;
-  std::vector<Job> jobs;
+  std::deque<KernelSource> kernel_sources;
+  std::vector<CompileRequest> requests;
 };
 
 /// The image of each job. They are built on `threads` threads, or on all processors for 0, with a bar on a terminal.
-std::vector<Engine::Built> build_all(Engine& engine, const std::vector<Job>& jobs, int threads);
+std::vector<Engine::Built> build_all(Engine& engine, const std::vector<CompileRequest>& requests, int threads);
 
 }  // namespace kiln::tools

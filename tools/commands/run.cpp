@@ -65,7 +65,7 @@ class Launch {
     outputs.commit();
     if (!expected) return;
     const Binding binding = bind_arguments(signature(), expected->on_host(), launch_options_);
-    verify(definition(), binding, *expected, host_, report);
+    verify(kernel_source(), binding, *expected, host_, report);
   }
 
   TuneResult tune() {
@@ -77,7 +77,7 @@ class Launch {
   std::optional<double> dot_operations() const {
     const Binding binding = bind_arguments(signature(), arguments_, launch_options_);
     try {
-      return count_dot_operations(definition().first_candidate(binding.variant), binding);
+      return count_dot_operations(kernel_source().first_candidate(binding.variant), binding);
     } catch (const Error&) {
       return std::nullopt;  // A bundle need not carry its text.
     }
@@ -89,7 +89,9 @@ class Launch {
   bool on_gpu() const { return device_.info().device.kind != DeviceKind::Cpu; }
 
  private:
-  Definition definition() const { return load_definition(options_.selection.program, options_.selection.kernel); }
+  KernelSource kernel_source() const {
+    return load_kernel_source(options_.selection.program, options_.selection.kernel);
+  }
 
   const Options& options_;
   const Jit jit_;

@@ -112,12 +112,12 @@ Verdict judge(const Tensor& output, const Array& actual, double scale, double er
 
 }  // namespace
 
-void verify(const Definition& definition, const Binding& binding, const Arguments& expected, const Arguments& actual,
-            std::FILE* report) {
+void verify(const KernelSource& kernel_source, const Binding& binding, const Arguments& expected,
+            const Arguments& actual, std::FILE* report) {
   ir::interpret(
-      definition.reference(binding.variant), binding.call,
+      kernel_source.reference(binding.variant), binding.call,
       {.print = [](std::string_view /*line*/) {}, .warn = [](std::string_view hazard) { fail("{}", hazard); }});
-  const double error = working_error(definition.first_candidate(binding.variant), binding);
+  const double error = working_error(kernel_source.first_candidate(binding.variant), binding);
   Verdict verdict = Verdict::Empty;
   for (std::size_t i = 0; i < expected.tensors.size(); ++i) {
     const Tensor& tensor = expected.tensors[i];
@@ -125,12 +125,12 @@ void verify(const Definition& definition, const Binding& binding, const Argument
     verdict =
         std::max(verdict, judge(tensor, actual.tensors[i].array, scale_of(tensor.array, expected), error, report));
   }
-  if (verdict == Verdict::Wrong) fail("{} does not agree with the interpreter", definition.name());
+  if (verdict == Verdict::Wrong) fail("{} does not agree with the interpreter", kernel_source.name());
   if (verdict == Verdict::Inconclusive || verdict == Verdict::Blank) {
     fail(
         "these inputs cannot show whether {} is right; give others as files, or write a `fn test_input_NAME` that "
         "suits the random ones to it",
-        definition.name());
+        kernel_source.name());
   }
 }
 

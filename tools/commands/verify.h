@@ -11,7 +11,7 @@ namespace kiln::tools {
 /// Runs the interpreter on `expected`, which holds what the launch that gave `actual` started with. Reports on each
 /// output to `report`, and throws `Error` if one is outside its tolerance, if the kernel races, or if the
 /// comparison could not have shown a wrong result.
-void verify(const Definition& definition, const Binding& binding, const Arguments& expected, const Arguments& actual,
-            std::FILE* report);
+void verify(const KernelSource& kernel_source, const Binding& binding, const Arguments& expected,
+            const Arguments& actual, std::FILE* report);
 
 }  // namespace kiln::tools

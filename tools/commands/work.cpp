@@ -12,13 +12,13 @@ namespace {
 class DotCounter {
  public:
   DotCounter(const ir::Kernel& kernel, const Binding& binding)
-      : kernel_(kernel), plan_(plan_host(kernel, binding.variant)), values_(plan_.recipe.formula) {
+      : kernel_(kernel), plan_(plan_host(kernel, binding.variant)), values_(plan_.launch_plan.formula) {
     values_.evaluate([&](const Input& input) -> Bits {
       if (input.kind == Input::Kind::Size) return binding.call.sizes[input.index];
       return input.kind == Input::Kind::Scalar ? binding.call.arguments[input.index].value : 0;
     });
     ir::walk(kernel.body, [&](const ir::Op& op) {
-      for (const ir::Value result : op.results) definitions_[result] = &op;
+      for (const ir::Value result : op.results) kernel_sources_[result] = &op;
     });
   }
 
@@ -55,8 +55,8 @@ class DotCounter {
   /// The mean number of positions along a tile's axis that lie inside the tensor that it was loaded from.
   double live_extent(ir::Value tile, int axis) const {
     const double extent = kernel_.type_of(tile).shape[axis];
-    const auto found = definitions_.find(tile);
-    if (found == definitions_.end()) return extent;
+    const auto found = kernel_sources_.find(tile);
+    if (found == kernel_sources_.end()) return extent;
     const ir::Op& op = *found->second;
     if (const auto* permute = op.as<ir::Permute>()) return live_extent(op.operands.front(), permute->axes[axis]);
     if (op.is<ir::Elementwise>() && op.operands.size() == 1) return live_extent(op.operands.front(), axis);
@@ -73,7 +73,7 @@ class DotCounter {
   const ir::Kernel& kernel_;
   const HostPlan plan_;
   FormulaValues values_;
-  std::unordered_map<ir::Value, const ir::Op*> definitions_;
+  std::unordered_map<ir::Value, const ir::Op*> kernel_sources_;
 };
 
 }  // namespace

@@ -11,15 +11,15 @@
 namespace kiln::tools {
 
 /// `program` is a file, `lib:NAME` or a bundle that carries its text.
-Definition load_definition(const std::string& program, std::string_view kernel);
+KernelSource load_kernel_source(const std::string& program, std::string_view kernel);
 
 /// The one that `kernel` names or, if it is empty, all.
-std::vector<Definition> definitions_in(const Program& program, std::string_view kernel);
+std::vector<KernelSource> kernel_sources_in(const Program& program, std::string_view kernel);
 
 /// Those of `settings` whose names the kernel has.
 std::vector<std::string> settings_for(const Signature& signature, const std::vector<std::string>& settings);
 
 /// Throws `Error` for a setting whose name none of the kernels has.
-void expect_all_used(const std::vector<std::string>& settings, std::span<const Definition> definitions);
+void expect_all_used(const std::vector<std::string>& settings, std::span<const KernelSource> kernel_sources);
 
 }  // namespace kiln::tools

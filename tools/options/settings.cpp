@@ -121,7 +121,7 @@ Dimensions::Dimensions(const Signature& kernel, const Settings& settings)
   }
 }
 
-void Dimensions::settle_constants(const std::vector<bool>& present, const std::function<Definition()>& text) {
+void Dimensions::settle_constants(const std::vector<bool>& present, const std::function<KernelSource()>& text) {
   std::vector<std::uint32_t> derived;
   for (std::uint32_t i = 0; i < constants.size(); ++i) {
     const ConstantParameter& declared = signature.constants[i];

@@ -38,7 +38,7 @@ struct Dimensions {
 
   /// Fills in the constants that are still open as a launch would. `present` says which parameters are.
   /// `text` is called only for a default that uses other parameters, such as `U = T`.
-  void settle_constants(const std::vector<bool>& present, const std::function<Definition()>& text);
+  void settle_constants(const std::vector<bool>& present, const std::function<KernelSource()>& text);
 
   // These need settled constants.
   DType type_of(const Parameter& parameter) const;

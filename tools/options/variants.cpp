@@ -100,15 +100,15 @@ WantedVariant for_any_strides(Variant variant) {
 
 }  // namespace
 
-WantedVariant one_variant(const Definition& definition, const Selection& selection) {
-  const Signature& signature = definition.signature;
+WantedVariant one_variant(const KernelSource& kernel_source, const Selection& selection) {
+  const Signature& signature = kernel_source.signature;
   const Settings settings(signature, selection.settings);
   std::vector<bool> present;
   for (std::size_t i = 0; i < signature.parameters.size(); ++i) {
     present.push_back(!signature.parameters[i].optional || settings.parameters[i].value_or("absent") != "absent");
   }
   Dimensions dimensions(signature, settings);
-  dimensions.settle_constants(present, [&] { return definition; });
+  dimensions.settle_constants(present, [&] { return kernel_source; });
 
   Variant variant{.constants = dimensions.constants,
                   .compact = !selection.huge,
@@ -123,8 +123,8 @@ WantedVariant one_variant(const Definition& definition, const Selection& selecti
   return {std::move(variant), size_class_of(dimensions)};
 }
 
-std::vector<WantedVariant> all_variants(const Definition& definition, const Selection& selection) {
-  const Signature& signature = definition.signature;
+std::vector<WantedVariant> all_variants(const KernelSource& kernel_source, const Selection& selection) {
+  const Signature& signature = kernel_source.signature;
   std::vector<std::string> lists = selection.settings;
   const Settings given(signature, lists);
   for (std::size_t i = 0; i < signature.parameters.size(); ++i) {
@@ -136,7 +136,7 @@ std::vector<WantedVariant> all_variants(const Definition& definition, const Sele
   Selection single = selection;
   for (std::vector<std::string>& settings : combinations(lists)) {
     single.settings = std::move(settings);
-    const WantedVariant wanted = one_variant(definition, single);
+    const WantedVariant wanted = one_variant(kernel_source, single);
     variants.push_back(wanted);
     if (!gives_layout(signature, Settings(signature, single.settings))) variants.push_back(for_any_alignment(wanted));
     variants.push_back(for_any_strides(wanted.variant));

@@ -19,10 +19,10 @@ struct WantedVariant {
 };
 
 /// Tensors are contiguous and aligned, and optional ones are absent, unless the settings say otherwise.
-WantedVariant one_variant(const Definition& definition, const Selection& selection);
+WantedVariant one_variant(const KernelSource& kernel_source, const Selection& selection);
 
 /// For each combination of the settings' comma-separated values, with and without each optional tensor that they do not
 /// name: `one_variant`; if they give no layout, the contiguous one for any alignment; and the one for any strides.
-std::vector<WantedVariant> all_variants(const Definition& definition, const Selection& selection);
+std::vector<WantedVariant> all_variants(const KernelSource& kernel_source, const Selection& selection);
 
 }  // namespace kiln::tools

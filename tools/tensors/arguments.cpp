@@ -130,7 +130,7 @@ void complete(Given& given, const Parameter& parameter, const Dimensions& dimens
 
 std::optional<Program> text_of(const Selection& selection) {
   try {
-    return load_definition(selection.program, selection.kernel).program;
+    return load_kernel_source(selection.program, selection.kernel).program;
   } catch (const Error&) {
     return std::nullopt;  // A bundle need not carry its text.
   }
@@ -177,7 +177,7 @@ Arguments make_arguments(const Signature& signature, const Options& options) {
     present.push_back(given[i].present);
     if (given[i].array) learn_from(given[i], parameters[i], settings, dimensions);
   }
-  dimensions.settle_constants(present, [&] { return load_definition(selection.program, selection.kernel); });
+  dimensions.settle_constants(present, [&] { return load_kernel_source(selection.program, selection.kernel); });
   expect_room(dimensions, given, options.verify ? 2 : 1);
 
   const bool reads_files = std::ranges::any_of(given, [](const Given& one) { return one.array.has_value(); });

@@ -230,7 +230,7 @@ class Accessor {
   }
 
   Vec is_huge_tensor() {
-    Formula& formula = frame_.host.recipe.formula;
+    Formula& formula = frame_.host.launch_plan.formula;
     const auto real = [&](double value) { return formula.literal(DType::F64, from_double(DType::F64, value)); };
     Expr bytes = real(size_of(type_.dtype));
     for (const Expr extent : tensor_.extents) {

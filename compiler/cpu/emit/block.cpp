@@ -1,5 +1,5 @@
-// Cuts the iterations of a `parallel` block into tasks. The recipe does the cutting, since it depends on the sizes and
-// on the number of threads.
+// Cuts the iterations of a `parallel` block into tasks. The launch plan does the cutting, since it depends on the sizes
+// and on the number of threads.
 
 #include <algorithm>
 #include <cmath>
@@ -20,7 +20,7 @@ class BlockEmitter {
   BlockEmitter(Frame& frame, const ir::Op& block, const BlockOptions& options)
       : frame_(frame),
         builder_(frame.builder),
-        formula_(frame.host.recipe.formula),
+        formula_(frame.host.launch_plan.formula),
         body_(block.regions[0]),
         options_(options) {
     const auto scan = std::ranges::find_if(body_.ops, ir::is_across);
@@ -31,7 +31,7 @@ class BlockEmitter {
     for (const int tensor : ir::effects_of(block).writes)
       frame.written_classes.push_back(frame.host.tensors[tensor].alias_class);
     for (const ir::Value count : block.operands) counts_.push_back(frame.host.values.at(count));
-    iterations_ = guarded_product(frame.host.recipe, counts_, kMostIterations,
+    iterations_ = guarded_product(frame.host.launch_plan, counts_, kMostIterations,
                                   "a `parallel` block would have more than 2^62 iterations");
   }
 
@@ -180,13 +180,13 @@ class BlockEmitter {
 }  // namespace
 
 void emit_block(Builder& builder, const Plan& plan, HostPlan& host, const ir::Op& block, const BlockOptions& options) {
-  LaunchStep step{.entry = options.entry, .grid_y = host.recipe.formula.integer(1)};
+  LaunchStep step{.entry = options.entry, .grid_y = host.launch_plan.formula.integer(1)};
   builder.define_entry(options.entry, [&](const EntryParameters& entry) {
     Frame frame(builder, plan, host, step, entry);
     step.grid_x = BlockEmitter(frame, block, options).emit(entry.task);
     step.shared_bytes = static_cast<std::uint32_t>(frame.memory.most_used());
   });
-  host.recipe.steps.emplace_back(std::move(step));
+  host.launch_plan.steps.emplace_back(std::move(step));
 }
 
 }  // namespace kiln::cpu

@@ -14,7 +14,7 @@ struct BlockOptions {
   bool carry_across = false;  ///< Each chain stays on one thread, however few chains there are.
 };
 
-/// Adds a function for a `parallel` block to the module, and its steps to the recipe.
+/// Adds a function for a `parallel` block to the module, and its steps to the launch plan.
 void emit_block(Builder& builder, const Plan& plan, HostPlan& host, const ir::Op& block, const BlockOptions& options);
 
 void emit_op(Frame& frame, const ir::Op& op);

@@ -205,10 +205,10 @@ class AcrossScan : Fold {
     WorkingMemory sizing(frame.services);
     lay_out_baton(sizing);
     const std::int64_t bytes = sizing.most_used();
-    Formula& formula = frame.host.recipe.formula;
+    Formula& formula = frame.host.launch_plan.formula;
     const Expr all_bytes = formula.apply(ScalarOp::Mul, frame.chain.relayed_chains, formula.integer(bytes));
     const Expr address = frame.host.reserve_workspace(all_bytes);
-    frame.host.recipe.steps.emplace_back(ClearStep{address, all_bytes});
+    frame.host.launch_plan.steps.emplace_back(ClearStep{address, all_bytes});
     const Vec shared = builder.to_address(frame.argument(address) + frame.chain.number * bytes);
     WorkingMemory baton(select(frame.chain.relayed, shared, frame.memory.allocate_for_good(bytes)));
     return lay_out_baton(baton);

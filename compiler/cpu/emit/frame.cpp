@@ -23,7 +23,7 @@ Frame::Frame(Builder& builder, const Plan& plan, HostPlan& host, LaunchStep& ste
       bindings_(plan.tiles.size()) {}
 
 Vec Frame::argument(Expr expr) {
-  const Formula::Node node = host.recipe.formula.nodes[expr];
+  const Formula::Node node = host.launch_plan.formula.nodes[expr];
   if (node.kind == Formula::Node::Kind::Literal) return builder.constant(node.type, node.literal);
   Vec& loaded = arguments_[expr];
   if (!loaded.exists()) {

@@ -38,7 +38,7 @@ class Frame {
   bool streams = false;              ///< Some store may have gone around the caches.
 
   const ir::Type& type_of(ir::Value value) const { return plan.kernel.type_of(value); }
-  /// A node of the recipe's formula, which becomes an argument of the launch.
+  /// A node of the launch plan's formula, which becomes an argument of the launch.
   Vec argument(Expr expr);
 
   void bind(ir::Value value, const Vec& scalar) { binding(value).scalar = scalar; }

@@ -286,12 +286,12 @@ class FunctionPrinter {
     line("{}<{}>({});", use(wrap(store, operands_.size() - 1)), store.offset, list_of(operands_));
   }
 
-  void print(const inst::Multiply& multiply) {
+  void print(const inst::Mma& multiply) {
     const std::string results = declare_results();
     line("{}({}, {});", use(wrap(multiply, at_->results.size())), results, list_of(operands_));
   }
 
-  void print(const inst::GroupMultiply& multiply) {
+  void print(const inst::WarpgroupMma& multiply) {
     const std::size_t b = multiply.a ? 1 : 4;
     const auto descriptor = [&](std::size_t i, const inst::MatrixDescriptor& fields) {
       return fmt::format("descriptor({}) + {:#x}ull", operand(i), constant_part(fields));
@@ -382,7 +382,7 @@ class FunctionPrinter {
   }
 
   // `verify` lets neither of these through.
-  static void print(const inst::Touch& /*kind*/) {}
+  static void print(const inst::MemoryEffect& /*kind*/) {}
   static void print(const inst::BufferAddress& /*kind*/) {}
 
   const Program& program_;

@@ -101,7 +101,7 @@ std::string_view ptx_operand_type(DType type) {
 
 std::string_view ptx_sum_type(DType operand) { return is_float(operand) ? name_of(accumulator_of(operand)) : "s32"; }
 
-Wrapper wrap_mma(const inst::Multiply& multiply, std::size_t accumulators) {
+Wrapper wrap_mma(const inst::Mma& multiply, std::size_t accumulators) {
   const DType sum = accumulator_of(multiply.a_type);
   const DType word = sum == DType::F64 ? sum : DType::U32;
   PtxFunction function;
@@ -119,7 +119,7 @@ Wrapper wrap_mma(const inst::Multiply& multiply, std::size_t accumulators) {
 }
 
 /// The name of the built-in function, after `__builtin_amdgcn_`.
-std::string amd_builtin(const inst::Multiply& multiply) {
+std::string amd_builtin(const inst::Mma& multiply) {
   const DType type = multiply.a_type;
   const std::string shape =
       fmt::format("{}_{}x{}x{}", name_of(accumulator_of(type)), multiply.m, multiply.n, multiply.k);
@@ -132,7 +132,7 @@ std::string amd_builtin(const inst::Multiply& multiply) {
 }
 
 /// Words as the type that the built-in function takes.
-std::string amd_operand(const inst::Multiply& multiply, std::string_view prefix, DType type) {
+std::string amd_operand(const inst::Mma& multiply, std::string_view prefix, DType type) {
   const int words = multiply.a_registers;
   const std::string list = numbered(prefix, static_cast<std::size_t>(words));
   if (words == 1) return fmt::format("bit_cast<{}>({})", is_float(type) ? "f32" : "i32", list);
@@ -144,7 +144,7 @@ std::string amd_operand(const inst::Multiply& multiply, std::string_view prefix,
   return fmt::format("{}, {}", type == DType::I8, as(fmt::format("Vector<i32, {}>", words)));
 }
 
-Wrapper wrap_amd(const inst::Multiply& multiply, std::size_t accumulators) {
+Wrapper wrap_amd(const inst::Mma& multiply, std::size_t accumulators) {
   const std::string builtin = amd_builtin(multiply);
   const bool is_mfma = multiply.unit == inst::MatrixUnit::Mfma;
   const bool takes_signs = !is_mfma && !is_float(multiply.a_type);
@@ -168,11 +168,11 @@ Wrapper wrap_amd(const inst::Multiply& multiply, std::size_t accumulators) {
 
 }  // namespace
 
-Wrapper wrap(const inst::Multiply& multiply, std::size_t accumulators) {
+Wrapper wrap(const inst::Mma& multiply, std::size_t accumulators) {
   return multiply.unit == inst::MatrixUnit::Mma ? wrap_mma(multiply, accumulators) : wrap_amd(multiply, accumulators);
 }
 
-Wrapper wrap(const inst::GroupMultiply& multiply) {
+Wrapper wrap(const inst::WarpgroupMma& multiply) {
   const DType type = multiply.a_type;
   PtxFunction function;
   const std::string d = function.registers(multiply.overwrite ? Write : Update, accumulator_of(type), "d",

@@ -15,9 +15,9 @@ struct Wrapper {
   std::string definition;
 };
 
-Wrapper wrap(const inst::Multiply& multiply, std::size_t accumulators);
+Wrapper wrap(const inst::Mma& multiply, std::size_t accumulators);
 /// It takes whole descriptors in place of addresses.
-Wrapper wrap(const inst::GroupMultiply& multiply);
+Wrapper wrap(const inst::WarpgroupMma& multiply);
 
 // These two are templates over the offset.
 Wrapper wrap(const inst::LoadMatrix& load, std::size_t count);

@@ -61,13 +61,13 @@ std::string describe(const Instruction& instruction, const Function& function) {
           },
           [](const inst::Atomic& atomic) { return fmt::format("atomic {}", name_of(atomic.op)); },
           [](const inst::CopyAsync& copy) { return fmt::format("{}-byte cp.async", copy.bytes); },
-          [](const inst::Multiply& product) {
+          [](const inst::Mma& product) {
             const std::string_view unit = product.unit == inst::MatrixUnit::Mma    ? "mma"
                                           : product.unit == inst::MatrixUnit::Mfma ? "mfma"
                                                                                    : "wmma";
             return describe_product(unit, product.m, product.n, product.k, product.a_type);
           },
-          [](const inst::GroupMultiply& product) {
+          [](const inst::WarpgroupMma& product) {
             return describe_product("wgmma", 64, product.n, 32 / size_of(product.a_type), product.a_type);
           },
           [](const inst::TensorLoad& load) { return Text(load.multicast != 0 ? "TMA multicast" : "TMA load"); },

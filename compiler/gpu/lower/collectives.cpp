@@ -193,7 +193,7 @@ PartialTile Lowering::before_in_chain(const ir::Op& scan, const Monoid& monoid, 
   }
 
   HostPlan& host_plan = analysis_.host;
-  Formula& formula = host_plan.recipe.formula;
+  Formula& formula = host_plan.launch_plan.formula;
   ChainLink link{{}, e_.i32(0), places_[dimension], e_.convert(DType::I32, host(grid_counts_[dimension]))};
   Expr entries = formula.apply(ScalarOp::Add, formula.apply(ScalarOp::Mul, grid_counts_[dimension], formula.integer(2)),
                                formula.integer(kSpareEntries));

@@ -40,29 +40,29 @@ const Emitter& Lowering::run() {
     return e_;
   }
   HostPlan& host_plan = analysis_.host;
-  const Expr before_tables = host_plan.recipe.workspace_bytes;
+  const Expr before_tables = host_plan.launch_plan.workspace_bytes;
   const bool looks_back = plan_.looks_back();
   const Reg block_y = e_.value(inst::Index{inst::Index::Kind::BlockY}, {}, DType::I32);
   const Reg block = e_.assume(e_.add(e_.mul(block_y, kMaxGridWidth), e_.block_x()), kBlockRange);
   run_if_any(looks_back ? take_ticket(block) : block, [&] { lower_ops(plan_.block->regions[0]); });
   if (looks_back) {
-    Formula& formula = host_plan.recipe.formula;
-    host_plan.recipe.steps.emplace_back(
+    Formula& formula = host_plan.launch_plan.formula;
+    host_plan.launch_plan.steps.emplace_back(
         ClearStep{formula.apply(ScalarOp::Add, formula.input({Input::Kind::Workspace}), before_tables),
-                  formula.apply(ScalarOp::Sub, host_plan.recipe.workspace_bytes, before_tables)});
+                  formula.apply(ScalarOp::Sub, host_plan.launch_plan.workspace_bytes, before_tables)});
   }
   return e_;
 }
 
 void Lowering::plan_grid() {
-  Recipe& recipe = analysis_.host.recipe;
-  Formula& formula = recipe.formula;
+  LaunchPlan& launch_plan = analysis_.host.launch_plan;
+  Formula& formula = launch_plan.formula;
   const Expr cluster = formula.integer(function_.cluster);
   for (const ir::Value count : plan_.block->operands) grid_counts_.push_back(analysis_.host.values.at(count));
   const std::string refusal = fmt::format(
       "the parallel block at line {} has more than {} iterations, the most that a GPU can run; use larger tiles",
       plan_.block->position.line, kMaxIterations);
-  guarded_product(recipe, grid_counts_, kMaxIterations, refusal);
+  guarded_product(launch_plan, grid_counts_, kMaxIterations, refusal);
   if (plan_.cluster_dimension) {
     grid_counts_[*plan_.cluster_dimension] =
         formula.apply(ScalarOp::CeilDiv, grid_counts_[*plan_.cluster_dimension], cluster);
@@ -88,12 +88,12 @@ void Lowering::plan_grid() {
 
 // Hardware starts blocks in any order. By ticket, every iteration that one may wait for has started before it.
 Reg Lowering::take_ticket(Reg block) {
-  const Reg counter = host(analysis_.host.reserve_workspace(analysis_.host.recipe.formula.integer(4)));
+  const Reg counter = host(analysis_.host.reserve_workspace(analysis_.host.launch_plan.formula.integer(4)));
   const Reg ticket = e_.value(inst::Atomic{}, {counter, e_.equal(e_.thread(), 0), e_.i32(1)}, DType::I32);
   // Tickets go in nearly the order of the blocks. A tile that is in L2 already spends less time in registers, which
   // is what limits a scan that waits for its chain.
   if (plan_.prefetches.contains(plan_.block)) {
-    const Expr processors = analysis_.host.recipe.formula.input({Input::Kind::Processors});
+    const Expr processors = analysis_.host.launch_plan.formula.input({Input::Kind::Processors});
     const Reg lead = e_.convert(DType::I32, e_.clamp(host(processors), 0, kMaxGridWidth));
     run_if_any(e_.add(block, lead), [&] { prefetch_loads(*plan_.block); });
   }

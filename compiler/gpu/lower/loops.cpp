@@ -8,7 +8,7 @@
 
 namespace kiln::gpu {
 
-using Mode = inst::Touch::Mode;
+using Mode = inst::MemoryEffect::Mode;
 
 void Lowering::lower_for(const ir::Op& op) {
   const ir::Region& body = op.regions[0];
@@ -60,8 +60,8 @@ void Lowering::lower_for(const ir::Op& op) {
 
   e_.position = op.position;
   for (const ir::Op* product : products) {
-    const RunningProduct& running = overlapping_.at(product);
-    e_.emit(inst::Await{inst::Queue::GroupMultiply}, updated_registers(plan_.dots.at(product), running.sums));
+    const InFlightMma& running = overlapping_.at(product);
+    e_.emit(inst::Await{inst::Queue::WarpgroupMma}, updated_registers(plan_.dots.at(product), running.sums));
     for (const int buffer : running.buffers) e_.touch(buffer, Mode::Read);  // in use until now
   }
   hooks.after();
@@ -84,7 +84,7 @@ bool Lowering::begin_collecting(const ir::Op& loop, std::size_t carried) {
   const SharedTile tile = shared_[insert->operands[0]] =
       allocate_tile(e_, type.dtype, layout::for_parts(home, home, steps, size_of(type.dtype)),
                     fmt::format("the tile at line {}", insert->position.line));
-  e_.emit(inst::Touch{Space::Shared, tile.buffer, Mode::Write, tile.buffer});
+  e_.emit(inst::MemoryEffect{Space::Shared, tile.buffer, Mode::Write, tile.buffer});
   if (!std::has_single_bit(static_cast<unsigned>(type.shape[axis]))) {  // no trip writes the padding
     store_shared(e_, tile, read(loop.operands[carried + 1], home), e_.is_owner(home));
     e_.barrier(inst::Barrier::Scope::Consumers);
@@ -110,11 +110,11 @@ void Lowering::lower_moving(const ir::Op& op) {
   const RegisterTile values =
       tiles_.contains(op.operands[1]) ? read_anyhow(op.operands[1]) : read(op.operands[1], plan_.op_layouts.at(&op));
   const SharedTile part = moving_part(op, analysis_.type_of(op.operands[1]).shape);
-  e_.emit(inst::Touch{Space::Shared, part.buffer, Mode::Write, part.buffer});
+  e_.emit(inst::MemoryEffect{Space::Shared, part.buffer, Mode::Write, part.buffer});
   store_shared(e_, part, values, e_.is_owner(values.layout));
 }
 
-SharedTile Lowering::stream_tile(const Stream& stream, int buffer, Reg stage_address) {
+SharedTile Lowering::stream_tile(const PipelinedLoad& stream, int buffer, Reg stage_address) {
   return {analysis_.access_type(*stream.load).dtype, stream.layout, buffer, e_.add(stage_address, stream.offset),
           e_.i32(0)};
 }
@@ -126,7 +126,7 @@ std::function<void()> Lowering::start_copies(const ir::Op& loop, const Pipeline&
   define(loop.regions[0].parameters[0], index);
   lower_slice(loop.regions[0], pipeline.slice);
   std::vector<std::pair<SharedTile, RegisterTile>> waiting;
-  for (const Stream& stream : pipeline.streams) {
+  for (const PipelinedLoad& stream : pipeline.streams) {
     e_.position = stream.load->position;
     const SharedTile destination = stream_tile(stream, buffer, address);
     TensorWindow source = window(*stream.load, coalesced_layout(analysis_, *stream.load, e_.threads));
@@ -165,7 +165,7 @@ Lowering::LoopHooks Lowering::copy_ring(const ir::Op& loop, const Pipeline& pipe
     const std::function<void()> finish_copies =
         start_copies(loop, pipeline, e_.add(index, stages - 1), buffer, e_.add(ring, e_.read(filling)));
     const Reg offset = e_.read(reading);
-    for (const Stream& stream : pipeline.streams)
+    for (const PipelinedLoad& stream : pipeline.streams)
       shared_[stream.load->result()] = stream_tile(stream, buffer, e_.add(ring, offset));
     body();
     finish_copies();

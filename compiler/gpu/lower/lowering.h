@@ -23,7 +23,7 @@ namespace kiln::gpu {
 
 class Lowering {
  public:
-  /// Adds to the recipe of `analysis` whatever must come before the launch, and fills in `function` and `step`.
+  /// Adds to the launch plan of `analysis` whatever must come before the launch, and fills in `function` and `step`.
   Lowering(Analysis& analysis, const BlockPlan& plan, const Target& target, Function& function, LaunchStep& step);
 
   /// The result knows the shared memory that the function asks for.
@@ -71,7 +71,7 @@ class Lowering {
 
   // products.cpp
   void stage_if_planned(ir::Value value);
-  SharedTile stage(ir::Value value, const BlockPlan::Staging& staging);
+  SharedTile stage(ir::Value value, const BlockPlan::SharedCopy& staging);
   /// Makes this thread's writes to shared memory visible to wgmma, after the next barrier.
   void publish_to_wgmma();
   DotSource dot_source(ir::Value value, const DotPlan& plan, const DotOperand& operand);
@@ -107,7 +107,7 @@ class Lowering {
   void lower_moving(const ir::Op& op);
   LoopHooks copy_ring(const ir::Op& loop, const Pipeline& pipeline);
   std::function<void()> start_copies(const ir::Op& loop, const Pipeline& pipeline, Reg index, int buffer, Reg address);
-  SharedTile stream_tile(const Stream& stream, int buffer, Reg stage_address);
+  SharedTile stream_tile(const PipelinedLoad& stream, int buffer, Reg stage_address);
 
   // producer.cpp
   struct Ring {
@@ -164,16 +164,16 @@ class Lowering {
   std::unordered_map<ir::Value, std::vector<Reading>> readings_;
 
   // A wgmma that has started. Nothing waits for it until its result is needed.
-  struct RunningProduct {
+  struct InFlightMma {
     const ir::Op* dot = nullptr;
     Variables sums;  // none if a later product has taken them over
     std::vector<int> buffers;
     bool is_overlapped = false;  // Arithmetic on tiles has gone ahead of it.
   };
-  std::vector<RunningProduct> running_;  // oldest first
+  std::vector<InFlightMma> running_;  // oldest first
 
-  std::unordered_map<const ir::Op*, RunningProduct> overlapping_;  // the products that overlap trips
-  std::unordered_map<const ir::Op*, Variables> carries_;           // of `across` scans that run as a loop
+  std::unordered_map<const ir::Op*, InFlightMma> overlapping_;  // the products that overlap trips
+  std::unordered_map<const ir::Op*, Variables> carries_;        // of `across` scans that run as a loop
   std::vector<const ir::Op*> across_scans_;
   std::vector<Ring> rings_;
   bool stores_by_tma_ = false;

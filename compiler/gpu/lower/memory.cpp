@@ -37,8 +37,8 @@ TensorWindow Lowering::window(const ir::Op& op, const Layout& layout) {
 // Within an iteration accesses take effect in program order, and different threads may make them.
 void Lowering::order_access(const ir::Op& op) {
   if (!analysis_.may_be_written(op)) return;
-  inst::Touch touch{Space::Global, analysis_.host.tensors[op.access()->tensor].alias_class};
-  if (!op.is<ir::Load>()) touch.mode = inst::Touch::Mode::Write;
+  inst::MemoryEffect touch{Space::Global, analysis_.host.tensors[op.access()->tensor].alias_class};
+  if (!op.is<ir::Load>()) touch.mode = inst::MemoryEffect::Mode::Write;
   if (const auto* atomic = op.as<ir::Atomic>()) {
     touch.site = static_cast<int>(atomic->op);  // atomics of one kind commute
   } else if (op.is<ir::Store>() && analysis_.never_overlaps_itself(op)) {

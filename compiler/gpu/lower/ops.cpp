@@ -60,8 +60,8 @@ void Lowering::lower_slice(const ir::Region& region, const std::unordered_set<co
 void Lowering::lower(const ir::Op& op) {
   e_.position = op.position;
   // Whoever reads these does their work.
-  if (op.results.size() == 1 &&
-      (analysis_.view(op.result()) || plan_.recomputed.contains(op.result()) || plan_.streamed.contains(op.result()))) {
+  if (op.results.size() == 1 && (analysis_.view(op.result()) || plan_.rematerialized.contains(op.result()) ||
+                                 plan_.streamed.contains(op.result()))) {
     return;
   }
   if (moving_axis(op)) return lower_moving(op);
@@ -240,12 +240,12 @@ void Lowering::lower_assert(const ir::Op& op) {
   if (!claim.is_required) return e_.when(fails, [&] { e_.emit(inst::Trap{claim.message}); });
 
   // A trap would cost the application its context, so the kernel leaves word for the host and goes on.
-  Recipe& recipe = analysis_.host.recipe;
+  LaunchPlan& launch_plan = analysis_.host.launch_plan;
   const std::string message = failure_message(analysis_.kernel, op);
   const Bits code = std::hash<std::string>()(message) | 1;
-  if (std::ranges::count(recipe.checks, code, &Check::code) == 0) recipe.checks.push_back({code, message});
+  if (std::ranges::count(launch_plan.checks, code, &Check::code) == 0) launch_plan.checks.push_back({code, message});
   e_.emit(inst::Store{.coherent = true},
-          {host(recipe.formula.input({Input::Kind::FailureWord})), fails, e_.constant(DType::U64, code)});
+          {host(launch_plan.formula.input({Input::Kind::FailureWord})), fails, e_.constant(DType::U64, code)});
 }
 
 }  // namespace kiln::gpu

@@ -87,7 +87,7 @@ void Lowering::produce_stage(const ir::Op& loop) {
   const Reg stage = e_.read(ring.stage);
   const Reg full = e_.add(ring.full, e_.mul(stage, kMbarrierBytes));
   int bytes = 0;
-  for (const Stream& stream : pipeline.streams) {
+  for (const PipelinedLoad& stream : pipeline.streams) {
     bytes += static_cast<int>(stream.boxes.size()) * stream.box_width * stream.box_rows * stream.layout.element_bytes;
   }
   // A new barrier's phase before the first counts as complete, so the first time round nothing waits.
@@ -95,7 +95,7 @@ void Lowering::produce_stage(const ir::Op& loop) {
           {e_.add(ring.empty, e_.mul(stage, kMbarrierBytes)), e_.bit_xor(e_.read(ring.parity), 1)});
   e_.emit(inst::MbarrierArrive{bytes}, {full});
 
-  for (const Stream& stream : pipeline.streams) {
+  for (const PipelinedLoad& stream : pipeline.streams) {
     e_.position = stream.load->position;
     const Numbering numbering(analysis_.access_type(*stream.load).shape);
     const int sharers = stream.multicast ? function_.cluster : 1;
@@ -144,11 +144,11 @@ Lowering::LoopHooks Lowering::consumer_ring(const ir::Op& loop, const Pipeline& 
     const Reg stage = e_.read(ring.stage);
     e_.emit(inst::MbarrierWait{}, {e_.add(ring.full, e_.mul(stage, kMbarrierBytes)), e_.read(ring.parity)});
     const Reg address = e_.add(ring.data, e_.mul(stage, pipeline.stage_bytes));
-    for (const Stream& stream : pipeline.streams)
+    for (const PipelinedLoad& stream : pipeline.streams)
       shared_[stream.load->result()] = stream_tile(stream, ring.buffer, address);
     body();
     if (overlapping_products > 0) {
-      e_.emit(inst::Await{inst::Queue::GroupMultiply, overlapping_products});
+      e_.emit(inst::Await{inst::Queue::WarpgroupMma, overlapping_products});
       release(e_.less(0, index), 1);
     } else {
       release(e_.boolean(true), 0);

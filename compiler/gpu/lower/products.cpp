@@ -16,11 +16,11 @@ void Lowering::stage_if_planned(ir::Value value) {
   if (staging != plan_.staged.end()) shared_[value] = stage(value, staging->second);
 }
 
-SharedTile Lowering::stage(ir::Value value, const BlockPlan::Staging& staging) {
+SharedTile Lowering::stage(ir::Value value, const BlockPlan::SharedCopy& staging) {
   const RegisterTile source = tiles_.contains(value) ? tiles_.at(value) : read(value, staging.layout);
   SharedTile tile = allocate_tile(e_, analysis_.type_of(value).dtype, staging.shared,
                                   fmt::format("the tile at line {}", e_.position.line));
-  e_.touch(tile.buffer, inst::Touch::Mode::Write);
+  e_.touch(tile.buffer, inst::MemoryEffect::Mode::Write);
   store_shared(e_, tile, source, e_.is_owner(source.layout));
   publish_to_wgmma();
   return tile;
@@ -53,7 +53,7 @@ const ir::Op* Lowering::overlapping_product(const ir::Op& loop, std::size_t carr
   if (plan.kind != DotPlan::Kind::WarpGroup || plan.adds_afterwards || plan.accumulator != home_of(before))
     return nullptr;
   // Only the ring, or what was there before the loop, stays untouched until the product ends.
-  for (const Stream& stream : plan_.pipelines.at(&loop).streams) {
+  for (const PipelinedLoad& stream : plan_.pipelines.at(&loop).streams) {
     shared_[stream.load->result()] = stream_tile(stream, 0, e_.i32(0));
   }
   const auto stays = [&](ir::Value value, const DotOperand& operand) {
@@ -69,7 +69,7 @@ void Lowering::lower_dot(const ir::Op& op) {
   const bool runs_on = plan.kind == DotPlan::Kind::WarpGroup && !plan.adds_afterwards;
   const DotSource a = dot_source(op.operands[0], plan, plan.a);
   const DotSource b = dot_source(op.operands[1], plan, plan.b);
-  const auto earlier = std::ranges::find(running_, analysis_.definition(op.operands[2]), &RunningProduct::dot);
+  const auto earlier = std::ranges::find(running_, analysis_.definition(op.operands[2]), &InFlightMma::dot);
   const bool takes_over = earlier != running_.end();
   const Regs sums =
       overlapping == overlapping_.end() && !takes_over ? read(op.operands[2], plan.accumulator).regs : Regs{};
@@ -77,7 +77,7 @@ void Lowering::lower_dot(const ir::Op& op) {
   std::vector<int> buffers;
   for (const DotSource* source : {&a, &b, &a}) {
     if (const auto* tile = std::get_if<SharedTile>(source))
-      e_.touch(buffers.emplace_back(tile->buffer), inst::Touch::Mode::Read);
+      e_.touch(buffers.emplace_back(tile->buffer), inst::MemoryEffect::Mode::Read);
   }
 
   if (overlapping != overlapping_.end()) {
@@ -140,18 +140,18 @@ void Lowering::keep_wait_in_place(const ir::Op& dot) {
 
 void Lowering::finish_oldest_products(std::size_t count) {
   if (count == 0) return;
-  const std::span<const RunningProduct> finished = std::span(running_).first(count);
+  const std::span<const InFlightMma> finished = std::span(running_).first(count);
   Regs updated;
-  for (const RunningProduct& product : finished) {
+  for (const InFlightMma& product : finished) {
     if (product.sums.empty()) continue;
     std::ranges::copy(updated_registers(plan_.dots.at(product.dot), product.sums), std::back_inserter(updated));
   }
   e_.position = finished.back().dot->position;
   if (count == running_.size() && finished.back().is_overlapped) keep_wait_in_place(*finished.back().dot);
-  e_.emit(inst::Await{inst::Queue::GroupMultiply, static_cast<int>(running_.size() - count)}, updated);
-  for (const RunningProduct& product : finished) {
+  e_.emit(inst::Await{inst::Queue::WarpgroupMma, static_cast<int>(running_.size() - count)}, updated);
+  for (const InFlightMma& product : finished) {
     // Its operands were in use until now, whatever barriers have passed since it started.
-    for (const int buffer : product.buffers) e_.touch(buffer, inst::Touch::Mode::Read);
+    for (const int buffer : product.buffers) e_.touch(buffer, inst::MemoryEffect::Mode::Read);
     if (!product.sums.empty())
       define(product.dot->result(), {plan_.dots.at(product.dot).accumulator, e_.read(product.sums)});
   }

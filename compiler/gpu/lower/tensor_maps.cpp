@@ -29,7 +29,7 @@ int bits_within_warp(const Layout& layout, const ir::Shape& shape, int axis) {
 
 int Lowering::add_tensor_map(const ir::Op& op, const BoxAxes& axes, int width, int rows) {
   const TensorPlace& place = analysis_.host.tensors[op.access()->tensor];
-  Formula& formula = analysis_.host.recipe.formula;
+  Formula& formula = analysis_.host.launch_plan.formula;
   TensorMap map{size_of(analysis_.access_type(op).dtype), place.address};
   map.swizzle_bytes = width * map.element_bytes < 32 ? 0 : width * map.element_bytes;
   for (const int axis : map_order(place)) {

@@ -6,7 +6,7 @@
 namespace kiln::gpu {
 
 Reg Lowering::host(Expr expr) {
-  Formula& formula = analysis_.host.recipe.formula;
+  Formula& formula = analysis_.host.launch_plan.formula;
   const Formula::Node node = formula.nodes[expr];
   if (node.kind == Formula::Node::Kind::Literal) return e_.constant(node.type, node.literal);
   const Range range = analysis_.range(expr);
@@ -45,9 +45,9 @@ RegisterTile Lowering::read(ir::Value value, const Layout& layout) {
 }
 
 RegisterTile Lowering::read_afresh(ir::Value value, const Layout& layout) {
-  if (plan_.recomputed.contains(value)) return compute(*analysis_.definition(value), layout);
+  if (plan_.rematerialized.contains(value)) return compute(*analysis_.definition(value), layout);
   if (!plan_.streamed.contains(value)) return convert(e_, tiles_.at(value), layout);
-  e_.touch(shared_.at(value).buffer, inst::Touch::Mode::Read);
+  e_.touch(shared_.at(value).buffer, inst::MemoryEffect::Mode::Read);
   return load_shared(e_, shared_.at(value), layout);
 }
 

@@ -160,7 +160,7 @@ Range Analysis::range_of_input(const Formula::Node& node) const {
 }
 
 Range Analysis::range(Expr expr) const {
-  const std::vector<Formula::Node>& nodes = host.recipe.formula.nodes;
+  const std::vector<Formula::Node>& nodes = host.launch_plan.formula.nodes;
   for (auto next = static_cast<Expr>(expression_ranges_.size()); next <= expr; ++next) {
     const Formula::Node& node = nodes[next];
     Range range =

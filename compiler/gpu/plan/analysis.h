@@ -20,7 +20,7 @@ bool holds_product(const ir::Op& loop_or_block);
 
 /// Set for a slice or an insert that moves with a rolled loop.
 std::optional<int> moving_axis(const ir::Op& op);
-/// Whether `roll_large_tiles` made it.
+/// Whether `strip_mine` made it.
 bool is_rolled_loop(const ir::Op& op);
 
 /// A value, seen as a rearrangement of the nearest one that is not a view itself.

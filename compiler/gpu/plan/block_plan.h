@@ -14,7 +14,7 @@
 namespace kiln::gpu {
 
 /// 32 elements in each of 256 threads leave room for several tiles in registers.
-inline constexpr RollLimits kRollLimits{.largest = 8192, .step = 2048};
+inline constexpr StripMineLimits kStripMineLimits{.largest = 8192, .step = 2048};
 
 /// The two axes of a tile that TMA moves. All others have extent 1, and `outer` may be missing.
 struct BoxAxes {
@@ -23,7 +23,7 @@ struct BoxAxes {
 };
 
 /// A load that runs ahead of its loop, into a ring of buffers in shared memory.
-struct Stream {
+struct PipelinedLoad {
   const ir::Op* load = nullptr;
   layout::SharedLayout layout;
   int offset = 0;  ///< within a stage
@@ -43,7 +43,7 @@ struct Stream {
 
 /// A loop, split into a load slice and a compute slice that a ring joins.
 struct Pipeline {
-  std::vector<Stream> streams;
+  std::vector<PipelinedLoad> streams;
   std::unordered_set<const ir::Op*> slice;  ///< the ops of the loop that the streams' subscripts need
   int stage_bytes = 0;
   bool by_producer = false;  ///< A warp of its own runs the slice, with TMA.
@@ -71,15 +71,15 @@ struct BlockPlan {
   std::optional<int> cluster_dimension;                      ///< Neighbours along it form a cluster.
 
   /// Cheap tiles that depend on no memory. Each use works them out afresh, in its own layout.
-  std::unordered_set<ir::Value> recomputed;
+  std::unordered_set<ir::Value> rematerialized;
   std::unordered_map<ir::Value, layout::Layout> layouts;         ///< of the other tiles that are not views
   std::unordered_map<const ir::Op*, layout::Layout> op_layouts;  ///< in which each op reads its tiles
-  struct Staging {
+  struct SharedCopy {
     layout::Layout layout;  ///< of the threads that write it
     layout::SharedLayout shared;
   };
   /// Tiles that are written to shared memory where they are defined, for a product or a rolled loop to read.
-  std::unordered_map<ir::Value, Staging> staged;
+  std::unordered_map<ir::Value, SharedCopy> staged;
 
   /// Whether the tiles of an `across` chain go to separate blocks.
   bool looks_back() const { return !schedule.carry_across && has_across; }

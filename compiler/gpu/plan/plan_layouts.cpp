@@ -161,17 +161,17 @@ class Planner {
     return node;
   }
 
-  bool is_recomputed(const ir::Op& op) {
+  bool is_rematerialized(const ir::Op& op) {
     int cost = 1;
     for (const ir::Value operand : op.operands) {
       const ir::Value root = analysis_.view_chain(operand).root;
       if (analysis_.type_of(root).is_scalar()) continue;
-      if (!plan_.recomputed.contains(root)) return false;
+      if (!plan_.rematerialized.contains(root)) return false;
       cost += recompute_costs_.at(root);
     }
     if (cost > kMaxRecomputedOps) return false;
     recompute_costs_[op.result()] = cost;
-    plan_.recomputed.insert(op.result());
+    plan_.rematerialized.insert(op.result());
     return true;
   }
 
@@ -182,7 +182,7 @@ class Planner {
     if (op.access() != nullptr) return visit_access(op);
     if (moving_axis(op)) return visit_moving(op);
     if (op.results.empty() || analysis_.type_of(op.result()).is_scalar() || analysis_.view(op.result())) return;
-    if ((op.is<ir::Iota>() || op.is<ir::Elementwise>()) && is_recomputed(op)) return;
+    if ((op.is<ir::Iota>() || op.is<ir::Elementwise>()) && is_rematerialized(op)) return;
     // An odd slice or reshape, and the part of an insert, are read in whatever layout they have.
     const std::size_t alike = op.is<ir::Elementwise>() ? op.operands.size() : op.is<ir::Insert>() ? 1 : 0;
     value_nodes_[op.result()] = reads(op, std::span(op.operands).first(alike), analysis_.type_of(op.result()).shape);
@@ -445,7 +445,7 @@ class Planner {
       }
     }
     plan_.staged.emplace(use.untransposed,
-                         BlockPlan::Staging{writer, layout::tiled(type.shape, inner_axis, size_of(type.dtype))});
+                         BlockPlan::SharedCopy{writer, layout::tiled(type.shape, inner_axis, size_of(type.dtype))});
   }
 
   void stage_for_slice(const ir::Op& slice, int whole) {
@@ -456,7 +456,7 @@ class Planner {
         plan_.layouts.at(slice.result()), layout::broadcast_view(type.shape, analysis_.type_of(slice.result()).shape));
     const Element steps = Numbering(type.shape).mask() & ~reader.covered();
     plan_.staged.emplace(slice.operands[0],
-                         BlockPlan::Staging{writer, layout::for_parts(writer, reader, steps, size_of(type.dtype))});
+                         BlockPlan::SharedCopy{writer, layout::for_parts(writer, reader, steps, size_of(type.dtype))});
   }
 
   const Analysis& analysis_;

@@ -213,10 +213,10 @@ class Planner {
   }
 
   void add_stream(Pipeline& pipeline, const ir::Op& load) {
-    Stream stream{&load, stream_layout(pipeline, load), pipeline.stage_bytes};
+    PipelinedLoad stream{&load, stream_layout(pipeline, load), pipeline.stage_bytes};
     const int bytes = pipeline.by_producer ? cut_into_boxes(stream) : static_cast<int>(stream.layout.bytes());
     if (!pipeline.by_producer && !pipeline.streams.empty()) {  // a small tile may fit in what the last one left over
-      const Stream& last = pipeline.streams.back();
+      const PipelinedLoad& last = pipeline.streams.back();
       const int end = last.offset + static_cast<int>(last.layout.bytes());
       stream.offset = std::min(stream.offset, round_up(end, bytes));
     }
@@ -225,7 +225,7 @@ class Planner {
   }
 
   // Gives the bytes that the boxes reach. With `parts`, tries for a multiple of that many boxes.
-  int cut_into_boxes(Stream& stream, int parts = 1) const {
+  int cut_into_boxes(PipelinedLoad& stream, int parts = 1) const {
     const ir::Type& type = analysis_.access_type(*stream.load);
     const layout::Numbering numbering(type.shape);
     const BoxAxes axes = stream.axes = *box_axes(analysis_, *stream.load);
@@ -252,12 +252,12 @@ class Planner {
   }
 
   // The streams that blocks which differ only along `dimension` can load together.
-  std::vector<Stream*> shared_streams(int dimension) {
+  std::vector<PipelinedLoad*> shared_streams(int dimension) {
     const ir::Value index = plan_.block->regions[0].parameters[dimension];
-    std::vector<Stream*> shared;
+    std::vector<PipelinedLoad*> shared;
     if (control_.indices.contains(index)) return shared;  // they would not go through their rings in step
     for (auto& [loop, pipeline] : plan_.pipelines) {
-      for (Stream& stream : pipeline.streams) {
+      for (PipelinedLoad& stream : pipeline.streams) {
         Slice slice(analysis_, *plan_.block);
         if (pipeline.by_producer && slice.add(stream.load->operands) && !slice.indices.contains(index))
           shared.push_back(&stream);
@@ -271,12 +271,12 @@ class Planner {
     const int rank = static_cast<int>(plan_.block->operands.size());
     for (int dimension = std::max(rank - 2, 0); dimension < rank; ++dimension) {
       std::int64_t bytes = 0;
-      for (const Stream* stream : shared_streams(dimension)) bytes += stream->layout.bytes();
+      for (const PipelinedLoad* stream : shared_streams(dimension)) bytes += stream->layout.bytes();
       if (bytes > most_bytes) plan_.cluster_dimension = dimension;
       most_bytes = std::max(most_bytes, bytes);
     }
     if (!plan_.cluster_dimension) return;
-    for (Stream* stream : shared_streams(*plan_.cluster_dimension)) {
+    for (PipelinedLoad* stream : shared_streams(*plan_.cluster_dimension)) {
       cut_into_boxes(*stream, plan_.schedule.cluster);
       stream->multicast = stream->boxes.size() % plan_.schedule.cluster == 0;
     }

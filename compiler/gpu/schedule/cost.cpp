@@ -67,7 +67,7 @@ double share_of_streams(const BlockPlan& plan, const Predicate& counts) {
   double all = 1;
   double counted = 0;
   for (const auto& [loop, pipeline] : plan.pipelines) {
-    for (const Stream& stream : pipeline.streams) {
+    for (const PipelinedLoad& stream : pipeline.streams) {
       all += stream.layout.bytes();
       if (counts(pipeline, stream)) counted += stream.layout.bytes();
     }
@@ -76,13 +76,13 @@ double share_of_streams(const BlockPlan& plan, const Predicate& counts) {
 }
 
 double multicast_saving(const BlockPlan& plan) {
-  const auto is_multicast = [](const Pipeline& /*pipeline*/, const Stream& stream) { return stream.multicast; };
+  const auto is_multicast = [](const Pipeline& /*pipeline*/, const PipelinedLoad& stream) { return stream.multicast; };
   return share_of_streams(plan, is_multicast) * (1 - 1.0 / plan.schedule.cluster);
 }
 
 // TMA takes about twice as long over bytes whose rows are shorter than a line of the cache.
 double short_row_factor(const BlockPlan& plan) {
-  return 1 + share_of_streams(plan, [](const Pipeline& pipeline, const Stream& stream) {
+  return 1 + share_of_streams(plan, [](const Pipeline& pipeline, const PipelinedLoad& stream) {
            return pipeline.by_producer && stream.box_width * stream.layout.element_bytes < kLineBytes;
          });
 }

@@ -190,8 +190,8 @@ class Proposer {
 std::vector<Proposal> propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes,
                               const Target& target) {
   ir::Kernel rolled = kernel;
-  if (target.has(Feature::Wgmma)) transpose_thin_sums(rolled, kWgmmaRows);
-  roll_large_tiles(rolled, variant, kRollLimits);
+  if (target.has(Feature::Wgmma)) swap_skinny_operands(rolled, kWgmmaRows);
+  strip_mine(rolled, variant, kStripMineLimits);
   const Analysis analysis(rolled, variant);
   std::vector<std::vector<Option>> options;
   std::size_t most = 1;

@@ -50,14 +50,14 @@ class Check {
 
  private:
   bool are_both_atomic(Stamp other) const {
-    return by_.manner == Manner::Atomic && is_atomic(source_of(by_.warp.launch, other));
+    return by_.access_kind == AccessKind::Atomic && is_atomic(source_of(by_.warp.launch, other));
   }
 
   /// Scatters may collide, and so may the copies of one value that a layout gives to several threads.
   bool may_overwrite(Stamp other) const {
     if (rewrites_ && other.step() == by_.stamp.step()) return true;
     const auto* store = source_of(by_.warp.launch, other).as<inst::Store>();
-    return by_.manner == Manner::Scatter && store != nullptr && store->scatter;
+    return by_.access_kind == AccessKind::Scatter && store != nullptr && store->scatter;
   }
 
   void after_write(Stamp writer, const char* does) const {
@@ -67,7 +67,7 @@ class Check {
 
   /// Whether this is TMA or wgmma, and `earlier` a thread's own access that it has not fenced.
   bool lacks_proxy_fence(Stamp earlier) const {
-    if (by_.manner != Manner::AsyncProxy || !earlier.exists()) return false;
+    if (by_.access_kind != AccessKind::AsyncProxy || !earlier.exists()) return false;
     const Actor threads = by_.warp.block.cluster->threads;
     // Thread IR has a proxy fence for shared memory only.
     return earlier.actor() < threads &&
@@ -131,7 +131,8 @@ const std::byte* read_shared(const Accessor& by, std::int64_t address, int bytes
 
 void write_shared(const Accessor& by, BlockState& block, std::int64_t address, int bytes, const std::byte* data) {
   const std::span<Cell> cells = shared_cells(by.warp.launch, block, address, bytes);
-  const bool rewrites = overwrite(block.shared.data() + address, data, bytes) && by.manner != Manner::AsyncProxy;
+  const bool rewrites =
+      overwrite(block.shared.data() + address, data, bytes) && by.access_kind != AccessKind::AsyncProxy;
   const Check check(by, Space::Shared, static_cast<std::uint64_t>(address), rewrites);
   for (Cell& cell : cells) check.write(cell);
 }
@@ -140,7 +141,7 @@ const std::byte* read_global(const Accessor& by, std::uint64_t address, int byte
   if (by.warp.launch.memory.check(address, static_cast<std::uint64_t>(bytes), false)) {
     const Check check(by, Space::Global, address);
     for_each_global_cell(by.warp, address, bytes, [&](Cell& cell) {
-      if (by.manner == Manner::ReadOnly && cell.writer.exists()) {
+      if (by.access_kind == AccessKind::ReadOnly && cell.writer.exists()) {
         check.report("not read-only", "reads", "written", cell.writer);
       }
       check.read(cell);

@@ -95,7 +95,7 @@ class Box {
 
 void load_box(Warp& warp, int lane, const Box& box, BlockState& destination) {
   Mbarrier& mbarrier = mbarrier_at(warp, lane, destination, warp.integer(warp.instruction().operands[1], lane), true);
-  const Accessor by = {warp, lane, Stamp(mbarrier.actor, mbarrier.phase + 1, warp.step), Manner::AsyncProxy};
+  const Accessor by = {warp, lane, Stamp(mbarrier.actor, mbarrier.phase + 1, warp.step), AccessKind::AsyncProxy};
   box.for_each_chunk([&](const Box::Chunk& chunk) {
     std::array<std::byte, kChunkBytes> data = {};
     if (chunk.bytes_inside > 0) {
@@ -143,8 +143,8 @@ void execute(Warp& warp, const inst::TensorStore& store) {
     const Box box(warp, lane, store.map, 1);
     if (box.starts_below_zero()) fault("out of bounds: the box of a store must not start at a negative coordinate");
     const StoreQueue& queue = store_queue(warp, lane);
-    const Accessor reader = {warp, lane, Stamp(queue.reads, queue.committed + 1, warp.step), Manner::AsyncProxy};
-    const Accessor writer = {warp, lane, Stamp(queue.writes, queue.committed + 1, warp.step), Manner::AsyncProxy};
+    const Accessor reader = {warp, lane, Stamp(queue.reads, queue.committed + 1, warp.step), AccessKind::AsyncProxy};
+    const Accessor writer = {warp, lane, Stamp(queue.writes, queue.committed + 1, warp.step), AccessKind::AsyncProxy};
     box.for_each_chunk([&](const Box::Chunk& chunk) {
       if (chunk.bytes_inside == 0) return;
       // The hardware stores whole chunks, so it runs past a row whose length is not a multiple of 16 bytes.
@@ -155,7 +155,7 @@ void execute(Warp& warp, const inst::TensorStore& store) {
 }
 
 void execute(Warp& warp, const inst::Commit& commit) {
-  if (commit.queue == inst::Queue::GroupMultiply) {
+  if (commit.queue == inst::Queue::WarpgroupMma) {
     warp.require_all_lanes();
     ++warp.groups_committed;
     return;
@@ -169,7 +169,7 @@ void execute(Warp& warp, const inst::Commit& commit) {
 }
 
 Outcome execute(Warp& warp, const inst::Await& await) {
-  if (await.queue == inst::Queue::GroupMultiply) return await_group_multiplies(warp, await.pending);
+  if (await.queue == inst::Queue::WarpgroupMma) return await_group_multiplies(warp, await.pending);
   for_each_lane(warp.active, [&](int lane) {
     if (await.queue == inst::Queue::CopyAsync) return await_copies(warp, lane, await.pending);
     const auto stores = warp.block.store_queues.find(warp.thread(lane));

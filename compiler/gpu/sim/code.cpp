@@ -55,7 +55,7 @@ class Decoder {
       if (const auto* store = instruction.as<inst::Store>()) note_write(store->space, stored_bytes());
       if (instruction.as<inst::Atomic>() != nullptr) note_write(Space::Global, stored_bytes());
       if (const auto* copy = instruction.as<inst::CopyAsync>()) note_write(Space::Shared, copy->bytes);
-      if (const auto* multiply = instruction.as<inst::GroupMultiply>()) {
+      if (const auto* multiply = instruction.as<inst::WarpgroupMma>()) {
         const std::size_t b = multiply->a ? 1 : 4;
         for (std::size_t i = multiply->a ? b : 0; i < operands.size(); ++i) {
           if (i != b) watch(operands[i]);
@@ -85,7 +85,7 @@ class Decoder {
 
   bool needs_watching(const Instruction& instruction) const {
     if (instruction.as<inst::Await>() != nullptr || instruction.as<inst::Fence>() != nullptr ||
-        instruction.as<inst::GroupMultiply>() != nullptr) {
+        instruction.as<inst::WarpgroupMma>() != nullptr) {
       return false;
     }
     const auto is_watched = [&](Reg reg) { return code_.slots[index_of(reg)].watch >= 0; };
@@ -95,7 +95,7 @@ class Decoder {
 
   void flatten(const Block& block) {
     for (const Instruction& instruction : block) {
-      if (needs_watching(instruction)) add(Action::Watch, instruction);
+      if (needs_watching(instruction)) add(Action::RegisterHazards, instruction);
       for (const Reg reg : instruction.operands) use(reg);
       for (const Reg reg : instruction.results) lives_[index_of(reg)] = {true, loops_.size(), here(), here()};
       if (instruction.as<inst::If>() != nullptr) {

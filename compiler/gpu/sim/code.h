@@ -22,17 +22,17 @@ struct Slot {
 };
 
 enum class Action : std::uint8_t {
-  Kernel,     ///< computes a result in every lane, active or not
-  Execute,    ///< any other instruction without blocks
-  Watch,      ///< checks the next instruction's watched registers
-  If,         ///< saves the mask and narrows it; jumps to the `Else` if no lane is left
-  Else,       ///< jumps to the `Rejoin` if no lane is left
-  Loop,       ///< saves the mask, and sets a `For`'s index
-  ForTest,    ///< jumps to the `Rejoin` if no lane is left
-  ForNext,    ///< jumps to the test
-  WhileTest,  ///< as `ForTest`
-  WhileNext,  ///< as `ForNext`
-  Rejoin,     ///< restores the mask
+  Kernel,           ///< computes a result in every lane, active or not
+  Execute,          ///< any other instruction without blocks
+  RegisterHazards,  ///< checks the next instruction's watched registers
+  If,               ///< saves the mask and narrows it; jumps to the `Else` if no lane is left
+  Else,             ///< jumps to the `Rejoin` if no lane is left
+  Loop,             ///< saves the mask, and sets a `For`'s index
+  ForTest,          ///< jumps to the `Rejoin` if no lane is left
+  ForNext,          ///< jumps to the test
+  WhileTest,        ///< as `ForTest`
+  WhileNext,        ///< as `ForNext`
+  Rejoin,           ///< restores the mask
   Exit,
 };
 

@@ -20,7 +20,7 @@ Element volta_element(Matrix matrix, int lane, int i) {
 
 /// Each register covers 8 rows of A, or 8 columns of B, and the four lanes of a group lie side by side along K. A wgmma
 /// gives each warp such fragments too, with D going on in steps of 8 columns.
-Element mma_element(const inst::Multiply& multiply, Matrix matrix, int lane, int i) {
+Element mma_element(const inst::Mma& multiply, Matrix matrix, int lane, int i) {
   const int group = lane / 4;
   const int in_group = lane % 4;
   if (matrix == Matrix::D) return {group + i / 2 % 2 * 8, i / 4 * 8 + in_group * 2 + i % 2};
@@ -30,7 +30,7 @@ Element mma_element(const inst::Multiply& multiply, Matrix matrix, int lane, int
   return operand_element(matrix, group + reg % row_blocks * 8, (reg / row_blocks * 4 + in_group) * packed + i % packed);
 }
 
-Element mfma_element(const inst::Multiply& multiply, Matrix matrix, int lane, int i) {
+Element mfma_element(const inst::Mma& multiply, Matrix matrix, int lane, int i) {
   const int side = multiply.m;
   const int groups = 64 / side;
   if (matrix == Matrix::D) return {(i / 4 * groups + lane / side) * 4 + i % 4, lane % side};
@@ -44,7 +44,7 @@ Element rdna3_element(Matrix matrix, int lane, int i) {
 }
 
 /// The halves of the wave take turns along K, 8 bytes at a time.
-Element rdna4_element(const inst::Multiply& multiply, Matrix matrix, int lane, int i) {
+Element rdna4_element(const inst::Mma& multiply, Matrix matrix, int lane, int i) {
   if (matrix == Matrix::D) return {lane / 16 * 8 + i, lane % 16};
   const int run = 8 / size_of(multiply.a_type);
   return operand_element(matrix, lane % 16, (i / run * 2 + lane / 16) * run + i % run);
@@ -52,7 +52,7 @@ Element rdna4_element(const inst::Multiply& multiply, Matrix matrix, int lane, i
 
 }  // namespace
 
-Element element_of(const inst::Multiply& multiply, Matrix matrix, int lane, int i) {
+Element element_of(const inst::Mma& multiply, Matrix matrix, int lane, int i) {
   switch (multiply.unit) {
     case inst::MatrixUnit::Mfma: return mfma_element(multiply, matrix, lane, i);
     case inst::MatrixUnit::WmmaRdna3: return rdna3_element(matrix, lane, i);

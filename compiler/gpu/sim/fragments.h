@@ -18,6 +18,6 @@ struct Element {
 };
 
 /// Element `i` of a lane's fragment, counted from the low bits of its first register.
-Element element_of(const inst::Multiply& multiply, Matrix matrix, int lane, int i);
+Element element_of(const inst::Mma& multiply, Matrix matrix, int lane, int i);
 
 }  // namespace kiln::gpu::sim

@@ -32,11 +32,11 @@ void execute(Warp& warp, const inst::Load& load) {
   const std::vector<Reg>& results = warp.instruction().results;
   const DType type = warp.slot(results[0]).type;
   const int bytes = size_of(type) * static_cast<int>(results.size());
-  const Manner unless_coherent = load.read_only ? Manner::ReadOnly : Manner::Plain;
+  const AccessKind unless_coherent = load.read_only ? AccessKind::ReadOnly : AccessKind::Plain;
   const bool is_words = size_of(type) == 4;
   const Mask loading = warp.where(operands[1]);
   for_each_lane(loading, [&](int lane) {
-    const Accessor by = {warp, lane, warp.stamp(lane), load.coherent ? Manner::Atomic : unless_coherent};
+    const Accessor by = {warp, lane, warp.stamp(lane), load.coherent ? AccessKind::Atomic : unless_coherent};
     const std::int64_t address = aligned_address(warp, lane, load.offset, bytes);
     const std::byte* data = load.space == Space::Shared ? read_shared(by, address, bytes)
                                                         : read_global(by, static_cast<std::uint64_t>(address), bytes);
@@ -54,14 +54,14 @@ void execute(Warp& warp, const inst::Store& store) {
   const std::vector<Reg>& operands = warp.instruction().operands;
   const std::span<const Reg> values = std::span(operands).subspan(2);
   const int bytes = size_of(warp.slot(values[0]).type) * static_cast<int>(values.size());
-  const Manner unless_coherent = store.scatter ? Manner::Scatter : Manner::Plain;
+  const AccessKind unless_coherent = store.scatter ? AccessKind::Scatter : AccessKind::Plain;
   for_each_lane(warp.where(operands[1]), [&](int lane) {
     std::array<std::byte, 16> data;
     write_lane(data.data(), 0, warp.get(values[0], lane));
     for (std::size_t i = 1; i < values.size(); ++i) {
       write_lane(data.data(), static_cast<int>(i), warp.word(values[i], lane));
     }
-    const Accessor by = {warp, lane, warp.stamp(lane), store.coherent ? Manner::Atomic : unless_coherent};
+    const Accessor by = {warp, lane, warp.stamp(lane), store.coherent ? AccessKind::Atomic : unless_coherent};
     const std::int64_t address = aligned_address(warp, lane, store.offset, bytes);
     if (store.space == Space::Shared) return write_shared(by, warp.block, address, bytes, data.data());
     write_global(by, static_cast<std::uint64_t>(address), bytes, data.data());
@@ -74,7 +74,7 @@ void execute(Warp& warp, const inst::Atomic& atomic) {
   const DType wide = widened(type);
   for_each_lane(warp.where(instruction.operands[1]), [&](int lane) {
     const auto address = static_cast<std::uint64_t>(aligned_address(warp, lane, 0, size_of(type)));
-    write_global({warp, lane, warp.stamp(lane), Manner::Atomic}, address, size_of(type), nullptr);
+    write_global({warp, lane, warp.stamp(lane), AccessKind::Atomic}, address, size_of(type), nullptr);
     const Bits old = load_scalar(type, GlobalMemory::pointer(address));
     const Bits value = convert(wide, type, warp.get(instruction.operands[2], lane));
     const Bits combined = evaluate(atomic.op, wide, wide, convert(wide, type, old), value);

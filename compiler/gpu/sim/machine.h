@@ -36,7 +36,7 @@ struct Launch {
 };
 
 /// Where warps wait for one another.
-struct Meeting {
+struct BarrierState {
   int arrived = 0;
   std::uint64_t held = 0;  ///< how many times
   std::uint32_t step = 0;  ///< of the first to arrive
@@ -75,8 +75,8 @@ struct BlockState {
   std::vector<std::byte> shared;
   std::vector<Cell> shared_cells;
   SparseCells global_cells;
-  Meeting consumers;
-  Meeting everyone;
+  BarrierState consumers;
+  BarrierState everyone;
   std::map<std::int64_t, Mbarrier> mbarriers;
   std::map<Actor, StoreQueue> store_queues;
   std::map<int, Actor> group_actors;  ///< of the wgmmas of each four warps; the time is the number of the group, from 1
@@ -85,7 +85,7 @@ struct BlockState {
 };
 
 /// What is known of a watched register.
-struct Watch {
+struct RegisterHazards {
   Mask unassigned = 0;
   Time busy_until = 0;    ///< the last group of wgmmas that uses it
   bool unlisted = false;  ///< No `Await` has named it since a wgmma wrote it.
@@ -120,8 +120,8 @@ struct Warp {
   std::vector<std::byte> files;
   Time time = 1;
   Clock clock;
-  std::uint64_t waits_for = 0;  ///< `Meeting::held` once its meeting is over, or 0
-  std::vector<Watch> watches;
+  std::uint64_t waits_for = 0;  ///< `BarrierState::held` once its meeting is over, or 0
+  std::vector<RegisterHazards> watches;
   std::vector<CopyQueue> copy_queues;  ///< by lane
   Time groups_committed = 0;
   Time groups_complete = 0;
@@ -171,7 +171,7 @@ struct Warp {
 struct Cluster {
   std::deque<BlockState> blocks;
   std::vector<Warp> warps;
-  Meeting meeting;
+  BarrierState meeting;
   Actor threads = 0;
   std::uint64_t spins = 0;  ///< since `Launch::progress` was last seen to change
   std::uint64_t progress_seen = 0;
@@ -192,14 +192,14 @@ bool run(Warp& warp, int trips);
 void retire(const Warp& last);
 
 /// How an access may meet others.
-enum class Manner : std::uint8_t { Plain, Scatter, Atomic, ReadOnly, AsyncProxy };
+enum class AccessKind : std::uint8_t { Plain, Scatter, Atomic, ReadOnly, AsyncProxy };
 
 /// An access by `lane`, or on its behalf by the actor of `stamp`.
 struct Accessor {
   Warp& warp;
   int lane;
   Stamp stamp;
-  Manner manner = Manner::Plain;
+  AccessKind access_kind = AccessKind::Plain;
 };
 
 // Each of these checks an access for bounds and races, and records it. A write's `data` may be null.
@@ -239,8 +239,8 @@ void execute(Warp& warp, const inst::MbarrierArrive& arrive);
 Outcome execute(Warp& warp, const inst::MbarrierWait& wait);
 Outcome execute(Warp& warp, const inst::SetRegisters& set);
 
-void execute(Warp& warp, const inst::Multiply& multiply);
-void execute(Warp& warp, const inst::GroupMultiply& multiply);
+void execute(Warp& warp, const inst::Mma& multiply);
+void execute(Warp& warp, const inst::WarpgroupMma& multiply);
 Outcome await_group_multiplies(Warp& warp, int pending);
 
 }  // namespace kiln::gpu::sim

@@ -46,11 +46,11 @@ class Widener {
 double multiply_add(double a, double b, double c) { return std::fma(a, b, c); }
 std::uint32_t multiply_add(std::uint32_t a, std::uint32_t b, std::uint32_t c) { return a * b + c; }
 
-int products_of(const inst::Multiply& shape) {
+int products_of(const inst::Mma& shape) {
   return shape.unit == inst::MatrixUnit::Mma && shape.k == 4 && shape.a_type == DType::F16 ? 4 : 1;
 }
 
-const FragmentTables& tables_of(Launch& launch, const inst::Multiply& shape) {
+const FragmentTables& tables_of(Launch& launch, const inst::Mma& shape) {
   const auto [entry, is_new] = launch.fragment_tables.try_emplace(
       {static_cast<int>(shape.unit), shape.m, shape.n, shape.k, size_of(shape.a_type)});
   if (!is_new) return entry->second;
@@ -75,8 +75,7 @@ const FragmentTables& tables_of(Launch& launch, const inst::Multiply& shape) {
 template <typename Sum>
 class Product {
  public:
-  Product(Warp& warp, const inst::Multiply& shape)
-      : warp_(warp), shape_(shape), tables_(tables_of(warp.launch, shape)) {}
+  Product(Warp& warp, const inst::Mma& shape) : warp_(warp), shape_(shape), tables_(tables_of(warp.launch, shape)) {}
 
   void gather(Matrix matrix, std::span<const Reg> regs, DType type) {
     const Widener<Sum> widen(type, shape_.unit == inst::MatrixUnit::Mma && matrix != Matrix::D);
@@ -94,7 +93,7 @@ class Product {
   /// Reads this warp's rows of A, or all of B, by the canonical layouts of the PTX manual.
   void read(Matrix matrix, Reg address, const inst::MatrixDescriptor& descriptor, DType type, Stamp stamp) {
     const Widener<Sum> widen(type, true);
-    const Accessor by = {warp_, 0, stamp, Manner::AsyncProxy};
+    const Accessor by = {warp_, 0, stamp, AccessKind::AsyncProxy};
     const std::int64_t start = warp_.uniform(address) + descriptor.offset;
     require_aligned(start, kChunkBytes);
     const bool is_a = matrix == Matrix::A;
@@ -163,7 +162,7 @@ class Product {
   }
 
   Warp& warp_;
-  const inst::Multiply& shape_;
+  const inst::Mma& shape_;
   const FragmentTables& tables_;
   // Large enough for a warp's part of the largest wgmma.
   std::array<Sum, 512> a_;
@@ -172,7 +171,7 @@ class Product {
 };
 
 template <typename Sum>
-void multiply_fragments(Warp& warp, const inst::Multiply& multiply) {
+void multiply_fragments(Warp& warp, const inst::Mma& multiply) {
   const std::span<const Reg> operands = warp.instruction().operands;
   const std::span<const Reg> results = warp.instruction().results;
   const auto a_count = static_cast<std::size_t>(multiply.a_registers);
@@ -203,7 +202,7 @@ Actor group_actor(Warp& warp) {
 void lend(Warp& warp, std::span<const Reg> regs, bool are_read, bool are_written) {
   for (const Reg reg : regs) {
     if (warp.slot(reg).watch < 0) continue;
-    Watch& watch = warp.watches[static_cast<std::size_t>(warp.slot(reg).watch)];
+    RegisterHazards& watch = warp.watches[static_cast<std::size_t>(warp.slot(reg).watch)];
     if (are_read && watch.unassigned != 0) fault("reads a variable that is unassigned");
     if (warp.group_fences < watch.needs_fences) fault("no wgmma fence follows the last access to one of its registers");
     watch.busy_until = warp.groups_committed + 1;
@@ -214,15 +213,15 @@ void lend(Warp& warp, std::span<const Reg> regs, bool are_read, bool are_written
 
 /// Nothing may touch the operands or the accumulators before the wait, so the sums can be done at once.
 template <typename Sum>
-void multiply_in_group(Warp& warp, const inst::GroupMultiply& multiply) {
+void multiply_in_group(Warp& warp, const inst::WarpgroupMma& multiply) {
   const std::span<const Reg> operands = warp.instruction().operands;
   const std::span<const Reg> a = operands.first(multiply.a ? 1 : 4);
   const std::span<const Reg> accumulators = operands.subspan(a.size() + 1);
-  const inst::Multiply shape = {.m = kWarpRows,
-                                .n = multiply.n,
-                                .k = 32 / size_of(multiply.a_type),
-                                .a_type = multiply.a_type,
-                                .b_type = multiply.b_type};
+  const inst::Mma shape = {.m = kWarpRows,
+                           .n = multiply.n,
+                           .k = 32 / size_of(multiply.a_type),
+                           .a_type = multiply.a_type,
+                           .b_type = multiply.b_type};
   const Stamp stamp(group_actor(warp), warp.groups_committed + 1, warp.step);
   Product<Sum> product(warp, shape);
   if (multiply.a) {
@@ -244,7 +243,7 @@ void multiply_in_group(Warp& warp, const inst::GroupMultiply& multiply) {
 
 }  // namespace
 
-void execute(Warp& warp, const inst::Multiply& multiply) {
+void execute(Warp& warp, const inst::Mma& multiply) {
   warp.require_all_lanes();
   if (multiply.unit == inst::MatrixUnit::WmmaRdna3) {
     const std::span<const Reg> operands = warp.instruction().operands;
@@ -255,7 +254,7 @@ void execute(Warp& warp, const inst::Multiply& multiply) {
   multiply_fragments<std::uint32_t>(warp, multiply);
 }
 
-void execute(Warp& warp, const inst::GroupMultiply& multiply) {
+void execute(Warp& warp, const inst::WarpgroupMma& multiply) {
   warp.require_all_lanes();
   if (is_float(multiply.a_type)) return multiply_in_group<float>(warp, multiply);
   multiply_in_group<std::uint32_t>(warp, multiply);
@@ -273,7 +272,7 @@ Outcome await_group_multiplies(Warp& warp, int pending) {
   warp.clock.learn(actor, wanted);
   for (const Reg reg : warp.instruction().operands) {
     if (warp.slot(reg).watch < 0) continue;
-    Watch& watch = warp.watches[static_cast<std::size_t>(warp.slot(reg).watch)];
+    RegisterHazards& watch = warp.watches[static_cast<std::size_t>(warp.slot(reg).watch)];
     if (watch.busy_until <= warp.groups_complete) watch.unlisted = false;
   }
   return Outcome::Continue;

@@ -88,7 +88,7 @@ float add_rounding_down(float c, std::int64_t units, int exponent) {
 
 class Sums {
  public:
-  Sums(const Adder& adder, const inst::Multiply& shape, const float* a, const float* b)
+  Sums(const Adder& adder, const inst::Mma& shape, const float* a, const float* b)
       : adder_(adder), shape_(shape), group_(std::min(adder.group, shape.k)), a_(a), b_(b) {}
 
   void add_to(float* d) {
@@ -204,7 +204,7 @@ class Sums {
   }
 
   const Adder& adder_;
-  const inst::Multiply& shape_;
+  const inst::Mma& shape_;
   int group_;
   const float* a_;
   const float* b_;
@@ -214,7 +214,7 @@ class Sums {
 
 }  // namespace
 
-Adder adder_of(const Target& target, const inst::Multiply& shape) {
+Adder adder_of(const Target& target, const inst::Mma& shape) {
   Adder adder;
   for (const Row& row : kRows) {
     if (row.unit == shape.unit && row.operand_bytes == size_of(shape.a_type) && row.first_version <= target.version)
@@ -223,7 +223,7 @@ Adder adder_of(const Target& target, const inst::Multiply& shape) {
   return adder;
 }
 
-void add_products(const Adder& adder, const inst::Multiply& shape, const float* a, const float* b, float* d) {
+void add_products(const Adder& adder, const inst::Mma& shape, const float* a, const float* b, float* d) {
   Sums(adder, shape, a, b).add_to(d);
 }
 

@@ -25,9 +25,9 @@ struct Adder {
   int result_bits = 23;  ///< the fraction bits that a `Truncated` sum keeps
 };
 
-Adder adder_of(const Target& target, const inst::Multiply& shape);
+Adder adder_of(const Target& target, const inst::Mma& shape);
 
 /// D += A B, on row-major arrays of the values that the instruction takes.
-void add_products(const Adder& adder, const inst::Multiply& shape, const float* a, const float* b, float* d);
+void add_products(const Adder& adder, const inst::Mma& shape, const float* a, const float* b, float* d);
 
 }  // namespace kiln::gpu::sim

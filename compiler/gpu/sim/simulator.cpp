@@ -1,4 +1,4 @@
-// Runs the steps of a recipe, and decides whose turn it is.
+// Runs the steps of a launch plan, and decides whose turn it is.
 
 #include "compiler/gpu/sim/simulator.h"
 
@@ -50,7 +50,7 @@ void bind_arguments(Launch& launch, const LaunchStep& step, std::span<const Bits
     if (const auto& constant = function.registers[i].constant) fill_register(launch, static_cast<Reg>(i), *constant);
   }
   for (std::size_t i = 0; i < step.arguments.size(); ++i) {
-    if (launch.program.recipe.formula.nodes[step.arguments[i]].type != function.type_of(function.parameters[i])) {
+    if (launch.program.launch_plan.formula.nodes[step.arguments[i]].type != function.type_of(function.parameters[i])) {
       fault("argument {} of {} does not have its parameter's type", i, function.name);
     }
     fill_register(launch, function.parameters[i], values[step.arguments[i]]);
@@ -187,7 +187,7 @@ class Simulator final : public Executor {
     launch.grid_x = static_cast<std::int32_t>(x);
     bind_arguments(launch, step, values);
     run_grid(launch, x / static_cast<Bits>(function.cluster) * y, dice_);
-    for (const Check& check : program_.recipe.checks) {
+    for (const Check& check : program_.launch_plan.checks) {
       if (check.code == failure_) throw Error(check.message);
     }
   }
@@ -223,7 +223,7 @@ void simulate(const Program& program, const Target& target, const Signature& sig
               const Call& call, const SimulatorOptions& options) {
   verify(program, target);
   sim::Simulator simulator(program, target, sim::GlobalMemory(signature, variant, call), options);
-  execute(program.recipe, call, simulator);
+  execute(program.launch_plan, call, simulator);
 }
 
 }  // namespace kiln::gpu

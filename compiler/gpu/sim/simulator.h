@@ -29,7 +29,7 @@ struct SimulatorOptions {
   std::function<void(std::string_view)> print;  ///< gets each printed line, without a newline; none drops them
 };
 
-/// Runs a finished program from its recipe, on tensors in host memory. `signature` and `variant` are those it was
+/// Runs a finished program from its launch plan, on tensors in host memory. `signature` and `variant` are those it was
 /// compiled for, and say which bytes belong to each tensor. Throws `Error` for a failed guard or assertion.
 void simulate(const Program& program, const Target& target, const Signature& signature, const Variant& variant,
               const Call& call, const SimulatorOptions& options = {});

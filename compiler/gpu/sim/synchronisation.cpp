@@ -19,7 +19,7 @@ void release(Warp& warp, Clock& clock) {
 }
 
 /// Unless the block has two roles, all its warps must meet at one instruction.
-Outcome meet(Warp& warp, Meeting& meeting, int threads, bool at_one_step) {
+Outcome meet(Warp& warp, BarrierState& meeting, int threads, bool at_one_step) {
   if (warp.waits_for == 0) {
     if (meeting.arrived == 0) meeting.step = warp.step;
     if (at_one_step && meeting.step != warp.step) {
@@ -73,7 +73,7 @@ Outcome execute(Warp& warp, const inst::Barrier& barrier) {
 }
 
 void execute(Warp& warp, const inst::Fence& fence) {
-  if (fence.kind == inst::Fence::Kind::GroupMultiply) {
+  if (fence.kind == inst::Fence::Kind::WarpgroupMma) {
     warp.require_all_lanes();
     ++warp.group_fences;
     return;

@@ -175,7 +175,7 @@ Outcome execute_any(Warp& warp, const Instruction& instruction) {
 void watch_access(Warp& warp, Reg reg, bool writes) {
   const Slot& slot = warp.slot(reg);
   if (slot.watch < 0) return;
-  Watch& watch = warp.watches[static_cast<std::size_t>(slot.watch)];
+  RegisterHazards& watch = warp.watches[static_cast<std::size_t>(slot.watch)];
   if (!writes && (watch.unassigned & warp.active) != 0) fault("reads a variable that is unassigned");
   if (!writes && !slot.is_accumulator) return;
   if (watch.busy_until > warp.groups_complete) {
@@ -273,7 +273,7 @@ bool run_steps(Warp& warp, int trips) {
         if (outcome == Outcome::Yield) return true;
         break;
       }
-      case Action::Watch:
+      case Action::RegisterHazards:
         watch_registers(warp, *step.source);
         ++warp.step;
         break;

@@ -136,14 +136,14 @@ struct CopyAsync {
 };
 
 /// The kinds of asynchronous work that complete in groups, oldest first.
-enum class Queue : std::uint8_t { CopyAsync, TensorStore, GroupMultiply };
+enum class Queue : std::uint8_t { CopyAsync, TensorStore, WarpgroupMma };
 
 /// Closes a group.
 struct Commit {
   Queue queue = Queue::CopyAsync;
 };
 
-/// Waits until at most `pending` groups are unfinished. For `GroupMultiply` the operands are the accumulator variables
+/// Waits until at most `pending` groups are unfinished. For `WarpgroupMma` the operands are the accumulator variables
 /// that are read next, so that no read moves above the wait.
 struct Await {
   Queue queue = Queue::CopyAsync;
@@ -168,7 +168,7 @@ enum class MatrixUnit : std::uint8_t { Mma, Mfma, WmmaRdna3, WmmaRdna4 };
 /// (a..., b..., c...) -> d...: one matrix instruction of a warp, with registers in the vendor's order. There are as
 /// many c as d, all `f32`, `i32` or `f64`. a and b are words, or `f64`. `Mma` is always `.row.col`, and there `f32`
 /// operands mean TF32.
-struct Multiply {
+struct Mma {
   MatrixUnit unit = MatrixUnit::Mma;
   int m = 0;
   int n = 0;
@@ -190,7 +190,7 @@ struct MatrixDescriptor {
 
 /// (shared address of a or 4 words of a, shared address of b, accumulator variable...): wgmma m64nNkK, where K is 32
 /// bytes. It adds to the variables in place, asynchronously. `f32` operands mean TF32.
-struct GroupMultiply {
+struct WarpgroupMma {
   int n = 0;
   DType a_type = DType::BF16;
   DType b_type = DType::BF16;
@@ -201,9 +201,9 @@ struct GroupMultiply {
 
 struct Fence {
   enum class Kind : std::uint8_t {
-    GroupMultiply,  ///< (register...): wgmma.fence. Writes to the operands stay above it.
-    AsyncProxy,     ///< fence.proxy.async.shared::cta
-    MbarrierInit,   ///< fence.mbarrier_init.release.cluster
+    WarpgroupMma,  ///< (register...): wgmma.fence. Writes to the operands stay above it.
+    AsyncProxy,    ///< fence.proxy.async.shared::cta
+    MbarrierInit,  ///< fence.mbarrier_init.release.cluster
   };
   Kind kind = Kind::AsyncProxy;
 };
@@ -267,7 +267,7 @@ struct Trap {
 
 /// Says that the accesses that follow read or write some memory. `plan_shared_memory` and `insert_barriers` work from
 /// these, and none is left in a finished function.
-struct Touch {
+struct MemoryEffect {
   Space space = Space::Shared;
   int resource = 0;  ///< a shared buffer, or a class of aliased tensors
   enum class Mode : std::uint8_t { Read, Write, Atomic, Hold };
@@ -286,9 +286,9 @@ using InstructionKind =
     std::variant<inst::Index, inst::Compute, inst::Pack, inst::Unpack, inst::PackRounded, inst::ComputePair, inst::Dot4,
                  inst::Declare, inst::Assign, inst::Load, inst::Store, inst::Prefetch, inst::Atomic, inst::Shuffle,
                  inst::Barrier, inst::Pause, inst::CopyAsync, inst::Commit, inst::Await, inst::LoadMatrix,
-                 inst::StoreMatrix, inst::Multiply, inst::GroupMultiply, inst::Fence, inst::MbarrierInit,
+                 inst::StoreMatrix, inst::Mma, inst::WarpgroupMma, inst::Fence, inst::MbarrierInit,
                  inst::MbarrierArrive, inst::MbarrierWait, inst::TensorLoad, inst::TensorStore, inst::PrefetchTensorMap,
-                 inst::SetRegisters, inst::If, inst::For, inst::While, inst::Print, inst::Trap, inst::Touch,
+                 inst::SetRegisters, inst::If, inst::For, inst::While, inst::Print, inst::Trap, inst::MemoryEffect,
                  inst::BufferAddress>;
 
 struct Instruction;
@@ -326,8 +326,8 @@ struct Function {
 
 struct Program {
   std::vector<std::string> files;   ///< of the instructions' positions
-  std::vector<Function> functions;  ///< one for each `LaunchStep` of the recipe, in order
-  Recipe recipe;
+  std::vector<Function> functions;  ///< one for each `LaunchStep` of the launch plan, in order
+  LaunchPlan launch_plan;
 };
 
 }  // namespace kiln::gpu

@@ -299,7 +299,7 @@ class Verifier {
   void check(const inst::Await& await) const {
     need(await.queue);
     expect(await.pending >= 0 && results() == 0, "the count must not be negative");
-    if (await.queue != inst::Queue::GroupMultiply) form({});
+    if (await.queue != inst::Queue::WarpgroupMma) form({});
     for (const Reg reg : at_->operands) expect(is_variable(reg), "the operands must be variables");
   }
 
@@ -315,7 +315,7 @@ class Verifier {
     form({{I32}, {U32, operands() - 1}});
   }
 
-  void check(const inst::Multiply& multiply) const {
+  void check(const inst::Mma& multiply) const {
     const auto row = std::ranges::find_if(kMatrixRows, [&](const MatrixRow& r) {
       return r.unit == multiply.unit && r.m == multiply.m && r.n == multiply.n && r.k == multiply.k &&
              r.type == family_of(multiply.a_type) && r.type == family_of(multiply.b_type);
@@ -339,7 +339,7 @@ class Verifier {
     expect(!descriptor.transposed || size_of(type) == 2, "only 16-bit operands can be transposed");
   }
 
-  void check(const inst::GroupMultiply& multiply) const {
+  void check(const inst::WarpgroupMma& multiply) const {
     need(Feature::Wgmma);
     const DType type = family_of(multiply.a_type);
     const int n = multiply.n;
@@ -357,7 +357,7 @@ class Verifier {
   }
 
   void check(const inst::Fence& fence) const {
-    if (fence.kind == inst::Fence::Kind::GroupMultiply) return need(Feature::Wgmma);
+    if (fence.kind == inst::Fence::Kind::WarpgroupMma) return need(Feature::Wgmma);
     need(Feature::TensorCopy);
     form({});
   }
@@ -414,7 +414,7 @@ class Verifier {
 
   void check(const inst::Print& /*print*/) const { expect(results() == 0, "it has no result"); }
   void check(const inst::Trap& /*trap*/) const { form({}); }
-  void check(const inst::Touch& /*touch*/) const { expect(false, "none may be left in a finished function"); }
+  void check(const inst::MemoryEffect& /*touch*/) const { expect(false, "none may be left in a finished function"); }
   void check(const inst::BufferAddress& /*at*/) const { expect(false, "none may be left in a finished function"); }
 
   const Program& program_;

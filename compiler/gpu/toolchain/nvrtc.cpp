@@ -115,9 +115,9 @@ class Nvrtc final : public Compiler {
 
  private:
   bool knows(const Target& target) const {
-    const int first = target.reach == Reach::Family  ? kFirstWithFamilyTargets
-                      : target.reach == Reach::Exact ? kFirstWithExactTargets
-                                                     : 0;
+    const int first = target.forward_compatibility == ForwardCompatibility::Family  ? kFirstWithFamilyTargets
+                      : target.forward_compatibility == ForwardCompatibility::Exact ? kFirstWithExactTargets
+                                                                                    : 0;
     return version_ >= first && std::ranges::binary_search(versions_, target.version);
   }
 

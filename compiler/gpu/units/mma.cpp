@@ -36,14 +36,14 @@ void update_fragment(Emitter& e, const DotPlan& plan, Regs a, const Regs& b, std
     c[0] = e.value(inst::Dot4{plan.a.type == DType::I8, plan.b.type == DType::I8}, {a[0], b[0], c[0]}, DType::I32);
   } else {
     const MatrixInstruction& row = *plan.instruction;
-    const inst::Multiply instruction{row.unit,
-                                     row.m,
-                                     row.n,
-                                     row.k,
-                                     plan.a.type,
-                                     plan.b.type,
-                                     static_cast<int>(a.size()),
-                                     static_cast<int>(b.size())};
+    const inst::Mma instruction{row.unit,
+                                row.m,
+                                row.n,
+                                row.k,
+                                plan.a.type,
+                                plan.b.type,
+                                static_cast<int>(a.size()),
+                                static_cast<int>(b.size())};
     a.insert(a.end(), b.begin(), b.end());
     for (const Reg sum : c) a.push_back(plan.adds_afterwards ? e.constant(plan.result.dtype, 0) : sum);
     const Regs d = e.emit(instruction, a, std::vector(c.size(), plan.result.dtype));

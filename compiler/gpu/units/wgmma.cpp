@@ -54,12 +54,12 @@ void start(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile
            const std::vector<int>& fragments, int begin, int end, bool overwrite) {
   const Numbering numbering(plan.result.shape);
   const auto* shared_a = std::get_if<SharedTile>(&a);
-  std::vector<std::pair<inst::GroupMultiply, Regs>> products;
+  std::vector<std::pair<inst::WarpgroupMma, Regs>> products;
   Regs fenced = registers_of(plan, accumulator, fragments);
   for (int depth = begin; depth < end; depth += plan.depth) {
     for (const int first : fragments) {
       const Element corner = plan.accumulator.element(first);
-      inst::GroupMultiply product{plan.group_width, plan.a.type, plan.b.type};
+      inst::WarpgroupMma product{plan.group_width, plan.a.type, plan.b.type};
       product.b = descriptor_at(b, plan.b, depth, numbering.coordinate(corner, 1));
       product.overwrite = overwrite && depth == begin;
       Regs operands;
@@ -77,9 +77,9 @@ void start(Emitter& e, const DotPlan& plan, const DotSource& a, const SharedTile
     }
   }
   // Every register that the products read is written before the fence, or ptxas runs them one at a time.
-  e.emit(inst::Fence{inst::Fence::Kind::GroupMultiply}, fenced);
+  e.emit(inst::Fence{inst::Fence::Kind::WarpgroupMma}, fenced);
   for (auto& [product, operands] : products) e.emit(product, std::move(operands));
-  e.emit(inst::Commit{inst::Queue::GroupMultiply});
+  e.emit(inst::Commit{inst::Queue::WarpgroupMma});
 }
 
 }  // namespace
@@ -94,7 +94,7 @@ Regs group_multiply_apart(Emitter& e, const DotPlan& plan, const DotSource& a, c
       for (int reg = first; reg < first + plan.group_width / 2; ++reg)
         product[reg] = {e.value(inst::Declare{}, {}, DType::F32)};
       start(e, plan, a, b, product, {first}, begin, std::min(begin + kLongestF8Sum, total), true);
-      e.emit(inst::Await{inst::Queue::GroupMultiply}, registers_of(plan, product, {first}));
+      e.emit(inst::Await{inst::Queue::WarpgroupMma}, registers_of(plan, product, {first}));
       for (int reg = first; reg < first + plan.group_width / 2; ++reg)
         accumulator[reg] = e.add(accumulator[reg], e.read(product[reg]));
     }

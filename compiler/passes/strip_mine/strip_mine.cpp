@@ -42,7 +42,7 @@ class Independence {
 
 class RegionRoller {
  public:
-  RegionRoller(ir::Kernel& kernel, ir::Region& region, const Independence& independence, const RollLimits& limits)
+  RegionRoller(ir::Kernel& kernel, ir::Region& region, const Independence& independence, const StripMineLimits& limits)
       : kernel_(kernel), region_(region), independence_(independence), limits_(limits) {}
 
   void run() {
@@ -265,13 +265,14 @@ class RegionRoller {
   ir::Kernel& kernel_;
   ir::Region& region_;
   const Independence& independence_;
-  const RollLimits& limits_;
+  const StripMineLimits& limits_;
   std::unordered_map<Value, std::size_t> definitions_;
   std::unordered_map<Value, std::vector<std::size_t>> users_;
   std::vector<std::vector<Value>> uses_;
 };
 
-void roll_region(ir::Kernel& kernel, ir::Region& region, const Independence& independence, const RollLimits& limits) {
+void roll_region(ir::Kernel& kernel, ir::Region& region, const Independence& independence,
+                 const StripMineLimits& limits) {
   RegionRoller(kernel, region, independence, limits).run();
   for (ir::Op& op : region.ops) {
     if (!op.is<ir::For>() && !op.is<ir::If>()) continue;
@@ -281,7 +282,7 @@ void roll_region(ir::Kernel& kernel, ir::Region& region, const Independence& ind
 
 }  // namespace
 
-void roll_large_tiles(ir::Kernel& kernel, const Variant& variant, const RollLimits& limits) {
+void strip_mine(ir::Kernel& kernel, const Variant& variant, const StripMineLimits& limits) {
   const HostPlan host = plan_host(kernel, variant);
   for (ir::Op& block : kernel.body.ops) {
     if (block.is<ir::Parallel>()) roll_region(kernel, block.regions[0], Independence(block, host), limits);

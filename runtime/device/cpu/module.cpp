@@ -173,7 +173,7 @@ Module::Module(const Image& image) {
   const Blob blob = decode_blob(image.code);
   if (const auto why = why_not_runnable(blob.platform)) fail("cannot run code built for {}: {}", image.arch, *why);
   const auto is_launch = [](const auto& step) { return std::holds_alternative<LaunchStep>(step); };
-  if (std::ranges::count_if(image.recipe.steps, is_launch) != std::ssize(blob.entries)) {
+  if (std::ranges::count_if(image.launch_plan.steps, is_launch) != std::ssize(blob.entries)) {
     fail("the CPU image is damaged");
   }
   code_ = std::make_unique<Code>(blob);
@@ -181,10 +181,10 @@ Module::Module(const Image& image) {
 
 Module::~Module() = default;
 
-void Module::run(const Recipe& recipe, const Call& call, int threads) const {
+void Module::run(const LaunchPlan& launch_plan, const Call& call, int threads) const {
   ThreadExecutor executor(code_->entries, threads > 0 ? std::min(threads, kMaxThreads) : default_threads(),
                           call.ignores_failures);
-  execute(recipe, call, executor);
+  execute(launch_plan, call, executor);
 }
 
 }  // namespace kiln::cpu

@@ -29,10 +29,10 @@ class Module {
   explicit Module(const Image& image);
   ~Module();
 
-  /// Carries out `recipe`, which is the image's, and returns when it is done. `threads` counts the caller's own, and 0
-  /// means `default_threads()`. Throws `Error` if a guard or an `assert` fails. Any number of threads may call this at
-  /// once, and so may the child of a `fork`.
-  void run(const Recipe& recipe, const Call& call, int threads = 0) const;
+  /// Carries out `launch_plan`, which is the image's, and returns when it is done. `threads` counts the caller's own,
+  /// and 0 means `default_threads()`. Throws `Error` if a guard or an `assert` fails. Any number of threads may call
+  /// this at once, and so may the child of a `fork`.
+  void run(const LaunchPlan& launch_plan, const Call& call, int threads = 0) const;
 
  private:
   struct Code;

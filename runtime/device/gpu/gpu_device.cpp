@@ -56,12 +56,12 @@ Module GpuDevice::module_for(const Image& image, const DeviceScope& scope) {
   const RelaxedCapture relaxed(driver_);
   Context& context = contexts_[scope.context()];
   if (!context.failed_checks) context.failed_checks = std::make_unique<FailedChecks>(driver_);
-  context.failed_checks->add(image.recipe.checks);
-  void*& handle = context.modules[{image.code, most_shared_bytes(image.recipe)}];
+  context.failed_checks->add(image.launch_plan.checks);
+  void*& handle = context.modules[{image.code, most_shared_bytes(image.launch_plan)}];
   if (handle == nullptr) handle = driver_.load_module(image);
 
   Module module{.scratch = &scratch, .failed_checks = context.failed_checks.get()};
-  for (const auto& step : image.recipe.steps) {
+  for (const auto& step : image.launch_plan.steps) {
     const auto* launch = std::get_if<LaunchStep>(&step);
     if (launch == nullptr) continue;
     void*& function = module.functions.emplace_back();

@@ -16,9 +16,9 @@ constexpr std::size_t kMaxEntryParameters = 1024;
 constexpr std::size_t kMaxTensorMaps = 32;
 constexpr Bits kMaxGridY = 65535;
 
-Bits new_map_serials(const Recipe& recipe) {
+Bits new_map_serials(const LaunchPlan& launch_plan) {
   static std::atomic<Bits> next = 1;
-  return next.fetch_add(recipe.steps.size() * kMaxTensorMaps);
+  return next.fetch_add(launch_plan.steps.size() * kMaxTensorMaps);
 }
 
 class StreamExecutor final : public Executor {
@@ -86,7 +86,7 @@ class StreamExecutor final : public Executor {
 class Launcher final : public Runnable {
  public:
   Launcher(GpuDevice& device, Image image)
-      : device_(device), image_(std::move(image)), first_serial_(new_map_serials(image_.recipe)) {
+      : device_(device), image_(std::move(image)), first_serial_(new_map_serials(image_.launch_plan)) {
     module_in(enter());
   }
 
@@ -95,13 +95,13 @@ class Launcher final : public Runnable {
     const Module& module = module_in(scope);
     module.failed_checks->report(options.stream);
     StreamExecutor executor(device_, module, first_serial_, call, options);
-    execute(image_.recipe, call, executor);
+    execute(image_.launch_plan, call, executor);
   }
 
   std::uint64_t prepare(const Call& call, const LaunchOptions& options) const override {
     const DeviceScope scope = enter();
     Scratch& scratch = *module_in(scope).scratch;
-    const std::uint64_t bytes = workspace_bytes(image_.recipe, call, device_.info().processors);
+    const std::uint64_t bytes = workspace_bytes(image_.launch_plan, call, device_.info().processors);
     if (bytes != 0 && options.scratch == nullptr && !is_capturing(device_.driver(), options.stream)) {
       scratch.give_back(scratch.take(bytes, options.stream), options.stream);
     }
@@ -152,7 +152,7 @@ void check_limits(const LaunchStep& step) {
 }  // namespace
 
 std::shared_ptr<const Runnable> make_launcher(GpuDevice& device, Image image) {
-  for (const auto& step : image.recipe.steps) {
+  for (const auto& step : image.launch_plan.steps) {
     if (const auto* launch = std::get_if<LaunchStep>(&step)) check_limits(*launch);
   }
   return std::make_shared<Launcher>(device, std::move(image));

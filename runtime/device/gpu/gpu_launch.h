@@ -4,7 +4,7 @@
 
 namespace kiln::driver {
 
-/// Loads `image` and gives what carries out its recipe on the device's streams.
+/// Loads `image` and gives what carries out its launch plan on the device's streams.
 std::shared_ptr<const Runnable> make_launcher(GpuDevice& device, Image image);
 
 }  // namespace kiln::driver

@@ -110,7 +110,7 @@ Image Instance::compile(const std::string& arch) const {
 void Instance::run(const std::string& arch, int threads) const {
   if (arch.find('@') != std::string::npos) return emulate(*this, arch);
   const Image image = compile(arch);
-  Module(image).run(image.recipe, binding.call, threads);
+  Module(image).run(image.launch_plan, binding.call, threads);
 }
 
 bool can_run(const std::string& arch) { return arch.find('@') == std::string::npos || !emulator_command(arch).empty(); }

@@ -215,7 +215,7 @@ TEST(CpuKernels, WorkingMemoryIsReused) {
   })";
   Arrays arrays = {random(I32, {32, 32}), {I32, {32, 32}}};
   expect_as_interpreted(text, arrays);
-  EXPECT_LE(std::get<LaunchStep>(Instance(text, arrays).compile().recipe.steps[0]).shared_bytes,
+  EXPECT_LE(std::get<LaunchStep>(Instance(text, arrays).compile().launch_plan.steps[0]).shared_bytes,
             5 * arrays[0].bytes.size());
 }
 

@@ -33,7 +33,7 @@ struct LongSum {
 
   std::vector<std::byte> run(const Image& image, int threads) {
     std::ranges::fill(arrays[1].bytes, std::byte{0});
-    Module(image).run(image.recipe, instance.binding.call, threads);
+    Module(image).run(image.launch_plan, instance.binding.call, threads);
     return arrays[1].bytes;
   }
 
@@ -137,7 +137,7 @@ TEST(CpuLoading, RefusesWhatThisMachineCannotRun) {
   EXPECT_EQ(why_not_runnable(image), std::nullopt);
   Blob blob = decode_blob(image.code);
   blob.platform.extensions = ~std::uint64_t{0} >> 44;
-  EXPECT_THAT(load({image.arch, image.format, encode(blob), image.recipe}), refuses("which this processor lacks"));
+  EXPECT_THAT(load({image.arch, image.format, encode(blob), image.launch_plan}), refuses("which this processor lacks"));
   image.code.pop_back();
   EXPECT_THAT(load(image), refuses("damaged"));
 }

@@ -371,7 +371,7 @@ TEST_P(SelectiveScan, UpdateFindsItsStatesByIndexAndSkipsPadding) {
 }
 
 TEST(SelectiveScanMemory, TheBackwardPassNeedsAtMostTwiceTheBytesOfU) {
-  const Definition definition = gpu::definition_of("lib:selective_scan_backward");
+  const KernelSource kernel_source = gpu::kernel_source_of("lib:selective_scan_backward");
   const Target target = parse_target("sm_90a");
   for (const Extents& extents : {Extents{8, 4096, 2048}, Extents{1, 1536, 65536}, Extents{64, 1536, 256}}) {
     const Extents rates = {extents[1], 16};
@@ -379,10 +379,10 @@ TEST(SelectiveScanMemory, TheBackwardPassNeedsAtMostTwiceTheBytesOfU) {
     const HostTensor u = untouched(BF16, extents);
     const HostTensor b = untouched(BF16, varying);
     const Binding binding = gpu::bind_tensors(
-        definition, {u, u, untouched(F32, rates), b, b, u, untouched(BF16, extents), untouched(BF16, extents),
-                     untouched(F32, rates), untouched(F32, varying), untouched(F32, varying)});
-    const Recipe recipe = gpu::lowered({definition, binding.variant, binding.sizes, {target}}).recipe;
-    const std::uint64_t scratch = workspace_bytes(recipe, binding.call, target.typical_processors);
+        kernel_source, {u, u, untouched(F32, rates), b, b, u, untouched(BF16, extents), untouched(BF16, extents),
+                        untouched(F32, rates), untouched(F32, varying), untouched(F32, varying)});
+    const LaunchPlan launch_plan = gpu::lowered({kernel_source, binding.variant, binding.sizes, {target}}).launch_plan;
+    const std::uint64_t scratch = workspace_bytes(launch_plan, binding.call, target.typical_processors);
     EXPECT_GT(scratch, 0);  // for checkpoints of its own
     EXPECT_LE(scratch, 2 * u.count() * size_of(BF16));
   }

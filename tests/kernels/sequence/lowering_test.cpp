@@ -12,9 +12,9 @@ using enum DType;
 namespace inst = gpu::inst;
 
 gpu::Function lowered_for(const char* arch, const std::string& program, const std::vector<HostTensor>& tensors) {
-  const Definition definition = gpu::definition_of(program);
-  const Binding binding = gpu::bind_tensors(definition, tensors);
-  return gpu::lowered({definition, binding.variant, {}, {parse_target(arch)}}).functions.at(0);
+  const KernelSource kernel_source = gpu::kernel_source_of(program);
+  const Binding binding = gpu::bind_tensors(kernel_source, tensors);
+  return gpu::lowered({kernel_source, binding.variant, {}, {parse_target(arch)}}).functions.at(0);
 }
 
 void visit(const gpu::Block& block, const std::function<void(const gpu::Instruction&)>& see) {
@@ -35,15 +35,15 @@ TEST(RunningProducts, OverlapAttentionsSoftmaxOnHopper) {
   visit(lowered_for("sm_90a", "lib:attention", {x, x, x, HostTensor(BF16, x.extents())}).body,
         [&](const gpu::Instruction& instruction) {
           if (instruction.as<inst::TensorLoad>() != nullptr) note('T');
-          if (const auto* product = instruction.as<inst::GroupMultiply>(); product != nullptr && product->a) note('!');
+          if (const auto* product = instruction.as<inst::WarpgroupMma>(); product != nullptr && product->a) note('!');
           if (const auto* commit = instruction.as<inst::Commit>();
-              commit != nullptr && commit->queue == inst::Queue::GroupMultiply)
+              commit != nullptr && commit->queue == inst::Queue::WarpgroupMma)
             events += 'G';
           if (const auto* compute = instruction.as<inst::Compute>();
               compute != nullptr && compute->op == ScalarOp::Exp2)
             note('e');
           if (const auto* await = instruction.as<inst::Await>();
-              await != nullptr && await->queue == inst::Queue::GroupMultiply)
+              await != nullptr && await->queue == inst::Queue::WarpgroupMma)
             events += std::to_string(await->pending);
         });
   EXPECT_EQ(events, "TGG1eG1e0G0e");  // The last is the plain loop's.
@@ -176,9 +176,9 @@ int prefetches_of(const std::string& body) {
     EXPECT_TRUE(matches(y, expected.values())) << backend;
   }
 
-  const Definition definition = gpu::definition_of(program);
-  const Binding binding = gpu::bind_tensors(definition, {x, expected});
-  const gpu::Program lowered = gpu::lowered({definition, binding.variant, {}, {parse_target("sm_80")}}, "stages=1");
+  const KernelSource kernel_source = gpu::kernel_source_of(program);
+  const Binding binding = gpu::bind_tensors(kernel_source, {x, expected});
+  const gpu::Program lowered = gpu::lowered({kernel_source, binding.variant, {}, {parse_target("sm_80")}}, "stages=1");
   int prefetches = 0;
   visit(lowered.functions.at(0).body,
         [&](const gpu::Instruction& instruction) { prefetches += instruction.as<inst::Prefetch>() != nullptr; });

@@ -7,7 +7,7 @@
 namespace kiln::gpu {
 namespace {
 
-using Mode = inst::Touch::Mode;
+using Mode = inst::MemoryEffect::Mode;
 
 constexpr Element kMostGatherRounds = 16;
 

@@ -94,8 +94,8 @@ Reg Emitter::address_of(int buffer) {
   return assume(value(inst::BufferAddress{buffer}, {}, DType::I32), range);
 }
 
-void Emitter::touch(int buffer, inst::Touch::Mode mode) {
-  if (!buffers[buffer].permanent) emit(inst::Touch{Space::Shared, buffer, mode});
+void Emitter::touch(int buffer, inst::MemoryEffect::Mode mode) {
+  if (!buffers[buffer].permanent) emit(inst::MemoryEffect{Space::Shared, buffer, mode});
 }
 
 }  // namespace kiln::gpu

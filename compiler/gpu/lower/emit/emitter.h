@@ -58,7 +58,7 @@ class Emitter : public Builder {
   /// Gives the buffer's number.
   int allocate(SharedBuffer buffer);
   Reg address_of(int buffer);
-  void touch(int buffer, inst::Touch::Mode mode);
+  void touch(int buffer, inst::MemoryEffect::Mode mode);
   void barrier(inst::Barrier::Scope scope) { emit(inst::Barrier{scope}); }
 
  private:

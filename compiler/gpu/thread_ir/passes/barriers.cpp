@@ -6,16 +6,16 @@
 namespace kiln::gpu {
 namespace {
 
-using Mode = inst::Touch::Mode;
+using Mode = inst::MemoryEffect::Mode;
 
 // The accesses since the last barrier, on any path to here.
-using Pending = std::vector<inst::Touch>;
+using Pending = std::vector<inst::MemoryEffect>;
 
 // Gives whether any was new.
 bool merge(Pending& into, const Pending& more) {
   const std::size_t known = into.size();
-  for (const inst::Touch& touch : more) {
-    const auto is_same = [&](const inst::Touch& other) {
+  for (const inst::MemoryEffect& touch : more) {
+    const auto is_same = [&](const inst::MemoryEffect& other) {
       return other.space == touch.space && other.resource == touch.resource && other.mode == touch.mode &&
              other.site == touch.site;
     };
@@ -35,7 +35,7 @@ class BarrierInserter {
     Block rewritten;
     rewritten.reserve(block.size());
     for (Instruction& instruction : block) {
-      if (const auto* touch = instruction.as<inst::Touch>(); touch != nullptr && touch->mode != Mode::Hold) {
+      if (const auto* touch = instruction.as<inst::MemoryEffect>(); touch != nullptr && touch->mode != Mode::Hold) {
         if (conflict(pending, *touch)) {
           rewritten.push_back({inst::Barrier{scope_}, {}, {}, {}, instruction.position});
           pending.clear();
@@ -80,7 +80,7 @@ class BarrierInserter {
     Pending own;
     for (const Instruction& instruction : body) {
       if (instruction.as<inst::Barrier>() != nullptr) return false;
-      const auto* touch = instruction.as<inst::Touch>();
+      const auto* touch = instruction.as<inst::MemoryEffect>();
       if (touch == nullptr || touch->mode == Mode::Hold) continue;
       if (conflict(own, *touch)) return false;
       if (conflict(pending, *touch)) return true;
@@ -89,11 +89,11 @@ class BarrierInserter {
     return false;
   }
 
-  bool conflict(const Pending& pending, const inst::Touch& touch) const {
-    return std::ranges::any_of(pending, [&](const inst::Touch& earlier) { return conflict(earlier, touch); });
+  bool conflict(const Pending& pending, const inst::MemoryEffect& touch) const {
+    return std::ranges::any_of(pending, [&](const inst::MemoryEffect& earlier) { return conflict(earlier, touch); });
   }
 
-  bool conflict(const inst::Touch& a, const inst::Touch& b) const {
+  bool conflict(const inst::MemoryEffect& a, const inst::MemoryEffect& b) const {
     if (a.space != b.space || (a.mode == Mode::Read && b.mode == Mode::Read) || (a.site >= 0 && a.site == b.site))
       return false;
     if (a.space == Space::Global) return a.resource == b.resource;
@@ -106,7 +106,7 @@ class BarrierInserter {
 };
 
 void remove_touches(Block& block) {
-  std::erase_if(block, [](const Instruction& instruction) { return instruction.as<inst::Touch>() != nullptr; });
+  std::erase_if(block, [](const Instruction& instruction) { return instruction.as<inst::MemoryEffect>() != nullptr; });
   for (Instruction& instruction : block) {
     for (Block& inner : instruction.blocks) remove_touches(inner);
   }

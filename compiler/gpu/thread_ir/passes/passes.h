@@ -19,7 +19,7 @@ struct SharedInterval {
 std::vector<SharedInterval> plan_shared_memory(Function& function, const std::vector<SharedBuffer>& buffers,
                                                const Target& target);
 
-/// Replaces the `Touch` marks by a barrier wherever one thread's access could otherwise pass another's.
+/// Replaces the `MemoryEffect` marks by a barrier wherever one thread's access could otherwise pass another's.
 void insert_barriers(Function& function, const std::vector<SharedInterval>& places);
 
 }  // namespace kiln::gpu

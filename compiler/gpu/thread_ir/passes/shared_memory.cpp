@@ -35,7 +35,7 @@ class Lifetimes {
  private:
   void visit(const Block& block) {
     for (const Instruction& instruction : block) {
-      if (const auto* touch = instruction.as<inst::Touch>(); touch != nullptr && touch->space == Space::Shared) {
+      if (const auto* touch = instruction.as<inst::MemoryEffect>(); touch != nullptr && touch->space == Space::Shared) {
         of[touch->resource] = {std::min(of[touch->resource].first, now_), now_};
         touched_.push_back(touch->resource);
         ++now_;

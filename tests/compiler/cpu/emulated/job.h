@@ -83,9 +83,9 @@ class JobFile {
     move_list(job.image.arch);
     move(job.image.format);
     move_list(job.image.code);
-    move_list(job.image.recipe.formula.nodes);
-    move(job.image.recipe.workspace_bytes);
-    for (auto& step : move_size(job.image.recipe.steps)) move_step(step);
+    move_list(job.image.launch_plan.formula.nodes);
+    move(job.image.launch_plan.workspace_bytes);
+    for (auto& step : move_size(job.image.launch_plan.steps)) move_step(step);
     move(job.call);
     for (Job::Tensor& tensor : move_size(job.tensors)) {
       move(tensor.parameter);

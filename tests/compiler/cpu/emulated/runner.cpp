@@ -18,7 +18,7 @@ int main(int argc, char** argv) try {
   for (Job::Tensor& tensor : job.tensors) {
     job.call.arguments[tensor.parameter].value = reinterpret_cast<std::uintptr_t>(tensor.bytes.data());
   }
-  cpu::Module(job.image).run(job.image.recipe, job.call);
+  cpu::Module(job.image).run(job.image.launch_plan, job.call);
   os::write_file(path, JobFile::write(job));
   return 0;
 } catch (const kiln::Error& error) {

@@ -17,9 +17,9 @@ using testing::HasSubstr;
 
 std::string disassemble(const std::string& text, const Target& target, const std::vector<std::string>& settings,
                         std::string_view schedule = "") {
-  const Definition definition = definition_of(text);
-  const auto [variant, sizes] = tools::one_variant(definition, {.settings = settings});
-  const Program program = lowered({definition, variant, sizes, {target}}, schedule);
+  const KernelSource kernel_source = kernel_source_of(text);
+  const auto [variant, sizes] = tools::one_variant(kernel_source, {.settings = settings});
+  const Program program = lowered({kernel_source, variant, sizes, {target}}, schedule);
   return listing_of(vendor::compile(print_source(program, target), {target}));
 }
 

@@ -42,7 +42,7 @@ class OnAGpu : public testing::TestWithParam<const char*> {
       device_->copy(copies[i].get(), on_host(i), bytes(i));
       call.arguments[i].value = reinterpret_cast<Bits>(copies[i].get());
     }
-    const auto runnable = device_->load({a.target.name, output.format, output.code, program.recipe});
+    const auto runnable = device_->load({a.target.name, output.format, output.code, program.launch_plan});
     runnable->run(call, {});
     for (std::size_t i = 0; i < copies.size(); ++i) device_->copy(on_host(i), copies[i].get(), bytes(i));
   }

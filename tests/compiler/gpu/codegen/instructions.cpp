@@ -165,7 +165,7 @@ void Instructions::add_exchanges() {
 void Instructions::add_products() {
   for (const MatrixInstruction& row : kMatrixInstructions) {
     if (!has(a.target, row)) continue;
-    const inst::Multiply& multiply = row.multiply;
+    const inst::Mma& multiply = row.multiply;
     const DType sum = sum_type_of(multiply.a_type);
     // RDNA3 wants the same operands in both halves of a wave.
     const Reg place = a.apply(And, a.thread, multiply.unit == inst::MatrixUnit::WmmaRdna3 ? 15 : 63);

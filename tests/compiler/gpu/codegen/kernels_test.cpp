@@ -31,18 +31,18 @@ class HipOnTheHost : public testing::TestWithParam<const char*> {
 
   /// The kernel's last parameter is its output, which starts as zeros.
   static void expect_as_interpreted(const std::string& text, std::vector<HostTensor> tensors, double tolerance) {
-    const Definition definition = definition_of(text);
+    const KernelSource kernel_source = kernel_source_of(text);
     const auto zeros = [like = tensors.back()] {
       return HostTensor(like.type(), like.extents()).fill([](test::At) { return 0; });
     };
     const HostTensor expected = tensors.back() = zeros();
-    const Binding reference = bind_tensors(definition, tensors);
-    ir::interpret(definition.reference(reference.variant), reference.call);
+    const Binding reference = bind_tensors(kernel_source, tensors);
+    ir::interpret(kernel_source.reference(reference.variant), reference.call);
 
     const HostTensor actual = tensors.back() = zeros();
-    const Binding binding = bind_tensors(definition, tensors);
+    const Binding binding = bind_tensors(kernel_source, tensors);
     const Target target = parse_target(GetParam());
-    run_on_host(lowered({definition, binding.variant, binding.sizes, {target}}), target, binding.call);
+    run_on_host(lowered({kernel_source, binding.variant, binding.sizes, {target}}), target, binding.call);
     EXPECT_TRUE(matches(actual, expected.values(), tolerance));
     EXPECT_TRUE(actual.has_clean_gaps());
   }
@@ -82,16 +82,16 @@ kernel mix(x: bf16[R, C], rows: i32[N], inout y: f32[R, C]) {
 }
 
 /// Contiguous and aligned, with likely values for the compile-time parameters that have no default.
-Program lowered_for(const Definition& definition, const Target& target, std::vector<std::string> settings = {}) {
-  const Signature& signature = definition.signature;
+Program lowered_for(const KernelSource& kernel_source, const Target& target, std::vector<std::string> settings = {}) {
+  const Signature& signature = kernel_source.signature;
   for (std::uint32_t i = 0; i < signature.constants.size(); ++i) {
     const ConstantParameter& constant = signature.constants[i];
     if (constant.fallback || constant.compiler_decides) continue;
     const bool is_type = std::ranges::count(signature.parameters, i, &Parameter::type_constant) > 0;
     settings.push_back(constant.name + (is_type ? "=bf16" : "=16"));
   }
-  const auto [variant, sizes] = tools::one_variant(definition, {.settings = settings});
-  return lowered({definition, variant, sizes, {target}});
+  const auto [variant, sizes] = tools::one_variant(kernel_source, {.settings = settings});
+  return lowered({kernel_source, variant, sizes, {target}});
 }
 
 using Pairing = std::tuple<std::string, std::string>;
@@ -165,7 +165,7 @@ TEST(Prefetching, TheGemmLoadsItsNextTileBeforeItMultiplies) {
   };
   const auto stages = [](const Instruction& instruction) { return instruction.as<inst::Store>() != nullptr; };
   for (const char* arch : {"sm_61", "sm_75", "gfx942", "gfx1100"}) {
-    const Program program = lowered_for(definition_of("lib:gemm"), parse_target(arch), {"T=f16"});
+    const Program program = lowered_for(kernel_source_of("lib:gemm"), parse_target(arch), {"T=f16"});
     const Block& iteration = program.functions.at(0).body.back().blocks.at(0);
     const auto loop = std::ranges::find_if(
         iteration, [](const Instruction& instruction) { return instruction.as<inst::For>() != nullptr; });
@@ -202,7 +202,7 @@ TEST(Products, TakeEachGenerationsFastPath) {
                                                 {"gfx1201", "i8", "v_wmma_i32"}}) {
     const Target target = parse_target(arch);
     if (!has_tools_for(target)) return;
-    const Program program = lowered_for(definition_of("lib:gemm"), target, {std::string("T=") + type, "U=f32"});
+    const Program program = lowered_for(kernel_source_of("lib:gemm"), target, {std::string("T=") + type, "U=f32"});
     const vendor::Request request{target, target.kind == TargetKind::Cuda};
     const std::string listing = listing_of(vendor::compile(print_source(program, target), request));
     EXPECT_TRUE(testing::Value(listing, ContainsRegex(instruction))) << arch << " in " << type;
@@ -212,7 +212,7 @@ TEST(Products, TakeEachGenerationsFastPath) {
 TEST(Products, OfUnalignedRowsStillUseTheTensorCores) {
   const Target target = parse_target("sm_90a");
   const Program program =
-      lowered_for(definition_of("lib:gemm"), target, {"T=bf16", "A=unit1/element", "B=unit1/element"});
+      lowered_for(kernel_source_of("lib:gemm"), target, {"T=bf16", "A=unit1/element", "B=unit1/element"});
   EXPECT_EQ(program.functions.at(0).tensor_maps, 0);
   EXPECT_TRUE(testing::Value(print_source(program, target), ContainsRegex("wgmma.mma_async|mma.sync")));
 }
@@ -220,7 +220,7 @@ TEST(Products, OfUnalignedRowsStillUseTheTensorCores) {
 TEST(Products, OfF8GivePtxasNoConstantOperandToMisread) {
   const auto uses_f8_mma = [](const char* arch, const char* depth) {
     const Target target = parse_target(arch);
-    const Program program = lowered_for(definition_of("lib:gemm"), target, {"T=f8e4m3", "U=f32", "BM=32", depth});
+    const Program program = lowered_for(kernel_source_of("lib:gemm"), target, {"T=f8e4m3", "U=f32", "BM=32", depth});
     return print_source(program, target).find(".f32.e4m3.e4m3.f32") != std::string::npos;
   };
   EXPECT_TRUE(uses_f8_mma("sm_89", "BK=64"));
@@ -229,7 +229,7 @@ TEST(Products, OfF8GivePtxasNoConstantOperandToMisread) {
 }
 
 TEST(Layouts, ATileThatIsTakenApartStaysInItsThreads) {
-  const Definition swap = definition_of(R"(
+  const KernelSource swap = kernel_source_of(R"(
 kernel swap(x: f16[R, L], out y: f16[R, L]) {
   parallel r in tiles(R, 128), l in tiles(L, 32) {
     let runs = reshape(x[r, l], 128, 4, 8)
@@ -247,7 +247,7 @@ kernel swap(x: f16[R, L], out y: f16[R, L]) {
 }
 
 TEST(Layouts, ALeftOperandThatIsReshapedLastIsWorkedOutInPlace) {
-  const Definition product = definition_of(R"(
+  const KernelSource product = kernel_source_of(R"(
 kernel product(a: u8[M, K / 2], b: bf16[K, 64], out c: f32[M, 64]) {
   parallel m in tiles(M, 64) {
     var acc = zeros(f32, 64, 64)
@@ -267,7 +267,7 @@ kernel product(a: u8[M, K / 2], b: bf16[K, 64], out c: f32[M, 64]) {
 TEST(Pairs, AreUsedOnlyWhereTheyGiveTheSameBits) {
   const auto uses_pairs = [](const char* arch, const std::string& expression) {
     const Target target = parse_target(arch);
-    const Definition kernel = definition_of(
+    const KernelSource kernel = kernel_source_of(
         "kernel k(a: bf16[N], b: bf16[N], c: f16[N], out y: bf16[N]) { parallel n in tiles(N, 1024) { y[n] = " +
         expression + " } }");
     return print_source(lowered_for(kernel, target, {}), target).find("fma_bf16x2") != std::string::npos;
@@ -281,8 +281,8 @@ TEST(Pairs, AreUsedOnlyWhereTheyGiveTheSameBits) {
 }
 
 TEST(Layouts, ThePaddingOfALongRowTakesNoRegisters) {
-  const Definition copy =
-      definition_of("kernel copy<N = 1>(x: f32[R, N], out y: f32[R, N]) { parallel r in 0..R { y[r, :] = x[r, :] } }");
+  const KernelSource copy = kernel_source_of(
+      "kernel copy<N = 1>(x: f32[R, N], out y: f32[R, N]) { parallel r in 0..R { y[r, :] = x[r, :] } }");
   const auto stores = [&](const std::string& setting) {
     const Program program = lowered_for(copy, parse_target("sm_80"), {setting});
     return std::ranges::count_if(program.functions.at(0).body.back().blocks.at(0),
@@ -293,7 +293,7 @@ TEST(Layouts, ThePaddingOfALongRowTakesNoRegisters) {
 }
 
 TEST(Prefetching, ScratchOfBoundedSizeIsCopiedInBulk) {
-  const Definition product = definition_of(R"(
+  const KernelSource product = kernel_source_of(R"(
 kernel product<BOUNDED = true>(a: f16[K, 128, 64], out c: f32[128, 128]) {
   scratch b: f16[where(BOUNDED, min(max(K, 1), 1 << 20), K), 64, 128]
   parallel k in 0..K { b[k, :, :] = 1 }
@@ -316,7 +316,7 @@ TEST_P(Quality, HasNoSpillsAndLoadsSixteenBytesAtATime) {
   std::vector<std::string> settings;
   if (space != std::string::npos) settings.push_back(words.substr(space + 1));
   const std::string source =
-      print_source(lowered_for(definition_of("lib:" + words.substr(0, space)), target, settings), target);
+      print_source(lowered_for(kernel_source_of("lib:" + words.substr(0, space)), target, settings), target);
   const vendor::Output output = vendor::compile(source, {target});
   ASSERT_FALSE(output.entries.empty());
   for (const vendor::EntryReport& entry : output.entries) {

@@ -40,11 +40,11 @@ std::string output_of(const std::string& command) {
 /// As in hip_shim.h: the registers of A, B and D.
 using Fragments = std::array<std::array<std::uint8_t, 64>, 3>;
 
-inst::Multiply instruction_named(std::string_view builtin, bool a_signed, bool b_signed) {
-  inst::Multiply multiply = std::ranges::find_if(kMatrixInstructions, [&](const MatrixInstruction& row) {
-                              return builtin.starts_with(row.mnemonic + 2) &&
-                                     builtin.ends_with("gfx12") == (row.multiply.unit == inst::MatrixUnit::WmmaRdna4);
-                            })->multiply;
+inst::Mma instruction_named(std::string_view builtin, bool a_signed, bool b_signed) {
+  inst::Mma multiply = std::ranges::find_if(kMatrixInstructions, [&](const MatrixInstruction& row) {
+                         return builtin.starts_with(row.mnemonic + 2) &&
+                                builtin.ends_with("gfx12") == (row.multiply.unit == inst::MatrixUnit::WmmaRdna4);
+                       })->multiply;
   if (!is_float(multiply.a_type)) {
     multiply.a_type = a_signed ? DType::I8 : DType::U8;
     multiply.b_type = b_signed ? DType::I8 : DType::U8;
@@ -54,7 +54,7 @@ inst::Multiply instruction_named(std::string_view builtin, bool a_signed, bool b
 
 void matrix_unit(const char* builtin, bool a_signed, bool b_signed, Fragments* lanes) {
   using sim::Matrix;
-  const inst::Multiply multiply = instruction_named(builtin, a_signed, b_signed);
+  const inst::Mma multiply = instruction_named(builtin, a_signed, b_signed);
   const int wave = multiply.unit == inst::MatrixUnit::Mfma ? 64 : 32;
   const auto for_each_element = [&](Matrix matrix, DType type, int registers, const auto& visit) {
     for (int lane = 0; lane < wave; ++lane) {
@@ -127,7 +127,7 @@ void run_on_host(const Program& program, const Target& target, const Call& call)
   const std::optional<os::Library> library = os::Library::open(library_file.path, problem);
   if (!library) fail("{}", problem);
   HostExecutor executor(static_cast<const HostExecutor::Launcher*>(library->find("launchers")));
-  execute(program.recipe, call, executor);
+  execute(program.launch_plan, call, executor);
 }
 
 std::vector<std::string> architectures() {

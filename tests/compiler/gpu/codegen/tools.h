@@ -19,7 +19,7 @@ inline constexpr bool kCanRunOnHost = false;
 inline constexpr bool kCanRunOnHost = true;
 #endif
 
-/// Builds the program's HIP source for the host, with traps for undefined behaviour, and runs its recipe.
+/// Builds the program's HIP source for the host, with traps for undefined behaviour, and runs its launch plan.
 void run_on_host(const Program& program, const Target& target, const Call& call);
 
 /// Every known architecture.

@@ -139,7 +139,7 @@ TEST_P(EachGeneration, CompilesEveryOperation) {
 }
 
 /// A consumer's main loop, with one group of wgmmas always in flight unless A is in registers.
-void add_group_products(Assembler& a, const inst::GroupMultiply& multiply) {
+void add_group_products(Assembler& a, const inst::WarpgroupMma& multiply) {
   const Reg global = a.element(a.parameter(I64, 0), a.thread, 512);
   std::vector<Reg> sums;
   for (int i = 0; i < multiply.n / 2; ++i) sums.push_back(a.value(inst::Declare{}, {}, sum_type_of(multiply.a_type)));
@@ -150,17 +150,17 @@ void add_group_products(Assembler& a, const inst::GroupMultiply& multiply) {
     std::vector<Reg> operands = multiply.a ? std::vector{stage} : registers;
     operands.push_back(stage);
     for (auto* list : {&registers, &operands}) list->insert(list->end(), sums.begin(), sums.end());
-    a.emit(inst::Fence{inst::Fence::Kind::GroupMultiply}, registers);
-    inst::GroupMultiply first = multiply;
+    a.emit(inst::Fence{inst::Fence::Kind::WarpgroupMma}, registers);
+    inst::WarpgroupMma first = multiply;
     first.overwrite = is_first;
     a.emit(first, operands);
     a.emit(multiply, operands);
-    a.emit(inst::Commit{Queue::GroupMultiply});
-    a.emit(inst::Await{Queue::GroupMultiply, multiply.a ? 1 : 0});
+    a.emit(inst::Commit{Queue::WarpgroupMma});
+    a.emit(inst::Await{Queue::WarpgroupMma, multiply.a ? 1 : 0});
   };
   add_step(a.i32(3), true);
   a.loop(a.parameter(I32, 0), [&](Reg step) { add_step(step, false); });
-  a.emit(inst::Await{Queue::GroupMultiply, 0}, sums);
+  a.emit(inst::Await{Queue::WarpgroupMma, 0}, sums);
   for (int i = 0; i < multiply.n / 2; ++i) a.store(Space::Global, global, sums[i], 4 * i);
   a.barrier(inst::Barrier::Scope::Consumers);
 }
@@ -173,15 +173,15 @@ TEST(Hopper, CompilesEachWgmmaWithoutSerialisingIt) {
   const inst::MatrixDescriptor columns = {2048, 8192, 512, 64, true};
   const auto consume = [&] {
     a.emit(inst::SetRegisters{232, true});
-    for (const inst::GroupMultiply& multiply : {inst::GroupMultiply{256, BF16, BF16, rows, columns},
-                                                {8, F16, F16, columns, rows},
-                                                {16, F16, F16, std::nullopt, columns},
-                                                {24, F32, F32, rows, rows},
-                                                {8, F32, F32, std::nullopt, rows},
-                                                {8, F8E4M3, F8E5M2, rows, rows},
-                                                {8, F8E5M2, F8E5M2, std::nullopt, rows},
-                                                {48, I8, U8, rows, rows},
-                                                {8, U8, U8, std::nullopt, rows}}) {
+    for (const inst::WarpgroupMma& multiply : {inst::WarpgroupMma{256, BF16, BF16, rows, columns},
+                                               {8, F16, F16, columns, rows},
+                                               {16, F16, F16, std::nullopt, columns},
+                                               {24, F32, F32, rows, rows},
+                                               {8, F32, F32, std::nullopt, rows},
+                                               {8, F8E4M3, F8E5M2, rows, rows},
+                                               {8, F8E5M2, F8E5M2, std::nullopt, rows},
+                                               {48, I8, U8, rows, rows},
+                                               {8, U8, U8, std::nullopt, rows}}) {
       add_group_products(a, multiply);
     }
   };

@@ -12,13 +12,13 @@ using testing::AllOf;
 using testing::HasSubstr;
 
 std::string choice_for(const std::string& program, const std::vector<HostTensor>& tensors) {
-  const Definition definition = gpu::definition_of(program);
-  const Binding binding = gpu::bind_tensors(definition, tensors);
-  const Job job{definition, binding.variant, binding.sizes, {parse_target("sm_90a")}};
+  const KernelSource kernel_source = gpu::kernel_source_of(program);
+  const Binding binding = gpu::bind_tensors(kernel_source, tensors);
+  const CompileRequest request{kernel_source, binding.variant, binding.sizes, {parse_target("sm_90a")}};
   std::string text;
-  use_first_that_fits(job, rank_choices(job, ScheduleOverride("")), [&](const Choice& choice) {
-    gpu::lower(*choice.kernel, job.variant, choice.schedule, job.backend.target);
-    text = choice.text;
+  use_first_that_fits(request, rank_configs(request, ScheduleOverride("")), [&](const Config& config) {
+    gpu::lower(*config.kernel, request.variant, config.schedule, request.backend.target);
+    text = config.text;
   });
   return text;
 }

@@ -33,18 +33,18 @@ int count_barriers(const gpu::Block& block, bool is_in_loop) {
 }
 
 int barriers_in_loops(const std::string& results) {
-  const Definition definition = gpu::definition_of(fmt::format(R"(
+  const KernelSource kernel_source = gpu::kernel_source_of(fmt::format(R"(
     kernel k(x: f32[32, 64], w: f32[16, 64], out y: f32[32, 64]) {{
       parallel _ in 0..1 {{
         let running = cumsum(x[:, None, :] * w[:, :], axis = 2)
         {}
       }}
     }})",
-                                                               results));
+                                                                       results));
   const HostTensor x(F32, {32, 64});
-  const Binding binding = gpu::bind_tensors(definition, {x, HostTensor(F32, {16, 64}), HostTensor(F32, {32, 64})});
-  const Job job{definition, binding.variant, binding.sizes, {parse_target("sm_80")}};
-  return count_barriers(gpu::lowered(job, "warps=4").functions.at(0).body, false);
+  const Binding binding = gpu::bind_tensors(kernel_source, {x, HostTensor(F32, {16, 64}), HostTensor(F32, {32, 64})});
+  const CompileRequest request{kernel_source, binding.variant, binding.sizes, {parse_target("sm_80")}};
+  return count_barriers(gpu::lowered(request, "warps=4").functions.at(0).body, false);
 }
 
 TEST(RolledLoops, HaveOneBarrierForEachSumAcrossWarps) {

@@ -87,9 +87,9 @@ class Assembler {
 
   Reg parameter(Expr argument) {
     step.arguments.push_back(argument);
-    return function.parameters.emplace_back(fresh(recipe.formula.nodes[argument].type));
+    return function.parameters.emplace_back(fresh(launch_plan.formula.nodes[argument].type));
   }
-  Reg parameter(DType type, Bits bits) { return parameter(recipe.formula.literal(type, bits)); }
+  Reg parameter(DType type, Bits bits) { return parameter(launch_plan.formula.literal(type, bits)); }
 
   /// Declares a tensor, and gives its address.
   Reg tensor(void* data, DType type, const std::vector<std::int64_t>& extents, const std::vector<std::int64_t>& strides,
@@ -104,7 +104,7 @@ class Assembler {
                                     .access = access,
                                     .extents = std::vector<Extent>(extents.size())});
     variant.tensors.emplace_back();
-    return parameter(recipe.formula.input({Input::Kind::Address, index}));
+    return parameter(launch_plan.formula.input({Input::Kind::Address, index}));
   }
   template <typename T>
   Reg tensor(std::vector<T>& elements, Access access = Access::InOut) {
@@ -115,7 +115,7 @@ class Assembler {
   template <typename T>
   int tensor_map(std::vector<T>& elements, int columns, std::vector<std::uint32_t> box, int swizzle_bytes) {
     tensor(elements);
-    Formula& formula = recipe.formula;
+    Formula& formula = launch_plan.formula;
     step.tensor_maps.push_back({sizeof(T),
                                 step.arguments.back(),
                                 {formula.integer(columns), formula.integer(std::ssize(elements) / columns)},
@@ -127,20 +127,20 @@ class Assembler {
 
   Program finish(int blocks = 1) {
     step.entry = function.name;
-    step.grid_x = recipe.formula.integer(blocks);
-    step.grid_y = recipe.formula.integer(1);
+    step.grid_x = launch_plan.formula.integer(blocks);
+    step.grid_y = launch_plan.formula.integer(1);
     step.threads = function.threads;
     step.cluster = function.cluster;
     step.shared_bytes = static_cast<std::uint32_t>(function.shared_bytes);
-    recipe.workspace_bytes = recipe.formula.integer(0);
-    recipe.steps = {step};
-    return {{"folder/test.kiln"}, {function}, recipe};
+    launch_plan.workspace_bytes = launch_plan.formula.integer(0);
+    launch_plan.steps = {step};
+    return {{"folder/test.kiln"}, {function}, launch_plan};
   }
 
   Target target;
   Function function;
   LaunchStep step;
-  Recipe recipe;
+  LaunchPlan launch_plan;
   Signature signature;
   Variant variant;
   Call call = {};

@@ -168,7 +168,7 @@ TEST_F(TensorCopy, StoresWholeChunksPastTheEndOfARow) {
   a.emit(inst::Fence{});
   a.barrier();
   store(12, 0);
-  a.step.tensor_maps[0].extents[0] = a.recipe.formula.integer(37);
+  a.step.tensor_maps[0].extents[0] = a.launch_plan.formula.integer(37);
   ASSERT_EQ(fault_of(a), "");
   EXPECT_EQ(matrix[39], 1000 + 39 - 12);
 }

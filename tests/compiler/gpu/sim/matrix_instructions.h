@@ -9,7 +9,7 @@ namespace kiln::gpu {
 /// A warp's matrix instruction, with the oldest architecture that has it.
 struct MatrixInstruction {
   const char* arch;
-  inst::Multiply multiply;
+  inst::Mma multiply;
   int accumulators;
   const char* mnemonic;  ///< as PTX, or AMD's disassembler, has it on that architecture
 };

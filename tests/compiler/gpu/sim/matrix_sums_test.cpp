@@ -16,7 +16,7 @@ using enum DType;
 float sum_on(const char* arch, DType type, float a, float b, float c) {
   const Target target = parse_target(arch);
   const inst::MatrixUnit unit = target.kind == TargetKind::Cuda ? inst::MatrixUnit::Mma : inst::MatrixUnit::Mfma;
-  const inst::Multiply shape{unit, 16, 16, 32 / size_of(type), type, type};
+  const inst::Mma shape{unit, 16, 16, 32 / size_of(type), type, type};
   std::vector<float> d(256, c);
   add_products(adder_of(target, shape), shape, std::vector(512, a).data(), std::vector(512, b).data(), d.data());
   return d.back();

@@ -59,12 +59,12 @@ TEST(Fragments, AgreeWithTheTablesOfAmd) {
   EXPECT_GT(rows, 300);
 }
 
-class Multiply : public testing::TestWithParam<std::size_t> {};
-INSTANTIATE_TEST_SUITE_P(Rows, Multiply, testing::Range(std::size_t{0}, kMatrixInstructions.size()));
+class Mma : public testing::TestWithParam<std::size_t> {};
+INSTANTIATE_TEST_SUITE_P(Rows, Mma, testing::Range(std::size_t{0}, kMatrixInstructions.size()));
 
-TEST_P(Multiply, AddsTheProduct) {
+TEST_P(Mma, AddsTheProduct) {
   const MatrixInstruction& row = kMatrixInstructions[GetParam()];
-  const inst::Multiply& multiply = row.multiply;
+  const inst::Mma& multiply = row.multiply;
   const int wave = parse_target(row.arch).wave_width;
   const DType sum = sum_type_of(multiply.a_type);
   Assembler a(row.arch, wave);
@@ -193,19 +193,19 @@ class GroupProduct {
 
   Assembler::Regs multiply() {
     using Flaw = GroupCase::Flaw;
-    constexpr inst::Queue queue = inst::Queue::GroupMultiply;
+    constexpr inst::Queue queue = inst::Queue::WarpgroupMma;
     Assembler::Regs sums;
     for (int i = 0; i < kN / 2; ++i) sums.push_back(a_.value(inst::Declare{}, {}, sum_type_of(case_.type)));
     for (int step = 0; step < case_.swizzle / 32; ++step) {
       const inst::MatrixDescriptor descriptor = {case_.transposed ? step * 16 * case_.swizzle : step * 32,
                                                  depth_ * case_.swizzle, 8 * case_.swizzle, case_.swizzle,
                                                  case_.transposed};
-      inst::GroupMultiply multiply = {kN, case_.type, case_.type, descriptor, descriptor, step == 0};
+      inst::WarpgroupMma multiply = {kN, case_.type, case_.type, descriptor, descriptor, step == 0};
       Assembler::Regs operands = case_.a_in_registers ? fragment_of_a(step) : Assembler::Regs{a_.i32(0)};
       if (case_.a_in_registers) multiply.a.reset();
       operands.push_back(a_.i32(kOperandBytes));
       operands.insert(operands.end(), sums.begin(), sums.end());
-      if (case_.flaw != Flaw::NoFence) a_.emit(inst::Fence{inst::Fence::Kind::GroupMultiply});
+      if (case_.flaw != Flaw::NoFence) a_.emit(inst::Fence{inst::Fence::Kind::WarpgroupMma});
       a_.emit(multiply, operands);
     }
     a_.emit(inst::Commit{queue});
@@ -233,7 +233,7 @@ void expect_right(const GroupCase& setting) {
   product.check();
 }
 
-TEST(GroupMultiply, ReadsWhatTmaWrote) {
+TEST(WarpgroupMma, ReadsWhatTmaWrote) {
   using enum DType;
   for (const int swizzle : {32, 64, 128}) {
     for (const DType type : {F16, BF16, F32, F8E4M3, F8E5M2, I8, U8}) {
@@ -244,7 +244,7 @@ TEST(GroupMultiply, ReadsWhatTmaWrote) {
   }
 }
 
-TEST(GroupMultiply, KeepsItsRegistersAndOperandsUntilAwaited) {
+TEST(WarpgroupMma, KeepsItsRegistersAndOperandsUntilAwaited) {
   using Flaw = GroupCase::Flaw;
   EXPECT_THAT(GroupProduct({.flaw = Flaw::NoFence}).run(), HasSubstr("no wgmma fence"));
   EXPECT_THAT(GroupProduct({.flaw = Flaw::NoAwait}).run(), HasSubstr("in flight"));

@@ -58,10 +58,10 @@ class Victim {
  public:
   Victim(const std::string& text, std::vector<HostTensor> tensors, std::string_view arch, std::string_view schedule)
       : tensors_(std::move(tensors)),
-        definition_(definition_of(text)),
-        binding_(bind_tensors(definition_, tensors_)),
+        kernel_source_(kernel_source_of(text)),
+        binding_(bind_tensors(kernel_source_, tensors_)),
         target_(parse_target(arch)),
-        program_(lowered({definition_, binding_.variant, binding_.sizes, {target_}}, schedule)) {
+        program_(lowered({kernel_source_, binding_.variant, binding_.sizes, {target_}}, schedule)) {
     EXPECT_EQ(fault_of(program_), "");
   }
 
@@ -99,7 +99,7 @@ class Victim {
  private:
   std::string fault_of(const Program& program) const {
     try {
-      simulate(program, target_, definition_.signature, binding_.variant, binding_.call);
+      simulate(program, target_, kernel_source_.signature, binding_.variant, binding_.call);
       return "";
     } catch (const SimulationFault& fault) {
       return fault.what();
@@ -107,7 +107,7 @@ class Victim {
   }
 
   std::vector<HostTensor> tensors_;
-  Definition definition_;
+  KernelSource kernel_source_;
   Binding binding_;
   Target target_;
   Program program_;
@@ -153,8 +153,8 @@ TEST(Sabotages, OfATmaPipeline) {
   // The consumers wait for a full stage, and the producer for an empty one.
   EXPECT_GE(victim.count_needed(is<inst::MbarrierWait>), 2);
   EXPECT_THAT(victim.without(is<inst::MbarrierArrive>), HasSubstr("deadlock"));
-  EXPECT_THAT(victim.without(is_await(inst::Queue::GroupMultiply)), HasSubstr("race"));
-  EXPECT_THAT(victim.without(is_fence(inst::Fence::Kind::GroupMultiply)), HasSubstr("no wgmma fence"));
+  EXPECT_THAT(victim.without(is_await(inst::Queue::WarpgroupMma)), HasSubstr("race"));
+  EXPECT_THAT(victim.without(is_fence(inst::Fence::Kind::WarpgroupMma)), HasSubstr("no wgmma fence"));
 }
 
 TEST(Sabotages, OfAStageThatThreadsReadThemselves) {
