@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "compiler/ir/builder.h"
@@ -26,9 +27,10 @@ class Guard {
         run(inner, op.is<ir::For>() && std::ranges::any_of(inner.ops, &Op::is<ir::Dot>));
       }
       note_mask(op);
+      note_scores(op);
       const bool is_masked = is(op, ScalarOp::Select) && masks_.contains(op.operands[0]) &&
                              kernel_.type_of(op.result()).elements() >= kLeastElements &&
-                             !kernel_.type_of(op.operands[1]).is_scalar();
+                             scores_.contains(op.operands[1]);
       if (is_in_loop_of_products && is_masked) op = guarded(op, region);
       region.ops.push_back(std::move(op));
     }
@@ -49,6 +51,17 @@ class Guard {
       masks_[op.result()] = masks_[op.operands[0]];
   }
 
+  // These have an accumulator's layout on both sides of a branch. Any other tile takes the one that its reader wants,
+  // which a branch would hide.
+  void note_scores(const Op& op) {
+    const auto is_score = [&](Value value) { return scores_.contains(value); };
+    if (op.is<ir::Dot>() || (op.is<ir::Elementwise>() && std::ranges::any_of(op.operands, is_score)))
+      scores_.insert(op.result());
+    for (std::size_t i = 0; op.is<ir::If>() && i < op.results.size(); ++i) {
+      if (is_score(op.regions[0].yields[i]) || is_score(op.regions[1].yields[i])) scores_.insert(op.results[i]);
+    }
+  }
+
   Op guarded(Op select, ir::Region& region) {
     const Mask mask = masks_[select.operands[0]];
     ir::Builder builder(kernel_, region, select.position);
@@ -65,6 +78,7 @@ class Guard {
   ir::Kernel& kernel_;
   std::unordered_map<Value, int> iotas_;  // to their extents
   std::unordered_map<Value, Mask> masks_;
+  std::unordered_set<Value> scores_;  // the results of products, and what is worked out from them by element
 };
 
 }  // namespace

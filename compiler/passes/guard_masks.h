@@ -1,6 +1,6 @@
 #pragma once
 
-// In a loop of products, a mask on a large tile costs as much as the arithmetic on it, and only the last trip has any
+// In a loop of products, a mask on a large result costs as much as the arithmetic on it, and only the last trip has any
 // padding. So the mask goes behind a branch that all threads take alike:
 //
 //     s = where(iota(64) < n, s, -inf)    becomes    if n < 64 { s = where(iota(64) < n, s, -inf) }

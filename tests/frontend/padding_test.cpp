@@ -29,9 +29,10 @@ TEST(Padding, NeedsNoMaskWhereItIsNeutral) {
        {"t += sum(x[i] * x[i + 1])", "t = max(t, max(abs(x[i])))", "t = max(t, max(x[i] else -inf))", "lanes += x[i]",
         "t += sum(exp(x[i]) - 1)", "t += max(abs(reshape(x[i], 2, 32)))", "t += cumsum(x[i])[-1]",
         "t += sum(x[i][0..32] + x[i][32..64])", "acc += dot(a[0..64, i], a[i, 0..64])",
-        "acc += dot(a[0..64, i], a[span(i.start, 64), 0..64])", "y[i] = exp(x[i])", "y[index(i)] = 1",
-        "y[ids[i] else -1] = x[i]", "atomic_add(y[ids[i]], x[i])", "y[0..64] += x[i]", "t += x[i][0]",
-        "t += reduce(affine, (x[i] else 1, x[i]))[1]", "unroll for j in 0..4 { t += x[i][j] }"}) {
+        "acc += dot(a[0..64, i], a[span(i.start, 64), 0..64])",
+        "acc += dot(a[0..64, i], f16(f32(ids[span(i.start, 64)] & 15)[:, None] * x[0..64]))", "y[i] = exp(x[i])",
+        "y[index(i)] = 1", "y[ids[i] else -1] = x[i]", "atomic_add(y[ids[i]], x[i])", "y[0..64] += x[i]",
+        "t += x[i][0]", "t += reduce(affine, (x[i] else 1, x[i]))[1]", "unroll for j in 0..4 { t += x[i][j] }"}) {
     EXPECT_EQ(masks_in(in_loop(statement)), 0) << statement;
   }
 }
@@ -89,7 +90,8 @@ TEST(GuardMasks, PutsTheMaskOfALargeTileInALoopOfProductsBehindABranch) {
     guard_masks(kernel);
     return occurrences(ir::to_string(kernel), "= if ");
   };
-  EXPECT_EQ(branches("acc += dot(f16(exp(a[0..64, i] - x[0])), a[i, 0..64])"), 1);
+  EXPECT_EQ(branches("acc += dot(f16(exp(dot(a[0..64, 0..64], a[0..64, i]))), a[i, 0..64])"), 1);
+  EXPECT_EQ(branches("acc += dot(f16(exp(a[0..64, i] - x[0])), a[i, 0..64])"), 0);
   EXPECT_EQ(branches("acc += dot(a[0..64, i], a[i, 0..64]); t += sum(exp(x[i]))"), 0);
   EXPECT_EQ(branches("t += sum(exp(a[0..64, i]))"), 0);
 }

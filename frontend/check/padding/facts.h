@@ -53,10 +53,10 @@ class FactTable {
   std::optional<int> span_of(const ir::Op& op, const ir::Subscript& subscript) const;
   /// Whether `index`, as subscript `axis` of `op`, is outside the tensor wherever `mask` is not live.
   bool is_outside(const ir::Op& op, std::size_t axis, const Mask& mask) const;
+  bool is_value_of(ir::Value value, const Tile& tile) const;
 
  private:
   Fact under(const Facts& facts, ir::Value value, const Mask& mask) const;
-  bool is_value_of(ir::Value value, const Tile& tile) const;
   const ir::Shape& shape_of(ir::Value value) const { return makers_.kernel.type_of(value).shape; }
 
   Facts of_span(int span, int axis, Role role, Content content) const;

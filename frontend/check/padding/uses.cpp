@@ -1,6 +1,7 @@
 #include "frontend/check/padding/uses.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -19,6 +20,17 @@ constexpr int kLongestUpdate = 16;   // ops from a variable's old value to its n
 Mask with_axes_moved(Mask mask, int from, int by) {
   for (int& axis : mask.axes) axis += axis >= from ? by : 0;
   return mask;
+}
+
+// Whether a float tile is made from integers by sums and products alone.
+bool is_unpacked(const ir::Makers& makers, Value value, int depth = 12) {
+  if (!is_float(makers.kernel.type_of(value).dtype)) return true;
+  const ir::Op* op = makers[value];
+  if (op == nullptr || depth == 0 || op->access() != nullptr || !op->regions.empty() || op->is<ir::Dot>()) return false;
+  if (const auto* kind = op->as<ir::Elementwise>()) {
+    if (std::ranges::count(std::array{Add, Sub, Mul, Fma, Convert, Bitcast}, kind->op) == 0) return false;
+  }
+  return std::ranges::any_of(op->operands, [&](Value operand) { return is_unpacked(makers, operand, depth - 1); });
 }
 
 }  // namespace
@@ -167,7 +179,17 @@ void Uses::leave_out_of_depth(const ir::Op& op, int side, const Fact& fact) {
     return;
   }
   if (!is_zero(fact) && !(is_zero(twin) && is_finite(fact, op.operands[side]))) clear(op, side, fact.mask);
-  if (has_twin && !is_finite(twin, other)) clear(op, 1 - side, twin.mask);
+  // Past the end of their tensor, quantised weights are unpacked from zeros. A mask would cost as much as that does.
+  const bool is_made_of_zeros =
+      !twin.is_padding() && ends_with_a_tensor(fact.mask.span()) && is_unpacked(makers_, other);
+  if (has_twin && !is_finite(twin, other) && !is_made_of_zeros) clear(op, 1 - side, twin.mask);
+}
+
+bool Uses::ends_with_a_tensor(int span) const {
+  return std::ranges::any_of(kernel_.tensors, [&](const ir::Tensor& tensor) {
+    return std::ranges::any_of(tensor.extents,
+                               [&](Value extent) { return facts_.is_value_of(extent, notes_.spans[span].range.hi); });
+  });
 }
 
 // Zeros go in as early as they can. They then serve a sum of the same tile too, and a gather stays a plain load.

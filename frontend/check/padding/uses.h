@@ -30,6 +30,7 @@ class Uses {
   void add_folded(const ir::Op& op, int axis, const Facts& items, std::vector<Facts>& results);
   void dot(const ir::Op& op);
   void leave_out_of_depth(const ir::Op& op, int side, const Fact& fact);
+  bool ends_with_a_tensor(int span) const;
   void clear(const ir::Op& op, int operand, Mask mask);
   void store(const ir::Op& op);
   bool goes_through_span(const ir::Op& store, const Mask& mask) const;
