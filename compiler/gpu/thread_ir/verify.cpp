@@ -432,14 +432,14 @@ void verify(const Program& program, const Target& target) {
 
 std::string_view name_of(const Instruction& instruction) {
   static constexpr auto names = std::to_array<std::string_view>(
-      {"Index",          "Compute",      "Pack",          "Unpack",      "PackRounded",
-       "ComputePair",    "Dot4",         "Declare",       "Assign",      "Load",
-       "Store",          "Prefetch",     "Atomic",        "Shuffle",     "Barrier",
-       "Pause",          "CopyAsync",    "Commit",        "Await",       "LoadMatrix",
-       "StoreMatrix",    "Multiply",     "GroupMultiply", "Fence",       "MbarrierInit",
-       "MbarrierArrive", "MbarrierWait", "TensorLoad",    "TensorStore", "PrefetchTensorMap",
-       "SetRegisters",   "If",           "For",           "While",       "Print",
-       "Trap",           "Touch",        "BufferAddress"});
+      {"Index",          "Compute",      "Pack",         "Unpack",      "PackRounded",
+       "ComputePair",    "Dot4",         "Declare",      "Assign",      "Load",
+       "Store",          "Prefetch",     "Atomic",       "Shuffle",     "Barrier",
+       "Pause",          "CopyAsync",    "Commit",       "Await",       "LoadMatrix",
+       "StoreMatrix",    "Mma",          "WarpgroupMma", "Fence",       "MbarrierInit",
+       "MbarrierArrive", "MbarrierWait", "TensorLoad",   "TensorStore", "PrefetchTensorMap",
+       "SetRegisters",   "If",           "For",          "While",       "Print",
+       "Trap",           "MemoryEffect", "BufferAddress"});
   static_assert(names.size() == std::variant_size_v<InstructionKind>);
   return names[instruction.kind.index()];
 }
