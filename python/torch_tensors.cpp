@@ -14,9 +14,11 @@ namespace nb = nanobind;
 
 struct Functions {
   nb::handle is_negated;
+  nb::handle is_negated_keeping_gil;
   nb::handle bump_versions;
   nb::handle is_tracing;
   std::array<nb::handle, 3> signs_of_tracing;  ///< Each is quick, and any tracer makes one of them true.
+  unsigned long main_thread = 0;
 };
 
 // Looking them up by name would cost more than calling them.
@@ -24,9 +26,22 @@ const Functions& functions() {
   static Functions found;  // Guarded by the GIL.
   if (!found.is_negated) {
     const nb::handle all = nb::module_::import_("kiln._frameworks").attr("torch_functions")().release();
-    found = {all[0].ptr(), all[1].ptr(), all[2].ptr(), {all[3].ptr(), all[4].ptr(), all[5].ptr()}};
+    const nb::object main_thread = nb::module_::import_("threading").attr("main_thread")();
+    found = {all[0].ptr(),
+             all[1].ptr(),
+             all[2].ptr(),
+             all[3].ptr(),
+             {all[4].ptr(), all[5].ptr(), all[6].ptr()},
+             nb::cast<unsigned long>(main_thread.attr("ident"))};
   }
   return found;
+}
+
+/// The quicker way releases the GIL, and PyTorch aborts if a daemon thread takes it back while Python shuts down.
+bool is_negated(nb::handle tensor) {
+  const Functions& torch = functions();
+  const bool may_release_gil = PyThread_get_thread_ident() == torch.main_thread;
+  return (may_release_gil ? torch.is_negated : torch.is_negated_keeping_gil)(tensor).ptr() == Py_True;
 }
 
 /// Functional tensors and lazy zeros have no memory, and give their offset from a null pointer as an address.
@@ -41,7 +56,7 @@ bool lacks_memory(nb::handle tensor, const View& memory) {
 }  // namespace
 
 void expect_value_in_memory(nb::handle tensor, const View& memory) {
-  if (functions().is_negated(tensor).ptr() == Py_True) fail("it is lazily negated; call `resolve_neg()` on it");
+  if (is_negated(tensor)) fail("it is lazily negated; call `resolve_neg()` on it");
   if (lacks_memory(tensor, memory)) fail("it has no memory; call the kernel from a `torch.library.custom_op`");
 }
 

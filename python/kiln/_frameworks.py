@@ -81,7 +81,8 @@ def torch_functions() -> tuple[Callable[..., object], ...]:
     bump = core._increment_version
     bump_all = bump if torch.__version__ >= "2.5" else lambda tensors: [*map(bump, tensors)]
     signs = core._len_torch_dispatch_stack, core._is_torch_function_mode_enabled, core._is_tracing
-    return torch.Tensor.is_neg, bump_all, is_tracing, *signs
+    negative = core.DispatchKey.Negative
+    return torch.Tensor.is_neg, lambda tensor: core._dispatch_keys(tensor).has(negative), bump_all, is_tracing, *signs
 
 
 def place_of(array: Any, stream: Any) -> tuple[int, int, int]:

@@ -39,6 +39,24 @@ keep_doing(lambda n: jit.tune(scale, x, y, trials=1, progress=lambda done, total
     python(PRELUDE + script)
 
 
+def test_python_exits_while_a_daemon_thread_launches_on_pytorch_tensors(python):
+    pytest.importorskip("torch")
+    script = """
+import torch
+tensors, negated = (torch.ones(1000), torch.zeros(1000)), torch._neg_view(torch.ones(1000))
+def launch(n):
+    scale(*tensors)
+    if n == 0:
+        try:
+            scale(negated, tensors[1])
+        except kiln.Error as error:
+            print(error)
+
+keep_doing(launch)
+"""
+    assert "lazily negated" in python(PRELUDE + script)
+
+
 @posix
 def test_a_forked_child_runs_the_variant_that_another_thread_was_compiling(python):
     script = """
