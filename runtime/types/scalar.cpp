@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "runtime/support/fail.h"
+#include "runtime/support/fma.h"
 #include "runtime/types/small_float.h"
 
 namespace kiln {
@@ -112,7 +113,7 @@ Bits evaluate_float(ScalarOp op, Float a, Float b, Float c) {
     case ScalarOp::Ne: return a != b;
     case ScalarOp::Lt: return a < b;
     case ScalarOp::Le: return a <= b;
-    case ScalarOp::Fma: return bits_of(std::fma(a, b, c));
+    case ScalarOp::Fma: return bits_of(fused_multiply_add(a, b, c));
     default: return bits_of(static_cast<Float>(evaluate_function(op, a)));
   }
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compiler/gpu/sim/special_functions.h"
+#include "runtime/support/fma.h"
 #include "runtime/support/immortal.h"
 #include "runtime/types/small_float.h"
 
@@ -81,7 +82,7 @@ LaneKernel float_kernel(ScalarOp op) {
     case ScalarOp::Abs: return unary<T>([](T a) { return std::abs(a); });
     case ScalarOp::Min: return binary<T>([](T a, T b) { return std::isunordered(a, b) ? nan : std::min(a, b); });
     case ScalarOp::Max: return binary<T>([](T a, T b) { return std::isunordered(a, b) ? nan : std::max(a, b); });
-    case ScalarOp::Fma: return ternary<T>([](T a, T b, T c) { return std::fma(a, b, c); });
+    case ScalarOp::Fma: return ternary<T>([](T a, T b, T c) { return fused_multiply_add(a, b, c); });
     default: return comparison<T>(op);
   }
 }

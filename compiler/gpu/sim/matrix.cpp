@@ -8,6 +8,7 @@
 #include "compiler/gpu/sim/fragments.h"
 #include "compiler/gpu/sim/machine.h"
 #include "compiler/gpu/sim/matrix_sums.h"
+#include "runtime/support/fma.h"
 
 namespace kiln::gpu::sim {
 namespace {
@@ -43,7 +44,7 @@ class Widener {
   Bits mask_;
 };
 
-double multiply_add(double a, double b, double c) { return std::fma(a, b, c); }
+double multiply_add(double a, double b, double c) { return fused_multiply_add(a, b, c); }
 std::uint32_t multiply_add(std::uint32_t a, std::uint32_t b, std::uint32_t c) { return a * b + c; }
 
 int products_of(const inst::Mma& shape) {
