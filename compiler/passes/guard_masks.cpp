@@ -1,10 +1,13 @@
 #include "compiler/passes/guard_masks.h"
 
 #include <algorithm>
+#include <map>
+#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
+#include "compiler/analysis/combiner.h"
 #include "compiler/ir/builder.h"
 
 namespace kiln {
@@ -17,21 +20,53 @@ constexpr std::int64_t kLeastElements = 2048;  // With fewer, a thread has too f
 
 bool is(const Op& op, ScalarOp kind) { return op.is<ir::Elementwise>() && op.as<ir::Elementwise>()->op == kind; }
 
+// For each value that `body` uses, the mask of the selects in which all its uses end, if there is one such mask.
+std::unordered_map<Value, std::optional<Value>> final_masks(const ir::Region& body) {
+  std::unordered_map<Value, std::optional<Value>> masks;
+  const auto note_use = [&](Value value, std::optional<Value> mask) {
+    if (auto& known = masks.emplace(value, mask).first->second; known != mask) known.reset();
+  };
+  for (const Value value : body.yields) note_use(value, std::nullopt);
+  for (auto op = body.ops.rbegin(); op != body.ops.rend(); ++op) {
+    const std::optional<Value> of_result = op->is<ir::Elementwise>() ? masks[op->result()] : std::nullopt;
+    for (std::size_t i = 0; i < op->operands.size(); ++i) {
+      note_use(op->operands[i], is(*op, ScalarOp::Select) && i == 1 ? op->operands[0] : of_result);
+    }
+    for (const ir::Region& inner : op->regions) {
+      for (const auto& [value, mask] : final_masks(inner)) note_use(value, std::nullopt);
+    }
+  }
+  return masks;
+}
+
 class Guard {
  public:
   explicit Guard(ir::Kernel& kernel) : kernel_(kernel) {}
 
   void run(ir::Region& region, bool is_in_loop_of_products) {
+    std::unordered_map<Value, std::optional<Value>> final_mask;
+    if (is_in_loop_of_products) final_mask = final_masks(region);
+    std::map<std::pair<Value, Value>, Value> masked;  // a tile and a mask, to the guarded select of them
     for (Op& op : std::exchange(region.ops, {})) {
       for (ir::Region& inner : op.regions) {
         run(inner, op.is<ir::For>() && std::ranges::any_of(inner.ops, &Op::is<ir::Dot>));
       }
+      // Where the padding will be masked again anyway, the masked tile serves, and only it needs registers.
+      if (const std::optional<Value> mask = op.is<ir::Elementwise>() ? final_mask[op.result()] : std::nullopt) {
+        for (Value& operand : op.operands) {
+          if (const auto found = masked.find({operand, *mask}); found != masked.end()) operand = found->second;
+        }
+      }
       note_mask(op);
       note_scores(op);
+      note_exponential(op);
       const bool is_masked = is(op, ScalarOp::Select) && masks_.contains(op.operands[0]) &&
                              kernel_.type_of(op.result()).elements() >= kLeastElements &&
                              scores_.contains(op.operands[1]);
-      if (is_in_loop_of_products && is_masked) op = guarded(op, region);
+      if (is_in_loop_of_products && is_masked) {
+        masked[{op.operands[1], op.operands[0]}] = op.result();
+        op = guarded_before_exponential(op, region);
+      }
       region.ops.push_back(std::move(op));
     }
   }
@@ -62,6 +97,26 @@ class Guard {
     }
   }
 
+  void note_exponential(const Op& op) {
+    if (is(op, ScalarOp::Exp) || is(op, ScalarOp::Exp2)) exponentials_[op.result()] = op;
+    if (op.is<ir::Literal>() && op.as<ir::Literal>()->value == 0) zeros_.insert(op.result());
+  }
+
+  // Exponentials are slow to issue, and hide the arithmetic that follows them unless a branch comes between.
+  Op guarded_before_exponential(Op select, ir::Region& region) {
+    const auto found = exponentials_.find(select.operands[1]);
+    if (found == exponentials_.end() || !zeros_.contains(select.operands[2])) return guarded(std::move(select), region);
+    Op exponential = found->second;
+    ir::Builder builder(kernel_, region, select.position);
+    const ir::Type type = builder.type_of(select.result());
+    select.operands = {select.operands[0], exponential.operands[0],
+                       builder.literal(type.dtype, *identity_of(ScalarOp::Max, type.dtype))};
+    exponential.operands = {kernel_.new_value(type)};
+    exponential.results = std::exchange(select.results, exponential.operands);
+    region.ops.push_back(guarded(std::move(select), region));
+    return exponential;
+  }
+
   Op guarded(Op select, ir::Region& region) {
     const Mask mask = masks_[select.operands[0]];
     ir::Builder builder(kernel_, region, select.position);
@@ -78,6 +133,8 @@ class Guard {
   ir::Kernel& kernel_;
   std::unordered_map<Value, int> iotas_;  // to their extents
   std::unordered_map<Value, Mask> masks_;
+  std::unordered_map<Value, Op> exponentials_;
+  std::unordered_set<Value> zeros_;
   std::unordered_set<Value> scores_;  // the results of products, and what is worked out from them by element
 };
 

@@ -4,6 +4,8 @@
 // padding. So the mask goes behind a branch that all threads take alike:
 //
 //     s = where(iota(64) < n, s, -inf)    becomes    if n < 64 { s = where(iota(64) < n, s, -inf) }
+//
+// A mask of 0 on an exponential becomes one of -inf on its operand.
 
 #include "compiler/ir/ir.h"
 

@@ -1,5 +1,6 @@
 // Where padding gets a mask, where it needs none, and where it is an error.
 
+#include "compiler/analysis/makers.h"
 #include "compiler/passes/guard_masks.h"
 #include "tests/frontend/common.h"
 
@@ -94,6 +95,38 @@ TEST(GuardMasks, PutsTheMaskOfALargeTileInALoopOfProductsBehindABranch) {
   EXPECT_EQ(branches("acc += dot(f16(exp(a[0..64, i] - x[0])), a[i, 0..64])"), 0);
   EXPECT_EQ(branches("acc += dot(a[0..64, i], a[i, 0..64]); t += sum(exp(x[i]))"), 0);
   EXPECT_EQ(branches("t += sum(exp(a[0..64, i]))"), 0);
+}
+
+TEST(GuardMasks, KeepsOneCopyOfASoftmaxsScoresAndNoBranchAfterItsExponential) {
+  const auto guarded = [](const std::string& more) {
+    ir::Kernel kernel = instantiate(
+        Program::parse(kernel_with(in_loop("let s = dot(a[0..64, 0..64], a[0..64, i])\n"
+                                           "acc += dot(f16(exp(s - max(s, axis = 1)[:, None])), a[i, 0..64])\n" +
+                                           more))));
+    guard_masks(kernel);
+    return kernel;
+  };
+  // Whether the first operand of the last such op on a tile comes out of a branch.
+  const auto follows_branch = [](const ir::Kernel& kernel, ScalarOp kind) {
+    const ir::Makers makers(kernel);
+    bool follows = false;
+    ir::walk(kernel.body, [&](const ir::Op& op) {
+      if (op.is<ir::Elementwise>() && op.as<ir::Elementwise>()->op == kind && kernel.type_of(op.result()).rank() == 2)
+        follows = makers[op.operands[0]]->is<ir::If>();
+    });
+    return follows;
+  };
+  EXPECT_TRUE(follows_branch(guarded(""), ScalarOp::Sub));
+  EXPECT_TRUE(follows_branch(guarded(""), ScalarOp::Exp));
+  EXPECT_FALSE(follows_branch(guarded("y[64..128] = sum(s - x[0], axis = 0)"), ScalarOp::Sub));
+}
+
+TEST(Padding, MasksGathersThroughTheSameIndicesAlike) {
+  const std::string ir =
+      ir_of(kernel_with(in_loop("let s = dot(a[0..64, 0..64], transpose(a[ids[i], 0..64]))\n"
+                                "acc += dot(f16(where(live(i), s, 0)), a[ids[i], 64..128])")));
+  EXPECT_EQ(occurrences(ir, "i64[64, 1] = select"), 1) << ir;
+  EXPECT_EQ(occurrences(ir, "i64[64, 64] = broadcast"), 1) << ir;
 }
 
 }  // namespace

@@ -14,8 +14,9 @@ using enum ScalarOp;
 using ir::Value;
 using Kind = ir::Subscript::Kind;
 
-constexpr Bits kOutside = ~Bits{0};  // the index -1
-constexpr int kLongestUpdate = 16;   // ops from a variable's old value to its new one
+constexpr Bits kOutside = ~Bits{0};      // the index -1
+constexpr int kLongestUpdate = 16;       // ops from a variable's old value to its new one
+constexpr std::size_t kMostGathers = 8;  // that are remembered
 
 Mask with_axes_moved(Mask mask, int from, int by) {
   for (int& axis : mask.axes) axis += axis >= from ? by : 0;
@@ -53,6 +54,10 @@ std::optional<Leak> Uses::visit(const ir::Op& op) {
     assign(op, notes_.assignments.at(op.result()));
   } else if (!op.results.empty()) {
     facts_.set(op.result(), facts_.of_result(op));
+  }
+  if (op.is<ir::Load>() && std::ranges::count(op.access()->subscripts, Kind::Gather, &ir::Subscript::kind) != 0) {
+    if (latest_gathers_.size() == kMostGathers) latest_gathers_.erase(latest_gathers_.begin());
+    latest_gathers_.push_back(&op);
   }
   return std::exchange(leak_, std::nullopt);
 }
@@ -200,7 +205,7 @@ void Uses::clear(const ir::Op& op, int operand, Mask mask) {
     if (fact.role != Role::Padding || fact.content.constant) break;
     if (maker->is<ir::Load>() && makers_.constant(maker->operands[0]) == 0) {
       for (const ir::Subscript& subscript : maker->access()->subscripts) {
-        if (subscript.kind == Kind::Gather) return fill(*maker, {subscript.operand, mask, kOutside});
+        if (subscript.kind == Kind::Gather) return mask_gathers(*maker, subscript.operand, mask);
       }
     }
     if (const auto* permute = maker->as<ir::Permute>()) {
@@ -212,6 +217,16 @@ void Uses::clear(const ir::Op& op, int operand, Mask mask) {
     operand = 0;
   }
   fill(*user, {operand, mask, Bits{0}});
+}
+
+// Gathers just before this one that have its indices are masked alike, so that they still share their addresses.
+void Uses::mask_gathers(const ir::Op& load, int operand, const Mask& mask) {
+  fill(load, {operand, mask, kOutside});
+  for (const ir::Op* other : latest_gathers_) {
+    const bool is_alike = other->access()->subscripts == load.access()->subscripts &&
+                          makers_.are_same(other->operands[operand], load.operands[operand]);
+    if (is_alike && facts_.under(other->result(), mask).role == Role::Padding) fill(*other, {operand, mask, kOutside});
+  }
 }
 
 // ---- Scatters, atomics and updates of a tensor ----

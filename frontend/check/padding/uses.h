@@ -32,6 +32,7 @@ class Uses {
   void leave_out_of_depth(const ir::Op& op, int side, const Fact& fact);
   bool ends_with_a_tensor(int span) const;
   void clear(const ir::Op& op, int operand, Mask mask);
+  void mask_gathers(const ir::Op& load, int operand, const Mask& mask);
   void store(const ir::Op& op);
   bool goes_through_span(const ir::Op& store, const Mask& mask) const;
   void assign(const ir::Op& op, const SpanNotes::Assignment& assignment);
@@ -46,6 +47,7 @@ class Uses {
   const ir::Kernel& kernel_;
   Masks& masks_;
   FactTable& facts_;
+  std::vector<const ir::Op*> latest_gathers_;
   std::optional<Leak> leak_;  // of the op at hand
 };
 
