@@ -19,7 +19,7 @@ void in_parallel(std::size_t count, int threads, const std::function<void(std::s
 /// Calls `work`, which cannot be stopped, so that the caller can: after an interrupt it ends alone on a thread of its
 /// own. So it must own all that it uses.
 template <typename Work>
-auto run_abandonably(Work work) {
+auto run_abandonably(const Work& work) {
   if (Interruptible::current() == nullptr) return work();
   check_interrupt();
   std::packaged_task<decltype(work())()> task(work);

@@ -216,7 +216,9 @@ void bind_names(Context& context, const Expression& pattern, const StaticValue& 
 }
 
 const Expression& root_of(const Expression& target) {
-  return target.kind == Expression::Kind::Subscript ? root_of(target.operands[0]) : target;
+  const Expression* root = &target;
+  while (root->kind == Expression::Kind::Subscript) root = root->operands.data();
+  return *root;
 }
 
 Tensor declare_tensor(Context& context, Tensor tensor, Access access, std::optional<int> parameter) {

@@ -21,11 +21,11 @@ TEST(InPlace, IsSafeWhereAnIterationLoadsOnlyWhatItStoresLater) {
            "parallel r in 0..R, c in 0..L { y[r, c] = x[r, c] + 1 }",
            "parallel r in 0..R, c in tiles(L, 8) { y[r, c] = cumsum(x[r, c], axis = 0, across = c) }",
            "parallel r in 0..R, c in tiles(L, 8) { y[r, c] = x[r, index(c)] }",
-           "parallel r in 0..R, c in 0..L / 2 { let v = x[r, 2 * c]; y[r, 2 * c] = x[r, 2 * c + 1]; y[r, 2 * c + 1] = "
-           "v }",
+           R"(parallel r in 0..R, c in 0..L / 2 {
+             let v = x[r, 2 * c]; y[r, 2 * c] = x[r, 2 * c + 1]; y[r, 2 * c + 1] = v })",
            "parallel r in 0..R { y[r, 0] = x[r, ids[r]] }",
-           "parallel r in 0..R { var s = 0.0; for c in 0..L { s += x[r, c] }; for c in 0..L { y[r, c] = x[r, c] / s } "
-           "}",
+           R"(parallel r in 0..R {
+             var s = 0.0; for c in 0..L { s += x[r, c] }; for c in 0..L { y[r, c] = x[r, c] / s } })",
            "parallel r in 0..R { for c in 0..L { y[r, c] = x[r, c] + x[r, c + 1] } }",
            "parallel r in 0..R { for c in reverse(0..L) { y[r, c] = x[r, c - 1] } }",
            "parallel r in 0..R { unroll for c in 0..3 { y[r, c] = x[r, c] } }",

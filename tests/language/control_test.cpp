@@ -299,7 +299,7 @@ TEST_P(Control, ARequireStandsInAPipelinedLoop) {
       c[m, n] = acc
     }
   })";
-  const auto all = [](double value, std::vector<std::int64_t> shape) {
+  const auto all = [](double value, const std::vector<std::int64_t>& shape) {
     return HostTensor(F16, shape).fill([=](At) { return value; });
   };
   const HostTensor c(F32, {64, 64});
