@@ -29,21 +29,27 @@ KILN_DEVICE T modulo(T a, T b) {
     const T remainder = b == 0 || b == -1 ? 0 : a % b;
     return remainder != 0 && (remainder ^ b) < opaque(T(0)) ? remainder + b : remainder;
   } else {
-    return a % (b == 0 ? 1 : b);  // With no branch, `divide` shares the work.
+    return b == 0 ? 0 : a % b;
   }
 }
 
 /// divide: rounds down, and gives 0 for a divisor of 0.
 template <typename T>
 KILN_DEVICE T divide(T a, T b) {
+  if (b == 0) return 0;
   if constexpr (T(-1) < T(1)) {
-    if (b == 0) return 0;
     if (b == -1) return T(0 - u64(a));
     return a / b - (a % b != 0 && (a ^ b) < 0);
   } else {
-    return a / (b == 0 ? 1 : b) * (b != 0);
+    return a / b;
   }
 }
+
+/// modulo_unbranched: `modulo` on `u32`.
+KILN_DEVICE u32 modulo_unbranched(u32 a, u32 b) { return a % (b == 0 ? 1 : b); }
+
+/// divide_unbranched: `divide` on `u32`. It shares its work with the remainder.
+KILN_DEVICE u32 divide_unbranched(u32 a, u32 b) { return a / (b == 0 ? 1 : b) * (b != 0); }
 
 /// divide_up: rounds up, and gives 0 for a divisor of 0.
 template <typename T>

@@ -163,7 +163,18 @@ class FunctionPrinter {
     define(fmt::format("{}()", pick(index.kind, {"thread_index", "block_x", "block_y", "grid_x"})));
   }
 
-  void print(const inst::Compute& kind) { define(compute(kind.op, result_type(), operands_, target_)); }
+  // A persistent block waits for each tile's indices, so it divides without a branch. Elsewhere ptxas would then keep
+  // more indices in registers through the main loop.
+  void print(const inst::Compute& kind) {
+    const bool is_persistent = function_.consumer_threads < function_.threads;
+    if (is_persistent && (kind.op == ScalarOp::Div || kind.op == ScalarOp::Mod) && result_type() == DType::U32 &&
+        !operands_[1].constant) {
+      return define(
+          fmt::format("{}_unbranched({})", kind.op == ScalarOp::Div ? "divide" : "modulo", list_of(operands_)));
+    }
+    define(compute(kind.op, result_type(), operands_, target_));
+  }
+
   void print(const inst::Pack& /*kind*/) { define(pack(result_type(), operands_)); }
   void print(const inst::Unpack& kind) { define(unpack(result_type(), operands_[0], kind.part)); }
   void print(const inst::PackRounded& kind) {
