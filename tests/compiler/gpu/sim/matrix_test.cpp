@@ -249,7 +249,7 @@ TEST(WarpgroupMma, KeepsItsRegistersAndOperandsUntilAwaited) {
   EXPECT_THAT(GroupProduct({.flaw = Flaw::NoFence}).run(), HasSubstr("no wgmma fence"));
   EXPECT_THAT(GroupProduct({.flaw = Flaw::NoAwait}).run(), HasSubstr("in flight"));
   EXPECT_THAT(GroupProduct({.flaw = Flaw::NotNamed}).run(), HasSubstr("no Await has named"));
-  EXPECT_THAT(GroupProduct({.flaw = Flaw::EarlyOverwrite}).run(), HasSubstr("read by the GroupMultiply"));
+  EXPECT_THAT(GroupProduct({.flaw = Flaw::EarlyOverwrite}).run(), HasSubstr("read by the WarpgroupMma"));
 }
 
 }  // namespace
