@@ -24,13 +24,13 @@ struct Config {
   Candidate candidate;
   Schedule schedule;
   double cost = 0;
-  std::string text;  ///< `BM=128 BN=64 warps=4 ...`; different for different choices of one job
+  std::string text;  ///< `BM=128 BN=64 warps=4 ...`; different for different choices of one request
 };
 
 /// Every candidate under every schedule that the back end proposes, cheapest first. Ties go to the earlier candidate.
 std::vector<Config> rank_configs(const CompileRequest& request, const ScheduleOverride& forced);
 
-/// Those of the job's aliases with which `kernel`, one of its candidates, is proved to be right.
+/// Those of the request's aliases with which `kernel`, one of its candidates, is proved to be right.
 std::vector<Alias> safe_aliases(const CompileRequest& request, const ir::Kernel& kernel);
 /// Whether that is all of them, for every candidate.
 bool is_safe_in_place(const CompileRequest& request);

@@ -26,21 +26,22 @@ class Engine {
 
   explicit Engine(const JitOptions& options, Purpose purpose = Purpose::Use);
 
-  /// The image that this machine's compiler makes for exactly this job.
+  /// The image that this machine's compiler makes for exactly this request.
   Built build(const CompileRequest& request);
 
   /// Code for a launch. A warmed image is taken before compiling; where nothing can be compiled, so is any that serves.
   std::shared_ptr<const Runnable> load(const CompileRequest& request, DeviceApi& device);
-  /// Whether that code would be right with the job's aliases. Nothing is compiled.
+  /// Whether that code would be right with the request's aliases. Nothing is compiled.
   bool runs_in_place(const CompileRequest& request, DeviceApi& device);
 
   /// `rank_configs`, with the winner of an earlier search first.
   std::vector<Config> configs(const CompileRequest& request);
   /// The code of one of `configs`. Throws `DoesNotFit`.
   std::shared_ptr<const Runnable> load(const CompileRequest& request, const Config& config, DeviceApi& device);
-  /// Makes `winner` the choice for this job from now on.
+  /// Makes `winner` the choice for this request from now on.
   void remember_tuning(const CompileRequest& request, const Config& winner);
-  /// The jobs of the searches that were made for this one's kernel and target: at least for its compile-time values.
+  /// The requests of the searches that were made for this one's kernel and target: at least for its compile-time
+  /// values.
   std::vector<CompileRequest> tuned_requests(const CompileRequest& request);
 
   const JitOptions& options() const { return options_; }
@@ -62,7 +63,7 @@ class Engine {
   Slot& slot(const std::string& name);
   Built lookup_image(const std::string& family, const std::string& name);
   Built lookup_choice(const Keys& keys);
-  /// The same, unless it is not right with the job's aliases.
+  /// The same, unless it is not right with the request's aliases.
   Built lookup_for_launch(const CompileRequest& request, const Keys& keys);
   std::optional<store::Tuning> lookup_tuning(const CompileRequest& request);
   Built choose_and_compile(const CompileRequest& request, const Keys& keys);
@@ -71,11 +72,11 @@ class Engine {
 
   /// Null if the device refuses an image that came from the cache.
   std::shared_ptr<const Runnable> try_load(const CompileRequest& request, const Built& built, DeviceApi& device);
-  /// An image of exactly the job's variant and setup, warmed for another size class.
+  /// An image of exactly the request's variant and setup, warmed for another size class.
   std::shared_ptr<const Runnable> load_warmed(const CompileRequest& request, const Keys& keys, DeviceApi& device);
   /// Any image that serves: from this text and release if there is one, or else from another.
   std::shared_ptr<const Runnable> load_stand_in(const CompileRequest& request, const Keys& keys, DeviceApi& device);
-  /// The best of the images that `entries` name. They share one signature, which need not be the job's.
+  /// The best of the images that `entries` name. They share one signature, which need not be the request's.
   std::shared_ptr<const Runnable> load_best(const CompileRequest& request, const std::string& family,
                                             const std::vector<store::ChoiceEntry>& entries, DeviceApi& device);
   [[noreturn]] void report_miss(const CompileRequest& request, std::string_view why) const;

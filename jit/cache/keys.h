@@ -7,7 +7,7 @@
 
 namespace kiln {
 
-/// The names of a job's cache entries.
+/// The names of a request's cache entries.
 struct Keys {
   Keys(const CompileRequest& request, const ScheduleOverride& forced, bool line_info, bool warming);
 
@@ -27,7 +27,7 @@ struct Keys {
   std::string choice;
 };
 
-/// Every family that may hold entries for the job's kernel: its own, and then those of version 1.
+/// Every family that may hold entries for the request's kernel: its own, and then those of version 1.
 std::vector<std::string> families_of(const CompileRequest& request);
 
 }  // namespace kiln

@@ -21,12 +21,12 @@ constexpr double kMaxReach = 0x1p56;
 constexpr Bits kSurelyInReach = 1 << 26;  // for extents and strides
 
 double reach_of(const Strided& tensor) {
-  double forward_compatibility = 0;
+  double reach = 0;
   for (int axis = 0; axis < tensor.rank; ++axis) {
-    forward_compatibility += static_cast<double>(tensor.extent(axis) - 1) *
-                             std::max(1.0, std::abs(static_cast<double>(tensor.stride(axis))));
+    reach += static_cast<double>(tensor.extent(axis) - 1) *
+             std::max(1.0, std::abs(static_cast<double>(tensor.stride(axis))));
   }
-  return forward_compatibility;
+  return reach;
 }
 
 std::string describe(const Dims& dims) {

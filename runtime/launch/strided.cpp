@@ -60,12 +60,12 @@ class SumSearch {
   };
 
   // Steps come largest first, so where axes nest, as those of slices do, each has one or two counts to try.
-  bool finds(std::int64_t total, int first, std::int64_t forward_compatibility) {
+  bool finds(std::int64_t total, int first, std::int64_t reach) {
     if (total == 0) return true;
     if (first == size_) return false;
     const auto [step, most, divisor] = terms_[first];
     if (divisor != 0 && total % divisor > slack_) return false;  // as between the even and the odd elements
-    const std::int64_t later_reach = forward_compatibility - step * most;
+    const std::int64_t later_reach = reach - step * most;
     for (std::int64_t count = std::min(most, total / step); count >= 0 && total - count * step <= later_reach;
          --count) {
       if (--tries_left_ < 0) return false;
@@ -133,17 +133,16 @@ Overlap overlap_within(const Strided& tensor) {
   for (int axis = 0; axis < tensor.rank && !tensor.empty() && result != Overlap::Certain; ++axis) {
     if (tensor.extent(axis) == 1) continue;
     const auto is_lesser = [&](int other) { return std::pair(step(other), other) < std::pair(step(axis), axis); };
-    std::int64_t forward_compatibility = 0;
+    std::int64_t reach = 0;
     for (int other = 0; other < tensor.rank; ++other)
-      forward_compatibility += is_lesser(other) ? step(other) * (tensor.extent(other) - 1) : 0;
-    if (forward_compatibility < step(axis)) continue;
+      reach += is_lesser(other) ? step(other) * (tensor.extent(other) - 1) : 0;
+    if (reach < step(axis)) continue;
 
     SumSearch search;
     search.add(step(axis), tensor.extent(axis) - 2);
     for (int other = 0; other < tensor.rank; ++other)
       search.add(step(other), is_lesser(other) ? 2 * (tensor.extent(other) - 1) : 0);
-    if (const Overlap found = search.look_for(forward_compatibility - step(axis)); found != Overlap::None)
-      result = found;
+    if (const Overlap found = search.look_for(reach - step(axis)); found != Overlap::None) result = found;
   }
   return result;
 }

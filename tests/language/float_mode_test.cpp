@@ -31,8 +31,7 @@ std::uint64_t controls() {
 void set_controls(std::uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits)); }
 #endif
 
-// The rows depend on the kernel's own arithmetic, on literals and folding, on an argument, and on the launch's launch
-// plan.
+// The rows depend on the kernel's own arithmetic, on literals and folding, on an argument, and on the launch plan.
 constexpr const char* kProgram = R"(
 kernel k(x: f32[N], out y: f32[8, N], a: f32, b: f32 = 0.7) {
   parallel i in tiles(N, 256) {

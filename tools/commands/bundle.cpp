@@ -32,7 +32,7 @@ void add_ptx_for_other_cards(std::vector<TargetRequest>& targets) {
   oldest->ptx = newest->ptx = true;
 }
 
-/// If the job fixes candidates, as `-D BM=64` does, the variant of a caller who leaves them to the compiler.
+/// If the request fixes candidates, as `-D BM=64` does, the variant of a caller who leaves them to the compiler.
 std::optional<Variant> with_candidates_open(const CompileRequest& request) {
   const KernelSource& kernel_source = request.kernel_source;
   Variant open = request.variant;

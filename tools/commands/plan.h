@@ -19,7 +19,8 @@ struct Plan {
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
-  /// Adds a job for each search in the cache that was made for one of these kernels, compile-time values and targets.
+  /// Adds a request for each search in the cache that was made for one of these kernels, compile-time values and
+  /// targets.
   void add_tuned_jobs(Engine& engine);
 
   std::deque<KernelSource> kernel_sources;
