@@ -1,5 +1,6 @@
 #include "tools/commands/save.h"
 
+#include "jit/kernel_source.h"
 #include "runtime/store/records.h"
 #include "runtime/support/fail.h"
 #include "runtime/support/os/files.h"
@@ -9,7 +10,7 @@ namespace kiln::tools {
 std::vector<std::string> paths_of(const Program& program) {
   std::vector<std::string> paths;
   for (const SourceFile& file : program.files()) {
-    if (!file.name.starts_with("lib:")) paths.push_back(file.name);
+    if (!is_from_library(file)) paths.push_back(file.name);
   }
   return paths;
 }
