@@ -17,19 +17,18 @@ std::optional<ScalarOp> scalar_op(const Op& op) {
 
 }  // namespace
 
-IndexBounds::IndexBounds(const ir::Kernel& kernel) : kernel_(kernel) {
+IndexBounds::IndexBounds(const ir::Kernel& kernel) : makers_(kernel) {
   ir::walk(kernel.body, [&](const Op& op) {
     const std::size_t indices = op.is<ir::Parallel>() ? op.operands.size() : op.is<ir::For>() ? 1 : 0;
     for (std::size_t i = 0; i < indices; ++i) counts_[op.regions[0].parameters[i]] = op.operands[i];
     if (op.results.size() != 1) return;
-    makers_[op.result()] = &op;
     if (std::optional<Polynomial> sum = arithmetic(op); sum && sum->is_small())
       polynomials_[op.result()] = std::move(*sum);
   });
 }
 
 std::optional<Polynomial> IndexBounds::arithmetic(const Op& op) const {
-  if (kernel_.type_of(op.result()) != ir::Type{DType::I64, {}}) return std::nullopt;
+  if (makers_.kernel.type_of(op.result()) != ir::Type{DType::I64, {}}) return std::nullopt;
   if (const auto* literal = op.as<ir::Literal>()) return static_cast<std::int64_t>(literal->value);
   const std::optional<ScalarOp> kind = scalar_op(op);
   if (kind == Neg) return 0 - polynomial(op.operands[0]);
@@ -44,11 +43,6 @@ Polynomial IndexBounds::polynomial(Value value) const {
   return found == polynomials_.end() ? Polynomial(value) : found->second;
 }
 
-const Op* IndexBounds::maker(Value value, ScalarOp op) const {
-  const auto found = makers_.find(value);
-  return found != makers_.end() && scalar_op(*found->second) == op ? found->second : nullptr;
-}
-
 std::optional<Polynomial> IndexBounds::count_of(Value value) const {
   return counts_.contains(value) ? std::optional(polynomial(counts_.at(value))) : std::nullopt;
 }
@@ -56,7 +50,7 @@ std::optional<Polynomial> IndexBounds::count_of(Value value) const {
 // Where a loop's body runs, its count `max(n, 0)` is `n`.
 Polynomial IndexBounds::positive_count(Value index) const {
   const Value count = counts_.at(index);
-  const Op* clamp = maker(count, Max);
+  const Op* clamp = makers_.find(count, Max);
   return polynomial(clamp != nullptr && polynomial(clamp->operands[1]).constant() == 0 ? clamp->operands[0] : count);
 }
 
@@ -64,16 +58,16 @@ std::optional<IndexRange> IndexBounds::range(const Op& access, int axis) const {
   const ir::Subscript& subscript = access.access()->subscripts[axis];
   const Value index = access.operands[subscript.operand];
   if (subscript.kind != ir::Subscript::Kind::Span) return range_of_tile(index, 0);
-  const ir::Type& tile = kernel_.type_of(access.is<ir::Load>() ? access.result() : access.operands[0]);
+  const ir::Type& tile = makers_.kernel.type_of(access.is<ir::Load>() ? access.result() : access.operands[0]);
   const Polynomial start = polynomial(index);
   return {{start, {start + tile.shape[subscript.tile_axis], polynomial(access.operands[subscript.operand + 1])}}};
 }
 
 std::optional<IndexRange> IndexBounds::range_of_tile(Value tile, int depth) const {
-  const ir::Type& type = kernel_.type_of(tile);
+  const ir::Type& type = makers_.kernel.type_of(tile);
   if (type == ir::Type{DType::I64, {}}) return {{polynomial(tile), {polynomial(tile) + 1}}};
-  if (depth > kDeepest / 3 || !makers_.contains(tile)) return std::nullopt;
-  const Op& op = *makers_.at(tile);
+  if (depth > kDeepest / 3 || makers_[tile] == nullptr) return std::nullopt;
+  const Op& op = *makers_[tile];
   if (op.is<ir::Iota>()) return {{0, {type.shape[0]}}};
 
   const std::optional<ScalarOp> kind = scalar_op(op);
@@ -107,8 +101,8 @@ bool IndexBounds::holds_at_bound(Value atom, bool is_lower, const Polynomial& fa
                                  int depth) {
   const auto holds = [&](const Polynomial& bound) { return is_nonnegative(factor * bound + rest, depth); };
   if (counts_.contains(atom)) return holds(is_lower ? 0 : positive_count(atom) - 1);
-  if (!makers_.contains(atom)) return false;
-  const Op& op = *makers_.at(atom);
+  if (makers_[atom] == nullptr) return false;
+  const Op& op = *makers_[atom];
   if (const auto* argument = op.as<ir::Argument>())
     return is_lower && argument->input.kind == Input::Kind::Size && holds(0);
 
@@ -128,10 +122,11 @@ bool IndexBounds::holds_at_bound(Value atom, bool is_lower, const Polynomial& fa
 }
 
 std::optional<bool> IndexBounds::truth(Value condition, int depth) {
-  const Op* comparison = maker(condition, Lt) != nullptr ? maker(condition, Lt) : maker(condition, Le);
-  if (comparison == nullptr || kernel_.type_of(comparison->operands[0]).dtype != DType::I64) return std::nullopt;
-  const Polynomial slack = polynomial(comparison->operands[1]) - polynomial(comparison->operands[0]) -
-                           (scalar_op(*comparison) == Lt ? 1 : 0);
+  const Op* comparison = makers_.find(condition, Lt);
+  if (comparison == nullptr) comparison = makers_.find(condition, Le);
+  if (comparison == nullptr || makers_.kernel.type_of(comparison->operands[0]).dtype != DType::I64) return std::nullopt;
+  const Polynomial slack =
+      polynomial(comparison->operands[1]) - polynomial(comparison->operands[0]) - (comparison->applies(Lt) ? 1 : 0);
   if (is_nonnegative(slack, depth + 1)) return true;
   return is_nonnegative(-1 - slack, depth + 1) ? std::optional(false) : std::nullopt;
 }

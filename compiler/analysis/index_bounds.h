@@ -12,6 +12,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "compiler/analysis/makers.h"
 #include "compiler/analysis/polynomial.h"
 
 namespace kiln {
@@ -45,15 +46,13 @@ class IndexBounds {
   Polynomial polynomial(ir::Value value) const;
   std::optional<Polynomial> arithmetic(const ir::Op& op) const;
   std::optional<IndexRange> range_of_tile(ir::Value tile, int depth) const;
-  const ir::Op* maker(ir::Value value, ScalarOp op) const;
   Polynomial positive_count(ir::Value index) const;
 
   bool is_nonnegative(const Polynomial& sum, int depth);
   bool holds_at_bound(ir::Value atom, bool is_lower, const Polynomial& factor, const Polynomial& rest, int depth);
   std::optional<bool> truth(ir::Value condition, int depth);
 
-  const ir::Kernel& kernel_;
-  std::unordered_map<ir::Value, const ir::Op*> makers_;
+  ir::Makers makers_;
   std::unordered_map<ir::Value, ir::Value> counts_;        // by loop index
   std::unordered_map<ir::Value, Polynomial> polynomials_;  // of the `i64` scalars that are not atoms
   std::optional<Polynomial> assumption_;                   // It is not negative.

@@ -18,7 +18,7 @@ Makers::Makers(const Kernel& kernel) : kernel(kernel), makers_(kernel.types.size
 
 const Op* Makers::find(Value value, ScalarOp op) const {
   const Op* maker = (*this)[value];
-  return maker != nullptr && maker->is<Elementwise>() && maker->as<Elementwise>()->op == op ? maker : nullptr;
+  return maker != nullptr && maker->applies(op) ? maker : nullptr;
 }
 
 std::optional<Bits> Makers::constant(Value value) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Questions about tile IR as the checker leaves it, where equal ops are not yet one and constants not yet folded.
+// Questions about tile IR. They can be asked before `simplify` has made equal ops one and folded constants.
 
 #include <functional>
 #include <optional>

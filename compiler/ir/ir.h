@@ -223,6 +223,8 @@ struct Op {
   const Kind* as() const {
     return std::get_if<Kind>(&kind);
   }
+  /// Whether it is that elementwise op.
+  bool applies(ScalarOp op) const { return is<Elementwise>() && as<Elementwise>()->op == op; }
   /// Null unless the op is a load, a store or an atomic.
   const TensorAccess* access() const;
   Value result() const { return results.front(); }

@@ -18,8 +18,6 @@ using ir::Value;
 
 constexpr std::int64_t kLeastElements = 2048;  // With fewer, a thread has too few for a branch to pay.
 
-bool is(const Op& op, ScalarOp kind) { return op.is<ir::Elementwise>() && op.as<ir::Elementwise>()->op == kind; }
-
 // For each value that `body` uses, the mask of the selects in which all its uses end, if there is one such mask.
 std::unordered_map<Value, std::optional<Value>> final_masks(const ir::Region& body) {
   std::unordered_map<Value, std::optional<Value>> masks;
@@ -30,7 +28,7 @@ std::unordered_map<Value, std::optional<Value>> final_masks(const ir::Region& bo
   for (auto op = body.ops.rbegin(); op != body.ops.rend(); ++op) {
     const std::optional<Value> of_result = op->is<ir::Elementwise>() ? masks[op->result()] : std::nullopt;
     for (std::size_t i = 0; i < op->operands.size(); ++i) {
-      note_use(op->operands[i], is(*op, ScalarOp::Select) && i == 1 ? op->operands[0] : of_result);
+      note_use(op->operands[i], op->applies(ScalarOp::Select) && i == 1 ? op->operands[0] : of_result);
     }
     for (const ir::Region& inner : op->regions) {
       for (const auto& [value, mask] : final_masks(inner)) note_use(value, std::nullopt);
@@ -60,7 +58,7 @@ class Guard {
       note_mask(op);
       note_scores(op);
       note_exponential(op);
-      const bool is_masked = is(op, ScalarOp::Select) && masks_.contains(op.operands[0]) &&
+      const bool is_masked = op.applies(ScalarOp::Select) && masks_.contains(op.operands[0]) &&
                              kernel_.type_of(op.result()).elements() >= kLeastElements &&
                              scores_.contains(op.operands[1]);
       if (is_in_loop_of_products && is_masked) {
@@ -80,7 +78,7 @@ class Guard {
 
   void note_mask(const Op& op) {
     if (op.is<ir::Iota>()) iotas_[op.result()] = kernel_.type_of(op.result()).shape[0];
-    if (is(op, ScalarOp::Lt) && iotas_.contains(op.operands[0]) && kernel_.type_of(op.operands[1]).is_scalar())
+    if (op.applies(ScalarOp::Lt) && iotas_.contains(op.operands[0]) && kernel_.type_of(op.operands[1]).is_scalar())
       masks_[op.result()] = {op.operands[1], iotas_[op.operands[0]]};
     if ((op.is<ir::Reshape>() || op.is<ir::Broadcast>()) && masks_.contains(op.operands[0]))
       masks_[op.result()] = masks_[op.operands[0]];
@@ -98,7 +96,7 @@ class Guard {
   }
 
   void note_exponential(const Op& op) {
-    if (is(op, ScalarOp::Exp) || is(op, ScalarOp::Exp2)) exponentials_[op.result()] = op;
+    if (op.applies(ScalarOp::Exp) || op.applies(ScalarOp::Exp2)) exponentials_[op.result()] = op;
     if (op.is<ir::Literal>() && op.as<ir::Literal>()->value == 0) zeros_.insert(op.result());
   }
 

@@ -111,8 +111,7 @@ TEST(GuardMasks, KeepsOneCopyOfASoftmaxsScoresAndNoBranchAfterItsExponential) {
     const ir::Makers makers(kernel);
     bool follows = false;
     ir::walk(kernel.body, [&](const ir::Op& op) {
-      if (op.is<ir::Elementwise>() && op.as<ir::Elementwise>()->op == kind && kernel.type_of(op.result()).rank() == 2)
-        follows = makers[op.operands[0]]->is<ir::If>();
+      if (op.applies(kind) && kernel.type_of(op.result()).rank() == 2) follows = makers[op.operands[0]]->is<ir::If>();
     });
     return follows;
   };

@@ -14,19 +14,15 @@ using layout::Numbering;
 
 namespace {
 
-bool is(const ir::Op* op, ScalarOp kind) {
-  return op != nullptr && op->is<ir::Elementwise>() && op->as<ir::Elementwise>()->op == kind;
-}
-
 // The vendors' compilers may fuse a sum with the wrong one of two products, and then work out a shared one twice.
 // This gives the factors and the other term of an `f32` sum, if one term is a product that nothing else uses.
 std::optional<std::vector<ir::Value>> fused_operands(const Analysis& analysis, const ir::Op& op) {
-  if (!is(&op, ScalarOp::Add) || analysis.type_of(op.result()).dtype != DType::F32) return std::nullopt;
+  if (!op.applies(ScalarOp::Add) || analysis.type_of(op.result()).dtype != DType::F32) return std::nullopt;
   for (const std::size_t side : {0U, 1U}) {
     const ir::Value term = op.operands[side];
     const ir::Op* product = analysis.definition(term);
-    if (is(product, ScalarOp::Mul) && analysis.users(term).size() == 1 && analysis.owner(term) == analysis.parent(op) &&
-        analysis.type_of(term) == analysis.type_of(op.result())) {
+    if (product != nullptr && product->applies(ScalarOp::Mul) && analysis.users(term).size() == 1 &&
+        analysis.owner(term) == analysis.parent(op) && analysis.type_of(term) == analysis.type_of(op.result())) {
       return std::vector{product->operands[0], product->operands[1], op.operands[1 - side]};
     }
   }
@@ -97,7 +93,7 @@ RegisterTile Lowering::compute(const ir::Op& op, const Layout& layout) {
   std::vector<Regs> operands;
   const std::optional<std::vector<ir::Value>> fused = fused_operands(analysis_, op);
   for (const ir::Value operand : fused.value_or(op.operands)) operands.push_back(read(operand, layout).regs);
-  if (is(&op, ScalarOp::Div) && type.dtype == DType::F32) return {layout, divide(e_, operands[0], operands[1])};
+  if (op.applies(ScalarOp::Div) && type.dtype == DType::F32) return {layout, divide(e_, operands[0], operands[1])};
   RegisterTile result{layout};
   for (int reg = 0; reg < layout.register_count(); ++reg) {
     Regs arguments;

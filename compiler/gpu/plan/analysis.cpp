@@ -294,7 +294,7 @@ std::vector<ir::Value> Analysis::repeat_counts(const ir::Op& op) const {
 bool Analysis::only_live_results_matter(const ir::Op& scan) const {
   const auto made_by = [&](ir::Value value, ScalarOp wanted) {
     const ir::Op* op = definition(value);
-    return op != nullptr && op->is<ir::Elementwise>() && op->as<ir::Elementwise>()->op == wanted ? op : nullptr;
+    return op != nullptr && op->applies(wanted) ? op : nullptr;
   };
   const ir::Op* live = made_by(scan.operands.back(), ScalarOp::Sub);
   if (live == nullptr) return false;

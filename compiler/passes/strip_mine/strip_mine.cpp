@@ -201,9 +201,7 @@ class RegionRoller {
     return best;
   }
 
-  static bool is_addition(const ir::Op& op) {
-    return op.is<ir::Elementwise>() && op.as<ir::Elementwise>()->op == ScalarOp::Add;
-  }
+  static bool is_addition(const ir::Op& op) { return op.applies(ScalarOp::Add); }
 
   // Fills in `roll.additions`, and gives their places. `later` are the ops that will follow the loop.
   std::set<std::size_t> take_additions(Roll& roll, const std::set<std::size_t>& later) {
