@@ -9,16 +9,7 @@ namespace kiln {
 namespace {
 
 /// The gap between 1 and the next number of a float type.
-double epsilon_of(DType type) {
-  switch (type) {
-    case DType::F8E5M2: return 0x1p-2;
-    case DType::F8E4M3: return 0x1p-3;
-    case DType::BF16: return 0x1p-7;
-    case DType::F16: return 0x1p-10;
-    case DType::F32: return 0x1p-23;
-    default: return 0x1p-52;
-  }
-}
+double epsilon_of(DType type) { return std::ldexp(1.0, -row_of(type).fraction_bits); }
 
 }  // namespace
 

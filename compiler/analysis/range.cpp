@@ -32,7 +32,7 @@ Range from_corners(ScalarOp op, const Range& a, const Range& b) {
 Range truth(bool always, bool never) { return {always ? 1 : 0, never ? 0 : 1}; }
 
 Range bounds_of(ScalarOp op, DType type, const Range& a, const Range& b) {
-  const bool is_shift = is_exact(b) && b.min >= 0 && b.min < std::min(8 * size_of(type), 62);
+  const bool is_shift = is_exact(b) && b.min >= 0 && b.min < std::min(width_of(type), 62);
   const bool disjoint = a.max < b.min || b.max < a.min;
   switch (op) {
     case ScalarOp::Add:
@@ -70,7 +70,7 @@ Range bounds_of(ScalarOp op, DType type, const Range& a, const Range& b) {
 }
 
 int trailing_zeros_of(ScalarOp op, DType type, const Range& a, const Range& b) {
-  const int shift = is_exact(b) && b.min >= 0 && b.min < 8 * size_of(type) ? static_cast<int>(b.min) : -1;
+  const int shift = is_exact(b) && b.min >= 0 && b.min < width_of(type) ? static_cast<int>(b.min) : -1;
   switch (op) {
     case ScalarOp::Add:
     case ScalarOp::Sub:
@@ -96,7 +96,7 @@ int trailing_zeros_of(ScalarOp op, DType type, const Range& a, const Range& b) {
 Range Range::of(DType type) {
   if (type == DType::Bool) return {0, 1};
   if (is_float(type) || size_of(type) == 8) return kUnknown;
-  const std::int64_t count = std::int64_t{1} << (8 * size_of(type));
+  const std::int64_t count = std::int64_t{1} << width_of(type);
   return is_signed_integer(type) ? Range{-count / 2, count / 2 - 1} : Range{0, count - 1};
 }
 

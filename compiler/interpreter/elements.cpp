@@ -14,16 +14,16 @@ Bits bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }
 // The `f32` encoding of every encoding of a narrower float.
 const std::vector<std::uint32_t>& widening_table(DType type) {
   const auto& tables = immortal([] {
-    std::array<std::vector<std::uint32_t>, 4> made;
+    std::array<std::vector<std::uint32_t>, kTypeTable.size()> made;
     for (const DType from : {DType::F8E4M3, DType::F8E5M2, DType::F16, DType::BF16}) {
-      auto& table = made[static_cast<int>(from) - static_cast<int>(DType::F8E4M3)];
-      table.resize(std::size_t{1} << 8 * size_of(from));
+      auto& table = made[static_cast<int>(from)];
+      table.resize(std::size_t{1} << width_of(from));
       for (Bits bits = 0; bits < table.size(); ++bits)
         table[bits] = static_cast<std::uint32_t>(convert(DType::F32, from, bits));
     }
     return made;
   });
-  return tables[static_cast<int>(type) - static_cast<int>(DType::F8E4M3)];
+  return tables[static_cast<int>(type)];
 }
 
 bool is_narrow_float(DType type) { return is_float(type) && size_of(type) < 4; }

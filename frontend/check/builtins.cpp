@@ -193,7 +193,7 @@ std::optional<StaticValue> find_builtin(std::string_view name) {
 
 std::vector<std::string_view> builtin_names() {
   std::vector<std::string_view> names = {"None", "inf", "pi", "true", "false"};
-  names.insert(names.end(), kDTypeNames.begin(), kDTypeNames.end());
+  for (const TypeRow& row : kTypeTable) names.push_back(row.name);
   for (const Builtin& function : functions()) names.push_back(function.name);
   return names;
 }

@@ -229,7 +229,7 @@ Tile bitcast(Context& context, const Tile& x, DType to) {
   if (to == DType::Bool || from.type.dtype == DType::Bool) context.error("`bitcast` does not take or give `bool`");
   if (size_of(to) != size_of(from.type.dtype)) {
     context.error("`bitcast` keeps the width, but `{}` has {} bits and `{}` has {}", name_of(from.type.dtype),
-                  8 * size_of(from.type.dtype), name_of(to), 8 * size_of(to));
+                  width_of(from.type.dtype), name_of(to), width_of(to));
   }
   return emit(context, ScalarOp::Bitcast, to, {from});
 }

@@ -212,7 +212,7 @@ class Binder {
 
   void check_type(int i, const View& view) {
     const Parameter& parameter = parameters_[i];
-    if (view.type > DType::F64) refuse("argument `{}` has an unknown element type", name(i));
+    if (view.type > kTypeTable.back().type) refuse("argument `{}` has an unknown element type", name(i));
     if (!parameter.type_constant) {
       if (view.type == parameter.type) return;
       refuse("argument `{}` holds {}, and must hold {}", name(i), name_of(view.type), name_of(parameter.type));

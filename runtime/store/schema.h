@@ -16,7 +16,7 @@ struct EndsAt {
 };
 
 // clang-format off
-template <> struct Schema<DType> : EndsAt<static_cast<DType>(kDTypeNames.size() - 1)> {};
+template <> struct Schema<DType> : EndsAt<kTypeTable.back().type> {};
 template <> struct Schema<ScalarOp> : EndsAt<static_cast<ScalarOp>(kScalarOpCount - 1)> {};
 template <> struct Schema<Input::Kind> : EndsAt<Input::Kind::FailureWord> {};
 template <> struct Schema<Formula::Node::Kind> : EndsAt<Formula::Node::Kind::Apply> {};

@@ -2,39 +2,67 @@
 
 #include <kiln/dtype.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string_view>
 
 namespace kiln {
 
-inline constexpr std::array<std::string_view, 15> kDTypeNames = {
-    "bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64"};
+enum class TypeClass : std::uint8_t { Bool, Signed, Unsigned, Float };
 
-constexpr std::string_view name_of(DType type) { return kDTypeNames[static_cast<std::size_t>(type)]; }
+struct TypeRow {
+  DType type;
+  std::string_view name;
+  TypeClass type_class;
+  int bits;               ///< in memory
+  int fraction_bits = 0;  ///< of a float, without the leading 1
+};
+
+// clang-format off
+inline constexpr auto kTypeTable = std::to_array<TypeRow>({
+    {DType::Bool,   "bool",   TypeClass::Bool,      8},
+    {DType::I8,     "i8",     TypeClass::Signed,    8},
+    {DType::U8,     "u8",     TypeClass::Unsigned,  8},
+    {DType::I16,    "i16",    TypeClass::Signed,   16},
+    {DType::U16,    "u16",    TypeClass::Unsigned, 16},
+    {DType::I32,    "i32",    TypeClass::Signed,   32},
+    {DType::U32,    "u32",    TypeClass::Unsigned, 32},
+    {DType::I64,    "i64",    TypeClass::Signed,   64},
+    {DType::U64,    "u64",    TypeClass::Unsigned, 64},
+    {DType::F8E4M3, "f8e4m3", TypeClass::Float,     8,  3},
+    {DType::F8E5M2, "f8e5m2", TypeClass::Float,     8,  2},
+    {DType::F16,    "f16",    TypeClass::Float,    16, 10},
+    {DType::BF16,   "bf16",   TypeClass::Float,    16,  7},
+    {DType::F32,    "f32",    TypeClass::Float,    32, 23},
+    {DType::F64,    "f64",    TypeClass::Float,    64, 52},
+});
+// clang-format on
+
+constexpr const TypeRow& row_of(DType type) { return kTypeTable[static_cast<std::size_t>(type)]; }
+static_assert(std::ranges::all_of(kTypeTable, [](const TypeRow& row) { return &row_of(row.type) == &row; }),
+              "the rows are in the order of `DType`");
+
+constexpr std::string_view name_of(DType type) { return row_of(type).name; }
 
 constexpr std::optional<DType> parse_dtype(std::string_view name) {
-  for (std::size_t i = 0; i < kDTypeNames.size(); ++i) {
-    if (kDTypeNames[i] == name) return static_cast<DType>(i);
-  }
-  return std::nullopt;
+  const auto row = std::ranges::find(kTypeTable, name, &TypeRow::name);
+  return row == kTypeTable.end() ? std::nullopt : std::optional(row->type);
 }
 
-/// Bytes in memory. A `bool` takes one.
-constexpr int size_of(DType type) {
-  constexpr std::array<int, 15> sizes = {1, 1, 1, 2, 2, 4, 4, 8, 8, 1, 1, 2, 2, 4, 8};
-  return sizes[static_cast<std::size_t>(type)];
-}
+constexpr int width_of(DType type) { return row_of(type).bits; }
+/// Bytes in memory.
+constexpr int size_of(DType type) { return width_of(type) / 8; }
 
-constexpr bool is_float(DType type) { return type >= DType::F8E4M3; }
-constexpr bool is_integer(DType type) { return type != DType::Bool && !is_float(type); }
-constexpr bool is_signed_integer(DType type) {
-  return type == DType::I8 || type == DType::I16 || type == DType::I32 || type == DType::I64;
+constexpr bool is_float(DType type) { return row_of(type).type_class == TypeClass::Float; }
+constexpr bool is_signed_integer(DType type) { return row_of(type).type_class == TypeClass::Signed; }
+constexpr bool is_integer(DType type) {
+  return is_signed_integer(type) || row_of(type).type_class == TypeClass::Unsigned;
 }
 
 /// The type in which arithmetic on `type` is done.
 constexpr DType widened(DType type) {
-  if (type == DType::Bool || size_of(type) >= 4) return type;
+  if (type == DType::Bool || width_of(type) >= 32) return type;
   return is_float(type) ? DType::F32 : DType::I32;
 }
 

@@ -40,7 +40,7 @@ Bits evaluate_integer(ScalarOp op, DType type, Bits a, Bits b) {
   const auto less = [&](Bits x, Bits y) {
     return is_signed ? static_cast<std::int64_t>(x) < static_cast<std::int64_t>(y) : x < y;
   };
-  const Bits shift = b & static_cast<Bits>(8 * size_of(type) - 1);
+  const Bits shift = b & static_cast<Bits>(width_of(type) - 1);
   switch (op) {
     case ScalarOp::Add: return a + b;
     case ScalarOp::Sub: return a - b;
@@ -121,7 +121,7 @@ Bits evaluate_float(ScalarOp op, Float a, Float b, Float c) {
 Bits truncate_saturating(DType type, double value) {
   if (std::isnan(value)) return 0;
   const bool is_signed = is_signed_integer(type);
-  const int magnitude_bits = 8 * size_of(type) - (is_signed ? 1 : 0);
+  const int magnitude_bits = width_of(type) - (is_signed ? 1 : 0);
   const Bits highest = ~Bits{0} >> (64 - magnitude_bits);
   const double limit = std::ldexp(1.0, magnitude_bits);
   if (value >= limit) return highest;
@@ -156,7 +156,7 @@ Bits evaluate(ScalarOp op, DType result, DType operand, Bits a, Bits b, Bits c) 
 }
 
 Bits normalize(DType type, std::uint64_t raw) {
-  const int unused = 64 - 8 * size_of(type);
+  const int unused = 64 - width_of(type);
   if (type == DType::Bool) return raw << unused != 0;
   if (is_signed_integer(type)) return static_cast<Bits>(static_cast<std::int64_t>(raw << unused) >> unused);
   return raw << unused >> unused;

@@ -14,8 +14,8 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 
 /// NumPy's codes, by `DType`.
-constexpr std::array<std::string_view, kDTypeNames.size()> kTypeCodes = {"b1", "i1", "u1", "i2", "u2", "i4", "u4", "i8",
-                                                                         "u8", "",   "",   "f2", "",   "f4", "f8"};
+constexpr std::array<std::string_view, kTypeTable.size()> kTypeCodes = {"b1", "i1", "u1", "i2", "u2", "i4", "u4", "i8",
+                                                                        "u8", "",   "",   "f2", "",   "f4", "f8"};
 
 struct Header {
   DType type = DType::F32;

@@ -46,8 +46,8 @@ Vec apply_to_integers(ScalarOp op, const Vec& a, const Vec& b) {
     case ScalarOp::Abs: return select(a < 0, -a, a);
     case ScalarOp::Min: return lesser(a, b);
     case ScalarOp::Max: return greater(a, b);
-    case ScalarOp::Shl: return a << (b & (8 * size_of(a.type) - 1));
-    case ScalarOp::Shr: return a >> (b & (8 * size_of(a.type) - 1));
+    case ScalarOp::Shl: return a << (b & (width_of(a.type) - 1));
+    case ScalarOp::Shr: return a >> (b & (width_of(a.type) - 1));
     case ScalarOp::And: return a & b;
     case ScalarOp::Or: return a | b;
     case ScalarOp::Xor: return a ^ b;

@@ -64,7 +64,7 @@ Vec encode(const Vec& x, DType to) {
 
 Vec truncate_saturating(const Vec& x, DType to) {
   const bool is_signed = is_signed_integer(to);
-  const int magnitude_bits = 8 * size_of(to) - (is_signed ? 1 : 0);
+  const int magnitude_bits = width_of(to) - (is_signed ? 1 : 0);
   const double limit = std::ldexp(1.0, magnitude_bits);
   const Vec too_high = x >= limit;
   const Vec in_range = select(too_high | is_nan(x), 0, greater(x, is_signed ? -limit : 0));

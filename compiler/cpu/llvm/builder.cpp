@@ -62,10 +62,9 @@ Builder::~Builder() {
 }
 
 LLVMTypeRef Builder::type_of(DType type, int lanes) const {
-  LLVMTypeRef element = type == DType::F32 ? LLVMFloatTypeInContext(context_)
-                        : type == DType::F64
-                            ? LLVMDoubleTypeInContext(context_)
-                            : LLVMIntTypeInContext(context_, type == DType::Bool ? 1 : 8 * size_of(type));
+  LLVMTypeRef element = type == DType::F32   ? LLVMFloatTypeInContext(context_)
+                        : type == DType::F64 ? LLVMDoubleTypeInContext(context_)
+                                             : LLVMIntTypeInContext(context_, type == DType::Bool ? 1 : width_of(type));
   return lanes == 1 ? element : LLVMVectorType(element, lanes);
 }
 

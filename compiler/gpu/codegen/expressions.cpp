@@ -85,7 +85,7 @@ std::string infix(ScalarOp op, const Term& a, const Term& b) {
 }
 
 Term shift_count(const Term& count) {
-  const auto mask = static_cast<Bits>(8 * size_of(count.type) - 1);
+  const auto mask = static_cast<Bits>(width_of(count.type) - 1);
   return count.constant ? literal(I32, *count.constant & mask) : Term{fmt::format("({} & {})", count.text, mask)};
 }
 
@@ -166,7 +166,7 @@ std::string saturated(DType result, const Term& value) {
   if (value.type != F32 || widened(result) != I32) return fmt::format("saturate<{}>({})", name_of(result), value.text);
   std::string wide = fmt::format("saturate_to_i32({})", value.text);
   if (result == I32) return wide;
-  const int highest = (1 << (8 * size_of(result) - (is_signed_integer(result) ? 1 : 0))) - 1;
+  const int highest = (1 << (width_of(result) - (is_signed_integer(result) ? 1 : 0))) - 1;
   return fmt::format("minimum(maximum({}, {}), {})", wide, is_signed_integer(result) ? ~highest : 0, highest);
 }
 
@@ -217,14 +217,14 @@ std::string pack(DType whole, std::span<const Term> parts) {
   const DType raw = unsigned_of_size(size_of(whole));
   std::string text = cast(raw, bits_of(parts[0])).text;
   for (std::size_t i = 1; i < parts.size(); ++i) {
-    text += fmt::format(" | {} << {}", cast(raw, bits_of(parts[i])).text, 8 * size_of(parts[0].type) * i);
+    text += fmt::format(" | {} << {}", cast(raw, bits_of(parts[i])).text, width_of(parts[0].type) * i);
   }
   return reinterpret(whole, {text, raw}).text;
 }
 
 std::string unpack(DType result, const Term& whole, int part) {
   Term shifted = bits_of(whole);
-  if (part > 0) shifted = {fmt::format("{} >> {}", shifted.text, 8 * size_of(result) * part), shifted.type};
+  if (part > 0) shifted = {fmt::format("{} >> {}", shifted.text, width_of(result) * part), shifted.type};
   return reinterpret(result, size_of(result) < 4 ? Term{shifted.text, shifted.type}
                                                  : cast(unsigned_of_size(size_of(result)), shifted))
       .text;

@@ -163,7 +163,7 @@ LaneKernel dot4_kernel(bool b_signed) {
 template <DType kType>
 const float* table_of() {
   const std::vector<float>& table = immortal([] {
-    std::vector<float> values(std::size_t{1} << (8 * size_of(kType)));
+    std::vector<float> values(std::size_t{1} << width_of(kType));
     for (u32 i = 0; i < values.size(); ++i) values[i] = static_cast<float>(decode_small_float(kType, i));
     return values;
   });

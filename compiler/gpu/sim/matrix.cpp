@@ -24,7 +24,7 @@ class Widener {
   Widener(DType type, bool is_tf32)
       : type_(type),
         table_(is_float(type) && size_of(type) < 4 ? values_of(type) : nullptr),
-        mask_(is_tf32 && type == DType::F32 ? 0xFFFFE000 : ~Bits{0} >> (64 - 8 * size_of(type))) {}
+        mask_(is_tf32 && type == DType::F32 ? 0xFFFFE000 : ~Bits{0} >> (64 - width_of(type))) {}
 
   /// Ignores the bits above the element's.
   Sum operator()(Bits bits) const {
@@ -83,7 +83,7 @@ class Product {
     const std::uint16_t* index = tables_[static_cast<std::size_t>(matrix)].data();
     Sum* values = array_of(matrix);
     for (const Reg reg : regs) {
-      for (int shift = 0; shift < 32; shift += 8 * size_of(type)) {
+      for (int shift = 0; shift < 32; shift += width_of(type)) {
         for_each_file(reg, [&](const std::byte* lanes) {
           for (int i = 0; i < kFileLanes; ++i) values[*index++] = widen(read_lane<Raw>(lanes, i) >> shift);
         });

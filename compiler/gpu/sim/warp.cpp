@@ -66,7 +66,7 @@ void execute(Warp& warp, const inst::Compute& compute) {
 
 void execute(Warp& warp, const inst::Pack& /*pack*/) {
   const std::vector<Reg>& parts = warp.instruction().operands;
-  const auto bits = static_cast<std::size_t>(8 * size_of(warp.slot(parts[0]).type));
+  const auto bits = static_cast<std::size_t>(width_of(warp.slot(parts[0]).type));
   produce(warp, [&](int lane) {
     Bits whole = 0;
     for (std::size_t i = 0; i < parts.size(); ++i) {
@@ -79,7 +79,7 @@ void execute(Warp& warp, const inst::Pack& /*pack*/) {
 void execute(Warp& warp, const inst::Unpack& unpack) {
   const Reg whole = warp.instruction().operands[0];
   const DType type = result_type(warp);
-  const int shift = 8 * size_of(type) * unpack.part;
+  const int shift = width_of(type) * unpack.part;
   produce(warp, [&](int lane) { return normalize(type, warp.get(whole, lane) >> shift); });
 }
 

@@ -179,7 +179,7 @@ Reg Builder::pack(DType whole, const Regs& parts) {
     undoes_unpack =
         undoes_unpack && part.kind == Expression::Kind::Unpack && part.detail == i && part.operands[0] == first_source;
     all_rounded = all_rounded && part.is(ScalarOp::Convert) && type_of(part.operands[0]) == DType::F32;
-    bits |= normalize(unsigned_of_size(size_of(type)), constant_of(parts[i]).value_or(0)) << (8 * size_of(type) * i);
+    bits |= normalize(unsigned_of_size(size_of(type)), constant_of(parts[i]).value_or(0)) << (width_of(type) * i);
   }
   if (all_constant) return constant(whole, bits);
   if (undoes_unpack && size_of(type_of(first_source)) == size_of(whole)) return bitcast(whole, first_source);
@@ -194,7 +194,7 @@ Reg Builder::pack(DType whole, const Regs& parts) {
 
 Reg Builder::unpack(DType type, Reg whole, int part) {
   if (size_of(type) == size_of(type_of(whole))) return bitcast(type, whole);
-  if (const std::optional<Bits> bits = constant_of(whole)) return constant(type, *bits >> (8 * size_of(type) * part));
+  if (const std::optional<Bits> bits = constant_of(whole)) return constant(type, *bits >> (width_of(type) * part));
   const Expression packed = definition(whole);
   if (packed.kind == Expression::Kind::Pack && size_of(type_of(packed.operands[0])) == size_of(type) &&
       packed.detail < 0) {

@@ -14,7 +14,7 @@ namespace {
 using enum DType;
 using enum ScalarOp;
 
-constexpr std::size_t kTypes = kDTypeNames.size();
+constexpr std::size_t kTypes = kTypeTable.size();
 constexpr std::size_t kSamples = Operations::kThreads * Operations::kBlocks;
 
 std::size_t input_index(std::size_t sample, DType type, int operand) {
