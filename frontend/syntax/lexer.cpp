@@ -30,6 +30,8 @@ std::string complaint_about(char32_t code) {
   }
   if (code >= 0x2018 && code <= 0x201F) return "a curly quote (" + number + "); type a straight `\"` in its place";
   if ((code >= 0x2010 && code <= 0x2015) || code == 0x2212) return "a dash (" + number + "); type `-` in its place";
+  if (code == 0xFFFD)
+    return "a character that is not UTF-8, such as a curly quote; retype it, or save the file as UTF-8";
   if (code == '\'') return "a string goes between double quotes";
   if (code == '#') return "unexpected `#`; a comment starts with `//`";
   if (code == '@') return "unexpected `@`; a matrix product is `dot(a, b)`";

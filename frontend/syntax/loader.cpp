@@ -107,7 +107,7 @@ class Loader {
     if (total_bytes_ > limits::kSourceBytes) {
       fail("{} is too large: a program with its imports may have {} MiB of text", name, limits::kSourceBytes >> 20);
     }
-    return decode_source(bytes);
+    return decode_source(bytes, name);
   }
 
   void add(const std::string& name, std::string text, std::optional<Position> imported_at) {

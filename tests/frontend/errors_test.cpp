@@ -85,7 +85,7 @@ TEST(Errors, InCharacters) {
       {"let a = 1e999", "does not fit in 64 bits"},
   });
   EXPECT_THAT(errors_in(in_kernel("print(\xE2\x80\x9Chi\xE2\x80\x9D)")), HasSubstr("a curly quote (U+201C)"));
-  EXPECT_THAT(errors_in(in_kernel("print(\x93hi\x94)")), HasSubstr("a curly quote (U+201C)"));
+  EXPECT_THAT(errors_in(in_kernel("print(\x93hi\x94)")), HasSubstr("not UTF-8, such as a curly quote"));
   EXPECT_THAT(errors_in(std::string("ELF\0\0\0", 6)), HasSubstr("not a text file"));
 }
 

@@ -44,7 +44,13 @@ TEST(Files, ReadTheSameHoweverTheyWereSaved) {
 }
 
 TEST(Files, MayHaveLatin1CommentsAndNoFinalNewline) {
-  EXPECT_EQ(Program::parse("kernel k() {} // caf\xE9").files()[0].text, "kernel k() {} // caf\xC3\xA9");
+  EXPECT_EQ(Program::parse("kernel k() {} // caf\xE9").files()[0].text, "kernel k() {} // caf\xEF\xBF\xBD");
+  EXPECT_THAT(Program::parse("// caf\xE9\nkernel k() {}").kernel_names(), testing::ElementsAre("k"));
+}
+
+TEST(Files, InDamagedUtf16AreRefusedByName) {
+  EXPECT_THAT(errors_in(utf16(kClean, false) + "x"), HasSubstr("a.kiln begins as UTF-16"));
+  EXPECT_THAT(errors_in(utf16(kClean.substr(0, 9) + u"\n", true)), HasSubstr("a.kiln begins as UTF-16"));
 }
 
 TEST(Files, MayBeEmpty) { EXPECT_THAT(Program::parse("").kernel_names(), testing::IsEmpty()); }

@@ -59,7 +59,7 @@ std::vector<ManifestLine> read_manifest(const std::string& path) {
   std::string text = os::read_file(path, kMaxManifestBytes + 1);
   if (text.size() > kMaxManifestBytes)
     fail("{} is too large: a manifest may have {}", path, byte_count(kMaxManifestBytes));
-  text = syntax::decode_source(text);
+  text = syntax::decode_source(text, path);
   if (text.find('\0') != std::string::npos) fail("the manifest {} is not text", path);
 
   std::vector<ManifestLine> lines;
