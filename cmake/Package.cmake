@@ -14,11 +14,7 @@ if(NOT CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
   return()
 endif()
 
-# With fmt inside, the installed files need only the system's libraries.
-add_library(kiln_fmt OBJECT "${PROJECT_SOURCE_DIR}/3rdparty/fmt_library.cpp")
-target_compile_features(kiln_fmt PRIVATE cxx_std_20)
-target_link_libraries(kiln_fmt PRIVATE fmt::fmt)
-target_sources(kiln PRIVATE $<TARGET_OBJECTS:kiln_fmt>)
+# With runtime/support/format.cpp inside, the installed files need only the system's libraries.
 target_link_options(kiln PRIVATE LINKER:--as-needed)
 
 # Makes the shared library kiln::<name> of the objects of `part`. It exports what cmake/<name>.map lists and nothing
@@ -26,7 +22,7 @@ target_link_options(kiln PRIVATE LINKER:--as-needed)
 function(kiln_add_shared_library name file part headers)
   set(target ${part}_shared)
   set(exports "${PROJECT_SOURCE_DIR}/cmake/${name}.map")
-  add_library(${target} SHARED $<TARGET_OBJECTS:${part}> $<TARGET_OBJECTS:kiln_fmt>)
+  add_library(${target} SHARED $<TARGET_OBJECTS:${part}>)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${headers}>)
   target_link_libraries(${target} PUBLIC ${ARGN} PRIVATE ${part})

@@ -1,19 +1,27 @@
 #include "compiler/schedule.h"
 
-#include <fmt/compile.h>
-
 namespace kiln {
+
+// Ranking a kernel's configs names thousands of schedules, so no format string is parsed here.
+std::string to_string(const BlockSchedule& schedule) {
+  std::string text;
+  const auto field = [&](const char* name, int value) { text.append(name).append(std::to_string(value)); };
+  field("warps=", schedule.warps);
+  field(" stages=", schedule.stages);
+  field(" cluster=", schedule.cluster);
+  field(" group=", schedule.group);
+  field(" scan_lanes=", schedule.scan_lanes);
+  field(" resident=", schedule.resident);
+  field(" splits=", schedule.splits);
+  if (schedule.producer) text += " producer";
+  if (schedule.carry_across) text += " carry_across";
+  if (schedule.sliced) text += " sliced";
+  return text;
+}
 
 std::string to_string(const Schedule& schedule) {
   std::string text;
-  for (const BlockSchedule& block : schedule) {
-    // Ranking a kernel's choices names thousands of schedules, so the format is compiled.
-    text +=
-        fmt::format(FMT_COMPILE("{}warps={} stages={} cluster={} group={} scan_lanes={} resident={} splits={}{}{}{}"),
-                    text.empty() ? "" : "; ", block.warps, block.stages, block.cluster, block.group, block.scan_lanes,
-                    block.resident, block.splits, block.producer ? " producer" : "",
-                    block.carry_across ? " carry_across" : "", block.sliced ? " sliced" : "");
-  }
+  for (const BlockSchedule& one : schedule) text.append(text.empty() ? "" : "; ").append(to_string(one));
   return text;
 }
 

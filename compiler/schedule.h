@@ -28,6 +28,7 @@ struct BlockSchedule {
 using Schedule = std::vector<BlockSchedule>;
 
 /// Short, and different for different schedules.
+std::string to_string(const BlockSchedule& schedule);
 std::string to_string(const Schedule& schedule);
 
 struct Proposal {

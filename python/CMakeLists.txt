@@ -11,7 +11,6 @@ target_compile_definitions(kiln_python PRIVATE KILN_VERSION="${PROJECT_VERSION}"
 target_link_libraries(kiln_python PRIVATE kiln_tools)
 set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _kiln LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/kiln")
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
-  target_sources(kiln_python PRIVATE $<TARGET_OBJECTS:kiln_fmt>)
   target_link_options(kiln_python PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/python.map"
                                           LINKER:--as-needed,-z,nodelete)
 endif()

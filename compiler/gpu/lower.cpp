@@ -1,5 +1,3 @@
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -8,6 +6,7 @@
 #include "compiler/gpu/observer.h"
 #include "compiler/gpu/thread_ir/passes/passes.h"
 #include "compiler/gpu/thread_ir/verify.h"
+#include "compiler/ir/print.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/guard_masks.h"
 #include "compiler/passes/split_across.h"
@@ -69,7 +68,7 @@ void check_schedule(const ir::Kernel& kernel, const ir::Op& block, const BlockSc
       const ir::Shape& shape = kernel.type_of(result).shape;
       if (layout::Numbering(shape).bits() <= layout::ceil_log2(threads) + kMaxElementBitsPerThread) continue;
       throw DoesNotFit(fmt::format("the {} tile at line {} needs more than {} registers in each of {} threads",
-                                   fmt::join(shape, " x "), op.position.line, 1 << kMaxElementBitsPerThread, threads));
+                                   ir::to_string(kernel.type_of(result)), op.position.line, 1 << kMaxElementBitsPerThread, threads));
     }
   });
 }
