@@ -73,15 +73,15 @@ ir::Kernel Program::as_written(std::string_view kernel, const Variant& variant, 
   return checker_for(*sources_, kernel).lower(variant, candidate, nullptr);
 }
 
-std::vector<std::string> Program::warnings(std::string_view kernel, const Variant& variant) const {
+std::vector<Diagnostic> Program::warnings(std::string_view kernel, const Variant& variant) const {
   const check::KernelChecker checker = checker_for(*sources_, kernel);
-  std::vector<std::string> warnings;
+  std::vector<Diagnostic> warnings;
   checker.lower(variant, checker.candidates(variant, 1).front(), &warnings);
   return warnings;
 }
 
-std::vector<std::string> Program::check(std::string_view kernel, const std::vector<std::optional<Constant>>& given,
-                                        bool for_any_size) const {
+std::vector<Diagnostic> Program::check(std::string_view kernel, const std::vector<std::optional<Constant>>& given,
+                                       bool for_any_size) const {
   return check::try_out(*sources_, checker_for(*sources_, kernel), given, for_any_size);
 }
 

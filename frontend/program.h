@@ -1,7 +1,6 @@
 #pragma once
 
-// The way in to the front end: text in, tile IR out. A mistake in the text throws `Error`, whose message holds one or
-// more `file:line:column: error: ...`, each with its line and a caret.
+// The way in to the front end: text in, tile IR out. A mistake in the text throws `SourceError`.
 
 #include <memory>
 #include <string>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "compiler/ir/ir.h"
+#include "frontend/diagnostic.h"
 #include "runtime/abi/signature.h"
 #include "runtime/abi/variant.h"
 
@@ -66,13 +66,13 @@ class Program {
   ir::Kernel as_written(std::string_view kernel, const Variant& variant, const Candidate& candidate) const;
 
   /// The checker's warnings about `variant`, with the first of its candidates.
-  std::vector<std::string> warnings(std::string_view kernel, const Variant& variant) const;
+  std::vector<Diagnostic> warnings(std::string_view kernel, const Variant& variant) const;
 
   /// Checks a kernel with no call at hand, with and without its optional tensors. Constants that `given` leaves open
   /// (it may be empty) take their default, their first candidate or a likely value. Gives the warnings. With
   /// `for_any_size`, a race that only some sizes bring about is an error too; otherwise the launch refuses those.
-  std::vector<std::string> check(std::string_view kernel, const std::vector<std::optional<Constant>>& given = {},
-                                 bool for_any_size = false) const;
+  std::vector<Diagnostic> check(std::string_view kernel, const std::vector<std::optional<Constant>>& given = {},
+                                bool for_any_size = false) const;
 
  private:
   explicit Program(std::shared_ptr<const syntax::Sources> sources) : sources_(std::move(sources)) {}

@@ -35,8 +35,9 @@ ir::Kernel KernelSource::reference(const Variant& variant) const {
 }
 
 std::vector<std::string> KernelSource::warn_of(const Variant& variant) const {
-  std::vector<std::string> all = program.warnings(name(), variant);
-  for (const std::string& warning : all) warnings->warn(warning);
+  std::vector<std::string> all;
+  for (const Diagnostic& warning : program.warnings(name(), variant))
+    warnings->warn(all.emplace_back(to_string(warning)));
   return all;
 }
 

@@ -68,7 +68,8 @@ void check_schedule(const ir::Kernel& kernel, const ir::Op& block, const BlockSc
       const ir::Shape& shape = kernel.type_of(result).shape;
       if (layout::Numbering(shape).bits() <= layout::ceil_log2(threads) + kMaxElementBitsPerThread) continue;
       throw DoesNotFit(fmt::format("the {} tile at line {} needs more than {} registers in each of {} threads",
-                                   ir::to_string(kernel.type_of(result)), op.position.line, 1 << kMaxElementBitsPerThread, threads));
+                                   ir::to_string(kernel.type_of(result)), op.position.line,
+                                   1 << kMaxElementBitsPerThread, threads));
     }
   });
 }

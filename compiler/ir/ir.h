@@ -39,6 +39,7 @@ struct Position {
   std::uint32_t file = 0;  ///< an index into `Kernel::files`
   std::uint32_t line = 0;  ///< from 1, as is the column
   std::uint32_t column = 0;
+  std::uint32_t bytes = 0;  ///< of the token or the expression that starts there
 };
 
 // Below, (a, b) lists an op's operands.

@@ -158,7 +158,7 @@ void run(Context& context, const KernelDeclaration& kernel, const Signature& sig
   }
   if (tried > 1) values += fmt::format("; none of the {} candidates meets every `require`", tried);
   const std::string message = values.empty() ? unmet.message : fmt::format("{} ({})", unmet.message, values);
-  throw Refused(syntax::render(sources, "error", unmet.position, message));
+  throw Refused({syntax::diagnose(sources, syntax::Severity::Error, unmet.position, message)});
 }
 
 }  // namespace
@@ -245,7 +245,7 @@ void KernelChecker::refuse_all(const Variant& variant, const std::vector<Candida
 }
 
 ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candidate,
-                                std::vector<std::string>* warnings) const {
+                                std::vector<Diagnostic>* warnings) const {
   Context context(sources_);
   context.kernel.name = signature_.name;
   for (const SourceFile& file : sources_.files) context.kernel.files.push_back(file.name);

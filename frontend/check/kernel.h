@@ -12,9 +12,9 @@
 namespace kiln::check {
 
 /// No candidate meets every compile-time `require`.
-class Refused : public Error {
+class Refused : public SourceError {
  public:
-  using Error::Error;
+  using SourceError::SourceError;
 };
 
 /// Checks one kernel of a program, for any values of its compile-time parameters.
@@ -30,7 +30,7 @@ class KernelChecker {
   /// As `Program::candidates`, but gives no more than `most`.
   std::vector<Candidate> candidates(const Variant& variant, std::size_t most) const;
   /// Gives IR that is not yet simplified, and adds to `warnings` if that is not null.
-  ir::Kernel lower(const Variant& variant, const Candidate& candidate, std::vector<std::string>* warnings) const;
+  ir::Kernel lower(const Variant& variant, const Candidate& candidate, std::vector<Diagnostic>* warnings) const;
   /// Simplifies what `lower` gave, puts it through `refuse_hazards` and verifies it.
   ir::Kernel finish(ir::Kernel kernel, bool for_any_size) const;
 

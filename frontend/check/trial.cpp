@@ -51,10 +51,10 @@ std::string fill_in(std::vector<std::optional<Constant>>& constants, const Signa
 }
 
 // Tries all the optional tensors and none of them. If a `require` refuses both, it tries each by itself.
-std::vector<std::string> try_optional_tensors(const KernelChecker& checker, Variant variant, bool for_any_size) {
+std::vector<Diagnostic> try_optional_tensors(const KernelChecker& checker, Variant variant, bool for_any_size) {
   const std::vector<Parameter>& parameters = checker.signature().parameters;
-  std::vector<std::string> warnings;
-  std::string refusal;
+  std::vector<Diagnostic> warnings;
+  std::vector<Diagnostic> refusal;
   bool passed = false;
   const auto try_with = [&](const auto& is_present) {
     variant.tensors.clear();
@@ -64,7 +64,7 @@ std::vector<std::string> try_optional_tensors(const KernelChecker& checker, Vari
                      for_any_size);
       passed = true;
     } catch (const Refused& refused) {
-      if (refusal.empty()) refusal = refused.what();
+      if (refusal.empty()) refusal = refused.diagnostics;
     }
   };
   try_with([](const Parameter&) { return true; });
@@ -78,9 +78,9 @@ std::vector<std::string> try_optional_tensors(const KernelChecker& checker, Vari
 
 }  // namespace
 
-std::vector<std::string> try_out(const syntax::Sources& sources, const KernelChecker& checker,
-                                 const std::vector<std::optional<Constant>>& given, bool for_any_size) {
-  std::string first_error;
+std::vector<Diagnostic> try_out(const syntax::Sources& sources, const KernelChecker& checker,
+                                const std::vector<std::optional<Constant>>& given, bool for_any_size) {
+  std::optional<SourceError> first_error;
   std::set<std::string> tried;
   for (std::size_t i = 0; i < 2 * kGuesses.size(); ++i) {
     Variant variant{.constants = given};
@@ -92,15 +92,17 @@ std::vector<std::string> try_out(const syntax::Sources& sources, const KernelChe
       return try_optional_tensors(checker, variant, for_any_size);
     } catch (const Refused&) {
       continue;  // the guess is at fault
-    } catch (const Error& error) {
-      if (first_error.empty() && i < kGuesses.size())
-        first_error = fmt::format("{}\n`{}` was checked with {}", error.what(), checker.signature().name, guessed);
+    } catch (const SourceError& error) {
+      if (first_error || i >= kGuesses.size()) continue;
+      first_error.emplace(error.diagnostics,
+                          fmt::format("{}{}`{}` was checked with {}", error.remark, error.remark.empty() ? "" : "\n",
+                                      checker.signature().name, guessed));
     }
   }
-  if (!first_error.empty()) throw Error(first_error);
-  return {syntax::render(sources, "warning", checker.position(),
-                         "this kernel was not checked, since no guess at its compile-time parameters meets its "
-                         "`require`s; give them with -D")};
+  if (first_error) throw SourceError(*first_error);
+  return {syntax::diagnose(sources, syntax::Severity::Warning, checker.position(),
+                           "this kernel was not checked, since no guess at its compile-time parameters meets its "
+                           "`require`s; give them with -D")};
 }
 
 }  // namespace kiln::check

@@ -4,11 +4,11 @@
 
 namespace kiln::check {
 
-void add_warnings(const Context& context, const syntax::KernelDeclaration& kernel, std::vector<std::string>& warnings) {
+void add_warnings(const Context& context, const syntax::KernelDeclaration& kernel, std::vector<Diagnostic>& warnings) {
   const std::vector<ir::Tensor>& tensors = context.kernel.tensors;
   const auto warn = [&](ir::Position at, const std::string& message) {
     if (std::ssize(warnings) < limits::kErrors)
-      warnings.push_back(syntax::render(context.sources, "warning", at, message));
+      warnings.push_back(syntax::diagnose(context.sources, syntax::Severity::Warning, at, message));
   };
   std::vector<bool> is_written(tensors.size());
   ir::walk(context.kernel.body, [&](const ir::Op& op) {

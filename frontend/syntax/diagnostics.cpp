@@ -15,16 +15,16 @@ constexpr std::uint32_t kColumnsAround = 120;  // of a long line, on each side o
 constexpr std::size_t kLongestQuote = 60;
 constexpr std::size_t kNamesCompared = 2000;
 
-std::string_view line_of(std::string_view text, std::uint32_t line) {
+std::string_view from_line(std::string_view text, std::uint32_t line) {
   for (; line > 1; --line) text.remove_prefix(text.find('\n') + 1);
-  return text.substr(0, text.find('\n'));
+  return text;
 }
 
-std::string excerpt(std::string_view line, std::uint32_t caret) {
+std::string excerpt(std::string_view text, std::uint32_t caret) {
   std::string shown;
   std::string margin;
   std::uint32_t column = 0;
-  for (const char byte : line) {
+  for (const char byte : text.substr(0, text.find('\n'))) {
     const bool starts_character = !is_continuation_byte(byte);
     if (starts_character) ++column;
     if (column + kColumnsAround < caret) continue;
@@ -36,8 +36,16 @@ std::string excerpt(std::string_view line, std::uint32_t caret) {
   return fmt::format("{}\n{}^", shown, margin);
 }
 
-std::string heading(const Sources& sources, std::string_view severity, Position at, std::string_view message) {
-  return fmt::format("{}:{}:{}: {}: {}", sources.files[at.file].name, at.line, at.column, severity, message);
+SourceRange range_of(const SourceFile& file, Position position) {
+  SourceRange range{file.name, {position.line, position.column}, {position.line, position.column}};
+  std::string_view rest = from_line(file.text, position.line);
+  for (std::uint32_t column = 1; column < position.column && !rest.empty(); ++column)
+    rest.remove_prefix(first_character(rest).bytes);
+  for (const char byte : rest.substr(0, position.bytes)) {
+    if (byte == '\n') range.end = {range.end.line + 1, 0};
+    if (!is_continuation_byte(byte)) ++range.end.column;
+  }
+  return range;
 }
 
 char lower(char letter) { return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter; }
@@ -61,36 +69,40 @@ std::size_t distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-std::string render(const Sources& sources, std::string_view severity, Position position, std::string_view message,
-                   const std::vector<Note>& notes) {
-  const auto with_line = [&](std::string_view kind, Position at, std::string_view text) {
-    return heading(sources, kind, at, text) + "\n" + excerpt(line_of(sources.files[at.file].text, at.line), at.column);
+Diagnostic diagnose(const Sources& sources, Severity severity, Position position, std::string_view message,
+                    const std::vector<Note>& notes) {
+  const auto at = [&](Severity kind, Position place, std::string_view text) {
+    const SourceFile& file = sources.files[place.file];
+    return Diagnostic{kind, range_of(file, place), std::string(text),
+                      excerpt(from_line(file.text, place.line), place.column)};
   };
-  std::string text = with_line(severity, position, message);
-  for (const Note& note : notes) text += "\n" + with_line("note", note.position, note.message);
+  Diagnostic diagnostic = at(severity, position, message);
+  for (const Note& note : notes) diagnostic.notes.push_back(at(Severity::Note, note.position, note.message));
   for (std::uint32_t file = position.file; const auto& import = sources.imported_at[file]; file = import->file) {
-    text += "\n" + heading(sources, "note", *import, sources.files[file].name + " is imported here");
+    diagnostic.notes.push_back({Severity::Note, range_of(sources.files[import->file], *import),
+                                sources.files[file].name + " is imported here"});
   }
-  return text;
+  return diagnostic;
 }
 
 void Diagnostics::add(Position position, std::string_view message, const std::vector<Note>& notes) {
-  const auto is_here = [&](Position other) {
-    return other.file == position.file && other.line == position.line && other.column == position.column;
+  const auto is_here = [&](const Diagnostic& other) {
+    return other.range.begin == SourceRange::Point{position.line, position.column} &&
+           other.range.file == sources_->files[position.file].name;
   };
-  if (std::ranges::any_of(positions_, is_here)) return;
-  if (std::ssize(positions_) == limits::kErrors) fail("{}\nstopped after {} errors", text_, limits::kErrors);
-  positions_.push_back(position);
-  text_ += (text_.empty() ? "" : "\n") + render(*sources_, "error", position, message, notes);
+  if (std::ranges::any_of(errors_, is_here)) return;
+  if (std::ssize(errors_) == limits::kErrors)
+    throw SourceError(errors_, fmt::format("stopped after {} errors", limits::kErrors));
+  errors_.push_back(diagnose(*sources_, Severity::Error, position, message, notes));
 }
 
 void Diagnostics::stop(Position position, std::string_view message, const std::vector<Note>& notes) {
   add(position, message, notes);
-  throw Error(text_);
+  throw SourceError(errors_);
 }
 
 void Diagnostics::throw_if_any() const {
-  if (!text_.empty()) throw Error(text_);
+  if (!errors_.empty()) throw SourceError(errors_);
 }
 
 std::string suggest(std::string_view name, const std::vector<std::string_view>& known) {

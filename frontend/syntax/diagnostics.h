@@ -4,25 +4,28 @@
 #include <string_view>
 #include <vector>
 
+#include "frontend/diagnostic.h"
 #include "frontend/syntax/tree.h"
 
 namespace kiln::syntax {
+
+using Severity = Diagnostic::Severity;
 
 struct Note {
   Position position;
   std::string message;
 };
 
-/// `file:line:column: severity: message`, the line with a caret, the notes, and the imports that led to the file.
-std::string render(const Sources& sources, std::string_view severity, Position position, std::string_view message,
-                   const std::vector<Note>& notes = {});
+/// After the `notes` come the imports that led to the file.
+Diagnostic diagnose(const Sources& sources, Severity severity, Position position, std::string_view message,
+                    const std::vector<Note>& notes = {});
 
 /// Gathers the errors of one run.
 class Diagnostics {
  public:
   explicit Diagnostics(const Sources& sources) : sources_(&sources) {}
 
-  /// Keeps only the first error at a position. Throws `Error` once there are too many.
+  /// Keeps only the first error at a position. Throws `SourceError` once there are too many.
   void add(Position position, std::string_view message, const std::vector<Note>& notes = {});
   /// Adds an error after which there is no going on.
   [[noreturn]] void stop(Position position, std::string_view message, const std::vector<Note>& notes = {});
@@ -30,8 +33,7 @@ class Diagnostics {
 
  private:
   const Sources* sources_;
-  std::vector<Position> positions_;
-  std::string text_;
+  std::vector<Diagnostic> errors_;
 };
 
 /// "; did you mean `x`?" for the nearest of `known`, or nothing if none is near.

@@ -54,6 +54,11 @@ class Lexer {
  private:
   char at(std::size_t offset) const { return offset < rest_.size() ? rest_[offset] : '\0'; }
 
+  Position covering(std::size_t bytes) const {
+    return {position_.file, position_.line, position_.column,
+            static_cast<std::uint32_t>(std::min(bytes, rest_.size()))};
+  }
+
   void advance(std::size_t bytes) {
     for (const char byte : rest_.substr(0, bytes)) {
       if (byte == '\n') {
@@ -70,14 +75,14 @@ class Lexer {
     if (bytes > limits::kTokenBytes) {
       return reject(bytes, fmt::format("a name, a number or a string has at most {} bytes", limits::kTokenBytes));
     }
-    tokens_.push_back({kind, starts_line_, position_, rest_.substr(0, bytes), bits});
+    tokens_.push_back({kind, starts_line_, covering(bytes), rest_.substr(0, bytes), bits});
     starts_line_ = false;
     advance(bytes);
     after_last_token_ = position_;
   }
 
   void reject(std::size_t bytes, std::string_view message) {
-    diagnostics_.add(position_, message);
+    diagnostics_.add(covering(bytes), message);
     advance(bytes);
   }
 

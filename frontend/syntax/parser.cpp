@@ -143,6 +143,11 @@ class Parser {
   void finish(Expression& node) const {
     const std::string_view last = tokens_[next_ - 1].text;
     node.text = {std::to_address(node.text.begin()), last.data() + last.size()};
+    // The text may begin with a bracket, before the token at the node's position.
+    const auto place = [](const Token& token) { return std::pair(token.position.line, token.position.column); };
+    const Token& first =
+        *std::ranges::lower_bound(tokens_, std::pair(node.position.line, node.position.column), {}, place);
+    node.position.bytes = static_cast<std::uint32_t>(last.data() + last.size() - first.text.data());
   }
 
   Expression name(std::string_view what = "a name") {

@@ -37,6 +37,17 @@ TEST(Errors, ShowTheLineWithACaret) {
             "\t                ^");
 }
 
+TEST(Errors, ComeAsAListWithRanges) {
+  using Point = SourceRange::Point;
+  std::vector<std::pair<Point, Point>> ranges;
+  try {
+    Program::parse(in_kernel("print(\"\xC3\xA9\", nope)\nlet a = iota(1,\n  2)"), "a.kiln").check("k");
+  } catch (const SourceError& error) {
+    for (const Diagnostic& one : error.diagnostics) ranges.emplace_back(one.range.begin, one.range.end);
+  }
+  EXPECT_THAT(ranges, ElementsAre(std::pair(Point{3, 12}, Point{3, 16}), std::pair(Point{4, 9}, Point{5, 5})));
+}
+
 TEST(Errors, CountColumnsInCharacters) {
   EXPECT_THAT(errors_in(in_kernel("print(\"\xC3\xA9t\xC3\xA9\", q)")),
               AllOf(HasSubstr(":3:14:"), HasSubstr("\n             ^")));
@@ -278,7 +289,10 @@ TEST(Errors, InScans) {
 }
 
 std::vector<std::string> warnings_in(const std::string& statements) {
-  return Program::parse(in_kernel(statements), "a.kiln").check("k");
+  std::vector<std::string> texts;
+  for (const Diagnostic& warning : Program::parse(in_kernel(statements), "a.kiln").check("k"))
+    texts.push_back(to_string(warning));
+  return texts;
 }
 
 TEST(Warnings, ForAnOutputThatIsNeverStored) {

@@ -69,7 +69,7 @@ TEST(Checking, GuessesWhatOnlyACallWouldTell) {
   EXPECT_EQ(errors_in("kernel k(a: f32[N]?, b: f32[N]?) { require has(a) != has(b) }"), "");
   EXPECT_THAT(errors_in("kernel k(a: f32[N]?) { if !has(a) { let b = nope } }"), HasSubstr("`nope`"));
   EXPECT_THAT(Program::parse("kernel k<N>() { require N == 48 }").check("k"),
-              ElementsAre(HasSubstr("was not checked")));
+              ElementsAre(testing::Field(&Diagnostic::message, HasSubstr("was not checked"))));
   EXPECT_THAT(errors_in("kernel k<N>() { let a = N[0] }"), HasSubstr("`k` was checked with N = 16"));
   EXPECT_THAT(errors_in("kernel k<T>(inout x: T[N]) { parallel i in 0..N { x[i] = nope } }"), HasSubstr("`nope`"));
 }

@@ -110,7 +110,8 @@ void check(const Options& options) {
     const Signature& signature = kernel_source.signature;
     const Dimensions given(signature, Settings(signature, settings_for(signature, selection.settings)));
     try {
-      std::ranges::for_each(program.check(kernel_source.name(), given.constants, /*for_any_size=*/true), show);
+      for (const Diagnostic& warning : program.check(kernel_source.name(), given.constants, /*for_any_size=*/true))
+        show(to_string(warning));
     } catch (const Error& error) {
       if (errors.insert(error.what()).second) show(error.what());
       if (std::ssize(errors) == limits::kErrors) fail("stopped after {} kernels with errors", limits::kErrors);
