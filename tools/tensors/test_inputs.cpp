@@ -1,8 +1,7 @@
 #include "tools/tensors/test_inputs.h"
 
-#include <fmt/ranges.h>
-
 #include "compiler/interpreter/interpret.h"
+#include "runtime/store/describe.h"
 #include "runtime/support/fail.h"
 
 namespace kiln::tools {
@@ -35,7 +34,7 @@ void suit_to_kernel(Array& array, const Parameter& parameter, const Program& pro
   files[0].text += fmt::format(
       "\nkernel apply_{0}(inout tensor: {1}[count]) {{\n"
       "  parallel part in tiles(count, 4096) {{ tensor[part] = {0}({2}) }}\n}}\n",
-      function, name_of(array.type()), fmt::join(*arguments, ", "));
+      function, name_of(array.type()), store::join(*arguments, ", "));
   Call call{};
   call.sizes[0] = static_cast<std::int64_t>(array.size());
   call.arguments[0] = {reinterpret_cast<Bits>(array.data()), {call.sizes[0]}, {1}};
