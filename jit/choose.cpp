@@ -27,8 +27,8 @@ std::string describe_candidate(const Signature& signature, const Candidate& cand
 std::vector<Config> configs_for(const CompileRequest& request, const Candidate& candidate,
                                 const ScheduleOverride& forced) {
   const KernelSource& kernel_source = request.kernel_source;
-  const auto kernel = std::make_shared<const ir::Kernel>(
-      kernel_source.program.instantiate(kernel_source.name(), request.variant, candidate));
+  const auto kernel =
+      std::make_shared<const ir::Kernel>(kernel_source.generator->instantiate(request.variant, candidate));
   const std::string prefix = describe_candidate(kernel_source.signature, candidate) + (candidate.empty() ? "" : " ");
   std::vector<Proposal> proposals = request.backend.propose(*kernel, request.variant, request.sizes);
   std::vector<Config> configs;
@@ -60,7 +60,7 @@ std::vector<Config> cheapest_first(std::vector<std::vector<Config>>& by_candidat
 
 std::vector<Config> rank_configs(const CompileRequest& request, const ScheduleOverride& forced) {
   const KernelSource& kernel_source = request.kernel_source;
-  const std::vector<Candidate> candidates = kernel_source.program.candidates(kernel_source.name(), request.variant);
+  const std::vector<Candidate> candidates = kernel_source.generator->candidates(request.variant);
   std::vector<std::vector<Config>> by_candidate(candidates.size());
   in_parallel(candidates.size(), std::min(os::processors(), kMaxPricingThreads),
               [&](std::size_t i) { by_candidate[i] = configs_for(request, candidates[i], forced); });
@@ -80,11 +80,9 @@ std::vector<Alias> safe_aliases(const CompileRequest& request, const ir::Kernel&
 bool is_safe_in_place(const CompileRequest& request) {
   const KernelSource& kernel_source = request.kernel_source;
   const std::vector<Alias> aliases = aliases_of(kernel_source.signature, request.variant);
-  return std::ranges::all_of(
-      kernel_source.program.candidates(kernel_source.name(), request.variant), [&](const Candidate& one) {
-        return safe_aliases(request, kernel_source.program.instantiate(kernel_source.name(), request.variant, one)) ==
-               aliases;
-      });
+  return std::ranges::all_of(kernel_source.generator->candidates(request.variant), [&](const Candidate& one) {
+    return safe_aliases(request, kernel_source.generator->instantiate(request.variant, one)) == aliases;
+  });
 }
 
 void use_first_that_fits(const CompileRequest& request, const std::vector<Config>& configs,

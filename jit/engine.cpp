@@ -276,10 +276,12 @@ std::shared_ptr<const Runnable> Engine::load_best(const CompileRequest& request,
 void Engine::report_miss(const CompileRequest& request, std::string_view why) const {
   const KernelSource& kernel_source = request.kernel_source;
   const std::string essentials = store::describe_essentials(kernel_source.signature, request.variant);
-  fail("the cache has no {} for {}, and {}\nTo make it ahead of time: {}",
-       store::join({kernel_source.name(), essentials}), request.backend.name(), why,
-       store::join({"kiln cache warm", kernel_source.program.files().front().name, "--kernel", kernel_source.name(),
-                    "-arch", store::arch_to_ask_for(request.backend.name()), essentials}));
+  const std::string miss = fmt::format("the cache has no {} for {}, and {}",
+                                       store::join({kernel_source.name(), essentials}), request.backend.name(), why);
+  if (!kernel_source.program) throw Error(miss);
+  fail("{}\nTo make it ahead of time: {}", miss,
+       store::join({"kiln cache warm", kernel_source.files().front().name, "--kernel", kernel_source.name(), "-arch",
+                    store::arch_to_ask_for(request.backend.name()), essentials}));
 }
 
 }  // namespace kiln

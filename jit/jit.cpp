@@ -21,7 +21,7 @@ KernelSource checked(KernelSource kernel_source) {
   };
   try {
     if (!std::ranges::all_of(kernel_source.signature.constants, is_known)) return kernel_source;
-    for (const Diagnostic& warning : kernel_source.program.check(kernel_source.name()))
+    for (const Diagnostic& warning : kernel_source.program->check(kernel_source.name()))
       kernel_source.warnings->warn(to_string(warning));
   } catch (const check::Refused&) {
     // The call may override the default that a `require` refuses.

@@ -6,17 +6,49 @@
 #include "runtime/support/fail.h"
 
 namespace kiln {
+namespace {
 
-KernelSource::KernelSource(Program text, std::string_view kernel) : program(std::move(text)) {
-  const std::vector<std::string> names = program.kernel_names();
-  signature = program.signature(names[store::find_kernel(names, kernel, program.files().front().name)]);
+class FromText : public IrGenerator {
+ public:
+  FromText(Program program, std::string kernel) : program_(std::move(program)), kernel_(std::move(kernel)) {}
 
-  digest = digest_of(name(), program.files());
+  std::vector<Candidate> candidates(const Variant& variant) const override {
+    return program_.candidates(kernel_, variant);
+  }
+  ir::Kernel as_written(const Variant& variant, const Candidate& candidate) const override {
+    return program_.as_written(kernel_, variant, candidate);
+  }
+  ir::Kernel instantiate(const Variant& variant, const Candidate& candidate) const override {
+    return program_.instantiate(kernel_, variant, candidate);
+  }
+  std::vector<Diagnostic> warnings(const Variant& variant) const override {
+    return program_.warnings(kernel_, variant);
+  }
 
-  std::vector<SourceFile> own = program.files();
+ private:
+  Program program_;
+  std::string kernel_;
+};
+
+}  // namespace
+
+KernelSource::KernelSource(const Program& text, std::string_view kernel) : program(text) {
+  const std::vector<std::string> names = text.kernel_names();
+  signature = text.signature(names[store::find_kernel(names, kernel, text.files().front().name)]);
+  generator = std::make_shared<FromText>(text, name());
+  digest = digest_of(name(), text.files());
+
+  std::vector<SourceFile> own = text.files();
   if (is_from_library(own.front())) own = {{.text = library_name_of(own.front())}};
   std::erase_if(own, is_from_library);
   lineage = digest_of(name(), own);
+}
+
+KernelSource::KernelSource(std::shared_ptr<const IrGenerator> generator, Signature signature, const std::string& digest)
+    : generator(std::move(generator)), signature(std::move(signature)), digest(digest), lineage(digest) {}
+
+std::span<const SourceFile> KernelSource::files() const {
+  return program ? program->files() : std::span<const SourceFile>();
 }
 
 std::string digest_of(const std::string& kernel, const std::vector<SourceFile>& files) {
@@ -26,18 +58,17 @@ std::string digest_of(const std::string& kernel, const std::vector<SourceFile>& 
 }
 
 ir::Kernel KernelSource::first_candidate(const Variant& variant) const {
-  return program.instantiate(name(), variant, program.candidates(name(), variant).front());
+  return generator->instantiate(variant, generator->candidates(variant).front());
 }
 
 ir::Kernel KernelSource::reference(const Variant& variant) const {
   first_candidate(variant);  // It is refused for what a compiler would refuse it.
-  return program.as_written(name(), variant, program.candidates(name(), variant).front());
+  return generator->as_written(variant, generator->candidates(variant).front());
 }
 
 std::vector<std::string> KernelSource::warn_of(const Variant& variant) const {
   std::vector<std::string> all;
-  for (const Diagnostic& warning : program.warnings(name(), variant))
-    warnings->warn(all.emplace_back(to_string(warning)));
+  for (const Diagnostic& warning : generator->warnings(variant)) warnings->warn(all.emplace_back(to_string(warning)));
   return all;
 }
 

@@ -25,7 +25,8 @@ std::string save_beside(const std::string& manifest, const SourceFile& file) {
 }  // namespace
 
 std::string origin_of(const KernelSource& kernel_source) {
-  const SourceFile& file = kernel_source.program.files().front();
+  if (!kernel_source.program) return "";
+  const SourceFile& file = kernel_source.files().front();
   if (is_from_library(file)) return file.name;
   return os::status(file.name) ? os::canonical(file.name) : "";
 }
@@ -33,10 +34,11 @@ std::string origin_of(const KernelSource& kernel_source) {
 void record_use(const std::string& path, const KernelSource& kernel_source, const std::string& origin,
                 const Variant& variant, const SizeClass& sizes) {
   try {
+    if (!kernel_source.program) fail("a manifest cannot name {}, which has no text", kernel_source.name());
     const auto is_the_manifest = [&](const SourceFile& file) { return os::is_same_file(path, file.name); };
-    if (path.ends_with(".kiln") || std::ranges::any_of(kernel_source.program.files(), is_the_manifest))
+    if (path.ends_with(".kiln") || std::ranges::any_of(kernel_source.files(), is_the_manifest))
       fail("{} is a program, not a manifest", path);
-    const std::string program = origin.empty() ? save_beside(path, kernel_source.program.files().front()) : origin;
+    const std::string program = origin.empty() ? save_beside(path, kernel_source.files().front()) : origin;
     const std::string line = fmt::format("\"{}\" --kernel {} {}\n", program, kernel_source.name(),
                                          store::describe(kernel_source.signature, variant, sizes));
     const std::string old = os::status(path) ? os::read_file(path) : "";

@@ -21,8 +21,7 @@ std::string family_of(const std::string& digest, const Variant& variant) {
 // A later release may give a library kernel other compile-time parameters, so its family covers none.
 std::string family_of(const CompileRequest& request) {
   const KernelSource& kernel_source = request.kernel_source;
-  return family_of(kernel_source.lineage,
-                   is_from_library(kernel_source.program.files().front()) ? Variant{} : request.variant);
+  return family_of(kernel_source.lineage, is_library_kernel(kernel_source) ? Variant{} : request.variant);
 }
 
 }  // namespace
@@ -34,7 +33,7 @@ Keys::Keys(const CompileRequest& request, const ScheduleOverride& forced, bool l
       edition(key_of({request.kernel_source.digest, compiler_digest()})) {
   std::vector<std::string> options = {edition, search, request.backend.identity().value_or("")};
   if (line_info) {
-    for (const SourceFile& file : request.kernel_source.program.files()) options.push_back(os::file_name_of(file.name));
+    for (const SourceFile& file : request.kernel_source.files()) options.push_back(os::file_name_of(file.name));
   }
   setup = key_of(options);
   variant = key_of({family, setup, store::key_bytes(request.variant)});

@@ -8,6 +8,7 @@
 #include "jit/cache/redis/url.h"
 #include "jit/engine.h"
 #include "jit/options.h"
+#include "jit/sources.h"
 #include "runtime/store/digest.h"
 #include "runtime/store/folder.h"
 #include "runtime/support/os/files.h"
@@ -387,6 +388,39 @@ TEST_F(NativeJit, ATuningResultReplacesTheChoiceAndOutlivesTheImages) {
     if (!file.name.ends_with(store::kTuningSuffix)) os::remove(file.path);
   }
   EXPECT_THAT(Engine(options_).build(request)->notes, HasSubstr("A=2"));
+}
+
+/// A kernel that a program derives from another: it adds 7 wherever the original adds 1.
+struct Derived : IrGenerator {
+  KernelSource original{Program::parse(adder(1)), ""};
+
+  std::vector<Candidate> candidates(const Variant& variant) const override {
+    return original.generator->candidates(variant);
+  }
+  ir::Kernel as_written(const Variant& variant, const Candidate& candidate) const override {
+    return instantiate(variant, candidate);
+  }
+  ir::Kernel instantiate(const Variant& variant, const Candidate& candidate) const override {
+    ir::Kernel kernel = original.generator->instantiate(variant, candidate);
+    for (ir::Op& op : kernel.body.ops) {
+      if (op.is<ir::Literal>() && kernel.type_of(op.result()).dtype == DType::F32 && op.as<ir::Literal>()->value != 0)
+        op.kind = ir::Literal{from_double(DType::F32, 7)};
+    }
+    return kernel;
+  }
+};
+
+TEST_F(NativeJit, CompilesAndCachesAKernelThatHasNoText) {
+  const auto derived = std::make_shared<Derived>();
+  const KernelSource kernel_source(derived, derived->original.signature, derived->original.digest + " adding 7");
+  for (const int compiled : {1, 0}) {
+    const auto engine = std::make_shared<Engine>(options_);
+    EXPECT_EQ(added_by(Kernel(jit_source(engine, kernel_source))), 7);
+    EXPECT_EQ(engine->statistics().compiled, compiled);
+  }
+  options_.strict = true;
+  const Kernel strict(jit_source(std::make_shared<Engine>(options_), kernel_source));
+  EXPECT_THAT([&] { added_by(strict, 256, 3); }, fails_with("strict mode"));
 }
 
 TEST_F(NativeJit, TuningDropsACandidateWhoseResultDiffers) {

@@ -43,10 +43,9 @@ std::optional<Variant> with_candidates_open(const CompileRequest& request) {
   }
   if (open == request.variant) return std::nullopt;
   try {
-    const std::vector<Candidate> allowed = kernel_source.program.candidates(kernel_source.name(), open);
+    const std::vector<Candidate> allowed = kernel_source.generator->candidates(open);
     const auto is_allowed = [&](const Candidate& candidate) { return std::ranges::count(allowed, candidate) > 0; };
-    if (std::ranges::all_of(kernel_source.program.candidates(kernel_source.name(), request.variant), is_allowed))
-      return open;
+    if (std::ranges::all_of(kernel_source.generator->candidates(request.variant), is_allowed)) return open;
   } catch (const Error&) {
     // None of the kernel's own candidates is valid here.
   }
@@ -56,7 +55,7 @@ std::optional<Variant> with_candidates_open(const CompileRequest& request) {
 store::BundledKernel pack(const KernelSource& kernel_source, const Plan& plan,
                           const std::vector<Engine::Built>& images) {
   store::BundledKernel kernel{.signature = kernel_source.signature};
-  for (const auto& [name, text] : kernel_source.program.portable_files()) kernel.sources.push_back({name, text});
+  for (const auto& [name, text] : kernel_source.program->portable_files()) kernel.sources.push_back({name, text});
   kernel.program = kernel.sources.front().name;
   std::map<std::string, std::uint32_t> positions;
   for (std::size_t i = 0; i < plan.requests.size(); ++i) {
@@ -74,7 +73,7 @@ store::BundledKernel pack(const KernelSource& kernel_source, const Plan& plan,
 void expect_distinct_names(const Plan& plan) {
   std::map<std::string, std::string> programs;
   for (const KernelSource& kernel_source : plan.kernel_sources) {
-    const std::string& program = kernel_source.program.files().front().name;
+    const std::string& program = kernel_source.program->files().front().name;
     const auto [first, is_new] = programs.emplace(kernel_source.name(), program);
     if (!is_new)
       fail("{} and {} both have a kernel named {}; rename one", first->second, program, kernel_source.name());
@@ -84,7 +83,7 @@ void expect_distinct_names(const Plan& plan) {
 std::vector<std::string> inputs_of(const Options& options, const Plan& plan) {
   std::vector<std::string> inputs = options.manifests;
   for (const KernelSource& kernel_source : plan.kernel_sources)
-    std::ranges::copy(paths_of(kernel_source.program), std::back_inserter(inputs));
+    std::ranges::copy(paths_of(*kernel_source.program), std::back_inserter(inputs));
   return inputs;
 }
 

@@ -64,8 +64,7 @@ std::pair<Config, Explanation> explain_config(const CompileRequest& request, Eng
 
 std::string emit_passes(const CompileRequest& request, Engine& engine) {
   auto [config, explanation] = explain_config(request, engine, false);
-  const ir::Kernel written =
-      request.kernel_source.program.as_written(request.kernel_source.name(), request.variant, config.candidate);
+  const ir::Kernel written = request.kernel_source.generator->as_written(request.variant, config.candidate);
   explanation.stages.insert(explanation.stages.begin(),
                             {{"check", ir::to_string(written)}, {"simplify", ir::to_string(*config.kernel)}});
   std::string text;
@@ -148,7 +147,7 @@ void explain(const Options& options) {
   Engine engine(options.jit);
   kernel_source.warn_of(variant);
   const auto [config, explanation] = explain_config(request, engine, options.layout.empty());
-  const std::vector<SourceFile>& files = kernel_source.program.files();
+  const std::vector<SourceFile>& files = kernel_source.program->files();
   if (!options.layout.empty()) return write_result(options, draw_layout(tile_at(options.layout, explanation, files)));
   write_result(options, fmt::format("{} for {}: {}\n{}", kernel_source.name(), request.backend.name(), config.text,
                                     report_by_line(explanation, files)));

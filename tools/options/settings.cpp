@@ -144,7 +144,7 @@ void Dimensions::settle_constants(const std::vector<bool>& present, const std::f
     }
   }
   if (derived.empty()) return;
-  const std::vector<std::optional<Constant>> defaults = text().program.with_defaults(signature.name, constants);
+  const std::vector<std::optional<Constant>> defaults = text().program->with_defaults(signature.name, constants);
   for (const std::uint32_t i : derived) constants[i] = defaults[i];
 }
 
