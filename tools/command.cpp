@@ -30,8 +30,7 @@ int run_command(std::vector<std::string> arguments) {
   try {
     const auto parsed = parse_command_line(std::move(arguments));
     if (const int* status = std::get_if<int>(&parsed)) return *status;
-    const auto& options = std::get<Options>(parsed);
-    options.command(options);
+    std::get<std::function<void()>>(parsed)();
     os::write_standard_output({});  // so that a full disk is a failure
     return 0;
   } catch (const Failed&) {

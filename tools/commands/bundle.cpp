@@ -80,7 +80,7 @@ void expect_distinct_names(const Plan& plan) {
   }
 }
 
-std::vector<std::string> inputs_of(const Options& options, const Plan& plan) {
+std::vector<std::string> inputs_of(const BundleOptions& options, const Plan& plan) {
   std::vector<std::string> inputs = options.manifests;
   for (const KernelSource& kernel_source : plan.kernel_sources)
     std::ranges::copy(paths_of(*kernel_source.program), std::back_inserter(inputs));
@@ -118,7 +118,7 @@ std::string declaration_of(const Signature& signature) {
 
 }  // namespace
 
-void bundle(const Options& options) {
+void bundle(const BundleOptions& options) {
   std::vector<TargetRequest> targets = wanted_targets(options.jit.arch);
   if (!options.no_ptx) add_ptx_for_other_cards(targets);
   Plan plan(options, targets);
@@ -144,8 +144,8 @@ void bundle(const Options& options) {
              counted(count, "image"), byte_count(bytes.size()), engine.statistics().compiled);
 }
 
-void inspect(const Options& options) {
-  const Bundle bundle(options.selection.program);
+void inspect(const std::string& path) {
+  const Bundle bundle(path);
   fmt::print("{}: made by {}\n", bundle.name(), bundle.contents()->maker);
   for (const store::BundledKernel& kernel : bundle.contents()->kernels) {
     fmt::print("\n{}, from {}{}\n", declaration_of(kernel.signature), kernel.program,

@@ -15,8 +15,8 @@ namespace {
 
 using File = store::Folder::File;
 
-store::Folder open_folder(const Options& options) {
-  const JitOptions jit = with_environment(options.jit);
+store::Folder open_folder(const JitOptions& options) {
+  const JitOptions jit = with_environment(options);
   if (jit.cache_dir.empty()) fail("there is no home folder to keep a cache in; set KILN_CACHE_DIR");
   return {jit.cache_dir, jit.cache_size, jit.trust_cache};
 }
@@ -69,7 +69,7 @@ void prune_to(const store::Folder& folder, std::uint64_t bytes, std::vector<File
 
 }  // namespace
 
-void list_cache(const Options& options) {
+void list_cache(const JitOptions& options) {
   const store::Folder folder = open_folder(options);
   const std::vector<File> files = folder.files();
   for (const File& file : files) {
@@ -82,8 +82,8 @@ void list_cache(const Options& options) {
   fmt::print(stderr, "{}: {} of at most {}\n", folder.path(), summary(files), byte_count(folder.capacity()));
 }
 
-void warm_cache(const Options& options) {
-  const store::Folder folder = open_folder(options);
+void warm_cache(const AheadOfTimeOptions& options) {
+  const store::Folder folder = open_folder(options.jit);
   Plan plan(options, wanted_targets(options.jit.arch));
   Engine engine(options.jit, Engine::Purpose::Warm);
   if (engine.options().no_cache) fail("KILN_NO_CACHE is set, so there is no cache to warm");
@@ -97,7 +97,7 @@ void warm_cache(const Options& options) {
   fmt::print(stderr, "{}: {}; {} compiled now\n", folder.path(), counted(count, "image"), engine.statistics().compiled);
 }
 
-void verify_cache(const Options& options) {
+void verify_cache(const JitOptions& options) {
   const store::Folder folder = open_folder(options);
   const std::vector<File> files = folder.files();
   std::size_t bad = 0;
@@ -111,10 +111,9 @@ void verify_cache(const Options& options) {
   fmt::print("{}: {}, all sound\n", folder.path(), summary(files));
 }
 
-void prune_cache(const Options& options) {
+void prune_cache(const JitOptions& options, const std::string& max_size) {
   const store::Folder folder = open_folder(options);
-  const std::uint64_t bytes =
-      options.max_size.empty() ? folder.capacity() : parse_byte_count(options.max_size, "--max-size");
+  const std::uint64_t bytes = max_size.empty() ? folder.capacity() : parse_byte_count(max_size, "--max-size");
   std::vector<File> removed;
   for (const File& file : folder.files()) {
     if (fault_of(file) && os::remove(file.path)) removed.push_back(file);
@@ -122,6 +121,6 @@ void prune_cache(const Options& options) {
   prune_to(folder, bytes, std::move(removed));
 }
 
-void clear_cache(const Options& options) { prune_to(open_folder(options), 0); }
+void clear_cache(const JitOptions& options) { prune_to(open_folder(options), 0); }
 
 }  // namespace kiln::tools

@@ -4,6 +4,7 @@
 
 #include <kiln/kiln.h>
 
+#include <functional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -21,49 +22,58 @@ struct Selection {
   bool may_alias = false;
 };
 
-/// The command line. Each subcommand reads the fields that it has flags for.
-struct Options {
-  void (*command)(const Options&) = nullptr;
-
+/// Of `compile` and `explain`.
+struct CompileOptions {
   JitOptions jit;
   Selection selection;
-  std::vector<std::string> programs;
-  std::vector<std::string> manifests;
   std::string output;
-  std::string depfile;
-  std::string emit;
-  std::string layout;
-  std::string max_size;
-  bool json = false;
+};
+
+/// Of `run`, `bench` and `tune`.
+struct RunOptions {
+  JitOptions jit;
+  Selection selection;
   bool verify = false;
-  bool no_source = false;
-  bool no_ptx = false;
   int threads = 0;
-  int jobs = 0;
-  int repeats = 0;
-  int trials = TuneOptions().trials;
   std::uint64_t seed = 0;
 };
 
-/// The options, or the exit status if there is nothing more to do: help was printed, or the usage was wrong.
-std::variant<Options, int> parse_command_line(std::vector<std::string> arguments);
+/// Of `bundle` and `cache warm`.
+struct AheadOfTimeOptions {
+  JitOptions jit;
+  Selection selection;  ///< for every one of the `programs`
+  std::vector<std::string> programs;
+  std::vector<std::string> manifests;
+  int jobs = 0;
+};
+
+struct BundleOptions : AheadOfTimeOptions {
+  std::string output;
+  std::string depfile;
+  bool no_source = false;
+  bool no_ptx = false;
+};
+
+/// The subcommand to run, or the exit status if there is nothing more to do: help was printed, or the usage was wrong.
+std::variant<std::function<void()>, int> parse_command_line(std::vector<std::string> arguments);
 
 /// Ends the command with status 1, when it has said why already.
 struct Failed {};
 
-void show_target(const Options& options);
-void check(const Options& options);
-void compile(const Options& options);
-void explain(const Options& options);
-void run(const Options& options);
-void bench(const Options& options);
-void tune(const Options& options);
-void bundle(const Options& options);
-void inspect(const Options& options);
-void list_cache(const Options& options);
-void warm_cache(const Options& options);
-void verify_cache(const Options& options);
-void prune_cache(const Options& options);
-void clear_cache(const Options& options);
+void show_target(const std::string& arch, bool json);
+void check(const Selection& selection);
+void compile(const CompileOptions& options, const std::string& emit);
+/// `layout` is the place of a tile to draw, or empty.
+void explain(const CompileOptions& options, const std::string& layout);
+void run(const RunOptions& options);
+void bench(const RunOptions& options, int repeats, bool json);
+void tune(const RunOptions& options, int trials);
+void bundle(const BundleOptions& options);
+void inspect(const std::string& path);
+void list_cache(const JitOptions& options);
+void warm_cache(const AheadOfTimeOptions& options);
+void verify_cache(const JitOptions& options);
+void prune_cache(const JitOptions& options, const std::string& max_size);
+void clear_cache(const JitOptions& options);
 
 }  // namespace kiln::tools

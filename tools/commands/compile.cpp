@@ -32,9 +32,8 @@ std::string_view reason_for(TargetSource source) {
 }
 
 /// With no `--emit`, the file's extension says what it is to hold.
-std::string form_to_emit(const Options& options) {
-  const std::string& path = options.output;
-  if (!options.emit.empty() || path.empty()) return options.emit;
+std::string form_to_emit(const std::string& emit, const std::string& path) {
+  if (!emit.empty() || path.empty()) return emit;
   if (path.ends_with(".cu") || path.ends_with(".hip") || path.ends_with(".ll")) return "source";
   return path.ends_with(".ptx") ? "ptx" : path.ends_with(".ir") ? "ir" : "binary";
 }
@@ -73,7 +72,7 @@ std::string emit_passes(const CompileRequest& request, Engine& engine) {
   return text;
 }
 
-void write_result(const Options& options, std::string bytes) {
+void write_result(const CompileOptions& options, std::string bytes) {
   if (options.output.empty() || options.output == "-") return os::write_standard_output(bytes);
   Outputs outputs(paths_of(options.selection.program));
   outputs.add(options.output, std::move(bytes));
@@ -82,10 +81,10 @@ void write_result(const Options& options, std::string bytes) {
 
 }  // namespace
 
-void show_target(const Options& options) {
-  const auto [target, source, ptx] = resolve_target(options.jit.arch);
+void show_target(const std::string& arch, bool json) {
+  const auto [target, source, ptx] = resolve_target(arch);
   check_processor_name(target);
-  if (options.json) {
+  if (json) {
     fmt::print("{{\"kind\": \"{}\", \"arch\": \"{}\", \"source\": \"{}\", \"ptx\": {}}}\n", name_of(target.kind),
                target.name, name_of(source), ptx);
   } else {
@@ -93,8 +92,7 @@ void show_target(const Options& options) {
   }
 }
 
-void check(const Options& options) {
-  const Selection& selection = options.selection;
+void check(const Selection& selection) {
   if (store::is_bundle(selection.program)) {
     const Bundle bundle(selection.program);
     if (!selection.kernel.empty()) store::find_kernel(bundle, selection.kernel);
@@ -119,8 +117,8 @@ void check(const Options& options) {
   if (!errors.empty()) throw Failed();
 }
 
-void compile(const Options& options) {
-  const std::string form = form_to_emit(options);
+void compile(const CompileOptions& options, const std::string& emit) {
+  const std::string form = form_to_emit(emit, options.output);
   const ResolvedTarget resolved = resolve_target(options.jit.arch);
   if (form == "ptx" && resolved.target.kind != TargetKind::Cuda) {
     fail("PTX is for NVIDIA targets, and the target is {}; give one such as -arch sm_90a", resolved.target.name);
@@ -139,16 +137,16 @@ void compile(const Options& options) {
                                            : engine.build(request)->image.code);
 }
 
-void explain(const Options& options) {
+void explain(const CompileOptions& options, const std::string& layout) {
   const ResolvedTarget resolved = resolve_target(options.jit.arch);
   const KernelSource kernel_source = load_kernel_source(options.selection.program, options.selection.kernel);
   const auto [variant, sizes] = one_variant(kernel_source, options.selection);
   const CompileRequest request{kernel_source, variant, sizes, {resolved.target}};
   Engine engine(options.jit);
   kernel_source.warn_of(variant);
-  const auto [config, explanation] = explain_config(request, engine, options.layout.empty());
+  const auto [config, explanation] = explain_config(request, engine, layout.empty());
   const std::vector<SourceFile>& files = kernel_source.program->files();
-  if (!options.layout.empty()) return write_result(options, draw_layout(tile_at(options.layout, explanation, files)));
+  if (!layout.empty()) return write_result(options, draw_layout(tile_at(layout, explanation, files)));
   write_result(options, fmt::format("{} for {}: {}\n{}", kernel_source.name(), request.backend.name(), config.text,
                                     report_by_line(explanation, files)));
 }

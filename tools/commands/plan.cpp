@@ -92,7 +92,7 @@ std::vector<TargetRequest> wanted_targets(const std::string& flag) {
       "-arch sm_80,sm_90a,gfx942,cpu");
 }
 
-Plan::Plan(const Options& options, const std::vector<TargetRequest>& targets) {
+Plan::Plan(const AheadOfTimeOptions& options, const std::vector<TargetRequest>& targets) {
   Planner planner(*this, targets);
   std::vector<std::string> programs;
   Selection given = options.selection;

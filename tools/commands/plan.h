@@ -15,7 +15,7 @@ std::vector<TargetRequest> wanted_targets(const std::string& flag);
 
 /// Every variant of the programs and the manifests for every target, in an order that depends on nothing else.
 struct Plan {
-  Plan(const Options& options, const std::vector<TargetRequest>& targets);
+  Plan(const AheadOfTimeOptions& options, const std::vector<TargetRequest>& targets);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 

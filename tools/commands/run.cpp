@@ -30,7 +30,7 @@ Device device_for(const JitOptions& options) {
 /// A kernel with its arguments on the device.
 class Launch {
  public:
-  explicit Launch(const Options& options)
+  explicit Launch(const RunOptions& options)
       : options_(options),
         jit_(options.jit),
         kernel_(jit_.load(options.selection.program, options.selection.kernel)),
@@ -68,10 +68,10 @@ class Launch {
     verify(kernel_source(), binding, *expected, host_, report);
   }
 
-  TuneResult tune() {
+  TuneResult tune(int trials) {
     ProgressBar bar("tuning");
     const auto progress = [&](int done, int total) { bar.show(done, total); };
-    return jit_.tune(kernel_, arguments_, {launch_options_, options_.trials, progress});
+    return jit_.tune(kernel_, arguments_, {launch_options_, trials, progress});
   }
 
   std::optional<double> dot_operations() const {
@@ -93,7 +93,7 @@ class Launch {
     return load_kernel_source(options_.selection.program, options_.selection.kernel);
   }
 
-  const Options& options_;
+  const RunOptions& options_;
   const Jit jit_;
   Kernel kernel_;
   DeviceApi& device_;
@@ -124,7 +124,7 @@ std::string duration(double seconds) {
 
 }  // namespace
 
-void run(const Options& options) {
+void run(const RunOptions& options) {
   Launch launch(options);
   launch.run_once(stdout);
   for (const Tensor& tensor : launch.tensors()) {
@@ -134,10 +134,10 @@ void run(const Options& options) {
   }
 }
 
-void bench(const Options& options) {
+void bench(const RunOptions& options, int repeats, bool json) {
   Launch launch(options);
-  launch.run_once(options.json ? stderr : stdout);
-  const std::vector<double> seconds = Stopwatch(launch.device()).measure([&] { launch(); }, 1.0, options.repeats);
+  launch.run_once(json ? stderr : stdout);
+  const std::vector<double> seconds = Stopwatch(launch.device()).measure([&] { launch(); }, 1.0, repeats);
   const double median = median_of(seconds);
 
   std::size_t bytes = 0;
@@ -151,7 +151,7 @@ void bench(const Options& options) {
   const std::string where = options.jit.mode == Mode::Native     ? to_string(launch.device().info().device)
                             : options.jit.mode == Mode::Simulate ? "simulator"
                                                                  : "interpreter";
-  if (options.json) {
+  if (json) {
     fmt::print(R"({{"kernel": "{}", "device": "{}", "repeats": {}, "median_seconds": {}, "min_seconds": {}, )"
                R"("max_seconds": {}, "gb_per_second": {}, "gflop_per_second": {}}})"
                "\n",
@@ -164,9 +164,9 @@ void bench(const Options& options) {
   }
 }
 
-void tune(const Options& options) {
+void tune(const RunOptions& options, int trials) {
   Launch launch(options);
-  const TuneResult result = launch.tune();
+  const TuneResult result = launch.tune(trials);
   fmt::print("{} on {}: {}, from {} ({:.2f}x); {} timed, {} dropped\n{}\n", launch.signature().name,
              to_string(launch.device().info().device), duration(result.seconds), duration(result.seconds_before),
              result.seconds_before / result.seconds, result.timed, result.dropped, result.choice);

@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <tuple>
 
 #include "tools/commands/commands.h"
 #include "tools/commands/doctor.h"
@@ -8,6 +9,116 @@ namespace kiln::tools {
 namespace {
 
 constexpr int kUsageStatus = 2;
+
+/// An option that may be repeated, and takes one value each time.
+CLI::Option* repeated(CLI::App& app, const char* name, const char* description,
+                      const std::function<void(const std::string&)>& take) {
+  return app.add_option(name)
+      ->description(description)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each(take);
+}
+
+std::function<void(const std::string&)> adding_setting_to(Selection& selection) {
+  return [&selection](const std::string& setting) {
+    if (setting.find('=') == std::string::npos || setting.starts_with('=')) {
+      throw CLI::ValidationError("expected NAME=VALUE, not '" + setting + "'");
+    }
+    selection.settings.push_back(setting);
+  };
+}
+
+void add_arch(CLI::App& app, std::string& arch) {
+  repeated(app, "--arch", "Also -arch. The target, such as sm_90a, 8.6, gfx942 or cpu; else KILN_ARCH, else the device",
+           [&arch](const std::string& more) { arch += (arch.empty() ? "" : ",") + more; })
+      ->type_name("ARCH");
+}
+
+void add_selection(CLI::App& app, Selection& selection) {
+  app.add_option("--kernel", selection.kernel, "One of the program's kernels")->type_name("NAME");
+  repeated(app, "-D,--define", "Sets a compile-time parameter", adding_setting_to(selection))->type_name("NAME=VALUE");
+}
+
+void add_program(CLI::App& app, Selection& selection) {
+  app.add_option("PROGRAM", selection.program, "A .kiln file, lib:NAME or a bundle")->required();
+  add_selection(app, selection);
+}
+
+void add_settings(CLI::App& app, Selection& selection, const char* description) {
+  app.add_option("SETTINGS")
+      ->description(description)
+      ->expected(0, -1)
+      ->allow_extra_args()
+      ->type_name("NAME=VALUE")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each(adding_setting_to(selection));
+}
+
+void add_cache_folder(CLI::App& app, JitOptions& jit) {
+  app.add_option("--cache-dir", jit.cache_dir, "The cache's folder; else KILN_CACHE_DIR")->type_name("FOLDER");
+}
+
+void add_compiler_options(CLI::App& app, JitOptions& jit, Selection& selection) {
+  add_arch(app, jit.arch);
+  add_cache_folder(app, jit);
+  app.add_flag("--tf32", selection.tf32, "Lets f32 products round their operands to TF32");
+  app.add_flag("--debug", selection.debug, "Checks the kernel's asserts");
+  app.add_flag("--lineinfo", jit.line_info, "Makes GPU code name its source lines, for profilers");
+  app.add_option("--schedule", jit.schedule, "Forces fields of the schedule, as in \"warps=8 stages=4\"");
+}
+
+void add_no_cache(CLI::App& app, JitOptions& jit) {
+  app.add_flag("--no-cache", jit.no_cache, "Reads and writes no cache");
+}
+
+void add_variant_flags(CLI::App& app, Selection& selection) {
+  app.add_flag("--huge", selection.huge, "Allows sizes and strides of 2^30 and more");
+  app.add_flag("--may-alias", selection.may_alias, "Lets outputs replace inputs with no copy, where safe");
+}
+
+void add_options(CLI::App& app, CompileOptions& options) {
+  add_program(app, options.selection);
+  add_settings(app, options.selection, "Sizes to choose tiles for, and layouts of tensors");
+  add_compiler_options(app, options.jit, options.selection);
+  add_variant_flags(app, options.selection);
+  add_no_cache(app, options.jit);
+  app.add_option("-o,--output", options.output, "Where to write; else standard output")->type_name("FILE");
+}
+
+void add_options(CLI::App& app, RunOptions& options) {
+  add_program(app, options.selection);
+  add_settings(app, options.selection, "x=in.npy, y=out.npy, s=in.npy:out.npy, eps=1e-6 or M=1024");
+  add_compiler_options(app, options.jit, options.selection);
+  add_no_cache(app, options.jit);
+  app.add_flag("--verify", options.verify, "Compares the outputs with the interpreter's");
+  app.add_flag("--strict", options.jit.strict, "Forbids compiling");
+  app.add_option("--threads", options.threads, "On the CPU")->check(CLI::Range(1, 4096));
+  app.add_option("--seed", options.seed, "Of the random inputs");
+}
+
+void add_modes(CLI::App& app, Mode& mode) {
+  CLI::Option* simulate =
+      app.add_flag_callback("--simulate", [&mode] { mode = Mode::Simulate; }, "Runs the GPU's code in the simulator");
+  app.add_flag_callback("--interpret", [&mode] { mode = Mode::Interpret; }, "Runs the interpreter")->excludes(simulate);
+}
+
+void add_options(CLI::App& app, AheadOfTimeOptions& options) {
+  app.add_option("PROGRAMS", options.programs, ".kiln files and lib:NAMEs");
+  add_selection(app, options.selection);
+  add_compiler_options(app, options.jit, options.selection);
+  add_variant_flags(app, options.selection);
+  repeated(app, "--manifest", "A list of variants, as KILN_RECORD writes it", [&options](const std::string& path) {
+    options.manifests.push_back(path);
+  })->type_name("FILE");
+  app.add_option("-j,--jobs", options.jobs, "How many to compile at once")->check(CLI::Range(1, 1024));
+  app.parse_complete_callback([&options] {
+    if (options.programs.empty() && options.manifests.empty()) throw CLI::RequiredError("PROGRAMS or --manifest");
+  });
+}
+
+void diagnose(const std::string& arch, bool json) {
+  if (doctor(arch, json) != 0) throw Failed();
+}
 
 class CommandLine {
  public:
@@ -21,7 +132,7 @@ class CommandLine {
     define_cache();
   }
 
-  std::variant<Options, int> parse(std::vector<std::string> arguments) {
+  std::variant<std::function<void()>, int> parse(std::vector<std::string> arguments) {
     // CLI11 takes long options only with two dashes, and its arguments last first, without the program's name.
     for (std::string& argument : arguments) {
       if (argument == "-arch" || argument.starts_with("-arch=")) argument.insert(0, "-");
@@ -33,182 +144,100 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kUsageStatus;
     }
-    if (options_.command != nullptr) return options_;
+    if (chosen_) return chosen_;
     std::cerr << app_.help();
     return kUsageStatus;
   }
 
  private:
-  CLI::App& command(CLI::App& parent, const char* name, const char* description, void (*function)(const Options&)) {
-    return *parent.add_subcommand(name, description)->callback([this, function] { options_.command = function; });
-  }
-
-  /// An option that may be repeated, and takes one value each time.
-  static CLI::Option* repeated(CLI::App& app, const char* name, const char* description,
-                               const std::function<void(const std::string&)>& take) {
-    return app.add_option(name)
-        ->description(description)
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-        ->each(take);
-  }
-
-  void add_setting(const std::string& setting) {
-    if (setting.find('=') == std::string::npos || setting.starts_with('=')) {
-      throw CLI::ValidationError("expected NAME=VALUE, not '" + setting + "'");
-    }
-    options_.selection.settings.push_back(setting);
-  }
-
-  void add_arch(CLI::App& app) {
-    repeated(app, "--arch",
-             "Also -arch. The target, such as sm_90a, 8.6, gfx942 or cpu; else KILN_ARCH, else the device",
-             [this](const std::string& arch) { options_.jit.arch += (options_.jit.arch.empty() ? "" : ",") + arch; })
-        ->type_name("ARCH");
-  }
-
-  void add_selection(CLI::App& app) {
-    app.add_option("--kernel", options_.selection.kernel, "One of the program's kernels")->type_name("NAME");
-    repeated(app, "-D,--define", "Sets a compile-time parameter", [this](const std::string& setting) {
-      add_setting(setting);
-    })->type_name("NAME=VALUE");
-  }
-
-  void add_program(CLI::App& app) {
-    app.add_option("PROGRAM", options_.selection.program, "A .kiln file, lib:NAME or a bundle")->required();
-    add_selection(app);
-  }
-
-  void add_settings(CLI::App& app, const char* description) {
-    app.add_option("SETTINGS")
-        ->description(description)
-        ->expected(0, -1)
-        ->allow_extra_args()
-        ->type_name("NAME=VALUE")
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-        ->each([this](const std::string& setting) { add_setting(setting); });
-  }
-
-  void add_cache_folder(CLI::App& app) {
-    app.add_option("--cache-dir", options_.jit.cache_dir, "The cache's folder; else KILN_CACHE_DIR")
-        ->type_name("FOLDER");
-  }
-
-  void add_compiler_options(CLI::App& app) {
-    add_arch(app);
-    add_cache_folder(app);
-    app.add_flag("--tf32", options_.selection.tf32, "Lets f32 products round their operands to TF32");
-    app.add_flag("--debug", options_.selection.debug, "Checks the kernel's asserts");
-    app.add_flag("--lineinfo", options_.jit.line_info, "Makes GPU code name its source lines, for profilers");
-    app.add_option("--schedule", options_.jit.schedule, "Forces fields of the schedule, as in \"warps=8 stages=4\"");
-  }
-
-  void add_no_cache(CLI::App& app) { app.add_flag("--no-cache", options_.jit.no_cache, "Reads and writes no cache"); }
-
-  void add_variant_flags(CLI::App& app) {
-    app.add_flag("--huge", options_.selection.huge, "Allows sizes and strides of 2^30 and more");
-    app.add_flag("--may-alias", options_.selection.may_alias, "Lets outputs replace inputs with no copy, where safe");
-  }
-
-  void add_ahead_of_time_options(CLI::App& app) {
-    app.add_option("PROGRAMS", options_.programs, ".kiln files and lib:NAMEs");
-    add_selection(app);
-    add_compiler_options(app);
-    add_variant_flags(app);
-    repeated(app, "--manifest", "A list of variants, as KILN_RECORD writes it", [this](const std::string& path) {
-      options_.manifests.push_back(path);
-    })->type_name("FILE");
-    app.add_option("-j,--jobs", options_.jobs, "How many to compile at once")->check(CLI::Range(1, 1024));
-    app.parse_complete_callback([this] {
-      if (options_.programs.empty() && options_.manifests.empty()) throw CLI::RequiredError("PROGRAMS or --manifest");
+  /// Gives the subcommand and then each parameter of `function`, for flags to fill in.
+  template <typename... Parameters>
+  std::tuple<CLI::App&, std::decay_t<Parameters>&...> command(CLI::App& parent, const char* name,
+                                                              const char* description,
+                                                              void (*function)(Parameters...)) {
+    const auto values = std::make_shared<std::tuple<std::decay_t<Parameters>...>>();
+    CLI::App& app = *parent.add_subcommand(name, description)->callback([=, this] {
+      chosen_ = [=] { std::apply(function, *values); };
     });
+    return std::apply([&](auto&... value) { return std::tie(app, value...); }, *values);
   }
 
   void define_inquiries() {
-    CLI::App& target = command(app_, "target", "Shows the target, and why it was chosen", show_target);
-    CLI::App& diagnose = command(app_, "doctor", "Shows devices, compilers and what to install", [](const Options& o) {
-      if (doctor(o.jit.arch, o.json) != 0) throw Failed();
-    });
-    for (CLI::App* app : {&target, &diagnose}) {
-      add_arch(*app);
-      app->add_flag("--json", options_.json, "Writes JSON");
+    for (const auto& [app, arch, json] :
+         {command(app_, "target", "Shows the target, and why it was chosen", show_target),
+          command(app_, "doctor", "Shows devices, compilers and what to install", diagnose)}) {
+      add_arch(app, arch);
+      app.add_flag("--json", json, "Writes JSON");
     }
-    add_program(command(app_, "check", "Parses and checks a program", check));
+    const auto [app, selection] = command(app_, "check", "Parses and checks a program", check);
+    add_program(app, selection);
   }
 
   void define_compile() {
-    CLI::App& compiled = command(app_, "compile", "Compiles one variant of a kernel; needs no GPU", compile);
-    CLI::App& explained = command(app_, "explain", "Says what the compiler does with each line; needs no GPU", explain);
-    for (CLI::App* app : {&compiled, &explained}) {
-      add_program(*app);
-      add_settings(*app, "Sizes to choose tiles for, and layouts of tensors");
-      add_compiler_options(*app);
-      add_variant_flags(*app);
-      add_no_cache(*app);
-      app->add_option("-o,--output", options_.output, "Where to write; else standard output")->type_name("FILE");
-    }
-    compiled.add_option("--emit", options_.emit, "What to write")
+    const auto [compiled, to_compile, emit] =
+        command(app_, "compile", "Compiles one variant of a kernel; needs no GPU", compile);
+    add_options(compiled, to_compile);
+    compiled.add_option("--emit", emit, "What to write")
         ->check(CLI::IsMember({"ir", "passes", "source", "ptx", "binary"}));
-    explained.add_option("--svg", options_.layout, "Draws the layout of the tile at this line")
-        ->type_name("[FILE:]LINE");
+
+    const auto [explained, to_explain, layout] =
+        command(app_, "explain", "Says what the compiler does with each line; needs no GPU", explain);
+    add_options(explained, to_explain);
+    explained.add_option("--svg", layout, "Draws the layout of the tile at this line")->type_name("[FILE:]LINE");
   }
 
   void define_run() {
-    CLI::App& once = command(app_, "run", "Runs a kernel on .npy files or random data", run);
-    CLI::App& timed = command(app_, "bench", "Times a kernel", bench);
-    CLI::App& tuned = command(app_, "tune", "Searches for the fastest tiles and schedule, and remembers them", tune);
-    for (CLI::App* app : {&once, &timed, &tuned}) {
-      add_program(*app);
-      add_settings(*app, "x=in.npy, y=out.npy, s=in.npy:out.npy, eps=1e-6 or M=1024");
-      add_compiler_options(*app);
-      add_no_cache(*app);
-      app->add_flag("--verify", options_.verify, "Compares the outputs with the interpreter's");
-      app->add_flag("--strict", options_.jit.strict, "Forbids compiling");
-      app->add_option("--threads", options_.threads, "On the CPU")->check(CLI::Range(1, 4096));
-      app->add_option("--seed", options_.seed, "Of the random inputs");
-    }
-    for (CLI::App* app : {&once, &timed}) {
-      CLI::Option* simulate = app->add_flag_callback(
-          "--simulate", [this] { options_.jit.mode = Mode::Simulate; }, "Runs the GPU's code in the simulator");
-      app->add_flag_callback(
-             "--interpret", [this] { options_.jit.mode = Mode::Interpret; }, "Runs the interpreter")
-          ->excludes(simulate);
-    }
-    tuned.add_option("--trials", options_.trials, "The most choices to time")->check(CLI::Range(1, 100'000));
-    timed.add_option("--repeats", options_.repeats, "Timed launches")->check(CLI::Range(1, 1'000'000));
-    timed.add_flag("--json", options_.json, "Writes JSON");
+    const auto [once, to_run] = command(app_, "run", "Runs a kernel on .npy files or random data", run);
+    add_options(once, to_run);
+    add_modes(once, to_run.jit.mode);
+
+    const auto [timed, to_time, repeats, json] = command(app_, "bench", "Times a kernel", bench);
+    add_options(timed, to_time);
+    add_modes(timed, to_time.jit.mode);
+    timed.add_option("--repeats", repeats, "Timed launches")->check(CLI::Range(1, 1'000'000));
+    timed.add_flag("--json", json, "Writes JSON");
+
+    const auto [tuned, to_tune, trials] =
+        command(app_, "tune", "Searches for the fastest tiles and schedule, and remembers them", tune);
+    add_options(tuned, to_tune);
+    trials = TuneOptions().trials;
+    tuned.add_option("--trials", trials, "The most configs to time")->check(CLI::Range(1, 100'000));
   }
 
   void define_bundle() {
-    CLI::App& app = command(app_, "bundle", "Compiles ahead of time into one file; needs no GPU", bundle);
-    add_ahead_of_time_options(app);
-    add_no_cache(app);
-    app.add_option("-o,--output", options_.output, "The bundle")->required()->type_name("FILE");
-    app.add_option("--depfile", options_.depfile, "Also writes a Make rule that lists what was read")
-        ->type_name("FILE");
-    app.add_flag("--no-source", options_.no_source, "Leaves out the text, with which the JIT could serve a miss");
-    app.add_flag("--no-ptx", options_.no_ptx, "Adds no PTX but what -arch asks for");
-    command(app_, "inspect", "Lists a bundle", inspect).add_option("BUNDLE", options_.selection.program)->required();
+    const auto [app, options] = command(app_, "bundle", "Compiles ahead of time into one file; needs no GPU", bundle);
+    add_options(app, options);
+    add_no_cache(app, options.jit);
+    app.add_option("-o,--output", options.output, "The bundle")->required()->type_name("FILE");
+    app.add_option("--depfile", options.depfile, "Also writes a Make rule that lists what was read")->type_name("FILE");
+    app.add_flag("--no-source", options.no_source, "Leaves out the text, with which the JIT could serve a miss");
+    app.add_flag("--no-ptx", options.no_ptx, "Adds no PTX but what -arch asks for");
+
+    const auto [inspected, path] = command(app_, "inspect", "Lists a bundle", inspect);
+    inspected.add_option("BUNDLE", path)->required();
   }
 
   void define_cache() {
     CLI::App& cache = *app_.add_subcommand("cache", "Manages the cache on disk")->require_subcommand(1);
-    add_cache_folder(command(cache, "list", "Lists the images, least recently used first", list_cache));
-    add_ahead_of_time_options(
-        command(cache, "warm", "Compiles ahead of time into the cache; needs no GPU", warm_cache));
-    add_cache_folder(command(cache, "verify", "Checks every entry", verify_cache));
-    CLI::App& prune = command(cache, "prune", "Removes damaged entries, then the least recently used", prune_cache);
-    add_cache_folder(prune);
-    prune.add_option("--max-size", options_.max_size, "What may be left, such as 500M; else KILN_CACHE_SIZE");
-    add_cache_folder(command(cache, "clear", "Removes every entry, and nothing else", clear_cache));
+    std::apply(add_cache_folder, command(cache, "list", "Lists the images, least recently used first", list_cache));
+    const auto [warm, to_warm] =
+        command(cache, "warm", "Compiles ahead of time into the cache; needs no GPU", warm_cache);
+    add_options(warm, to_warm);
+    std::apply(add_cache_folder, command(cache, "verify", "Checks every entry", verify_cache));
+    const auto [prune, to_prune, max_size] =
+        command(cache, "prune", "Removes damaged entries, then the least recently used", prune_cache);
+    add_cache_folder(prune, to_prune);
+    prune.add_option("--max-size", max_size, "What may be left, such as 500M; else KILN_CACHE_SIZE");
+    std::apply(add_cache_folder, command(cache, "clear", "Removes every entry, and nothing else", clear_cache));
   }
 
   CLI::App app_;
-  Options options_;
+  std::function<void()> chosen_;
 };
 
 }  // namespace
 
-std::variant<Options, int> parse_command_line(std::vector<std::string> arguments) {
+std::variant<std::function<void()>, int> parse_command_line(std::vector<std::string> arguments) {
   return CommandLine().parse(std::move(arguments));
 }
 

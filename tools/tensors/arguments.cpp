@@ -165,7 +165,7 @@ std::vector<Argument> Arguments::on_host() {
   return all;
 }
 
-Arguments make_arguments(const Signature& signature, const Options& options) {
+Arguments make_arguments(const Signature& signature, const RunOptions& options) {
   const Selection& selection = options.selection;
   const std::vector<Parameter>& parameters = signature.parameters;
   const Settings settings(signature, selection.settings);

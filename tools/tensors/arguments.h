@@ -31,6 +31,6 @@ struct Arguments {
   std::vector<Argument> values;  ///< scalars and compile-time values, by name
 };
 
-Arguments make_arguments(const Signature& signature, const Options& options);
+Arguments make_arguments(const Signature& signature, const RunOptions& options);
 
 }  // namespace kiln::tools
