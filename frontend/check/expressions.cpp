@@ -200,7 +200,8 @@ StaticValue evaluate_leaf(Context& /*context*/, const Expression& leaf) {
     case Kind::Real: return literal(DType::F64, leaf.bits);
     case Kind::Bool: return known(DType::Bool, leaf.bits);
     case Kind::String: return Text{leaf.text};
-    default: return WholeAxis{};
+    case Kind::Whole: return WholeAxis{};
+    default: bug("this expression is not a leaf");
   }
 }
 
@@ -216,8 +217,13 @@ auto evaluator_of(Kind kind) -> StaticValue (*)(Context&, const Expression&) {
     case Kind::Subscript: return evaluate_subscript;
     case Kind::Else: return evaluate_else;
     case Kind::Member: return evaluate_member;
-    default: return evaluate_leaf;
+    case Kind::Integer:
+    case Kind::Real:
+    case Kind::Bool:
+    case Kind::String:
+    case Kind::Whole: break;
   }
+  return evaluate_leaf;
 }
 
 ScalarOp op_of(std::string_view symbol) {

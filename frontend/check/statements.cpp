@@ -5,6 +5,7 @@
 #include "frontend/check/numbers.h"
 #include "frontend/check/spans.h"
 #include "frontend/scoped.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::check {
 namespace {
@@ -167,7 +168,10 @@ void execute_simple(Context& context, const Statement& statement) {
     case Require: return require(context, statement);
     case Assert: return assert_true(context, statement);
     case Scratch: return scratch(context, statement);
-    default: return call_for_effect(context, statement);
+    case Call: return call_for_effect(context, statement);
+    case If:
+    case Unroll:
+    case Return: bug("a statement that may return is not simple");
   }
 }
 

@@ -83,7 +83,11 @@ std::string describe(const Instruction& instruction, const Function& function) {
             return Text(barrier.scope == inst::Barrier::Scope::Warp ? "warp barrier" : "barrier");
           },
           [](const inst::Prefetch& /*prefetch*/) { return Text("prefetch"); },
-          [&](const auto& /*other*/) { return Text(name_of(instruction)); }},
+          [&](const OneOf<inst::Index, inst::Pack, inst::Unpack, inst::PackRounded, inst::Declare, inst::Assign,
+                          inst::Pause, inst::Commit, inst::Await, inst::Fence, inst::MbarrierInit, inst::MbarrierArrive,
+                          inst::MbarrierWait, inst::PrefetchTensorMap, inst::SetRegisters, inst::If, inst::For,
+                          inst::While, inst::Print, inst::Trap, inst::MemoryEffect,
+                          inst::BufferAddress> auto& /*other*/) { return Text(name_of(instruction)); }},
       instruction.kind);
 }
 

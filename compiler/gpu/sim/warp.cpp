@@ -7,6 +7,7 @@
 #include "compiler/gpu/sim/machine.h"
 #include "compiler/gpu/thread_ir/verify.h"
 #include "runtime/support/fail.h"
+#include "runtime/support/overloaded.h"
 #include "runtime/types/scalar_text.h"
 
 namespace kiln::gpu::sim {
@@ -150,10 +151,14 @@ void execute(Warp& warp, const inst::Trap& trap) {
   fail("{}: assertion failed: {}", position_of(warp.launch.program, warp.instruction()), trap.message);
 }
 
-/// An empty `Declare` and the prefetches do nothing; the other kinds without an overload never become an
-/// `Execute`.
-template <typename Kind>
-void execute(Warp& /*warp*/, const Kind& /*kind*/) {}
+/// A `Declare` with no value, and the hints.
+void execute(Warp& /*warp*/, const OneOf<inst::Declare, inst::Prefetch, inst::PrefetchTensorMap> auto& /*kind*/) {}
+
+void execute(
+    Warp& warp,
+    const OneOf<inst::Dot4, inst::If, inst::For, inst::While, inst::MemoryEffect, inst::BufferAddress> auto& /*kind*/) {
+  bug("{} is never a step by itself", name_of(warp.instruction()));
+}
 
 Outcome execute_any(Warp& warp, const Instruction& instruction) {
   return std::visit(
@@ -243,10 +248,11 @@ std::uint32_t steer(Warp& warp, const Step& step) {
       break;
     case Action::ForTest: warp.active = lanes_in_range(warp, source); break;
     case Action::WhileTest: warp.active = warp.where(source.operands[0]); break;
-    default:
+    case Action::Rejoin:
       warp.active = warp.saved.back()[0];
       warp.saved.pop_back();
       break;
+    default: bug("this step does not steer");
   }
   return warp.active == 0 ? step.jump : warp.step + 1;
 }
@@ -287,7 +293,12 @@ bool run_steps(Warp& warp, int trips) {
         ++warp.block.cluster->spins;
         return true;
       case Action::Exit: finish(warp); return true;
-      default: warp.step = steer(warp, step); break;
+      case Action::If:
+      case Action::Else:
+      case Action::Loop:
+      case Action::ForTest:
+      case Action::WhileTest:
+      case Action::Rejoin: warp.step = steer(warp, step); break;
     }
   }
 }
