@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "compiler/analysis/index_bounds.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln {
 namespace {
@@ -63,8 +64,8 @@ struct Survey {
 
   void visit_loop(const Op& loop, Site site, Levels around) {
     if (loop.is<ir::Parallel>()) site.parallel = &loop;
-    for (const Value parameter : loop.regions[0].parameters) {
-      const bool is_index = loop.is<ir::Parallel>() || parameter == loop.regions[0].parameters[0];
+    for (const Value parameter : loop.body().parameters) {
+      const bool is_index = loop.is<ir::Parallel>() || parameter == ir::LoopOp(loop).index();
       const Levels own = level(site.indices.size());
       if (is_index) {
         site.indices.push_back(parameter);
@@ -72,14 +73,14 @@ struct Survey {
       }
       levels[ir::index_of(parameter)] = is_index ? own : around;
     }
-    visit(loop.regions[0], std::move(site), around);
+    visit(loop.body(), std::move(site), around);
   }
 
   void visit_branches(const Op& choice, Site site, Levels around) {
     site.branches.push_back({&choice, true});
-    visit(choice.regions[0], site, around);
+    visit(ir::IfOp(choice).then(), site, around);
     site.branches.back().is_first = false;
-    visit(choice.regions[1], std::move(site), around);
+    visit(ir::IfOp(choice).otherwise(), std::move(site), around);
   }
 
   const ir::Kernel& kernel;
@@ -144,7 +145,7 @@ class PairTest {
   bool has_one_value(Value index) {
     const Polynomial count = *bounds_.count_of(index);
     const auto is_ruled_out = [&](const Branch& branch) {
-      return bounds_.truth_if_repeated(branch.choice->operands[0], index) == !branch.is_first;
+      return bounds_.truth_if_repeated(ir::IfOp(*branch.choice).condition(), index) == !branch.is_first;
     };
     return is_fixed(count) && (bounds_.is_at_most(count, 1) || std::ranges::any_of(load_.branches, is_ruled_out) ||
                                std::ranges::any_of(store_.branches, is_ruled_out));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/ir/operands.h"
+
 namespace kiln {
 namespace {
 
@@ -17,10 +19,10 @@ std::optional<ScalarOp> scalar_op(const Op& op) {
 
 }  // namespace
 
-IndexBounds::IndexBounds(const ir::Kernel& kernel) : makers_(kernel) {
+IndexBounds::IndexBounds(const ir::Kernel& kernel) : tracking_(kernel) {
   ir::walk(kernel.body, [&](const Op& op) {
     const std::size_t indices = op.is<ir::Parallel>() ? op.operands.size() : op.is<ir::For>() ? 1 : 0;
-    for (std::size_t i = 0; i < indices; ++i) counts_[op.regions[0].parameters[i]] = op.operands[i];
+    for (std::size_t i = 0; i < indices; ++i) counts_[op.body().parameters[i]] = op.operands[i];
     if (op.results.size() != 1) return;
     if (std::optional<Polynomial> sum = arithmetic(op); sum && sum->is_small())
       polynomials_[op.result()] = std::move(*sum);
@@ -28,13 +30,13 @@ IndexBounds::IndexBounds(const ir::Kernel& kernel) : makers_(kernel) {
 }
 
 std::optional<Polynomial> IndexBounds::arithmetic(const Op& op) const {
-  if (makers_.kernel.type_of(op.result()) != ir::Type{DType::I64, {}}) return std::nullopt;
+  if (tracking_.kernel.type_of(op.result()) != ir::Type{DType::I64, {}}) return std::nullopt;
   if (const auto* literal = op.as<ir::Literal>()) return static_cast<std::int64_t>(literal->value);
   const std::optional<ScalarOp> kind = scalar_op(op);
-  if (kind == Neg) return 0 - polynomial(op.operands[0]);
-  if (kind == Add) return polynomial(op.operands[0]) + polynomial(op.operands[1]);
-  if (kind == Sub) return polynomial(op.operands[0]) - polynomial(op.operands[1]);
-  if (kind == Mul) return polynomial(op.operands[0]) * polynomial(op.operands[1]);
+  if (kind == Neg) return 0 - polynomial(op.source());
+  if (kind == Add) return polynomial(op.lhs()) + polynomial(op.rhs());
+  if (kind == Sub) return polynomial(op.lhs()) - polynomial(op.rhs());
+  if (kind == Mul) return polynomial(op.lhs()) * polynomial(op.rhs());
   return std::nullopt;
 }
 
@@ -50,37 +52,37 @@ std::optional<Polynomial> IndexBounds::count_of(Value value) const {
 // Where a loop's body runs, its count `max(n, 0)` is `n`.
 Polynomial IndexBounds::positive_count(Value index) const {
   const Value count = counts_.at(index);
-  const Op* clamp = makers_.find(count, Max);
-  return polynomial(clamp != nullptr && polynomial(clamp->operands[1]).constant() == 0 ? clamp->operands[0] : count);
+  const Op* clamp = tracking_.defined_by(count, Max);
+  return polynomial(clamp != nullptr && polynomial(clamp->rhs()).constant() == 0 ? clamp->lhs() : count);
 }
 
 std::optional<IndexRange> IndexBounds::range(const Op& access, int axis) const {
   const ir::Subscript& subscript = access.access()->subscripts[axis];
-  const Value index = access.operands[subscript.operand];
+  const Value index = ir::AccessOp(access).index(subscript);
   if (subscript.kind != ir::Subscript::Kind::Span) return range_of_tile(index, 0);
-  const ir::Type& tile = makers_.kernel.type_of(access.is<ir::Load>() ? access.result() : access.operands[0]);
+  const ir::Type& tile = tracking_.kernel.type_of(ir::AccessOp(access).tile());
   const Polynomial start = polynomial(index);
-  return {{start, {start + tile.shape[subscript.tile_axis], polynomial(access.operands[subscript.operand + 1])}}};
+  return {{start, {start + tile.shape[subscript.tile_axis], polynomial(ir::AccessOp(access).limit(subscript))}}};
 }
 
 std::optional<IndexRange> IndexBounds::range_of_tile(Value tile, int depth) const {
-  const ir::Type& type = makers_.kernel.type_of(tile);
+  const ir::Type& type = tracking_.kernel.type_of(tile);
   if (type == ir::Type{DType::I64, {}}) return {{polynomial(tile), {polynomial(tile) + 1}}};
-  if (depth > kDeepest / 3 || makers_[tile] == nullptr) return std::nullopt;
-  const Op& op = *makers_[tile];
+  if (depth > kDeepest / 3 || tracking_.definition(tile) == nullptr) return std::nullopt;
+  const Op& op = *tracking_.definition(tile);
   if (op.is<ir::Iota>()) return {{0, {type.shape[0]}}};
 
   const std::optional<ScalarOp> kind = scalar_op(op);
   const bool only_moves = op.is<ir::Broadcast>() || op.is<ir::Reshape>() || op.is<ir::Permute>() || op.is<ir::Slice>();
-  if (only_moves || (kind == Convert && type.dtype == DType::I64)) return range_of_tile(op.operands[0], depth + 1);
+  if (only_moves || (kind == Convert && type.dtype == DType::I64)) return range_of_tile(op.source(), depth + 1);
   if (type.dtype != DType::I64 || (kind != Add && kind != Sub && kind != Mul)) return std::nullopt;
-  const std::optional<IndexRange> a = range_of_tile(op.operands[0], depth + 1);
-  const std::optional<IndexRange> b = range_of_tile(op.operands[1], depth + 1);
+  const std::optional<IndexRange> a = range_of_tile(op.lhs(), depth + 1);
+  const std::optional<IndexRange> b = range_of_tile(op.rhs(), depth + 1);
   const auto is_small = [](const IndexRange& part) { return part.first.is_small() && part.ends[0].is_small(); };
   if (!a || !b || !is_small(*a) || !is_small(*b)) return std::nullopt;
   if (kind == Add) return {{a->first + b->first, {a->ends[0] + b->ends[0] - 1}}};
   if (kind == Sub) return {{a->first - b->ends[0] + 1, {a->ends[0] - b->first}}};
-  const Polynomial scale = polynomial(op.operands[1]);
+  const Polynomial scale = polynomial(op.rhs());
   if (scale.constant().value_or(-1) < 0) return std::nullopt;
   return {{a->first * scale, {(a->ends[0] - 1) * scale + 1}}};
 }
@@ -101,8 +103,8 @@ bool IndexBounds::holds_at_bound(Value atom, bool is_lower, const Polynomial& fa
                                  int depth) {
   const auto holds = [&](const Polynomial& bound) { return is_nonnegative(factor * bound + rest, depth); };
   if (counts_.contains(atom)) return holds(is_lower ? 0 : positive_count(atom) - 1);
-  if (makers_[atom] == nullptr) return false;
-  const Op& op = *makers_[atom];
+  if (tracking_.definition(atom) == nullptr) return false;
+  const Op& op = *tracking_.definition(atom);
   if (const auto* argument = op.as<ir::Argument>())
     return is_lower && argument->input.kind == Input::Kind::Size && holds(0);
 
@@ -113,7 +115,7 @@ bool IndexBounds::holds_at_bound(Value atom, bool is_lower, const Polynomial& fa
     return holds(operand(0)) && holds(operand(1));
   }
   if (kind == Select) {
-    const std::optional<bool> condition = truth(op.operands[0], depth);
+    const std::optional<bool> condition = truth(ir::SelectOp(op).condition(), depth);
     return (condition == false || holds(operand(1))) && (condition == true || holds(operand(2)));
   }
   if (kind == Div || kind == CeilDiv)
@@ -122,11 +124,11 @@ bool IndexBounds::holds_at_bound(Value atom, bool is_lower, const Polynomial& fa
 }
 
 std::optional<bool> IndexBounds::truth(Value condition, int depth) {
-  const Op* comparison = makers_.find(condition, Lt);
-  if (comparison == nullptr) comparison = makers_.find(condition, Le);
-  if (comparison == nullptr || makers_.kernel.type_of(comparison->operands[0]).dtype != DType::I64) return std::nullopt;
+  const Op* comparison = tracking_.defined_by(condition, Lt);
+  if (comparison == nullptr) comparison = tracking_.defined_by(condition, Le);
+  if (comparison == nullptr || tracking_.kernel.type_of(comparison->lhs()).dtype != DType::I64) return std::nullopt;
   const Polynomial slack =
-      polynomial(comparison->operands[1]) - polynomial(comparison->operands[0]) - (comparison->applies(Lt) ? 1 : 0);
+      polynomial(comparison->rhs()) - polynomial(comparison->lhs()) - (comparison->applies(Lt) ? 1 : 0);
   if (is_nonnegative(slack, depth + 1)) return true;
   return is_nonnegative(-1 - slack, depth + 1) ? std::optional(false) : std::nullopt;
 }

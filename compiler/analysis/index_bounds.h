@@ -12,8 +12,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "compiler/analysis/makers.h"
 #include "compiler/analysis/polynomial.h"
+#include "compiler/analysis/value_tracking.h"
 
 namespace kiln {
 
@@ -52,7 +52,7 @@ class IndexBounds {
   bool holds_at_bound(ir::Value atom, bool is_lower, const Polynomial& factor, const Polynomial& rest, int depth);
   std::optional<bool> truth(ir::Value condition, int depth);
 
-  ir::Makers makers_;
+  ir::ValueTracking tracking_;
   std::unordered_map<ir::Value, ir::Value> counts_;        // by loop index
   std::unordered_map<ir::Value, Polynomial> polynomials_;  // of the `i64` scalars that are not atoms
   std::optional<Polynomial> assumption_;                   // It is not negative.

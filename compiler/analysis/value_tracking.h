@@ -1,26 +1,18 @@
 #pragma once
 
-// Questions about tile IR. They can be asked before `simplify` has made equal ops one and folded constants.
+// Value tracking: what the ops that define a value show of it. It works before `simplify` has made equal ops one and
+// folded constants.
 
 #include <functional>
 #include <optional>
-#include <vector>
 
-#include "compiler/ir/ir.h"
+#include "compiler/analysis/use_def.h"
 
 namespace kiln::ir {
 
-/// Finds the op that made a value. The kernel must not change meanwhile.
-class Makers {
+class ValueTracking : public UseDef {
  public:
-  explicit Makers(const Kernel& kernel);
-
-  const Kernel& kernel;
-
-  /// Null for the parameter of a region.
-  const Op* operator[](Value value) const { return makers_[index_of(value)]; }
-  /// Null unless an elementwise op of this kind made it.
-  const Op* find(Value value, ScalarOp op) const;
+  using UseDef::UseDef;
 
   /// The literal that `value` is, or repeats.
   std::optional<Bits> constant(Value value) const;
@@ -39,8 +31,6 @@ class Makers {
   // These keep the cost of a question from growing with the kernel.
   static constexpr int kDeepest = 6;
   static constexpr std::size_t kMostSearched = 128;
-
-  std::vector<const Op*> makers_;
 };
 
 }  // namespace kiln::ir

@@ -36,7 +36,7 @@ void remove_asserts(ir::Region& region, bool& removed) {
 // Whether no one order of the iterations suits all of a block's `across` scans.
 bool has_crossing_scans(const ir::Op& block) {
   const ir::Scan* first = nullptr;
-  for (const ir::Op& op : block.regions[0].ops) {
+  for (const ir::Op& op : block.body().ops) {
     if (!is_across(op)) continue;
     const ir::Scan* scan = op.as<ir::Scan>();
     if (first == nullptr) first = scan;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "compiler/ir/operands.h"
 #include "runtime/support/immortal.h"
 
 namespace kiln::ir::interpreter {
@@ -123,7 +124,7 @@ void rearrange(const Kernel& kernel, const Op& op, const std::vector<Elements>& 
   const Bits* source = values[index_of(op.operands.back())].data();
   Coordinates strides = strides_of(from);
   if (const auto* insert = op.as<Insert>()) {
-    out = values[index_of(op.operands[0])];
+    out = values[index_of(ir::InsertOp(op).whole())];
     return copy_box(from, source, strides, out.data() + offset_of(padded(insert->offsets, 0), strides_of(to)),
                     strides_of(to));
   }

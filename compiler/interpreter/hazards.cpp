@@ -83,7 +83,7 @@ void HazardWatch::load(const Op& op, const Addresses& addresses) {
 }
 
 void HazardWatch::check_repeats(const Op& op, const Addresses& addresses, const Elements& elements) {
-  const bool is_update = makers_.updated_by(op) != nullptr;
+  const bool is_update = tracking_.updated_by(op) != nullptr;
   std::unordered_map<const std::byte*, Bits> stored;
   for (std::size_t i = 0; i < addresses.size(); ++i) {
     if (addresses[i] == nullptr) continue;

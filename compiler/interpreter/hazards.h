@@ -11,7 +11,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "compiler/analysis/makers.h"
+#include "compiler/analysis/value_tracking.h"
 #include "compiler/interpreter/memory.h"
 
 namespace kiln::ir::interpreter {
@@ -22,7 +22,7 @@ class HazardWatch {
  public:
   /// `report` is told of one hazard at most for each op.
   HazardWatch(const Kernel& kernel, std::function<void(std::string_view)> report)
-      : kernel_(kernel), makers_(kernel), report_(std::move(report)), pages_(kernel.tensors.size()) {}
+      : kernel_(kernel), tracking_(kernel), report_(std::move(report)), pages_(kernel.tensors.size()) {}
 
   void begin_parallel(const Indices& counts);
   void begin_iteration(const Indices& indices);
@@ -60,7 +60,7 @@ class HazardWatch {
   const Tensor& tensor_of(const Op& op) const { return kernel_.tensors[op.access()->tensor]; }
 
   const Kernel& kernel_;
-  Makers makers_;
+  ValueTracking tracking_;
   std::function<void(std::string_view)> report_;
   std::unordered_set<const Op*> reported_;
   std::vector<std::unordered_map<std::uintptr_t, std::array<Cell, kPage>>> pages_;  // by tensor, and first address

@@ -12,6 +12,7 @@
 #include "compiler/interpreter/hazards.h"
 #include "compiler/interpreter/memory.h"
 #include "compiler/interpreter/scans.h"
+#include "compiler/ir/operands.h"
 #include "compiler/ir/print.h"
 #include "runtime/support/fail.h"
 #include "runtime/support/interrupt.h"
@@ -152,13 +153,13 @@ class Interpreter {
   }
 
   void run_parallel(const Op& op) {
-    const Region& body = op.regions[0];
+    const Region& body = op.body();
     const std::vector<Phase> phases = phases_of(body);
     std::vector<int> chained;
     std::vector<int> independent;
     counts_.clear();
     for (int dimension = 0; dimension < std::ssize(op.operands); ++dimension) {
-      counts_.push_back(integer(op.operands[dimension]));
+      counts_.push_back(integer(ParallelOp(op).count(dimension)));
       const auto scans_it = [&](const Phase& phase) { return phase.reversed.contains(dimension); };
       (std::ranges::any_of(phases, scans_it) ? chained : independent).push_back(dimension);
     }
@@ -237,7 +238,7 @@ class Interpreter {
                               out.size());
   }
 
-  void execute(const Reshape& /*reshape*/, const Op& op) { elements(op.result()) = elements(op.operands[0]); }
+  void execute(const Reshape& /*reshape*/, const Op& op) { elements(op.result()) = elements(op.source()); }
   void execute(const Broadcast& /*broadcast*/, const Op& op) { rearrange(op); }
   void execute(const Permute& /*permute*/, const Op& op) { rearrange(op); }
   void execute(const Slice& /*slice*/, const Op& op) { rearrange(op); }
@@ -245,9 +246,9 @@ class Interpreter {
   void rearrange(const Op& op) { interpreter::rearrange(kernel_, op, values_, elements(op.result())); }
 
   void execute(const Dot& /*dot*/, const Op& op) {
-    const Value a = op.operands[0];
-    const Value b = op.operands[1];
-    elements(op.result()) = elements(op.operands[2]);
+    const Value a = DotOp(op).a();
+    const Value b = DotOp(op).b();
+    elements(op.result()) = elements(DotOp(op).accumulator());
     interpreter::multiply(kernel_.type_of(a), elements(a), kernel_.type_of(b), elements(b), elements(op.result()));
   }
 
@@ -271,29 +272,29 @@ class Interpreter {
   void execute(const Load& /*load*/, const Op& op) {
     find_addresses(op, op.result());
     if (hazards_) hazards_->load(op, addresses_);
-    interpreter::load(dtype(op.result()), addresses_, stream(op.operands[0]), elements(op.result()));
+    interpreter::load(dtype(op.result()), addresses_, stream(AccessOp(op).fill()), elements(op.result()));
   }
 
   const interpreter::Addresses& written(const Op& op) {
-    find_addresses(op, op.operands[0]);
-    if (hazards_) hazards_->write(op, addresses_, elements(op.operands[0]));
+    find_addresses(op, AccessOp(op).value());
+    if (hazards_) hazards_->write(op, addresses_, elements(AccessOp(op).value()));
     return addresses_;
   }
 
   void execute(const Store& /*store*/, const Op& op) {
-    interpreter::store(dtype(op.operands[0]), written(op), elements(op.operands[0]));
+    interpreter::store(dtype(AccessOp(op).value()), written(op), elements(AccessOp(op).value()));
   }
 
   void execute(const Atomic& atomic, const Op& op) {
-    interpreter::combine_into(atomic.op, dtype(op.operands[0]), written(op), elements(op.operands[0]));
+    interpreter::combine_into(atomic.op, dtype(AccessOp(op).value()), written(op), elements(AccessOp(op).value()));
   }
 
   void execute(const For& /*loop*/, const Op& op) {
-    const Region& body = op.regions[0];
+    const Region& body = op.body();
     const std::span<const Value> carried = std::span(body.parameters).subspan(1);
-    copy(std::span(op.operands).subspan(1), carried);
-    for (std::int64_t index = 0; index < integer(op.operands[0]); ++index) {
-      elements(body.parameters[0]).assign(1, static_cast<Bits>(index));
+    copy(LoopOp(op).inits(), carried);
+    for (std::int64_t index = 0; index < integer(LoopOp(op).count()); ++index) {
+      elements(LoopOp(op).index()).assign(1, static_cast<Bits>(index));
       run(body.ops);
       copy(body.yields, carried);
     }
@@ -301,7 +302,7 @@ class Interpreter {
   }
 
   void execute(const If& /*branch*/, const Op& op) {
-    const Region& taken = op.regions[integer(op.operands[0]) != 0 ? 0 : 1];
+    const Region& taken = op.regions[integer(IfOp(op).condition()) != 0 ? 0 : 1];
     run(taken.ops);
     copy(taken.yields, op.results);
   }
@@ -309,11 +310,11 @@ class Interpreter {
   static void execute(const Parallel& /*parallel*/, const Op& /*op*/) { bug("a parallel is inside another"); }
 
   void execute(const Require& require, const Op& op) {
-    if (integer(op.operands[0]) == 0) fail("{}: {}", kernel_.name, require.message);
+    if (integer(op.source()) == 0) fail("{}: {}", kernel_.name, require.message);
   }
 
   void execute(const Assert& /*claim*/, const Op& op) {
-    if (std::ranges::count(elements(op.operands[0]), Bits{0}) != 0) throw Error(failure_message(kernel_, op));
+    if (std::ranges::count(elements(op.source()), Bits{0}) != 0) throw Error(failure_message(kernel_, op));
   }
 
   void execute(const Print& print, const Op& op) {

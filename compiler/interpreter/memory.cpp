@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "compiler/ir/operands.h"
+
 namespace kiln::ir::interpreter {
 namespace {
 
@@ -87,7 +89,7 @@ void find_addresses(const Op& op, const Shape& shape, const Memory& memory, cons
   for (std::size_t axis = 0; axis < memory.extents.size(); ++axis) {
     const Subscript& subscript = op.access()->subscripts[axis];
     if (subscript.kind != Subscript::Kind::Gather) continue;
-    const Elements& indices = values[index_of(op.operands[subscript.operand])];
+    const Elements& indices = values[index_of(ir::AccessOp(op).index(subscript))];
     for (std::size_t i = 0; i < addresses.size(); ++i) {
       const auto index = static_cast<std::int64_t>(indices[i]);
       const bool is_inside = addresses[i] != nullptr && index >= 0 && index < memory.extents[axis];

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/ir/operands.h"
+
 namespace kiln::ir::interpreter {
 namespace {
 
@@ -58,11 +60,11 @@ class Rows {
       : op_(op),
         values_(values),
         columns_(op.results.size()),
-        length_(static_cast<std::size_t>(kernel.type_of(op.operands[0]).shape[axis])),
-        width_(values[index_of(op.operands[0])].size() / length_),
+        length_(static_cast<std::size_t>(kernel.type_of(op.source()).shape[axis])),
+        width_(values[index_of(op.source())].size() / length_),
         rows_at_once_(std::clamp<std::size_t>(kElementsAtOnce / width_, 1, length_)),
-        combiner_(kernel, op.regions[0], values, rows_at_once_ * width_) {
-    const Shape& shape = kernel.type_of(op.operands[0]).shape;
+        combiner_(kernel, ir::FoldOp(op).combiner(), values, rows_at_once_ * width_) {
+    const Shape& shape = kernel.type_of(op.source()).shape;
     for (std::size_t i = axis + 1; i < shape.size(); ++i) inner_ *= static_cast<std::size_t>(shape[i]);
     for (std::size_t item = 0; item < columns_.size(); ++item) {
       const Elements& tile = values[index_of(op.operands[item])];
@@ -159,10 +161,10 @@ void scan(const Kernel& kernel, const Op& op, std::vector<Elements>& values, Col
   Rows rows(kernel, op, kind.axis, values);
   const std::size_t count = op.results.size();
   const std::size_t live =
-      kind.across ? std::min<Bits>(values[index_of(op.operands.back())][0], rows.length()) : rows.length();
+      kind.across ? std::min<Bits>(values[index_of(ir::FoldOp(op).live())][0], rows.length()) : rows.length();
   const auto row_at = [&](std::size_t step) { return kind.reverse ? live - 1 - step : step; };
   if (running.empty() && kind.has_init) {
-    for (std::size_t item = 0; item < count; ++item) running.push_back(values[index_of(op.operands[count + item])]);
+    for (std::size_t item = 0; item < count; ++item) running.push_back(values[index_of(ir::FoldOp(op).inits()[item])]);
   }
 
   for (std::size_t step = 1; step < live; ++step) rows.combine(row_at(step - 1), row_at(step), row_at(step));

@@ -228,7 +228,16 @@ struct Op {
   bool applies(ScalarOp op) const { return is<Elementwise>() && as<Elementwise>()->op == op; }
   /// Null unless the op is a load, a store or an atomic.
   const TensorAccess* access() const;
+
+  // operands.h names the rest.
   Value result() const { return results.front(); }
+  /// The first operand of an op that works on one thing: a rearrangement, a fold, a unary op or a claim.
+  Value source() const { return operands[0]; }
+  Value lhs() const { return operands[0]; }  ///< of a binary op
+  Value rhs() const { return operands[1]; }
+  /// Of a `For` or a `Parallel`.
+  const Region& body() const { return regions[0]; }
+  Region& body() { return regions[0]; }
 };
 
 struct Tensor {

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "compiler/ir/operands.h"
+
 namespace kiln {
 namespace {
 
@@ -77,7 +79,7 @@ class Liveness {
     const Op* op = nodes_[number].op;
     if (!has_separate_results(*op) || result < 0) return;
     pending_.push_back(op->results[result]);
-    if (op->is<ir::For>()) pending_.push_back(op->operands[result + 1]);
+    if (op->is<ir::For>()) pending_.push_back(ir::LoopOp(*op).init(result));
     for (const Region& region : op->regions) pending_.push_back(region.yields[result]);
   }
 
@@ -101,7 +103,7 @@ void drop_dead_results(Op& op, const Liveness& liveness) {
   for (Region& region : op.regions) filter(region.yields);
   if (!op.is<ir::For>()) return;
   filter(op.operands);
-  filter(op.regions[0].parameters);
+  filter(op.body().parameters);
 }
 
 // Takes the number of the region's first op, and gives the one after its last.

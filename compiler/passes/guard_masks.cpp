@@ -9,6 +9,7 @@
 
 #include "compiler/analysis/combiner.h"
 #include "compiler/ir/builder.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln {
 namespace {
@@ -28,7 +29,7 @@ std::unordered_map<Value, std::optional<Value>> final_masks(const ir::Region& bo
   for (auto op = body.ops.rbegin(); op != body.ops.rend(); ++op) {
     const std::optional<Value> of_result = op->is<ir::Elementwise>() ? masks[op->result()] : std::nullopt;
     for (std::size_t i = 0; i < op->operands.size(); ++i) {
-      note_use(op->operands[i], op->applies(ScalarOp::Select) && i == 1 ? op->operands[0] : of_result);
+      note_use(op->operands[i], op->applies(ScalarOp::Select) && i == 1 ? ir::SelectOp(*op).condition() : of_result);
     }
     for (const ir::Region& inner : op->regions) {
       for (const auto& [value, mask] : final_masks(inner)) note_use(value, std::nullopt);
@@ -58,11 +59,11 @@ class Guard {
       note_mask(op);
       note_scores(op);
       note_exponential(op);
-      const bool is_masked = op.applies(ScalarOp::Select) && masks_.contains(op.operands[0]) &&
+      const bool is_masked = op.applies(ScalarOp::Select) && masks_.contains(ir::SelectOp(op).condition()) &&
                              kernel_.type_of(op.result()).elements() >= kLeastElements &&
-                             scores_.contains(op.operands[1]);
+                             scores_.contains(ir::SelectOp(op).if_true());
       if (is_in_loop_of_products && is_masked) {
-        masked[{op.operands[1], op.operands[0]}] = op.result();
+        masked[{ir::SelectOp(op).if_true(), ir::SelectOp(op).condition()}] = op.result();
         op = guarded_before_exponential(op, region);
       }
       region.ops.push_back(std::move(op));
@@ -78,10 +79,10 @@ class Guard {
 
   void note_mask(const Op& op) {
     if (op.is<ir::Iota>()) iotas_[op.result()] = kernel_.type_of(op.result()).shape[0];
-    if (op.applies(ScalarOp::Lt) && iotas_.contains(op.operands[0]) && kernel_.type_of(op.operands[1]).is_scalar())
-      masks_[op.result()] = {op.operands[1], iotas_[op.operands[0]]};
-    if ((op.is<ir::Reshape>() || op.is<ir::Broadcast>()) && masks_.contains(op.operands[0]))
-      masks_[op.result()] = masks_[op.operands[0]];
+    if (op.applies(ScalarOp::Lt) && iotas_.contains(op.lhs()) && kernel_.type_of(op.rhs()).is_scalar())
+      masks_[op.result()] = {op.rhs(), iotas_[op.lhs()]};
+    if ((op.is<ir::Reshape>() || op.is<ir::Broadcast>()) && masks_.contains(op.source()))
+      masks_[op.result()] = masks_[op.source()];
   }
 
   // These have an accumulator's layout on both sides of a branch. Any other tile takes the one that its reader wants,
@@ -91,7 +92,8 @@ class Guard {
     if (op.is<ir::Dot>() || (op.is<ir::Elementwise>() && std::ranges::any_of(op.operands, is_score)))
       scores_.insert(op.result());
     for (std::size_t i = 0; op.is<ir::If>() && i < op.results.size(); ++i) {
-      if (is_score(op.regions[0].yields[i]) || is_score(op.regions[1].yields[i])) scores_.insert(op.results[i]);
+      if (is_score(ir::IfOp(op).then().yields[i]) || is_score(ir::IfOp(op).otherwise().yields[i]))
+        scores_.insert(op.results[i]);
     }
   }
 
@@ -102,12 +104,13 @@ class Guard {
 
   // Exponentials are slow to issue, and hide the arithmetic that follows them unless a branch comes between.
   Op guarded_before_exponential(Op select, ir::Region& region) {
-    const auto found = exponentials_.find(select.operands[1]);
-    if (found == exponentials_.end() || !zeros_.contains(select.operands[2])) return guarded(std::move(select), region);
+    const auto found = exponentials_.find(ir::SelectOp(select).if_true());
+    if (found == exponentials_.end() || !zeros_.contains(ir::SelectOp(select).if_false()))
+      return guarded(std::move(select), region);
     Op exponential = found->second;
     ir::Builder builder(kernel_, region, select.position);
     const ir::Type type = builder.type_of(select.result());
-    select.operands = {select.operands[0], exponential.operands[0],
+    select.operands = {ir::SelectOp(select).condition(), exponential.source(),
                        builder.literal(type.dtype, *identity_of(ScalarOp::Max, type.dtype))};
     exponential.operands = {kernel_.new_value(type)};
     exponential.results = std::exchange(select.results, exponential.operands);
@@ -116,15 +119,15 @@ class Guard {
   }
 
   Op guarded(Op select, ir::Region& region) {
-    const Mask mask = masks_[select.operands[0]];
+    const Mask mask = masks_[ir::SelectOp(select).condition()];
     ir::Builder builder(kernel_, region, select.position);
     const Value has_padding =
         builder.apply(ScalarOp::Lt, {mask.count, builder.literal(DType::I32, static_cast<Bits>(mask.extent))});
     Op branch{ir::If{}, {has_padding}, select.results, std::vector<ir::Region>(2), select.position};
     select.results = {kernel_.new_value(builder.type_of(select.result()))};
-    branch.regions[1].yields = {select.operands[1]};
-    branch.regions[0].yields = select.results;
-    branch.regions[0].ops.push_back(std::move(select));
+    ir::IfOp(branch).otherwise().yields = {ir::SelectOp(select).if_true()};
+    ir::IfOp(branch).then().yields = select.results;
+    ir::IfOp(branch).then().ops.push_back(std::move(select));
     return branch;
   }
 

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "compiler/ir/builder.h"
+#include "compiler/ir/operands.h"
 #include "compiler/passes/simplify.h"
 #include "compiler/passes/tile_table.h"
 
@@ -46,7 +47,7 @@ Region flagged_combiner(ir::Kernel& kernel, const Op& scan, bool swapped) {
     for (const Value result : scan.results)
       elements[side].push_back(builder.parameter({kernel.type_of(result).dtype, {}}));
   }
-  const Values combined = builder.inline_region(scan.regions[0], joined(elements[0], elements[1]));
+  const Values combined = builder.inline_region(ir::FoldOp(scan).combiner(), joined(elements[0], elements[1]));
   region.yields = {builder.apply(ScalarOp::Or, {flags[0], flags[1]})};
   for (std::size_t i = 0; i < combined.size(); ++i) {
     const Value after_earlier = builder.apply(ScalarOp::Select, {flags[1], combined[i], elements[0][i]});
@@ -62,11 +63,11 @@ class Splitter {
       : host_(host),
         kernel_(host.kernel()),
         block_(std::move(block)),
-        body_(block_.regions[0]),
+        body_(block_.body()),
         cut_(static_cast<std::size_t>(std::ranges::find_if(body_.ops, ir::is_across) - body_.ops.begin())),
         scan_op_(body_.ops[cut_]),
         scan_(*scan_op_.as<ir::Scan>()),
-        steps_(block_.operands[*scan_.across]),
+        steps_(ir::ParallelOp(block_).count(*scan_.across)),
         inputs_(scan_op_.operands.begin(), scan_op_.operands.begin() + std::ssize(scan_op_.results)) {}
 
   // Adds the first two blocks to the kernel, and gives the last, which may hold more `across` scans.
@@ -74,7 +75,7 @@ class Splitter {
     host_.position = scan_op_.position;
     chains_ = host_.integer(1);
     for (int i = 0; i < std::ssize(block_.operands); ++i) {
-      if (i != *scan_.across) chains_ = host_.apply(ScalarOp::Mul, {chains_, block_.operands[i]});
+      if (i != *scan_.across) chains_ = host_.apply(ScalarOp::Mul, {chains_, ir::ParallelOp(block_).count(i)});
     }
     // Row 0 of a chain holds its init, and row s + 1 the total of step s.
     rows_in_chain_ = host_.apply(ScalarOp::Add, {steps_, host_.integer(1)});
@@ -139,8 +140,8 @@ class Splitter {
     Value chain = builder.integer(0);
     for (int i = 0; i < std::ssize(block_.operands); ++i) {
       if (i == *scan_.across) continue;
-      chain = builder.apply(ScalarOp::Add,
-                            {builder.apply(ScalarOp::Mul, {chain, block_.operands[i]}), body_.parameters[i]});
+      chain = builder.apply(
+          ScalarOp::Add, {builder.apply(ScalarOp::Mul, {chain, ir::ParallelOp(block_).count(i)}), body_.parameters[i]});
     }
     Value step = body_.parameters[*scan_.across];
     if (scan_.reverse)
@@ -153,7 +154,7 @@ class Splitter {
     ir::Shape along(shape.size(), 1);
     along[scan_.axis] = shape[scan_.axis];
     const Value positions = builder.convert(builder.iota(shape[scan_.axis]), DType::I64);
-    const Value live = builder.apply(ScalarOp::Lt, {positions, scan_op_.operands.back()});
+    const Value live = builder.apply(ScalarOp::Lt, {positions, ir::FoldOp(scan_op_).live()});
     return joined({builder.broadcast(builder.reshape(live, along), shape)}, inputs_);
   }
 
@@ -283,7 +284,7 @@ std::vector<int> split_across(ir::Kernel& kernel, const std::vector<bool>& chose
   int block = 0;
   for (Op& op : std::exchange(kernel.body.ops, {})) {
     if (op.is<ir::Parallel>()) {
-      while (chosen[block] && std::ranges::any_of(op.regions[0].ops, ir::is_across)) {
+      while (chosen[block] && std::ranges::any_of(op.body().ops, ir::is_across)) {
         op = Splitter(host, std::move(op)).split();
         origins.insert(origins.end(), 2, block);
       }

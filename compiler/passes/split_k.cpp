@@ -4,9 +4,10 @@
 #include "compiler/passes/split_k.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
+#include "compiler/analysis/use_def.h"
+#include "compiler/ir/operands.h"
 #include "compiler/passes/simplify.h"
 #include "compiler/passes/tile_table.h"
 
@@ -33,30 +34,23 @@ bool is_product_loop(const Op& op) {
 bool shows_outside(const Op& op) { return op.is<ir::Store>() || op.is<ir::Atomic>() || op.is<ir::Print>(); }
 
 bool adds_to(const Op& op, Value sum) {
-  if (op.is<ir::Dot>()) return op.operands[2] == sum;
+  if (op.is<ir::Dot>()) return ir::DotOp(op).accumulator() == sum;
   const auto* elementwise = op.as<ir::Elementwise>();
   if (elementwise == nullptr || (elementwise->op != Add && elementwise->op != Sub)) return false;
-  return op.operands[0] == sum || (elementwise->op == Add && op.operands[1] == sum);
+  return op.lhs() == sum || (elementwise->op == Add && op.rhs() == sum);
 }
 
 // Each carried value must reach its own yield by a chain of additions, no link of which has another use.
-bool carries_only_sums(const Region& body) {
-  std::unordered_map<Value, int> uses;
-  for (const Value value : body.yields) ++uses[value];
-  ir::walk(body, [&](const Op& op) {
-    for (const Value value : op.operands) ++uses[value];
-    for (const Region& region : op.regions) {
-      for (const Value value : region.yields) ++uses[value];
+bool carries_only_sums(const ir::Kernel& kernel, const Op& loop) {
+  const ir::BasicUseDef<Op> defs(loop.body(), kernel.types.size());
+  for (std::size_t i = 0; i < loop.results.size(); ++i) {
+    Value sum = ir::LoopOp(loop).carried(i);
+    for (const Op& op : loop.body().ops) {
+      if (defs.users(sum).size() == 1 && adds_to(op, sum)) sum = op.result();
     }
-  });
-  for (std::size_t i = 0; i < body.yields.size(); ++i) {
-    Value sum = body.parameters[i + 1];
-    for (const Op& op : body.ops) {
-      if (uses[sum] == 1 && adds_to(op, sum)) sum = op.result();
-    }
-    if (sum != body.yields[i] || uses[sum] != 1) return false;
+    if (sum != ir::LoopOp(loop).next(i) || defs.users(sum).size() != 1) return false;
   }
-  return !body.yields.empty();
+  return !loop.results.empty();
 }
 
 class Splitter {
@@ -64,7 +58,7 @@ class Splitter {
   Splitter(Builder& host, const Op& block, int parts)
       : host_(host),
         block_(block),
-        body_(block.regions[0]),
+        body_(block.body()),
         loop_(std::ranges::find_if(body_.ops, is_product_loop)),
         parts_(parts) {}
 
@@ -90,7 +84,7 @@ class Splitter {
 
   // The loop's body, with its index moved on by `first`.
   Region shifted_body(Value first) const {
-    const Region& old = loop_->regions[0];
+    const Region& old = loop_->body();
     Region region;
     Builder builder(host_.kernel(), region, loop_->position);
     for (const Value parameter : old.parameters) builder.parameter(builder.type_of(parameter));
@@ -105,7 +99,7 @@ class Splitter {
     Region region{body_.parameters, {body_.ops.begin(), loop_}, {}};
     region.parameters.insert(region.parameters.begin(), part);
     Builder builder(host_.kernel(), region, loop_->position);
-    const Value trips = loop_->operands[0];
+    const Value trips = ir::LoopOp(*loop_).count();
     const Value share = builder.apply(CeilDiv, {trips, builder.integer(parts_)});
     const Value first = builder.apply(Mul, {part, share});
     const Value left = builder.apply(Max, {builder.apply(Sub, {trips, first}), builder.integer(0)});
@@ -124,7 +118,7 @@ class Splitter {
     Region region{body_.parameters, {body_.ops.begin(), loop_}, {}};
     Builder builder(host_.kernel(), region, loop_->position);
     for (std::size_t i = 0; i < tables_.size(); ++i) {
-      Value sum = loop_->operands[i + 1];
+      Value sum = ir::LoopOp(*loop_).init(i);
       for (int part = 0; part < parts_; ++part) {
         sum = builder.apply(Add, {sum, load_rows(builder, tables_[i], {row_of(builder, builder.integer(part))})});
       }
@@ -144,12 +138,12 @@ class Splitter {
 
 }  // namespace
 
-bool can_split_sum(const Op& block) {
-  const std::vector<Op>& ops = block.regions[0].ops;
+bool can_split_k(const ir::Kernel& kernel, const Op& block) {
+  const std::vector<Op>& ops = block.body().ops;
   if (std::ranges::any_of(ops, ir::is_across) || std::ranges::count_if(ops, is_product_loop) != 1) return false;
   const auto loop = std::ranges::find_if(ops, is_product_loop);
   return std::none_of(ops.begin(), loop + 1, [](const Op& op) { return holds_any(op, shows_outside); }) &&
-         carries_only_sums(loop->regions[0]);
+         carries_only_sums(kernel, *loop);
 }
 
 std::vector<int> split_k(ir::Kernel& kernel, const std::vector<int>& parts) {
@@ -157,7 +151,7 @@ std::vector<int> split_k(ir::Kernel& kernel, const std::vector<int>& parts) {
   Builder host(kernel, kernel.body);
   int block = 0;
   for (Op& op : std::exchange(kernel.body.ops, {})) {
-    const bool is_split = op.is<ir::Parallel>() && parts[block] > 1 && can_split_sum(op);
+    const bool is_split = op.is<ir::Parallel>() && parts[block] > 1 && can_split_k(kernel, op);
     if (is_split) Splitter(host, op, parts[block]).run();
     if (op.is<ir::Parallel>()) origins.insert(origins.end(), is_split ? 2 : 1, block++);
     if (!is_split) kernel.body.ops.push_back(std::move(op));

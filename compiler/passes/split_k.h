@@ -10,7 +10,7 @@ namespace kiln {
 
 /// Whether `block`, a `Parallel`, has no `across` scan and, directly in it, just one loop with a `Dot`, where nothing
 /// before or in that loop writes or prints, and each value that it carries is only added to.
-bool can_split_sum(const ir::Op& block);
+bool can_split_k(const ir::Kernel& kernel, const ir::Op& block);
 
 /// Rewrites each block whose entry in `parts` is above 1, and which can be split, as two. The first has a new first
 /// dimension with that many indices; each runs its share of the trips from zeros, and stores its sums to new scratch.

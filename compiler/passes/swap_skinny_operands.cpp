@@ -2,10 +2,12 @@
 
 #include "compiler/passes/swap_skinny_operands.h"
 
-#include <algorithm>
+#include <unordered_set>
 #include <utility>
 
+#include "compiler/analysis/use_def.h"
 #include "compiler/ir/builder.h"
+#include "compiler/ir/operands.h"
 #include "compiler/passes/simplify.h"
 
 namespace kiln {
@@ -17,40 +19,41 @@ using ir::Value;
 
 constexpr int kNarrowestInstruction = 8;
 
-const Op* defined_in(const Region& region, Value value) {
-  const auto defines = [&](const Op& op) { return op.results.size() == 1 && op.result() == value; };
-  const auto op = std::ranges::find_if(region.ops, defines);
-  return op == region.ops.end() ? nullptr : &*op;
+bool is_loaded_in(const ir::UseDef& defs, const Op& loop, Value value) {
+  const Op* transpose = defs.defined_by<ir::Permute>(value);
+  if (transpose != nullptr && defs.owner(value) == &loop) value = transpose->source();
+  return defs.defined_by<ir::Load>(value) != nullptr && defs.owner(value) == &loop;
 }
 
-bool is_loaded_in(const Region& region, Value value) {
-  const Op* op = defined_in(region, value);
-  if (op != nullptr && op->is<ir::Permute>()) op = defined_in(region, op->operands[0]);
-  return op != nullptr && op->is<ir::Load>();
+bool is_skinny(const ir::UseDef& defs, const Op& loop, std::size_t i, int instruction_rows) {
+  const ir::Shape& shape = defs.type_of(loop.results[i]).shape;
+  const Op* op = defs.defined_by<ir::Dot>(ir::LoopOp(loop).next(i));
+  if (op == nullptr || shape.size() != 2 || shape[0] >= instruction_rows || shape[0] % kNarrowestInstruction != 0 ||
+      shape[1] % instruction_rows != 0) {
+    return false;
+  }
+  const ir::DotOp dot(*op);
+  return dot.accumulator() == ir::LoopOp(loop).carried(i) && width_of(defs.type_of(dot.a()).dtype) <= 16 &&
+         is_loaded_in(defs, loop, dot.a()) && is_loaded_in(defs, loop, dot.b());
 }
 
 class Transposer {
  public:
-  Transposer(ir::Kernel& kernel, int instruction_rows) : kernel_(kernel), instruction_rows_(instruction_rows) {}
+  Transposer(ir::Kernel& kernel, int instruction_rows) : kernel_(kernel) {
+    const ir::UseDef defs(kernel);
+    ir::walk(kernel.body, [&](const Op& op) {
+      for (std::size_t i = 0; op.is<ir::For>() && i < op.results.size(); ++i) {
+        if (is_skinny(defs, op, i, instruction_rows)) skinny_.insert(op.results[i]);
+      }
+    });
+  }
 
   bool run() {
-    visit(kernel_.body);
-    return has_changed_;
+    if (!skinny_.empty()) visit(kernel_.body);
+    return !skinny_.empty();
   }
 
  private:
-  bool is_thin_sum(const Region& body, std::size_t carried) const {
-    const ir::Shape& shape = kernel_.type_of(body.yields[carried]).shape;
-    if (shape.size() != 2 || shape[0] >= instruction_rows_ || shape[0] % kNarrowestInstruction != 0 ||
-        shape[1] % instruction_rows_ != 0) {
-      return false;
-    }
-    const Op* dot = defined_in(body, body.yields[carried]);
-    return dot != nullptr && dot->is<ir::Dot>() && dot->operands[2] == body.parameters[carried + 1] &&
-           size_of(kernel_.type_of(dot->operands[0]).dtype) <= 2 && is_loaded_in(body, dot->operands[0]) &&
-           is_loaded_in(body, dot->operands[1]);
-  }
-
   static Value transposed(ir::Builder& builder, Value tile) { return builder.permute(tile, {1, 0}); }
 
   // Makes `original` the transpose of `tile`, so that whatever used it still can.
@@ -70,8 +73,8 @@ class Transposer {
         continue;
       }
       builder.position = op.position;
-      const Value left = transposed(builder, op.operands[1]);
-      body.yields[carried] = builder.value(ir::Dot{}, {left, transposed(builder, op.operands[0]), before}, type);
+      const Value left = transposed(builder, ir::DotOp(op).b());
+      body.yields[carried] = builder.value(ir::Dot{}, {left, transposed(builder, ir::DotOp(op).a()), before}, type);
       define_as_transpose(builder, op.result(), body.yields[carried]);
     }
   }
@@ -80,12 +83,11 @@ class Transposer {
     ir::Builder builder(kernel_, region, loop.position);
     const std::vector<Value> originals = loop.results;
     for (std::size_t i = 0; i < originals.size(); ++i) {
-      if (!is_thin_sum(loop.regions[0], i)) continue;
-      loop.operands[i + 1] = transposed(builder, loop.operands[i + 1]);
-      const ir::Type type = builder.type_of(loop.operands[i + 1]);
-      transpose_inside(loop.regions[0], i, type, loop.position);
+      if (!skinny_.contains(originals[i])) continue;
+      ir::LoopOp(loop).init(i) = transposed(builder, ir::LoopOp(loop).init(i));
+      const ir::Type type = builder.type_of(ir::LoopOp(loop).init(i));
+      transpose_inside(loop.body(), i, type, loop.position);
       loop.results[i] = kernel_.new_value(type);
-      has_changed_ = true;
     }
     const std::vector<Value> results = region.ops.emplace_back(std::move(loop)).results;
     for (std::size_t i = 0; i < results.size(); ++i) {
@@ -105,8 +107,7 @@ class Transposer {
   }
 
   ir::Kernel& kernel_;
-  int instruction_rows_;
-  bool has_changed_ = false;
+  std::unordered_set<Value> skinny_;  // results of loops
 };
 
 }  // namespace

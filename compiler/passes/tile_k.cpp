@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/ir/builder.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln {
 namespace {
@@ -18,7 +19,7 @@ int padded(int extent) { return static_cast<int>(std::bit_ceil(static_cast<unsig
 template <typename Round>
 std::int64_t operand_bytes(const ir::Kernel& kernel, const ir::Op& dot, const Round& rounded) {
   std::int64_t bytes = 0;
-  for (const ir::Value operand : {dot.operands[0], dot.operands[1]}) {
+  for (const ir::Value operand : {ir::DotOp(dot).a(), ir::DotOp(dot).b()}) {
     ir::Type type = kernel.type_of(operand);
     std::ranges::transform(type.shape, type.shape.begin(), rounded);
     bytes += type.elements() * size_of(type.dtype);
@@ -28,7 +29,7 @@ std::int64_t operand_bytes(const ir::Kernel& kernel, const ir::Op& dot, const Ro
 
 void add_in_slices(ir::Builder& builder, const ir::Op& dot, std::int64_t bytes) {
   const ir::Type result = builder.type_of(dot.result());
-  const int depth = builder.type_of(dot.operands[0]).shape.back();
+  const int depth = builder.type_of(ir::DotOp(dot).a()).shape.back();
   const std::int64_t step_bytes = operand_bytes(builder.kernel(), dot, padded) / padded(depth);
   const auto piece = static_cast<int>(std::bit_floor(std::max<std::uint64_t>(bytes / step_bytes, 1)));
   const auto slice = [&](ir::Value operand, int axis, int start) {
@@ -38,10 +39,10 @@ void add_in_slices(ir::Builder& builder, const ir::Op& dot, std::int64_t bytes) 
     shape[axis] = std::min(piece, depth - start);
     return builder.slice(operand, std::move(offsets), std::move(shape));
   };
-  ir::Value sum = dot.operands[2];
+  ir::Value sum = ir::DotOp(dot).accumulator();
   for (int start = 0; start < depth; start += piece) {
-    const ir::Value left = slice(dot.operands[0], result.rank() - 1, start);
-    sum = builder.value(ir::Dot{}, {left, slice(dot.operands[1], result.rank() - 2, start), sum}, result);
+    const ir::Value left = slice(ir::DotOp(dot).a(), result.rank() - 1, start);
+    sum = builder.value(ir::Dot{}, {left, slice(ir::DotOp(dot).b(), result.rank() - 2, start), sum}, result);
   }
   builder.region().ops.back().results = dot.results;
 }
@@ -62,7 +63,7 @@ void slice_in(ir::Kernel& kernel, ir::Region& region, std::int64_t bytes) {
 
 bool padding_may_overfill(const ir::Kernel& kernel, const ir::Op& block, std::int64_t shared_bytes) {
   bool may_overfill = false;
-  ir::walk(block.regions[0], [&](const ir::Op& op) {
+  ir::walk(block.body(), [&](const ir::Op& op) {
     if (!op.is<ir::Dot>()) return;
     const std::int64_t own = operand_bytes(kernel, op, std::identity());
     const bool is_swollen = operand_bytes(kernel, op, padded) > std::max(own, share_of_operands(shared_bytes));
@@ -74,7 +75,7 @@ bool padding_may_overfill(const ir::Kernel& kernel, const ir::Op& block, std::in
 void tile_k(ir::Kernel& kernel, const std::vector<bool>& chosen, std::int64_t shared_bytes) {
   auto is_chosen = chosen.begin();
   for (ir::Op& op : kernel.body.ops) {
-    if (op.is<ir::Parallel>() && *is_chosen++) slice_in(kernel, op.regions[0], share_of_operands(shared_bytes));
+    if (op.is<ir::Parallel>() && *is_chosen++) slice_in(kernel, op.body(), share_of_operands(shared_bytes));
   }
 }
 

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "compiler/analysis/makers.h"
+#include "compiler/analysis/value_tracking.h"
 #include "compiler/ir/builder.h"
+#include "compiler/ir/operands.h"
 #include "frontend/limits.h"
 
 namespace kiln::check {
@@ -24,18 +25,19 @@ constexpr Causes kBounds = kArguments << 2;                    // a choice, or a
 
 class Dependence {
  public:
-  explicit Dependence(const ir::Makers& makers) : causes_(makers.kernel.types.size()), users_(causes_.size()) {
-    for (const Op& op : makers.kernel.body.ops) {
+  explicit Dependence(const ir::ValueTracking& tracking)
+      : causes_(tracking.kernel.types.size()), users_(causes_.size()) {
+    for (const Op& op : tracking.kernel.body.ops) {
       if (op.is<ir::Argument>()) add(op.result(), kArguments);
       if (op.is<ir::Require>()) {
-        makers.draws_on(op.operands[0], [&](Value value) {
-          if (makers[value]->is<ir::Argument>()) add(value, kBounds);
+        tracking.draws_on(ir::AccessOp(op).value(), [&](Value value) {
+          if (tracking.definition(value)->is<ir::Argument>()) add(value, kBounds);
           return false;
         });
       }
       if (op.is<ir::Parallel>()) seed(op);
     }
-    ir::walk(makers.kernel.body, [&](const Op& op) { link(op); });
+    ir::walk(tracking.kernel.body, [&](const Op& op) { link(op); });
     while (!pending_.empty()) {
       const Value value = pending_.back();
       pending_.pop_back();
@@ -53,9 +55,9 @@ class Dependence {
   }
 
   void seed(const Op& parallel) {
-    for (std::size_t i = 0; i < parallel.operands.size(); ++i) add(parallel.regions[0].parameters[i], 1U << i);
+    for (std::size_t i = 0; i < parallel.operands.size(); ++i) add(ir::ParallelOp(parallel).index(i), 1U << i);
     const std::vector<int> written = ir::effects_of(parallel).writes;
-    ir::walk(parallel.regions[0], [&](const Op& op) {
+    ir::walk(parallel.body(), [&](const Op& op) {
       if (op.is<ir::Load>())
         add(op.result(), std::ranges::count(written, op.access()->tensor) != 0 ? kArguments | kStores : kArguments);
       if (ir::is_across(op)) {
@@ -75,10 +77,10 @@ class Dependence {
         edge(operand, op.results[i]);
       for (std::size_t j = 0; is_control && j < op.regions.size(); ++j) edge(op.regions[j].yields[i], op.results[i]);
       if (!op.is<ir::For>()) continue;
-      edge(op.operands[i + 1], op.results[i]);
-      edge(op.results[i], op.regions[0].parameters[i + 1]);
+      edge(ir::LoopOp(op).init(i), op.results[i]);
+      edge(op.results[i], ir::LoopOp(op).carried(i));
     }
-    if (op.is<ir::For>()) edge(op.operands[0], op.regions[0].parameters[0]);
+    if (op.is<ir::For>()) edge(ir::LoopOp(op).count(), ir::LoopOp(op).index());
   }
 
   std::vector<Causes> causes_;
@@ -87,36 +89,36 @@ class Dependence {
 };
 
 // As under `+=`: the value that is stored is arithmetic on what was there.
-bool is_update(const ir::Makers& makers, const Op& store) {
+bool is_update(const ir::ValueTracking& tracking, const Op& store) {
   const auto unconverted = [&](Value value) {
-    const Op* conversion = makers.find(value, Convert);
-    return makers[conversion != nullptr ? conversion->operands[0] : value];
+    const Op* conversion = tracking.defined_by(value, Convert);
+    return tracking.definition(conversion != nullptr ? conversion->source() : value);
   };
   const auto is_old = [&](Value value) {
     const Op* load = unconverted(value);
     return load != nullptr && load->is<ir::Load>() && *load->access() == *store.access() &&
-           std::ranges::equal(std::span(load->operands).subspan(1), std::span(store.operands).subspan(1));
+           std::ranges::equal(ir::AccessOp(*load).place(), ir::AccessOp(store).place());
   };
-  const Op* arithmetic = unconverted(store.operands[0]);
+  const Op* arithmetic = unconverted(ir::AccessOp(store).value());
   if (arithmetic == nullptr) return false;
   const auto* kind = arithmetic->as<ir::Elementwise>();
   return (arithmetic->is<ir::Dot>() || (kind != nullptr && kind->op <= Div)) &&
          std::ranges::any_of(arithmetic->operands, is_old);
 }
 
-void refuse_unwritten_scratch(const ir::Makers& makers, syntax::Diagnostics& diagnostics) {
-  const ir::Kernel& kernel = makers.kernel;
+void refuse_unwritten_scratch(const ir::ValueTracking& tracking, syntax::Diagnostics& diagnostics) {
+  const ir::Kernel& kernel = tracking.kernel;
   std::vector<bool> is_stored;
   for (const ir::Tensor& tensor : kernel.tensors) {
-    const auto is_zero = [&](Value extent) { return makers.constant(extent) == 0; };
+    const auto is_zero = [&](Value extent) { return tracking.constant(extent) == 0; };
     is_stored.push_back(tensor.parameter || std::ranges::any_of(tensor.extents, is_zero));
   }
   const auto note_store = [&](const Op& op) {
-    if (op.is<ir::Store>() && !is_update(makers, op)) is_stored[op.access()->tensor] = true;
+    if (op.is<ir::Store>() && !is_update(tracking, op)) is_stored[op.access()->tensor] = true;
   };
   ir::walk(kernel.body, [&](const Op& op) {
     // A load may see the store of an earlier trip.
-    if (op.is<ir::For>()) ir::walk(op.regions[0], note_store);
+    if (op.is<ir::For>()) ir::walk(op.body(), note_store);
     note_store(op);
     if (op.access() == nullptr || is_stored[op.access()->tensor]) return;
     diagnostics.stop(op.position, fmt::format("this reads the scratch `{0}`, which nothing has stored; store to it "
@@ -132,22 +134,22 @@ struct Clash {
 };
 
 // `guards` is what decides whether the region runs.
-void find_clashes(const ir::Makers& makers, const Dependence& dependence, const Op& parallel, const ir::Region& region,
-                  Causes guards, std::vector<Clash>& clashes) {
+void find_clashes(const ir::ValueTracking& tracking, const Dependence& dependence, const Op& parallel,
+                  const ir::Region& region, Causes guards, std::vector<Clash>& clashes) {
   for (const Op& op : region.ops) {
     if (op.is<ir::For>() || op.is<ir::If>()) {
-      const Causes own = dependence.of(op.operands[0]);
+      const Causes own = dependence.of(ir::IfOp(op).condition());
       if (op.is<ir::If>() && own >= kArguments) continue;
       for (const ir::Region& inner : op.regions)
-        find_clashes(makers, dependence, parallel, inner, guards | own, clashes);
+        find_clashes(tracking, dependence, parallel, inner, guards | own, clashes);
     }
     if (!op.is<ir::Store>()) continue;
     Causes place = guards;
-    for (const Value operand : std::span(op.operands).subspan(1)) place |= dependence.of(operand);
+    for (const Value operand : ir::AccessOp(op).place()) place |= dependence.of(operand);
     for (std::size_t i = 0; i < parallel.operands.size() && (place & kStores) == 0; ++i) {
-      const bool differs = (dependence.of(op.operands[0]) >> i & 1) != 0 || is_update(makers, op);
-      const bool has_several = makers.constant(parallel.operands[i]).value_or(2) > 1;
-      if ((place >> i & 1) == 0 && differs && has_several) clashes.push_back({&op, parallel.operands[i]});
+      const bool differs = (dependence.of(ir::AccessOp(op).value()) >> i & 1) != 0 || is_update(tracking, op);
+      const bool has_several = tracking.constant(ir::ParallelOp(parallel).count(i)).value_or(2) > 1;
+      if ((place >> i & 1) == 0 && differs && has_several) clashes.push_back({&op, ir::ParallelOp(parallel).count(i)});
     }
   }
 }
@@ -155,20 +157,20 @@ void find_clashes(const ir::Makers& makers, const Dependence& dependence, const 
 }  // namespace
 
 bool refuse_hazards(ir::Kernel& kernel, syntax::Diagnostics& diagnostics, bool for_any_size) {
-  const ir::Makers makers(kernel);
-  refuse_unwritten_scratch(makers, diagnostics);
-  const Dependence dependence(makers);
+  const ir::ValueTracking tracking(kernel);
+  refuse_unwritten_scratch(tracking, diagnostics);
+  const Dependence dependence(tracking);
   ir::Region guards;
   for (const Op& op : kernel.body.ops) {
     std::vector<Clash> clashes;
-    if (op.is<ir::Parallel>()) find_clashes(makers, dependence, op, op.regions[0], 0, clashes);
+    if (op.is<ir::Parallel>()) find_clashes(tracking, dependence, op, op.body(), 0, clashes);
     for (const auto& [store, count] : clashes) {
       const std::string message = fmt::format(
           "the iterations of the `parallel` all store their own values to the same part of `{}`, which would keep "
           "only some; combine them with `atomic_add`, `atomic_min` or `atomic_max`, give each a part of its own, or "
           "walk that range with a `for`",
           kernel.tensors[store->access()->tensor].name);
-      const bool expects_several = for_any_size || is_update(makers, *store) || makers.constant(count);
+      const bool expects_several = for_any_size || is_update(tracking, *store) || tracking.constant(count);
       if (expects_several && (dependence.of(count) & kBounds) == 0) diagnostics.stop(store->position, message);
       ir::Builder builder(kernel, guards, store->position);
       Value is_alone = builder.apply(Le, {count, builder.integer(1)});

@@ -1,6 +1,6 @@
 // Where padding gets a mask, where it needs none, and where it is an error.
 
-#include "compiler/analysis/makers.h"
+#include "compiler/analysis/value_tracking.h"
 #include "compiler/passes/guard_masks.h"
 #include "tests/frontend/common.h"
 
@@ -108,10 +108,11 @@ TEST(GuardMasks, KeepsOneCopyOfASoftmaxsScoresAndNoBranchAfterItsExponential) {
   };
   // Whether the first operand of the last such op on a tile comes out of a branch.
   const auto follows_branch = [](const ir::Kernel& kernel, ScalarOp kind) {
-    const ir::Makers makers(kernel);
+    const ir::ValueTracking tracking(kernel);
     bool follows = false;
     ir::walk(kernel.body, [&](const ir::Op& op) {
-      if (op.applies(kind) && kernel.type_of(op.result()).rank() == 2) follows = makers[op.operands[0]]->is<ir::If>();
+      if (op.applies(kind) && kernel.type_of(op.result()).rank() == 2)
+        follows = tracking.definition(op.operands[0])->is<ir::If>();
     });
     return follows;
   };

@@ -1,8 +1,9 @@
 #include "tools/commands/work.h"
 
 #include <cmath>
-#include <unordered_map>
 
+#include "compiler/analysis/use_def.h"
+#include "compiler/ir/operands.h"
 #include "compiler/passes/host_plan.h"
 #include "runtime/abi/evaluate_formula.h"
 
@@ -17,9 +18,6 @@ class DotCounter {
       if (input.kind == Input::Kind::Size) return binding.call.sizes[input.index];
       return input.kind == Input::Kind::Scalar ? binding.call.arguments[input.index].value : 0;
     });
-    ir::walk(kernel.body, [&](const ir::Op& op) {
-      for (const ir::Value result : op.results) kernel_sources_[result] = &op;
-    });
   }
 
   /// NaN stands for a number that is not known.
@@ -28,8 +26,8 @@ class DotCounter {
     for (const ir::Op& op : region.ops) {
       if (op.is<ir::Dot>()) {
         const int rank = kernel_.type_of(op.result()).rank();
-        double operations = 2 * live_extent(op.operands[1], rank - 1);
-        for (int axis = 0; axis < rank; ++axis) operations *= live_extent(op.operands[0], axis);
+        double operations = 2 * live_extent(ir::DotOp(op).b(), rank - 1);
+        for (int axis = 0; axis < rank; ++axis) operations *= live_extent(ir::DotOp(op).a(), axis);
         total += operations;
       }
       for (const ir::Region& inner : op.regions) {
@@ -46,7 +44,7 @@ class DotCounter {
   }
 
   double repeats(const ir::Op& op) const {
-    if (op.is<ir::For>()) return host_value(op.operands.front());
+    if (op.is<ir::For>()) return host_value(ir::LoopOp(op).count());
     double product = op.is<ir::Parallel>() ? 1 : std::nan("");
     for (const ir::Value count : op.operands) product *= host_value(count);
     return product;
@@ -55,11 +53,10 @@ class DotCounter {
   /// The mean number of positions along a tile's axis that lie inside the tensor that it was loaded from.
   double live_extent(ir::Value tile, int axis) const {
     const double extent = kernel_.type_of(tile).shape[axis];
-    const auto found = kernel_sources_.find(tile);
-    if (found == kernel_sources_.end()) return extent;
-    const ir::Op& op = *found->second;
-    if (const auto* permute = op.as<ir::Permute>()) return live_extent(op.operands.front(), permute->axes[axis]);
-    if (op.is<ir::Elementwise>() && op.operands.size() == 1) return live_extent(op.operands.front(), axis);
+    if (defs_.definition(tile) == nullptr) return extent;
+    const ir::Op& op = *defs_.definition(tile);
+    if (const auto* permute = op.as<ir::Permute>()) return live_extent(op.source(), permute->axes[axis]);
+    if (op.is<ir::Elementwise>() && op.operands.size() == 1) return live_extent(op.source(), axis);
 
     const auto* load = op.as<ir::Load>();
     for (std::size_t i = 0; load != nullptr && i < load->subscripts.size(); ++i) {
@@ -73,7 +70,7 @@ class DotCounter {
   const ir::Kernel& kernel_;
   const HostPlan plan_;
   FormulaValues values_;
-  std::unordered_map<ir::Value, const ir::Op*> kernel_sources_;
+  const ir::UseDef defs_{kernel_};
 };
 
 }  // namespace

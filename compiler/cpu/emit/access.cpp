@@ -6,6 +6,7 @@
 #include "compiler/cpu/emit/arithmetic.h"
 #include "compiler/cpu/emit/emit.h"
 #include "compiler/cpu/plan/op_facts.h"
+#include "compiler/ir/operands.h"
 #include "runtime/abi/cpu_abi.h"
 
 namespace kiln::cpu {
@@ -48,7 +49,7 @@ class Accessor {
         builder_(frame.builder),
         op_(op),
         tensor_(frame.host.tensors[op.access()->tensor]),
-        tile_(accessed_tile(op)),
+        tile_(ir::AccessOp(op).tile()),
         type_(frame.type_of(tile_)),
         box_(box_axes(frame.plan, op)),
         lane_axis_(staged_axis(frame.plan, op)) {}
@@ -92,7 +93,7 @@ class Accessor {
  private:
   Point origin() const { return {Vecs(type_.shape.size(), builder_.integer(0))}; }
   bool in_box(int axis) const { return std::ranges::count(box_, axis) != 0; }
-  bool fills_with_tile() const { return !frame_.type_of(op_.operands[0]).is_scalar(); }
+  bool fills_with_tile() const { return !frame_.type_of(ir::AccessOp(op_).fill()).is_scalar(); }
 
   bool is_one_box() const {
     std::int64_t elements = 1;
@@ -101,7 +102,7 @@ class Accessor {
   }
 
   void fill_with_tile(const View& staged) {
-    if (fills_with_tile()) frame_.copy(op_.operands[0], staged, lane_axis_);
+    if (fills_with_tile()) frame_.copy(ir::AccessOp(op_).fill(), staged, lane_axis_);
   }
 
   void for_each_box(const std::function<void(const Point&)>& visit) {
@@ -119,7 +120,7 @@ class Accessor {
       const Vec stride = frame_.argument(tensor_.strides[axis]);
       Span span;
       if (subscript.kind != ir::Subscript::Kind::Span) {
-        span = {frame_.read(op_.operands[subscript.operand], point), frame_.argument(tensor_.extents[axis])};
+        span = {frame_.read(ir::AccessOp(op_).index(subscript), point), frame_.argument(tensor_.extents[axis])};
       } else if (span = span_of(frame_, op_, axis); in_box(subscript.tile_axis)) {
         place.axes.push_back({subscript.tile_axis, span, stride});
         continue;
@@ -190,7 +191,7 @@ class Accessor {
       if (!fills_with_tile()) {
         fill = frame_.memory.allocate(sizeof(Bits));
         store(fill, builder_.integer(0));
-        store(fill, frame_.scalar(op_.operands[0]));
+        store(fill, frame_.scalar(ir::AccessOp(op_).fill()));
       }
       builder_.call_service(offsetof(Services, load_box), {describe(place, staged), fill});
     });
@@ -204,7 +205,7 @@ class Accessor {
     const Place place = locate(point);
     return builder_.branch(
         place.touched, [&] { return Vecs{load(place.address, type_.dtype)}; },
-        [&] { return Vecs{frame_.read(op_.operands[0], point)}; }, Builder::Odds::Likely)[0];
+        [&] { return Vecs{frame_.read(ir::AccessOp(op_).fill(), point)}; }, Builder::Odds::Likely)[0];
   }
 
   void store_element(const Point& point) {
@@ -267,7 +268,8 @@ void emit_load(Frame& frame, const ir::Op& op) { Accessor(frame, op).load_tile()
 void emit_store(Frame& frame, const ir::Op& op) { Accessor(frame, op).store_tile(); }
 
 Vec positions_before_end(Frame& frame, const ir::Op& access, int tensor_axis) {
-  const int extent = frame.type_of(accessed_tile(access)).shape[access.access()->subscripts[tensor_axis].tile_axis];
+  const int extent =
+      frame.type_of(ir::AccessOp(access).tile()).shape[access.access()->subscripts[tensor_axis].tile_axis];
   const auto [start, end] = span_of(frame, access, tensor_axis);
   return end - lesser(greater(start, end - extent), end);
 }

@@ -21,12 +21,12 @@ class BlockEmitter {
       : frame_(frame),
         builder_(frame.builder),
         formula_(frame.host.launch_plan.formula),
-        body_(block.regions[0]),
+        body_(block.body()),
         options_(options) {
     const auto scan = std::ranges::find_if(body_.ops, ir::is_across);
     if (scan != body_.ops.end()) {
       across_ = scan->as<ir::Scan>();
-      frame.chain.dimension = frame.plan[scan->operands[0]].dimensions[across_->axis];
+      frame.chain.dimension = frame.plan[scan->source()].dimensions[across_->axis];
     }
     for (const int tensor : ir::effects_of(block).writes)
       frame.written_classes.push_back(frame.host.tensors[tensor].alias_class);
@@ -133,11 +133,11 @@ class BlockEmitter {
     for (std::vector pending = {value}; !pending.empty();) {
       const ir::Value next = pending.back();
       pending.pop_back();
-      const TilePlan& planned = frame_.plan[next];
-      if (planned.region != &body_ || planned.producer == nullptr || emitted[ir::index_of(next)]) continue;
+      const ir::Op* definition = frame_.plan.defs.definition(next);
+      if (frame_.plan.defs.region(next) != &body_ || definition == nullptr || emitted[ir::index_of(next)]) continue;
       emitted[ir::index_of(next)] = true;
-      needed.push_back(planned.producer);
-      pending.insert(pending.end(), planned.producer->operands.begin(), planned.producer->operands.end());
+      needed.push_back(definition);
+      pending.insert(pending.end(), definition->operands.begin(), definition->operands.end());
     }
     std::ranges::sort(needed);  // into the order of the body
     for (const ir::Op* op : needed) emit_op(frame_, *op);
@@ -147,7 +147,7 @@ class BlockEmitter {
     std::vector<bool> emitted(frame_.plan.tiles.size());
     ir::walk(body_, [&](const ir::Op& op) {
       if (op.access() == nullptr || op.is<ir::Load>()) return;
-      for (const int dimension : frame_.plan[op.operands[0]].dimensions) {
+      for (const int dimension : frame_.plan[op.source()].dimensions) {
         Vec needed = builder_.integer(0);
         const std::vector<StoredSpan>& spans = frame_.plan.limits[dimension];
         if (spans.empty() || spans[0].store != &op) continue;

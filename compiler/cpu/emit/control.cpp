@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/cpu/emit/emit.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln::cpu {
 namespace {
@@ -10,9 +11,9 @@ bool updates_in_place(const Plan& plan, const ir::Region& body, ir::Value curren
   for (const ir::Op& op : body.ops) {
     if (current == next) break;
     const bool continues = op.is<ir::Elementwise>() ? std::ranges::count(op.operands, current) != 0
-                           : op.is<ir::Dot>()       ? op.operands[2] == current
-                                                    : op.is<ir::Insert>() && op.operands[0] == current;
-    if (continues && plan[current].uses == 1) current = op.result();
+                           : op.is<ir::Dot>()       ? ir::DotOp(op).accumulator() == current
+                                                    : op.is<ir::Insert>() && ir::InsertOp(op).whole() == current;
+    if (continues && plan.defs.users(current).size() == 1) current = op.result();
   }
   return current == next;
 }
@@ -42,7 +43,7 @@ std::vector<std::size_t> positions_of_scalars(const Frame& frame, const ir::Op& 
 Vecs emit_region(Frame& frame, const ir::Op& op, const ir::Region& region,
                  const std::vector<std::optional<View>>& homes) {
   for (std::size_t i = 0; i < homes.size(); ++i) {
-    if (homes[i] && frame.plan[region.yields[i]].region == &region) frame.offer_home(region.yields[i], *homes[i]);
+    if (homes[i] && frame.plan.defs.region(region.yields[i]) == &region) frame.offer_home(region.yields[i], *homes[i]);
   }
   emit_ops(frame, region);
   Vecs scalars;
@@ -57,15 +58,15 @@ Vecs emit_region(Frame& frame, const ir::Op& op, const ir::Region& region,
 }
 
 std::vector<CarriedTile> start_carried_tiles(Frame& frame, const ir::Op& op, Vecs& scalars) {
-  const ir::Region& body = op.regions[0];
+  const ir::Region& body = op.body();
   std::vector<CarriedTile> tiles;
   for (std::size_t i = 0; i < op.results.size(); ++i) {
     const ir::Type& type = frame.type_of(op.results[i]);
     if (type.is_scalar()) continue;
     const int axis = frame.plan[op.results[i]].lane_axis;
     CarriedTile& tile = tiles.emplace_back(CarriedTile{i, frame.memory.allocate(type, axis)});
-    frame.copy(op.operands[i + 1], tile.view, axis);
-    if (updates_in_place(frame.plan, body, body.parameters[i + 1], body.yields[i])) continue;
+    frame.copy(ir::LoopOp(op).init(i), tile.view, axis);
+    if (updates_in_place(frame.plan, body, ir::LoopOp(op).carried(i), body.yields[i])) continue;
     tile.buffers = scalars.size();
     scalars.insert(scalars.end(), {tile.view.address, frame.memory.allocate(type, axis).address});
   }
@@ -75,10 +76,10 @@ std::vector<CarriedTile> start_carried_tiles(Frame& frame, const ir::Op& op, Vec
 }  // namespace
 
 void emit_for(Frame& frame, const ir::Op& op) {
-  const ir::Region& body = op.regions[0];
+  const ir::Region& body = op.body();
   const std::vector<std::size_t> positions = positions_of_scalars(frame, op);
   Vecs first;
-  for (const std::size_t i : positions) first.push_back(frame.scalar(op.operands[i + 1]));
+  for (const std::size_t i : positions) first.push_back(frame.scalar(ir::LoopOp(op).init(i)));
   const std::vector<CarriedTile> tiles = start_carried_tiles(frame, op, first);
 
   const auto bind = [&](std::span<const ir::Value> values, const Vecs& scalars) {
@@ -90,7 +91,7 @@ void emit_for(Frame& frame, const ir::Op& op) {
     for (const CarriedTile& tile : tiles) homes[tile.position] = tile.next(scalars);
     Vecs next;
     frame.memory.borrow([&] {
-      frame.bind(body.parameters[0], index);
+      frame.bind(ir::LoopOp(op).index(), index);
       bind(std::span(body.parameters).subspan(1), scalars);
       next = emit_region(frame, op, body, homes);
     });
@@ -99,7 +100,7 @@ void emit_for(Frame& frame, const ir::Op& op) {
     }
     return next;
   };
-  bind(op.results, frame.builder.loop(frame.scalar(op.operands[0]), first, iterate));
+  bind(op.results, frame.builder.loop(frame.scalar(ir::LoopOp(op).count()), first, iterate));
 }
 
 void emit_if(Frame& frame, const ir::Op& op) {
@@ -116,7 +117,7 @@ void emit_if(Frame& frame, const ir::Op& op) {
   };
 
   const Vecs scalars =
-      frame.builder.branch(frame.scalar(op.operands[0]), [&] { return take(0); }, [&] { return take(1); });
+      frame.builder.branch(frame.scalar(ir::IfOp(op).condition()), [&] { return take(0); }, [&] { return take(1); });
   auto scalar = scalars.begin();
   for (std::size_t i = 0; i < homes.size(); ++i) {
     homes[i] ? frame.bind(op.results[i], *homes[i]) : frame.bind(op.results[i], *scalar++);

@@ -7,6 +7,7 @@
 #include "compiler/cpu/emit/arithmetic.h"
 #include "compiler/cpu/emit/emit.h"
 #include "compiler/cpu/plan/op_facts.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln::cpu {
 namespace {
@@ -38,11 +39,11 @@ const char* pair_instruction(const Machine& machine, DType operand) {
 
 // The load that gives `tile`, perhaps by way of renamings, with the axis of it that `axis` walks.
 std::pair<const ir::Op*, int> trace_load(const Plan& plan, ir::Value tile, int axis) {
-  const ir::Op* producer = plan[tile].producer;
+  const ir::Op* producer = plan.defs.definition(tile);
   if (producer == nullptr || axis == kNoAxis) return {};
   if (producer->is<ir::Load>()) return {producer, axis};
   const auto axes = producer->is<ir::Slice>() ? std::nullopt : renamed_axes(plan.kernel, *producer);
-  return axes ? trace_load(plan, producer->operands[0], (*axes)[axis]) : std::pair<const ir::Op*, int>{};
+  return axes ? trace_load(plan, producer->source(), (*axes)[axis]) : std::pair<const ir::Op*, int>{};
 }
 
 class DotEmitter {
@@ -56,7 +57,7 @@ class DotEmitter {
         domain_(frame.domain_of(op.result())),
         lanes_(builder_.machine().vector_bytes() / size_of(type_)),
         block_(choose_block(builder_.machine(), type_, rows().extent, (columns().extent + lanes_ - 1) / lanes_)),
-        depth_{frame.type_of(op.operands[0]).shape.back()},
+        depth_{frame.type_of(ir::DotOp(op).a()).shape.back()},
         unroll_(depth_.extent % 2 == 0 ? 2 : 1) {
     if (unroll_ == 2 && frame.plan[roles_.narrow].lane_axis == roles_.column_axis) {
       pairs_ = pair_instruction(builder_.machine(), frame.type_of(roles_.wide).dtype);
@@ -65,7 +66,8 @@ class DotEmitter {
 
   void emit() {
     result_ = frame_.home_of(op_.result());
-    if (!starts_from_constant()) frame_.copy(op_.operands[2], result_, frame_.plan[op_.result()].lane_axis);
+    if (!starts_from_constant())
+      frame_.copy(ir::DotOp(op_).accumulator(), result_, frame_.plan[op_.result()].lane_axis);
     skip_zeros_at_end();
     Domain batches = domain_;
     batches[roles_.row_axis] = batches[roles_.column_axis] = {};
@@ -84,14 +86,14 @@ class DotEmitter {
   bool packs_panels() const { return rows().extent > block_.rows; }
 
   bool starts_from_constant() const {
-    const ir::Op* producer = frame_.plan[op_.operands[2]].producer;
-    return producer != nullptr && producer->is<ir::Broadcast>() && frame_.type_of(producer->operands[0]).is_scalar();
+    const ir::Op* producer = frame_.plan.defs.definition(ir::DotOp(op_).accumulator());
+    return producer != nullptr && producer->is<ir::Broadcast>() && frame_.type_of(producer->source()).is_scalar();
   }
 
   // If `tile` is loaded with a fill of 0: how many positions along `axis` may be anything else.
   Vec positions_before_zeros(ir::Value tile, int axis) {
     const auto [load, tile_axis] = trace_load(frame_.plan, tile, axis);
-    const ir::Op* fill = load == nullptr ? nullptr : frame_.plan[load->operands[0]].producer;
+    const ir::Op* fill = load == nullptr ? nullptr : frame_.plan.defs.definition(ir::AccessOp(*load).fill());
     if (fill == nullptr || !fill->is<ir::Literal>() || fill->as<ir::Literal>()->value != 0) return {};
     const std::vector<ir::Subscript>& subscripts = load->access()->subscripts;
     for (int i = 0; i < std::ssize(subscripts); ++i) {
@@ -215,8 +217,9 @@ class DotEmitter {
     for (int row = 0; row < height; ++row) {
       for (int left = 0; left < width; left += lanes_) {
         const Point point = place(row, left);
-        result_.write(point, resized(*sum++, point.lanes) +
-                                 (starts_from_constant() ? frame_.read(op_.operands[2], point) : result_.read(point)));
+        result_.write(point, resized(*sum++, point.lanes) + (starts_from_constant()
+                                                                 ? frame_.read(ir::DotOp(op_).accumulator(), point)
+                                                                 : result_.read(point)));
       }
     }
   }

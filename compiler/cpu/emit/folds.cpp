@@ -6,6 +6,7 @@
 #include "compiler/cpu/emit/combiner.h"
 #include "compiler/cpu/emit/emit.h"
 #include "compiler/cpu/plan/op_facts.h"
+#include "compiler/ir/operands.h"
 #include "runtime/abi/cpu_abi.h"
 
 namespace kiln::cpu {
@@ -33,9 +34,9 @@ class Fold {
         builder(frame.builder),
         op(op),
         combiner(frame, op),
-        axis(folded_axis(op)),
-        extent(frame.type_of(op.operands[0]).shape[axis]),
-        lane_axis(frame.plan[op.operands[0]].walk_axis) {}
+        axis(ir::FoldOp(op).axis()),
+        extent(frame.type_of(op.source()).shape[axis]),
+        lane_axis(frame.plan[op.source()].walk_axis) {}
 
   Frame& frame;
   Builder& builder;
@@ -50,14 +51,14 @@ class Fold {
   // Several vectors at once hide the latency of the combiner.
   int width_for(int positions) const {
     int weight = combiner.weight();
-    for (const ir::Value input : inputs_of(op)) weight += frame.plan[input].weight();
-    const auto is_used = [&](ir::Value result) { return frame.plan[result].uses != 0; };
+    for (const ir::Value input : ir::FoldOp(op).inputs()) weight += frame.plan[input].weight();
+    const auto is_used = [&](ir::Value result) { return !frame.plan.defs.users(result).empty(); };
     return frame.width_for(positions, weight, std::ranges::count_if(op.results, is_used) == 1 ? 4 : 2);
   }
 
   // Visits position 0 of every row along the folded axis, several rows at a time if the lanes lie across them.
   void for_each_row(const std::function<void(const Point&)>& visit) const {
-    Domain rows = frame.domain_of(op.operands[0]);
+    Domain rows = frame.domain_of(op.source());
     rows[axis] = {};
     const int across = along_lanes() ? kNoAxis : lane_axis;
     for_each_point(builder, rows, across, across == kNoAxis ? 1 : width_for(rows[across].extent), visit);
@@ -70,7 +71,7 @@ class Fold {
   Views result_homes() const {
     Views homes;
     for (const ir::Value result : op.results)
-      homes.push_back(frame.plan[result].uses == 0 ? View{} : frame.home_of(result));
+      homes.push_back(frame.plan.defs.users(result).empty() ? View{} : frame.home_of(result));
     return homes;
   }
 
@@ -83,7 +84,7 @@ class Fold {
   Vecs reduce_row(const Point& row) const {
     if (along_lanes() && combiner.is_monoid()) return reduce_in_any_order(row);
     const auto step = [&](const Vec& start, int count, const Vecs& total) {
-      Vecs element = frame.read(inputs_of(op), piece_of(row, start, count));
+      Vecs element = frame.read(ir::FoldOp(op).inputs(), piece_of(row, start, count));
       if (along_lanes()) element = combiner.reduce_lanes(element);
       return combiner.where(combiner.is_monoid() ? builder.truth(true) : start > 0, total, element);
     };
@@ -98,7 +99,8 @@ class Fold {
     const int carry_lanes = along_lanes() ? width : row.lanes;
     Vecs first = combiner.blank(carry_lanes);
     if (scan.has_init) {
-      first = each_of(frame.read(inits_of(op), row.without(axis)), [&](const Vec& x) { return splat(x, carry_lanes); });
+      first = each_of(frame.read(ir::FoldOp(op).inits(), row.without(axis)),
+                      [&](const Vec& x) { return splat(x, carry_lanes); });
     }
     const auto scan_vector = [&](const Vec& start, int count, const Vecs& element, const Vecs& carry) {
       Vec started = scan.reverse ? start + count < (live.exists() ? live : builder.integer(extent)) : start > 0;
@@ -117,7 +119,7 @@ class Fold {
     };
     const int step = by_halves ? 4 * width : width;
     fold_pieces(builder, extent, step, scan.reverse, first, [&](const Vec& start, int count, Vecs carry) {
-      const Vecs piece = frame.read(inputs_of(op), piece_of(row, start, count));
+      const Vecs piece = frame.read(ir::FoldOp(op).inputs(), piece_of(row, start, count));
       if (count <= width) return scan_vector(start, count, piece, carry);
       const int vectors = (count + width - 1) / width;
       for (int i = 0; i < vectors; ++i) {
@@ -135,7 +137,7 @@ class Fold {
     const int width = width_for(extent - extent % frame.plan.lanes);
     const int whole = extent / width;
     const auto read_piece = [&](const Vec& start, int count) {
-      return frame.read(inputs_of(op), row.along(axis, start, count));
+      return frame.read(ir::FoldOp(op).inputs(), row.along(axis, start, count));
     };
     if (whole == 0) return combiner.reduce_lanes(read_piece(builder.integer(0), extent));
     Vecs total = combiner.reduce_lanes(builder.loop(
@@ -162,7 +164,7 @@ class Fold {
 class AcrossScan : Fold {
  public:
   AcrossScan(Frame& frame, const ir::Op& op)
-      : Fold(frame, op), scan_(*op.as<ir::Scan>()), live_(lesser(frame.scalar(op.operands.back()), extent)) {}
+      : Fold(frame, op), scan_(*op.as<ir::Scan>()), live_(lesser(frame.scalar(ir::FoldOp(op).live()), extent)) {}
 
   void emit() {
     allocate();
@@ -231,7 +233,8 @@ class AcrossScan : Fold {
     builder.when(frame.chain.relayed & (step > 0),
                  [&] { builder.call_service(offsetof(Services, await), {baton.first, step}); });
     for_each_row([&](const Point& row) {
-      const Vecs first = scan_.has_init ? frame.read(inits_of(op), row.without(axis)) : combiner.blank(row.lanes);
+      const Vecs first =
+          scan_.has_init ? frame.read(ir::FoldOp(op).inits(), row.without(axis)) : combiner.blank(row.lanes);
       const Vecs before = select(step > 0, read(baton.second, row), first);
       const Vecs own = read(local_, row.with(axis, builder.integer(scan_.reverse ? 0 : extent - 1)));
       write(before_, row, before);

@@ -47,7 +47,7 @@ void Frame::bind(ir::Value value, const View& view) {
 void Frame::bind(ir::Value value, TileFunction function) {
   if (type_of(value).is_scalar()) return bind(value, function({}));
   binding(value).function = std::move(function);
-  if (plan[value].fused || plan[value].uses == 0) return;
+  if (plan[value].fused || plan.defs.users(value).empty()) return;
   const View home = home_of(value);
   copy(value, home, plan[value].lane_axis);
   bind(value, home);

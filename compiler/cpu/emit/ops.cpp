@@ -5,6 +5,7 @@
 #include "compiler/cpu/emit/arithmetic.h"
 #include "compiler/cpu/emit/emit.h"
 #include "compiler/cpu/plan/op_facts.h"
+#include "compiler/ir/operands.h"
 #include "compiler/ir/print.h"
 #include "runtime/abi/cpu_abi.h"
 #include "runtime/support/fail.h"
@@ -30,13 +31,13 @@ void emit_elementwise(Frame& frame, const ir::Op& op) {
 void emit_renaming(Frame& frame, const ir::Op& op, const std::vector<int>& axes) {
   frame.bind(op.result(), [&frame, &op, axes](const Point& point) {
     const auto* slice = op.as<ir::Slice>();
-    Point source{Vecs(frame.type_of(op.operands[0]).shape.size(), frame.builder.integer(0))};
+    Point source{Vecs(frame.type_of(op.source()).shape.size(), frame.builder.integer(0))};
     for (int axis = 0; axis < std::ssize(axes); ++axis) {
       if (axes[axis] == kNoAxis) continue;
       source.index[axes[axis]] = point.index[axis] + (slice == nullptr ? 0 : slice->offsets[axis]);
       if (axis == point.axis) source = {source.index, axes[axis], point.lanes};
     }
-    return frame.read(op.operands[0], source);
+    return frame.read(op.source(), source);
   });
 }
 
@@ -48,7 +49,7 @@ View to_row_major(Frame& frame, ir::Value value) {
 
 void emit_rearrangement(Frame& frame, const ir::Op& op) {
   if (const auto axes = renamed_axes(frame.plan.kernel, op)) return emit_renaming(frame, op, *axes);
-  frame.bind(op.result(), row_major_view(to_row_major(frame, op.operands[0]).address, frame.type_of(op.result())));
+  frame.bind(op.result(), row_major_view(to_row_major(frame, op.source()).address, frame.type_of(op.result())));
 }
 
 void emit_insert(Frame& frame, const ir::Op& op) {
@@ -56,14 +57,14 @@ void emit_insert(Frame& frame, const ir::Op& op) {
   const int axis = frame.plan[op.result()].lane_axis;
   Vecs corner;
   for (const int position : op.as<ir::Insert>()->offsets) corner.push_back(frame.builder.integer(position));
-  frame.copy(op.operands[0], home, axis);
-  frame.copy(op.operands[1], home.from(corner), axis);
+  frame.copy(ir::InsertOp(op).whole(), home, axis);
+  frame.copy(ir::InsertOp(op).part(), home.from(corner), axis);
   frame.bind(op.result(), home);
 }
 
 void emit_assert(Frame& frame, const ir::Op& op) {
   Builder& builder = frame.builder;
-  const ir::Value condition = op.operands[0];
+  const ir::Value condition = op.source();
   const std::string message = failure_message(frame.plan.kernel, op);
   const Vec text = builder.text(message);
   const auto report = [&] {
@@ -117,7 +118,9 @@ void emit_op(Frame& frame, const ir::Op& op) {
                  [&](const ir::If&) { emit_if(frame, op); },
                  [&](const ir::Assert&) { emit_assert(frame, op); },
                  [&](const ir::Print&) { emit_print(frame, op); },
-                 [](const auto&) { bug("an op of the kernel's own body is inside a block"); },
+                 [](const OneOf<ir::Argument, ir::Require, ir::Parallel> auto&) {
+                   bug("an op of the kernel's own body is inside a block");
+                 },
              },
              op.kind);
 }

@@ -6,6 +6,7 @@
 
 #include "compiler/analysis/likely_branches.h"
 #include "compiler/cpu/plan/op_facts.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln::cpu {
 namespace {
@@ -36,9 +37,9 @@ class Estimator {
       if (!op.is<ir::Parallel>()) continue;
       BlockCost& cost = costs.emplace_back(BlockCost{.iterations = 1});
       for (std::size_t i = 0; i < op.operands.size(); ++i) {
-        cost.iterations *= guess_trips(op.operands[i], op.regions[0].parameters[i]);
+        cost.iterations *= guess_trips(ir::ParallelOp(op).count(i), ir::ParallelOp(op).index(i));
       }
-      cost.cycles = 1 + cycles_of(op.regions[0]);
+      cost.cycles = 1 + cycles_of(op.body());
     }
     return costs;
   }
@@ -107,24 +108,24 @@ class Estimator {
     if (op.access() != nullptr) return cycles_of_access(op);
     if (op.is<ir::Dot>()) return cycles_of_dot(op);
     if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
-      const bool along_lanes = plan_[op.operands[0]].walk_axis == folded_axis(op);
-      const double each_vector = weight_of(op.regions[0]) * (along_lanes && op.is<ir::Scan>() ? 4 : 1);
-      const int lane_axis = plan_[op.operands[0]].walk_axis;
-      const double steps =
-          elements(op.operands[0]) / (lane_axis == kNoAxis ? 1 : plan_.shape_of(op.operands[0])[lane_axis]);
-      return vectors(op.operands[0]) * each_vector + steps * (along_lanes ? kNest : kFoldStep) +
+      const bool along_lanes = plan_[op.source()].walk_axis == ir::FoldOp(op).axis();
+      const double each_vector = weight_of(ir::FoldOp(op).combiner()) * (along_lanes && op.is<ir::Scan>() ? 4 : 1);
+      const int lane_axis = plan_[op.source()].walk_axis;
+      const double steps = elements(op.source()) / (lane_axis == kNoAxis ? 1 : plan_.shape_of(op.source())[lane_axis]);
+      return vectors(op.source()) * each_vector + steps * (along_lanes ? kNest : kFoldStep) +
              (is_across(op) ? kRelay : 0);
     }
     if (op.is<ir::For>()) {
-      const double trips = guess_trips(op.operands[0], op.regions[0].parameters[0]);
-      return trips * cycles_of(op.regions[0]);
+      const double trips = guess_trips(ir::LoopOp(op).count(), ir::LoopOp(op).index());
+      return trips * cycles_of(op.body());
     }
-    if (likely_branches_.contains(&op)) return cycles_of(op.regions[likely_branches_.at(&op)]);
-    return op.is<ir::If>() ? std::max(cycles_of(op.regions[0]), cycles_of(op.regions[1])) : 0;
+    if (!op.is<ir::If>()) return 0;
+    if (const std::optional<int> likely = likely_branch(plan_.defs, op)) return cycles_of(op.regions[*likely]);
+    return std::max(cycles_of(ir::IfOp(op).then()), cycles_of(ir::IfOp(op).otherwise()));
   }
 
   double cycles_of_access(const ir::Op& op) const {
-    const ir::Value tile = accessed_tile(op);
+    const ir::Value tile = ir::AccessOp(op).tile();
     if (box_axes(plan_, op).empty()) return elements(tile) * (op.is<ir::Atomic>() ? 20 : 2);
     const double rows = elements(tile) / plan_.shape_of(tile)[staged_axis(plan_, op)];
     return rows * kRowOfTensor + bytes(tile) * kByteOfTensor;
@@ -132,14 +133,13 @@ class Estimator {
 
   double cycles_of_dot(const ir::Op& op) const {
     const DotRoles roles = roles_of(plan_, op);
-    const double products = vectors(op.result()) * plan_.shape_of(op.operands[0]).back() * kInstruction;
+    const double products = vectors(op.result()) * plan_.shape_of(ir::DotOp(op).a()).back() * kInstruction;
     const double packed_bytes = 4 * elements(roles.wide);
     return products * (packed_bytes <= kFarCache ? 1 : 1.1) + packed_bytes / 16 + vectors(roles.narrow);
   }
 
   const Plan& plan_;
   const SizeClass& sizes_;
-  const std::unordered_map<const ir::Op*, int> likely_branches_ = likely_branches(plan_.kernel);
   std::vector<std::optional<Bits>> guesses_;  // by value
 };
 

@@ -2,6 +2,7 @@
 
 #include "compiler/cpu/plan/op_facts.h"
 #include "compiler/cpu/plan/plan.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln::cpu {
 namespace {
@@ -19,9 +20,9 @@ class Grouping {
 
   void visit(const ir::Op& op) {
     if (const auto axes = renamed_axes(plan_.kernel, op)) {
-      for (int axis = 0; axis < std::ssize(*axes); ++axis) join(op.result(), axis, op.operands[0], (*axes)[axis]);
+      for (int axis = 0; axis < std::ssize(*axes); ++axis) join(op.result(), axis, op.source(), (*axes)[axis]);
     } else if (op.is<ir::Elementwise>() || op.is<ir::Insert>() || op.access() != nullptr) {
-      for (const ir::Value operand : op.operands) join(op.access() ? accessed_tile(op) : op.result(), operand);
+      for (const ir::Value operand : op.operands) join(op.access() ? ir::AccessOp(op).tile() : op.result(), operand);
     } else if (op.is<ir::Dot>()) {
       visit_dot(op);
     } else if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
@@ -63,19 +64,19 @@ class Grouping {
 
   void visit_dot(const ir::Op& op) {
     const int last = plan_.kernel.type_of(op.result()).rank() - 1;
-    join(op.result(), op.operands[2]);
+    join(op.result(), ir::DotOp(op).accumulator());
     for (int axis = 0; axis <= last; ++axis) {
-      if (axis != last) join(op.result(), axis, op.operands[0], axis);
-      if (axis != last - 1) join(op.result(), axis, op.operands[1], axis);
+      if (axis != last) join(op.result(), axis, ir::DotOp(op).a(), axis);
+      if (axis != last - 1) join(op.result(), axis, ir::DotOp(op).b(), axis);
     }
   }
 
   void visit_fold(const ir::Op& op) {
-    const ir::Value first = op.operands[0];
-    for (const ir::Value input : inputs_of(op)) join(first, input);
-    for (const ir::Value init : inits_of(op)) join_without(first, folded_axis(op), init);
+    const ir::Value first = op.source();
+    for (const ir::Value input : ir::FoldOp(op).inputs()) join(first, input);
+    for (const ir::Value init : ir::FoldOp(op).inits()) join_without(first, ir::FoldOp(op).axis(), init);
     for (const ir::Value result : op.results) {
-      op.is<ir::Scan>() ? join(first, result) : join_without(first, folded_axis(op), result);
+      op.is<ir::Scan>() ? join(first, result) : join_without(first, ir::FoldOp(op).axis(), result);
     }
   }
 
@@ -83,8 +84,8 @@ class Grouping {
     for (std::size_t i = 0; i < op.results.size(); ++i) {
       for (const ir::Region& region : op.regions) join(op.results[i], region.yields[i]);
       if (!op.is<ir::For>()) continue;
-      join(op.results[i], op.operands[i + 1]);
-      join(op.results[i], op.regions[0].parameters[i + 1]);
+      join(op.results[i], ir::LoopOp(op).init(i));
+      join(op.results[i], ir::LoopOp(op).carried(i));
     }
   }
 
@@ -101,8 +102,8 @@ class LimitFinder {
     for (const ir::Op& op : plan_.kernel.body.ops) {
       for (const ir::Value result : op.results) early_[ir::index_of(result)] = true;
       if (!op.is<ir::Parallel>()) continue;
-      find_early_scalars(op.regions[0]);
-      ir::walk(op.regions[0], [&](const ir::Op& inner) { visit(inner); });
+      find_early_scalars(op.body());
+      ir::walk(op.body(), [&](const ir::Op& inner) { visit(inner); });
     }
     for (std::size_t dimension = 0; dimension < whole_.size(); ++dimension) {
       if (whole_[dimension]) plan_.limits[dimension].clear();
@@ -139,15 +140,15 @@ class LimitFinder {
     if (op.is<ir::Store>() || op.is<ir::Atomic>()) {
       visit_store(op);
     } else if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
-      is_across(op) ? keep_whole(op.operands[0]) : keep_whole(op.operands[0], folded_axis(op));
+      is_across(op) ? keep_whole(op.source()) : keep_whole(op.source(), ir::FoldOp(op).axis());
     } else if (op.is<ir::Dot>()) {
       const int last = plan_.kernel.type_of(op.result()).rank() - 1;
-      keep_whole(op.operands[0], last);
-      keep_whole(op.operands[1], last - 1);
+      keep_whole(ir::DotOp(op).a(), last);
+      keep_whole(ir::DotOp(op).b(), last - 1);
     } else if (op.is<ir::Slice>() || op.is<ir::Insert>()) {
       keep_unequal_axes_whole(op.result(), op.operands.back());
     } else if (op.is<ir::Reshape>() && !renamed_axes(plan_.kernel, op)) {
-      keep_whole(op.operands[0]);
+      keep_whole(op.source());
       keep_whole(op.result());
     } else if (op.is<ir::Print>() || op.is<ir::Assert>()) {
       for (const ir::Value operand : op.operands) keep_whole(operand);
@@ -156,13 +157,13 @@ class LimitFinder {
 
   void visit_store(const ir::Op& op) {
     const std::vector<ir::Subscript>& subscripts = op.access()->subscripts;
-    const std::vector<int>& dimensions = plan_[op.operands[0]].dimensions;
+    const std::vector<int>& dimensions = plan_[ir::AccessOp(op).value()].dimensions;
     for (int axis = 0; axis < std::ssize(dimensions); ++axis) {
       const auto span = std::ranges::find_if(subscripts, [&](const ir::Subscript& subscript) {
         return subscript.kind == ir::Subscript::Kind::Span && subscript.tile_axis == axis &&
-               is_early(op.operands[subscript.operand]) && is_early(op.operands[subscript.operand + 1]);
+               is_early(ir::AccessOp(op).index(subscript)) && is_early(ir::AccessOp(op).limit(subscript));
       });
-      if (span == subscripts.end() || plan_.shape_of(op.operands[0])[axis] <= plan_.lanes) {
+      if (span == subscripts.end() || plan_.shape_of(ir::AccessOp(op).value())[axis] <= plan_.lanes) {
         whole_[dimensions[axis]] = true;
       } else {
         plan_.limits[dimensions[axis]].push_back({&op, static_cast<int>(span - subscripts.begin())});

@@ -4,6 +4,7 @@
 
 #include "compiler/cpu/plan/op_facts.h"
 #include "compiler/cpu/plan/plan.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln::cpu {
 namespace {
@@ -59,11 +60,11 @@ class FusionPlanner {
   Reading fuse_or_store(ir::Value tile) {
     const std::vector<Reading>& readings = readings_[ir::index_of(tile)];
     TilePlan& planned = plan_[tile];
-    planned.fused = readings.size() == 1 && !readings[0].repeats && readings[0].region == planned.region &&
+    planned.fused = readings.size() == 1 && !readings[0].repeats && readings[0].region == plan_.defs.region(tile) &&
                     readings[0].axis == planned.walk_axis && readings[0].depth < kDeepestFusion;
     if (!planned.fused) {
       keep_in_memory(tile);
-      return new_nest(*planned.region, planned.walk_axis);
+      return new_nest(*plan_.defs.region(tile), planned.walk_axis);
     }
     Reading deeper = readings[0];
     ++deeper.depth;
@@ -84,7 +85,7 @@ class FusionPlanner {
   }
 
   void visit_renaming(const ir::Op& op, const std::vector<int>& axes, const ir::Region& region) {
-    if (axes.empty()) return read(op.operands[0], new_nest(region, kNoAxis));
+    if (axes.empty()) return read(op.source(), new_nest(region, kNoAxis));
     std::vector<Reading> readings = readings_[ir::index_of(op.result())];
     TilePlan& planned = plan_[op.result()];
     planned.fused = std::ranges::all_of(readings, [](const Reading& some) { return some.renamings < kMostRenamings; });
@@ -97,7 +98,7 @@ class FusionPlanner {
       if (reading.axis != kNoAxis) reading.axis = axes[reading.axis];
       if (!op.is<ir::Reshape>()) reading.nest = ++nests_;
       reading.repeats |= op.is<ir::Broadcast>();
-      read(op.operands[0], reading);
+      read(op.source(), reading);
     }
   }
 
@@ -105,18 +106,19 @@ class FusionPlanner {
     if (op.access() != nullptr) {
       visit_access(op, region);
     } else if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
-      const int axis = plan_[op.operands[0]].walk_axis;
+      const int axis = plan_[op.source()].walk_axis;
       const Reading reading = new_nest(region, axis);
-      for (const ir::Value input : inputs_of(op)) read(input, reading);
-      for (const ir::Value init : inits_of(op)) read(init, new_nest(region, axis_without(axis, folded_axis(op))));
+      for (const ir::Value input : ir::FoldOp(op).inputs()) read(input, reading);
+      for (const ir::Value init : ir::FoldOp(op).inits())
+        read(init, new_nest(region, axis_without(axis, ir::FoldOp(op).axis())));
     } else if (op.is<ir::Dot>()) {
       const DotRoles roles = roles_of(plan_, op);
       read(roles.wide, new_nest(region, roles.column_axis));
       read(roles.narrow, new_nest(region, plan_[roles.narrow].lane_axis));
-      build_in(op.operands[2], op.result());
+      build_in(ir::DotOp(op).accumulator(), op.result());
     } else if (op.is<ir::Insert>()) {
-      build_in(op.operands[0], op.result());
-      read(op.operands[1], new_nest(region, plan_[op.result()].lane_axis));
+      build_in(ir::InsertOp(op).whole(), op.result());
+      read(ir::InsertOp(op).part(), new_nest(region, plan_[op.result()].lane_axis));
     } else if (!op.regions.empty()) {
       visit_control(op, region);
     } else {
@@ -128,13 +130,14 @@ class FusionPlanner {
   }
 
   void build_in(ir::Value start, ir::Value result) {
-    read(start, new_nest(*plan_[result].region, plan_[result].lane_axis));
-    if (plan_[start].uses == 1 && plan_[start].region == plan_[result].region) plan_[start].built_in = result;
+    read(start, new_nest(*plan_.defs.region(result), plan_[result].lane_axis));
+    if (plan_.defs.users(start).size() == 1 && plan_.defs.region(start) == plan_.defs.region(result))
+      plan_[start].built_in = result;
   }
 
   void visit_access(const ir::Op& op, const ir::Region& region) {
     const bool one_at_a_time = box_axes(plan_, op).empty();
-    read(op.operands[0], new_nest(region, one_at_a_time ? kNoAxis : staged_axis(plan_, op)));
+    read(ir::AccessOp(op).value(), new_nest(region, one_at_a_time ? kNoAxis : staged_axis(plan_, op)));
     for (std::size_t i = 1; i < op.operands.size(); ++i) read(op.operands[i], new_nest(region, kNoAxis));
   }
 
@@ -147,7 +150,7 @@ class FusionPlanner {
     }
     if (!op.is<ir::For>()) return;
     for (std::size_t i = 0; i < op.results.size(); ++i) {
-      read(op.operands[i + 1], new_nest(region, plan_[op.results[i]].lane_axis));
+      read(ir::LoopOp(op).init(i), new_nest(region, plan_[op.results[i]].lane_axis));
     }
   }
 

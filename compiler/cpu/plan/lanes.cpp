@@ -7,6 +7,7 @@
 #include "compiler/analysis/combiner.h"
 #include "compiler/cpu/plan/op_facts.h"
 #include "compiler/cpu/plan/plan.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln::cpu {
 namespace {
@@ -50,7 +51,7 @@ class Charges {
       } else if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
         visit_fold(op, times);
       } else if (op.is<ir::Dot>()) {
-        const double products = times * plan_.shape_of(op.operands[0]).back();
+        const double products = times * plan_.shape_of(ir::DotOp(op).a()).back();
         charge_idle_lanes(op.result(), products);
         if (plan_.shape_of(op.result()).size() == 3) charge(op.result(), 0, products);
       } else {
@@ -62,18 +63,18 @@ class Charges {
   void visit_access(const ir::Op& op, double times) {
     const int contiguous = contiguous_axis(plan_, op);
     if (contiguous == kNoAxis) return;
-    for (int axis = 0; axis < std::ssize(plan_.shape_of(accessed_tile(op))); ++axis) {
-      if (axis != contiguous) charge(accessed_tile(op), axis, times * kTransposeCost);
+    for (int axis = 0; axis < std::ssize(plan_.shape_of(ir::AccessOp(op).tile())); ++axis) {
+      if (axis != contiguous) charge(ir::AccessOp(op).tile(), axis, times * kTransposeCost);
     }
   }
 
   void visit_fold(const ir::Op& op, double times) {
-    const ir::Value input = op.operands[0];
-    const int axis = folded_axis(op);
-    const int weight = weight_of(op.regions[0]);
+    const ir::Value input = op.source();
+    const int axis = ir::FoldOp(op).axis();
+    const int weight = weight_of(ir::FoldOp(op).combiner());
     charge_idle_lanes(input, times * weight);
     const double tree = std::countr_zero(static_cast<unsigned>(plan_.lanes)) * (weight + 2.0 * std::ssize(op.results));
-    const bool one_tree_a_row = op.is<ir::Reduce>() && identity_of(plan_.kernel, op.regions[0]);
+    const bool one_tree_a_row = op.is<ir::Reduce>() && identity_of(plan_.kernel, ir::FoldOp(op).combiner());
     charge(input, axis, times * tree / (one_tree_a_row ? plan_.shape_of(input)[axis] : plan_.lanes));
   }
 
@@ -84,7 +85,7 @@ class Charges {
 int lane_axis_of(const Plan& plan, const ir::Op& op) {
   int axis = kNoAxis;
   if (const auto axes = renamed_axes(plan.kernel, op)) {
-    const int source = plan[op.operands[0]].lane_axis;
+    const int source = plan[op.source()].lane_axis;
     const auto found = std::ranges::find(*axes, source);
     if (source != kNoAxis && found != axes->end()) axis = static_cast<int>(found - axes->begin());
   } else if (op.is<ir::Reshape>()) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/ir/operands.h"
+
 namespace kiln::cpu {
 namespace {
 
@@ -29,9 +31,9 @@ std::optional<std::vector<int>> reshaped_axes(const ir::Shape& from, const ir::S
 
 bool varies_along(const Plan& plan, ir::Value tile, int axis) {
   if (axis == kNoAxis || plan.shape_of(tile)[axis] == 1) return false;
-  const ir::Op* producer = plan[tile].producer;
+  const ir::Op* producer = plan.defs.definition(tile);
   const auto axes = producer == nullptr ? std::nullopt : renamed_axes(plan.kernel, *producer);
-  return !axes || varies_along(plan, producer->operands[0], (*axes)[axis]);
+  return !axes || varies_along(plan, producer->source(), (*axes)[axis]);
 }
 
 }  // namespace
@@ -39,7 +41,7 @@ bool varies_along(const Plan& plan, ir::Value tile, int axis) {
 std::optional<std::vector<int>> renamed_axes(const ir::Kernel& kernel, const ir::Op& op) {
   if (const auto* permute = op.as<ir::Permute>()) return permute->axes;
   if (!op.is<ir::Reshape>() && !op.is<ir::Broadcast>() && !op.is<ir::Slice>()) return std::nullopt;
-  const ir::Shape& from = kernel.type_of(op.operands[0]).shape;
+  const ir::Shape& from = kernel.type_of(op.source()).shape;
   const ir::Shape& to = kernel.type_of(op.result()).shape;
   if (op.is<ir::Reshape>()) return reshaped_axes(from, to);
   std::vector<int> axes(to.size(), kNoAxis);
@@ -47,33 +49,19 @@ std::optional<std::vector<int>> renamed_axes(const ir::Kernel& kernel, const ir:
   return axes;
 }
 
-std::span<const ir::Value> inputs_of(const ir::Op& fold) { return std::span(fold.operands).first(fold.results.size()); }
-
-std::span<const ir::Value> inits_of(const ir::Op& fold) {
-  const auto* scan = fold.as<ir::Scan>();
-  if (scan == nullptr || !scan->has_init) return {};
-  return std::span(fold.operands).subspan(fold.results.size(), fold.results.size());
-}
-
-int folded_axis(const ir::Op& fold) {
-  return fold.is<ir::Scan>() ? fold.as<ir::Scan>()->axis : fold.as<ir::Reduce>()->axis;
-}
-
-ir::Value accessed_tile(const ir::Op& access) { return access.is<ir::Load>() ? access.result() : access.operands[0]; }
-
 int contiguous_axis(const Plan& plan, const ir::Op& access) {
   const std::vector<ir::Subscript>& subscripts = access.access()->subscripts;
   if (subscripts.empty()) return kNoAxis;
   const int unit_axis = plan.tensors[access.access()->tensor].unit_axis;
   const ir::Subscript& subscript = unit_axis >= 0 ? subscripts[unit_axis] : subscripts.back();
   if (subscript.kind != ir::Subscript::Kind::Span) return kNoAxis;
-  return plan.shape_of(accessed_tile(access))[subscript.tile_axis] > 1 ? subscript.tile_axis : kNoAxis;
+  return plan.shape_of(ir::AccessOp(access).tile())[subscript.tile_axis] > 1 ? subscript.tile_axis : kNoAxis;
 }
 
 std::vector<int> box_axes(const Plan& plan, const ir::Op& access) {
   if (access.is<ir::Atomic>()) return {};
   const std::vector<ir::Subscript>& subscripts = access.access()->subscripts;
-  const ir::Shape& shape = plan.shape_of(accessed_tile(access));
+  const ir::Shape& shape = plan.shape_of(ir::AccessOp(access).tile());
   std::vector<int> axes;
   std::int64_t elements = 1;
   for (const int axis : long_axes(shape)) {
@@ -82,7 +70,7 @@ std::vector<int> box_axes(const Plan& plan, const ir::Op& access) {
     };
     const auto moves_with_it = [&](const ir::Subscript& subscript) {
       return subscript.kind == ir::Subscript::Kind::Gather &&
-             varies_along(plan, access.operands[subscript.operand], axis);
+             varies_along(plan, ir::AccessOp(access).index(subscript), axis);
     };
     if (std::ranges::count_if(subscripts, is_its_span) != 1 || std::ranges::any_of(subscripts, moves_with_it)) continue;
     axes.push_back(axis);
@@ -95,15 +83,16 @@ std::vector<int> box_axes(const Plan& plan, const ir::Op& access) {
 
 int staged_axis(const Plan& plan, const ir::Op& access) {
   const int contiguous = contiguous_axis(plan, access);
-  return contiguous == kNoAxis || box_axes(plan, access).empty() ? plan[accessed_tile(access)].walk_axis : contiguous;
+  return contiguous == kNoAxis || box_axes(plan, access).empty() ? plan[ir::AccessOp(access).tile()].walk_axis
+                                                                 : contiguous;
 }
 
 int moving_axis(const Plan& plan, const ir::Op& access) {
-  const ir::Region* region = plan[accessed_tile(access)].region;
+  const ir::Region* region = plan.defs.region(ir::AccessOp(access).tile());
   int moving = kNoAxis;
   for (const ir::Subscript& subscript : access.access()->subscripts) {
     // Each scalar stands in the outermost region that it can.
-    if (plan[access.operands[subscript.operand]].region != region) continue;
+    if (plan.defs.region(ir::AccessOp(access).index(subscript)) != region) continue;
     if (subscript.kind != ir::Subscript::Kind::Span || moving != kNoAxis) return kNoAxis;
     moving = subscript.tile_axis;
   }
@@ -112,8 +101,8 @@ int moving_axis(const Plan& plan, const ir::Op& access) {
 
 DotRoles roles_of(const Plan& plan, const ir::Op& dot) {
   const int last = plan.kernel.type_of(dot.result()).rank() - 1;
-  if (plan[dot.result()].walk_axis == last - 1) return {dot.operands[0], dot.operands[1], last - 1, last};
-  return {dot.operands[1], dot.operands[0], last, last - 1};
+  if (plan[dot.result()].walk_axis == last - 1) return {ir::DotOp(dot).a(), ir::DotOp(dot).b(), last - 1, last};
+  return {ir::DotOp(dot).b(), ir::DotOp(dot).a(), last, last - 1};
 }
 
 int last_long_axis(const ir::Shape& shape) {

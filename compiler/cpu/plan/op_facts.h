@@ -3,7 +3,6 @@
 // What planning and emitting both ask of an op.
 
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "compiler/cpu/plan/plan.h"
@@ -14,14 +13,7 @@ namespace kiln::cpu {
 /// or `kNoAxis` where the operand stays at 0.
 std::optional<std::vector<int>> renamed_axes(const ir::Kernel& kernel, const ir::Op& op);
 
-/// The tiles that a reduction or a scan combines, and their inits.
-std::span<const ir::Value> inputs_of(const ir::Op& fold);
-std::span<const ir::Value> inits_of(const ir::Op& fold);
-int folded_axis(const ir::Op& fold);
-
-/// The tile that a load gives or that a store takes.
-ir::Value accessed_tile(const ir::Op& access);
-/// The axis of that tile along which the tensor is, or most likely is, contiguous.
+/// The axis of the accessed tile along which the tensor is, or most likely is, contiguous.
 int contiguous_axis(const Plan& plan, const ir::Op& access);
 /// The axes of that tile which form a box in the tensor wherever the others stand. The others take a loop.
 std::vector<int> box_axes(const Plan& plan, const ir::Op& access);

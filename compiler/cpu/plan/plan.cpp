@@ -5,20 +5,10 @@
 namespace kiln::cpu {
 namespace {
 
-void index_values(Plan& plan, const ir::Region& region) {
-  for (const ir::Value parameter : region.parameters) plan[parameter].region = &region;
-  for (const ir::Op& op : region.ops) {
-    for (const ir::Value operand : op.operands) ++plan[operand].uses;
-    for (const ir::Region& inner : op.regions) index_values(plan, inner);
-    for (const ir::Value result : op.results) plan[result] = {.producer = &op, .region = &region};
-  }
-  for (const ir::Value yielded : region.yields) ++plan[yielded].uses;
-}
-
 void find_lifetimes(Plan& plan, const ir::Region& region) {
   const auto extend = [&](const std::vector<ir::Value>& values, std::size_t position) {
     for (const ir::Value value : values) {
-      if (plan[value].region == &region) plan[value].last_reader = std::max(plan[value].last_reader, position);
+      if (plan.defs.region(value) == &region) plan[value].last_reader = std::max(plan[value].last_reader, position);
     }
   };
   extend(region.yields, region.ops.size());
@@ -46,8 +36,7 @@ void find_lifetimes(Plan& plan, const ir::Region& region) {
 void find_lifetimes(Plan& plan) { find_lifetimes(plan, plan.kernel.body); }
 
 Plan make_plan(const ir::Kernel& kernel, const std::vector<TensorPlace>& tensors, int lanes) {
-  Plan plan{kernel, tensors, lanes, std::vector<TilePlan>(kernel.types.size())};
-  index_values(plan, kernel.body);
+  Plan plan{kernel, ir::UseDef(kernel), tensors, lanes, std::vector<TilePlan>(kernel.types.size())};
   find_dimensions(plan);
   find_limits(plan);
   choose_lanes(plan);

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "compiler/ir/ir.h"
+#include "compiler/analysis/use_def.h"
 #include "compiler/passes/host_plan.h"
 
 namespace kiln::cpu {
@@ -15,10 +15,6 @@ namespace kiln::cpu {
 inline constexpr int kNoAxis = -1;
 
 struct TilePlan {
-  const ir::Op* producer = nullptr;  ///< null for a region's parameter
-  const ir::Region* region = nullptr;
-  int uses = 0;
-
   std::vector<int> dimensions;  ///< by axis; see `find_dimensions`
   int walk_axis = kNoAxis;      ///< Nests that work on tiles like this one take vectors along it.
   int lane_axis = kNoAxis;      ///< The tile is contiguous along it. Only tensors and reshapes make the two differ.
@@ -27,7 +23,7 @@ struct TilePlan {
   int work = 1;                       ///< about how many instructions it takes to work out one vector
   std::vector<int> transposed;        ///< other axes along which it is read, each of which gets a copy
   std::optional<ir::Value> built_in;  ///< a later tile that takes over this one's memory
-  /// The last op of `region` that may read the tile's memory, by position; past them all if the region yields it.
+  /// The last op of its region that may read the tile's memory, by position; past them all if the region yields it.
   std::size_t last_reader = 0;
 
   /// The same for reading one.
@@ -42,6 +38,7 @@ struct StoredSpan {
 
 struct Plan {
   const ir::Kernel& kernel;
+  ir::UseDef defs;
   const std::vector<TensorPlace>& tensors;
   int lanes = 1;
   std::vector<TilePlan> tiles;  ///< by value, scalars included

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "compiler/ir/operands.h"
 #include "compiler/layout/views.h"
 
 namespace kiln::gpu {
@@ -10,7 +11,7 @@ namespace {
 
 std::optional<layout::View> view_made_by(const ir::Op& op, const ir::Kernel& kernel) {
   if (op.operands.size() != 1 || op.results.size() != 1) return std::nullopt;
-  const ir::Shape& source = kernel.type_of(op.operands[0]).shape;
+  const ir::Shape& source = kernel.type_of(op.source()).shape;
   const ir::Shape& result = kernel.type_of(op.result()).shape;
   if (result.empty()) return std::nullopt;
   if (op.is<ir::Broadcast>()) return layout::broadcast_view(source, result);
@@ -42,8 +43,8 @@ Trend trend_of(const Analysis& analysis, ir::Value tile, std::vector<layout::Ele
   const ScalarOp kind = op->as<ir::Elementwise>()->op;
   const auto keeps_runs = [&](std::size_t operand) {
     if (kind != ScalarOp::Convert) return kind == ScalarOp::Add || (kind == ScalarOp::Sub && operand == 0);
-    const ir::Op* source = analysis.definition(analysis.view_chain(op->operands[0]).root);
-    const bool widens = size_of(type.dtype) > size_of(analysis.type_of(op->operands[0]).dtype);
+    const ir::Op* source = analysis.definition(analysis.view_chain(op->source()).root);
+    const bool widens = size_of(type.dtype) > size_of(analysis.type_of(op->source()).dtype);
     return type.dtype != DType::Bool && (!shifted || !widens || source->is<ir::Iota>());
   };
   Trend trend = Trend::Level;
@@ -68,7 +69,7 @@ std::vector<const ir::Op*> parallel_blocks(const ir::Kernel& kernel) {
 
 std::vector<const ir::Op*> across_scans(const ir::Op& block) {
   std::vector<const ir::Op*> scans;
-  for (const ir::Op& op : block.regions[0].ops) {
+  for (const ir::Op& op : block.body().ops) {
     if (ir::is_across(op)) scans.push_back(&op);
   }
   return scans;
@@ -84,13 +85,13 @@ bool has_one_chain(const ir::Op& block) {
 
 bool holds_product(const ir::Op& loop_or_block) {
   bool found = false;
-  ir::walk(loop_or_block.regions[0], [&](const ir::Op& op) { found = found || op.is<ir::Dot>(); });
+  ir::walk(loop_or_block.body(), [&](const ir::Op& op) { found = found || op.is<ir::Dot>(); });
   return found;
 }
 
 bool is_rolled_loop(const ir::Op& op) {
   const auto moves = [](const ir::Op& inner) { return moving_axis(inner).has_value(); };
-  return op.is<ir::For>() && std::ranges::any_of(op.regions[0].ops, moves);
+  return op.is<ir::For>() && std::ranges::any_of(op.body().ops, moves);
 }
 
 std::optional<int> moving_axis(const ir::Op& op) {
@@ -99,43 +100,36 @@ std::optional<int> moving_axis(const ir::Op& op) {
 }
 
 Analysis::Analysis(const ir::Kernel& kernel, const Variant& variant)
-    : kernel(kernel), variant(variant), host(plan_host(kernel, variant)), values_(kernel.types.size()) {
+    : UseDef(kernel), variant(variant), host(plan_host(kernel, variant)), values_(kernel.types.size()) {
   for (std::size_t i = 0; i < host.tensors.size(); ++i) {
     const TensorPlace& place = host.tensors[i];
     if (place.alignment != Alignment::Whole) continue;
     int& zeros = trailing_zeros_[place.extents[place.unit_axis]];
     zeros = std::max(zeros, layout::ceil_log2(16 / size_of(kernel.tensors[i].dtype)));
   }
-  visit(kernel.body, nullptr);
+  visit(kernel.body, nullptr, nullptr);
 }
 
-void Analysis::visit(const ir::Region& region, const ir::Op* owner) {
+void Analysis::visit(const ir::Region& region, const ir::Op* owner, const ir::Op* parallel) {
   for (std::size_t i = 0; i < region.parameters.size(); ++i) {
     ValueFacts& facts = values_[index_of(region.parameters[i])];
     const bool is_index = owner->is<ir::Parallel>() || (owner->is<ir::For>() && i == 0);
-    facts.owner = owner;
     facts.range = is_index ? Range{0, std::max<std::int64_t>(range(owner->operands[i]).max, 1) - 1}
                            : Range::of(type_of(region.parameters[i]).dtype);
   }
   for (const ir::Op& op : region.ops) {
-    parents_[&op] = owner;
-    for (const ir::Value operand : op.operands) values_[index_of(operand)].users.push_back(&op);
-    for (const ir::Region& inner : op.regions) visit(inner, &op);
+    for (const ir::Region& inner : op.regions) visit(inner, &op, parallel != nullptr ? parallel : &op);
     for (const ir::Value result : op.results) {
       const bool is_simple = op.results.size() == 1;
-      values_[index_of(result)] = {&op,
-                                   owner,
-                                   {},
-                                   is_simple ? range_of_result(op, owner) : Range::of(type_of(result).dtype),
+      values_[index_of(result)] = {is_simple ? range_of_result(op, owner) : Range::of(type_of(result).dtype),
                                    view_made_by(op, kernel)};
     }
     if (const ir::TensorAccess* access = op.access()) {
-      Traffic& traffic = traffic_[block_of(op)][host.tensors[access->tensor].alias_class];
+      Traffic& traffic = traffic_[parallel][host.tensors[access->tensor].alias_class];
       traffic.accesses.push_back(&op);
       traffic.written = traffic.written || !op.is<ir::Load>();
     }
   }
-  for (const ir::Value yielded : region.yields) values_[index_of(yielded)].users.push_back(owner);
 }
 
 Range Analysis::range_of_result(const ir::Op& op, const ir::Op* owner) const {
@@ -177,18 +171,6 @@ Range Analysis::range(Expr expr) const {
   return expression_ranges_[expr];
 }
 
-std::optional<Bits> Analysis::literal(ir::Value value) const {
-  const ir::Op* op = definition(value);
-  if (op == nullptr || !op->is<ir::Literal>()) return std::nullopt;
-  return op->as<ir::Literal>()->value;
-}
-
-bool Analysis::is_inside(ir::Value value, const ir::Op& op) const {
-  const ir::Op* around = owner(value);
-  while (around != nullptr && around != &op) around = parent(*around);
-  return around != nullptr;
-}
-
 ViewChain Analysis::view_chain(ir::Value value) const {
   ViewChain chain{value, {layout::bits_of(layout::Numbering(type_of(value).shape).mask())}};
   while (const std::optional<layout::View>& step = view(chain.root)) {
@@ -208,7 +190,7 @@ std::optional<int> Analysis::contiguous_axis(const ir::Op& op) const {
   if (subscript.kind == ir::Subscript::Kind::Point) return std::nullopt;
   const layout::Numbering numbering(access_type(op).shape);
   for (int axis = 0; axis < numbering.rank(); ++axis) {
-    if (trend_of(*this, op.operands[subscript.operand], layout::bits_of(numbering.mask(axis))) == Trend::Consecutive)
+    if (trend_of(*this, ir::AccessOp(op).index(subscript), layout::bits_of(numbering.mask(axis))) == Trend::Consecutive)
       return axis;
   }
   return std::nullopt;
@@ -283,7 +265,7 @@ std::vector<ir::Value> Analysis::repeat_counts(const ir::Op& op) const {
     const std::size_t indices = around->is<ir::Parallel>() ? around->operands.size() : around->is<ir::For>() ? 1 : 0;
     for (std::size_t i = 0; i < indices; ++i) {
       const auto moves = [&](const ir::Subscript& subscript) {
-        return moves_with(op.operands[subscript.operand], around->regions[0].parameters[i]);
+        return moves_with(ir::AccessOp(op).index(subscript), around->body().parameters[i]);
       };
       if (std::ranges::none_of(op.access()->subscripts, moves)) counts.push_back(around->operands[i]);
     }
@@ -292,27 +274,22 @@ std::vector<ir::Value> Analysis::repeat_counts(const ir::Op& op) const {
 }
 
 bool Analysis::only_live_results_matter(const ir::Op& scan) const {
-  const auto made_by = [&](ir::Value value, ScalarOp wanted) {
-    const ir::Op* op = definition(value);
-    return op != nullptr && op->applies(wanted) ? op : nullptr;
-  };
-  const ir::Op* live = made_by(scan.operands.back(), ScalarOp::Sub);
+  const ir::Op* live = defined_by(ir::FoldOp(scan).live(), ScalarOp::Sub);
   if (live == nullptr) return false;
   const auto is_masked_alike = [&](const ir::Op& store, const ir::Subscript& subscript) {
     return subscript.kind == ir::Subscript::Kind::Span && subscript.tile_axis == scan.as<ir::Scan>()->axis &&
-           store.operands[subscript.operand + 1] == live->operands[0] &&
-           store.operands[subscript.operand] == live->operands[1];
+           ir::AccessOp(store).limit(subscript) == live->lhs() && ir::AccessOp(store).index(subscript) == live->rhs();
   };
   // Whether a condition is `live(s)` along the scan's axis, which is `iota < convert(min(live, extent))`.
   const auto is_live_mask = [&](ir::Value condition) {
     const ViewChain chain = view_chain(condition);
-    const ir::Op* less = made_by(chain.root, ScalarOp::Lt);
-    const ir::Op* narrowed = less == nullptr ? nullptr : made_by(less->operands[1], ScalarOp::Convert);
-    const ir::Op* count = narrowed == nullptr ? nullptr : made_by(narrowed->operands[0], ScalarOp::Min);
-    if (count == nullptr || count->operands[0] != live->result() || type_of(condition).is_scalar()) return false;
+    const ir::Op* less = defined_by(chain.root, ScalarOp::Lt);
+    const ir::Op* narrowed = less == nullptr ? nullptr : defined_by(less->rhs(), ScalarOp::Convert);
+    const ir::Op* count = narrowed == nullptr ? nullptr : defined_by(narrowed->source(), ScalarOp::Min);
+    if (count == nullptr || count->lhs() != live->result() || type_of(condition).is_scalar()) return false;
     const ir::Shape& shape = type_of(scan.result()).shape;
     const int axis = scan.as<ir::Scan>()->axis;
-    const ir::Op* places = definition(less->operands[0]);
+    const ir::Op* places = definition(less->lhs());
     return places != nullptr && places->is<ir::Iota>() && type_of(chain.root).elements() == shape[axis] &&
            layout::xor_of(chain.view.images, layout::Numbering(shape).element(axis, 1)) == 1;
   };
@@ -323,7 +300,8 @@ bool Analysis::only_live_results_matter(const ir::Op& scan) const {
     pending.pop_back();
     for (const ir::Op* user : users(value)) {
       if (const auto* elementwise = user->as<ir::Elementwise>()) {
-        if (elementwise->op == ScalarOp::Select && user->operands[2] != value && is_live_mask(user->operands[0]))
+        if (elementwise->op == ScalarOp::Select && ir::SelectOp(*user).if_false() != value &&
+            is_live_mask(ir::SelectOp(*user).condition()))
           continue;
         if (seen.insert(user).second) pending.push_back(user->result());
       } else if (!user->is<ir::Store>() ||
@@ -346,7 +324,7 @@ bool Analysis::never_overlaps_itself(const ir::Op& store) const {
     return std::ranges::any_of(store.access()->subscripts, [&](const ir::Subscript& subscript) {
       if (subscript.kind == ir::Subscript::Kind::Gather) return false;
       const int width = subscript.kind == ir::Subscript::Kind::Span ? access_type(store).shape[subscript.tile_axis] : 1;
-      return step_in(store.operands[subscript.operand], loop->regions[0].parameters[0], *loops.back()) >= width;
+      return step_in(ir::AccessOp(store).index(subscript), ir::LoopOp(*loop).index(), *loops.back()) >= width;
     });
   });
 }

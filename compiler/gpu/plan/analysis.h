@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "compiler/analysis/range.h"
+#include "compiler/analysis/use_def.h"
+#include "compiler/ir/operands.h"
 #include "compiler/layout/layout.h"
 #include "compiler/passes/host_plan.h"
 
@@ -29,35 +31,22 @@ struct ViewChain {
   layout::View view;
 };
 
-class Analysis {
+class Analysis : public ir::UseDef {
  public:
   Analysis(const ir::Kernel& kernel, const Variant& variant);
 
-  const ir::Kernel& kernel;
   const Variant& variant;
   HostPlan host;
 
-  const ir::Type& type_of(ir::Value value) const { return kernel.type_of(value); }
-  /// Null for a region's parameter.
-  const ir::Op* definition(ir::Value value) const { return values_[index_of(value)].definition; }
-  /// The op whose region has the value's definition or has it as a parameter; null in the kernel's own body.
-  const ir::Op* owner(ir::Value value) const { return values_[index_of(value)].owner; }
-  const ir::Op* parent(const ir::Op& op) const { return parents_.at(&op); }
-  bool is_inside(ir::Value value, const ir::Op& op) const;
-  /// One entry for each use. A yield counts as a use by the op that owns the region.
-  const std::vector<const ir::Op*>& users(ir::Value value) const { return values_[index_of(value)].users; }
   const Range& range(ir::Value value) const { return values_[index_of(value)].range; }
   Range range(Expr expr) const;
-  std::optional<Bits> literal(ir::Value value) const;
 
   /// Set if the value is a tile that only rearranges the bits of its operand's element numbers.
   const std::optional<layout::View>& view(ir::Value value) const { return values_[index_of(value)].view; }
   ViewChain view_chain(ir::Value value) const;
 
   /// The type of the tile that a load, store or atomic moves.
-  const ir::Type& access_type(const ir::Op& op) const {
-    return type_of(op.is<ir::Load>() ? op.result() : op.operands[0]);
-  }
+  const ir::Type& access_type(const ir::Op& op) const { return type_of(ir::AccessOp(op).tile()); }
   /// The axis of that tile along which memory is contiguous, or is most likely to be.
   std::optional<int> contiguous_axis(const ir::Op& op) const;
   /// Whether anything in the `parallel` block that holds `op` may write the tensor that it accesses.
@@ -75,9 +64,6 @@ class Analysis {
 
  private:
   struct ValueFacts {
-    const ir::Op* definition = nullptr;
-    const ir::Op* owner = nullptr;
-    std::vector<const ir::Op*> users;
     Range range;
     std::optional<layout::View> view;
   };
@@ -86,7 +72,7 @@ class Analysis {
     bool written = false;
   };
 
-  void visit(const ir::Region& region, const ir::Op* owner);
+  void visit(const ir::Region& region, const ir::Op* owner, const ir::Op* parallel);
   Range range_of_result(const ir::Op& op, const ir::Op* owner) const;
   Range range_of_input(const Formula::Node& node) const;
   const ir::Op* block_of(const ir::Op& op) const;
@@ -95,7 +81,6 @@ class Analysis {
   std::optional<std::int64_t> step_in(ir::Value value, ir::Value index, const ir::Op& outermost_loop) const;
 
   std::vector<ValueFacts> values_;
-  std::unordered_map<const ir::Op*, const ir::Op*> parents_;
   std::unordered_map<const ir::Op*, std::unordered_map<int, Traffic>> traffic_;  // by block and alias class
   std::unordered_map<Expr, int> trailing_zeros_;                                 // that the variant promises
   mutable std::vector<Range> expression_ranges_;

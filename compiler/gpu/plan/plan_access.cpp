@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/gpu/plan/block_plan.h"
+#include "compiler/ir/operands.h"
 #include "runtime/abi/variant.h"
 
 namespace kiln::gpu {
@@ -14,15 +15,15 @@ constexpr int kLongestLoneRowBytes = 1024;
 // Whether the span's own limit leaves out nothing that is inside the tensor.
 bool is_limited_by_tensor(const Analysis& analysis, const ir::Op& op, int axis) {
   const ir::Subscript& subscript = op.access()->subscripts[axis];
-  const ir::Value start = op.operands[subscript.operand];
-  const ir::Value limit = op.operands[subscript.operand + 1];
+  const ir::Value start = ir::AccessOp(op).index(subscript);
+  const ir::Value limit = ir::AccessOp(op).limit(subscript);
   const int length = analysis.access_type(op).shape[subscript.tile_axis];
   if (limit == analysis.kernel.tensors[op.access()->tensor].extents[axis]) return true;
   if (analysis.range(limit).min >= length && analysis.range(start).max <= analysis.range(limit).min - length)
     return true;
-  const ir::Op* sum = analysis.definition(limit);
-  if (sum == nullptr || !sum->is<ir::Elementwise>() || sum->as<ir::Elementwise>()->op != ScalarOp::Add) return false;
-  const int other = sum->operands[0] == start ? 1 : 0;
+  const ir::Op* sum = analysis.defined_by(limit, ScalarOp::Add);
+  if (sum == nullptr) return false;
+  const int other = sum->lhs() == start ? 1 : 0;
   return sum->operands[1 - other] == start && analysis.range(sum->operands[other]).min >= length;
 }
 
@@ -57,7 +58,7 @@ std::optional<std::string_view> obstacle_to_tma(const Analysis& analysis, const 
   int outer_axes = 0;
   for (int axis = 0; axis < std::ssize(access.subscripts); ++axis) {
     const ir::Subscript& subscript = access.subscripts[axis];
-    const Range& start = analysis.range(op.operands[subscript.operand]);
+    const Range& start = analysis.range(ir::AccessOp(op).index(subscript));
     if (subscript.kind == ir::Subscript::Kind::Gather) return "it is a gather";
     if (subscript.kind == ir::Subscript::Kind::Point) continue;
     if (op.is<ir::Load>() && !is_limited_by_tensor(analysis, op, axis)) return "a span may end before the tensor does";

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/gpu/plan/block_plan.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln::gpu {
 namespace {
@@ -24,11 +25,11 @@ bool is_contiguous_along(const Analysis& analysis, ir::Value operand, int axis) 
 bool wants_whole_rows(const Analysis& analysis, const ir::Op& block) {
   std::unordered_set<ir::Value> products;
   bool wanted = false;
-  ir::walk(block.regions[0], [&](const ir::Op& op) {
+  ir::walk(block.body(), [&](const ir::Op& op) {
     const auto* reduce = op.as<ir::Reduce>();
     const bool takes_rows =
-        op.is<ir::Dot>() || (reduce != nullptr && reduce->axis == analysis.type_of(op.operands[0]).rank() - 1);
-    wanted = wanted || (takes_rows && products.contains(op.operands[0]));
+        op.is<ir::Dot>() || (reduce != nullptr && reduce->axis == analysis.type_of(op.source()).rank() - 1);
+    wanted = wanted || (takes_rows && products.contains(op.source()));
     const auto is_product = [&](ir::Value operand) { return products.contains(operand); };
     if (op.is<ir::Dot>() || (op.is<ir::Elementwise>() && std::ranges::any_of(op.operands, is_product))) {
       products.insert(op.result());
@@ -53,11 +54,11 @@ DotPlan::Start start_of(const Analysis& analysis, ir::Value tile) {
 std::vector<const ir::Op*> products_in_operands(const Analysis& analysis, const ir::Op& dot) {
   std::vector<const ir::Op*> products;
   std::unordered_set<const ir::Op*> seen;
-  for (std::vector<ir::Value> pending = {dot.operands[0], dot.operands[1]}; !pending.empty();) {
+  for (std::vector<ir::Value> pending = {ir::DotOp(dot).a(), ir::DotOp(dot).b()}; !pending.empty();) {
     const ir::Op* op = analysis.definition(analysis.view_chain(pending.back()).root);
     pending.pop_back();
     if (op == nullptr || analysis.parent(*op) != analysis.parent(dot) || !seen.insert(op).second) continue;
-    if (op->is<ir::Dot>()) pending.push_back(products.emplace_back(op)->operands[2]);
+    if (op->is<ir::Dot>()) pending.push_back(ir::DotOp(*products.emplace_back(op)).accumulator());
     if (op->is<ir::Elementwise>()) pending.insert(pending.end(), op->operands.begin(), op->operands.end());
     if (!op->is<ir::If>()) continue;
     for (const ir::Region& branch : op->regions)
@@ -68,13 +69,13 @@ std::vector<const ir::Op*> products_in_operands(const Analysis& analysis, const 
 
 // A matrix instruction takes its left operand from registers if that is small, and is not loaded afresh for it.
 void place_left_operand(const Analysis& analysis, const ir::Op& op, DotPlan& dot) {
-  const ir::Op* source = analysis.definition(analysis.view_chain(op.operands[0]).root);
+  const ir::Op* source = analysis.definition(analysis.view_chain(ir::DotOp(op).a()).root);
   if (source != nullptr && source->is<ir::Load>() && analysis.parent(*source) == analysis.parent(op)) return;
   const int words = dot.a.whole_layout().register_count() * size_of(dot.a.type) / 4;
   if (dot.instruction != nullptr && words <= kMaxLeftRegisters) {
     dot.left_registers = words;
   } else {
-    const ir::Type& type = analysis.type_of(op.operands[0]);
+    const ir::Type& type = analysis.type_of(ir::DotOp(op).a());
     dot.left_shared_bytes = static_cast<int>(type.elements()) * size_of(type.dtype);
   }
 }
@@ -89,18 +90,18 @@ BlockPlan plan_dots(const Analysis& analysis, const ir::Op& block, const BlockSc
                  !across_scans(block).empty()};
   const bool whole_rows = wants_whole_rows(analysis, block);
   std::unordered_set<ir::Value> constant_operands;
-  ir::walk(block.regions[0], [&](const ir::Op& op) {
+  ir::walk(block.body(), [&](const ir::Op& op) {
     if (!op.is<ir::Dot>()) return;
     const ir::Type& result = analysis.type_of(op.result());
-    const DotProblem problem{analysis.type_of(op.operands[0]),
-                             analysis.type_of(op.operands[1]),
+    const DotProblem problem{analysis.type_of(ir::DotOp(op).a()),
+                             analysis.type_of(ir::DotOp(op).b()),
                              result,
                              analysis.variant.tf32,
                              whole_rows,
-                             is_contiguous_along(analysis, op.operands[0], result.rank() - 2),
-                             is_contiguous_along(analysis, op.operands[1], result.rank() - 1)};
+                             is_contiguous_along(analysis, ir::DotOp(op).a(), result.rank() - 2),
+                             is_contiguous_along(analysis, ir::DotOp(op).b(), result.rank() - 1)};
     DotPlan& dot = plan.dots[&op] = plan_dot(problem, target, plan.threads);
-    dot.start = start_of(analysis, op.operands[2]);
+    dot.start = start_of(analysis, ir::DotOp(op).accumulator());
     dot.used_up = products_in_operands(analysis, op);
     place_left_operand(analysis, op, dot);
     const auto stays_through_loop = [&](ir::Value operand, int bytes) {
@@ -110,8 +111,8 @@ BlockPlan plan_dots(const Analysis& analysis, const ir::Op& block, const BlockSc
       if (constant_operands.insert(root).second) plan.constant_operand_bytes += bytes;
       return true;
     };
-    if (stays_through_loop(op.operands[0], dot.left_shared_bytes)) dot.left_shared_bytes = 0;
-    stays_through_loop(op.operands[1], static_cast<int>(problem.b.elements()) * size_of(problem.b.dtype));
+    if (stays_through_loop(ir::DotOp(op).a(), dot.left_shared_bytes)) dot.left_shared_bytes = 0;
+    stays_through_loop(ir::DotOp(op).b(), static_cast<int>(problem.b.elements()) * size_of(problem.b.dtype));
   });
   // Many products, each unrolled in full, overflow the instruction cache and take minutes to compile.
   const auto share = static_cast<int>(std::bit_floor(kUnrolledInBlock / std::max<std::size_t>(plan.dots.size(), 1)));

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "compiler/gpu/plan/block_plan.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln::gpu {
 namespace {
@@ -31,7 +32,7 @@ class Slice {
       const ir::Op* op = analysis_.definition(value);
       if (op == nullptr) {
         const ir::Op& owner = *analysis_.owner(value);
-        if (!owner.is<ir::Parallel>() && value != owner.regions[0].parameters[0]) return false;
+        if (!owner.is<ir::Parallel>() && value != ir::LoopOp(owner).index()) return false;
         indices.insert(value);
         continue;
       }
@@ -47,7 +48,7 @@ class Slice {
   bool add_control(const ir::Op& op) {
     for (const ir::Op* around = &op; around != &boundary_; around = analysis_.parent(*around)) {
       ops.insert(around);
-      if (!add({around->operands[0]})) return false;
+      if (!add({around->source()})) return false;
     }
     return true;
   }
@@ -75,7 +76,7 @@ class Planner {
   void run() {
     // Persistent blocks take their iterations in a fixed order, and an `across` scan needs them by ticket.
     may_produce_ = plan_.schedule.producer && target_.has(Feature::TensorCopy) && !plan_.has_across;
-    visit(plan_.block->regions[0]);
+    visit(plan_.block->body());
     if (has_one_chain(*plan_.block) && !plan_.schedule.carry_across) plan_prefetches(*plan_.block);
     if (plan_.schedule.cluster > 1 && target_.has(Feature::Clusters)) choose_cluster();
   }
@@ -97,14 +98,14 @@ class Planner {
   }
 
   bool plan_loop(const ir::Op& loop) {
-    if (analysis_.range(loop.operands[0]).max < 2) return false;
+    if (analysis_.range(ir::LoopOp(loop).count()).max < 2) return false;
     if (plan_.schedule.stages == 1) {
       const bool prefetches = plan_prefetches(loop);
       if (prefetches) plan_first_trip(loop);
       return prefetches;
     }
     std::vector<const ir::Op*> loads;
-    for (const ir::Op& op : loop.regions[0].ops) {
+    for (const ir::Op& op : loop.body().ops) {
       if (can_run_ahead(op, loop)) loads.push_back(&op);
     }
     if (loads.empty()) return false;
@@ -141,7 +142,7 @@ class Planner {
     Slice slice(analysis_, around);
     std::vector<const ir::Op*> loads;
     std::unordered_set<int> tensors;
-    for (const ir::Op& op : around.regions[0].ops) {
+    for (const ir::Op& op : around.body().ops) {
       if (!can_run_ahead(op, around) || !analysis_.contiguous_axis(op) || !tensors.insert(op.access()->tensor).second)
         continue;
       slice.add(op.operands);
@@ -189,7 +190,7 @@ class Planner {
   bool needs_padding(const ir::Op& load, int row_bytes) const {
     const auto is_group_product = [&](const ir::Op* reader) {
       if (!reader->is<ir::Dot>() || plan_.dots.at(reader).kind != DotPlan::Kind::WarpGroup) return false;
-      const bool is_left = analysis_.view_chain(reader->operands[0]).root == load.result();
+      const bool is_left = analysis_.view_chain(ir::DotOp(*reader).a()).root == load.result();
       const auto rows = static_cast<unsigned>(plan_.dots.at(reader).result.shape[0]);
       return !is_left || plan_.schedule.warps == 4 || std::has_single_bit(rows);
     };
@@ -202,7 +203,7 @@ class Planner {
   layout::SharedLayout stream_layout(const Pipeline& pipeline, const ir::Op& load) const {
     const ir::Type& type = analysis_.access_type(load);
     const int inner_axis = analysis_.contiguous_axis(load).value_or(type.rank() - 1);
-    const std::vector<const ir::Op*>& users = analysis_.users(load.result());
+    const std::span<const ir::Op* const> users = analysis_.users(load.result());
     if (!pipeline.by_producer && inner_axis == type.rank() - 1 && users.size() == 1 && users[0]->is<ir::Reshape>() &&
         std::has_single_bit(static_cast<std::uint64_t>(type.elements()))) {
       const ir::Shape& shape = analysis_.type_of(users[0]->result()).shape;
@@ -253,7 +254,7 @@ class Planner {
 
   // The streams that blocks which differ only along `dimension` can load together.
   std::vector<PipelinedLoad*> shared_streams(int dimension) {
-    const ir::Value index = plan_.block->regions[0].parameters[dimension];
+    const ir::Value index = ir::ParallelOp(*plan_.block).index(dimension);
     std::vector<PipelinedLoad*> shared;
     if (control_.indices.contains(index)) return shared;  // they would not go through their rings in step
     for (auto& [loop, pipeline] : plan_.pipelines) {
@@ -295,7 +296,7 @@ std::optional<std::string_view> obstacle_to_running_ahead(const Analysis& analys
                                                           const ir::Op& loop) {
   const ir::Type& type = analysis.access_type(load);
   if (analysis.may_be_written(load)) return "this `parallel` may also write it";
-  if (analysis.literal(load.operands[0]) != Bits{0}) return "its `else` is not 0";
+  if (analysis.literal(ir::AccessOp(load).fill()) != Bits{0}) return "its `else` is not 0";
   if (type.elements() * size_of(type.dtype) < kMinStreamBytes) return "the tile is under 128 bytes";
   if (is_aside_from_products(analysis, loop)) return "its loop is in a branch, and the products need the shared memory";
   if (!Slice(analysis, loop).add(load.operands)) return "its subscripts need a tile or a `var` of the loop";

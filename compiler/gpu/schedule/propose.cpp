@@ -70,7 +70,7 @@ class Proposer {
 
   // A sum is worth splitting only while processors are idle and each part still has several trips.
   int most_splits() const {
-    if (!knows_sizes_ || !can_split_sum(block_)) return 1;
+    if (!knows_sizes_ || !can_split_k(analysis_.kernel, block_)) return 1;
     const double limit = std::min({4 * processors_ / work_.iterations(), work_.load_rounds / kFewestTrips, kMaxSplits});
     return work_.iterations() >= processors_
                ? 1

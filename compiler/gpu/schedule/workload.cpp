@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "compiler/analysis/likely_branches.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln::gpu {
 namespace {
@@ -24,18 +25,17 @@ class Estimator {
   Workload run(const ir::Op& block) {
     for (const ir::Op& op : analysis_.kernel.body.ops) guess(op);
     for (std::size_t i = 0; i < block.operands.size(); ++i) work_.counts.push_back(enter(block, i));
-    visit(block.regions[0], 1);
-    work_.peak_words = peak_words(block.regions[0]);
+    visit(block.body(), 1);
+    work_.peak_words = peak_words(block.body());
     return work_;
   }
 
  private:
   // A range of unknown length takes more trips in smaller tiles.
   double likely_trips(const ir::Op& loop) const {
-    const ir::Op* count = analysis_.definition(loop.operands[0]);
-    const auto* elementwise = count == nullptr ? nullptr : count->as<ir::Elementwise>();
-    if (elementwise == nullptr || elementwise->op != ScalarOp::CeilDiv) return kUnknownTrips;
-    const std::optional<Bits> tile = analysis_.literal(count->operands[1]);
+    const ir::Op* count = analysis_.defined_by(ir::LoopOp(loop).count(), ScalarOp::CeilDiv);
+    if (count == nullptr) return kUnknownTrips;
+    const std::optional<Bits> tile = analysis_.literal(count->rhs());
     return tile ? std::ceil(kUnknownLength / std::max(to_double(DType::I64, *tile), 1.0)) : kUnknownTrips;
   }
 
@@ -43,14 +43,13 @@ class Estimator {
     const auto count = values_.find(op.operands[dimension]);
     const bool is_known = count != values_.end() && (count->second != 0 || op.is<ir::Parallel>());
     const double trips = is_known ? std::max(to_double(DType::I64, count->second), 1.0) : otherwise;
-    values_[op.regions[0].parameters[dimension]] = from_double(DType::I64, trips / 2);
+    values_[op.body().parameters[dimension]] = from_double(DType::I64, trips / 2);
     return trips;
   }
 
   bool is_loaded(ir::Value value) const {
     const ir::Op* op = analysis_.definition(value);
-    if (op != nullptr && op->is<ir::Elementwise>() && op->operands.size() == 1)
-      op = analysis_.definition(op->operands[0]);
+    if (op != nullptr && op->is<ir::Elementwise>() && op->operands.size() == 1) op = analysis_.definition(op->source());
     return op != nullptr && op->is<ir::Load>();
   }
 
@@ -124,7 +123,7 @@ class Estimator {
   std::int64_t constant_words(const ir::Op& loop) const {
     std::unordered_set<ir::Value> constants;
     std::int64_t words = 0;
-    for (const ir::Op& op : loop.regions[0].ops) {
+    for (const ir::Op& op : loop.body().ops) {
       for (const ir::Value operand : op.operands) {
         const ir::Value root = analysis_.view_chain(operand).root;
         const bool is_held = op.is<ir::Elementwise>() && is_float(analysis_.type_of(root).dtype);
@@ -132,7 +131,7 @@ class Estimator {
       }
     }
     // A sum of scaled products waits beside the products themselves.
-    for (const ir::Value carried : loop.regions[0].yields) {
+    for (const ir::Value carried : loop.body().yields) {
       if (follows_product(carried, 2)) words += words_of(carried);
     }
     return words;
@@ -145,7 +144,7 @@ class Estimator {
       if (op.results.size() > 1 || !std::ranges::all_of(analysis_.users(result), is_product)) words += words_of(result);
     }
     if (op.is<ir::Store>() || op.is<ir::Atomic>() || op.is<ir::Reduce>())
-      words = analysis_.type_of(op.operands[0]).elements();
+      words = analysis_.type_of(op.source()).elements();
     // Beside a rolled loop a tile only passes through registers, so a thread may hold twice as much of it.
     work_.largest_words = std::max(work_.largest_words, is_beside_rolled_loop ? words / 2 : words);
     work_.operations += times * static_cast<double>(words) * (op.is<ir::Scan>() ? 4 : 1);
@@ -168,13 +167,11 @@ class Estimator {
       guess(op);
       if (op.is<ir::For>()) {
         if (holds_product(op)) work_.constant_words = std::max(work_.constant_words, constant_words(op));
-        visit(op.regions[0], times * enter(op, 0, holds_product(op) ? likely_trips(op) : 1));
+        visit(op.body(), times * enter(op, 0, holds_product(op) ? likely_trips(op) : 1));
       } else if (op.is<ir::If>()) {
-        const auto likely = likely_branches_.find(&op);
+        const std::optional<int> likely = likely_branch(analysis_, op);
         for (int branch = 0; branch < 2; ++branch)
-          visit(op.regions[branch], likely == likely_branches_.end() ? times / 2
-                                    : likely->second == branch       ? times
-                                                                     : 0);
+          visit(op.regions[branch], !likely ? times / 2 : *likely == branch ? times : 0);
       } else if (op.is<ir::Dot>()) {
         work_.products.emplace_back(&op, times);
       } else {
@@ -200,7 +197,6 @@ class Estimator {
 
   const Analysis& analysis_;
   const SizeClass& sizes_;
-  const std::unordered_map<const ir::Op*, int> likely_branches_ = likely_branches(analysis_.kernel);
   std::unordered_map<ir::Value, Bits> values_;
   std::unordered_set<int> counted_tensors_;
   Workload work_;

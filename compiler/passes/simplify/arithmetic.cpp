@@ -26,9 +26,9 @@ bool is_size_or_quotient(const Numbering& ops, Value value) {
       return argument->as<ir::Argument>()->input.kind == Input::Kind::Size;
     const Op* quotient =
         made_by(ops, value, CeilDiv) != nullptr ? made_by(ops, value, CeilDiv) : made_by(ops, value, Div);
-    if (quotient == nullptr || static_cast<std::int64_t>(ops.literal_of(quotient->operands[1]).value_or(0)) <= 0)
+    if (quotient == nullptr || static_cast<std::int64_t>(ops.literal_of(quotient->rhs()).value_or(0)) <= 0)
       return false;
-    value = quotient->operands[0];
+    value = quotient->lhs();
   }
   return false;
 }
@@ -58,8 +58,8 @@ std::optional<Value> integer_identity(Numbering& ops, ScalarOp op, Value a, Valu
     if (op >= Eq && op <= Le) return ops.literal(DType::Bool, op == Eq || op == Le ? 1 : 0);
   }
   if (const Op* sum = made_by(ops, a, Add); sum != nullptr && op == Sub) {
-    if (sum->operands[0] == b) return sum->operands[1];
-    if (sum->operands[1] == b) return sum->operands[0];
+    if (sum->lhs() == b) return sum->rhs();
+    if (sum->rhs() == b) return sum->lhs();
   }
   return std::nullopt;
 }
@@ -76,7 +76,7 @@ std::optional<Value> conversion_identity(Numbering& ops, ScalarOp op, Value x, D
   if (middle == to) return x;
   const Op* inner = made_by(ops, x, op);
   if (inner == nullptr) return std::nullopt;
-  const Value source = inner->operands[0];
+  const Value source = inner->source();
   const ir::Type from = ops.type_of(source);
   if (op == Convert && !is_lossless(from.dtype, middle)) return std::nullopt;
   return elementwise(ops, op, {source}, {to, from.shape});
@@ -90,7 +90,7 @@ std::optional<Value> exp_of_product(Numbering& ops, Value x) {
   if (product == nullptr || type.dtype != DType::F32) return std::nullopt;
   const auto distinct_elements = [&](Value factor) {
     const Op* repeat = ops.made_by<ir::Broadcast>(factor);
-    return ops.type_of(repeat != nullptr ? repeat->operands[0] : factor).elements();
+    return ops.type_of(repeat != nullptr ? repeat->source() : factor).elements();
   };
   std::vector<Value> factors = product->operands;
   Value& smaller = *std::ranges::min_element(factors, {}, distinct_elements);
@@ -114,7 +114,7 @@ std::optional<Value> identity(Numbering& ops, ScalarOp op, const std::vector<Val
     if (const std::optional<Bits> condition = ops.literal_of(operands[0])) return operands[*condition != 0 ? 1 : 2];
     if (operands[1] == operands[2]) return operands[1];
   } else if (op == Not || op == Neg) {
-    if (const Op* inner = made_by(ops, operands[0], op)) return inner->operands[0];
+    if (const Op* inner = made_by(ops, operands[0], op)) return inner->source();
   } else if (operands.size() == 2 && !is_float(type)) {
     return integer_identity(ops, op, operands[0], operands[1], type);
   } else if ((op == Mul || op == Div || op == FastDiv) && ops.literal_of(operands[1]) == from_double(type, 1)) {
@@ -138,7 +138,7 @@ ir::Shape working_shape(const Numbering& ops, const std::vector<Value>& sources)
 
 Value elementwise(Numbering& ops, ScalarOp op, std::vector<Value> operands, const ir::Type& type) {
   for (Value& operand : operands) {
-    if (const Op* repeat = ops.made_by<ir::Broadcast>(operand)) operand = repeat->operands[0];
+    if (const Op* repeat = ops.made_by<ir::Broadcast>(operand)) operand = repeat->source();
   }
   const ir::Shape shape = working_shape(ops, operands);
   for (Value& operand : operands) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "compiler/ir/operands.h"
 #include "compiler/passes/simplify/folds.h"
 
 namespace kiln::simplifier {
@@ -27,7 +28,7 @@ enum class Overlap : std::uint8_t { None, Some, All };
 
 // How much of a window lies in the part that `insert` puts in.
 Overlap overlap(const Numbering& ops, const Op& insert, const std::vector<int>& offsets, const Shape& shape) {
-  const Shape part = ops.type_of(insert.operands[1]).shape;
+  const Shape part = ops.type_of(ir::InsertOp(insert).part()).shape;
   Overlap result = Overlap::All;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     const int first = offsets[axis] - insert.as<ir::Insert>()->offsets[axis];
@@ -41,25 +42,25 @@ Overlap overlap(const Numbering& ops, const Op& insert, const std::vector<int>& 
 
 Value unrepeated(const Numbering& ops, Value x) {
   const Op* repeat = ops.made_by<ir::Broadcast>(x);
-  return repeat != nullptr && ops.is_scalar(repeat->operands[0]) ? repeat->operands[0] : x;
+  return repeat != nullptr && ops.is_scalar(repeat->source()) ? repeat->source() : x;
 }
 
 Value broadcast(Numbering& ops, Value x, const Shape& shape) {
   const ir::Type type = ops.type_of(x);
   if (type.shape == shape) return x;
-  if (const Op* inner = ops.made_by<ir::Broadcast>(x)) x = inner->operands[0];
+  if (const Op* inner = ops.made_by<ir::Broadcast>(x)) x = inner->source();
   return ops.make(ir::Broadcast{}, {x}, {type.dtype, shape});
 }
 
 Value reshape(Numbering& ops, Value x, const Shape& shape) {
-  if (const Op* inner = ops.made_by<ir::Reshape>(x)) x = inner->operands[0];
+  if (const Op* inner = ops.made_by<ir::Reshape>(x)) x = inner->source();
   const ir::Type type = ops.type_of(x);
   if (type.shape == shape) return x;
   if (ops.is_scalar(unrepeated(ops, x))) return broadcast(ops, unrepeated(ops, x), shape);
   // Axes of extent 1 come and go before a broadcast, where the tile is smaller.
   if (const Op* inner = ops.made_by<ir::Broadcast>(x);
       inner != nullptr && without_ones(type.shape) == without_ones(shape)) {
-    const Shape source = ops.type_of(inner->operands[0]).shape;
+    const Shape source = ops.type_of(inner->source()).shape;
     Shape before = shape;
     std::size_t axis = 0;
     for (int& extent : before) {
@@ -67,7 +68,7 @@ Value reshape(Numbering& ops, Value x, const Shape& shape) {
       while (type.shape[axis] == 1) ++axis;
       extent = source[axis++];
     }
-    return broadcast(ops, reshape(ops, inner->operands[0], before), shape);
+    return broadcast(ops, reshape(ops, inner->source(), before), shape);
   }
   return ops.make(ir::Reshape{}, {x}, {type.dtype, shape});
 }
@@ -75,7 +76,7 @@ Value reshape(Numbering& ops, Value x, const Shape& shape) {
 Value permute(Numbering& ops, Value x, std::vector<int> axes) {
   if (const Op* inner = ops.made_by<ir::Permute>(x)) {
     axes = permuted(inner->as<ir::Permute>()->axes, axes);
-    x = inner->operands[0];
+    x = inner->source();
   }
   const ir::Type type = ops.type_of(x);
   const Shape shape = permuted(type.shape, axes);
@@ -83,7 +84,7 @@ Value permute(Numbering& ops, Value x, std::vector<int> axes) {
   std::erase_if(moved, [&](int axis) { return type.shape[axis] == 1; });
   if (std::ranges::is_sorted(moved)) return reshape(ops, x, shape);
   if (const Op* inner = ops.made_by<ir::Broadcast>(x)) {
-    const Value source = inner->operands[0];
+    const Value source = inner->source();
     return broadcast(ops, ops.is_scalar(source) ? source : permute(ops, source, axes), shape);
   }
   return ops.make(ir::Permute{std::move(axes)}, {x}, {type.dtype, shape});
@@ -100,17 +101,17 @@ Value slice(Numbering& ops, Value x, std::vector<int> offsets, const Shape& shap
   }
   if (const Op* inner = ops.made_by<ir::Slice>(x)) {
     std::ranges::transform(offsets, inner->as<ir::Slice>()->offsets, offsets.begin(), std::plus{});
-    x = inner->operands[0];
+    x = inner->source();
   }
   const ir::Type type = ops.type_of(x);
   if (type.shape == shape) return x;
   if (const Op* inner = ops.made_by<ir::Broadcast>(x)) {
-    Shape before = ops.type_of(inner->operands[0]).shape;
+    Shape before = ops.type_of(inner->source()).shape;
     for (std::size_t axis = 0; axis < before.size(); ++axis) {
       if (before[axis] == 1) offsets[axis] = 0;
       before[axis] = std::min(before[axis], shape[axis]);
     }
-    return broadcast(ops, before.empty() ? inner->operands[0] : slice(ops, inner->operands[0], offsets, before), shape);
+    return broadcast(ops, before.empty() ? inner->source() : slice(ops, inner->source(), offsets, before), shape);
   }
   return ops.make(ir::Slice{std::move(offsets)}, {x}, {type.dtype, shape});
 }

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "compiler/analysis/use_def.h"
+#include "compiler/ir/operands.h"
 #include "compiler/passes/dead_code.h"
 #include "compiler/passes/simplify/folds.h"
 
@@ -19,30 +21,15 @@ constexpr int kMostRounds = 4;
 class Rebuilder {
  public:
   Rebuilder(const ir::Kernel& old, ir::Kernel& kernel)
-      : old_(old), kernel_(kernel), ops_(kernel), renamed_(old.types.size()), has_many_uses_(old.types.size()) {}
+      : old_(old), old_uses_(old), kernel_(kernel), ops_(kernel), renamed_(old.types.size()) {}
 
   void run() {
-    count_uses();
     kernel_.types.reserve(old_.types.size());
     kernel_.body = rebuild(old_.body, false);
     for (ir::Tensor& tensor : kernel_.tensors) tensor.extents = renamed(tensor.extents);
   }
 
  private:
-  void count_uses() {
-    std::vector<bool> is_used(old_.types.size());
-    const auto count = [&](const std::vector<Value>& values) {
-      for (const Value value : values) {
-        has_many_uses_[ir::index_of(value)] = is_used[ir::index_of(value)];
-        is_used[ir::index_of(value)] = true;
-      }
-    };
-    ir::walk(old_.body, [&](const Op& op) {
-      count(op.operands);
-      for (const Region& region : op.regions) count(region.yields);
-    });
-  }
-
   std::vector<Value> renamed(std::vector<Value> values) const {
     for (Value& value : values) value = renamed_[ir::index_of(value)];
     return values;
@@ -109,38 +96,39 @@ class Rebuilder {
     for (const std::size_t side : {1U, 0U}) {
       const Op* dot = ops_.made_by<ir::Dot>(operands[side]);
       const Value other = operands[1 - side];
-      if (dot == nullptr || has_many_uses_[ir::index_of(add.operands[side])] || !ops_.is_in_open_region(operands[side]))
+      if (dot == nullptr || old_uses_.users(add.operands[side]).size() > 1 || !ops_.is_in_open_region(operands[side]))
         continue;
-      if (ops_.literal_of(unrepeated(ops_, dot->operands[2])) != 0 || ops_.is_scalar(other)) continue;
+      if (ops_.literal_of(unrepeated(ops_, ir::DotOp(*dot).accumulator())) != 0 || ops_.is_scalar(other)) continue;
       ops_.position = dot->position;
-      return ops_.make(ir::Dot{}, {dot->operands[0], dot->operands[1], other}, ops_.type_of(other));
+      return ops_.make(ir::Dot{}, {ir::DotOp(*dot).a(), ir::DotOp(*dot).b(), other}, ops_.type_of(other));
     }
     return std::nullopt;
   }
 
   void rebuild_for(const Op& old, const std::vector<Value>& operands) {
-    const Region& body = old.regions[0];
+    const Region& body = old.body();
     const std::optional<Bits> count = ops_.literal_of(operands[0]);
     if (count == 0) return rename(old.results, {operands.begin() + 1, operands.end()});
     if (count == 1) {
       rename(body.parameters, operands);
-      rename({body.parameters[0]}, {ops_.literal(DType::I64, 0)});
+      rename({ir::LoopOp(old).index()}, {ops_.literal(DType::I64, 0)});
       return rename(old.results, rebuild_in_place(body));
     }
     // A load in the body may follow a store of the trip before.
     if (!ir::effects_of(old).writes.empty()) ops_.note_write();
     const auto keep_constants = [&](std::span<const Value> carried) {
       for (std::size_t i = 0; i < carried.size(); ++i) {
-        const bool is_constant = body.yields[i] == body.parameters[i + 1] || body.yields[i] == old.operands[i + 1];
+        const bool is_constant =
+            body.yields[i] == ir::LoopOp(old).carried(i) || body.yields[i] == ir::LoopOp(old).init(i);
         if (is_constant) renamed_[ir::index_of(carried[i])] = operands[i + 1];
       }
     };
     Op op{ir::For{}, operands, {}, std::vector<Region>(1), old.position};
     ops_.open();
-    op.regions[0].parameters = define(body.parameters);
+    op.body().parameters = define(body.parameters);
     keep_constants(std::span(body.parameters).subspan(1));
-    op.regions[0].yields = rebuild_in_place(body);
-    op.regions[0].ops = ops_.close();
+    op.body().yields = rebuild_in_place(body);
+    op.body().ops = ops_.close();
     op.results = define(old.results);
     keep_constants(old.results);
     ops_.append(std::move(op));
@@ -154,17 +142,17 @@ class Rebuilder {
     for (const Region& region : old.regions) op.regions.push_back(rebuild(region, false));
     op.results = define(old.results);
     for (std::size_t i = 0; i < old.results.size(); ++i) {
-      if (op.regions[0].yields[i] == op.regions[1].yields[i])
-        renamed_[ir::index_of(old.results[i])] = op.regions[0].yields[i];
+      if (ir::IfOp(op).then().yields[i] == ir::IfOp(op).otherwise().yields[i])
+        renamed_[ir::index_of(old.results[i])] = ir::IfOp(op).then().yields[i];
     }
     ops_.append(std::move(op));
   }
 
   const ir::Kernel& old_;
+  const ir::UseDef old_uses_;
   ir::Kernel& kernel_;
   Numbering ops_;
-  std::vector<Value> renamed_;       // by old value
-  std::vector<bool> has_many_uses_;  // by old value
+  std::vector<Value> renamed_;  // by old value
 };
 
 }  // namespace

@@ -28,7 +28,7 @@ std::optional<OpAxis> direction(const ir::Kernel& kernel, const ir::Op& op, cons
                                                                                     : std::nullopt);
   }
   if (const auto* permute = op.as<ir::Permute>()) along.operands = {permute->axes[axis]};
-  if (op.is<ir::Reshape>()) along.operands = {through_reshape(kernel.type_of(op.operands[0]).shape, shape, axis)};
+  if (op.is<ir::Reshape>()) along.operands = {through_reshape(kernel.type_of(op.source()).shape, shape, axis)};
   if (const auto* reduce = op.as<ir::Reduce>()) along.results = without(axis, reduce->axis);
   if (const auto* scan = op.as<ir::Scan>()) {
     if (scan->across || scan->axis == axis) return std::nullopt;
@@ -43,8 +43,7 @@ std::optional<OpAxis> direction(const ir::Kernel& kernel, const ir::Op& op, cons
 
 std::vector<OpAxis> axes_of(const ir::Kernel& kernel, const ir::Op& op) {
   if (op.is<ir::Dot>() || op.is<ir::For>() || op.is<ir::If>() || op.is<ir::Print>()) return {};
-  const ir::Shape& shape =
-      kernel.type_of(op.results.empty() || op.is<ir::Reduce>() ? op.operands[0] : op.result()).shape;
+  const ir::Shape& shape = kernel.type_of(op.results.empty() || op.is<ir::Reduce>() ? op.source() : op.result()).shape;
   std::vector<OpAxis> axes;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     const std::optional<OpAxis> along = shape[axis] > 1 ? direction(kernel, op, shape, axis) : std::nullopt;

@@ -4,6 +4,7 @@
 
 #include "compiler/analysis/combiner.h"
 #include "compiler/ir/builder.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln {
 namespace {
@@ -87,7 +88,7 @@ class LoopWriter {
   }
 
   void accumulate(const ir::Op& reduce, const std::vector<Value>& partials) {
-    const ir::Region& combiner = reduce.regions[0];
+    const ir::Region& combiner = ir::FoldOp(reduce).combiner();
     const std::optional<std::vector<Bits>> identity = identity_of(kernel_, combiner);
     std::map<Value, Value> lifted;  // from the combiner's scalars to tiles
     for (std::size_t i = 0; i < partials.size(); ++i) {

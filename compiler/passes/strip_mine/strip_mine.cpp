@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compiler/analysis/combiner.h"
+#include "compiler/ir/operands.h"
 #include "compiler/passes/host_plan.h"
 #include "compiler/passes/strip_mine/rewrite.h"
 
@@ -17,7 +18,7 @@ using ir::Value;
 class Independence {
  public:
   Independence(const ir::Op& block, const HostPlan& host) : host_(host) {
-    ir::walk(block.regions[0], [&](const ir::Op& op) {
+    ir::walk(block.body(), [&](const ir::Op& op) {
       if (op.access() == nullptr) return;
       ++accesses_[class_of(op)];
       if (!op.is<ir::Load>()) written_.insert(class_of(op));
@@ -187,7 +188,7 @@ class RegionRoller {
         for (std::size_t i = 0; i < op.operands.size(); ++i) {
           if (along.operands[i] && !is_member(op.operands[i])) traffic += kernel_.type_of(op.operands[i]).elements();
         }
-        if (op.is<ir::Reduce>() && along.results) traffic += kernel_.type_of(op.operands[0]).elements() / 2;
+        if (op.is<ir::Reduce>() && along.results) traffic += kernel_.type_of(op.source()).elements() / 2;
         for (const Value result : op.results) {
           if (along.results && roll.outputs.contains(result)) traffic += kernel_.type_of(result).elements();
         }
@@ -209,7 +210,7 @@ class RegionRoller {
     for (std::size_t i = 0; i < roll.ops.size(); ++i) {
       const ir::Op& op = *roll.ops[i];
       if (!op.is<ir::Reduce>() || roll.axes[i].results || op.results.size() != 1) continue;
-      const ir::Region& combiner = op.regions[0];
+      const ir::Region& combiner = ir::FoldOp(op).combiner();
       const std::vector<std::size_t>& users = users_[op.result()];
       if (!identity_of(kernel_, combiner) || combiner.ops.size() != 1 || !is_addition(combiner.ops[0]) ||
           users.size() != 1 || users[0] == region_.ops.size()) {
@@ -283,7 +284,7 @@ void roll_region(ir::Kernel& kernel, ir::Region& region, const Independence& ind
 void strip_mine(ir::Kernel& kernel, const Variant& variant, const StripMineLimits& limits) {
   const HostPlan host = plan_host(kernel, variant);
   for (ir::Op& block : kernel.body.ops) {
-    if (block.is<ir::Parallel>()) roll_region(kernel, block.regions[0], Independence(block, host), limits);
+    if (block.is<ir::Parallel>()) roll_region(kernel, block.body(), Independence(block, host), limits);
   }
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/ir/operands.h"
+
 namespace kiln::check::padding {
 namespace {
 
@@ -51,8 +53,8 @@ std::vector<Content> contents_of(const Facts& facts) {
   return contents;
 }
 
-FactTable::FactTable(const SpanNotes& notes, const ir::Makers& makers, Masks& masks)
-    : notes_(notes), makers_(makers), masks_(masks), facts_(makers.kernel.types.size()) {
+FactTable::FactTable(const SpanNotes& notes, const ir::ValueTracking& tracking, Masks& masks)
+    : notes_(notes), tracking_(tracking), masks_(masks), facts_(tracking.kernel.types.size()) {
   for (int span = 0; span < std::ssize(notes.spans); ++span) {
     if (const std::optional<Value> start = notes.spans[span].start.value) span_starts_[*start] = span;
   }
@@ -60,7 +62,7 @@ FactTable::FactTable(const SpanNotes& notes, const ir::Makers& makers, Masks& ma
 
 Fact FactTable::under(const Facts& facts, Value value, const Mask& mask) const {
   const auto found = std::ranges::find(facts, mask, &Fact::mask);
-  Fact fact = found != facts.end() ? *found : Fact{.mask = mask, .content = {makers_.constant(value)}};
+  Fact fact = found != facts.end() ? *found : Fact{.mask = mask, .content = {tracking_.constant(value)}};
   if (fact.content == Content{}) fact.content.copy_of = value;
   return fact;
 }
@@ -92,20 +94,20 @@ void FactTable::set(Value value, Facts facts) {
 }
 
 bool FactTable::is_value_of(Value value, const Tile& tile) const {
-  return tile.value ? makers_.are_same(value, *tile.value) : makers_.constant(value) == tile.bits;
+  return tile.value ? tracking_.are_same(value, *tile.value) : tracking_.constant(value) == tile.bits;
 }
 
 std::optional<int> FactTable::span_of(const ir::Op& op, const ir::Subscript& subscript) const {
   if (subscript.kind != ir::Subscript::Kind::Span) return std::nullopt;
-  const auto found = notes_.subscripts.find({op.operands[subscript.operand], op.operands[subscript.operand + 1]});
+  const auto found = notes_.subscripts.find({ir::AccessOp(op).index(subscript), ir::AccessOp(op).limit(subscript)});
   return found != notes_.subscripts.end() ? std::optional(found->second) : std::nullopt;
 }
 
 bool FactTable::is_outside(const ir::Op& op, std::size_t axis, const Mask& mask) const {
   const ir::TensorAccess& access = *op.access();
   if (access.subscripts[axis].kind == ir::Subscript::Kind::Span) return false;
-  const Fact index = under(op.operands[access.subscripts[axis].operand], mask);
-  const Value extent = makers_.kernel.tensors[access.tensor].extents[axis];
+  const Fact index = under(ir::AccessOp(op).index(access.subscripts[axis]), mask);
+  const Value extent = tracking_.kernel.tensors[access.tensor].extents[axis];
   return static_cast<std::int64_t>(index.content.constant.value_or(0)) < 0 ||
          (index.role == Role::Index && is_value_of(extent, notes_.spans[mask.span()].range.hi));
 }
@@ -117,12 +119,12 @@ Facts FactTable::of_span(int span, int axis, Role role, Content content) const {
 
 Facts FactTable::of_load(const ir::Op& op) const {
   const std::vector<ir::Subscript>& subscripts = op.access()->subscripts;
-  const Content fill{makers_.constant(op.operands[0])};
+  const Content fill{tracking_.constant(ir::AccessOp(op).fill())};
   const Role role = notes_.filled.contains(op.result()) ? Role::Given : Role::Padding;
   Facts facts;
   for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
     const ir::Subscript& subscript = subscripts[axis];
-    const Value first = op.operands[subscript.operand];
+    const Value first = ir::AccessOp(op).index(subscript);
     Facts found;
     if (const std::optional<int> span = span_of(op, subscript)) {
       found = of_span(*span, subscript.tile_axis, role, fill);
@@ -132,7 +134,7 @@ Facts FactTable::of_load(const ir::Op& op) const {
       // `span(s.start, B)` is all live, but where `s` is not it may lie outside the tensor.
       const TiledSpan& twin = notes_.spans[start->second];
       if (twin.extent() == shape_of(op.result())[subscript.tile_axis] &&
-          is_value_of(makers_.kernel.tensors[op.access()->tensor].extents[axis], twin.range.hi)) {
+          is_value_of(tracking_.kernel.tensors[op.access()->tensor].extents[axis], twin.range.hi)) {
         found = of_span(start->second, subscript.tile_axis, Role::Data, fill);
       }
     }
@@ -154,9 +156,9 @@ Facts FactTable::of_load(const ir::Op& op) const {
 Fact FactTable::combine(const ir::Op& op, const std::vector<Fact>& operands) const {
   const ScalarOp kind = op.as<ir::Elementwise>()->op;
   Fact result = *std::ranges::max_element(operands, {}, &Fact::role);
-  result.content = fold(makers_.kernel, op, contents_of(operands));
+  result.content = fold(tracking_.kernel, op, contents_of(operands));
 
-  if (result.role == Role::Index && !(kind == Convert && is_integer(makers_.kernel.type_of(op.result()).dtype))) {
+  if (result.role == Role::Index && !(kind == Convert && is_integer(tracking_.kernel.type_of(op.result()).dtype))) {
     // `index(s) < limit` is `live(s)`.
     const int index = kind == Lt ? 0 : 1;
     const bool is_live = (kind == Lt || kind == Le) && operands[index].role == Role::Index &&
@@ -173,8 +175,8 @@ Fact FactTable::combine(const ir::Op& op, const std::vector<Fact>& operands) con
     const Fact& operand = operands[i];
     const bool decides =
         (kind == And || kind == Or) && operand.role == Role::Given && operand.content.constant &&
-        operand.content.constant != neutral_operand(kind, 0, makers_.kernel.type_of(op.result()).dtype) &&
-        makers_.kernel.type_of(op.result()).dtype == DType::Bool;
+        operand.content.constant != neutral_operand(kind, 0, tracking_.kernel.type_of(op.result()).dtype) &&
+        tracking_.kernel.type_of(op.result()).dtype == DType::Bool;
     // A neutral operand leaves a running value what it is, and a picked position that is neutral leaves no trace.
     const bool passes = result.content.copy_of && result.content == operand.content &&
                         (operand.role == Role::Running || result.mask.axes.empty());
@@ -215,15 +217,15 @@ std::optional<Fact> FactTable::mix_parts(const ir::Op& op, std::vector<Facts>& o
 
   // The padding of one part now meets live elements of another. That does no harm if it is neutral, or a factor of 0.
   const ScalarOp kind = op.as<ir::Elementwise>()->op;
-  const DType type = makers_.kernel.type_of(op.operands.back()).dtype;
+  const DType type = tracking_.kernel.type_of(op.operands.back()).dtype;
   const bool is_magnitude =
-      kind == Max && std::ranges::all_of(op.operands, [&](Value x) { return makers_.is_never_negative(x); });
+      kind == Max && std::ranges::all_of(op.operands, [&](Value x) { return tracking_.is_never_negative(x); });
   Facts parts;
   std::vector<Content> contents;
   bool is_harmless = true;
   for (int i = 0; i < std::ssize(operands); ++i) {
     if (std::ranges::none_of(operands[i], [&](const Fact& fact) { return is_part(fact, span); })) {
-      contents.push_back({makers_.constant(op.operands[i])});
+      contents.push_back({tracking_.constant(op.operands[i])});
       continue;
     }
     const Content& content = contents.emplace_back(parts.emplace_back(take_parts(operands[i], span, masks_)).content);
@@ -233,7 +235,7 @@ std::optional<Fact> FactTable::mix_parts(const ir::Op& op, std::vector<Facts>& o
                    (kind == Add && content.copy_of && parts.back().mask.axes.empty());
   }
   const Mask mask = take_parts(parts, span, masks_).mask;
-  return Fact{mask, Role::Padding, is_harmless ? fold(makers_.kernel, op, contents) : Content{}, op.position};
+  return Fact{mask, Role::Padding, is_harmless ? fold(tracking_.kernel, op, contents) : Content{}, op.position};
 }
 
 Facts FactTable::of_elementwise(const ir::Op& op) const {
@@ -261,10 +263,10 @@ Facts FactTable::of_elementwise(const ir::Op& op) const {
 }
 
 Facts FactTable::of_slice(const ir::Op& op) {
-  const ir::Shape& from = shape_of(op.operands[0]);
+  const ir::Shape& from = shape_of(op.source());
   const ir::Shape& to = shape_of(op.result());
   Facts facts;
-  for (const Fact& fact : (*this)[op.operands[0]]) {
+  for (const Fact& fact : (*this)[op.source()]) {
     std::optional<Mask> mask = fact.mask;
     for (const int axis : fact.mask.axes) {
       if (mask && fact.role == Role::Running && to[axis] == 1) mask = masks_.any_along(*mask, from, axis);
@@ -281,14 +283,14 @@ Facts FactTable::of_insert(const ir::Op& op) {
   Facts facts;
   for (const bool is_part : {false, true}) {
     for (Fact fact : (*this)[op.operands[is_part ? 1 : 0]]) {
-      const Mask mask = masks_.insert(fact.mask, is_part, shape_of(op.operands[0]), op.as<ir::Insert>()->offsets,
-                                      shape_of(op.operands[1]));
+      const Mask mask = masks_.insert(fact.mask, is_part, shape_of(ir::InsertOp(op).whole()),
+                                      op.as<ir::Insert>()->offsets, shape_of(ir::InsertOp(op).part()));
       fact.content = constant_of(fact.content);
       if (mask != fact.mask) {
         fact.mask = mask;
         fact.cut_at = op.position;
       } else if (std::ranges::all_of(mask.axes, [&](int axis) {
-                   return shape_of(op.operands[0])[axis] == shape_of(op.operands[1])[axis];
+                   return shape_of(ir::InsertOp(op).whole())[axis] == shape_of(ir::InsertOp(op).part())[axis];
                  })) {
         merge_into(fact, under(op.operands[is_part ? 0 : 1], mask));
       }
@@ -310,11 +312,11 @@ Facts FactTable::of_result(const ir::Op& op) {
   if (op.is<ir::Elementwise>()) return of_elementwise(op);
   if (op.is<ir::Slice>()) return of_slice(op);
   if (op.is<ir::Insert>()) return of_insert(op);
-  Facts facts = (*this)[op.operands[0]];
+  Facts facts = (*this)[op.source()];
   for (Fact& fact : facts) {
     fact.content = constant_of(fact.content);
     if (const auto* permute = op.as<ir::Permute>()) fact.mask = Masks::permute(fact.mask, permute->axes);
-    if (op.is<ir::Reshape>()) fact.mask = masks_.reshape(fact.mask, shape_of(op.operands[0]), shape_of(op.result()));
+    if (op.is<ir::Reshape>()) fact.mask = masks_.reshape(fact.mask, shape_of(op.source()), shape_of(op.result()));
   }
   return facts;
 }

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "compiler/analysis/makers.h"
+#include "compiler/analysis/value_tracking.h"
 #include "frontend/check/padding/contents.h"
 #include "frontend/check/padding/masks.h"
 
@@ -36,7 +36,7 @@ std::vector<Content> contents_of(const Facts& facts);
 
 class FactTable {
  public:
-  FactTable(const SpanNotes& notes, const ir::Makers& makers, Masks& masks);
+  FactTable(const SpanNotes& notes, const ir::ValueTracking& tracking, Masks& masks);
 
   const Facts& operator[](ir::Value value) const { return facts_[ir::index_of(value)]; }
   /// What `value` has outside `mask`, though that be none of its own masks.
@@ -57,7 +57,7 @@ class FactTable {
 
  private:
   Fact under(const Facts& facts, ir::Value value, const Mask& mask) const;
-  const ir::Shape& shape_of(ir::Value value) const { return makers_.kernel.type_of(value).shape; }
+  const ir::Shape& shape_of(ir::Value value) const { return tracking_.kernel.type_of(value).shape; }
 
   Facts of_span(int span, int axis, Role role, Content content) const;
   Facts of_load(const ir::Op& op) const;
@@ -68,7 +68,7 @@ class FactTable {
   Facts of_insert(const ir::Op& op);
 
   const SpanNotes& notes_;
-  const ir::Makers& makers_;
+  const ir::ValueTracking& tracking_;
   Masks& masks_;
   std::vector<Facts> facts_;                        // by value
   std::unordered_map<ir::Value, int> span_starts_;  // to spans

@@ -14,9 +14,9 @@ constexpr int kDeepest = 10;
 // Finds the largest divisor of a span's extent that surely divides an integer.
 class Divisors {
  public:
-  explicit Divisors(const ir::Makers& makers) : makers_(makers) {
-    for (const ir::Op& op : makers.kernel.body.ops) {
-      if (op.is<ir::Require>()) assume(op.operands[0], kDeepest);
+  explicit Divisors(const ir::ValueTracking& tracking) : tracking_(tracking) {
+    for (const ir::Op& op : tracking.kernel.body.ops) {
+      if (op.is<ir::Require>()) assume(op.source(), kDeepest);
     }
   }
 
@@ -29,18 +29,18 @@ class Divisors {
 
  private:
   void assume(Value condition, int depth) {
-    if (const ir::Op* both = makers_.find(condition, And); both != nullptr && depth > 0) {
+    if (const ir::Op* both = tracking_.defined_by(condition, And); both != nullptr && depth > 0) {
       for (const Value operand : both->operands) assume(operand, depth - 1);
     }
-    const ir::Op* equal = makers_.find(condition, Eq);
+    const ir::Op* equal = tracking_.defined_by(condition, Eq);
     for (int side = 0; equal != nullptr && side < 2; ++side) {
       const Value x = equal->operands[side];
-      const std::optional<Bits> other = makers_.constant(equal->operands[1 - side]);
+      const std::optional<Bits> other = tracking_.constant(equal->operands[1 - side]);
       if (!other) continue;
       multiples_.emplace_back(x, *other);
-      const ir::Op* rest = makers_.find(x, Mod);
-      const std::optional<Bits> divisor = rest != nullptr ? makers_.constant(rest->operands[1]) : std::nullopt;
-      if (*other == 0 && divisor.value_or(0) != 0) multiples_.emplace_back(rest->operands[0], *divisor);
+      const ir::Op* rest = tracking_.defined_by(x, Mod);
+      const std::optional<Bits> divisor = rest != nullptr ? tracking_.constant(rest->rhs()) : std::nullopt;
+      if (*other == 0 && divisor.value_or(0) != 0) multiples_.emplace_back(rest->lhs(), *divisor);
     }
   }
 
@@ -49,19 +49,19 @@ class Divisors {
   }
 
   std::int64_t of(Value x, std::int64_t extent, int depth) const {
-    if (const std::optional<Bits> known = makers_.constant(x)) return of(*known, extent);
+    if (const std::optional<Bits> known = tracking_.constant(x)) return of(*known, extent);
     std::int64_t divisor = depth > 0 ? from_operands(x, extent, depth - 1) : 1;
     for (const auto& [value, factor] : multiples_) {
-      if (makers_.are_same(value, x)) divisor = std::lcm(divisor, of(factor, extent));
+      if (tracking_.are_same(value, x)) divisor = std::lcm(divisor, of(factor, extent));
     }
     return divisor;
   }
 
   std::int64_t from_operands(Value x, std::int64_t extent, int depth) const {
-    const ir::Op* op = makers_[x];
+    const ir::Op* op = tracking_.definition(x);
     if (op == nullptr || !op->is<ir::Elementwise>()) return 1;
     const auto operand = [&](int from_end) { return of(op->operands.end()[-from_end], extent, depth); };
-    const DType type = makers_.kernel.type_of(op->operands.back()).dtype;
+    const DType type = tracking_.kernel.type_of(op->operands.back()).dtype;
     switch (op->as<ir::Elementwise>()->op) {
       case Add:
       case Sub:
@@ -70,32 +70,32 @@ class Divisors {
       case Select: return std::gcd(operand(1), operand(2));
       case Mul: return std::gcd(operand(1) * operand(2), extent);
       case Convert:
-        return is_integer(type) && size_of(type) < size_of(makers_.kernel.type_of(x).dtype) ? operand(1) : 1;
+        return is_integer(type) && size_of(type) < size_of(tracking_.kernel.type_of(x).dtype) ? operand(1) : 1;
       default: return 1;
     }
   }
 
   std::int64_t of_difference(Value hi, Value lo, std::int64_t extent, int depth) const {
-    if (const ir::Op* sum = makers_.find(hi, Add)) {
+    if (const ir::Op* sum = tracking_.defined_by(hi, Add)) {
       for (int side = 0; side < 2; ++side) {
-        if (makers_.are_same(sum->operands[side], lo)) return of(sum->operands[1 - side], extent, depth);
+        if (tracking_.are_same(sum->operands[side], lo)) return of(sum->operands[1 - side], extent, depth);
       }
     }
-    if (const ir::Op* least = makers_.find(hi, Min); least != nullptr && depth > 0) {
-      return std::gcd(of_difference(least->operands[0], lo, extent, depth - 1),
-                      of_difference(least->operands[1], lo, extent, depth - 1));
+    if (const ir::Op* least = tracking_.defined_by(hi, Min); least != nullptr && depth > 0) {
+      return std::gcd(of_difference(least->lhs(), lo, extent, depth - 1),
+                      of_difference(least->rhs(), lo, extent, depth - 1));
     }
     return std::gcd(of(hi, extent, depth), of(lo, extent, depth));
   }
 
-  const ir::Makers& makers_;
+  const ir::ValueTracking& tracking_;
   std::vector<std::pair<Value, Bits>> multiples_;  // a value, and a number of which it is a multiple
 };
 
 }  // namespace
 
-std::vector<LiveCount> live_counts(const SpanNotes& notes, const ir::Makers& makers) {
-  const Divisors divisors(makers);
+std::vector<LiveCount> live_counts(const SpanNotes& notes, const ir::ValueTracking& tracking) {
+  const Divisors divisors(tracking);
   std::vector<LiveCount> counts;
   for (const TiledSpan& span : notes.spans) {
     const Range& range = span.range;

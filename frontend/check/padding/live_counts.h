@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "compiler/analysis/makers.h"
+#include "compiler/analysis/value_tracking.h"
 #include "frontend/check/padding/masks.h"
 
 namespace kiln::check::padding {
 
 /// For each span, from the factors of its bounds and from each `require` such as `N % 64 == 0`.
-std::vector<LiveCount> live_counts(const SpanNotes& notes, const ir::Makers& makers);
+std::vector<LiveCount> live_counts(const SpanNotes& notes, const ir::ValueTracking& tracking);
 
 }  // namespace kiln::check::padding

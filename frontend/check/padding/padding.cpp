@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/ir/operands.h"
 #include "frontend/check/padding/live_counts.h"
 #include "frontend/check/padding/uses.h"
 
@@ -22,10 +23,10 @@ class Flow {
   Flow(const ir::Kernel& kernel, const SpanNotes& notes, syntax::Diagnostics& diagnostics)
       : notes_(notes),
         diagnostics_(diagnostics),
-        makers_(kernel),
-        masks_(notes, live_counts(notes, makers_)),
-        facts_(notes, makers_, masks_),
-        uses_(notes, makers_, masks_, facts_),
+        tracking_(kernel),
+        masks_(notes, live_counts(notes, tracking_)),
+        facts_(notes, tracking_, masks_),
+        uses_(notes, tracking_, masks_, facts_),
         leaks_(kernel.types.size()) {}
 
   const Masks& masks() const { return masks_; }
@@ -40,7 +41,7 @@ class Flow {
       }
       uses_.edits.clear();
       unsettled_ = nullptr;
-      visit(parallel.regions[0]);
+      visit(parallel.body());
     }
     if (effect_of_leak_) {
       diagnostics_.stop(
@@ -80,35 +81,35 @@ class Flow {
 
   void visit_branch(const ir::Op& op) {
     for (const ir::Region& region : op.regions) visit(region);
-    if (!effect_of_leak_) effect_of_leak_ = leak_of(op.operands[0]);
+    if (!effect_of_leak_) effect_of_leak_ = leak_of(ir::IfOp(op).condition());
     for (std::size_t i = 0; i < op.results.size(); ++i) {
-      const Value a = op.regions[0].yields[i];
-      const Value b = op.regions[1].yields[i];
+      const Value a = ir::IfOp(op).then().yields[i];
+      const Value b = ir::IfOp(op).otherwise().yields[i];
       facts_.set(op.results[i], facts_.join(a, b, op.position));
       leak_of(op.results[i]) = leak_of(a) ? leak_of(a) : leak_of(b);
     }
   }
 
   void visit_loop(const ir::Op& op) {
-    const ir::Region& body = op.regions[0];
+    const ir::Region& body = op.body();
     for (std::size_t i = 0; i < op.results.size() && round_ == 0; ++i) {
-      facts_.set(body.parameters[i + 1], facts_[op.operands[i + 1]]);
-      leak_of(body.parameters[i + 1]) = leak_of(op.operands[i + 1]);
+      facts_.set(ir::LoopOp(op).carried(i), facts_[ir::LoopOp(op).init(i)]);
+      leak_of(ir::LoopOp(op).carried(i)) = leak_of(ir::LoopOp(op).init(i));
     }
     visit(body);
-    if (!effect_of_leak_) effect_of_leak_ = leak_of(op.operands[0]);
+    if (!effect_of_leak_) effect_of_leak_ = leak_of(ir::LoopOp(op).count());
     for (std::size_t i = 0; i < op.results.size(); ++i) {
-      const Value carried = body.parameters[i + 1];
+      const Value carried = ir::LoopOp(op).carried(i);
       const std::optional<Leak> leak =
-          leak_of(op.operands[i + 1]) ? leak_of(op.operands[i + 1]) : leak_of(body.yields[i]);
+          leak_of(ir::LoopOp(op).init(i)) ? leak_of(ir::LoopOp(op).init(i)) : leak_of(body.yields[i]);
       // Going forward only the last trip has padding, and no trip comes after it.
       const TiledSpan* span = leak ? &notes_.spans[leak->span] : nullptr;
-      if (leak && !leak_of(carried) && (span->index.value != body.parameters[0] || span->range.reversed)) {
+      if (leak && !leak_of(carried) && (span->index.value != ir::LoopOp(op).index() || span->range.reversed)) {
         leak_of(carried) = leak;
         unsettled_ = &op;
       }
       leak_of(op.results[i]) = leak;
-      if (widen(carried, op.operands[i + 1], body.yields[i], op.position)) unsettled_ = &op;
+      if (widen(carried, ir::LoopOp(op).init(i), body.yields[i], op.position)) unsettled_ = &op;
       facts_.set(op.results[i], facts_[carried]);
     }
   }
@@ -132,7 +133,7 @@ class Flow {
 
   const SpanNotes& notes_;
   syntax::Diagnostics& diagnostics_;
-  ir::Makers makers_;
+  ir::ValueTracking tracking_;
   Masks masks_;
   FactTable facts_;
   Uses uses_;

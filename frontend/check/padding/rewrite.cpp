@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "compiler/ir/operands.h"
 #include "runtime/support/overloaded.h"
 
 namespace kiln::check::padding {
@@ -65,7 +66,7 @@ class Rewriter {
   }
 
   void skip(ir::Builder& builder, ir::Op& op, const std::vector<Mask>& masks) {
-    const ir::Shape shape = builder.type_of(op.operands[0]).shape;
+    const ir::Shape shape = builder.type_of(op.source()).shape;
     Value live = masks_.emit(builder, masks[0], shape);
     for (const Mask& mask : std::span(masks).subspan(1)) {
       live = builder.apply(And, {live, masks_.emit(builder, mask, shape)});
@@ -77,7 +78,7 @@ class Rewriter {
     }
     op.operands.insert(op.operands.begin() + count, live);
     op.results.push_back(kernel_.new_value({DType::Bool, builder.type_of(op.result()).shape}));
-    op.regions[0] = skipping(kernel_, op.regions[0], op.position);
+    ir::FoldOp(op).combiner() = skipping(kernel_, ir::FoldOp(op).combiner(), op.position);
   }
 
   ir::Kernel& kernel_;
@@ -97,7 +98,7 @@ void remove_marks(ir::Region& region, const SpanNotes& notes, std::unordered_map
   for (ir::Op& op : region.ops) {
     rename(op.operands);
     for (ir::Region& inner : op.regions) remove_marks(inner, notes, marked);
-    if (is_mark(op)) marked[op.result()] = op.operands[0];
+    if (is_mark(op)) marked[op.result()] = op.source();
   }
   rename(region.yields);
   std::erase_if(region.ops, is_mark);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "compiler/analysis/combiner.h"
+#include "compiler/ir/operands.h"
 
 namespace kiln::check::padding {
 namespace {
@@ -24,14 +25,14 @@ Mask with_axes_moved(Mask mask, int from, int by) {
 }
 
 // Whether a float tile is made from integers by sums and products alone.
-bool is_unpacked(const ir::Makers& makers, Value value, int depth = 12) {
-  if (!is_float(makers.kernel.type_of(value).dtype)) return true;
-  const ir::Op* op = makers[value];
+bool is_unpacked(const ir::ValueTracking& tracking, Value value, int depth = 12) {
+  if (!is_float(tracking.kernel.type_of(value).dtype)) return true;
+  const ir::Op* op = tracking.definition(value);
   if (op == nullptr || depth == 0 || op->access() != nullptr || !op->regions.empty() || op->is<ir::Dot>()) return false;
   if (const auto* kind = op->as<ir::Elementwise>()) {
     if (std::ranges::count(std::array{Add, Sub, Mul, Fma, Convert, Bitcast}, kind->op) == 0) return false;
   }
-  return std::ranges::any_of(op->operands, [&](Value operand) { return is_unpacked(makers, operand, depth - 1); });
+  return std::ranges::any_of(op->operands, [&](Value operand) { return is_unpacked(tracking, operand, depth - 1); });
 }
 
 }  // namespace
@@ -47,7 +48,7 @@ std::optional<Leak> Uses::visit(const ir::Op& op) {
   } else if (op.is<ir::Store>() || op.is<ir::Atomic>()) {
     store(op);
   } else if (op.is<ir::Assert>() || op.is<ir::Require>()) {
-    for (const Fact& fact : facts_[op.operands[0]]) {
+    for (const Fact& fact : facts_[op.source()]) {
       if (fact.is_padding() && fact.mask.is_usable() && fact.content.constant != 1) fill(op, {0, fact.mask, Bits{1}});
     }
   } else if (op.is<ir::Reshape>() && notes_.assignments.contains(op.result())) {
@@ -75,7 +76,7 @@ void Uses::fill(const ir::Op& op, const Fill& fill, ir::Position cut_at) {
 void Uses::fold_axis(const ir::Op& op, int axis) {
   const auto* scan = op.as<ir::Scan>();
   const std::size_t count = op.results.size();
-  const std::span<const Value> items = std::span(op.operands).first(count);
+  const std::span<const Value> items = ir::FoldOp(op).inputs();
   std::vector<Mask> masks;
   bool padding_comes_last = scan == nullptr || !(scan->reverse || scan->across);
   for (const Value item : items) {
@@ -93,7 +94,7 @@ void Uses::fold_axis(const ir::Op& op, int axis) {
     if (mask.varies_along(axis) && !is_skipped_already) element = leave_out(op, element, !padding_comes_last);
     add_folded(op, axis, element, results);
   }
-  for (const Value init : std::span(op.operands).subspan(count, scan != nullptr && scan->has_init ? count : 0)) {
+  for (const Value init : ir::FoldOp(op).inits()) {
     for (const Fact& fact : facts_[init]) {
       for (Facts& result : results) result.push_back({with_axes_moved(fact.mask, axis, 1), fact.role, {}, fact.cut_at});
     }
@@ -103,16 +104,16 @@ void Uses::fold_axis(const ir::Op& op, int axis) {
 
 // `items` is one element's facts under one mask. Gives them as the op will see them.
 Facts Uses::leave_out(const ir::Op& op, Facts items, bool both_sides) {
-  const ir::Region& combiner = op.regions[0];
+  const ir::Region& combiner = ir::FoldOp(op).combiner();
   const Fact worst = std::ranges::max(items, {}, &Fact::role);
   // An author who gives the values of an argmax an `else` has dealt with their indices too.
   const auto has = [&](Role role) { return std::ranges::count(items, role, &Fact::role) != 0; };
   if (worst.role == Role::Index && has(Role::Given) && !has(Role::Running))
     return Facts(items.size(), {worst.mask, Role::Given});
   const std::vector<Content> element = contents_of(items);
-  const bool is_largest_magnitude = combiner.ops.size() == 1 && makers_.find(combiner.yields[0], Max) != nullptr &&
-                                    holds(element[0], 0, kernel_.type_of(op.result()).dtype) &&
-                                    makers_.is_never_negative(op.operands[0]);
+  const bool is_largest_magnitude =
+      combiner.ops.size() == 1 && tracking_.defined_by(combiner.yields[0], Max) != nullptr &&
+      holds(element[0], 0, kernel_.type_of(op.result()).dtype) && tracking_.is_never_negative(op.source());
   if (!worst.is_padding() || is_largest_magnitude || is_identity(kernel_, combiner, element, both_sides)) return items;
 
   // An author who gave one item a value, such as a decay of 1, is trusted to have made it neutral.
@@ -135,14 +136,13 @@ Facts Uses::leave_out(const ir::Op& op, Facts items, bool both_sides) {
 void Uses::add_folded(const ir::Op& op, int axis, const Facts& items, std::vector<Facts>& results) {
   Fact fact = std::ranges::max(items, {}, &Fact::role);
   if (fact.role == Role::Index) fact.role = Role::Padding;
-  std::vector<Content> contents = repeated(kernel_, op.regions[0], contents_of(items));
+  std::vector<Content> contents = repeated(kernel_, ir::FoldOp(op).combiner(), contents_of(items));
   if (const auto* scan = op.as<ir::Scan>()) {
     const bool has_running_value = !scan->reverse || scan->has_init;
     if (fact.mask.varies_along(axis) && fact.is_padding())
       fact.role = has_running_value ? Role::Running : Role::Padding;
     if (fact.mask.varies_along(axis) || scan->has_init || scan->across) contents.assign(items.size(), {});
-  } else if (const std::optional<Mask> rest =
-                 masks_.any_along(fact.mask, kernel_.type_of(op.operands[0]).shape, axis)) {
+  } else if (const std::optional<Mask> rest = masks_.any_along(fact.mask, kernel_.type_of(op.source()).shape, axis)) {
     fact.mask = with_axes_moved(*rest, axis, -1);
   } else {
     return;
@@ -177,7 +177,7 @@ void Uses::leave_out_of_depth(const ir::Op& op, int side, const Fact& fact) {
   const auto is_finite = [&](const Fact& factor, Value value) {
     if (factor.content.constant && is_float(type.dtype))
       return std::isfinite(to_double(type.dtype, *factor.content.constant));
-    return factor.role == Role::Given || makers_.is_finite(value);
+    return factor.role == Role::Given || tracking_.is_finite(value);
   };
   if (!fact.mask.is_usable()) {
     if (!is_zero(fact)) fill(op, {.mask = fact.mask}, fact.cut_at);
@@ -186,7 +186,7 @@ void Uses::leave_out_of_depth(const ir::Op& op, int side, const Fact& fact) {
   if (!is_zero(fact) && !(is_zero(twin) && is_finite(fact, op.operands[side]))) clear(op, side, fact.mask);
   // Past the end of their tensor, quantised weights are unpacked from zeros. A mask would cost as much as that does.
   const bool is_made_of_zeros =
-      !twin.is_padding() && ends_with_a_tensor(fact.mask.span()) && is_unpacked(makers_, other);
+      !twin.is_padding() && ends_with_a_tensor(fact.mask.span()) && is_unpacked(tracking_, other);
   if (has_twin && !is_finite(twin, other) && !is_made_of_zeros) clear(op, 1 - side, twin.mask);
 }
 
@@ -200,17 +200,17 @@ bool Uses::ends_with_a_tensor(int span) const {
 // Zeros go in as early as they can. They then serve a sum of the same tile too, and a gather stays a plain load.
 void Uses::clear(const ir::Op& op, int operand, Mask mask) {
   const ir::Op* user = &op;
-  while (const ir::Op* maker = makers_[user->operands[operand]]) {
+  while (const ir::Op* maker = tracking_.definition(user->operands[operand])) {
     const Fact fact = facts_.under(maker->result(), mask);
     if (fact.role != Role::Padding || fact.content.constant) break;
-    if (maker->is<ir::Load>() && makers_.constant(maker->operands[0]) == 0) {
+    if (maker->is<ir::Load>() && tracking_.constant(ir::AccessOp(*maker).fill()) == 0) {
       for (const ir::Subscript& subscript : maker->access()->subscripts) {
         if (subscript.kind == Kind::Gather) return mask_gathers(*maker, subscript.operand, mask);
       }
     }
     if (const auto* permute = maker->as<ir::Permute>()) {
       for (int& axis : mask.axes) axis = permute->axes[axis];
-    } else if (makers_.find(maker->result(), Convert) == nullptr) {
+    } else if (tracking_.defined_by(maker->result(), Convert) == nullptr) {
       break;
     }
     user = maker;
@@ -224,7 +224,7 @@ void Uses::mask_gathers(const ir::Op& load, int operand, const Mask& mask) {
   fill(load, {operand, mask, kOutside});
   for (const ir::Op* other : latest_gathers_) {
     const bool is_alike = other->access()->subscripts == load.access()->subscripts &&
-                          makers_.are_same(other->operands[operand], load.operands[operand]);
+                          tracking_.are_same(other->operands[operand], load.operands[operand]);
     if (is_alike && facts_.under(other->result(), mask).role == Role::Padding) fill(*other, {operand, mask, kOutside});
   }
 }
@@ -237,13 +237,14 @@ bool Uses::goes_through_span(const ir::Op& store, const Mask& mask) const {
   return std::ranges::any_of(store.access()->subscripts, [&](const ir::Subscript& subscript) {
     const bool is_same_span = facts_.span_of(store, subscript) == mask.span();
     if (mask.is_usable()) return is_same_span && mask.is_whole_span() && subscript.tile_axis == mask.axes[0];
-    return is_same_span || makers_.draws_on(store.operands[subscript.operand], [&](Value x) { return x == start; });
+    return is_same_span ||
+           tracking_.draws_on(ir::AccessOp(store).index(subscript), [&](Value x) { return x == start; });
   });
 }
 
 void Uses::store(const ir::Op& op) {
   const std::vector<ir::Subscript>& subscripts = op.access()->subscripts;
-  const Value value = op.operands[0];
+  const Value value = ir::AccessOp(op).value();
   const DType type = kernel_.type_of(value).dtype;
   const auto* atomic = op.as<ir::Atomic>();
   std::vector<Mask> done;
@@ -257,7 +258,7 @@ void Uses::store(const ir::Op& op) {
     return atomic == nullptr || !holds(facts_.under(value, fact.mask).content, *identity_of(atomic->op, type), type);
   };
   for (const ir::Subscript& subscript : subscripts) {
-    for (const Fact& fact : facts_[op.operands[subscript.operand]]) {
+    for (const Fact& fact : facts_[ir::AccessOp(op).index(subscript)]) {
       if (needs_mask(fact)) fill(op, {subscript.operand, fact.mask, kOutside}, fact.cut_at);
     }
   }
@@ -272,7 +273,8 @@ void Uses::store(const ir::Op& op) {
       fill(op, {gather->operand, fact.mask, kOutside});
     } else if (atomic != nullptr) {
       fill(op, {0, fact.mask, *identity_of(atomic->op, type)}, fact.cut_at);
-    } else if (const ir::Op* load = makers_.updated_by(op); load != nullptr && fact.content.copy_of != load->result()) {
+    } else if (const ir::Op* load = tracking_.updated_by(op);
+               load != nullptr && fact.content.copy_of != load->result()) {
       fill(op, {0, fact.mask, Stored{}}, fact.cut_at);
     } else if (fact.mask.axes.empty() && !holds(fact.content, 0, type)) {
       fill(op, {.mask = fact.mask}, fact.cut_at);  // It may be a reduction that was written out by hand.
@@ -283,8 +285,8 @@ void Uses::store(const ir::Op& op) {
 // ---- Running values ----
 
 void Uses::assign(const ir::Op& op, const SpanNotes::Assignment& assignment) {
-  const Value value = op.operands[0];
-  const auto is_old = [&](Value other) { return makers_.are_same(other, assignment.old); };
+  const Value value = ir::AccessOp(op).value();
+  const auto is_old = [&](Value other) { return tracking_.are_same(other, assignment.old); };
   Facts result;
   for (const Fact& fact : facts_[value]) {
     const Content before = facts_.under(assignment.old, fact.mask).content;
@@ -293,7 +295,7 @@ void Uses::assign(const ir::Op& op, const SpanNotes::Assignment& assignment) {
     // whether padding with no usable mask will count.
     const bool is_settled = fact.mask.span() >= assignment.first_span &&
                             (assignment.ends_trip || (fact.is_padding() && (fact.mask.is_usable() || is_unchanged) &&
-                                                      makers_.draws_on(value, is_old)));
+                                                      tracking_.draws_on(value, is_old)));
     if (!is_settled) {
       result.push_back(fact);
     } else if (fact.is_padding() && !is_unchanged && !mask_terms(value, assignment.old, fact.mask)) {
@@ -308,12 +310,12 @@ void Uses::assign(const ir::Op& op, const SpanNotes::Assignment& assignment) {
 
 // One number for all positions, which comes from a reduction or from other running values.
 bool Uses::is_summary(Value value, const Mask& mask) const {
-  const ir::Op* maker = makers_[value];
+  const ir::Op* maker = tracking_.definition(value);
   const ir::Shape& shape =
-      kernel_.type_of(maker != nullptr && maker->is<ir::Broadcast>() ? maker->operands[0] : value).shape;
+      kernel_.type_of(maker != nullptr && maker->is<ir::Broadcast>() ? maker->source() : value).shape;
   if (!shape.empty() && std::ranges::any_of(mask.axes, [&](int axis) { return shape[axis] > 1; })) return false;
-  return makers_.draws_on(value, [&](Value source) {
-    const ir::Op* op = makers_[source];
+  return tracking_.draws_on(value, [&](Value source) {
+    const ir::Op* op = tracking_.definition(source);
     if (op == nullptr) return is_float(kernel_.type_of(source).dtype);
     return op->is<ir::Reduce>() || op->is<ir::Dot>() || op->is<ir::If>() || op->is<ir::For>();
   });
@@ -322,11 +324,13 @@ bool Uses::is_summary(Value value, const Mask& mask) const {
 // In `sums * shrink + terms`, an online softmax rescales all of its sums, and it would be wrong to keep the old ones
 // where `terms` is padding. So if the way from `old` to `value` meets a summary, the terms are masked instead.
 bool Uses::mask_terms(Value value, Value old, const Mask& mask) {
-  const auto runs_on = [&](Value x) { return makers_.draws_on(x, [&](Value y) { return makers_.are_same(y, old); }); };
+  const auto runs_on = [&](Value x) {
+    return tracking_.draws_on(x, [&](Value y) { return tracking_.are_same(y, old); });
+  };
   std::vector<std::pair<const ir::Op*, Fill>> fills;
   bool is_rescaled = false;
-  for (int steps = 0; !makers_.are_same(value, old); ++steps) {
-    const ir::Op* op = makers_[value];
+  for (int steps = 0; !tracking_.are_same(value, old); ++steps) {
+    const ir::Op* op = tracking_.definition(value);
     if (op == nullptr || !op->is<ir::Elementwise>() || !mask.is_usable() || steps == kLongestUpdate) return false;
     const auto running = std::ranges::find_if(op->operands, runs_on);
     if (running == op->operands.end()) return false;
@@ -334,7 +338,7 @@ bool Uses::mask_terms(Value value, Value old, const Mask& mask) {
     const DType type = kernel_.type_of(value).dtype;
     const bool adds_product =
         kind == Fma && running == op->operands.begin() + 2 &&
-        (facts_.under(op->operands[0], mask).is_padding() || facts_.under(op->operands[1], mask).is_padding());
+        (facts_.under(op->lhs(), mask).is_padding() || facts_.under(op->rhs(), mask).is_padding());
     for (int i = 0; i < std::ssize(op->operands); ++i) {
       const Value side = op->operands[i];
       const Fact fact = facts_.under(side, mask);

@@ -16,8 +16,8 @@ struct Leak {
 
 class Uses {
  public:
-  Uses(const SpanNotes& notes, const ir::Makers& makers, Masks& masks, FactTable& facts)
-      : notes_(notes), makers_(makers), kernel_(makers.kernel), masks_(masks), facts_(facts) {}
+  Uses(const SpanNotes& notes, const ir::ValueTracking& tracking, Masks& masks, FactTable& facts)
+      : notes_(notes), tracking_(tracking), kernel_(tracking.kernel), masks_(masks), facts_(facts) {}
 
   Edits edits;
 
@@ -43,7 +43,7 @@ class Uses {
   void fill(const ir::Op& op, const Fill& fill, ir::Position cut_at = {});
 
   const SpanNotes& notes_;
-  const ir::Makers& makers_;
+  const ir::ValueTracking& tracking_;
   const ir::Kernel& kernel_;
   Masks& masks_;
   FactTable& facts_;
