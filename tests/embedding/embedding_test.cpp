@@ -94,9 +94,9 @@ TEST_F(Embedding, ABundleThatDoesNotServeTheDeviceSaysWhatItHoldsAndWhatToAdd) {
   NEED_COMPILER_FOR("sm_120a");
   play({{"sm_121"}, {"sm_120"}});
   const std::string path = folder_ / "scan.kbundle";
-  const auto options = std::get<tools::Options>(
+  const auto command = std::get<std::function<void()>>(
       tools::parse_command_line({"kiln", "bundle", "lib:cumsum", "-arch", "sm_120a", "-D", "BL=256", "-o", path}));
-  options.command(options);
+  command();
   const Kernel cumsum = Bundle(path).kernel();
   const auto run = [&](Device device) { cumsum(at(1 << 20, {4, 64}).on(device), at(2 << 20, {4, 64}).on(device)); };
   EXPECT_THAT(error_of([&] { run(cuda(0)); }), says("sm_120a", "sm_121"));
@@ -129,9 +129,9 @@ TEST_F(Embedding, CodeIsTheSameInALocaleThatWritesCommas) {
 TEST_F(Embedding, CompilingStartsNoDriverSoAForkedChildMayUseTheGpu) {
   NEED_COMPILER_FOR("sm_86");
   const fake::Machine& machine = play({{"sm_86"}});
-  const auto options = std::get<tools::Options>(
+  const auto command = std::get<std::function<void()>>(
       tools::parse_command_line({"kiln", "compile", "lib:cumsum", "-arch", "sm_86", "-o", folder_ / "scan.cubin"}));
-  options.command(options);
+  command();
   EXPECT_EQ(machine.starts, 0);
   const auto child = [&] {
     run_halve(jit().compile(kHalve), cuda());

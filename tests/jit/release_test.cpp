@@ -122,7 +122,7 @@ TEST(VersionOneLibrary, EveryKernelStillTakesItsCalls) {
           const bool is_required = !constant.fallback && !constant.compiler_decides;
           variant.constants.push_back(is_required ? std::int64_t{64} : constant.fallback);
         }
-        const auto defaults = former->program.with_defaults(kernel, variant.constants);
+        const auto defaults = former->program->with_defaults(kernel, variant.constants);
         for (const Parameter& parameter : signature.parameters) {
           variant.tensors.push_back({.present = present || !parameter.optional});
           if (const auto type = parameter.type_constant; type && variant.tensors.back().present)
