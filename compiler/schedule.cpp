@@ -3,7 +3,7 @@
 namespace kiln {
 
 // Ranking a kernel's configs names thousands of schedules, so no format string is parsed here.
-std::string to_string(const BlockSchedule& schedule) {
+std::string to_string(const ParallelSchedule& schedule) {
   std::string text;
   const auto field = [&](const char* name, int value) { text.append(name).append(std::to_string(value)); };
   field("warps=", schedule.warps);
@@ -21,7 +21,7 @@ std::string to_string(const BlockSchedule& schedule) {
 
 std::string to_string(const Schedule& schedule) {
   std::string text;
-  for (const BlockSchedule& one : schedule) text.append(text.empty() ? "" : "; ").append(to_string(one));
+  for (const ParallelSchedule& one : schedule) text.append(text.empty() ? "" : "; ").append(to_string(one));
   return text;
 }
 

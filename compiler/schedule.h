@@ -7,39 +7,44 @@
 
 namespace kiln {
 
-/// How one `parallel` block is carried out, apart from what it means. Every schedule gives the same answer, up to
+/// How one `parallel` is carried out, apart from what it means. Every schedule gives the same answer, up to
 /// rounding. The CPU reads only `carry_across`.
-struct BlockSchedule {
+struct ParallelSchedule {
   int warps = 4;              ///< that compute; a producer is extra
   int stages = 0;             ///< of each pipelined loop; 0 loads in place, and 1 brings the next trip's tiles into L2
   int cluster = 1;            ///< blocks that share the tiles they load
   int group = 1;              ///< rows of iterations that are walked together, so that they meet in the cache
   int scan_lanes = 0;         ///< lanes along a scan's axis; 0 leaves it to the compiler
   int resident = 1;           ///< blocks that must fit on one multiprocessor, which caps registers
-  int splits = 1;             ///< Blocks that share a loop's sum, which a second launch adds up in order.
-  bool producer = false;      ///< Persistent blocks, each with a warp that only loads.
-  bool carry_across = false;  ///< One iteration runs a whole `across` chain, as a loop.
-  bool sliced = false;        ///< Large products pass through shared memory in slices of their depth.
+  int splits = 1;             ///< split-K: blocks that share a loop's trips, whose sums a second launch adds in order
+  bool producer = false;      ///< warp specialisation: persistent blocks, each with a warp that only loads
+  bool carry_across = false;  ///< One block runs a whole `across` chain, as a loop.
+  bool sliced = false;        ///< Large products pass through shared memory in slices along k.
 
-  bool operator==(const BlockSchedule&) const = default;
+  bool operator==(const ParallelSchedule&) const = default;
 };
 
-/// One entry for each `parallel` block.
-using Schedule = std::vector<BlockSchedule>;
+/// One entry for each `parallel`.
+using Schedule = std::vector<ParallelSchedule>;
 
 /// Short, and different for different schedules.
-std::string to_string(const BlockSchedule& schedule);
+std::string to_string(const ParallelSchedule& schedule);
 std::string to_string(const Schedule& schedule);
 
 struct Proposal {
-  Schedule schedule;
+  ParallelSchedule schedule;
   double cost = 0;  ///< estimated seconds, comparable among the candidates of one kernel
 };
+
+/// For each `parallel`, the schedules worth trying, cheapest first. There is always one, but any may not fit.
+using Proposals = std::vector<std::vector<Proposal>>;
 
 /// This candidate, under this schedule, needs more than the target has. Another may fit.
 class DoesNotFit : public Error {
  public:
-  using Error::Error;
+  explicit DoesNotFit(const std::string& why, int parallel = 0) : Error(why), parallel(parallel) {}
+
+  int parallel;  ///< the index of the one that does not
 };
 
 }  // namespace kiln

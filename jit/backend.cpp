@@ -21,14 +21,19 @@ vendor::Output compile_program(const Backend& backend, const gpu::Program& progr
   try {
     return vendor::compile(gpu::print_source(program, backend.target, line_info), request_of(backend, line_info));
   } catch (const vendor::TooFewRegisters& error) {
-    throw DoesNotFit(error.what());
+    // From the last, since `kiln_k_1` is a part of `kiln_k_10`.
+    const std::string_view complaint = std::string_view(error.log).substr(0, error.log.find('\n'));
+    const auto named = std::find_if(
+        program.functions.rbegin(), program.functions.rend(),
+        [&](const gpu::Function& function) { return complaint.find(function.name) != std::string_view::npos; });
+    throw DoesNotFit(error.what(), named == program.functions.rend() ? 0 : named->parallel);
   }
 }
 
 /// For lowering again, when the compilers here are older than an instruction. Throws `error` if that would not help.
 Backend without_lacked_feature(Backend backend, const vendor::NoCompiler& error) {
   if (!error.lacked || !backend.target.has(*error.lacked)) throw error;
-  backend.target.features &= ~(std::uint64_t{1} << static_cast<int>(*error.lacked));
+  backend.target.features &= ~set_of(*error.lacked);
   return backend;
 }
 
@@ -72,9 +77,20 @@ std::string Backend::why_no_compiler() const {
   return vendor::why_no_compiler(request_of(*this));
 }
 
-std::vector<Proposal> Backend::propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes) const {
-  if (target.kind != TargetKind::Cpu) return gpu::propose(kernel, variant, sizes, target);
+Proposals Backend::propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes) const {
+  if (target.kind != TargetKind::Cpu)
+    return gpu::propose(kernel, variant, sizes, target, gpu::machine_for(target, rates));
   return cpu::propose(kernel, variant, sizes, target);
+}
+
+void Backend::settle(Proposals& proposals, const ir::Kernel& kernel, const Variant& variant) const {
+  if (target.kind != TargetKind::Cpu) return gpu::settle(proposals, kernel, variant, target);
+  const std::vector<const ir::Op*> parallels = ir::parallels_of(kernel);
+  for (std::size_t i = 0; i < parallels.size(); ++i) {
+    const bool has_across = ir::holds(*parallels[i], ir::is_across);
+    for (Proposal& proposal : proposals[i])
+      proposal.schedule = {.carry_across = proposal.schedule.carry_across && has_across};
+  }
 }
 
 std::string Backend::print(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
@@ -101,7 +117,7 @@ Backend::Output Backend::compile(const ir::Kernel& kernel, const Variant& varian
 Explanation Backend::explain(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
                              bool compiles) const {
   if (target.kind == TargetKind::Cpu) return cpu::explain(kernel, variant, schedule, target);
-  auto [program, blocks, explanation] = gpu::explain(kernel, variant, schedule, target);
+  auto [program, parallels, explanation] = gpu::explain(kernel, variant, schedule, target);
   vendor::Output output;
   try {
     if (compiles && vendor::can_compile(request_of(*this))) output = compile_program(*this, program);
@@ -109,16 +125,17 @@ Explanation Backend::explain(const ir::Kernel& kernel, const Variant& variant, c
     return without_lacked_feature(*this, error).explain(kernel, variant, schedule, compiles);
   }
   std::vector<Explanation::Remark> launches;
-  for (std::size_t i = 0; i < blocks.size(); ++i) {
+  for (std::size_t i = 0; i < parallels.size(); ++i) {
     const gpu::Function& function = program.functions[i];
     const vendor::EntryReport* entry = entry_for(function, output);
     launches.push_back(
-        {blocks[i], fmt::format("{}: {}{}", function.name, resources_of(function, entry),
-                                entry == nullptr ? "; no vendor compiler has counted its registers" : "")});
-    launches.push_back({blocks[i], gpu::describe_occupancy(function, entry == nullptr ? 0 : entry->registers, target)});
+        {parallels[i], fmt::format("{}: {}{}", function.name, resources_of(function, entry),
+                                   entry == nullptr ? "; no vendor compiler has counted its registers" : "")});
+    launches.push_back(
+        {parallels[i], gpu::describe_occupancy(function, entry == nullptr ? 0 : entry->registers, target)});
   }
   for (const std::string& notice : output.notices)
-    launches.push_back({blocks[0], output.compiler + " says: " + notice});
+    launches.push_back({parallels[0], output.compiler + " says: " + notice});
   explanation.remarks.insert(explanation.remarks.begin(), launches.begin(), launches.end());
   return explanation;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/explanation.h"
+#include "compiler/gpu/schedule/machine.h"
 #include "compiler/ir/ir.h"
 #include "compiler/schedule.h"
 #include "runtime/abi/image.h"
@@ -26,7 +27,9 @@ struct Backend {
   /// If there is no `identity`: what is missing, and how to get it.
   std::string why_no_compiler() const;
 
-  std::vector<Proposal> propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes) const;
+  Proposals propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes) const;
+  /// For schedules that were forced or stored: sets each field that would come to nothing to say so.
+  void settle(Proposals& proposals, const ir::Kernel& kernel, const Variant& variant) const;
 
   // These throw `DoesNotFit`, and `compile` throws `vendor::NoCompiler` too.
   std::string print(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
@@ -42,6 +45,7 @@ struct Backend {
   bool ptx = false;
   int driver_version = 0;    ///< 0 if there is no device at hand
   bool is_portable = false;  ///< as in `vendor::Request`
+  gpu::DeviceRates rates;
 };
 
 /// A digest of the sources of Kiln's compiler, made when it was built.

@@ -24,49 +24,114 @@ std::string describe_candidate(const Signature& signature, const Candidate& cand
   return store::join(words);
 }
 
-std::vector<Config> configs_for(const CompileRequest& request, const Candidate& candidate,
-                                const ScheduleOverride& forced) {
-  const KernelSource& kernel_source = request.kernel_source;
-  const auto kernel =
-      std::make_shared<const ir::Kernel>(kernel_source.generator->instantiate(request.variant, candidate));
-  const std::string prefix = describe_candidate(kernel_source.signature, candidate) + (candidate.empty() ? "" : " ");
-  std::vector<Proposal> proposals = request.backend.propose(*kernel, request.variant, request.sizes);
-  std::vector<Config> configs;
-  configs.reserve(proposals.size());  // so that the texts stay in place
-  std::unordered_set<std::string_view> seen(proposals.size());
-  for (Proposal& proposal : proposals) {
-    forced.apply(proposal.schedule);
-    std::string text = prefix + to_string(proposal.schedule);
-    configs.push_back({kernel, candidate, std::move(proposal.schedule), proposal.cost, std::move(text)});
-    if (!seen.insert(configs.back().text).second) configs.pop_back();
+void force(const ScheduleOverride& forced, const CompileRequest& request, Menu& menu) {
+  const auto drop_repeats = [&] {
+    for (std::vector<Proposal>& proposals : menu.proposals) {
+      std::unordered_set<std::string> seen;
+      std::erase_if(proposals, [&](const Proposal& one) { return !seen.insert(to_string(one.schedule)).second; });
+    }
+  };
+  for (std::vector<Proposal>& proposals : menu.proposals) {
+    for (Proposal& proposal : proposals) forced.apply(proposal.schedule);
   }
-  return configs;
+  drop_repeats();
+  request.backend.settle(menu.proposals, menu.kernel, request.variant);
+  drop_repeats();
 }
 
-// There are thousands, and each is large, so they are moved only once.
-std::vector<Config> cheapest_first(std::vector<std::vector<Config>>& by_candidate) {
-  std::vector<Config*> order;
-  for (std::vector<Config>& some : by_candidate) {
-    for (Config& config : some) order.push_back(&config);
-  }
-  std::ranges::stable_sort(order, {}, &Config::cost);
-  std::vector<Config> configs;
-  configs.reserve(order.size());
-  for (Config* config : order) configs.push_back(std::move(*config));
-  return configs;
+std::shared_ptr<const Menu> menu_for(const CompileRequest& request, const Candidate& candidate,
+                                     const ScheduleOverride& forced) {
+  const KernelSource& kernel_source = request.kernel_source;
+  const auto menu = std::make_shared<Menu>(Menu{kernel_source.generator->instantiate(request.variant, candidate),
+                                                candidate, describe_candidate(kernel_source.signature, candidate)});
+  menu->proposals = request.backend.propose(menu->kernel, request.variant, request.sizes);
+  if (!forced.empty()) force(forced, request, *menu);
+  return menu;
 }
+
+// The configs that are left to try, as it turns out which schedules do not fit.
+class Queue {
+ public:
+  explicit Queue(const std::vector<Config>& configs) : rest_(configs) {}
+
+  std::optional<Config> next() {
+    while (!rest_.empty() && has_unfit_part(rest_.front())) rest_ = rest_.subspan(1);
+    std::erase_if(mended_, [&](const Config& config) { return has_unfit_part(config); });
+    const auto mended = std::ranges::min_element(mended_, {}, &Config::cost);
+    if (mended != mended_.end() && (rest_.empty() || mended->cost() < rest_.front().cost())) return *mended;
+    return rest_.empty() ? std::nullopt : std::optional(rest_.front());
+  }
+
+  void refuse(const Config& config, std::size_t parallel) {
+    const std::vector<Proposal>& proposals = config.menu().proposals[parallel];
+    unfit_.insert(&proposals[config.rank(parallel)]);
+    const auto other = std::ranges::find_if(proposals, [&](const Proposal& one) { return !unfit_.contains(&one); });
+    if (other != proposals.end()) mended_.push_back(config.with(parallel, other - proposals.begin()));
+  }
+
+ private:
+  bool has_unfit_part(const Config& config) const {
+    const Proposals& proposals = config.menu().proposals;
+    for (std::size_t i = 0; i < proposals.size(); ++i) {
+      if (unfit_.contains(&proposals[i][config.rank(i)])) return true;
+    }
+    return false;
+  }
+
+  std::span<const Config> rest_;
+  std::vector<Config> mended_;
+  std::unordered_set<const Proposal*> unfit_;
+};
 
 }  // namespace
 
+Config::Config(std::shared_ptr<const Menu> menu) : menu_(std::move(menu)), ranks_(menu_->proposals.size()) {
+  add_up_cost();
+}
+
+void Config::add_up_cost() {
+  cost_ = 0;
+  for (std::size_t i = 0; i < ranks_.size(); ++i) cost_ += menu_->proposals[i][ranks_[i]].cost;
+}
+
+Schedule Config::schedule() const {
+  Schedule schedule;
+  for (std::size_t i = 0; i < ranks_.size(); ++i) schedule.push_back(menu_->proposals[i][ranks_[i]].schedule);
+  return schedule;
+}
+
+std::string Config::text() const { return store::join({menu_->text, to_string(schedule())}); }
+
+Config Config::with(std::size_t parallel, std::size_t rank) const {
+  Config other = *this;
+  other.ranks_[parallel] = rank;
+  other.add_up_cost();
+  return other;
+}
+
+std::vector<Config> Config::neighbours() const {
+  std::vector<Config> all;
+  for (std::size_t i = 0; i < ranks_.size(); ++i) {
+    for (std::size_t rank = 0; rank < menu_->proposals[i].size(); ++rank) {
+      if (rank != ranks_[i]) all.push_back(with(i, rank));
+    }
+  }
+  return all;
+}
+
 std::vector<Config> rank_configs(const CompileRequest& request, const ScheduleOverride& forced) {
-  const KernelSource& kernel_source = request.kernel_source;
-  const std::vector<Candidate> candidates = kernel_source.generator->candidates(request.variant);
-  std::vector<std::vector<Config>> by_candidate(candidates.size());
+  const std::vector<Candidate> candidates = request.kernel_source.generator->candidates(request.variant);
+  std::vector<std::shared_ptr<const Menu>> menus(candidates.size());
   in_parallel(candidates.size(), std::min(os::processors(), kMaxPricingThreads),
-              [&](std::size_t i) { by_candidate[i] = configs_for(request, candidates[i], forced); });
-  std::vector<Config> configs = cheapest_first(by_candidate);
+              [&](std::size_t i) { menus[i] = menu_for(request, candidates[i], forced); });
+  std::vector<Config> configs;
+  for (const std::shared_ptr<const Menu>& menu : menus) {
+    std::vector<Config> others = configs.emplace_back(menu).neighbours();
+    std::ranges::move(others, std::back_inserter(configs));
+  }
+  std::ranges::stable_sort(configs, {}, &Config::cost);
   if (logs(LogLevel::Debug)) {
-    for (const Config& config : configs) log_at(LogLevel::Debug, "{:10.3f} us  {}", config.cost * 1e6, config.text);
+    for (const Config& config : configs) log_at(LogLevel::Debug, "{:10.3f} us  {}", config.cost() * 1e6, config.text());
   }
   return configs;
 }
@@ -88,19 +153,21 @@ bool is_safe_in_place(const CompileRequest& request) {
 void use_first_that_fits(const CompileRequest& request, const std::vector<Config>& configs,
                          const std::function<void(const Config&)>& use) {
   std::vector<std::string> refusals;
-  for (const Config& config : configs) {
+  for (Queue queue(configs); const std::optional<Config> config = queue.next();) {
     try {
-      return use(config);
+      return use(*config);
     } catch (const DoesNotFit& error) {
-      refusals.push_back(fmt::format("{}: {}", config.text, error.what()));
+      queue.refuse(*config, error.parallel);
+      refusals.push_back(fmt::format("{}: {}", config->text(), error.what()));
       log_at(LogLevel::Debug, "does not fit: {}", refusals.back());
     }
   }
 
   constexpr std::ptrdiff_t shown_at_each_end = 2;
   if (std::ssize(refusals) > 2 * shown_at_each_end + 1) {
+    const std::ptrdiff_t left_out = std::ssize(refusals) - 2 * shown_at_each_end;
     refusals.erase(refusals.begin() + shown_at_each_end + 1, refusals.end() - shown_at_each_end);
-    refusals[shown_at_each_end] = fmt::format("({} more)", std::ssize(configs) - 2 * shown_at_each_end);
+    refusals[shown_at_each_end] = fmt::format("({} more)", left_out);
   }
   fail("kernel {} does not fit {}; give it smaller tiles. These were tried:\n  {}", request.kernel_source.name(),
        request.backend.target.name, store::join(refusals, "\n  "));

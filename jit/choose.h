@@ -19,15 +19,45 @@ struct CompileRequest {
   Backend backend;
 };
 
-struct Config {
-  std::shared_ptr<const ir::Kernel> kernel;
+/// One candidate of a kernel, with the schedules that each of its `parallel`s may take.
+struct Menu {
+  ir::Kernel kernel;
   Candidate candidate;
-  Schedule schedule;
-  double cost = 0;
-  std::string text;  ///< `BM=128 BN=64 warps=4 ...`; different for different choices of one request
+  std::string text;  ///< `BM=128 BN=64`
+  Proposals proposals;
 };
 
-/// Every candidate under every schedule that the back end proposes, cheapest first. Ties go to the earlier candidate.
+/// A candidate with a schedule for each `parallel`. A GEMM has thousands, so it is light.
+class Config {
+ public:
+  /// With the cheapest schedule of each.
+  explicit Config(std::shared_ptr<const Menu> menu);
+
+  const Menu& menu() const { return *menu_; }
+  const ir::Kernel& kernel() const { return menu_->kernel; }
+  /// The place, among its proposals, of a `parallel`'s schedule.
+  std::size_t rank(std::size_t parallel) const { return ranks_[parallel]; }
+  double cost() const { return cost_; }
+  Schedule schedule() const;
+  /// `BM=128 BN=64 warps=4 ...`; different for different configs of one request.
+  std::string text() const;
+
+  Config with(std::size_t parallel, std::size_t rank) const;
+  /// Those that differ from it in the schedule of just one `parallel`.
+  std::vector<Config> neighbours() const;
+
+  bool operator==(const Config&) const = default;
+
+ private:
+  void add_up_cost();
+
+  std::shared_ptr<const Menu> menu_;
+  std::vector<std::size_t> ranks_;
+  double cost_ = 0;
+};
+
+/// Each candidate under its cheapest schedules, and the neighbours of those, cheapest first. Ties go to the earlier
+/// candidate.
 std::vector<Config> rank_configs(const CompileRequest& request, const ScheduleOverride& forced);
 
 /// Those of the request's aliases with which `kernel`, one of its candidates, is proved to be right.
@@ -35,7 +65,8 @@ std::vector<Alias> safe_aliases(const CompileRequest& request, const ir::Kernel&
 /// Whether that is all of them, for every candidate.
 bool is_safe_in_place(const CompileRequest& request);
 
-/// Calls `use` on each of `configs` until one does not throw `DoesNotFit`. Throws `Error` if all do.
+/// Calls `use` on each of `configs` until one does not throw `DoesNotFit`. Throws `Error` if all do. Where one
+/// `parallel` does not fit, only that one moves on to its next schedule.
 void use_first_that_fits(const CompileRequest& request, const std::vector<Config>& configs,
                          const std::function<void(const Config&)>& use);
 

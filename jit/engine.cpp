@@ -70,8 +70,7 @@ bool Engine::runs_in_place(const CompileRequest& request, DeviceApi& device) {
 
 std::vector<Config> Engine::configs(const CompileRequest& request) {
   std::vector<Config> all = rank_configs(request, forced_);
-  if (const std::optional<store::Tuning> tuning = lookup_tuning(request))
-    put_first(*tuning, request.kernel_source.signature, all);
+  if (const std::optional<store::Tuning> tuning = lookup_tuning(request)) put_first(*tuning, request, all);
   return all;
 }
 
@@ -176,12 +175,12 @@ Engine::Built Engine::lookup_or_compile(const CompileRequest& request, const Key
   const auto start = std::chrono::steady_clock::now();
   Backend::Output output =
       run_abandonably([backend = request.backend, variant = request.variant, config, line_info = options_.line_info] {
-        return backend.compile(*config.kernel, variant, config.schedule, line_info);
+        return backend.compile(config.kernel(), variant, config.schedule(), line_info);
       });
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
   output.image.warnings = request.kernel_source.warn_of(request.variant);
-  output.image.in_place = safe_aliases(request, *config.kernel);
-  store::ImageEntry entry{name, request.kernel_source.signature, request.variant, config.text + "; " + output.report,
+  output.image.in_place = safe_aliases(request, config.kernel());
+  store::ImageEntry entry{name, request.kernel_source.signature, request.variant, config.text() + "; " + output.report,
                           std::move(output.image)};
   log_at(LogLevel::Info, "compiled {} for {} in {:.0f} ms: {}", request.kernel_source.name(), request.backend.name(),
          took.count(), entry.notes);

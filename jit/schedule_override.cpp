@@ -10,30 +10,30 @@ namespace {
 
 struct Field {
   std::string_view name;  ///< Users' flags and stored tunings hold it, so it stays whatever the member is called.
-  Constant (*get)(const BlockSchedule&);
-  void (*set)(BlockSchedule&, int);
+  Constant (*get)(const ParallelSchedule&);
+  void (*set)(ParallelSchedule&, int);
   int lowest;
   int highest;
 };
 
 template <auto Member>
 constexpr Field row(std::string_view name, int lowest, int highest) {
-  const auto get = [](const BlockSchedule& block) -> Constant { return block.*Member; };
-  const auto set = [](BlockSchedule& block, int value) { block.*Member = value; };
+  const auto get = [](const ParallelSchedule& schedule) -> Constant { return schedule.*Member; };
+  const auto set = [](ParallelSchedule& schedule, int value) { schedule.*Member = value; };
   return {name, get, set, lowest, highest};
 }
 
 constexpr Field kFields[] = {
-    row<&BlockSchedule::warps>("warps", 1, 32),
-    row<&BlockSchedule::stages>("stages", 0, 64),
-    row<&BlockSchedule::cluster>("cluster", 1, 16),
-    row<&BlockSchedule::group>("group", 1, 65536),
-    row<&BlockSchedule::scan_lanes>("scan_lanes", 0, 64),
-    row<&BlockSchedule::resident>("resident", 1, 64),
-    row<&BlockSchedule::splits>("splits", 1, 64),
-    row<&BlockSchedule::producer>("producer", 0, 1),
-    row<&BlockSchedule::carry_across>("carry_across", 0, 1),
-    row<&BlockSchedule::sliced>("sliced", 0, 1),
+    row<&ParallelSchedule::warps>("warps", 1, 32),
+    row<&ParallelSchedule::stages>("stages", 0, 64),
+    row<&ParallelSchedule::cluster>("cluster", 1, 16),
+    row<&ParallelSchedule::group>("group", 1, 65536),
+    row<&ParallelSchedule::scan_lanes>("scan_lanes", 0, 64),
+    row<&ParallelSchedule::resident>("resident", 1, 64),
+    row<&ParallelSchedule::splits>("splits", 1, 64),
+    row<&ParallelSchedule::producer>("producer", 0, 1),
+    row<&ParallelSchedule::carry_across>("carry_across", 0, 1),
+    row<&ParallelSchedule::sliced>("sliced", 0, 1),
 };
 
 std::size_t find_field(std::string_view name) {
@@ -55,10 +55,20 @@ int parse_value(const Field& field, std::string_view text) {
 
 }  // namespace
 
-std::vector<store::Setting> settings_of(const BlockSchedule& block) {
+std::vector<store::Setting> settings_of(const ParallelSchedule& schedule) {
   std::vector<store::Setting> settings;
-  for (const Field& field : kFields) settings.push_back({std::string(field.name), field.get(block)});
+  for (const Field& field : kFields) settings.push_back({std::string(field.name), field.get(schedule)});
   return settings;
+}
+
+void apply_settings(const std::vector<store::Setting>& settings, ParallelSchedule& schedule) {
+  for (const auto& [name, constant] : settings) {
+    const Field* field = std::ranges::find(kFields, name, &Field::name);
+    if (field == std::end(kFields) || constant.index() != field->get(schedule).index()) continue;
+    const std::int64_t value =
+        std::holds_alternative<bool>(constant) ? std::get<bool>(constant) : std::get<std::int64_t>(constant);
+    if (value >= field->lowest && value <= field->highest) field->set(schedule, static_cast<int>(value));
+  }
 }
 
 ScheduleOverride::ScheduleOverride(std::string_view text) {
@@ -72,10 +82,8 @@ ScheduleOverride::ScheduleOverride(std::string_view text) {
   }
 }
 
-void ScheduleOverride::apply(Schedule& schedule) const {
-  for (BlockSchedule& block : schedule) {
-    for (const auto& [field, value] : values_) kFields[field].set(block, value);
-  }
+void ScheduleOverride::apply(ParallelSchedule& schedule) const {
+  for (const auto& [field, value] : values_) kFields[field].set(schedule, value);
 }
 
 std::string ScheduleOverride::text() const {

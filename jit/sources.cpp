@@ -34,7 +34,7 @@ class Simulated : public Runnable {
       : signature_(request.kernel_source.signature),
         variant_(request.variant),
         target_(request.backend.target),
-        program_(gpu::lower(*config.kernel, variant_, config.schedule, target_)) {}
+        program_(gpu::lower(config.kernel(), variant_, config.schedule(), target_)) {}
 
   void run(const Call& call, const LaunchOptions& /*options*/) const override {
     const auto print = [](std::string_view line) { fmt::print("{}\n", line); };
@@ -100,7 +100,7 @@ class JitSource : public VariantSource {
     std::shared_ptr<const Runnable> runnable;
     use_first_that_fits(request, engine_->configs(request), [&](const Config& config) {
       runnable = std::make_shared<Simulated>(request, config);
-      log_at(LogLevel::Info, "simulating {} for {}: {}", kernel_source_.name(), target.name, config.text);
+      log_at(LogLevel::Info, "simulating {} for {}: {}", kernel_source_.name(), target.name, config.text());
     });
     return runnable;
   }
@@ -123,7 +123,11 @@ const KernelSource* kernel_source_behind(const VariantSource& source, const Engi
 
 Backend backend_for(std::string_view arch, Device device) {
   const ResolvedTarget resolved = resolve_target(arch, device);
-  return {resolved.target, resolved.ptx, open_device(device).info().driver_version};
+  const DeviceInfo& info = open_device(device).info();
+  return {.target = resolved.target,
+          .ptx = resolved.ptx,
+          .driver_version = info.driver_version,
+          .rates = {info.processors, info.clock_mhz, info.memory_gb_per_second}};
 }
 
 }  // namespace kiln

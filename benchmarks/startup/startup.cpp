@@ -44,7 +44,7 @@ void make_source(const Program& program, const Target& target) {
   const KernelSource kernel_source(program, "");
   const CompileRequest request = request_for(kernel_source, target);
   use_first_that_fits(request, rank_configs(request, ScheduleOverride("")), [&](const Config& config) {
-    request.backend.print(*config.kernel, request.variant, config.schedule);
+    request.backend.print(config.kernel(), request.variant, config.schedule());
   });
 }
 

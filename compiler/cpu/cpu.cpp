@@ -33,10 +33,10 @@ void remove_asserts(ir::Region& region, bool& removed) {
   }
 }
 
-// Whether no one order of the iterations suits all of a block's `across` scans.
-bool has_crossing_scans(const ir::Op& block) {
+// Whether no one order of the iterations suits all of a `parallel`'s `across` scans.
+bool has_crossing_scans(const ir::Op& parallel) {
   const ir::Scan* first = nullptr;
-  for (const ir::Op& op : block.body().ops) {
+  for (const ir::Op& op : parallel.body().ops) {
     if (!is_across(op)) continue;
     const ir::Scan* scan = op.as<ir::Scan>();
     if (first == nullptr) first = scan;
@@ -45,21 +45,13 @@ bool has_crossing_scans(const ir::Op& block) {
   return false;
 }
 
-std::vector<const ir::Op*> blocks_of(const ir::Kernel& kernel) {
-  std::vector<const ir::Op*> blocks;
-  for (const ir::Op& op : kernel.body.ops) {
-    if (op.is<ir::Parallel>()) blocks.push_back(&op);
-  }
-  return blocks;
-}
-
-// Gives, for each block, the index of the one that it came from.
+// Gives, for each `parallel`, the index of the one that it came from.
 std::vector<int> prepare(ir::Kernel& kernel, const Variant& variant) {
   bool removed = false;
   if (!variant.debug) remove_asserts(kernel.body, removed);
   if (removed) simplify(kernel);
   std::vector<bool> crossing;
-  for (const ir::Op* block : blocks_of(kernel)) crossing.push_back(has_crossing_scans(*block));
+  for (const ir::Op* parallel : ir::parallels_of(kernel)) crossing.push_back(has_crossing_scans(*parallel));
   return split_across(kernel, crossing);
 }
 
@@ -75,11 +67,11 @@ Emitted emit(Builder& builder, ir::Kernel kernel, const Variant& variant, const 
   const Plan plan = make_plan(kernel, host.tensors, builder.machine().lanes());
   const std::vector<BlockCost> costs = estimate_costs(plan, {});
   std::vector<std::string> entries;
-  for (const ir::Op* block : blocks_of(kernel)) {
+  for (const ir::Op* parallel : ir::parallels_of(kernel)) {
     const std::size_t index = entries.size();
     const bool carry_across = origins[index] < std::ssize(schedule) && schedule[origins[index]].carry_across;
     entries.push_back(fmt::format("block{}", index));
-    emit_block(builder, plan, host, *block, {entries.back(), costs[index].cycles, carry_across});
+    emit_parallel(builder, plan, host, *parallel, {entries.back(), costs[index].cycles, carry_across});
   }
   return {std::move(host.launch_plan), std::move(entries)};
 }
@@ -95,16 +87,14 @@ std::string identity(const Target& target) {
   return text;
 }
 
-std::vector<Proposal> propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes,
-                              const Target& target) {
+Proposals propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes, const Target& target) {
   const HostPlan host = plan_host(kernel, variant);
-  Proposal proposal;
+  Proposals proposals;
   for (const BlockCost& cost : estimate_costs(make_plan(kernel, host.tensors, machine_for(target).lanes()), sizes)) {
     // On average, half an iteration is left when the other threads run out.
-    proposal.cost += (cost.iterations / kAssumedThreads + 0.5) * cost.cycles / kCyclesPerSecond;
-    proposal.schedule.emplace_back();
+    proposals.push_back({{.cost = (cost.iterations / kAssumedThreads + 0.5) * cost.cycles / kCyclesPerSecond}});
   }
-  return {proposal};
+  return proposals;
 }
 
 Image compile(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {

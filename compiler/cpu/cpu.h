@@ -20,9 +20,8 @@ bool available();
 /// Everything outside Kiln that decides the code for `target`: LLVM's version, the processor and its features.
 std::string identity(const Target& target);
 
-/// Schedules worth trying for a simplified kernel, cheapest first. There is always one.
-std::vector<Proposal> propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes,
-                              const Target& target);
+/// For a simplified kernel. Each `parallel` has just one.
+Proposals propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes, const Target& target);
 
 /// Compiles a simplified kernel. Throws `DoesNotFit`. May be called from several threads at once.
 Image compile(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target);

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "compiler/gpu/schedule/machine.h"
 #include "compiler/gpu/thread_ir/thread_ir.h"
 #include "compiler/ir/ir.h"
 #include "compiler/schedule.h"
@@ -12,9 +13,12 @@
 
 namespace kiln::gpu {
 
-/// Schedules worth trying for a simplified kernel, cheapest first. There is always one, but any may not fit.
-std::vector<Proposal> propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes,
-                              const Target& target);
+/// For a simplified kernel.
+Proposals propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes, const Target& target,
+                  const Machine& machine);
+
+/// For schedules that were forced or stored: sets each field that would come to nothing to say so.
+void settle(Proposals& proposals, const ir::Kernel& kernel, const Variant& variant, const Target& target);
 
 /// Lowers a simplified kernel. Throws `DoesNotFit`.
 Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target);

@@ -1,6 +1,10 @@
+// The GPU back end from end to end: passes on tile IR, then for each `parallel` a plan, block IR and thread IR.
+
 #include <algorithm>
 #include <utility>
 
+#include "compiler/gpu/block_ir/passes/passes.h"
+#include "compiler/gpu/block_ir/verify.h"
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/lower/lowering.h"
 #include "compiler/gpu/observer.h"
@@ -23,8 +27,8 @@ constexpr int kAddingWarps = 8;
 constexpr std::size_t kMaxNameLength = 48;
 
 // Blocks start in one order along a dimension, so scans that run both ways along it need separate launches.
-bool scans_both_ways(const ir::Op& block) {
-  const std::vector<const ir::Op*> scans = across_scans(block);
+bool scans_both_ways(const ir::Op& parallel) {
+  const std::vector<const ir::Op*> scans = across_scans(parallel);
   return std::ranges::any_of(scans, [&](const ir::Op* op) {
     return std::ranges::any_of(scans, [&](const ir::Op* other) {
       return op->as<ir::Scan>()->across == other->as<ir::Scan>()->across &&
@@ -33,37 +37,74 @@ bool scans_both_ways(const ir::Op& block) {
   });
 }
 
-// Gives a schedule for each block of the new kernel.
-Schedule split_blocks(ir::Kernel& kernel, const Schedule& schedule, Observer& observer) {
-  ensure(parallel_blocks(kernel).size() == schedule.size(), "each parallel block has a schedule");
-  std::vector<int> parts;
-  for (const BlockSchedule& block : schedule) parts.push_back(block.splits);
-  Schedule after_sums;
-  int previous = -1;
-  for (const int origin : split_k(kernel, parts)) {
-    const bool adds_up_parts = std::exchange(previous, origin) == origin;
-    after_sums.push_back(adds_up_parts ? BlockSchedule{.warps = std::max(schedule[origin].warps, kAddingWarps)}
-                                       : schedule[origin]);
+// A `parallel` after the passes that split one into several.
+struct Launch {
+  int origin = 0;
+  ParallelSchedule schedule;
+};
+
+std::vector<Launch> run_tile_passes(ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
+                                    const Target& target, Observer& observer) {
+  ensure(ir::parallels_of(kernel).size() == schedule.size(), "each parallel has a schedule");
+  swap_skinny_operands(kernel, rows_for_warp_groups(target));
+  observer.after("swap_skinny_operands", kernel);
+
+  std::vector<int> splits;
+  for (const ParallelSchedule& one : schedule) splits.push_back(one.splits);
+  std::vector<Launch> after_split_k;
+  for (const int origin : split_k(kernel, splits)) {
+    const bool adds_up = !after_split_k.empty() && after_split_k.back().origin == origin;
+    after_split_k.push_back({origin, adds_up ? ParallelSchedule{.warps = std::max(schedule[origin].warps, kAddingWarps)}
+                                             : schedule[origin]});
   }
   observer.after("split_k", kernel);
+
   std::vector<bool> both_ways;
-  for (const ir::Op* block : parallel_blocks(kernel)) both_ways.push_back(scans_both_ways(*block));
-  Schedule result;
-  for (const int origin : split_across(kernel, both_ways)) result.push_back(after_sums[origin]);
+  for (const ir::Op* parallel : ir::parallels_of(kernel)) both_ways.push_back(scans_both_ways(*parallel));
+  std::vector<Launch> launches;
+  for (const int origin : split_across(kernel, both_ways)) launches.push_back(after_split_k[origin]);
   observer.after("split_across", kernel);
-  return result;
+
+  strip_mine(kernel, variant, kStripMineLimits);
+  observer.after("strip_mine", kernel);
+  std::vector<bool> sliced;
+  for (const Launch& launch : launches) sliced.push_back(launch.schedule.sliced);
+  tile_k(kernel, sliced, target.shared_bytes);
+  observer.after("tile_k", kernel);
+  guard_masks(kernel);
+  observer.after("guard_masks", kernel);
+  ir::verify(kernel);
+  return launches;
 }
 
-void check_schedule(const ir::Kernel& kernel, const ir::Op& block, const BlockSchedule& schedule,
+block::Function run_block_passes(Analysis& analysis, const Plan& plan, const Target& target, Observer& observer) {
+  block::Function function = block::assign_layouts(analysis, plan, target);
+  observer.after("assign_layouts", function);
+  observer.planned(analysis, plan, function);
+  block::pipeline_loops(function, analysis, plan);
+  observer.after("pipeline_loops", function);
+  block::pipeline_stores(function);
+  observer.after("pipeline_stores", function);
+  block::specialize_warps(function);
+  block::remove_dead_code(function);
+  observer.after("specialize_warps", function);
+  block::place_waits(function);
+  observer.after("place_waits", function);
+  block::schedule_tiles(function, plan);
+  block::remove_dead_code(function);
+  observer.after("schedule_tiles", function);
+  block::insert_conversions(function);
+  observer.after("insert_conversions", function);
+  block::verify(function);
+  return function;
+}
+
+void check_schedule(const ir::Kernel& kernel, const ir::Op& parallel, const ParallelSchedule& schedule,
                     const Target& target) {
-  const auto is_power_of_two = [](int value) { return value > 0 && std::has_single_bit(static_cast<unsigned>(value)); };
+  if (!can_run(schedule, parallel, target))
+    throw DoesNotFit(fmt::format("{} cannot run the schedule `{}`", target.name, to_string(schedule)));
   const int threads = schedule.warps * target.wave_width;
-  if (!is_power_of_two(schedule.warps) || threads > (schedule.producer ? 512 : 1024) ||
-      !is_power_of_two(schedule.cluster) || schedule.cluster > 8 || schedule.resident < 1 ||
-      (schedule.carry_across && !has_one_chain(block) && !across_scans(block).empty())) {
-    throw DoesNotFit(fmt::format("{} cannot run the schedule `{}`", target.name, to_string(Schedule{schedule})));
-  }
-  ir::walk(block.regions[0], [&](const ir::Op& op) {
+  ir::walk(parallel.body(), [&](const ir::Op& op) {
     for (const ir::Value result : op.results) {
       const ir::Shape& shape = kernel.type_of(result).shape;
       if (layout::Numbering(shape).bits() <= layout::ceil_log2(threads) + kMaxElementBitsPerThread) continue;
@@ -74,11 +115,11 @@ void check_schedule(const ir::Kernel& kernel, const ir::Op& block, const BlockSc
   });
 }
 
-std::string entry_name(const std::string& kernel, std::size_t block) {
+std::string entry_name(const std::string& kernel, std::size_t index) {
   std::string name = kernel.substr(0, kMaxNameLength);
   const auto is_unsafe = [](char c) { return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9'); };
   std::ranges::replace_if(name, is_unsafe, '_');
-  return fmt::format("kiln_{}_{}", name, block);
+  return fmt::format("kiln_{}_{}", name, index);
 }
 
 void drop_unused_parameters(Function& function, LaunchStep& step, const std::vector<bool>& live) {
@@ -92,31 +133,31 @@ void drop_unused_parameters(Function& function, LaunchStep& step, const std::vec
   step.arguments.resize(kept);
 }
 
-Function lower_block(Analysis& analysis, const ir::Op& block, const BlockSchedule& schedule, const Target& target,
-                     std::string name, Observer& observer) {
-  check_schedule(analysis.kernel, block, schedule, target);
-  BlockPlan plan = plan_dots(analysis, block, schedule, target);
-  plan_pipelines(analysis, target, plan);
-  plan_layouts(analysis, plan);
-  observer.planned(analysis, plan);
-
-  Function function{name};
-  LaunchStep step{std::move(name)};
-  Lowering lowering(analysis, plan, target, function, step);
-  const Emitter& emitted = lowering.run();
-  observer.emitted(emitted);
+Function lower_and_finish(block::Function& source, Observer& observer) {
+  Function function;
+  Lowering lowering(source, function);
+  lowering.lower(source.body);
+  observer.emitted(lowering.e);
   observer.after("lower", function);
-  drop_unused_parameters(function, step, remove_dead_code(function));
+  drop_unused_parameters(function, source.launch, remove_dead_code(function));
   observer.after("remove_dead_code", function);
-  const std::vector<SharedInterval> places = plan_shared_memory(function, emitted.buffers, target);
+  const std::vector<SharedInterval> places = plan_shared_memory(function, lowering.e.buffers, source.target);
+  source.launch.shared_bytes = function.shared_bytes;
   observer.after("plan_shared_memory", function);
   insert_barriers(function, places);
   observer.after("insert_barriers", function);
+  return function;
+}
 
-  step.threads = function.threads;
-  step.cluster = function.cluster;
-  step.shared_bytes = function.shared_bytes;
-  analysis.host.launch_plan.steps.emplace_back(std::move(step));
+Function compile_parallel(Analysis& analysis, const ir::Op& parallel, const ParallelSchedule& schedule,
+                          const Target& target, std::string name, Observer& observer) {
+  check_schedule(analysis.kernel, parallel, schedule, target);
+  Plan plan = plan_dots(analysis, parallel, schedule, target);
+  plan_pipelines(analysis, target, plan);
+  block::Function source = run_block_passes(analysis, plan, target, observer);
+  source.launch.entry = std::move(name);
+  Function function = lower_and_finish(source, observer);
+  analysis.host.launch_plan.steps.emplace_back(std::move(source.launch));
   return function;
 }
 
@@ -129,25 +170,18 @@ Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
 
 Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target,
               Observer& observer) {
-  if (target.has(Feature::Wgmma)) swap_skinny_operands(kernel, kWgmmaRows);
-  observer.after("swap_skinny_operands", kernel);
-  const Schedule schedules = split_blocks(kernel, schedule, observer);
-  strip_mine(kernel, variant, kStripMineLimits);
-  observer.after("strip_mine", kernel);
-  std::vector<bool> sliced;
-  for (const BlockSchedule& block : schedules) sliced.push_back(block.sliced);
-  tile_k(kernel, sliced, target.shared_bytes);
-  observer.after("tile_k", kernel);
-  guard_masks(kernel);
-  observer.after("guard_masks", kernel);
-  ir::verify(kernel);
-
+  const std::vector<Launch> launches = run_tile_passes(kernel, variant, schedule, target, observer);
   Analysis analysis(kernel, variant);
   Program program{kernel.files};
-  for (const ir::Op* block : parallel_blocks(kernel)) {
+  for (const ir::Op* parallel : ir::parallels_of(kernel)) {
     const std::size_t index = program.functions.size();
-    program.functions.push_back(
-        lower_block(analysis, *block, schedules[index], target, entry_name(kernel.name, index), observer));
+    try {
+      program.functions.push_back(compile_parallel(analysis, *parallel, launches[index].schedule, target,
+                                                   entry_name(kernel.name, index), observer));
+      program.functions.back().parallel = launches[index].origin;
+    } catch (const DoesNotFit& error) {
+      throw DoesNotFit(error.what(), launches[index].origin);
+    }
   }
   program.launch_plan = std::move(analysis.host.launch_plan);
   prune(program.launch_plan);

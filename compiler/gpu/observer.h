@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "compiler/gpu/lower/emit/emitter.h"
-#include "compiler/gpu/plan/block_plan.h"
+#include "compiler/gpu/block_ir/block_ir.h"
+#include "compiler/gpu/plan/plan.h"
 
 namespace kiln::gpu {
 
@@ -13,8 +13,9 @@ class Observer {
   virtual ~Observer() = default;
 
   virtual void after(std::string_view /*pass*/, const ir::Kernel& /*kernel*/) {}
+  virtual void after(std::string_view /*pass*/, const block::Function& /*function*/) {}
   virtual void after(std::string_view /*pass*/, const Function& /*function*/) {}
-  virtual void planned(const Analysis& /*analysis*/, const BlockPlan& /*plan*/) {}
+  virtual void planned(const Analysis& /*analysis*/, const Plan& /*plan*/, const block::Function& /*function*/) {}
   virtual void emitted(const Emitter& /*emitter*/) {}
 };
 

@@ -32,7 +32,7 @@ constexpr double kMaxScratchElements = 0x1p44;
 // ones than this keep their storage for the next iteration.
 constexpr std::int64_t kFreedElements = 256;
 
-// A run of a `parallel` block's ops in which no dimension is scanned across in both directions. Every iteration of a
+// A run of a `parallel`'s ops in which no dimension is scanned across in both directions. Every iteration of a
 // chain finishes one phase before any starts the next.
 struct Phase {
   std::span<const Op> ops;

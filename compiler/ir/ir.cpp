@@ -22,6 +22,14 @@ Value Kernel::new_value(Type type) {
   return static_cast<Value>(types.size() - 1);
 }
 
+std::vector<const Op*> parallels_of(const Kernel& kernel) {
+  std::vector<const Op*> parallels;
+  for (const Op& op : kernel.body.ops) {
+    if (op.is<Parallel>()) parallels.push_back(&op);
+  }
+  return parallels;
+}
+
 Effects effects_of(const Op& op) {
   Effects effects;
   const auto note = [&](const Op& part) {

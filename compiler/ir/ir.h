@@ -6,6 +6,7 @@
 // All compile-time work is done: calls are inlined, `unroll for` is unrolled, conversions are explicit, and every loop
 // counts from 0 in steps of 1.
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -260,6 +261,9 @@ struct Kernel {
   Value new_value(Type type);
 };
 
+/// The `Parallel` ops of its body, in order.
+std::vector<const Op*> parallels_of(const Kernel& kernel);
+
 inline bool is_across(const Op& op) { return op.is<Scan>() && op.as<Scan>()->across; }
 
 /// Calls `visit` on each op of `region` and of the regions inside it, an op before its contents.
@@ -269,6 +273,19 @@ void walk(SomeRegion& region, const Visit& visit) {
     visit(op);
     for (auto& inner : op.regions) walk(inner, visit);
   }
+}
+
+/// Whether the op, or one inside it, passes `test`.
+template <typename SomeOp, typename Test>
+bool holds(const SomeOp& op, const Test& test) {
+  if (test(op)) return true;
+  return std::ranges::any_of(op.regions, [&](const auto& region) {
+    return std::ranges::any_of(region.ops, [&](const SomeOp& inner) { return holds(inner, test); });
+  });
+}
+template <typename Kind>
+bool holds(const Op& op) {
+  return holds(op, [](const Op& part) { return part.is<Kind>(); });
 }
 
 /// What an op does beyond giving its results, the ops inside it included.

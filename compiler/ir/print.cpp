@@ -11,31 +11,11 @@
 namespace kiln::ir {
 namespace {
 
-template <typename Items, typename Show>
-std::string join(const Items& items, const Show& show) {
-  std::string text;
-  for (const auto& item : items) text += (text.empty() ? "" : ", ") + show(item);
-  return text;
-}
-
-std::string list(const std::vector<int>& numbers) {
-  return "[" + join(numbers, [](int number) { return std::to_string(number); }) + "]";
-}
-
 std::string window(const std::vector<int>& offsets, std::optional<int> moving_axis) {
   return list(offsets) + (moving_axis ? fmt::format(" moving_axis={}", *moving_axis) : "");
 }
 
 std::string use(Value value) { return fmt::format("%{}", index_of(value)); }
-
-std::string quote(std::string_view text) {
-  std::string quoted;
-  for (const char c : text) {
-    if (c == '"' || c == '\\' || c == '\n') quoted += '\\';
-    quoted += c == '\n' ? 'n' : c;
-  }
-  return '"' + quoted + '"';
-}
 
 std::string scan_heading(const Scan& scan) {
   return fmt::format("scan axis={}{}{}{}{}", scan.axis, scan.reverse ? " reverse" : "",
@@ -125,6 +105,19 @@ class Printer {
 };
 
 }  // namespace
+
+std::string list(const std::vector<int>& numbers) {
+  return "[" + join(numbers, [](int number) { return std::to_string(number); }) + "]";
+}
+
+std::string quote(std::string_view text) {
+  std::string quoted;
+  for (const char c : text) {
+    if (c == '"' || c == '\\' || c == '\n') quoted += '\\';
+    quoted += c == '\n' ? 'n' : c;
+  }
+  return '"' + quoted + '"';
+}
 
 std::string to_string(const Type& type) {
   return fmt::format("{}{}", name_of(type.dtype), type.is_scalar() ? "" : list(type.shape));

@@ -6,6 +6,18 @@
 
 namespace kiln::ir {
 
+/// With commas between them.
+template <typename Items, typename Show>
+std::string join(const Items& items, const Show& show) {
+  std::string text;
+  for (const auto& item : items) text += (text.empty() ? "" : ", ") + show(item);
+  return text;
+}
+
+/// `[1, 2, 3]`
+std::string list(const std::vector<int>& numbers);
+std::string quote(std::string_view text);
+
 /// Such as `f32[64, 32]`, or `i64` for a scalar.
 std::string to_string(const Type& type);
 

@@ -6,6 +6,8 @@
 
 namespace kiln::layout {
 
+inline constexpr int kSwizzlePeriod = 1024;  ///< bytes, of the widest swizzle
+
 /// A linear map from an element's number to its offset in bytes. A swizzle is a column with more than one bit.
 struct SharedLayout {
   int element_bytes = 0;

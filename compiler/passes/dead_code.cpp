@@ -1,3 +1,5 @@
+// Dead code elimination: marks what the effects depend on, through loops and branches, and sweeps the rest.
+
 #include "compiler/passes/dead_code.h"
 
 #include <utility>

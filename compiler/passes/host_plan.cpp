@@ -1,3 +1,5 @@
+// Host and device splitting: the scalars, checks and scratch of the kernel's own body become a launch plan.
+
 #include "compiler/passes/host_plan.h"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// Reduce-then-scan: an `across` scan becomes three launches. The first stores each tile's aggregate, the second scans
+// the aggregates, and the third scans each tile from its prefix.
+//
 // A combiner need have no identity, yet the first tile of a chain has nothing before it and a position that is not live
 // adds nothing. So every element here gains a flag, "is present", and the combiner learns to skip those that lack it.
 
@@ -56,26 +59,26 @@ Region flagged_combiner(ir::Kernel& kernel, const Op& scan, bool swapped) {
   return region;
 }
 
-// Splits one block at its first `across` scan.
+// Splits one `parallel` at its first `across` scan.
 class Splitter {
  public:
-  Splitter(Builder& host, Op block)
+  Splitter(Builder& host, Op parallel)
       : host_(host),
         kernel_(host.kernel()),
-        block_(std::move(block)),
-        body_(block_.body()),
+        parallel_(std::move(parallel)),
+        body_(parallel_.body()),
         cut_(static_cast<std::size_t>(std::ranges::find_if(body_.ops, ir::is_across) - body_.ops.begin())),
         scan_op_(body_.ops[cut_]),
         scan_(*scan_op_.as<ir::Scan>()),
-        steps_(ir::ParallelOp(block_).count(*scan_.across)),
+        steps_(ir::ParallelOp(parallel_).count(*scan_.across)),
         inputs_(scan_op_.operands.begin(), scan_op_.operands.begin() + std::ssize(scan_op_.results)) {}
 
-  // Adds the first two blocks to the kernel, and gives the last, which may hold more `across` scans.
+  // Adds the first two `parallel`s to the kernel, and gives the last, which may hold more `across` scans.
   Op split() {
     host_.position = scan_op_.position;
     chains_ = host_.integer(1);
-    for (int i = 0; i < std::ssize(block_.operands); ++i) {
-      if (i != *scan_.across) chains_ = host_.apply(ScalarOp::Mul, {chains_, ir::ParallelOp(block_).count(i)});
+    for (int i = 0; i < std::ssize(parallel_.operands); ++i) {
+      if (i != *scan_.across) chains_ = host_.apply(ScalarOp::Mul, {chains_, ir::ParallelOp(parallel_).count(i)});
     }
     // Row 0 of a chain holds its init, and row s + 1 the total of step s.
     rows_in_chain_ = host_.apply(ScalarOp::Add, {steps_, host_.integer(1)});
@@ -97,7 +100,8 @@ class Splitter {
     return a == b || (kernel_.tensors[a].parameter && kernel_.tensors[b].parameter);
   }
 
-  // Of the ops before the scan, the last block runs again those that give the same again. It loads the others' results.
+  // Of the ops before the scan, the last `parallel` runs again those that give the same again. It loads the others'
+  // results.
   void choose_what_to_keep() {
     std::unordered_set<Value> used;
     const auto note_uses = [&](const Op& op) {
@@ -138,10 +142,10 @@ class Splitter {
 
   Place place_of_iteration(Builder& builder) const {
     Value chain = builder.integer(0);
-    for (int i = 0; i < std::ssize(block_.operands); ++i) {
+    for (int i = 0; i < std::ssize(parallel_.operands); ++i) {
       if (i == *scan_.across) continue;
-      chain = builder.apply(
-          ScalarOp::Add, {builder.apply(ScalarOp::Mul, {chain, ir::ParallelOp(block_).count(i)}), body_.parameters[i]});
+      chain = builder.apply(ScalarOp::Add, {builder.apply(ScalarOp::Mul, {chain, ir::ParallelOp(parallel_).count(i)}),
+                                            body_.parameters[i]});
     }
     Value step = body_.parameters[*scan_.across];
     if (scan_.reverse)
@@ -197,7 +201,7 @@ class Splitter {
     }
     store_totals(starter, {place.row}, init);
     builder.add(ir::If{}, {builder.apply(ScalarOp::Eq, {place.step, builder.integer(0)})}, {}, {at_start, Region{}});
-    host_.add(ir::Parallel{}, block_.operands, {}, {host_.clone(region)});
+    host_.add(ir::Parallel{}, parallel_.operands, {}, {host_.clone(region)});
   }
 
   // Scans each chain's rows in place, so that row s becomes everything before step s.
@@ -251,12 +255,12 @@ class Splitter {
     builder.add(within_tile, operands, types_of(kernel_, inputs), {flagged_combiner(kernel_, scan_op_, false)});
     std::ranges::copy(scan_op_.results, region.ops.back().results.begin() + 1);
     region.ops.insert(region.ops.end(), body_.ops.begin() + static_cast<std::ptrdiff_t>(cut_) + 1, body_.ops.end());
-    return {ir::Parallel{}, block_.operands, {}, {std::move(region)}, block_.position};
+    return {ir::Parallel{}, parallel_.operands, {}, {std::move(region)}, parallel_.position};
   }
 
   Builder& host_;
   ir::Kernel& kernel_;
-  const Op block_;
+  const Op parallel_;
   const Region& body_;
   const std::size_t cut_;  // the position of the scan in the body
   const Op& scan_op_;
@@ -281,14 +285,14 @@ std::vector<int> split_across(ir::Kernel& kernel, const std::vector<bool>& chose
     return origins;
   }
   Builder host(kernel, kernel.body);
-  int block = 0;
+  int index = 0;
   for (Op& op : std::exchange(kernel.body.ops, {})) {
     if (op.is<ir::Parallel>()) {
-      while (chosen[block] && std::ranges::any_of(op.body().ops, ir::is_across)) {
+      while (chosen[index] && std::ranges::any_of(op.body().ops, ir::is_across)) {
         op = Splitter(host, std::move(op)).split();
-        origins.insert(origins.end(), 2, block);
+        origins.insert(origins.end(), 2, index);
       }
-      origins.push_back(block++);
+      origins.push_back(index++);
     }
     kernel.body.ops.push_back(std::move(op));
   }

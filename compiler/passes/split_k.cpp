@@ -1,5 +1,12 @@
-// Both new blocks run the ops before the loop, and dead code removal keeps what each needs. No tensors need be known
-// apart: every write of an iteration still follows every load that it followed.
+// Split-K: the trips of a loop that sums products are shared out, so that a few tiles can fill a large device.
+//
+//     parallel m, n { for k { acc += dot } store acc }
+// becomes
+//     parallel part, m, n { for k of part { acc += dot } partial[part] = acc }
+//     parallel m, n { store partial[0] + partial[1] + ... }
+//
+// Both new `parallel`s run the ops before the loop, and dead code removal keeps what each needs. No tensors need be
+// known apart: every write of an iteration still follows every load that it followed.
 
 #include "compiler/passes/split_k.h"
 
@@ -20,16 +27,7 @@ using ir::Op;
 using ir::Region;
 using ir::Value;
 
-template <typename Predicate>
-bool holds_any(const Op& op, const Predicate& is_wanted) {
-  bool found = is_wanted(op);
-  for (const Region& region : op.regions) ir::walk(region, [&](const Op& inner) { found = found || is_wanted(inner); });
-  return found;
-}
-
-bool is_product_loop(const Op& op) {
-  return op.is<ir::For>() && holds_any(op, [](const Op& inner) { return inner.is<ir::Dot>(); });
-}
+bool is_product_loop(const Op& op) { return op.is<ir::For>() && ir::holds<ir::Dot>(op); }
 
 bool shows_outside(const Op& op) { return op.is<ir::Store>() || op.is<ir::Atomic>() || op.is<ir::Print>(); }
 
@@ -55,29 +53,29 @@ bool carries_only_sums(const ir::Kernel& kernel, const Op& loop) {
 
 class Splitter {
  public:
-  Splitter(Builder& host, const Op& block, int parts)
+  Splitter(Builder& host, const Op& parallel, int parts)
       : host_(host),
-        block_(block),
-        body_(block.body()),
+        parallel_(parallel),
+        body_(parallel.body()),
         loop_(std::ranges::find_if(body_.ops, is_product_loop)),
         parts_(parts) {}
 
   void run() {
-    host_.position = block_.position;
+    host_.position = parallel_.position;
     Value rows = host_.integer(parts_);
-    for (const Value count : block_.operands) rows = host_.apply(Mul, {rows, count});
+    for (const Value count : parallel_.operands) rows = host_.apply(Mul, {rows, count});
     for (const Value result : loop_->results) tables_.push_back(add_table(host_, "parts", rows, host_.type_of(result)));
-    std::vector<Value> counts = block_.operands;
+    std::vector<Value> counts = parallel_.operands;
     counts.insert(counts.begin(), host_.integer(parts_));
     host_.add(ir::Parallel{}, counts, {}, {host_.clone(summing_block())});
-    host_.add(ir::Parallel{}, block_.operands, {}, {finishing_block()});
+    host_.add(ir::Parallel{}, parallel_.operands, {}, {finishing_block()});
   }
 
  private:
   Value row_of(Builder& builder, Value part) const {
     Value row = part;
-    for (std::size_t i = 0; i < block_.operands.size(); ++i) {
-      row = builder.apply(Add, {builder.apply(Mul, {row, block_.operands[i]}), body_.parameters[i]});
+    for (std::size_t i = 0; i < parallel_.operands.size(); ++i) {
+      row = builder.apply(Add, {builder.apply(Mul, {row, parallel_.operands[i]}), body_.parameters[i]});
     }
     return row;
   }
@@ -129,7 +127,7 @@ class Splitter {
   }
 
   Builder& host_;
-  const Op& block_;
+  const Op& parallel_;
   const Region& body_;
   std::vector<Op>::const_iterator loop_;
   int parts_;
@@ -138,25 +136,25 @@ class Splitter {
 
 }  // namespace
 
-bool can_split_k(const ir::Kernel& kernel, const Op& block) {
-  const std::vector<Op>& ops = block.body().ops;
+bool can_split_k(const ir::Kernel& kernel, const Op& parallel) {
+  const std::vector<Op>& ops = parallel.body().ops;
   if (std::ranges::any_of(ops, ir::is_across) || std::ranges::count_if(ops, is_product_loop) != 1) return false;
   const auto loop = std::ranges::find_if(ops, is_product_loop);
-  return std::none_of(ops.begin(), loop + 1, [](const Op& op) { return holds_any(op, shows_outside); }) &&
+  return std::none_of(ops.begin(), loop + 1, [](const Op& op) { return ir::holds(op, shows_outside); }) &&
          carries_only_sums(kernel, *loop);
 }
 
 std::vector<int> split_k(ir::Kernel& kernel, const std::vector<int>& parts) {
   std::vector<int> origins;
   Builder host(kernel, kernel.body);
-  int block = 0;
+  int index = 0;
   for (Op& op : std::exchange(kernel.body.ops, {})) {
-    const bool is_split = op.is<ir::Parallel>() && parts[block] > 1 && can_split_k(kernel, op);
-    if (is_split) Splitter(host, op, parts[block]).run();
-    if (op.is<ir::Parallel>()) origins.insert(origins.end(), is_split ? 2 : 1, block++);
+    const bool is_split = op.is<ir::Parallel>() && parts[index] > 1 && can_split_k(kernel, op);
+    if (is_split) Splitter(host, op, parts[index]).run();
+    if (op.is<ir::Parallel>()) origins.insert(origins.end(), is_split ? 2 : 1, index++);
     if (!is_split) kernel.body.ops.push_back(std::move(op));
   }
-  if (std::ssize(origins) > block) simplify(kernel);
+  if (std::ssize(origins) > index) simplify(kernel);
   return origins;
 }
 

@@ -1,3 +1,5 @@
+// Operand swapping: a GEMM with too few rows for the matrix instruction computes C' = B'A' instead.
+//
 // Padding the rows costs more than idle arithmetic: TMA brings a tile that is mostly outside its tensor slowly.
 
 #include "compiler/passes/swap_skinny_operands.h"
@@ -113,7 +115,7 @@ class Transposer {
 }  // namespace
 
 void swap_skinny_operands(ir::Kernel& kernel, int instruction_rows) {
-  if (Transposer(kernel, instruction_rows).run()) simplify(kernel);
+  if (instruction_rows > 0 && Transposer(kernel, instruction_rows).run()) simplify(kernel);
 }
 
 }  // namespace kiln

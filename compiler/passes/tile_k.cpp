@@ -1,3 +1,5 @@
+// Tiling along k: a product whose operands crowd shared memory becomes a chain of products over slices of them.
+
 #include "compiler/passes/tile_k.h"
 
 #include <algorithm>
@@ -10,7 +12,7 @@
 namespace kiln {
 namespace {
 
-// The rest is for the block's other tiles.
+// The rest is for the `parallel`'s other tiles.
 std::int64_t share_of_operands(std::int64_t shared_bytes) { return shared_bytes / 2; }
 
 int padded(int extent) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(extent))); }
@@ -27,20 +29,24 @@ std::int64_t operand_bytes(const ir::Kernel& kernel, const ir::Op& dot, const Ro
   return bytes;
 }
 
+bool is_too_large(const ir::Kernel& kernel, const ir::Op& op, std::int64_t bytes) {
+  return op.is<ir::Dot>() && operand_bytes(kernel, op, padded) > bytes;
+}
+
 void add_in_slices(ir::Builder& builder, const ir::Op& dot, std::int64_t bytes) {
   const ir::Type result = builder.type_of(dot.result());
-  const int depth = builder.type_of(ir::DotOp(dot).a()).shape.back();
-  const std::int64_t step_bytes = operand_bytes(builder.kernel(), dot, padded) / padded(depth);
+  const int k = builder.type_of(ir::DotOp(dot).a()).shape.back();
+  const std::int64_t step_bytes = operand_bytes(builder.kernel(), dot, padded) / padded(k);
   const auto piece = static_cast<int>(std::bit_floor(std::max<std::uint64_t>(bytes / step_bytes, 1)));
   const auto slice = [&](ir::Value operand, int axis, int start) {
     ir::Shape shape = builder.type_of(operand).shape;
     std::vector<int> offsets(shape.size());
     offsets[axis] = start;
-    shape[axis] = std::min(piece, depth - start);
+    shape[axis] = std::min(piece, k - start);
     return builder.slice(operand, std::move(offsets), std::move(shape));
   };
   ir::Value sum = ir::DotOp(dot).accumulator();
-  for (int start = 0; start < depth; start += piece) {
+  for (int start = 0; start < k; start += piece) {
     const ir::Value left = slice(ir::DotOp(dot).a(), result.rank() - 1, start);
     sum = builder.value(ir::Dot{}, {left, slice(ir::DotOp(dot).b(), result.rank() - 2, start), sum}, result);
   }
@@ -50,7 +56,7 @@ void add_in_slices(ir::Builder& builder, const ir::Op& dot, std::int64_t bytes) 
 void slice_in(ir::Kernel& kernel, ir::Region& region, std::int64_t bytes) {
   for (ir::Op& op : std::exchange(region.ops, {})) {
     for (ir::Region& inner : op.regions) slice_in(kernel, inner, bytes);
-    if (op.is<ir::Dot>() && operand_bytes(kernel, op, padded) > bytes) {
+    if (is_too_large(kernel, op, bytes)) {
       ir::Builder builder(kernel, region, op.position);
       add_in_slices(builder, op, bytes);
     } else {
@@ -61,15 +67,20 @@ void slice_in(ir::Kernel& kernel, ir::Region& region, std::int64_t bytes) {
 
 }  // namespace
 
-bool padding_may_overfill(const ir::Kernel& kernel, const ir::Op& block, std::int64_t shared_bytes) {
+bool padding_may_overfill(const ir::Kernel& kernel, const ir::Op& parallel, std::int64_t shared_bytes) {
   bool may_overfill = false;
-  ir::walk(block.body(), [&](const ir::Op& op) {
+  ir::walk(parallel.body(), [&](const ir::Op& op) {
     if (!op.is<ir::Dot>()) return;
     const std::int64_t own = operand_bytes(kernel, op, std::identity());
     const bool is_swollen = operand_bytes(kernel, op, padded) > std::max(own, share_of_operands(shared_bytes));
     may_overfill = may_overfill || (own <= shared_bytes && is_swollen);
   });
   return may_overfill;
+}
+
+bool would_tile_k(const ir::Kernel& kernel, const ir::Op& parallel, std::int64_t shared_bytes) {
+  return ir::holds(parallel,
+                   [&](const ir::Op& op) { return is_too_large(kernel, op, share_of_operands(shared_bytes)); });
 }
 
 void tile_k(ir::Kernel& kernel, const std::vector<bool>& chosen, std::int64_t shared_bytes) {

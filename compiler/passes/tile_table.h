@@ -1,6 +1,6 @@
 #pragma once
 
-// How a pass that splits a `parallel` block hands tiles from one of the new blocks to the next.
+// How a pass that splits a `parallel` hands tiles from one of the new `parallel`s to the next.
 
 #include <string_view>
 #include <vector>

@@ -22,34 +22,55 @@ void narrow(std::vector<std::size_t>& kept, const Settings& wanted, const std::v
   }
 }
 
+Settings settings_of(const Signature& signature, const Candidate& candidate) {
+  Settings settings;
+  for (std::size_t i = 0; i < candidate.size(); ++i) settings.push_back({signature.constants[i].name, candidate[i]});
+  return settings;
+}
+
+// `resident` follows from the other fields, by an estimate that a later release may make better.
+bool is_same_choice(ParallelSchedule a, const ParallelSchedule& b) {
+  a.resident = b.resident;
+  return a == b;
+}
+
+// `config`, with each stored schedule that is still proposed for its `parallel`.
+Config with_schedules(Config config, const std::vector<Settings>& stored, const CompileRequest& request) {
+  const Proposals& proposals = config.menu().proposals;
+  // A kernel that has gained or lost a `parallel` gives no clue to which is which.
+  if (stored.size() != proposals.size()) return config;
+  Proposals wanted;
+  for (std::size_t i = 0; i < stored.size(); ++i)
+    apply_settings(stored[i], wanted.emplace_back(1, proposals[i][0])[0].schedule);
+  request.backend.settle(wanted, config.kernel(), request.variant);
+  for (std::size_t i = 0; i < stored.size(); ++i) {
+    const auto found = std::ranges::find_if(
+        proposals[i], [&](const Proposal& one) { return is_same_choice(one.schedule, wanted[i][0].schedule); });
+    if (found != proposals[i].end()) config = config.with(i, found - proposals[i].begin());
+  }
+  return config;
+}
+
 }  // namespace
 
 store::Tuning tuning_of(const Signature& signature, const Config& config) {
-  store::Tuning tuning;
-  for (std::size_t i = 0; i < config.candidate.size(); ++i)
-    tuning.candidate.push_back({signature.constants[i].name, config.candidate[i]});
-  for (const BlockSchedule& block : config.schedule) tuning.schedule.push_back(settings_of(block));
+  store::Tuning tuning{settings_of(signature, config.menu().candidate)};
+  for (const ParallelSchedule& schedule : config.schedule()) tuning.schedule.push_back(settings_of(schedule));
   return tuning;
 }
 
-void put_first(const store::Tuning& tuning, const Signature& signature, std::vector<Config>& configs) {
+void put_first(const store::Tuning& tuning, const CompileRequest& request, std::vector<Config>& configs) {
   std::vector<std::size_t> kept;
   std::vector<Settings> candidates;
-  std::vector<std::vector<Settings>> blocks(tuning.schedule.size());
   for (const Config& config : configs) {
-    store::Tuning offer = tuning_of(signature, config);
-    // A kernel that has gained or lost a block gives no clue to which is which.
-    if (offer.schedule.size() != blocks.size()) offer.schedule.assign(blocks.size(), {});
     kept.push_back(kept.size());
-    candidates.push_back(std::move(offer.candidate));
-    for (std::size_t i = 0; i < blocks.size(); ++i) blocks[i].push_back(std::move(offer.schedule[i]));
+    candidates.push_back(settings_of(request.kernel_source.signature, config.menu().candidate));
   }
-  if (!kept.empty()) narrow(kept, tuning.candidate, candidates);
+  narrow(kept, tuning.candidate, candidates);
   if (kept.empty()) return;
-  const std::size_t cheapest = kept.front();
-  for (std::size_t i = 0; i < blocks.size(); ++i) narrow(kept, tuning.schedule[i], blocks[i]);
-  const auto winner = configs.begin() + static_cast<std::ptrdiff_t>(kept.empty() ? cheapest : kept.front());
-  std::rotate(configs.begin(), winner, winner + 1);
+  const Config winner = with_schedules(configs[kept.front()], tuning.schedule, request);
+  std::erase(configs, winner);
+  configs.insert(configs.begin(), winner);
 }
 
 }  // namespace kiln

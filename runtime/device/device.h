@@ -26,6 +26,8 @@ struct DeviceInfo {
   std::uint64_t cache_bytes = 0;   ///< of L2; 0 if not known
   int driver_version = 0;          ///< CUDA's form: 12040 is 12.4; 0 for the host
   bool integrated = false;
+  double clock_mhz = 0;  ///< boosted; 0 if not known, as is the next
+  double memory_gb_per_second = 0;
 };
 
 /// Rows of bytes to copy within one device. Each lies a pitch after the one before.

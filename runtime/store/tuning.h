@@ -18,7 +18,7 @@ struct Setting {
 /// The winner of a search. Everything in it goes by name, so that it outlives changes to the kernel and the compiler.
 struct Tuning {
   std::vector<Setting> candidate;
-  std::vector<std::vector<Setting>> schedule;  ///< by `parallel` block
+  std::vector<std::vector<Setting>> schedule;  ///< by `parallel`
 
   bool operator==(const Tuning&) const = default;
 };

@@ -9,23 +9,15 @@ namespace kiln {
 namespace {
 
 using enum Feature;
-using Features = std::uint64_t;
 
-template <typename... Members>
-constexpr Features set_of(Members... members) {
-  return ((Features{1} << static_cast<int>(members)) | ...);
-}
-
-constexpr Features kMatrixUnits =
-    set_of(MmaVolta, MmaTuring, MmaAmpere, MmaF8, MmaF8Native, MmaF64, MmaF64Wide, Wgmma, Mfma, MfmaBF16, MfmaI8K16,
-           MfmaI8K32, MfmaKeepsSubnormals, WmmaRdna3, WmmaRdna4);
+constexpr Features kMatrixUnits = ~(set_of(MmaVolta) - 1);
 
 // Each of these NVIDIA sets is also true of every later card.
 constexpr Features kSm60 = set_of(AtomicAddF64);
 constexpr Features kSm61 = kSm60 | set_of(Dot4, Dot4MixedSigns);
 constexpr Features kSm70 = kSm61 | set_of(AtomicAddF16, Sleep);
 constexpr Features kSm75 = kSm70 | set_of(MmaTuring, LoadMatrix);
-constexpr Features kSm80 = kSm75 | set_of(MmaAmpere, AsyncCopy, ConvertBF16, MinMaxNaN);
+constexpr Features kSm80 = kSm75 | set_of(MmaAmpere, Prefetch, AsyncCopy, ConvertBF16, MinMaxNaN);
 constexpr Features kSm89 = kSm80 | set_of(MmaF8, ConvertF8);
 constexpr Features kSm90 = kSm89 | set_of(StoreMatrix, TensorCopy, Clusters, AtomicAddBF16);
 
@@ -46,57 +38,58 @@ struct Row {
   int processor_kilo_registers;
   int thread_registers;
   int processor_threads;
+  int processor_blocks;
   int typical_processors;
 };
 
 // clang-format off
 // A block on sm_53 and sm_62 can have only half of a multiprocessor's 64 Ki registers.
 constexpr auto kNvidia = std::to_array<Row>({
-    { 50, 0,                         48,  64, 64, 255, 2048,   5},
-    { 52, 0,                         48,  96, 64, 255, 2048,  24},
-    { 53, 0,                         48,  64, 32, 255, 2048,   2},
-    { 60, kSm60,                     48,  64, 64, 255, 2048,  56},
-    { 61, kSm61,                     48,  96, 64, 255, 2048,  28},
-    { 62, kSm61,                     48,  64, 32, 255, 2048,   2},
-    { 70, kSm70 | set_of(MmaVolta),  96,  96, 64, 255, 2048,  80},
-    { 72, kSm70 | set_of(MmaVolta),  96,  96, 64, 255, 2048,   8},
-    { 75, kSm75,                     64,  64, 64, 255, 1024,  40},
-    { 80, kSm80 | set_of(MmaF64),   163, 164, 64, 255, 2048, 108},
-    { 86, kSm80,                     99, 100, 64, 255, 1536,  82},
-    { 87, kSm80,                    163, 164, 64, 255, 1536,  16},
-    { 88, kSm80,                     99, 100, 64, 255, 1536,  12},
-    { 89, kAda,                      99, 100, 64, 255, 1536, 128},
-    { 90, kHopper,                  227, 228, 64, 255, 2048, 132},
-    {100, kSm90 | set_of(MmaF64),   227, 228, 64, 255, 2048, 148},
-    {101, kSm90,                    227, 228, 64, 255, 1536,  20},
-    {103, kSm90,                    227, 228, 64, 255, 2048, 160},
-    {110, kSm90,                    227, 228, 64, 255, 1536,  20},
-    {120, kSm120,                    99, 100, 64, 255, 1536, 170},
-    {121, kSm120,                    99, 100, 64, 255, 1536,  48},
+    { 50, 0,                         48,  64, 64, 255, 2048, 32,   5},
+    { 52, 0,                         48,  96, 64, 255, 2048, 32,  24},
+    { 53, 0,                         48,  64, 32, 255, 2048, 32,   2},
+    { 60, kSm60,                     48,  64, 64, 255, 2048, 32,  56},
+    { 61, kSm61,                     48,  96, 64, 255, 2048, 32,  28},
+    { 62, kSm61,                     48,  64, 32, 255, 2048, 32,   2},
+    { 70, kSm70 | set_of(MmaVolta),  96,  96, 64, 255, 2048, 32,  80},
+    { 72, kSm70 | set_of(MmaVolta),  96,  96, 64, 255, 2048, 32,   8},
+    { 75, kSm75,                     64,  64, 64, 255, 1024, 16,  40},
+    { 80, kSm80 | set_of(MmaF64),   163, 164, 64, 255, 2048, 32, 108},
+    { 86, kSm80,                     99, 100, 64, 255, 1536, 16,  82},
+    { 87, kSm80,                    163, 164, 64, 255, 1536, 16,  16},
+    { 88, kSm80,                     99, 100, 64, 255, 1536, 16,  12},
+    { 89, kAda,                      99, 100, 64, 255, 1536, 24, 128},
+    { 90, kHopper,                  227, 228, 64, 255, 2048, 32, 132},
+    {100, kSm90 | set_of(MmaF64),   227, 228, 64, 255, 2048, 32, 148},
+    {101, kSm90,                    227, 228, 64, 255, 1536, 24,  20},
+    {103, kSm90,                    227, 228, 64, 255, 2048, 32, 160},
+    {110, kSm90,                    227, 228, 64, 255, 1536, 24,  20},
+    {120, kSm120,                    99, 100, 64, 255, 1536, 24, 170},
+    {121, kSm120,                    99, 100, 64, 255, 1536, 24,  48},
 });
 
 // From gfx10 on, a processor is a work-group processor, which is two compute units.
 constexpr auto kAmd = std::to_array<Row>({
-    { 0x900, 0,             64,  64,  64, 256, 2560,  64},
-    { 0x906, set_of(Dot4),  64,  64,  64, 256, 2560,  60},
-    { 0x908, kCdna1,        64,  64,  64, 256, 2560, 120},
-    { 0x90a, kCdna2,        64,  64, 128, 512, 2048, 104},
-    { 0x942, kCdna3,        64,  64, 128, 512, 2048, 304},
-    { 0x950, kCdna3,       160, 160, 128, 512, 2048, 256},
-    {0x1010, 0,             64, 128, 128, 256, 2560,  20},
-    {0x1011, set_of(Dot4),  64, 128, 128, 256, 2560,  18},
-    {0x1030, set_of(Dot4),  64, 128, 128, 256, 2048,  40},
-    {0x1100, kRdna3,        64, 128, 192, 256, 2048,  48},
-    {0x1102, kRdna3,        64, 128, 128, 256, 2048,  16},
-    {0x1150, kRdna3,        64, 128, 128, 256, 2048,   8},
-    {0x1151, kRdna3,        64, 128, 192, 256, 2048,  20},
-    {0x1200, kRdna4,        64, 128, 192, 256, 2048,  16},
-    {0x1201, kRdna4,        64, 128, 192, 256, 2048,  32},
+    { 0x900, 0,             64,  64,  64, 256, 2560, 16,  64},
+    { 0x906, set_of(Dot4),  64,  64,  64, 256, 2560, 16,  60},
+    { 0x908, kCdna1,        64,  64,  64, 256, 2560, 16, 120},
+    { 0x90a, kCdna2,        64,  64, 128, 512, 2048, 16, 104},
+    { 0x942, kCdna3,        64,  64, 128, 512, 2048, 16, 304},
+    { 0x950, kCdna3,       160, 160, 128, 512, 2048, 16, 256},
+    {0x1010, 0,             64, 128, 128, 256, 2560, 32,  20},
+    {0x1011, set_of(Dot4),  64, 128, 128, 256, 2560, 32,  18},
+    {0x1030, set_of(Dot4),  64, 128, 128, 256, 2048, 32,  40},
+    {0x1100, kRdna3,        64, 128, 192, 256, 2048, 32,  48},
+    {0x1102, kRdna3,        64, 128, 128, 256, 2048, 32,  16},
+    {0x1150, kRdna3,        64, 128, 128, 256, 2048, 32,   8},
+    {0x1151, kRdna3,        64, 128, 192, 256, 2048, 32,  20},
+    {0x1200, kRdna4,        64, 128, 192, 256, 2048, 32,  16},
+    {0x1201, kRdna4,        64, 128, 192, 256, 2048, 32,  32},
 });
 // clang-format on
 
 // AMD's instructions do not carry over from one generation to the next, so one newer than the table is given none.
-constexpr Row kLaterAmd = {0, 0, 64, 64, 128, 256, 2048, 32};
+constexpr Row kLaterAmd = {0, 0, 64, 64, 128, 256, 2048, 32, 32};
 
 /// The chips from `first` to `last` are served by the row of `row`.
 struct ArchAlias {
@@ -104,18 +97,18 @@ struct ArchAlias {
   int last;
   int row;
 };
-constexpr auto kAmdKin = std::to_array<ArchAlias>({{0x902, 0x902, 0x900},
-                                                   {0x904, 0x904, 0x900},
-                                                   {0x909, 0x909, 0x900},
-                                                   {0x90c, 0x90c, 0x900},
-                                                   {0x940, 0x941, 0x942},
-                                                   {0x1012, 0x1012, 0x1011},
-                                                   {0x1013, 0x101f, 0x1010},
-                                                   {0x1031, 0x103f, 0x1030},
-                                                   {0x1101, 0x1101, 0x1100},
-                                                   {0x1103, 0x110f, 0x1102},
-                                                   {0x1152, 0x115f, 0x1150},
-                                                   {0x1202, 0x120f, 0x1200}});
+constexpr auto kAmdAliases = std::to_array<ArchAlias>({{0x902, 0x902, 0x900},
+                                                       {0x904, 0x904, 0x900},
+                                                       {0x909, 0x909, 0x900},
+                                                       {0x90c, 0x90c, 0x900},
+                                                       {0x940, 0x941, 0x942},
+                                                       {0x1012, 0x1012, 0x1011},
+                                                       {0x1013, 0x101f, 0x1010},
+                                                       {0x1031, 0x103f, 0x1030},
+                                                       {0x1101, 0x1101, 0x1100},
+                                                       {0x1103, 0x110f, 0x1102},
+                                                       {0x1152, 0x115f, 0x1150},
+                                                       {0x1202, 0x120f, 0x1200}});
 
 Target target_from(const Row& row, TargetKind kind, int version, int wave_width) {
   return {.kind = kind,
@@ -127,6 +120,8 @@ Target target_from(const Row& row, TargetKind kind, int version, int wave_width)
           .registers_per_processor = row.processor_kilo_registers * 1024,
           .registers_per_thread = row.thread_registers,
           .threads_per_processor = row.processor_threads,
+          .blocks_per_processor = row.processor_blocks,
+          .reserved_shared_bytes = kind == TargetKind::Cuda && version >= 80 ? 1024 : 0,
           .typical_processors = row.typical_processors};
 }
 
@@ -160,13 +155,15 @@ std::optional<Target> nvidia_architecture(int version, ForwardCompatibility forw
 
   Target target = target_from(row, TargetKind::Cuda, version, 32);
   target.forward_compatibility = forward_compatibility;
-  if (version == 90 && forward_compatibility == ForwardCompatibility::Exact) target.features |= set_of(Wgmma);
+  if (version == 90 && forward_compatibility == ForwardCompatibility::Exact)
+    target.features |= set_of(Wgmma, SetRegisters);
   return target;
 }
 
 std::optional<Target> amd_architecture(int version) {
-  const auto kin = std::ranges::find_if(kAmdKin, [&](ArchAlias k) { return k.first <= version && version <= k.last; });
-  const auto row = std::ranges::find(kAmd, kin == kAmdKin.end() ? version : kin->row, &Row::version);
+  const auto alias =
+      std::ranges::find_if(kAmdAliases, [&](ArchAlias k) { return k.first <= version && version <= k.last; });
+  const auto row = std::ranges::find(kAmd, alias == kAmdAliases.end() ? version : alias->row, &Row::version);
   const int wave_width = version < 0x1000 ? 64 : 32;
   if (row != kAmd.end()) return target_from(*row, TargetKind::Hip, version, wave_width);
   if (version >= 0x1160 && version < 0x2000) return target_from(kLaterAmd, TargetKind::Hip, version, wave_width);

@@ -18,34 +18,45 @@ std::string_view name_of(TargetKind kind);
 enum class Feature : std::uint8_t {
   Dot4,            ///< a sum of four 8-bit products: dp4a, sdot4 or sudot4
   Dot4MixedSigns,  ///< the same with one signed and one unsigned operand: dp4a or sudot4
-  MmaVolta,        ///< mma m8n8k4 on f16, at full speed
-  MmaTuring,       ///< mma m16n8k8 on f16 and m8n8k16 on 8-bit integers
-  MmaAmpere,       ///< mma m16n8k16 on f16 and bf16, m16n8k32 on 8-bit integers, m16n8k8 on TF32
-  MmaF8,           ///< mma m16n8k32 on f8
-  MmaF64,          ///< mma m8n8k4 on f64, where it beats FMA
   LoadMatrix,      ///< ldmatrix
   StoreMatrix,     ///< stmatrix
+  Prefetch,        ///< a prefetch into L2 that is worth its instruction
   AsyncCopy,       ///< cp.async
   TensorCopy,      ///< TMA and mbarriers
   Clusters,
-  Wgmma,        ///< wgmma and setmaxnreg
-  ConvertBF16,  ///< one instruction rounds f32 to bf16
-  ConvertF8,    ///< one instruction rounds f32 to the language's f8 encodings
-  MinMaxNaN,    ///< one instruction gives a minimum or maximum that keeps NaN
+  SetRegisters,  ///< setmaxnreg
+  ConvertBF16,   ///< one instruction rounds f32 to bf16
+  ConvertF8,     ///< one instruction rounds f32 to the language's f8 encodings
+  MinMaxNaN,     ///< one instruction gives a minimum or maximum that keeps NaN
   AtomicAddF64,
   AtomicAddF16,
   AtomicAddBF16,
-  Sleep,      ///< nanosleep
-  Mfma,       ///< mfma 16x16x16 and 32x32x8 on f16, 16x16x4 on f32
-  MfmaBF16,   ///< mfma 16x16x16 and 32x32x8 on bf16 ("1k")
-  MfmaI8K16,  ///< mfma 16x16x16 on i8
-  MfmaI8K32,  ///< mfma 16x16x32 on i8
+  Sleep,  ///< nanosleep
+
+  // From here on are the matrix units, which `:notensor` turns off.
+  MmaVolta,     ///< mma m8n8k4 on f16, at full speed
+  MmaTuring,    ///< mma m16n8k8 on f16 and m8n8k16 on 8-bit integers
+  MmaAmpere,    ///< mma m16n8k16 on f16 and bf16, m16n8k32 on 8-bit integers, m16n8k8 on TF32
+  MmaF8,        ///< mma m16n8k32 on f8
+  MmaF8Native,  ///< ptxas does not stand in for `MmaF8` with conversions and mma on f16
+  MmaF64,       ///< mma m8n8k4 on f64, where it beats FMA
+  MmaF64Wide,   ///< mma m16n8k4, m16n8k8 and m16n8k16 on f64, where they beat m8n8k4
+  Wgmma,
+  Mfma,                 ///< mfma 16x16x16 and 32x32x8 on f16, 16x16x4 on f32
+  MfmaBF16,             ///< mfma 16x16x16 and 32x32x8 on bf16 ("1k")
+  MfmaI8K16,            ///< mfma 16x16x16 on i8
+  MfmaI8K32,            ///< mfma 16x16x32 on i8
+  MfmaKeepsSubnormals,  ///< of f16 and bf16 operands, which gfx90a takes for 0
   WmmaRdna3,
   WmmaRdna4,
-  MmaF64Wide,           ///< mma m16n8k4, m16n8k8 and m16n8k16 on f64, where they beat m8n8k4
-  MmaF8Native,          ///< ptxas does not stand in for `MmaF8` with conversions and mma on f16
-  MfmaKeepsSubnormals,  ///< of f16 and bf16 operands, which gfx90a takes for 0
 };
+
+using Features = std::uint64_t;
+
+template <typename... Members>
+constexpr Features set_of(Members... members) {
+  return ((Features{1} << static_cast<int>(members)) | ...);
+}
 
 /// Which NVIDIA cards can run a target's code: later ones, later ones of its family (`f`), or its own alone (`a`).
 enum class ForwardCompatibility : std::uint8_t { Later, Family, Exact };
@@ -59,16 +70,18 @@ struct Target {
   std::string arch = "cpu";
   int version = 0;  ///< 86 for `sm_86`, 0x90a for `gfx90a`
   ForwardCompatibility forward_compatibility = ForwardCompatibility::Later;
-  std::uint64_t features = 0;
+  Features features = 0;
   int wave_width = 0;
   int shared_bytes = 0;  ///< the most that one block can have
   int shared_bytes_per_processor = 0;
   int registers_per_processor = 0;  ///< 32-bit
   int registers_per_thread = 0;     ///< the most that one thread can have
   int threads_per_processor = 0;
-  int typical_processors = 0;  ///< for choosing a schedule with no device at hand
+  int blocks_per_processor = 0;
+  int reserved_shared_bytes = 0;  ///< that the driver takes for each block, beyond what it asks for
+  int typical_processors = 0;     ///< for choosing a schedule with no device at hand
 
-  bool has(Feature feature) const { return (features >> static_cast<int>(feature) & 1) != 0; }
+  bool has(Feature feature) const { return (features & set_of(feature)) != 0; }
 };
 
 /// Reads one target, as people write it. A generation, such as `Ampere`, gives its first. A CPU's name is `cpu` or

@@ -10,7 +10,7 @@
 
 namespace kiln::test {
 
-/// A kernel whose `parallel` block holds `statements`, from line 3.
+/// A kernel whose `parallel` holds `statements`, from line 3.
 inline std::string in_kernel(const std::string& statements) {
   return "kernel k(x: f32[M, N], ids: i32[M], half: f16[8, 8], z: f32[M]?, out y: f32[M, N], inout n: i32[M], s: u32) "
          "{\n"

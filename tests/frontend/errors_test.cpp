@@ -45,7 +45,7 @@ TEST(Errors, ComeAsAListWithRanges) {
   } catch (const SourceError& error) {
     for (const Diagnostic& one : error.diagnostics) ranges.emplace_back(one.range.begin, one.range.end);
   }
-  EXPECT_THAT(ranges, ElementsAre(std::pair(Point{3, 12}, Point{3, 16}), std::pair(Point{4, 9}, Point{5, 5})));
+  EXPECT_THAT(ranges, ElementsAre(std::pair(Point{3, 12}, Point{3, 16}), std::pair(Point{5, 3}, Point{5, 4})));
 }
 
 TEST(Errors, CountColumnsInCharacters) {

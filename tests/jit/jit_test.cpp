@@ -52,7 +52,7 @@ TEST(JitOptions, SizesAreReadAsPeopleWriteThem) {
 
 TEST(JitOptions, AScheduleOverrideSetsOnlyItsFieldsInEveryBlock) {
   Schedule schedule = {{.cluster = 2}, {}};
-  ScheduleOverride("stages=3 producer  warps=8").apply(schedule);
+  for (ParallelSchedule& one : schedule) ScheduleOverride("stages=3 producer  warps=8").apply(one);
   EXPECT_EQ(schedule, (Schedule{{.warps = 8, .stages = 3, .cluster = 2, .producer = true},
                                 {.warps = 8, .stages = 3, .producer = true}}));
   EXPECT_EQ(ScheduleOverride("warps=8,stages=3").text(), ScheduleOverride("stages=3 warps=8").text());

@@ -45,7 +45,7 @@ class VersionOneCache : public testing::Test {
     return Engine(options_)
         .configs({kernel_source, variant, {std::move(sizes), 1}, {parse_target("cpu")}})
         .front()
-        .text;
+        .text();
   }
 
   TemporaryFolder root_;
@@ -204,7 +204,7 @@ TEST_F(EditedLibrary, ATuningSurvives) {
   Engine engine(options_);
   for (const Config& winner : engine.configs(before)) {
     engine.remember_tuning(before, winner);
-    EXPECT_EQ(Engine(options_).configs(after).front().candidate[2], winner.candidate[2]);
+    EXPECT_EQ(Engine(options_).configs(after).front().menu().candidate[2], winner.menu().candidate[2]);
   }
   EXPECT_THAT(engine.tuned_requests(after), testing::Contains(testing::Field(&CompileRequest::variant, after.variant)));
 }
@@ -229,19 +229,24 @@ TEST(Tunings, NameTheScheduleAsVersionOneDid) {
 }
 
 TEST(Tunings, AreFollowedAsFarAsTheyNameAChoice) {
-  const Signature signature{.constants = {{"B"}}};
+  const KernelSource kernel_source(Program::parse(R"(kernel k<B = [16, 32]>(a: f16[64, 64], out c: f32[64, 64]) {
+    parallel i in tiles(64, B) { c[i, :] = dot(a[i, :], a[:, :]) } })"),
+                                   "");
+  const CompileRequest request{
+      kernel_source, {.constants = {std::nullopt}, .tensors = {{}, {}}}, {}, {parse_target("sm_80")}};
   const auto first = [&](const char* text) {
-    std::vector<Config> configs;
-    for (const std::int64_t tile : {16, 32}) {
-      for (const int warps : {4, 8}) configs.push_back({nullptr, {tile}, {{.warps = warps}}});
-    }
-    put_first(store::tuning_of_version_one(text, 1), signature, configs);
-    return std::pair(std::get<std::int64_t>(configs[0].candidate[0]), configs[0].schedule[0].warps);
+    std::vector<Config> configs = rank_configs(request, {});
+    put_first(store::tuning_of_version_one(text, 1), request, configs);
+    return configs[0].text();
   };
-  EXPECT_THAT(first("B=32 warps=8 gone=3"), testing::Pair(32, 8));
-  EXPECT_THAT(first("B=32 warps=2"), testing::Pair(32, 4));
-  EXPECT_THAT(first("B=32 warps=8; warps=8"), testing::Pair(32, 4));
-  EXPECT_THAT(first("B=64 warps=8"), testing::Pair(16, 4));
+  const std::string cheapest_of_32 = first("B=32");
+  EXPECT_THAT(cheapest_of_32,
+              testing::AllOf(testing::StartsWith("B=32 "), testing::Not(testing::HasSubstr("warps=32"))));
+  EXPECT_THAT(first("B=32 warps=32 gone=3"), testing::StartsWith("B=32 warps=32"));
+  EXPECT_THAT(first("B=16 warps=32 group=8 stages=2"), testing::StartsWith("B=16 warps=32 stages=0"));  // as it ran
+  EXPECT_EQ(first("B=32 warps=3"), cheapest_of_32);
+  EXPECT_EQ(first("B=32 warps=32; warps=32"), cheapest_of_32);
+  EXPECT_EQ(first("B=64 warps=32"), rank_configs(request, {})[0].text());
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ constexpr std::size_t kMostTensors = 48;
 constexpr int kDeepest = 2;
 constexpr double kCarried = 64;  // the bound on a float that a loop carries
 
-// Writes the statements of one `parallel` block.
+// Writes the statements of one `parallel`.
 class BlockWriter {
  public:
   explicit BlockWriter(Writer& writer) : w_(writer) {}

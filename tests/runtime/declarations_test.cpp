@@ -38,6 +38,9 @@ template <typename R, typename... Ours, typename S, typename... Theirs>
 constexpr bool kIsCalledAlike<R (*)(Ours...), S (*)(Theirs...)> = is_alike<R, S>() && (is_alike<Ours, Theirs>() && ...);
 
 static_assert(Cuda::kMultiprocessorCount == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+static_assert(Cuda::kClockKilohertz == CU_DEVICE_ATTRIBUTE_CLOCK_RATE);
+static_assert(Cuda::kMemoryClockKilohertz == CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+static_assert(Cuda::kMemoryBusBits == CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
 static_assert(Cuda::kIntegrated == CU_DEVICE_ATTRIBUTE_INTEGRATED);
 static_assert(Cuda::kL2CacheSize == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
 static_assert(Cuda::kCapabilityMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);

@@ -40,7 +40,7 @@ std::string form_to_emit(const std::string& emit, const std::string& path) {
 
 std::string emit_ir(const CompileRequest& request, Engine& engine) {
   if (request.backend.target.kind != TargetKind::Cpu || cpu::available()) {
-    return ir::to_string(*engine.configs(request).front().kernel);
+    return ir::to_string(engine.configs(request).front().kernel());
   }
   return ir::to_string(request.kernel_source.first_candidate(request.variant));
 }
@@ -48,24 +48,24 @@ std::string emit_ir(const CompileRequest& request, Engine& engine) {
 std::string emit_source(const CompileRequest& request, Engine& engine) {
   std::string source;
   use_first_that_fits(request, engine.configs(request), [&](const Config& config) {
-    source = request.backend.print(*config.kernel, request.variant, config.schedule, engine.options().line_info);
+    source = request.backend.print(config.kernel(), request.variant, config.schedule(), engine.options().line_info);
   });
   return source;
 }
 
 std::pair<Config, Explanation> explain_config(const CompileRequest& request, Engine& engine, bool compiles) {
-  std::pair<Config, Explanation> result;
+  std::optional<std::pair<Config, Explanation>> result;
   use_first_that_fits(request, engine.configs(request), [&](const Config& config) {
-    result = {config, request.backend.explain(*config.kernel, request.variant, config.schedule, compiles)};
+    result = {config, request.backend.explain(config.kernel(), request.variant, config.schedule(), compiles)};
   });
-  return result;
+  return *result;
 }
 
 std::string emit_passes(const CompileRequest& request, Engine& engine) {
   auto [config, explanation] = explain_config(request, engine, false);
-  const ir::Kernel written = request.kernel_source.generator->as_written(request.variant, config.candidate);
+  const ir::Kernel written = request.kernel_source.generator->as_written(request.variant, config.menu().candidate);
   explanation.stages.insert(explanation.stages.begin(),
-                            {{"check", ir::to_string(written)}, {"simplify", ir::to_string(*config.kernel)}});
+                            {{"check", ir::to_string(written)}, {"simplify", ir::to_string(config.kernel())}});
   std::string text;
   for (const auto& [pass, program] : explanation.stages)
     text += fmt::format("// ---- after {} ----\n{}\n", pass, program);
@@ -147,7 +147,7 @@ void explain(const CompileOptions& options, const std::string& layout) {
   const auto [config, explanation] = explain_config(request, engine, layout.empty());
   const std::vector<SourceFile>& files = kernel_source.program->files();
   if (!layout.empty()) return write_result(options, draw_layout(tile_at(layout, explanation, files)));
-  write_result(options, fmt::format("{} for {}: {}\n{}", kernel_source.name(), request.backend.name(), config.text,
+  write_result(options, fmt::format("{} for {}: {}\n{}", kernel_source.name(), request.backend.name(), config.text(),
                                     report_by_line(explanation, files)));
 }
 

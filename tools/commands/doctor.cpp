@@ -47,7 +47,7 @@ void try_compiling(const Backend& backend, Facts& facts) {
     const auto [variant, sizes] = one_variant(kernel_source, {});
     const CompileRequest request{kernel_source, variant, sizes, backend};
     use_first_that_fits(request, rank_configs(request, ScheduleOverride("")), [&](const Config& config) {
-      backend.compile(*config.kernel, variant, config.schedule, false);
+      backend.compile(config.kernel(), variant, config.schedule(), false);
     });
   } catch (const std::exception& error) {
     facts.findings.push_back({fmt::format("a small kernel does not compile for {}: {}", backend.name(), error.what())});
@@ -178,7 +178,9 @@ Json json_of(const VendorFacts& facts) {
                        {"name", device.name},
                        {"arch", device.arch},
                        {"processors", device.processors},
-                       {"memory_bytes", device.memory_bytes}});
+                       {"memory_bytes", device.memory_bytes},
+                       {"clock_mhz", device.clock_mhz},
+                       {"memory_gb_per_second", device.memory_gb_per_second}});
   }
   Json compilers = Json::array();
   for (const vendor::CompilerInfo& compiler : facts.compilers) {

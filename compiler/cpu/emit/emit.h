@@ -8,14 +8,15 @@
 
 namespace kiln::cpu {
 
-struct BlockOptions {
+struct ParallelOptions {
   std::string entry;
   double cycles = 0;          ///< about, for one iteration
   bool carry_across = false;  ///< Each chain stays on one thread, however few chains there are.
 };
 
-/// Adds a function for a `parallel` block to the module, and its steps to the launch plan.
-void emit_block(Builder& builder, const Plan& plan, HostPlan& host, const ir::Op& block, const BlockOptions& options);
+/// Adds a function for a `parallel` to the module, and its steps to the launch plan.
+void emit_parallel(Builder& builder, const Plan& plan, HostPlan& host, const ir::Op& parallel,
+                   const ParallelOptions& options);
 
 void emit_op(Frame& frame, const ir::Op& op);
 void emit_ops(Frame& frame, const ir::Region& region);

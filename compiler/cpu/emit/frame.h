@@ -1,6 +1,6 @@
 #pragma once
 
-// The state of one `parallel` block while its code is emitted.
+// The state of one `parallel` while its code is emitted.
 
 #include <span>
 #include <unordered_map>
@@ -34,7 +34,7 @@ class Frame {
   const Vec services;
   WorkingMemory memory;
   Chain chain;
-  std::vector<int> written_classes;  ///< the alias classes of the tensors that the block writes
+  std::vector<int> written_classes;  ///< the alias classes of the tensors that the `parallel` writes
   bool streams = false;              ///< Some store may have gone around the caches.
 
   const ir::Type& type_of(ir::Value value) const { return plan.kernel.type_of(value); }

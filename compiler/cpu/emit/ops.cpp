@@ -119,7 +119,7 @@ void emit_op(Frame& frame, const ir::Op& op) {
                  [&](const ir::Assert&) { emit_assert(frame, op); },
                  [&](const ir::Print&) { emit_print(frame, op); },
                  [](const OneOf<ir::Argument, ir::Require, ir::Parallel> auto&) {
-                   bug("an op of the kernel's own body is inside a block");
+                   bug("an op of the kernel's own body is inside a parallel");
                  },
              },
              op.kind);

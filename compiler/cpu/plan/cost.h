@@ -11,7 +11,7 @@ struct BlockCost {
   double cycles = 0;  ///< of one iteration
 };
 
-/// A rough cost for each `parallel` block. Sizes that `sizes` lacks are taken to be large.
+/// A rough cost for each `parallel`. Sizes that `sizes` lacks are taken to be large.
 std::vector<BlockCost> estimate_costs(const Plan& plan, const SizeClass& sizes);
 
 }  // namespace kiln::cpu

@@ -114,9 +114,9 @@ class LimitFinder {
   bool is_early(ir::Value value) const { return early_[ir::index_of(value)]; }
 
   // Those that can be worked out as soon as an iteration starts.
-  void find_early_scalars(const ir::Region& block) {
-    for (const ir::Value index : block.parameters) early_[ir::index_of(index)] = true;
-    for (const ir::Op& op : block.ops) {
+  void find_early_scalars(const ir::Region& parallel) {
+    for (const ir::Value index : parallel.parameters) early_[ir::index_of(index)] = true;
+    for (const ir::Op& op : parallel.ops) {
       if (!op.is<ir::Literal>() && !op.is<ir::Elementwise>()) continue;
       early_[ir::index_of(op.result())] = std::ranges::all_of(op.operands, [&](ir::Value x) { return is_early(x); });
     }

@@ -163,12 +163,9 @@ class FunctionPrinter {
     define(fmt::format("{}()", pick(index.kind, {"thread_index", "block_x", "block_y", "grid_x"})));
   }
 
-  // A persistent block waits for each tile's indices, so it divides without a branch. Elsewhere ptxas would then keep
-  // more indices in registers through the main loop.
   void print(const inst::Compute& kind) {
-    const bool is_persistent = function_.consumer_threads < function_.threads;
-    if (is_persistent && (kind.op == ScalarOp::Div || kind.op == ScalarOp::Mod) && result_type() == DType::U32 &&
-        !operands_[1].constant) {
+    if (function_.divides_without_branches && (kind.op == ScalarOp::Div || kind.op == ScalarOp::Mod) &&
+        result_type() == DType::U32 && !operands_[1].constant) {
       return define(
           fmt::format("{}_unbranched({})", kind.op == ScalarOp::Div ? "divide" : "modulo", list_of(operands_)));
     }
@@ -229,6 +226,9 @@ class FunctionPrinter {
   }
 
   void print(const inst::Store& store) {
+    const bool is_word = operands_.size() == 3 && size_of(operands_[2].type) == 4;
+    if (target_.kind == TargetKind::Cuda && store.space == Space::Shared && is_word && !is_true(operands_[1]))
+      return line("store_shared_if({}, {}, {}, {});", operand(1), operand(0), store.offset, operand(2));
     const std::string_view way = store.coherent ? "coherent" : pick(store.space, {"global", "shared"});
     when(operands_[1], fmt::format("store_{}({}, {}, {})", way, operand(0), store.offset, joined(operands_from(2))));
   }
@@ -299,7 +299,7 @@ class FunctionPrinter {
 
   void print(const inst::Mma& multiply) {
     const std::string results = declare_results();
-    line("{}({}, {});", use(wrap(multiply, at_->results.size())), results, list_of(operands_));
+    line("{}({}, {});", use(wrap(multiply, at_->results.size(), target_)), results, list_of(operands_));
   }
 
   void print(const inst::WarpgroupMma& multiply) {

@@ -3,7 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <utility>
+
+#include "runtime/support/fail.h"
 
 namespace kiln::gpu::print {
 namespace {
@@ -84,11 +88,6 @@ class PtxFunction {
 
 using enum PtxFunction::Use;
 
-DType accumulator_of(DType type) {
-  if (type == DType::F64) return type;
-  return is_float(type) ? DType::F32 : DType::I32;
-}
-
 std::string_view ptx_operand_type(DType type) {
   switch (type) {
     case DType::F32: return "tf32";
@@ -99,10 +98,66 @@ std::string_view ptx_operand_type(DType type) {
   }
 }
 
-std::string_view ptx_sum_type(DType operand) { return is_float(operand) ? name_of(accumulator_of(operand)) : "s32"; }
+std::string_view ptx_sum_type(DType operand) { return is_float(operand) ? name_of(widened(operand)) : "s32"; }
+
+using enum DType;
+using inst::MatrixUnit;
+
+/// A matrix instruction that can be spelled. `I8` stands for either signedness and `F8E4M3` for either encoding.
+struct MmaSpelling {
+  MatrixUnit unit;
+  int m, n, k;
+  DType type;
+  int a_registers, b_registers, c_registers;
+  Feature feature;
+};
+
+constexpr auto kMmaSpellings = std::to_array<MmaSpelling>({
+    {MatrixUnit::Mma, 8, 8, 4, F16, 2, 2, 8, Feature::MmaVolta},
+    {MatrixUnit::Mma, 16, 8, 8, F16, 2, 1, 4, Feature::MmaTuring},
+    {MatrixUnit::Mma, 8, 8, 16, I8, 1, 1, 2, Feature::MmaTuring},
+    {MatrixUnit::Mma, 16, 8, 16, F16, 4, 2, 4, Feature::MmaAmpere},
+    {MatrixUnit::Mma, 16, 8, 16, BF16, 4, 2, 4, Feature::MmaAmpere},
+    {MatrixUnit::Mma, 16, 8, 8, BF16, 2, 1, 4, Feature::MmaAmpere},
+    {MatrixUnit::Mma, 16, 8, 8, F32, 4, 2, 4, Feature::MmaAmpere},
+    {MatrixUnit::Mma, 16, 8, 32, I8, 4, 2, 4, Feature::MmaAmpere},
+    {MatrixUnit::Mma, 16, 8, 32, F8E4M3, 4, 2, 4, Feature::MmaF8},
+    {MatrixUnit::Mma, 8, 8, 4, F64, 1, 1, 2, Feature::MmaF64},
+    {MatrixUnit::Mma, 16, 8, 4, F64, 2, 1, 4, Feature::MmaF64Wide},
+    {MatrixUnit::Mma, 16, 8, 8, F64, 4, 2, 4, Feature::MmaF64Wide},
+    {MatrixUnit::Mma, 16, 8, 16, F64, 8, 4, 4, Feature::MmaF64Wide},
+    {MatrixUnit::Mfma, 16, 16, 16, F16, 2, 2, 4, Feature::Mfma},
+    {MatrixUnit::Mfma, 32, 32, 8, F16, 2, 2, 16, Feature::Mfma},
+    {MatrixUnit::Mfma, 16, 16, 4, F32, 1, 1, 4, Feature::Mfma},
+    {MatrixUnit::Mfma, 16, 16, 16, BF16, 2, 2, 4, Feature::MfmaBF16},
+    {MatrixUnit::Mfma, 32, 32, 8, BF16, 2, 2, 16, Feature::MfmaBF16},
+    {MatrixUnit::Mfma, 16, 16, 16, I8, 1, 1, 4, Feature::MfmaI8K16},
+    {MatrixUnit::Mfma, 16, 16, 32, I8, 2, 2, 4, Feature::MfmaI8K32},
+    {MatrixUnit::WmmaRdna3, 16, 16, 16, F16, 8, 8, 8, Feature::WmmaRdna3},
+    {MatrixUnit::WmmaRdna3, 16, 16, 16, BF16, 8, 8, 8, Feature::WmmaRdna3},
+    {MatrixUnit::WmmaRdna3, 16, 16, 16, I8, 4, 4, 8, Feature::WmmaRdna3},
+    {MatrixUnit::WmmaRdna4, 16, 16, 16, F16, 4, 4, 8, Feature::WmmaRdna4},
+    {MatrixUnit::WmmaRdna4, 16, 16, 16, BF16, 4, 4, 8, Feature::WmmaRdna4},
+    {MatrixUnit::WmmaRdna4, 16, 16, 16, I8, 2, 2, 8, Feature::WmmaRdna4},
+});
+
+void check_exists(const inst::Mma& multiply, std::size_t accumulators, const Target& target) {
+  const auto has_type = [&](const MmaSpelling& row, DType type) {
+    return type == row.type || (type == U8 && row.type == I8 && row.unit != MatrixUnit::Mfma) ||
+           (type == F8E5M2 && row.type == F8E4M3);
+  };
+  const auto row = std::ranges::find_if(kMmaSpellings, [&](const MmaSpelling& r) {
+    return r.unit == multiply.unit && r.m == multiply.m && r.n == multiply.n && r.k == multiply.k &&
+           has_type(r, multiply.a_type) && has_type(r, multiply.b_type) && r.a_registers == multiply.a_registers &&
+           r.b_registers == multiply.b_registers && std::cmp_equal(r.c_registers, accumulators);
+  });
+  ensure(row != kMmaSpellings.end(), "there is a matrix instruction of this shape, type and count of registers");
+  if (!target.has(row->feature))
+    bug("m{}n{}k{} for {}: the target lacks this instruction", row->m, row->n, row->k, target.name);
+}
 
 Wrapper wrap_mma(const inst::Mma& multiply, std::size_t accumulators) {
-  const DType sum = accumulator_of(multiply.a_type);
+  const DType sum = widened(multiply.a_type);
   const DType word = sum == DType::F64 ? sum : DType::U32;
   PtxFunction function;
   const std::string d = function.registers(Write, sum, "d", accumulators);
@@ -121,8 +176,7 @@ Wrapper wrap_mma(const inst::Mma& multiply, std::size_t accumulators) {
 /// The name of the built-in function, after `__builtin_amdgcn_`.
 std::string amd_builtin(const inst::Mma& multiply) {
   const DType type = multiply.a_type;
-  const std::string shape =
-      fmt::format("{}_{}x{}x{}", name_of(accumulator_of(type)), multiply.m, multiply.n, multiply.k);
+  const std::string shape = fmt::format("{}_{}x{}x{}", name_of(widened(type)), multiply.m, multiply.n, multiply.k);
   if (multiply.unit != inst::MatrixUnit::Mfma) {
     return fmt::format("wmma_{}_{}_w32{}", shape, is_float(type) ? name_of(type) : "iu8",
                        multiply.unit == inst::MatrixUnit::WmmaRdna4 ? "_gfx12" : "");
@@ -150,7 +204,7 @@ Wrapper wrap_amd(const inst::Mma& multiply, std::size_t accumulators) {
   const bool takes_signs = !is_mfma && !is_float(multiply.a_type);
   const std::string name =
       takes_signs ? fmt::format("{}_{}_{}", builtin, name_of(multiply.a_type), name_of(multiply.b_type)) : builtin;
-  const std::string sum(name_of(accumulator_of(multiply.a_type)));
+  const std::string sum(name_of(widened(multiply.a_type)));
   const auto words = static_cast<std::size_t>(multiply.a_registers);
   std::string text =
       folded(fmt::format("KILN_DEVICE void {}({}, {}, {}, {}) {{", name, numbered(sum + "& d", accumulators),
@@ -168,14 +222,15 @@ Wrapper wrap_amd(const inst::Mma& multiply, std::size_t accumulators) {
 
 }  // namespace
 
-Wrapper wrap(const inst::Mma& multiply, std::size_t accumulators) {
+Wrapper wrap(const inst::Mma& multiply, std::size_t accumulators, const Target& target) {
+  check_exists(multiply, accumulators, target);
   return multiply.unit == inst::MatrixUnit::Mma ? wrap_mma(multiply, accumulators) : wrap_amd(multiply, accumulators);
 }
 
 Wrapper wrap(const inst::WarpgroupMma& multiply) {
   const DType type = multiply.a_type;
   PtxFunction function;
-  const std::string d = function.registers(multiply.overwrite ? Write : Update, accumulator_of(type), "d",
+  const std::string d = function.registers(multiply.overwrite ? Write : Update, widened(type), "d",
                                            static_cast<std::size_t>(multiply.n / 2));
   const std::string a =
       multiply.a ? function.value(Read, DType::U64, "a") : function.registers(Read, DType::U32, "a", 4);

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "compiler/gpu/thread_ir/thread_ir.h"
+#include "runtime/target/target.h"
 
 namespace kiln::gpu::print {
 
@@ -15,7 +16,7 @@ struct Wrapper {
   std::string definition;
 };
 
-Wrapper wrap(const inst::Mma& multiply, std::size_t accumulators);
+Wrapper wrap(const inst::Mma& multiply, std::size_t accumulators, const Target& target);
 /// It takes whole descriptors in place of addresses.
 Wrapper wrap(const inst::WarpgroupMma& multiply);
 

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/gpu/block_ir/print.h"
 #include "compiler/gpu/explain/instructions.h"
 #include "compiler/gpu/explain/plans.h"
 #include "compiler/gpu/observer.h"
+#include "compiler/gpu/schedule/occupancy.h"
 #include "compiler/ir/print.h"
 
 namespace kiln::gpu {
@@ -15,34 +17,32 @@ namespace {
 
 class Recorder : public Observer {
  public:
-  explicit Recorder(const Target& target) : target_(target) {}
-
   ExplainedProgram result;
 
   void after(std::string_view pass, const ir::Kernel& kernel) override {
     result.explanation.stages.push_back({std::string(pass), ir::to_string(kernel)});
   }
+  void after(std::string_view pass, const block::Function& function) override {
+    result.explanation.stages.push_back({std::string(pass), to_string(function)});
+  }
   void after(std::string_view pass, const Function& function) override {
     result.explanation.stages.push_back({std::string(pass), to_string(function)});
   }
-  void planned(const Analysis& analysis, const BlockPlan& plan) override {
-    result.blocks.push_back(plan.block->position);
-    explain_plan(analysis, plan, target_, result.explanation);
+  void planned(const Analysis& analysis, const Plan& plan, const block::Function& function) override {
+    result.parallels.push_back(plan.parallel->position);
+    explain_plan(analysis, plan, function, result.explanation);
   }
   void emitted(const Emitter& emitter) override {
     std::vector<Explanation::Remark>& remarks = result.explanation.remarks;
     for (const auto& [position, route] : emitter.conversions) {
       remarks.push_back({position, route == layout::Route::Select    ? "changes a layout within each thread"
-                                   : route == layout::Route::Shuffle ? "changes a layout by shuffles"
+                                   : route == layout::Route::Shuffle ? "changes a layout by warp shuffles"
                                                                      : "changes a layout through shared memory"});
     }
     for (const SharedBuffer& buffer : emitter.buffers)
       remarks.push_back(
           {buffer.position, fmt::format("{} bytes of shared memory for {}", buffer.bytes, buffer.purpose)});
   }
-
- private:
-  const Target& target_;
 };
 
 /// By file and line, and then by name.
@@ -62,7 +62,7 @@ void count_instructions(const Function& function, const Block& block, Counts& co
 
 ExplainedProgram explain(const ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
                          const Target& target) {
-  Recorder recorder(target);
+  Recorder recorder;
   ExplainedProgram& result = recorder.result;
   result.program = lower(kernel, variant, schedule, target, recorder);
   Counts counts;
@@ -76,16 +76,7 @@ ExplainedProgram explain(const ir::Kernel& kernel, const Variant& variant, const
 }
 
 std::string describe_occupancy(const Function& function, int registers, const Target& target) {
-  constexpr int register_granule = 8;
-  const int reserved_bytes = std::min(target.shared_bytes_per_processor - target.shared_bytes, 1024);
-  std::vector<std::pair<int, std::string_view>> limits = {{target.threads_per_processor / function.threads, "threads"}};
-  if (function.shared_bytes > 0)
-    limits.emplace_back(target.shared_bytes_per_processor / (function.shared_bytes + reserved_bytes), "shared memory");
-  if (registers > 0) {
-    const int granted = (registers + register_granule - 1) / register_granule * register_granule;
-    limits.emplace_back(target.registers_per_processor / (granted * function.threads), "registers");
-  }
-  const auto [blocks, limit] = std::ranges::min(limits);
+  const auto [blocks, limit] = occupancy_of({function.threads, registers, function.shared_bytes}, target);
   return fmt::format("occupancy: at most {} {} on a multiprocessor, {}% of its threads, limited by {}", blocks,
                      blocks == 1 ? "block" : "blocks", 100 * blocks * function.threads / target.threads_per_processor,
                      limit);

@@ -10,7 +10,7 @@ namespace kiln::gpu {
 
 struct ExplainedProgram {
   Program program;
-  std::vector<ir::Position> blocks;  ///< of each function
+  std::vector<ir::Position> parallels;  ///< of each function
   Explanation explanation;
 };
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "compiler/gpu/thread_ir/verify.h"
+#include "compiler/gpu/units/matrix_units.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/types/dtype.h"
 #include "runtime/types/scalar_text.h"
@@ -62,10 +63,7 @@ std::string describe(const Instruction& instruction, const Function& function) {
           [](const inst::Atomic& atomic) { return fmt::format("atomic {}", name_of(atomic.op)); },
           [](const inst::CopyAsync& copy) { return fmt::format("{}-byte cp.async", copy.bytes); },
           [](const inst::Mma& product) {
-            const std::string_view unit = product.unit == inst::MatrixUnit::Mma    ? "mma"
-                                          : product.unit == inst::MatrixUnit::Mfma ? "mfma"
-                                                                                   : "wmma";
-            return describe_product(unit, product.m, product.n, product.k, product.a_type);
+            return describe_product(name_of(product.unit), product.m, product.n, product.k, product.a_type);
           },
           [](const inst::WarpgroupMma& product) {
             return describe_product("wgmma", 64, product.n, 32 / size_of(product.a_type), product.a_type);

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "compiler/gpu/plan/access.h"
+#include "compiler/ir/operands.h"
 #include "compiler/ir/print.h"
 #include "runtime/types/dtype.h"
 
@@ -22,24 +24,29 @@ std::string extents_of(const std::vector<layout::Element>& bits, const ir::Shape
 
 class Explainer {
  public:
-  Explainer(const Analysis& analysis, const BlockPlan& plan, const Target& target, Explanation& explanation)
-      : analysis_(analysis), plan_(plan), target_(target), explanation_(explanation) {}
+  Explainer(const Analysis& analysis, const Plan& plan, const block::Function& function, Explanation& explanation)
+      : analysis_(analysis), plan_(plan), function_(function), target_(function.target), explanation_(explanation) {}
 
   void run() {
-    const ir::Op& block = *plan_.block;
-    if (!plan_.producer_ops.empty()) remark(block, "blocks are persistent, and each has a warp that only loads");
+    const ir::Op& parallel = *plan_.parallel;
+    remark(parallel, "schedule: {}", to_string(schedule_as_run(analysis_, plan_, target_)));
+    if (plan_.has_producer())
+      remark(parallel, "warp specialisation: blocks are persistent, and each has a producer warp that only loads");
     if (plan_.cluster_dimension) {
-      remark(block, "clusters of {} blocks along index {} share what they load", plan_.schedule.cluster,
+      remark(parallel, "clusters of {} blocks along index {} multicast what they share", plan_.schedule.cluster,
              *plan_.cluster_dimension + 1);
     }
-    ir::walk(block.regions[0], [&](const ir::Op& op) {
+    ir::walk(parallel.body(), [&](const ir::Op& op) {
       if (op.is<ir::Dot>()) explain_product(op);
       if (op.is<ir::For>()) explain_loop(op);
       if (op.is<ir::Scan>() && op.as<ir::Scan>()->across) explain_across(op);
       if (op.access() != nullptr && !analysis_.access_type(op).is_scalar()) explain_access(op);
-      if (op.is<ir::Load>() || op.is<ir::Dot>() || op.is<ir::Scan>() || op.is<ir::Reduce>()) explain_layout(op);
-      if (const auto used = plan_.op_layouts.find(&op); op.is<ir::Store>() && used != plan_.op_layouts.end())
-        add_tile(op, analysis_.access_type(op), used->second);
+    });
+    ir::walk(function_.body, [&](const block::Op& op) {
+      if (const auto* store = op.as<block::Store>()) add_tile(op.position, store->tile, op.layout);
+      if (op.is<block::Load, block::Mma, block::Scan, block::Reduce>() &&
+          function_[op.result()].home == Home::Registers)
+        add_tile(op.position, function_[op.result()].type, function_[op.result()].layout);
     });
   }
 
@@ -49,57 +56,56 @@ class Explainer {
     explanation_.remarks.push_back({op.position, fmt::format(format, std::forward<Args>(args)...)});
   }
 
-  void add_tile(const ir::Op& op, const ir::Type& type, const layout::Layout& layout) {
+  void add_tile(ir::Position position, const ir::Type& type, const layout::Layout& layout) {
     if (type.is_scalar()) return;
-    explanation_.tiles.push_back({op.position, type, layout});
+    explanation_.tiles.push_back({position, type, layout});
     const int copies = 1 << std::popcount(layout.replica_bits());
-    remark(op, "{} lies in {} registers, {} lanes and {} warps{}", ir::to_string(type),
-           extents_of(layout.registers, type.shape), extents_of(layout.lanes, type.shape),
-           extents_of(layout.warps, type.shape), copies > 1 ? fmt::format(", {} times over", copies) : "");
-  }
-
-  void explain_layout(const ir::Op& op) {
-    const auto found = plan_.layouts.find(op.result());
-    if (found != plan_.layouts.end() && !plan_.streamed.contains(op.result()))
-      add_tile(op, analysis_.type_of(op.result()), found->second);
+    explanation_.remarks.push_back(
+        {position, fmt::format("layout: {} lies in {} registers, {} lanes and {} warps{}", ir::to_string(type),
+                               extents_of(layout.registers, type.shape), extents_of(layout.lanes, type.shape),
+                               extents_of(layout.warps, type.shape),
+                               copies > 1 ? fmt::format(", replicated {} times", copies) : "")});
   }
 
   void explain_product(const ir::Op& op) {
     const DotPlan& dot = plan_.dots.at(&op);
-    const DType type = analysis_.type_of(op.operands[0]).dtype;
-    if (dot.kind == DotPlan::Kind::WarpGroup) return remark(op, "the product uses wgmma");
-    if (dot.kind == DotPlan::Kind::Warp) {
-      remark(op, "the product uses each warp's matrix unit");
-      if (target_.has(Feature::Wgmma)) remark(op, "not wgmma: {}", dot.obstacle_to_wgmma);
-    } else if (type == DType::F32 && find_matrix_instruction(target_, type, type, true) != nullptr) {
-      remark(op, "not a matrix unit: an f32 product is exact unless the launch allows TF32, as --tf32 does");
+    const DType type = analysis_.type_of(ir::DotOp(op).a()).dtype;
+    if (!dot.passed_over.empty()) remark(op, "{}", dot.passed_over);
+    if (!dot.unit().is_per_thread()) return remark(op, "the product uses tensor cores, by {}", dot.unit().name);
+    if (type == DType::F32 && !matrix_instructions(target_, type, type, true)[0]->unit->is_per_thread()) {
+      remark(op, "no tensor cores: an f32 product is exact unless the launch allows TF32, as --tf32 does");
     } else {
-      remark(op, "not a matrix unit: {} has none for {} that beats plain arithmetic", target_.name, name_of(type));
+      remark(op, "no tensor cores: {} has none for {} that beat {}", target_.name, name_of(type), dot.unit().name);
     }
   }
 
   void explain_loop(const ir::Op& loop) {
-    if (is_rolled_loop(loop))
-      remark(loop, "a large tile is worked on in {} parts, by a loop", analysis_.literal(loop.operands[0]).value_or(0));
+    if (is_strip_mined(loop))
+      remark(loop, "a large tile is strip-mined into a loop of {} trips",
+             analysis_.literal(ir::LoopOp(loop).count()).value_or(0));
     const auto found = plan_.pipelines.find(&loop);
     if (found == plan_.pipelines.end()) return;
-    remark(loop, "the loop is pipelined in {} stages of {} bytes{}", plan_.schedule.stages, found->second.stage_bytes,
-           found->second.by_producer ? ", filled by TMA" : "");
+    remark(loop, "the loop is software-pipelined in {} stages of {} bytes, filled by {}", plan_.schedule.stages,
+           found->second.stage_bytes, found->second.engine->name);
   }
 
   void explain_across(const ir::Op& op) {
     remark(op, "{}",
            plan_.schedule.carry_across ? "each chain of the scan is a loop in one block"
-                                       : "the scan's tiles run side by side, and look back at earlier ones");
+                                       : "the scan's tiles run side by side, by decoupled look-back");
   }
 
   void explain_access(const ir::Op& op) {
     const std::string& name = analysis_.kernel.tensors[op.access()->tensor].name;
     const TensorPlace& place = analysis_.host.tensors[op.access()->tensor];
     if (!analysis_.contiguous_axis(op)) {
-      remark(op, "`{}` moves an element at a time: the tile does not run along an axis of stride 1", name);
+      remark(op, "`{}` moves an element at a time, with no vectors: the tile does not run along an axis of stride 1",
+             name);
     } else if (place.alignment < Alignment::Rows) {
-      remark(op, "`{}` moves an element at a time: its rows are not known to be contiguous and 16-byte aligned", name);
+      remark(op,
+             "`{}` moves an element at a time, with no vectors: its rows are not known to be contiguous and 16-byte "
+             "aligned",
+             name);
     }
     const ir::Op& around = *analysis_.parent(op);
     if (op.is<ir::Load>() && around.is<ir::For>()) explain_load_in_loop(op, around, name);
@@ -107,9 +113,9 @@ class Explainer {
 
   void explain_load_in_loop(const ir::Op& load, const ir::Op& loop, const std::string& name) {
     if (plan_.prefetches.contains(&loop) && !obstacle_to_running_ahead(analysis_, load, loop))
-      return remark(load, "`{}` is loaded in place, and the next trip's tile is brought into L2", name);
+      return remark(load, "`{}` is loaded in place, and the next trip's tile is prefetched into L2", name);
     const auto pipeline = plan_.pipelines.find(&loop);
-    if (!plan_.streamed.contains(load.result())) {
+    if (plan_.pipelined(load.result()) == nullptr) {
       const std::string_view otherwise = plan_.schedule.stages < 2 ? "the schedule has no stages"
                                          : pipeline != plan_.pipelines.end()
                                              ? "TMA fills this loop's stages, and cannot copy it"
@@ -117,22 +123,24 @@ class Explainer {
       return remark(load, "`{}` is not loaded ahead: {}", name,
                     obstacle_to_running_ahead(analysis_, load, loop).value_or(otherwise));
     }
-    if (pipeline->second.by_producer || !target_.has(Feature::TensorCopy)) return;
+    if (pipeline->second.engine->is_bulk || bulk_engine(target_) == nullptr) return;
     remark(load, "`{}` is not loaded by TMA: {}", name,
            obstacle_to_tma(analysis_, load)
                .value_or("the schedule has no producer warp, which needs wgmma and every operand by TMA"));
   }
 
   const Analysis& analysis_;
-  const BlockPlan& plan_;
+  const Plan& plan_;
+  const block::Function& function_;
   const Target& target_;
   Explanation& explanation_;
 };
 
 }  // namespace
 
-void explain_plan(const Analysis& analysis, const BlockPlan& plan, const Target& target, Explanation& explanation) {
-  Explainer(analysis, plan, target, explanation).run();
+void explain_plan(const Analysis& analysis, const Plan& plan, const block::Function& function,
+                  Explanation& explanation) {
+  Explainer(analysis, plan, function, explanation).run();
 }
 
 }  // namespace kiln::gpu

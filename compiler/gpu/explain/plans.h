@@ -1,11 +1,14 @@
 #pragma once
 
 #include "compiler/explanation.h"
-#include "compiler/gpu/plan/block_plan.h"
+#include "compiler/gpu/block_ir/block_ir.h"
+#include "compiler/gpu/plan/plan.h"
 
 namespace kiln::gpu {
 
-/// Adds a finished plan's layouts, products, pipelines and scans, and why a faster way was not taken.
-void explain_plan(const Analysis& analysis, const BlockPlan& plan, const Target& target, Explanation& explanation);
+/// Adds a plan's products, pipelines and scans, the layouts that `function` was assigned, and why a faster way was not
+/// taken.
+void explain_plan(const Analysis& analysis, const Plan& plan, const block::Function& function,
+                  Explanation& explanation);
 
 }  // namespace kiln::gpu

@@ -1,87 +1,108 @@
-#include "compiler/gpu/lower/emit/convert.h"
+// Loads, stores and copies between a tensor and the block, and what orders them.
+
+#include "compiler/gpu/lower/emit/global_memory.h"
 #include "compiler/gpu/lower/lowering.h"
 
 namespace kiln::gpu {
 namespace {
 
-constexpr int kLineBytes = 128;
+using Mode = inst::MemoryEffect::Mode;
 
-}  // namespace
-
-TensorWindow Lowering::window(const ir::Op& op, const Layout& layout) {
-  const ir::TensorAccess& access = *op.access();
-  const TensorPlace& place = analysis_.host.tensors[access.tensor];
-  const ir::Type& type = analysis_.access_type(op);
-  TensorWindow window{type.dtype, type.shape, layout, host(place.address)};
+TensorWindow window_of(Lowering& l, const block::Access& access, const block::Op& op) {
+  const TensorPlace& place = l.source.host.tensors[access.tensor];
+  TensorWindow window{.type = access.tile.dtype,
+                      .shape = access.tile.shape,
+                      .layout = op.layout,
+                      .address = l.argument(place.address),
+                      .read_only = access.read_only,
+                      .enabled = l.guard(op)};
   for (std::size_t axis = 0; axis < access.subscripts.size(); ++axis) {
     const ir::Subscript& subscript = access.subscripts[axis];
-    TensorWindow::Axis resolved{subscript.kind, subscript.tile_axis, host(place.extents[axis]),
-                                host(place.strides[axis])};
+    const ir::Value index = ir::AccessOp(op).index(subscript);
+    TensorWindow::Axis resolved{subscript.kind, subscript.tile_axis, l.argument(place.extents[axis]),
+                                l.argument(place.strides[axis])};
     if (subscript.kind == ir::Subscript::Kind::Gather) {
-      resolved.indices = read(op.operands[subscript.operand], layout).regs;
+      resolved.indices = l.tile(index, op.layout).regs;
     } else {
-      resolved.start = scalar(op.operands[subscript.operand]);
+      resolved.start = l.scalar(index);
     }
-    if (subscript.kind == ir::Subscript::Kind::Span) resolved.limit = scalar(op.operands[subscript.operand + 1]);
+    if (subscript.kind == ir::Subscript::Kind::Span) resolved.limit = l.scalar(ir::AccessOp(op).limit(subscript));
     window.axes.push_back(std::move(resolved));
   }
-  if (const std::optional<int> along = analysis_.contiguous_axis(op); along && place.alignment >= Alignment::Rows) {
+  if (access.contiguous_axis && place.alignment >= Alignment::Rows) {
     window.vector_axis = place.unit_axis;
-    window.axes[place.unit_axis].tile_axis = *along;  // along which a gather's indices are consecutive
+    window.axes[place.unit_axis].tile_axis = *access.contiguous_axis;  // along which a gather's indices are consecutive
   }
-  window.read_only = !analysis_.may_be_written(op);
-  window.enabled = op.is<ir::Load>() ? e_.boolean(true) : is_active_;
   return window;
 }
 
 // Within an iteration accesses take effect in program order, and different threads may make them.
-void Lowering::order_access(const ir::Op& op) {
-  if (!analysis_.may_be_written(op)) return;
-  inst::MemoryEffect touch{Space::Global, analysis_.host.tensors[op.access()->tensor].alias_class};
-  if (!op.is<ir::Load>()) touch.mode = inst::MemoryEffect::Mode::Write;
-  if (const auto* atomic = op.as<ir::Atomic>()) {
-    touch.site = static_cast<int>(atomic->op);  // atomics of one kind commute
-  } else if (op.is<ir::Store>() && analysis_.never_overlaps_itself(op)) {
-    touch.site = kScalarOpCount + store_sites_++;
-  }
-  e_.emit(touch);
+void mark_access(Lowering& l, const block::Access& access, Mode mode, int site = -1) {
+  if (!access.read_only)
+    l.e.emit(inst::MemoryEffect{Space::Global, l.source.host.tensors[access.tensor].alias_class, mode, site});
 }
 
-void Lowering::prefetch_loads(const ir::Op& loop_or_block) {
-  const Prefetches& planned = plan_.prefetches.at(&loop_or_block);
-  lower_slice(loop_or_block.regions[0], planned.slice);
-  for (const ir::Op* load : planned.loads) {
-    const ir::Type& type = analysis_.access_type(*load);
-    const int axis = *analysis_.contiguous_axis(*load);
-    const int run_bits = layout::ceil_log2(kLineBytes / size_of(type.dtype));
-    prefetch(e_, window(*load, layout::blocked(type.shape, e_.threads, {axis, run_bits})), axis);
-  }
+Regs starts_of(Lowering& l, const block::Access& access, const block::Op& op) {
+  Regs starts;
+  for (const ir::Subscript& subscript : access.subscripts)
+    starts.push_back(l.scalar(ir::AccessOp(op).index(subscript)));
+  return starts;
 }
 
-void Lowering::lower_load(const ir::Op& op) {
-  const Layout layout = access_layout(analysis_, op, home_of(op.result()));
-  const TensorWindow source = window(op, layout);
-  const Regs fill = read(op.operands[0], layout).regs;
-  order_access(op);
-  const RegisterTile tile{layout, load_global(e_, source, fill)};
-  // If another iteration stores meanwhile, warps may see different values, and all must take the same branches.
-  const bool may_differ = analysis_.type_of(op.result()).is_scalar() && analysis_.may_be_written(op);
-  define(op.result(), may_differ && e_.threads.warp_bits > 0 ? exchange(e_, tile, layout) : tile);
+}  // namespace
+
+void translate(Lowering& l, const block::Load& load, const block::Op& op) {
+  const TensorWindow window = window_of(l, load, op);
+  const Regs fill = l.tile(ir::AccessOp(op).fill(), op.layout).regs;
+  mark_access(l, load, Mode::Read);
+  l.define(op.result(), {op.layout, load_global(l.e, window, fill)});
 }
 
-void Lowering::lower_store(const ir::Op& op) {
-  const bool is_scalar = analysis_.access_type(op).is_scalar();
-  Layout layout = is_scalar ? e_.scalar_layout() : plan_.op_layouts.at(&op);
-  if (op.is<ir::Store>() && !rings_.empty() && store_by_tma(op, layout)) return;
-  layout = access_layout(analysis_, op, layout);
-  const TensorWindow destination = window(op, layout);
-  const Regs values = read(op.operands[0], layout).regs;
-  order_access(op);
-  if (const auto* atomic = op.as<ir::Atomic>()) {
-    update_global(e_, destination, atomic->op, values);
+void translate(Lowering& l, const block::Store& store, const block::Op& op) {
+  const TensorWindow window = window_of(l, store, op);
+  const Regs values = l.tile(ir::AccessOp(op).value(), op.layout).regs;
+  mark_access(l, store, Mode::Write, store.site);
+  if (store.atomic) {
+    update_global(l.e, window, *store.atomic, values);
   } else {
-    store_global(e_, destination, values);
+    store_global(l.e, window, values);
   }
 }
+
+void translate(Lowering& l, const block::Prefetch& hint, const block::Op& op) {
+  prefetch(l.e, window_of(l, hint, op), *hint.contiguous_axis);
+}
+
+void translate(Lowering& l, const block::Copy& copy, const block::Op& op) {
+  const SharedTile destination = part_of_stage(l, op.source(), copy.part);
+  copy_async(l.e, window_of(l, copy, op), destination, copy.vector_width);
+}
+
+void translate(Lowering& l, const block::BulkLoad& load, const block::Op& op) {
+  start_bulk_load(l.e, load.bulk,
+                  {.shape = load.tile.shape,
+                   .starts = starts_of(l, load, op),
+                   .destination = part_of_stage(l, op.source(), load.part),
+                   .mbarrier = l.stages.at(op.source()).full,
+                   .is_seldom_read = l.scalar(op.operands.back()),
+                   .cluster = l.source.launch.cluster});
+}
+
+void translate(Lowering& l, const block::BulkStore& store, const block::Op& op) {
+  const Regs starts = starts_of(l, store, op);
+  start_bulk_store(l.e, store.bulk, store.tile.shape, starts, l.tile(ir::AccessOp(op).value(), op.layout), l.guard(op));
+}
+
+void translate(Lowering& l, const block::WaitCopies& wait, const block::Op& /*op*/) {
+  l.e.emit(inst::Await{inst::Queue::CopyAsync, wait.pending});
+}
+
+void translate(Lowering& l, const block::WaitStores& /*wait*/, const block::Op& /*op*/) { await_bulk_stores(l.e); }
+
+void translate(Lowering& l, const block::Fence& /*fence*/, const block::Op& /*op*/) {
+  l.e.emit(inst::Fence{inst::Fence::Kind::AsyncProxy});
+}
+
+void translate(Lowering& l, const block::Barrier& barrier, const block::Op& /*op*/) { l.e.barrier(barrier.scope); }
 
 }  // namespace kiln::gpu

@@ -59,37 +59,23 @@ Trend trend_of(const Analysis& analysis, ir::Value tile, std::vector<layout::Ele
 
 }  // namespace
 
-std::vector<const ir::Op*> parallel_blocks(const ir::Kernel& kernel) {
-  std::vector<const ir::Op*> blocks;
-  for (const ir::Op& op : kernel.body.ops) {
-    if (op.is<ir::Parallel>()) blocks.push_back(&op);
-  }
-  return blocks;
-}
-
-std::vector<const ir::Op*> across_scans(const ir::Op& block) {
+std::vector<const ir::Op*> across_scans(const ir::Op& parallel) {
   std::vector<const ir::Op*> scans;
-  for (const ir::Op& op : block.body().ops) {
+  for (const ir::Op& op : parallel.body().ops) {
     if (ir::is_across(op)) scans.push_back(&op);
   }
   return scans;
 }
 
-bool has_one_chain(const ir::Op& block) {
-  const std::vector<const ir::Op*> scans = across_scans(block);
+bool has_one_chain(const ir::Op& parallel) {
+  const std::vector<const ir::Op*> scans = across_scans(parallel);
   const auto course = [](const ir::Op* op) {
     return std::pair(op->as<ir::Scan>()->across, op->as<ir::Scan>()->reverse);
   };
   return !scans.empty() && std::ranges::all_of(scans, [&](const ir::Op* op) { return course(op) == course(scans[0]); });
 }
 
-bool holds_product(const ir::Op& loop_or_block) {
-  bool found = false;
-  ir::walk(loop_or_block.body(), [&](const ir::Op& op) { found = found || op.is<ir::Dot>(); });
-  return found;
-}
-
-bool is_rolled_loop(const ir::Op& op) {
+bool is_strip_mined(const ir::Op& op) {
   const auto moves = [](const ir::Op& inner) { return moving_axis(inner).has_value(); };
   return op.is<ir::For>() && std::ranges::any_of(op.body().ops, moves);
 }
@@ -100,13 +86,7 @@ std::optional<int> moving_axis(const ir::Op& op) {
 }
 
 Analysis::Analysis(const ir::Kernel& kernel, const Variant& variant)
-    : UseDef(kernel), variant(variant), host(plan_host(kernel, variant)), values_(kernel.types.size()) {
-  for (std::size_t i = 0; i < host.tensors.size(); ++i) {
-    const TensorPlace& place = host.tensors[i];
-    if (place.alignment != Alignment::Whole) continue;
-    int& zeros = trailing_zeros_[place.extents[place.unit_axis]];
-    zeros = std::max(zeros, layout::ceil_log2(16 / size_of(kernel.tensors[i].dtype)));
-  }
+    : UseDef(kernel), variant(variant), host(kernel, variant), values_(kernel.types.size()) {
   visit(kernel.body, nullptr, nullptr);
 }
 
@@ -134,7 +114,7 @@ void Analysis::visit(const ir::Region& region, const ir::Op* owner, const ir::Op
 
 Range Analysis::range_of_result(const ir::Op& op, const ir::Op* owner) const {
   const DType type = type_of(op.result()).dtype;
-  if (owner == nullptr) return range(host.values.at(op.result()));
+  if (owner == nullptr) return host.range(host.values.at(op.result()));
   if (const auto* literal = op.as<ir::Literal>()) return Range::exactly(type, literal->value);
   const auto* elementwise = op.as<ir::Elementwise>();
   if (elementwise == nullptr) return Range::of(type);
@@ -143,40 +123,12 @@ Range Analysis::range_of_result(const ir::Op& op, const ir::Op* owner) const {
   return range_of(elementwise->op, type, type_of(op.operands.back()).dtype, operands);
 }
 
-Range Analysis::range_of_input(const Formula::Node& node) const {
-  const std::int64_t limit = variant.compact ? kCompactLimit - 1 : INT64_MAX;
-  switch (node.input.kind) {
-    case Input::Kind::Size: return {0, limit};
-    case Input::Kind::Stride: return {-limit, limit};
-    case Input::Kind::Processors: return {1, 1 << 16};
-    default: return Range::of(node.type);
-  }
-}
-
-Range Analysis::range(Expr expr) const {
-  const std::vector<Formula::Node>& nodes = host.launch_plan.formula.nodes;
-  for (auto next = static_cast<Expr>(expression_ranges_.size()); next <= expr; ++next) {
-    const Formula::Node& node = nodes[next];
-    Range range =
-        node.kind == Formula::Node::Kind::Input ? range_of_input(node) : Range::exactly(node.type, node.literal);
-    if (node.kind == Formula::Node::Kind::Apply) {
-      const int arity = arity_of(node.op);
-      std::vector<Range> operands(arity);
-      for (int i = 0; i < arity; ++i) operands[i] = expression_ranges_[node.operands[i]];
-      range = range_of(node.op, node.type, nodes[node.operands[arity - 1]].type, operands);
-    }
-    if (trailing_zeros_.contains(next)) range.trailing_zeros = std::max(range.trailing_zeros, trailing_zeros_.at(next));
-    expression_ranges_.push_back(range);
-  }
-  return expression_ranges_[expr];
-}
-
 ViewChain Analysis::view_chain(ir::Value value) const {
   ViewChain chain{value, {layout::bits_of(layout::Numbering(type_of(value).shape).mask())}};
   while (const std::optional<layout::View>& step = view(chain.root)) {
     for (layout::Element& image : chain.view.images) image = layout::xor_of(step->images, image);
     chain.view.origin = (*step)(chain.view.origin);
-    chain.root = definition(chain.root)->operands[0];
+    chain.root = definition(chain.root)->source();
   }
   return chain;
 }
@@ -196,14 +148,14 @@ std::optional<int> Analysis::contiguous_axis(const ir::Op& op) const {
   return std::nullopt;
 }
 
-const ir::Op* Analysis::block_of(const ir::Op& op) const {
-  const ir::Op* block = &op;
-  while (!block->is<ir::Parallel>()) block = parent(*block);
-  return block;
+const ir::Op* Analysis::parallel_of(const ir::Op& op) const {
+  const ir::Op* parallel = &op;
+  while (!parallel->is<ir::Parallel>()) parallel = parent(*parallel);
+  return parallel;
 }
 
 const Analysis::Traffic& Analysis::traffic(const ir::Op& op) const {
-  return traffic_.at(block_of(op)).at(host.tensors[op.access()->tensor].alias_class);
+  return traffic_.at(parallel_of(op)).at(host.tensors[op.access()->tensor].alias_class);
 }
 
 bool Analysis::may_be_written(const ir::Op& op) const { return traffic(op).written; }

@@ -1,29 +1,26 @@
 #pragma once
 
-// What the planners and the lowering ask about a kernel.
+// What the planners and the passes of block IR ask about a kernel.
 
 #include <optional>
 #include <vector>
 
 #include "compiler/analysis/range.h"
 #include "compiler/analysis/use_def.h"
+#include "compiler/gpu/plan/host.h"
 #include "compiler/ir/operands.h"
 #include "compiler/layout/layout.h"
-#include "compiler/passes/host_plan.h"
 
 namespace kiln::gpu {
 
-std::vector<const ir::Op*> parallel_blocks(const ir::Kernel& kernel);
-std::vector<const ir::Op*> across_scans(const ir::Op& block);
-/// Whether the block has `across` scans, and all run the same way along one dimension.
-bool has_one_chain(const ir::Op& block);
+std::vector<const ir::Op*> across_scans(const ir::Op& parallel);
+/// Whether the `parallel` has `across` scans, and all run the same way along one dimension.
+bool has_one_chain(const ir::Op& parallel);
 
-bool holds_product(const ir::Op& loop_or_block);
-
-/// Set for a slice or an insert that moves with a rolled loop.
+/// Set for a slice or an insert that moves with a strip-mined loop.
 std::optional<int> moving_axis(const ir::Op& op);
 /// Whether `strip_mine` made it.
-bool is_rolled_loop(const ir::Op& op);
+bool is_strip_mined(const ir::Op& op);
 
 /// A value, seen as a rearrangement of the nearest one that is not a view itself.
 struct ViewChain {
@@ -36,10 +33,9 @@ class Analysis : public ir::UseDef {
   Analysis(const ir::Kernel& kernel, const Variant& variant);
 
   const Variant& variant;
-  HostPlan host;
+  Host host;
 
   const Range& range(ir::Value value) const { return values_[index_of(value)].range; }
-  Range range(Expr expr) const;
 
   /// Set if the value is a tile that only rearranges the bits of its operand's element numbers.
   const std::optional<layout::View>& view(ir::Value value) const { return values_[index_of(value)].view; }
@@ -49,7 +45,7 @@ class Analysis : public ir::UseDef {
   const ir::Type& access_type(const ir::Op& op) const { return type_of(ir::AccessOp(op).tile()); }
   /// The axis of that tile along which memory is contiguous, or is most likely to be.
   std::optional<int> contiguous_axis(const ir::Op& op) const;
-  /// Whether anything in the `parallel` block that holds `op` may write the tensor that it accesses.
+  /// Whether anything in the `parallel` that holds `op` may write the tensor that it accesses.
   bool may_be_written(const ir::Op& op) const;
   /// Whether no other op may touch the tensor that `op` accesses in an iteration that runs `op`.
   bool is_only_access(const ir::Op& op) const;
@@ -74,16 +70,13 @@ class Analysis : public ir::UseDef {
 
   void visit(const ir::Region& region, const ir::Op* owner, const ir::Op* parallel);
   Range range_of_result(const ir::Op& op, const ir::Op* owner) const;
-  Range range_of_input(const Formula::Node& node) const;
-  const ir::Op* block_of(const ir::Op& op) const;
+  const ir::Op* parallel_of(const ir::Op& op) const;
   const Traffic& traffic(const ir::Op& op) const;
   bool moves_with(ir::Value value, ir::Value index) const;
   std::optional<std::int64_t> step_in(ir::Value value, ir::Value index, const ir::Op& outermost_loop) const;
 
   std::vector<ValueFacts> values_;
-  std::unordered_map<const ir::Op*, std::unordered_map<int, Traffic>> traffic_;  // by block and alias class
-  std::unordered_map<Expr, int> trailing_zeros_;                                 // that the variant promises
-  mutable std::vector<Range> expression_ranges_;
+  std::unordered_map<const ir::Op*, std::unordered_map<int, Traffic>> traffic_;  // by `parallel` and alias class
 };
 
 }  // namespace kiln::gpu

@@ -1,12 +1,14 @@
+// Instruction selection for all the products of a `parallel`, which depends on what is done with their results.
+
 #include <algorithm>
 
-#include "compiler/gpu/plan/block_plan.h"
+#include "compiler/gpu/plan/plan.h"
 #include "compiler/ir/operands.h"
 
 namespace kiln::gpu {
 namespace {
 
-constexpr int kMaxLeftRegisters = 32;
+constexpr int kMaxRegistersForA = 32;
 constexpr std::size_t kUnrolledInBlock = 1024;  // instructions, of all its products
 constexpr int kFewestUnrolled = 64;
 
@@ -21,11 +23,11 @@ bool is_contiguous_along(const Analysis& analysis, ir::Value operand, int axis) 
                            layout::Numbering(analysis.type_of(chain.root).shape).element(*contiguous, 1);
 }
 
-// Whether some product's result goes on, element by element, into a reduction of its rows or into another's left side.
-bool wants_whole_rows(const Analysis& analysis, const ir::Op& block) {
+// Whether some product's result goes on, element by element, into a reduction of its rows or into another's A.
+bool wants_whole_rows(const Analysis& analysis, const ir::Op& parallel) {
   std::unordered_set<ir::Value> products;
   bool wanted = false;
-  ir::walk(block.body(), [&](const ir::Op& op) {
+  ir::walk(parallel.body(), [&](const ir::Op& op) {
     const auto* reduce = op.as<ir::Reduce>();
     const bool takes_rows =
         op.is<ir::Dot>() || (reduce != nullptr && reduce->axis == analysis.type_of(op.source()).rank() - 1);
@@ -39,15 +41,15 @@ bool wants_whole_rows(const Analysis& analysis, const ir::Op& block) {
 }
 
 // A product that has been scaled or shifted still counts as one.
-DotPlan::Start start_of(const Analysis& analysis, ir::Value tile) {
-  if (analysis.literal(analysis.view_chain(tile).root)) return DotPlan::Start::Zero;
+PlannedDot::Start start_of(const Analysis& analysis, ir::Value tile) {
+  if (analysis.literal(analysis.view_chain(tile).root)) return PlannedDot::Start::Zero;
   const auto is_product = [&](ir::Value value) {
     const ir::Op* op = analysis.definition(value);
     return op != nullptr && op->is<ir::Dot>();
   };
   const ir::Op* op = analysis.definition(tile);
   const bool is_scaled = op != nullptr && op->is<ir::Elementwise>() && std::ranges::any_of(op->operands, is_product);
-  return is_product(tile) || is_scaled ? DotPlan::Start::Product : DotPlan::Start::Elsewhere;
+  return is_product(tile) || is_scaled ? PlannedDot::Start::Product : PlannedDot::Start::Elsewhere;
 }
 
 // The products of its own region from which the operands of `dot` are worked out, element by element.
@@ -67,30 +69,32 @@ std::vector<const ir::Op*> products_in_operands(const Analysis& analysis, const 
   return products;
 }
 
-// A matrix instruction takes its left operand from registers if that is small, and is not loaded afresh for it.
-void place_left_operand(const Analysis& analysis, const ir::Op& op, DotPlan& dot) {
-  const ir::Op* source = analysis.definition(analysis.view_chain(ir::DotOp(op).a()).root);
-  if (source != nullptr && source->is<ir::Load>() && analysis.parent(*source) == analysis.parent(op)) return;
+// A matrix instruction takes A from registers if that is small, and is not loaded afresh for it.
+int registers_for_a(const Analysis& analysis, const ir::Op& op, const DotPlan& dot) {
+  const ir::Op* load = analysis.defined_by<ir::Load>(analysis.view_chain(ir::DotOp(op).a()).root);
+  if (dot.unit().is_per_thread() || (load != nullptr && analysis.parent(*load) == analysis.parent(op))) return 0;
   const int words = dot.a.whole_layout().register_count() * size_of(dot.a.type) / 4;
-  if (dot.instruction != nullptr && words <= kMaxLeftRegisters) {
-    dot.left_registers = words;
-  } else {
-    const ir::Type& type = analysis.type_of(ir::DotOp(op).a());
-    dot.left_shared_bytes = static_cast<int>(type.elements()) * size_of(type.dtype);
-  }
+  return words <= kMaxRegistersForA ? words : 0;
+}
+
+PlannedDot::SharedOperand shared_operand(const Analysis& analysis, const ir::Op& dot, ir::Value operand) {
+  const ir::Type& type = analysis.type_of(operand);
+  const ir::Value root = analysis.view_chain(operand).root;
+  const ir::Op& around = *analysis.parent(dot);
+  return {root, static_cast<int>(type.elements()) * size_of(type.dtype),
+          around.is<ir::For>() && !analysis.is_inside(root, around)};
 }
 
 }  // namespace
 
-BlockPlan plan_dots(const Analysis& analysis, const ir::Op& block, const BlockSchedule& schedule,
-                    const Target& target) {
-  BlockPlan plan{&block,
-                 schedule,
-                 {layout::ceil_log2(target.wave_width), layout::ceil_log2(schedule.warps)},
-                 !across_scans(block).empty()};
-  const bool whole_rows = wants_whole_rows(analysis, block);
-  std::unordered_set<ir::Value> constant_operands;
-  ir::walk(block.body(), [&](const ir::Op& op) {
+Plan plan_dots(const Analysis& analysis, const ir::Op& parallel, const ParallelSchedule& schedule,
+               const Target& target) {
+  Plan plan{&parallel,
+            schedule,
+            {layout::ceil_log2(target.wave_width), layout::ceil_log2(schedule.warps)},
+            !across_scans(parallel).empty()};
+  const bool whole_rows = wants_whole_rows(analysis, parallel);
+  ir::walk(parallel.body(), [&](const ir::Op& op) {
     if (!op.is<ir::Dot>()) return;
     const ir::Type& result = analysis.type_of(op.result());
     const DotProblem problem{analysis.type_of(ir::DotOp(op).a()),
@@ -100,19 +104,12 @@ BlockPlan plan_dots(const Analysis& analysis, const ir::Op& block, const BlockSc
                              whole_rows,
                              is_contiguous_along(analysis, ir::DotOp(op).a(), result.rank() - 2),
                              is_contiguous_along(analysis, ir::DotOp(op).b(), result.rank() - 1)};
-    DotPlan& dot = plan.dots[&op] = plan_dot(problem, target, plan.threads);
-    dot.start = start_of(analysis, ir::DotOp(op).accumulator());
-    dot.used_up = products_in_operands(analysis, op);
-    place_left_operand(analysis, op, dot);
-    const auto stays_through_loop = [&](ir::Value operand, int bytes) {
-      const ir::Value root = analysis.view_chain(operand).root;
-      const ir::Op& around = *analysis.parent(op);
-      if (!around.is<ir::For>() || analysis.is_inside(root, around)) return false;
-      if (constant_operands.insert(root).second) plan.constant_operand_bytes += bytes;
-      return true;
-    };
-    if (stays_through_loop(ir::DotOp(op).a(), dot.left_shared_bytes)) dot.left_shared_bytes = 0;
-    stays_through_loop(ir::DotOp(op).b(), static_cast<int>(problem.b.elements()) * size_of(problem.b.dtype));
+    PlannedDot& dot =
+        plan.dots[&op] = {plan_dot(problem, target, plan.threads), start_of(analysis, ir::DotOp(op).accumulator()),
+                          products_in_operands(analysis, op)};
+    dot.a_registers = registers_for_a(analysis, op, dot);
+    if (dot.a_registers == 0) dot.shared_operands.push_back(shared_operand(analysis, op, ir::DotOp(op).a()));
+    dot.shared_operands.push_back(shared_operand(analysis, op, ir::DotOp(op).b()));
   });
   // Many products, each unrolled in full, overflow the instruction cache and take minutes to compile.
   const auto share = static_cast<int>(std::bit_floor(kUnrolledInBlock / std::max<std::size_t>(plan.dots.size(), 1)));

@@ -1,7 +1,11 @@
+// The search space: the schedules worth trying for each `parallel`, with the cost of each.
+
 #include <algorithm>
 
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/schedule/cost.h"
+#include "compiler/gpu/schedule/occupancy.h"
+#include "compiler/gpu/schedule/resources.h"
 #include "compiler/passes/split_k.h"
 #include "compiler/passes/swap_skinny_operands.h"
 #include "compiler/passes/tile_k.h"
@@ -9,9 +13,6 @@
 namespace kiln::gpu {
 namespace {
 
-constexpr int kMaxThreads = 1024;
-constexpr int kMaxProducerStages = 12;
-constexpr int kMaxCopyStages = 4;
 constexpr int kMaxResident = 8;
 constexpr int kToleratedSpills = 32;  // registers
 constexpr double kMaxSplits = 32;
@@ -21,56 +22,53 @@ constexpr int kNearlyLeanRegisters = 152;
 constexpr int kLookBackRegisters = 20;
 constexpr int kRegistersPerComponent = 8;
 constexpr int kGroupRows = 8;
-constexpr double kLastResort = 1000;     // a factor on the cost
-constexpr int kStoreBufferBytes = 4096;  // of a warp that stores by TMA
-
-struct Option {
-  BlockSchedule schedule;
-  double cost = 0;
-};
+constexpr double kLastResort = 1000;  // a factor on the cost
 
 class Proposer {
  public:
-  Proposer(const Analysis& analysis, const ir::Op& block, const SizeClass& sizes, const Target& target)
+  Proposer(const Analysis& analysis, const ir::Op& parallel, const SizeClass& sizes, const Target& target,
+           const Machine& machine)
       : analysis_(analysis),
-        block_(block),
+        parallel_(parallel),
         target_(target),
-        work_(estimate_workload(analysis, block, sizes)),
+        machine_(machine),
+        work_(estimate_workload(analysis, parallel, sizes)),
         processors_(sizes.processors > 0 ? sizes.processors : target.typical_processors),
         knows_sizes_(!sizes.sizes.empty()),
         most_splits_(most_splits()) {}
 
-  std::vector<Option> run() {
+  std::vector<Proposal> run() && {
     if (work_.products.empty()) {
       propose_for_memory();
     } else {
-      const bool may_slice = padding_may_overfill(analysis_.kernel, block_, target_.shared_bytes);
+      const bool may_slice = padding_may_overfill(analysis_.kernel, parallel_, target_.shared_bytes);
       for (int warps = 1; warps * target_.wave_width <= kMaxThreads; warps *= 2) propose_for_products(warps, may_slice);
     }
-    std::ranges::stable_sort(options_, {}, &Option::cost);
-    return options_;
+    std::ranges::stable_sort(proposals_, {}, &Proposal::cost);
+    return std::move(proposals_);
   }
 
  private:
-  BlockPlan plan(const BlockSchedule& schedule) {
-    // The products depend only on the warps, and are the dearest part to plan.
-    if (dots_.block == nullptr || dots_.schedule.warps != schedule.warps)
-      dots_ = plan_dots(analysis_, block_, schedule, target_);
-    BlockPlan plan = dots_;
-    plan.schedule = schedule;
-    plan_pipelines(analysis_, target_, plan);
-    return plan;
+  // The products depend only on the warps, and are the dearest part to plan.
+  void replan(const ParallelSchedule& schedule) {
+    if (plan_.parallel == nullptr || plan_.schedule.warps != schedule.warps)
+      plan_ = plan_dots(analysis_, parallel_, schedule, target_);
+    plan_.schedule = schedule;
+    plan_pipelines(analysis_, target_, plan_);
   }
 
-  void add(BlockPlan& plan) {
-    for (plan.schedule.splits = most_splits_; plan.schedule.splits >= 1; plan.schedule.splits /= 2) {
-      options_.push_back({plan.schedule, estimate_seconds(plan, work_, target_, processors_)});
-    }
+  // Proposes the plan as it stands, with each count of splits.
+  void add() {
+    ParallelSchedule& schedule = plan_.schedule;
+    for (schedule.splits = most_splits_; schedule.splits >= 1; schedule.splits /= 2)
+      proposals_.push_back(
+          {schedule_as_run(analysis_, plan_, target_), estimate_seconds(plan_, work_, target_, machine_, processors_)});
+    schedule.splits = 1;
   }
 
-  // A sum is worth splitting only while processors are idle and each part still has several trips.
+  // Split-K pays only while processors are idle and each part still has several trips.
   int most_splits() const {
-    if (!knows_sizes_ || !can_split_k(analysis_.kernel, block_)) return 1;
+    if (!knows_sizes_ || !can_split_k(analysis_.kernel, parallel_)) return 1;
     const double limit = std::min({4 * processors_ / work_.iterations(), work_.load_rounds / kFewestTrips, kMaxSplits});
     return work_.iterations() >= processors_
                ? 1
@@ -87,31 +85,39 @@ class Proposer {
     return threads / target_.wave_width;
   }
 
-  void propose_without_chain(BlockPlan& plain) {
-    const int registers = estimate_registers(plain, work_);
+  void propose_without_chain() {
+    const int registers = estimate_registers(plan_, work_);
     const bool is_lean = registers <= kLeanRegisters;
-    // A rolled loop is bound by arithmetic and needs warps to keep it busy, but ptxas takes any registers that it may.
-    if (work_.has_rolled_loop && is_lean && target_.kind == TargetKind::Cuda) {
-      plain.schedule.resident =
-          std::clamp(target_.registers_per_processor / kLeanRegisters / plain.threads.count(), 1, kMaxResident);
-    }
-    add(plain);
-    if (work_.has_rolled_loop || is_lean || !work_.is_aligned || !target_.has(Feature::AsyncCopy)) return;
+    // A strip-mined loop is bound by arithmetic and needs warps to keep it busy, but ptxas takes any registers that it
+    // may.
+    if (work_.has_strip_mined_loop && is_lean)
+      ask_for_occupancy(target_.registers_per_processor / kLeanRegisters / plan_.threads.count());
+    add();
+    if (work_.has_strip_mined_loop || is_lean || !work_.is_aligned || !thread_engine(target_).is_asynchronous) return;
     // Too few warps fit to hide the wait for memory. If they can hide the wait for L2, that saves a ring's barrier.
-    BlockSchedule schedule = plain.schedule;
+    ParallelSchedule schedule = plan_.schedule;
     schedule.stages = registers <= kNearlyLeanRegisters ? 1 : 2;
-    BlockPlan ahead = plan(schedule);
-    if (!ahead.prefetches.empty()) add(ahead);
-    add_pipelined(ahead, schedule.stages, 0);
+    replan(schedule);
+    if (!plan_.prefetches.empty()) add();
+    add_pipelined(schedule.stages);
+  }
+
+  // There is no gain in capping registers for more blocks than shared memory lets in.
+  void ask_for_occupancy(int blocks) {
+    if (target_.kind != TargetKind::Cuda) return;
+    const int fitting =
+        occupancy_of({.threads = plan_.threads.count(), .shared_bytes = estimate_shared_bytes(plan_, work_, target_)},
+                     target_)
+            .blocks;
+    plan_.schedule.resident = std::clamp(std::min(blocks, fitting), 1, kMaxResident);
   }
 
   void propose_for_memory() {
-    const bool has_chain = has_one_chain(block_);
-    BlockPlan chosen = plan({.warps = warps_for(32), .carry_across = has_chain});
-    if (!has_chain) return propose_without_chain(chosen);
+    const bool has_chain = has_one_chain(parallel_);
+    replan({.warps = warps_for(32), .carry_across = has_chain});
+    if (!has_chain) return propose_without_chain();
     // With few chains a loop would leave the card idle, so it is chosen only for sizes that are known.
-    if (knows_sizes_) add(chosen);
-
+    if (knows_sizes_) add();
     propose_looking_back();
   }
 
@@ -119,7 +125,7 @@ class Proposer {
   void propose_looking_back() {
     int components = 0;
     bool is_reversed = false;
-    for (const ir::Op* scan : across_scans(block_)) {
+    for (const ir::Op* scan : across_scans(parallel_)) {
       components += static_cast<int>(scan->results.size());
       is_reversed = is_reversed || scan->as<ir::Scan>()->reverse;
     }
@@ -129,88 +135,95 @@ class Proposer {
       words_per_thread = 32;
       registers_per_word = 2.5;
     }
-    BlockPlan chosen = plan({.warps = warps_for(words_per_thread)});
-    const int threads = chosen.threads.count();
+    replan({.warps = warps_for(words_per_thread)});
+    const int threads = plan_.threads.count();
     const int registers = static_cast<int>(registers_per_word * static_cast<double>(work_.peak_words) / threads) +
                           kLookBackRegisters + kRegistersPerComponent * components;
-    const int fitting = std::min(target_.registers_per_processor / registers, target_.threads_per_processor) / threads;
-    if (target_.kind == TargetKind::Cuda) chosen.schedule.resident = std::clamp(fitting, 1, kMaxResident);
-    add(chosen);
-    chosen.schedule.stages = 2;
-    plan_pipelines(analysis_, target_, chosen);
-    if (chosen.prefetches.contains(&block_) && chosen.pipelines.empty() && work_.iterations() > processors_)
-      add(chosen);
+    ask_for_occupancy(target_.registers_per_processor / registers / threads);
+    add();
+    plan_.schedule.stages = 1;
+    plan_pipelines(analysis_, target_, plan_);
+    if (plan_.prefetches.contains(&parallel_) && work_.iterations() > processors_) add();
   }
 
   void propose_for_products(int warps, bool may_slice) {
-    const BlockSchedule plain{.warps = warps, .group = kGroupRows};
-    BlockPlan unpipelined = plan(plain);
+    ParallelSchedule schedule{.warps = warps, .group = kGroupRows};
+    replan(schedule);
     const bool is_last = 2 * warps * target_.wave_width > kMaxThreads;
-    if (estimate_registers(unpipelined, work_) > target_.registers_per_thread + kToleratedSpills && !is_last) return;
-    add(unpipelined);
+    if (estimate_registers(plan_, work_) > target_.registers_per_thread + kToleratedSpills && !is_last) return;
+    add();
     if (may_slice) {
-      Option sliced = options_.back();
+      Proposal sliced = proposals_.back();
       sliced.schedule.sliced = true;
-      options_.push_back({sliced.schedule, kLastResort * sliced.cost});
+      proposals_.push_back({sliced.schedule, kLastResort * sliced.cost});
     }
-    BlockSchedule schedule = plain;
     schedule.stages = 2;
-    add_pipelined(plan(schedule), target_.has(Feature::AsyncCopy) && work_.is_aligned ? kMaxCopyStages : 2, 0);
-    if (!target_.has(Feature::TensorCopy) || warps < 4 || warps > 16) return;
+    replan(schedule);
+    add_pipelined(work_.is_aligned ? thread_engine(target_).most_stages : 2);
+
+    // A producer has been timed to pay only beside a matrix unit that reads the ring itself.
+    const CopyEngine* bulk = bulk_engine(target_);
+    if (bulk == nullptr || !plan_.has_asynchronous_mma() || warps * target_.wave_width > kMaxConsumerThreads) return;
     schedule.producer = true;
     for (schedule.cluster = 1; schedule.cluster <= 2; schedule.cluster *= 2) {
-      const BlockPlan specialised = plan(schedule);
-      if (specialised.producer_ops.empty() || !specialised.uses_wgmma()) return;
-      if (schedule.cluster == 1 || specialised.cluster_dimension)
-        add_pipelined(specialised, kMaxProducerStages, warps * kStoreBufferBytes);
+      replan(schedule);
+      if (!plan_.has_producer()) return;
+      if (schedule.cluster == 1 || plan_.cluster_dimension) add_pipelined(bulk->most_stages);
     }
   }
 
-  // Other buffers are not known yet, so shallower pipelines are offered too.
-  void add_pipelined(BlockPlan plan, int most_stages, int reserved_bytes) {
-    if (plan.pipelines.empty()) return;
-    const int fitting = (target_.shared_bytes - reserved_bytes) / stage_bytes(plan);
-    for (plan.schedule.stages = std::min(most_stages, fitting); plan.schedule.stages >= 2; --plan.schedule.stages)
-      add(plan);
+  // What else takes shared memory is only an estimate, so shallower pipelines are offered too.
+  void add_pipelined(int most_stages) {
+    if (plan_.pipelines.empty()) return;
+    const int fitting = (target_.shared_bytes - store_buffer_bytes(plan_, target_)) / stage_bytes(plan_);
+    for (plan_.schedule.stages = std::min(most_stages, fitting); plan_.schedule.stages >= 2; --plan_.schedule.stages)
+      add();
   }
 
   const Analysis& analysis_;
-  const ir::Op& block_;
+  const ir::Op& parallel_;
   const Target& target_;
+  const Machine& machine_;
   Workload work_;
   int processors_;
   bool knows_sizes_;
   int most_splits_;
-  BlockPlan dots_;
-  std::vector<Option> options_;
+  Plan plan_;
+  std::vector<Proposal> proposals_;
 };
+
+// The passes that shape a plan, whatever the schedule.
+ir::Kernel as_planned(ir::Kernel kernel, const Variant& variant, const Target& target) {
+  swap_skinny_operands(kernel, rows_for_warp_groups(target));
+  strip_mine(kernel, variant, kStripMineLimits);
+  return kernel;
+}
 
 }  // namespace
 
-std::vector<Proposal> propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes,
-                              const Target& target) {
-  ir::Kernel rolled = kernel;
-  if (target.has(Feature::Wgmma)) swap_skinny_operands(rolled, kWgmmaRows);
-  strip_mine(rolled, variant, kStripMineLimits);
-  const Analysis analysis(rolled, variant);
-  std::vector<std::vector<Option>> options;
-  std::size_t most = 1;
-  for (const ir::Op* block : parallel_blocks(rolled)) {
-    most = std::max(most, options.emplace_back(Proposer(analysis, *block, sizes, target).run()).size());
-  }
-  // Each proposal steps every block down to its next best, and the last gives each its most frugal.
-  std::vector<Proposal> proposals(most + (options.size() > 1 ? 1 : 0));
-  for (const std::vector<Option>& ranked : options) {
-    const auto frugal = std::ranges::min_element(
-        ranked, {}, [](const Option& option) { return std::pair(option.schedule.stages, !option.schedule.sliced); });
-    for (std::size_t rank = 0; rank < proposals.size(); ++rank) {
-      const Option& option = rank < ranked.size() ? ranked[rank] : *frugal;
-      proposals[rank].schedule.push_back(option.schedule);
-      proposals[rank].cost += option.cost;
+Proposals propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes, const Target& target,
+                  const Machine& machine) {
+  const ir::Kernel planned = as_planned(kernel, variant, target);
+  const Analysis analysis(planned, variant);
+  Proposals proposals;
+  for (const ir::Op* parallel : ir::parallels_of(planned))
+    proposals.push_back(Proposer(analysis, *parallel, sizes, target, machine).run());
+  return proposals;
+}
+
+void settle(Proposals& proposals, const ir::Kernel& kernel, const Variant& variant, const Target& target) {
+  const ir::Kernel planned = as_planned(kernel, variant, target);
+  const Analysis analysis(planned, variant);
+  const std::vector<const ir::Op*> parallels = ir::parallels_of(planned);
+  for (std::size_t i = 0; i < parallels.size(); ++i) {
+    for (Proposal& proposal : proposals[i]) {
+      if (!can_run(proposal.schedule, *parallels[i], target)) continue;  // `lower` says so
+      if (!can_split_k(planned, *parallels[i])) proposal.schedule.splits = 1;
+      Plan plan = plan_dots(analysis, *parallels[i], proposal.schedule, target);
+      plan_pipelines(analysis, target, plan);
+      proposal.schedule = schedule_as_run(analysis, plan, target);
     }
   }
-  std::ranges::stable_sort(proposals, {}, &Proposal::cost);
-  return proposals;
 }
 
 }  // namespace kiln::gpu

@@ -22,11 +22,11 @@ class Estimator {
  public:
   Estimator(const Analysis& analysis, const SizeClass& sizes) : analysis_(analysis), sizes_(sizes) {}
 
-  Workload run(const ir::Op& block) {
+  Workload run(const ir::Op& parallel) {
     for (const ir::Op& op : analysis_.kernel.body.ops) guess(op);
-    for (std::size_t i = 0; i < block.operands.size(); ++i) work_.counts.push_back(enter(block, i));
-    visit(block.body(), 1);
-    work_.peak_words = peak_words(block.body());
+    for (std::size_t i = 0; i < parallel.operands.size(); ++i) work_.counts.push_back(enter(parallel, i));
+    visit(parallel.body(), 1);
+    work_.peak_words = peak_words(parallel.body());
     return work_;
   }
 
@@ -137,7 +137,7 @@ class Estimator {
     return words;
   }
 
-  void count_tiles(const ir::Op& op, double times, bool is_beside_rolled_loop) {
+  void count_tiles(const ir::Op& op, double times, bool is_beside_strips) {
     std::int64_t words = 0;
     for (const ir::Value result : op.results) {
       const auto is_product = [](const ir::Op* user) { return user->is<ir::Dot>(); };
@@ -145,9 +145,29 @@ class Estimator {
     }
     if (op.is<ir::Store>() || op.is<ir::Atomic>() || op.is<ir::Reduce>())
       words = analysis_.type_of(op.source()).elements();
-    // Beside a rolled loop a tile only passes through registers, so a thread may hold twice as much of it.
-    work_.largest_words = std::max(work_.largest_words, is_beside_rolled_loop ? words / 2 : words);
+    // Beside a strip-mined loop a tile only passes through registers, so a thread may hold twice as much of it.
+    work_.largest_words = std::max(work_.largest_words, is_beside_strips ? words / 2 : words);
     work_.operations += times * static_cast<double>(words) * (op.is<ir::Scan>() ? 4 : 1);
+  }
+
+  std::int64_t padded_bytes(ir::Value value) const {
+    const ir::Type& type = analysis_.type_of(value);
+    return std::int64_t{size_of(type.dtype)} << layout::Numbering(type.shape).bits();
+  }
+
+  void count_shared_memory(const ir::Op& op) {
+    if (is_strip_mined(op)) {
+      std::unordered_set<ir::Value> wholes;
+      std::int64_t bytes = 0;
+      for (const ir::Op& inner : op.body().ops) {
+        if (moving_axis(inner) && wholes.insert(inner.source()).second) bytes += padded_bytes(inner.source());
+      }
+      work_.strip_mined_bytes = std::max(work_.strip_mined_bytes, bytes);
+    }
+    // A product reads a transpose in place.
+    if (op.is<ir::Permute>() &&
+        !std::ranges::all_of(analysis_.users(op.result()), [](const ir::Op* user) { return user->is<ir::Dot>(); }))
+      work_.exchanged_bytes = std::max(work_.exchanged_bytes, padded_bytes(op.result()));
   }
 
   void count_footprint(int index) {
@@ -160,14 +180,15 @@ class Estimator {
   }
 
   void visit(const ir::Region& region, double times) {
-    const bool has_rolled_loop = std::ranges::any_of(region.ops, is_rolled_loop);
-    work_.has_rolled_loop = work_.has_rolled_loop || has_rolled_loop;
+    const bool has_strip_mined_loop = std::ranges::any_of(region.ops, is_strip_mined);
+    work_.has_strip_mined_loop = work_.has_strip_mined_loop || has_strip_mined_loop;
     bool loads = false;
     for (const ir::Op& op : region.ops) {
       guess(op);
+      count_shared_memory(op);
       if (op.is<ir::For>()) {
-        if (holds_product(op)) work_.constant_words = std::max(work_.constant_words, constant_words(op));
-        visit(op.body(), times * enter(op, 0, holds_product(op) ? likely_trips(op) : 1));
+        if (ir::holds<ir::Dot>(op)) work_.constant_words = std::max(work_.constant_words, constant_words(op));
+        visit(op.body(), times * enter(op, 0, ir::holds<ir::Dot>(op) ? likely_trips(op) : 1));
       } else if (op.is<ir::If>()) {
         const std::optional<int> likely = likely_branch(analysis_, op);
         for (int branch = 0; branch < 2; ++branch)
@@ -175,7 +196,7 @@ class Estimator {
       } else if (op.is<ir::Dot>()) {
         work_.products.emplace_back(&op, times);
       } else {
-        count_tiles(op, times, has_rolled_loop);
+        count_tiles(op, times, has_strip_mined_loop);
       }
       if (op.access() == nullptr) continue;
       const ir::Type& type = analysis_.access_type(op);
@@ -210,8 +231,8 @@ double Workload::iterations() const {
   return product;
 }
 
-Workload estimate_workload(const Analysis& analysis, const ir::Op& block, const SizeClass& sizes) {
-  return Estimator(analysis, sizes).run(block);
+Workload estimate_workload(const Analysis& analysis, const ir::Op& parallel, const SizeClass& sizes) {
+  return Estimator(analysis, sizes).run(parallel);
 }
 
 }  // namespace kiln::gpu

@@ -145,4 +145,6 @@ class Builder {
   int scopes_ = 0;
 };
 
+using Variables = std::vector<Builder::Variable>;
+
 }  // namespace kiln::gpu

@@ -308,13 +308,17 @@ struct Instruction {
   }
 };
 
+inline constexpr std::int64_t kMaxGridWidth = 1 << 21;  ///< HIP counts a grid's threads in 32 bits.
+
 /// One entry point. Its grid is two-dimensional and its blocks one-dimensional.
 struct Function {
   std::string name;  ///< a safe identifier
+  int parallel = 0;  ///< the index, in the kernel as written, of the one that it comes from
   int threads = 0;
   int consumer_threads = 0;  ///< fewer than `threads` only if the rest are a producer
   int cluster = 1;
-  int resident = 1;  ///< the second launch bound
+  int resident = 1;                       ///< the second launch bound
+  bool divides_without_branches = false;  ///< `u32`s, by what is not a constant
   int shared_bytes = 0;
   int tensor_maps = 0;          ///< the first parameters
   std::vector<Reg> parameters;  ///< the others, none of them `bool`

@@ -11,59 +11,15 @@ namespace kiln::gpu {
 namespace {
 
 using enum DType;
-using inst::MatrixUnit;
 
 template <typename Value>
 bool is_one_of(Value value, std::initializer_list<Value> choices) {
   return std::ranges::find(choices, value) != choices.end();
 }
 
-/// A matrix instruction. `I8` stands for either signedness and `F8E4M3` for either encoding.
-struct MatrixRow {
-  MatrixUnit unit;
-  int m, n, k;
-  DType type;
-  int a_registers, b_registers, c_registers;
-  Feature feature;
-};
-
-constexpr auto kMatrixRows = std::to_array<MatrixRow>({
-    {MatrixUnit::Mma, 8, 8, 4, F16, 2, 2, 8, Feature::MmaVolta},
-    {MatrixUnit::Mma, 16, 8, 8, F16, 2, 1, 4, Feature::MmaTuring},
-    {MatrixUnit::Mma, 8, 8, 16, I8, 1, 1, 2, Feature::MmaTuring},
-    {MatrixUnit::Mma, 16, 8, 16, F16, 4, 2, 4, Feature::MmaAmpere},
-    {MatrixUnit::Mma, 16, 8, 16, BF16, 4, 2, 4, Feature::MmaAmpere},
-    {MatrixUnit::Mma, 16, 8, 8, BF16, 2, 1, 4, Feature::MmaAmpere},
-    {MatrixUnit::Mma, 16, 8, 8, F32, 4, 2, 4, Feature::MmaAmpere},
-    {MatrixUnit::Mma, 16, 8, 32, I8, 4, 2, 4, Feature::MmaAmpere},
-    {MatrixUnit::Mma, 16, 8, 32, F8E4M3, 4, 2, 4, Feature::MmaF8},
-    {MatrixUnit::Mma, 8, 8, 4, F64, 1, 1, 2, Feature::MmaF64},
-    {MatrixUnit::Mma, 16, 8, 4, F64, 2, 1, 4, Feature::MmaF64Wide},
-    {MatrixUnit::Mma, 16, 8, 8, F64, 4, 2, 4, Feature::MmaF64Wide},
-    {MatrixUnit::Mma, 16, 8, 16, F64, 8, 4, 4, Feature::MmaF64Wide},
-    {MatrixUnit::Mfma, 16, 16, 16, F16, 2, 2, 4, Feature::Mfma},
-    {MatrixUnit::Mfma, 32, 32, 8, F16, 2, 2, 16, Feature::Mfma},
-    {MatrixUnit::Mfma, 16, 16, 4, F32, 1, 1, 4, Feature::Mfma},
-    {MatrixUnit::Mfma, 16, 16, 16, BF16, 2, 2, 4, Feature::MfmaBF16},
-    {MatrixUnit::Mfma, 32, 32, 8, BF16, 2, 2, 16, Feature::MfmaBF16},
-    {MatrixUnit::Mfma, 16, 16, 16, I8, 1, 1, 4, Feature::MfmaI8K16},
-    {MatrixUnit::Mfma, 16, 16, 32, I8, 2, 2, 4, Feature::MfmaI8K32},
-    {MatrixUnit::WmmaRdna3, 16, 16, 16, F16, 8, 8, 8, Feature::WmmaRdna3},
-    {MatrixUnit::WmmaRdna3, 16, 16, 16, BF16, 8, 8, 8, Feature::WmmaRdna3},
-    {MatrixUnit::WmmaRdna3, 16, 16, 16, I8, 4, 4, 8, Feature::WmmaRdna3},
-    {MatrixUnit::WmmaRdna4, 16, 16, 16, F16, 4, 4, 8, Feature::WmmaRdna4},
-    {MatrixUnit::WmmaRdna4, 16, 16, 16, BF16, 4, 4, 8, Feature::WmmaRdna4},
-    {MatrixUnit::WmmaRdna4, 16, 16, 16, I8, 2, 2, 8, Feature::WmmaRdna4},
-});
-
 DType family_of(DType type) {
   if (type == U8) return I8;
   return type == F8E5M2 ? F8E4M3 : type;
-}
-
-DType accumulator_of(DType type) {
-  if (type == F64) return F64;
-  return is_float(type) ? F32 : I32;
 }
 
 bool takes(ScalarOp op, DType type) {
@@ -316,19 +272,9 @@ class Verifier {
   }
 
   void check(const inst::Mma& multiply) const {
-    const auto row = std::ranges::find_if(kMatrixRows, [&](const MatrixRow& r) {
-      return r.unit == multiply.unit && r.m == multiply.m && r.n == multiply.n && r.k == multiply.k &&
-             r.type == family_of(multiply.a_type) && r.type == family_of(multiply.b_type);
-    });
-    const bool is_unsigned = multiply.a_type == U8 || multiply.b_type == U8;
-    expect(row != kMatrixRows.end() && !(multiply.unit == MatrixUnit::Mfma && is_unsigned),
-           "there is no matrix instruction of this shape and type");
-    need(row->feature);
-    expect(multiply.a_registers == row->a_registers && multiply.b_registers == row->b_registers,
-           "the counts of registers are not the instruction's");
-    const Run accumulators = {accumulator_of(row->type), static_cast<std::size_t>(row->c_registers)};
-    form({{row->type == F64 ? F64 : U32, static_cast<std::size_t>(row->a_registers + row->b_registers)}, accumulators},
-         {accumulators});
+    const Run accumulators = {widened(multiply.a_type), results()};
+    const auto words = static_cast<std::size_t>(multiply.a_registers + multiply.b_registers);
+    form({{multiply.a_type == F64 ? F64 : U32, words}, accumulators}, {accumulators});
   }
 
   void check_descriptor(const inst::MatrixDescriptor& descriptor, DType type) const {
@@ -348,7 +294,7 @@ class Verifier {
            "there is no wgmma of this shape and type");
     expect(function_.threads % 128 == 0, "the block must be whole groups of four warps");
     const auto count = static_cast<std::size_t>(n / 2);
-    form({multiply.a ? Run{I32} : Run{U32, 4}, {I32}, {accumulator_of(type), count}});
+    form({multiply.a ? Run{I32} : Run{U32, 4}, {I32}, {widened(type), count}});
     for (const Reg reg : std::span(at_->operands).last(count)) {
       expect(is_variable(reg), "the accumulators must be variables");
     }
@@ -398,7 +344,7 @@ class Verifier {
   }
 
   void check(const inst::SetRegisters& set) const {
-    need(Feature::Wgmma);
+    need(Feature::SetRegisters);
     form({});
     expect(set.count >= 24 && set.count <= 256 && set.count % 8 == 0, "the count is a multiple of 8 from 24 to 256");
     expect(function_.threads % 128 == 0, "the block must be whole groups of four warps");
@@ -414,7 +360,7 @@ class Verifier {
 
   void check(const inst::Print& /*print*/) const { expect(results() == 0, "it has no result"); }
   void check(const inst::Trap& /*trap*/) const { form({}); }
-  void check(const inst::MemoryEffect& /*touch*/) const { expect(false, "none may be left in a finished function"); }
+  void check(const inst::MemoryEffect& /*effect*/) const { expect(false, "none may be left in a finished function"); }
   void check(const inst::BufferAddress& /*at*/) const { expect(false, "none may be left in a finished function"); }
 
   const Program& program_;

@@ -78,8 +78,8 @@ Output Compiler::run(std::string_view source, const std::vector<std::string>& op
   const Compilation compilation(*this, std::string(source), options);
   Output output{.log = compilation.log, .compiler = name_};
   if (compilation.status == api::Rtc::kCompilationFailed) {
-    if (output.log.find("Insufficient registers") != std::string::npos)
-      throw TooFewRegisters("an instruction needs more registers than each thread can have");
+    if (const std::size_t at = output.log.find("Insufficient registers"); at != std::string::npos)
+      throw TooFewRegisters(output.log.substr(at));
     bug("{} rejected the generated source:\n{}", name_, output.log);
   }
   compilation.check(compilation.status);

@@ -125,8 +125,7 @@ class Nvrtc final : public Compiler {
   std::optional<int> stand_in_for(const Target& target) const {
     const auto later = std::ranges::upper_bound(versions_, target.version);
     if (later == versions_.begin() || later[-1] < 50) return std::nullopt;
-    constexpr std::uint64_t only_a_matter_of_speed = std::uint64_t{1} << static_cast<int>(Feature::MmaF64) |
-                                                     std::uint64_t{1} << static_cast<int>(Feature::MmaF8Native);
+    constexpr Features only_a_matter_of_speed = set_of(Feature::MmaF64, Feature::MmaF8Native);
     const Target earlier = parse_target(fmt::format("sm_{}", later[-1]));
     if ((target.features & ~earlier.features & ~only_a_matter_of_speed) != 0) return std::nullopt;
     return earlier.version;

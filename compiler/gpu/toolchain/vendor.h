@@ -53,7 +53,10 @@ class NoCompiler : public Error {
 /// One instruction needs more registers than the launch bounds leave each thread.
 class TooFewRegisters : public Error {
  public:
-  using Error::Error;
+  explicit TooFewRegisters(std::string log)
+      : Error("an instruction needs more registers than each thread can have"), log(std::move(log)) {}
+
+  std::string log;  ///< from the complaint on, which names the entry point
 };
 
 /// Throws `NoCompiler`, `TooFewRegisters`, or `InternalError` with the log if the compiler rejects the source.

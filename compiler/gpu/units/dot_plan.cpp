@@ -1,5 +1,7 @@
 #include "compiler/gpu/units/dot_plan.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "compiler/layout/bit_pool.h"
@@ -11,8 +13,6 @@ using layout::BitPool;
 using layout::Element;
 using layout::Layout;
 using layout::Numbering;
-
-constexpr int kMaxGroupWidth = 256;
 
 // The elements that a fragment's bits stand for, in a matrix whose last two axes are named by `axes`. A bit beyond
 // the matrix gives 0, so a small matrix is repeated to fill the instruction.
@@ -44,55 +44,78 @@ class Planner {
         rows_(result_.mask(m_axis_)),
         columns_(result_.mask(m_axis_ + 1)) {}
 
-  DotPlan run(bool widens_f8) {
+  DotPlan run() && {
     plan_.result = problem_.c;
-    plan_.a = {problem_.a.shape, m_axis_ + 1, problem_.a.dtype};
-    plan_.b = {problem_.b.shape, m_axis_, problem_.b.dtype};
-    choose_instruction(widens_f8);
+    plan_.a = {MmaOperand::A, problem_.a.shape, m_axis_ + 1};
+    plan_.b = {MmaOperand::B, problem_.b.shape, m_axis_};
+    choose_instruction();
+    const MatrixInstruction& instruction = *plan_.instruction;
     Layout& accumulator = plan_.accumulator;
-    if (plan_.instruction != nullptr) {
-      const Layout fragment = parse_fragment(plan_.instruction->c, "mn", result_);
+    plan_.n = instruction.n;
+    if (plan_.unit().is_per_thread()) {
+      spread_over_lanes();
+    } else {
+      const Layout fragment = parse_fragment(instruction.c, "mn", result_);
       for (const Element bit : fragment.registers) pool_.take(accumulator.registers, bit);
       for (const Element bit : fragment.lanes) pool_.take(accumulator.lanes, bit);
       plan_.fragment_bits = static_cast<int>(fragment.registers.size());
-    } else {
-      spread_over_lanes();
     }
-    plan_.obstacle_to_wgmma = obstacle_to_wgmma();
-    if (plan_.obstacle_to_wgmma.empty()) {
+    if (plan_.unit().warps > 1) {
       spread_over_warp_groups();
     } else {
       spread_over_warps(accumulator.warps);
     }
     pool_.take_lowest(accumulator.registers, 64, result_.mask());
-    const Fragment bytes{plan_.kind == DotPlan::Kind::Dot4 ? "k0 k1" : "", ""};
-    lay_out(plan_.a, plan_.instruction != nullptr ? plan_.instruction->a : bytes, "mk");
-    lay_out(plan_.b, plan_.instruction != nullptr ? plan_.instruction->b : bytes, "kn");
-    return plan_;
+    lay_out(plan_.a, instruction.a, "mk");
+    lay_out(plan_.b, instruction.b, "kn");
+    return std::move(plan_);
   }
 
  private:
-  void choose_instruction(bool widens_f8) {
-    plan_.instruction = find_matrix_instruction(target_, plan_.a.type, plan_.b.type, problem_.tf32);
-    if (is_f8() && (widens_f8 || plan_.instruction == nullptr)) {
-      plan_.a.type = plan_.b.type = DType::F16;  // which holds every f8 exactly
-      plan_.instruction = find_matrix_instruction(target_, DType::F16, DType::F16, false);
+  // f16 holds every f8 exactly, and f32 every f16. A matrix unit on those still beats FMA.
+  void choose_instruction() {
+    const DType type = problem_.a.dtype;
+    const bool is_f8 = is_float(type) && width_of(type) == 8;
+    const bool chosen = choose_for(type, problem_.b.dtype) || (is_f8 && choose_for(DType::F16, DType::F16)) ||
+                        ((is_f8 || type == DType::F16) && choose_for(DType::F32, DType::F32));
+    if (chosen) return;
+    plan_.a.type = plan_.b.type = problem_.c.dtype;
+    plan_.instruction = matrix_instructions(target_, plan_.a.type, plan_.b.type, false).back();
+  }
+
+  bool choose_for(DType a, DType b) {
+    plan_.a.type = a;
+    plan_.b.type = b;
+    const bool is_widened = a != problem_.a.dtype;
+    for (const MatrixInstruction* row : matrix_instructions(target_, a, b, problem_.tf32 && !is_widened)) {
+      if (is_widened && row->unit->reads_shared) continue;  // Only threads can convert.
+      const std::string obstacle = obstacle_to(*row);
+      if (obstacle.empty()) {
+        plan_.instruction = row;
+        return true;
+      }
+      if (plan_.passed_over.empty()) plan_.passed_over = fmt::format("not {}: {}", row->unit->name, obstacle);
     }
-    // f32 holds what a target cannot multiply as f16 without loss, and its matrix unit still beats FMA.
-    if (plan_.instruction == nullptr && plan_.a.type == DType::F16) {
-      plan_.instruction = find_matrix_instruction(target_, DType::F32, DType::F32, false);
-      plan_.a.type = plan_.b.type = DType::F32;
-    }
-    if (plan_.instruction != nullptr) {
-      plan_.kind = DotPlan::Kind::Warp;
-      plan_.adds_afterwards = is_f8();
-      plan_.depth = plan_.instruction->k;
-    } else if (is_float(plan_.a.type)) {
-      plan_.a.type = plan_.b.type = problem_.c.dtype;
-    } else {
-      plan_.kind = DotPlan::Kind::Dot4;
-      plan_.depth = 4;
-    }
+    return false;
+  }
+
+  // One warp's instruction is padded to fit. One that warps share is not.
+  std::string obstacle_to(const MatrixInstruction& row) const {
+    const int warps = row.unit->warps;
+    if (warps > 1 && result_.rank() != 2) return "the product has a batch axis";
+    if (warps > 1 && problem_.c.shape[0] % row.m != 0)
+      return fmt::format("the rows of the result are not a multiple of {}", row.m);
+    if ((warps > 1 || row.has(MatrixInstruction::kNeedsWholeK)) && problem_.a.shape.back() % row.k != 0)
+      return fmt::format("k is not a multiple of {}", row.k);
+    if (warps <= 1) return {};
+    if (1 << threads_.warp_bits < warps) return fmt::format("the schedule has fewer than {} warps", warps);
+    const int n = problem_.c.shape[1];
+    const int row_splits = result_.bits(0) - layout::ceil_log2(row.m);
+    const int column_splits = std::max(threads_.warp_bits - layout::ceil_log2(warps) - row_splits, 0);
+    const bool halves_evenly =
+        std::has_single_bit(static_cast<unsigned>(n)) || (column_splits == 0 && n < row.widest_n);
+    if (halves_evenly && n % (row.n << column_splits) == 0) return {};
+    return fmt::format("the columns of the result do not share out in multiples of {}", row.n);
   }
 
   // Each thread gets a block of the result, with vectors along whichever operands can be read that way.
@@ -123,36 +146,18 @@ class Planner {
     warps.resize(threads_.warp_bits);
   }
 
-  bool is_f8() const { return is_float(plan_.a.type) && size_of(plan_.a.type) == 1; }
-  int widest_group() const { return is_f8() ? kMaxGroupWidth / 2 : kMaxGroupWidth; }
-
-  std::string_view obstacle_to_wgmma() const {
-    if (!target_.has(Feature::Wgmma)) return "the target lacks it";
-    if (plan_.kind != DotPlan::Kind::Warp || plan_.a.type != problem_.a.dtype || plan_.a.type == DType::F64)
-      return "it does not take this type";
-    if (result_.rank() != 2) return "the product has a batch axis";
-    if (problem_.c.shape[0] % kWgmmaRows != 0) return "the rows of the result are not a multiple of 64";
-    if (problem_.a.shape[1] % plan_.depth != 0) return "the summed axis is not a multiple of 32 bytes";
-    if (threads_.warp_bits < 2) return "the schedule has fewer than four warps";
-    const int n = problem_.c.shape[1];
-    const int column_splits = std::max(threads_.warp_bits - 2 - (result_.bits(0) - layout::ceil_log2(kWgmmaRows)), 0);
-    const bool halves_evenly =
-        std::has_single_bit(static_cast<unsigned>(n)) || (column_splits == 0 && n < widest_group());
-    const int width_step = is_float(plan_.a.type) ? 8 : 16;
-    if (halves_evenly && n % (width_step << column_splits) == 0) return {};
-    return "the columns of the result do not share out in multiples of 8, or of 16 for integers";
-  }
-
-  // Four warps do 64 rows together, and as many columns as they can, since that reads A the fewest times.
+  // The warps of a group do the instruction's rows together, and as many columns as they can, since that reads A the
+  // fewest times.
   void spread_over_warp_groups() {
     Layout& accumulator = plan_.accumulator;
-    plan_.kind = DotPlan::Kind::WarpGroup;
-    pool_.take_lowest(accumulator.warps, 2, rows_);
+    const int columns_in_lanes = std::popcount(layout::span_of(accumulator.lanes) & columns_);
+    pool_.take_lowest(accumulator.warps, layout::ceil_log2(plan_.unit().warps), rows_);
     pool_.take_highest(accumulator.warps, threads_.warp_bits, rows_);
     pool_.take_highest(accumulator.warps, threads_.warp_bits, columns_);
     const int splits = std::popcount(layout::span_of(accumulator.warps) & columns_);
-    plan_.group_width = std::min(problem_.c.shape[1] >> splits, widest_group());
-    plan_.fragment_bits = layout::ceil_log2(plan_.group_width / 2);
+    plan_.n = std::min(problem_.c.shape[1] >> splits, plan_.instruction->widest_n);
+    plan_.fragment_bits =
+        std::popcount(layout::span_of(accumulator.registers) & rows_) + layout::ceil_log2(plan_.n) - columns_in_lanes;
     pool_.take_lowest(accumulator.registers, plan_.fragment_bits, columns_);
   }
 
@@ -161,7 +166,7 @@ class Planner {
     const auto from_result = [&](Element element) {
       Element kept = 0;
       for (int axis = 0; axis < result_.rank(); ++axis) {
-        if (axis != operand.depth_axis) kept |= numbering.element(axis, result_.coordinate(element, axis));
+        if (axis != operand.k_axis) kept |= numbering.element(axis, result_.coordinate(element, axis));
       }
       return kept;
     };
@@ -174,7 +179,7 @@ class Planner {
       layout.lanes.push_back(from_result(accumulator.lanes[bit]));
     }
     for (const Element element : accumulator.warps) layout.warps.push_back(from_result(element));
-    operand.depths = parse_fragment(fragment, "k", Numbering({plan_.depth}));
+    operand.k_positions = parse_fragment(fragment, "k", Numbering({plan_.k_step()}));
   }
 
   const DotProblem& problem_;
@@ -192,20 +197,18 @@ class Planner {
 
 Layout DotOperand::whole_layout() const {
   Layout whole = layout;
-  for (const Element bit : layout::bits_of(Numbering(shape).mask(depth_axis) & ~layout.covered()))
+  for (const Element bit : layout::bits_of(Numbering(shape).mask(k_axis) & ~layout.covered()))
     whole.registers.push_back(bit);
   return whole;
 }
 
 DotPlan plan_dot(const DotProblem& problem, const Target& target, layout::Threads threads) {
-  DotPlan plan = Planner(problem, target, threads).run(false);
-  if (plan.kind != DotPlan::Kind::Warp || plan.instruction->feature != Feature::MmaF8) return plan;
-  // Where ptxas 13.0 stands in for this instruction, it misreads a constant operand, such as the zeros that pad a short
-  // sum. PTX for a card that has the instruction may yet be run on such a card.
-  if (target.has(Feature::MmaF8Native) && problem.a.shape.back() % plan.depth == 0) return plan;
-  DotPlan widened = Planner(problem, target, threads).run(true);
-  widened.obstacle_to_wgmma = plan.obstacle_to_wgmma;
-  return widened;
+  return Planner(problem, target, threads).run();
+}
+
+int rows_for_warp_groups(const Target& target) {
+  const std::vector<const MatrixInstruction*> rows = matrix_instructions(target, DType::F16, DType::F16, false);
+  return rows.empty() || rows[0]->unit->warps <= 1 ? 0 : rows[0]->m;
 }
 
 }  // namespace kiln::gpu

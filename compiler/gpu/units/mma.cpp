@@ -7,78 +7,111 @@ namespace {
 
 using layout::Numbering;
 
+constexpr int kLongestNarrowSum = 128;
 constexpr int kMaxUnrolledOnAmd = 512;  // Its compiler starts all the reads of a straight run first, and then spills.
 
 // How far along k to read at a time: enough for full vectors, and no more, since all of it waits in registers.
-int chunk_depth(const DotPlan& plan, const DotSource& a) {
+int chunk_along_k(const DotPlan& plan, const DotSource& a) {
   const auto* shared = std::get_if<SharedTile>(&a);
   const int element_bytes = size_of(shared != nullptr ? shared->type : plan.a.type);
   const int per_vector =
-      plan.kind == DotPlan::Kind::Warp ? 32 / element_bytes : std::min(16 / element_bytes, 4 * plan.depth);
-  return std::max(plan.depth, per_vector);
+      plan.unit().is_per_thread() ? std::min(16 / element_bytes, 4 * plan.k_step()) : 32 / element_bytes;
+  return std::max(plan.k_step(), per_vector);
 }
 
-RegisterTile read_chunk(Emitter& e, const DotOperand& operand, const DotSource& source, int first, int depth) {
+RegisterTile read_chunk(Emitter& e, const DotOperand& operand, const DotSource& source, int first, int length) {
   if (const auto* tile = std::get_if<RegisterTile>(&source)) return *tile;
   const Numbering numbering(operand.shape);
   Layout layout = operand.layout;
-  for (const Element bit : layout::bits_of(numbering.element(operand.depth_axis, depth - 1) & ~layout.covered())) {
+  for (const Element bit : layout::bits_of(numbering.element(operand.k_axis, length - 1) & ~layout.covered())) {
     layout.registers.push_back(bit);
   }
-  layout.origin = numbering.element(operand.depth_axis, first);
+  layout.origin = numbering.element(operand.k_axis, first);
   return load_shared(e, std::get<SharedTile>(source), layout);
 }
 
-void update_fragment(Emitter& e, const DotPlan& plan, Regs a, const Regs& b, std::span<Reg> c) {
-  if (plan.kind == DotPlan::Kind::Fma) {
-    c[0] = e.apply(ScalarOp::Fma, plan.result.dtype, {a[0], b[0], c[0]});
-  } else if (plan.kind == DotPlan::Kind::Dot4) {
-    c[0] = e.value(inst::Dot4{plan.a.type == DType::I8, plan.b.type == DType::I8}, {a[0], b[0], c[0]}, DType::I32);
-  } else {
-    const MatrixInstruction& row = *plan.instruction;
-    const inst::Mma instruction{row.unit,
-                                row.m,
-                                row.n,
-                                row.k,
-                                plan.a.type,
-                                plan.b.type,
-                                static_cast<int>(a.size()),
-                                static_cast<int>(b.size())};
-    a.insert(a.end(), b.begin(), b.end());
-    for (const Reg sum : c) a.push_back(plan.adds_afterwards ? e.constant(plan.result.dtype, 0) : sum);
-    const Regs d = e.emit(instruction, a, std::vector(c.size(), plan.result.dtype));
-    for (std::size_t i = 0; i < c.size(); ++i) c[i] = plan.adds_afterwards ? e.add(c[i], d[i]) : d[i];
-  }
+void update_by_fma(Emitter& e, const DotPlan& plan, const Regs& a, const Regs& b, std::span<Reg> c) {
+  c[0] = e.apply(ScalarOp::Fma, plan.result.dtype, {a[0], b[0], c[0]});
+}
+
+void update_by_dot4(Emitter& e, const DotPlan& plan, const Regs& a, const Regs& b, std::span<Reg> c) {
+  c[0] = e.value(inst::Dot4{plan.a.type == DType::I8, plan.b.type == DType::I8}, {a[0], b[0], c[0]}, DType::I32);
+}
+
+void update_by_warp(Emitter& e, const DotPlan& plan, const Regs& a, const Regs& b, std::span<Reg> c) {
+  const MatrixInstruction& row = *plan.instruction;
+  const inst::Mma instruction{.unit = row.unit->code,
+                              .m = row.m,
+                              .n = row.n,
+                              .k = row.k,
+                              .a_type = plan.a.type,
+                              .b_type = plan.b.type,
+                              .a_registers = static_cast<int>(a.size()),
+                              .b_registers = static_cast<int>(b.size())};
+  Regs operands = a;
+  operands.insert(operands.end(), b.begin(), b.end());
+  for (const Reg sum : c) operands.push_back(plan.sums_narrowly() ? e.constant(plan.result.dtype, 0) : sum);
+  const Regs d = e.emit(instruction, std::move(operands), std::vector(c.size(), plan.result.dtype));
+  for (std::size_t i = 0; i < c.size(); ++i) c[i] = plan.sums_narrowly() ? e.add(c[i], d[i]) : d[i];
 }
 
 // Multiplies the first `total` positions along k.
 void multiply_unrolled(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b, int total, Regs& c) {
-  const int chunk = chunk_depth(plan, a);
+  const int chunk = chunk_along_k(plan, a);
   const std::vector<int> fragments = accumulator_fragments(plan);
   for (int first = 0; first < total; first += chunk) {
     const RegisterTile a_chunk = read_chunk(e, plan.a, a, first, chunk);
     const RegisterTile b_chunk = read_chunk(e, plan.b, b, first, chunk);
-    for (int depth = first; depth < std::min(first + chunk, total); depth += plan.depth) {
+    for (int k = first; k < std::min(first + chunk, total); k += plan.k_step()) {
       // Many results share a fragment of an operand.
       std::unordered_map<int, Regs> rows;
       std::unordered_map<int, Regs> columns;
       const Numbering numbering(plan.result.shape);
       const auto fragment = [&](auto& known, const DotOperand& operand, const RegisterTile& source, Element result) {
-        const auto [entry, is_new] = known.try_emplace(static_cast<int>(result & ~numbering.mask(operand.depth_axis)));
-        if (is_new) entry->second = operand_fragment(e, plan, operand, source, result, depth);
+        const auto [entry, is_new] = known.try_emplace(static_cast<int>(result & ~numbering.mask(operand.k_axis)));
+        if (is_new) entry->second = operand_fragment(e, plan, operand, source, result, k);
         return entry->second;
       };
       for (const int reg : fragments) {
         const Element result = plan.accumulator.element(reg);
         const Regs left = fragment(rows, plan.a, a_chunk, result);
         const Regs right = fragment(columns, plan.b, b_chunk, result);
-        update_fragment(e, plan, left, right, std::span(c).subspan(reg, std::size_t{1} << plan.fragment_bits));
+        plan.unit().emitter->update(e, plan, left, right,
+                                    std::span(c).subspan(reg, std::size_t{1} << plan.fragment_bits));
       }
     }
   }
 }
 
+// For an asynchronous unit that sums narrowly: each short run starts from zero, and is waited for and added.
+Regs multiply_in_short_runs(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b, Regs accumulator) {
+  const MmaEmitter& emitter = *plan.unit().emitter;
+  Variables product(accumulator.size());
+  const int total = plan.a.shape[plan.a.k_axis];
+  for (int begin = 0; begin < total; begin += kLongestNarrowSum) {
+    for (const int first : accumulator_fragments(plan)) {
+      const int end = first + fragment_registers(e, plan);
+      for (int reg = first; reg < end; ++reg) product[reg] = {e.value(inst::Declare{}, {}, DType::F32)};
+      const MmaPart run{.fragments = {first},
+                        .k_begin = begin,
+                        .k_end = std::min(begin + kLongestNarrowSum, total),
+                        .overwrites = true};
+      emitter.wait(e, 0, emitter.start(e, plan, a, b, product, run));
+      for (int reg = first; reg < end; ++reg) accumulator[reg] = e.add(accumulator[reg], e.read(product[reg]));
+    }
+  }
+  return accumulator;
+}
+
 }  // namespace
+
+const MmaEmitter kFmaEmitter{.update = update_by_fma};
+const MmaEmitter kDot4Emitter{.update = update_by_dot4};
+const MmaEmitter kWarpEmitter{.update = update_by_warp};
+
+int fragment_registers(const Emitter& e, const DotPlan& plan) {
+  return plan.instruction->m * plan.n / (plan.unit().warps * e.target.wave_width);
+}
 
 std::vector<int> accumulator_fragments(const DotPlan& plan) {
   const Numbering numbering(plan.result.shape);
@@ -94,46 +127,56 @@ std::vector<int> accumulator_fragments(const DotPlan& plan) {
 }
 
 Regs operand_fragment(Emitter& e, const DotPlan& plan, const DotOperand& operand, const RegisterTile& source,
-                      Element result, int depth) {
+                      Element result, int k) {
   const Numbering numbering(operand.shape);
   const Numbering results(plan.result.shape);
   Element corner = 0;
   for (int axis = 0; axis < numbering.rank(); ++axis) {
-    corner |= numbering.element(axis, axis == operand.depth_axis ? depth : results.coordinate(result, axis));
+    corner |= numbering.element(axis, axis == operand.k_axis ? k : results.coordinate(result, axis));
   }
   Regs elements;
-  for (int reg = 0; reg < operand.depths.register_count(); ++reg) {
+  for (int reg = 0; reg < operand.k_positions.register_count(); ++reg) {
     const Reg element = e.convert(operand.type, source.at(corner ^ operand.layout.element(reg)));
-    const int left = operand.shape[operand.depth_axis] - depth - static_cast<int>(operand.depths.element(reg));
+    const int left = operand.shape[operand.k_axis] - k - static_cast<int>(operand.k_positions.element(reg));
     // Padding may hold NaN, so it is selected away on both sides.
     elements.push_back(
-        e.select(e.less(e.linear(operand.depths.lanes, e.thread()), left), element, e.constant(operand.type, 0)));
+        e.select(e.less(e.linear(operand.k_positions.lanes, e.thread()), left), element, e.constant(operand.type, 0)));
   }
-  if (plan.kind == DotPlan::Kind::Fma || operand.type == DType::F64) return elements;
+  if (plan.k_step() == 1 || operand.type == DType::F64) return elements;
   return elements.size() == 1 ? Regs{e.bitcast(DType::U32, elements[0])} : e.to_memory_form(elements);
 }
 
+Regs start_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b,
+                    const Variables& accumulator, bool overwrites) {
+  return plan.unit().emitter->start(e, plan, a, b, accumulator,
+                                    {.fragments = accumulator_fragments(plan),
+                                     .k_begin = 0,
+                                     .k_end = plan.a.shape[plan.a.k_axis],
+                                     .overwrites = overwrites});
+}
+
 Regs multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b, Regs accumulator) {
-  const int total = plan.a.shape[plan.a.depth_axis];
+  if (plan.unit().is_asynchronous) return multiply_in_short_runs(e, plan, a, b, std::move(accumulator));
+  const int total = plan.a.shape[plan.a.k_axis];
   const int unrolled = std::min(plan.most_unrolled, e.target.kind == TargetKind::Hip ? kMaxUnrolledOnAmd : INT32_MAX);
   const int steps = std::max(unrolled / (plan.accumulator.register_count() >> plan.fragment_bits), 1);
-  const int part = std::max(chunk_depth(plan, a), steps * plan.depth);
+  const int part = std::max(chunk_along_k(plan, a), steps * plan.k_step());
   const auto* shared_a = std::get_if<SharedTile>(&a);
   const auto* shared_b = std::get_if<SharedTile>(&b);
   if (total <= part || total % part != 0 || shared_a == nullptr || shared_b == nullptr) {
     multiply_unrolled(e, plan, a, b, total, accumulator);
     return accumulator;
   }
-  const std::vector<Builder::Variable> variables = e.declare(accumulator);
+  const Variables variables = e.declare(accumulator);
   const auto multiply_part = [&](Reg index) {
     const auto part_at = [&](const SharedTile& tile, const DotOperand& operand) {
-      return part_of(e, tile, layout::bits_of(Numbering(operand.shape).element(operand.depth_axis, -part)), index);
+      return part_of(e, tile, layout::bits_of(Numbering(operand.shape).element(operand.k_axis, -part)), index);
     };
     const SharedTile left = part_at(*shared_a, plan.a);
     const SharedTile right = part_at(*shared_b, plan.b);
-    Regs sums = e.read(variables);
-    multiply_unrolled(e, plan, left, right, part, sums);
-    e.assign(variables, sums);
+    Regs partial = e.read(variables);
+    multiply_unrolled(e, plan, left, right, part, partial);
+    e.assign(variables, partial);
   };
   e.loop(e.i32(total / part), multiply_part, 1);
   return e.read(variables);

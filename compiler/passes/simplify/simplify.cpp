@@ -1,3 +1,5 @@
+// Canonicalisation: constant folding, value numbering and hoisting of invariant scalars, in one walk.
+
 #include "compiler/passes/simplify.h"
 
 #include <utility>

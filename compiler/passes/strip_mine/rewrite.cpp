@@ -13,13 +13,13 @@ using ir::Value;
 
 class LoopWriter {
  public:
-  LoopWriter(ir::Kernel& kernel, ir::Region& region, const Roll& roll)
-      : kernel_(kernel), roll_(roll), outside_(kernel, region, roll.ops[0]->position), inside_(kernel, body_) {}
+  LoopWriter(ir::Kernel& kernel, ir::Region& region, const Strip& strip)
+      : kernel_(kernel), strip_(strip), outside_(kernel, region, strip.ops[0]->position), inside_(kernel, body_) {}
 
   void run() {
-    loop_.operands = {outside_.integer(roll_.extent / roll_.step)};
+    loop_.operands = {outside_.integer(strip_.extent / strip_.step)};
     step_ = inside_.parameter({DType::I64, {}});
-    for (std::size_t i = 0; i < roll_.ops.size(); ++i) write(*roll_.ops[i], roll_.axes[i]);
+    for (std::size_t i = 0; i < strip_.ops.size(); ++i) write(*strip_.ops[i], strip_.axes[i]);
     loop_.position = outside_.position;
     loop_.regions.push_back(std::move(body_));
     outside_.region().ops.push_back(std::move(loop_));
@@ -28,7 +28,7 @@ class LoopWriter {
  private:
   ir::Type one_step(Value value, std::optional<int> axis) const {
     ir::Type type = kernel_.type_of(value);
-    if (axis) type.shape[*axis] = roll_.step;
+    if (axis) type.shape[*axis] = strip_.step;
     return type;
   }
 
@@ -42,7 +42,7 @@ class LoopWriter {
     return entry->second;
   }
 
-  Value first_index() { return inside_.apply(ScalarOp::Mul, {step_, inside_.integer(roll_.step)}); }
+  Value first_index() { return inside_.apply(ScalarOp::Mul, {step_, inside_.integer(strip_.step)}); }
 
   void write(const ir::Op& op, const OpAxis& along) {
     inside_.position = op.position;
@@ -65,7 +65,7 @@ class LoopWriter {
     if (op.is<ir::Reduce>() && !along.results) return accumulate(op, results);
     for (std::size_t i = 0; i < results.size(); ++i) {
       parts_[{op.results[i], *along.results}] = results[i];
-      if (!roll_.outputs.contains(op.results[i])) continue;
+      if (!strip_.outputs.contains(op.results[i])) continue;
       const ir::Type type = kernel_.type_of(op.results[i]);
       const ir::Insert insert{std::vector<int>(type.shape.size()), along.results};
       body_.yields.push_back(inside_.value(insert, {carry(op.results[i], 0), results[i], step_}, type));
@@ -75,8 +75,8 @@ class LoopWriter {
   // Makes `result` a result of the loop, and gives its value in each trip. The caller yields the next.
   Value carry(Value result, Bits initial) {
     const ir::Type type = kernel_.type_of(result);
-    const auto addition = roll_.additions.find(result);
-    if (addition == roll_.additions.end()) {
+    const auto addition = strip_.additions.find(result);
+    if (addition == strip_.additions.end()) {
       loop_.operands.push_back(outside_.broadcast(outside_.literal(type.dtype, initial), type.shape));
       loop_.results.push_back(result);
     } else {
@@ -111,7 +111,7 @@ class LoopWriter {
   }
 
   ir::Kernel& kernel_;
-  const Roll& roll_;
+  const Strip& strip_;
   ir::Op loop_{ir::For{}};
   ir::Region body_;
   ir::Builder outside_;
@@ -122,6 +122,8 @@ class LoopWriter {
 
 }  // namespace
 
-void append_loop(ir::Kernel& kernel, ir::Region& region, const Roll& roll) { LoopWriter(kernel, region, roll).run(); }
+void append_loop(ir::Kernel& kernel, ir::Region& region, const Strip& strip) {
+  LoopWriter(kernel, region, strip).run();
+}
 
 }  // namespace kiln

@@ -8,7 +8,7 @@
 namespace kiln {
 
 /// Ops of one region, in order, that are to become a loop.
-struct Roll {
+struct Strip {
   std::vector<const ir::Op*> ops;
   std::vector<OpAxis> axes;  ///< by op
   int extent = 0;
@@ -19,6 +19,6 @@ struct Roll {
 };
 
 /// Appends the loop to `region`. It defines the very values that were the outputs, or those of their additions.
-void append_loop(ir::Kernel& kernel, ir::Region& region, const Roll& roll);
+void append_loop(ir::Kernel& kernel, ir::Region& region, const Strip& strip);
 
 }  // namespace kiln

@@ -1,3 +1,5 @@
+// Strip mining: ops on tiles too large for the registers become a loop over strips of one axis.
+
 #include "compiler/passes/strip_mine.h"
 
 #include <algorithm>
@@ -14,11 +16,11 @@ namespace {
 
 using ir::Value;
 
-// Which accesses of a block may change places with any other.
+// Which accesses of a `parallel` may change places with any other.
 class Independence {
  public:
-  Independence(const ir::Op& block, const HostPlan& host) : host_(host) {
-    ir::walk(block.body(), [&](const ir::Op& op) {
+  Independence(const ir::Op& parallel, const HostPlan& host) : host_(host) {
+    ir::walk(parallel.body(), [&](const ir::Op& op) {
       if (op.access() == nullptr) return;
       ++accesses_[class_of(op)];
       if (!op.is<ir::Load>()) written_.insert(class_of(op));
@@ -41,9 +43,9 @@ class Independence {
   std::set<int> written_;
 };
 
-class RegionRoller {
+class StripMiner {
  public:
-  RegionRoller(ir::Kernel& kernel, ir::Region& region, const Independence& independence, const StripMineLimits& limits)
+  StripMiner(ir::Kernel& kernel, ir::Region& region, const Independence& independence, const StripMineLimits& limits)
       : kernel_(kernel), region_(region), independence_(independence), limits_(limits) {}
 
   void run() {
@@ -55,8 +57,8 @@ class RegionRoller {
       const std::set<std::size_t> members = connected_to(at);
       for (const std::size_t member : members)
         tried.insert(region_.ops[member].results.begin(), region_.ops[member].results.end());
-      if (const std::optional<Roll> roll = choose_axis(members)) {
-        replace(members, *roll);
+      if (const std::optional<Strip> strip = choose_axis(members)) {
+        replace(members, *strip);
         --at;  // another op has taken its place
       }
     }
@@ -156,47 +158,47 @@ class RegionRoller {
 
   // Of the axes that work, the one for which the fewest elements must be cut up, put together, or passed between
   // threads by the reductions that remain inside a trip.
-  std::optional<Roll> choose_axis(const std::set<std::size_t>& members) {
+  std::optional<Strip> choose_axis(const std::set<std::size_t>& members) {
     const auto is_member = [&](Value value) {
       return definitions_.contains(value) && members.contains(definitions_.at(value));
     };
-    Roll roll;
+    Strip strip;
     std::int64_t largest = 0;
     for (const std::size_t at : members) {
-      const ir::Op& op = *roll.ops.emplace_back(&region_.ops[at]);
+      const ir::Op& op = *strip.ops.emplace_back(&region_.ops[at]);
       for (const Value result : op.results) {
         largest = std::max(largest, kernel_.type_of(result).elements());
         if (std::ranges::any_of(users_[result], [&](std::size_t user) { return !members.contains(user); }))
-          roll.outputs.insert(result);
+          strip.outputs.insert(result);
       }
       if (!independence_.can_move(op) ||
           std::ranges::any_of(op.operands, [&](Value v) { return is_large(v) && !is_member(v); }))
         return std::nullopt;
     }
-    if (std::ranges::any_of(roll.outputs, [&](Value value) { return is_large(value); })) return std::nullopt;
+    if (std::ranges::any_of(strip.outputs, [&](Value value) { return is_large(value); })) return std::nullopt;
 
-    std::optional<Roll> best;
+    std::optional<Strip> best;
     std::int64_t least_traffic = INT64_MAX;
-    for (const OpAxis& first : axes_of(kernel_, *roll.ops[0])) {
+    for (const OpAxis& first : axes_of(kernel_, *strip.ops[0])) {
       const auto chosen = first.results ? follow(members, first) : std::nullopt;
       if (!chosen || chosen->size() != members.size()) continue;
       std::int64_t traffic = 0;
-      roll.axes.clear();
+      strip.axes.clear();
       for (const auto& [at, along] : *chosen) {
         const ir::Op& op = region_.ops[at];
-        roll.axes.push_back(along);
+        strip.axes.push_back(along);
         for (std::size_t i = 0; i < op.operands.size(); ++i) {
           if (along.operands[i] && !is_member(op.operands[i])) traffic += kernel_.type_of(op.operands[i]).elements();
         }
         if (op.is<ir::Reduce>() && along.results) traffic += kernel_.type_of(op.source()).elements() / 2;
         for (const Value result : op.results) {
-          if (along.results && roll.outputs.contains(result)) traffic += kernel_.type_of(result).elements();
+          if (along.results && strip.outputs.contains(result)) traffic += kernel_.type_of(result).elements();
         }
       }
-      roll.extent = kernel_.type_of(roll.ops[0]->result()).shape[*first.results];
-      for (roll.step = 1; roll.extent % (2 * roll.step) == 0 && largest / roll.extent * roll.step < limits_.step;)
-        roll.step *= 2;
-      if (traffic < least_traffic) best = roll;
+      strip.extent = kernel_.type_of(strip.ops[0]->result()).shape[*first.results];
+      for (strip.step = 1; strip.extent % (2 * strip.step) == 0 && largest / strip.extent * strip.step < limits_.step;)
+        strip.step *= 2;
+      if (traffic < least_traffic) best = strip;
       least_traffic = std::min(least_traffic, traffic);
     }
     return best;
@@ -204,12 +206,12 @@ class RegionRoller {
 
   static bool is_addition(const ir::Op& op) { return op.applies(ScalarOp::Add); }
 
-  // Fills in `roll.additions`, and gives their places. `later` are the ops that will follow the loop.
-  std::set<std::size_t> take_additions(Roll& roll, const std::set<std::size_t>& later) {
+  // Fills in `strip.additions`, and gives their places. `later` are the ops that will follow the loop.
+  std::set<std::size_t> take_additions(Strip& strip, const std::set<std::size_t>& later) {
     std::set<std::size_t> places;
-    for (std::size_t i = 0; i < roll.ops.size(); ++i) {
-      const ir::Op& op = *roll.ops[i];
-      if (!op.is<ir::Reduce>() || roll.axes[i].results || op.results.size() != 1) continue;
+    for (std::size_t i = 0; i < strip.ops.size(); ++i) {
+      const ir::Op& op = *strip.ops[i];
+      if (!op.is<ir::Reduce>() || strip.axes[i].results || op.results.size() != 1) continue;
       const ir::Region& combiner = ir::FoldOp(op).combiner();
       const std::vector<std::size_t>& users = users_[op.result()];
       if (!identity_of(kernel_, combiner) || combiner.ops.size() != 1 || !is_addition(combiner.ops[0]) ||
@@ -222,7 +224,7 @@ class RegionRoller {
       };
       if (is_addition(user) && kernel_.type_of(user.result()) == kernel_.type_of(op.result()) &&
           std::ranges::all_of(user.operands, is_ready)) {
-        roll.additions[op.result()] = &user;
+        strip.additions[op.result()] = &user;
         places.insert(users[0]);
       }
     }
@@ -230,7 +232,7 @@ class RegionRoller {
   }
 
   // The loop stands where the last member did. What needed a member's result before that comes after it.
-  void replace(const std::set<std::size_t>& members, Roll roll) {
+  void replace(const std::set<std::size_t>& members, Strip strip) {
     std::set<std::size_t> later = members;
     bool keeps_order = false;
     ir::Region rewritten;
@@ -243,11 +245,11 @@ class RegionRoller {
       }
     }
     if (std::ranges::any_of(later, [&](std::size_t at) { return !members.contains(at) && feeds(at, members); })) return;
-    const std::set<std::size_t> additions = take_additions(roll, later);
+    const std::set<std::size_t> additions = take_additions(strip, later);
     for (std::size_t at = 0; at < region_.ops.size(); ++at) {
       if (!later.contains(at)) rewritten.ops.push_back(std::move(region_.ops[at]));
     }
-    append_loop(kernel_, rewritten, roll);
+    append_loop(kernel_, rewritten, strip);
     for (const std::size_t at : later) {
       if (!members.contains(at) && !additions.contains(at)) rewritten.ops.push_back(std::move(region_.ops[at]));
     }
@@ -270,12 +272,12 @@ class RegionRoller {
   std::vector<std::vector<Value>> uses_;
 };
 
-void roll_region(ir::Kernel& kernel, ir::Region& region, const Independence& independence,
+void mine_region(ir::Kernel& kernel, ir::Region& region, const Independence& independence,
                  const StripMineLimits& limits) {
-  RegionRoller(kernel, region, independence, limits).run();
+  StripMiner(kernel, region, independence, limits).run();
   for (ir::Op& op : region.ops) {
     if (!op.is<ir::For>() && !op.is<ir::If>()) continue;
-    for (ir::Region& inner : op.regions) roll_region(kernel, inner, independence, limits);
+    for (ir::Region& inner : op.regions) mine_region(kernel, inner, independence, limits);
   }
 }
 
@@ -283,8 +285,8 @@ void roll_region(ir::Kernel& kernel, ir::Region& region, const Independence& ind
 
 void strip_mine(ir::Kernel& kernel, const Variant& variant, const StripMineLimits& limits) {
   const HostPlan host = plan_host(kernel, variant);
-  for (ir::Op& block : kernel.body.ops) {
-    if (block.is<ir::Parallel>()) roll_region(kernel, block.body(), Independence(block, host), limits);
+  for (ir::Op& parallel : kernel.body.ops) {
+    if (parallel.is<ir::Parallel>()) mine_region(kernel, parallel.body(), Independence(parallel, host), limits);
   }
 }
 

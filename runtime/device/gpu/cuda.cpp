@@ -193,6 +193,12 @@ class CudaDriver final : public Driver {
       check(cuda_.device_attribute(&value, which, handle), "describe a device");
       return value;
     };
+    // These only refine a cost model, so a driver may decline to give them.
+    const auto rate = [&](int which) {
+      int value = 0;
+      cuda_.device_attribute(&value, which, handle);
+      return static_cast<double>(value);
+    };
     std::array<char, 256> name = {};
     std::size_t memory = 0;
     check(cuda_.device_name(name.data(), name.size() - 1, handle), "describe a device");
@@ -202,7 +208,10 @@ class CudaDriver final : public Driver {
             .processors = attribute(Cuda::kMultiprocessorCount),
             .memory_bytes = memory,
             .cache_bytes = static_cast<std::uint64_t>(attribute(Cuda::kL2CacheSize)),
-            .integrated = attribute(Cuda::kIntegrated) != 0};
+            .integrated = attribute(Cuda::kIntegrated) != 0,
+            .clock_mhz = rate(Cuda::kClockKilohertz) / 1e3,
+            // Memory moves data on both edges of its clock.
+            .memory_gb_per_second = 2 * rate(Cuda::kMemoryClockKilohertz) / 1e6 * rate(Cuda::kMemoryBusBits) / 8};
   }
 
   // Never released: the application's runtime shares it, and at exit the driver may be gone first.

@@ -103,8 +103,7 @@ Instance::Instance(const std::string& text, const std::vector<Argument>& argumen
 
 Image Instance::compile(const std::string& arch) const {
   const Target target = parse_target(arch);
-  return cpu::compile(kernel, binding.variant, propose(kernel, binding.variant, binding.sizes, target)[0].schedule,
-                      target);
+  return cpu::compile(kernel, binding.variant, Schedule(ir::parallels_of(kernel).size()), target);
 }
 
 void Instance::run(const std::string& arch, int threads) const {

@@ -3,37 +3,14 @@
 #include <algorithm>
 
 #include "compiler/gpu/lower/emit/convert.h"
-#include "compiler/layout/bit_pool.h"
+#include "compiler/layout/folds.h"
 
 namespace kiln::gpu {
 namespace {
 
 using Shuffle = inst::Shuffle::Mode;
 
-// The lowest bits of an axis that lie side by side in one level of the hardware.
-struct Run {
-  enum class Level : std::uint8_t { Registers, Lanes, Warps };
-  Level level = Level::Registers;
-  std::vector<Element> bits;
-  int first_lane_bit = 0;
-
-  Element mask() const { return layout::span_of(bits); }
-  int length() const { return 1 << bits.size(); }
-};
-
-Run lowest_run(const Layout& layout, Element axis) {
-  Run run;
-  for (const Element bit : layout::bits_of(axis)) {
-    const int lane_bit = layout::position_of(layout.lanes, bit);
-    const Run::Level level = lane_bit >= 0                                 ? Run::Level::Lanes
-                             : layout::position_of(layout.warps, bit) >= 0 ? Run::Level::Warps
-                                                                           : Run::Level::Registers;
-    if (run.bits.empty()) run = {level, {}, lane_bit};
-    if (level != run.level || (lane_bit >= 0 && lane_bit != run.first_lane_bit + std::ssize(run.bits))) break;
-    run.bits.push_back(bit);
-  }
-  return run;
-}
+using layout::Run;
 
 Partial shuffle(Emitter& e, Shuffle mode, Partial partial, Reg lane) {
   for (Reg& value : partial.values) value = e.shuffle(mode, value, lane);
@@ -46,28 +23,6 @@ PartialTile gather_warps(Emitter& e, const PartialTile& tile, const Run& run) {
   Layout gathered = layout::distinct(tile.layout, run.mask());
   gathered.registers.insert(gathered.registers.begin(), run.bits.begin(), run.bits.end());
   return move_partials(e, tile, gathered, exchange);
-}
-
-// Gathering gives every thread every result, after a shuffle of each for each lane bit. With many results in a thread,
-// it costs less to deal them out, so that each is added up by one thread or a few.
-bool is_worth_dealing_out(const Layout& layout, Element axis) {
-  constexpr int kFewestResults = 8;
-  return (axis & layout::span_of(layout.registers)) == 0 && (axis & layout::span_of(layout.warps)) != 0 &&
-         std::popcount(axis) > 1 && layout.register_count() >= kFewestResults;
-}
-
-Layout dealt_out(const Layout& layout, Element axis) {
-  const auto warp_bits = static_cast<int>(layout.warps.size());
-  const auto lane_bits = static_cast<int>(layout.lanes.size());
-  Layout result{.origin = layout.origin};
-  layout::BitPool pool(layout.covered());
-  pool.take_highest(result.warps, warp_bits, ~axis);
-  pool.take_lowest(result.lanes, lane_bits, ~axis);
-  pool.take_lowest(result.lanes, lane_bits, axis);
-  pool.take_lowest(result.registers, std::popcount(layout.covered()), layout.covered());
-  result.warps.resize(warp_bits);
-  result.lanes.resize(lane_bits);
-  return result;
 }
 
 // The element at `step` of a run, counted in the direction of the scan.
@@ -239,17 +194,10 @@ PartialTile move_partials(Emitter& e, const PartialTile& tile, const Layout& to,
 }
 
 PartialTile reduce(const Monoid& monoid, PartialTile tile, Element axis) {
-  while (axis != 0) {
-    if (monoid.commutes() && is_worth_dealing_out(tile.layout, axis))
-      tile = move_partials(monoid.emitter(), tile, dealt_out(tile.layout, axis), exchange);
-    Element next = axis;
-    for (const auto* cheaper : {&tile.layout.lanes, &tile.layout.registers}) {
-      if (monoid.commutes() && (axis & layout::span_of(*cheaper)) != 0) next = axis & layout::span_of(*cheaper);
-    }
-    const Run run = lowest_run(tile.layout, next);
+  for (const auto& [dealt_out, run] : layout::plan_reduction(tile.layout, axis, monoid.commutes()).steps) {
+    if (dealt_out) tile = move_partials(monoid.emitter(), tile, *dealt_out, exchange);
     if (run.level == Run::Level::Warps) tile = gather_warps(monoid.emitter(), tile, run);
     tile = run.level == Run::Level::Lanes ? fold_lanes(monoid, tile, run) : fold_registers(monoid, tile, run, false);
-    axis &= ~run.mask();
   }
   return tile;
 }

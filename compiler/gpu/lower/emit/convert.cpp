@@ -71,10 +71,10 @@ Layout restricted(const Layout& layout, Element fixed, Element value) {
 
 // Puts in `buffer`, ready to be read, the elements of `tile` that agree with `value` in the `fixed` bits.
 void stage_part(Emitter& e, const SharedTile& buffer, const RegisterTile& tile, Element fixed, Element value) {
-  e.touch(buffer.buffer, Mode::Write);
+  e.mark(buffer.buffer, Mode::Write);
   store_shared(e, buffer, rename(tile, restricted(tile.layout, fixed, value)),
                e.bit_and(e.is_owner(tile.layout), takes_part(e, tile.layout, fixed, value)));
-  e.touch(buffer.buffer, Mode::Read);
+  e.mark(buffer.buffer, Mode::Read);
 }
 
 }  // namespace
@@ -93,7 +93,7 @@ RegisterTile exchange(Emitter& e, const RegisterTile& tile, const Layout& to) {
   const DType type = e.type_of(tile.regs[0]);
   const Layout& from = tile.layout;
   const std::vector<Element> rounds =
-      layout::bits_of(round_bits(from, to, size_of(type), e.target.shared_bytes > 64 * 1024 ? 32 * 1024 : 16 * 1024));
+      layout::bits_of(round_bits(from, to, size_of(type), most_exchange_bytes(e.target)));
   const Element fixed = layout::span_of(rounds) | (from.covered() & ~to.covered());
   layout::SharedLayout shared =
       layout::for_exchange(restricted(from, fixed, 0), restricted(to, fixed, 0), size_of(type));

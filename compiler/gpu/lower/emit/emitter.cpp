@@ -39,6 +39,14 @@ Reg Emitter::coordinate(const Layout& layout, const layout::Numbering& numbering
   return add(thread_coordinate(layout, numbering, axis), numbering.coordinate(layout.element(reg), axis));
 }
 
+Reg Emitter::is_in_shape(const ir::Shape& shape, const Layout& layout, int reg) {
+  const layout::Numbering numbering(shape);
+  Reg inside = boolean(true);
+  for (int axis = 0; axis < numbering.rank(); ++axis)
+    inside = bit_and(inside, less(coordinate(layout, numbering, axis, reg), shape[axis]));
+  return inside;
+}
+
 Reg Emitter::shuffle(inst::Shuffle::Mode mode, Reg value, Reg lane) {
   const DType type = type_of(value);
   if (constant_of(value)) return value;
@@ -94,7 +102,7 @@ Reg Emitter::address_of(int buffer) {
   return assume(value(inst::BufferAddress{buffer}, {}, DType::I32), range);
 }
 
-void Emitter::touch(int buffer, inst::MemoryEffect::Mode mode) {
+void Emitter::mark(int buffer, inst::MemoryEffect::Mode mode) {
   if (!buffers[buffer].permanent) emit(inst::MemoryEffect{Space::Shared, buffer, mode});
 }
 

@@ -11,8 +11,6 @@ namespace kiln::gpu {
 using layout::Element;
 using layout::Layout;
 
-inline constexpr std::int64_t kMaxGridWidth = 1 << 21;  // HIP counts a grid's threads in 32 bits
-
 /// A request for shared memory. `plan_shared_memory` gives it an address.
 struct SharedBuffer {
   std::int64_t bytes = 0;
@@ -20,7 +18,6 @@ struct SharedBuffer {
   bool permanent = false;  ///< lives throughout, and its users order their own accesses
   std::string purpose;     ///< for the message when it does not fit
   ir::Position position;
-  bool is_read_by_threads = false;  ///< so far, and not only by wgmma or TMA
 };
 
 /// A builder that knows the shape of the block and the target.
@@ -43,6 +40,8 @@ class Emitter : public Builder {
   /// The part of an element's coordinate along `axis` that comes from the thread.
   Reg thread_coordinate(const Layout& layout, const layout::Numbering& numbering, int axis);
   Reg coordinate(const Layout& layout, const layout::Numbering& numbering, int axis, int reg);
+  /// False in the padding.
+  Reg is_in_shape(const ir::Shape& shape, const Layout& layout, int reg);
   /// True in exactly one of the threads that hold the same elements.
   Reg is_owner(const Layout& layout) { return equal(bit_and(thread_, layout.replica_bits()), 0); }
   /// Every thread holds the one element.
@@ -58,7 +57,7 @@ class Emitter : public Builder {
   /// Gives the buffer's number.
   int allocate(SharedBuffer buffer);
   Reg address_of(int buffer);
-  void touch(int buffer, inst::MemoryEffect::Mode mode);
+  void mark(int buffer, inst::MemoryEffect::Mode mode);
   void barrier(inst::Barrier::Scope scope) { emit(inst::Barrier{scope}); }
 
  private:

@@ -254,13 +254,9 @@ void prefetch(Emitter& e, const TensorWindow& window, int contiguous_axis) {
   }
 }
 
-bool copy_async(Emitter& e, const TensorWindow& window, const SharedTile& destination) {
-  if (!e.target.has(Feature::AsyncCopy)) return false;
+void copy_async(Emitter& e, const TensorWindow& window, const SharedTile& destination, int width) {
   Addressing addressing(e, window);
-  int width = addressing.widest_vector();
-  while (width > 1 && !e.is_true(addressing.starts_aligned(width))) width /= 2;
   const int element_bytes = size_of(window.type);
-  if (width * element_bytes < 4) return false;
   e.when(e.is_owner(window.layout), [&] {
     for (const std::vector<int>& vector : addressing.vectors(width)) {
       const Addressing::Place from = addressing.place(vector[0]);
@@ -270,7 +266,6 @@ bool copy_async(Emitter& e, const TensorWindow& window, const SharedTile& destin
       e.emit(inst::CopyAsync{width * element_bytes, to.offset, from.offset}, {to.base, from.address, bytes});
     }
   });
-  return true;
 }
 
 }  // namespace kiln::gpu

@@ -34,7 +34,7 @@ void update_global(Emitter& e, const TensorWindow& window, ScalarOp op, const Re
 /// Asks for one element of each thread's run of neighbours in memory, which brings the rest of its line.
 void prefetch(Emitter& e, const TensorWindow& window, int contiguous_axis);
 
-/// Starts copying the window, with zeros for fill, to `destination`. Does nothing and gives false if it cannot.
-bool copy_async(Emitter& e, const TensorWindow& window, const SharedTile& destination);
+/// Starts copying the window, with zeros for fill, to `destination`, in aligned vectors of `width` elements.
+void copy_async(Emitter& e, const TensorWindow& window, const SharedTile& destination, int width);
 
 }  // namespace kiln::gpu

@@ -1,5 +1,7 @@
 #include "compiler/gpu/lower/emit/tile.h"
 
+#include <algorithm>
+
 namespace kiln::gpu {
 namespace {
 
@@ -39,9 +41,8 @@ RegisterTile rename(const RegisterTile& tile, const Layout& layout) {
 }
 
 SharedTile allocate_tile(Emitter& e, DType type, layout::SharedLayout layout, std::string purpose) {
-  constexpr std::uint32_t kSwizzlePeriod = 1024;
-  const auto alignment = static_cast<int>(std::min(std::max(layout.bytes(), 16U), kSwizzlePeriod));
-  const int buffer = e.allocate({layout.bytes(), alignment, false, std::move(purpose)});
+  const auto alignment = std::clamp(static_cast<int>(layout.bytes()), 16, layout::kSwizzlePeriod);
+  const int buffer = e.allocate({.bytes = layout.bytes(), .alignment = alignment, .purpose = std::move(purpose)});
   return {type, std::move(layout), buffer, e.address_of(buffer), e.i32(0)};
 }
 
@@ -73,7 +74,6 @@ SharedAddress address_in(Emitter& e, const SharedTile& tile, const std::vector<E
 }
 
 RegisterTile load_shared(Emitter& e, const SharedTile& tile, const Layout& layout) {
-  e.buffers[tile.buffer].is_read_by_threads = true;
   RegisterTile loaded{layout::distinct(layout)};
   loaded.regs.resize(loaded.layout.register_count());
   const layout::SharedAccess access = access_to(tile, loaded.layout, e.target.has(Feature::LoadMatrix));

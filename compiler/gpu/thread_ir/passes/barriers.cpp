@@ -1,3 +1,6 @@
+// Barrier insertion: a forward data-flow analysis of the accesses since the last barrier. Where a `MemoryEffect`
+// conflicts with one of them, a barrier goes before it.
+
 #include <algorithm>
 #include <unordered_map>
 
@@ -14,12 +17,12 @@ using Pending = std::vector<inst::MemoryEffect>;
 // Gives whether any was new.
 bool merge(Pending& into, const Pending& more) {
   const std::size_t known = into.size();
-  for (const inst::MemoryEffect& touch : more) {
+  for (const inst::MemoryEffect& effect : more) {
     const auto is_same = [&](const inst::MemoryEffect& other) {
-      return other.space == touch.space && other.resource == touch.resource && other.mode == touch.mode &&
-             other.site == touch.site;
+      return other.space == effect.space && other.resource == effect.resource && other.mode == effect.mode &&
+             other.site == effect.site;
     };
-    if (std::ranges::none_of(into, is_same)) into.push_back(touch);
+    if (std::ranges::none_of(into, is_same)) into.push_back(effect);
   }
   return into.size() > known;
 }
@@ -35,12 +38,12 @@ class BarrierInserter {
     Block rewritten;
     rewritten.reserve(block.size());
     for (Instruction& instruction : block) {
-      if (const auto* touch = instruction.as<inst::MemoryEffect>(); touch != nullptr && touch->mode != Mode::Hold) {
-        if (conflict(pending, *touch)) {
+      if (const auto* effect = instruction.as<inst::MemoryEffect>(); effect != nullptr && effect->mode != Mode::Hold) {
+        if (conflict(pending, *effect)) {
           rewritten.push_back({inst::Barrier{scope_}, {}, {}, {}, instruction.position});
           pending.clear();
         }
-        merge(pending, {*touch});
+        merge(pending, {*effect});
       } else if (const auto* barrier = instruction.as<inst::Barrier>()) {
         if (barrier->scope != inst::Barrier::Scope::Warp) pending.clear();
       } else if (instruction.as<inst::If>() != nullptr) {
@@ -80,17 +83,17 @@ class BarrierInserter {
     Pending own;
     for (const Instruction& instruction : body) {
       if (instruction.as<inst::Barrier>() != nullptr) return false;
-      const auto* touch = instruction.as<inst::MemoryEffect>();
-      if (touch == nullptr || touch->mode == Mode::Hold) continue;
-      if (conflict(own, *touch)) return false;
-      if (conflict(pending, *touch)) return true;
-      merge(own, {*touch});
+      const auto* effect = instruction.as<inst::MemoryEffect>();
+      if (effect == nullptr || effect->mode == Mode::Hold) continue;
+      if (conflict(own, *effect)) return false;
+      if (conflict(pending, *effect)) return true;
+      merge(own, {*effect});
     }
     return false;
   }
 
-  bool conflict(const Pending& pending, const inst::MemoryEffect& touch) const {
-    return std::ranges::any_of(pending, [&](const inst::MemoryEffect& earlier) { return conflict(earlier, touch); });
+  bool conflict(const Pending& pending, const inst::MemoryEffect& effect) const {
+    return std::ranges::any_of(pending, [&](const inst::MemoryEffect& earlier) { return conflict(earlier, effect); });
   }
 
   bool conflict(const inst::MemoryEffect& a, const inst::MemoryEffect& b) const {
@@ -105,10 +108,10 @@ class BarrierInserter {
   std::unordered_map<const Block*, Loop> loops_;  // A body stays where it is when its instruction moves.
 };
 
-void remove_touches(Block& block) {
+void remove_marks(Block& block) {
   std::erase_if(block, [](const Instruction& instruction) { return instruction.as<inst::MemoryEffect>() != nullptr; });
   for (Instruction& instruction : block) {
-    for (Block& inner : instruction.blocks) remove_touches(inner);
+    for (Block& inner : instruction.blocks) remove_marks(inner);
   }
 }
 
@@ -116,7 +119,7 @@ void remove_touches(Block& block) {
 
 void insert_barriers(Function& function, const std::vector<SharedInterval>& places) {
   BarrierInserter(function, places).visit(function.body, {});
-  remove_touches(function.body);
+  remove_marks(function.body);
 }
 
 }  // namespace kiln::gpu

@@ -1,3 +1,5 @@
+// Dead code elimination. Emitters compute what might be wanted, and count on this to drop the rest.
+
 #include <algorithm>
 
 #include "compiler/gpu/thread_ir/passes/passes.h"

@@ -1,3 +1,5 @@
+// Shared memory allocation: buffers whose live ranges do not meet may have the same addresses.
+
 #include <algorithm>
 #include <numeric>
 #include <set>
@@ -11,7 +13,7 @@ namespace {
 
 constexpr std::int64_t kSpareBytes = 16384;
 
-// From a buffer's first touch to its last, counted in touches.
+// From a buffer's first mark to its last, counted in marks.
 struct Lifetime {
   int first = INT32_MAX;
   int last = -1;
@@ -35,9 +37,10 @@ class Lifetimes {
  private:
   void visit(const Block& block) {
     for (const Instruction& instruction : block) {
-      if (const auto* touch = instruction.as<inst::MemoryEffect>(); touch != nullptr && touch->space == Space::Shared) {
-        of[touch->resource] = {std::min(of[touch->resource].first, now_), now_};
-        touched_.push_back(touch->resource);
+      if (const auto* effect = instruction.as<inst::MemoryEffect>();
+          effect != nullptr && effect->space == Space::Shared) {
+        of[effect->resource] = {std::min(of[effect->resource].first, now_), now_};
+        marked_.push_back(effect->resource);
         ++now_;
       }
       const int start = now_;
@@ -46,14 +49,14 @@ class Lifetimes {
       if (instruction.as<inst::For>() == nullptr) continue;
       // What a loop finds in memory, it needs again on its next trip.
       for (int time = start; time < now_; ++time) {
-        if (of[touched_[time]].first < start) of[touched_[time]].last = now_ - 1;
+        if (of[marked_[time]].first < start) of[marked_[time]].last = now_ - 1;
       }
       if (loops_++ == earlier_loops) keep_apart(start);
     }
   }
 
   void keep_apart(int start) {
-    std::set<int> own(touched_.begin() + start, touched_.end());
+    std::set<int> own(marked_.begin() + start, marked_.end());
     std::erase_if(own, [&](int buffer) { return of[buffer].first < start; });
     std::int64_t bytes = 0;
     for (const int buffer : own) bytes += buffers_[buffer].bytes;
@@ -65,7 +68,7 @@ class Lifetimes {
   std::int64_t spare_bytes_;
   int loops_ = 0;
   int now_ = 0;
-  std::vector<int> touched_;
+  std::vector<int> marked_;
 };
 
 void resolve_addresses(Block& block, const std::vector<SharedInterval>& places, Function& function) {

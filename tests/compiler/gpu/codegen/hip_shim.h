@@ -8,6 +8,10 @@
 #include <string.h>
 #include <ucontext.h>
 
+// Clang knows these attributes on any machine, and refuses them on a plain function.
+#define amdgpu_flat_work_group_size(...) used
+#define amdgpu_waves_per_eu(...) used
+
 namespace kiln {
 alignas(16) char shared_memory[160 * 1024];
 }

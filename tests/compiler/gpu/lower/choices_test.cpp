@@ -17,8 +17,8 @@ std::string choice_for(const std::string& program, const std::vector<HostTensor>
   const CompileRequest request{kernel_source, binding.variant, binding.sizes, {parse_target("sm_90a")}};
   std::string text;
   use_first_that_fits(request, rank_configs(request, ScheduleOverride("")), [&](const Config& config) {
-    gpu::lower(*config.kernel, request.variant, config.schedule, request.backend.target);
-    text = config.text;
+    gpu::lower(config.kernel(), request.variant, config.schedule(), request.backend.target);
+    text = config.text();
   });
   return text;
 }

@@ -22,7 +22,7 @@ inline Binding bind_tensors(const KernelSource& kernel_source, const std::vector
 inline Program lowered(const CompileRequest& request, std::string_view schedule = "") {
   Program program;
   use_first_that_fits(request, rank_configs(request, ScheduleOverride(schedule)), [&](const Config& config) {
-    program = lower(*config.kernel, request.variant, config.schedule, request.backend.target);
+    program = lower(config.kernel(), request.variant, config.schedule(), request.backend.target);
   });
   return program;
 }

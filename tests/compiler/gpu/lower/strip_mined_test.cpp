@@ -10,7 +10,7 @@ namespace {
 
 using enum DType;
 
-// Rolls over the axis of 16. One sum along that axis starts from an earlier value, and one from a later one.
+// Is strip-mined along the axis of 16. One sum along that axis starts from an earlier value, and one from a later one.
 constexpr const char* kSums = R"(
   kernel sums(x: f32[32, 64], w: f32[16, 64], out rows: f32[32, 64], out columns: f32[16, 64]) {
     parallel _ in 0..1 {
@@ -47,7 +47,7 @@ int barriers_in_loops(const std::string& results) {
   return count_barriers(gpu::lowered(request, "warps=4").functions.at(0).body, false);
 }
 
-TEST(RolledLoops, HaveOneBarrierForEachSumAcrossWarps) {
+TEST(StripMinedLoops, HaveOneBarrierForEachSumAcrossWarps) {
   EXPECT_EQ(barriers_in_loops("y[:, :] = sum(running, axis = 1)"), 0);
   EXPECT_EQ(barriers_in_loops("y[0..16, :] = sum(running, axis = 0) * max(running, axis = 0)\n"
                               "y[:, :] += sum(running, axis = 1) * max(running, axis = 1)"),

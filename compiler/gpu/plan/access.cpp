@@ -1,8 +1,7 @@
-// How a load or a store best meets memory.
+#include "compiler/gpu/plan/access.h"
 
 #include <algorithm>
 
-#include "compiler/gpu/plan/block_plan.h"
 #include "compiler/ir/operands.h"
 #include "runtime/abi/variant.h"
 
@@ -10,6 +9,7 @@ namespace kiln::gpu {
 namespace {
 
 constexpr int kSectorBytes = 32;
+constexpr int kSwizzledRows = 8;
 constexpr int kLongestLoneRowBytes = 1024;
 
 // Whether the span's own limit leaves out nothing that is inside the tensor.
@@ -35,10 +35,16 @@ bool fits_tensor_map(const Analysis& analysis, int tensor, bool is_stored) {
   if (analysis.kernel.tensors[tensor].parameter)
     return analysis.variant.compact && place.alignment >= (is_stored ? Alignment::Whole : Alignment::Rows);
   const auto is_compact = [&](Expr size) {
-    return analysis.range(size).min > 0 && analysis.range(size).max < kCompactLimit;
+    return analysis.host.range(size).min > 0 && analysis.host.range(size).max < kCompactLimit;
   };
   return std::ranges::all_of(place.extents, is_compact) && std::ranges::all_of(place.strides, is_compact) &&
-         (!is_stored || analysis.range(place.extents.back()).is_multiple_of(kVectorBytes / element_bytes));
+         (!is_stored || analysis.host.range(place.extents.back()).is_multiple_of(kVectorBytes / element_bytes));
+}
+
+// How many of the lowest bits of an axis are held within one warp, and divide the axis evenly.
+int bits_within_warp(const layout::Layout& layout, const ir::Shape& shape, int axis) {
+  const auto held = static_cast<unsigned>(layout::Numbering(shape).coordinate(~layout::span_of(layout.warps), axis));
+  return std::min(std::countr_one(held), std::countr_zero(static_cast<unsigned>(shape[axis])));
 }
 
 }  // namespace
@@ -74,17 +80,37 @@ std::optional<std::string_view> obstacle_to_tma(const Analysis& analysis, const 
   return std::nullopt;
 }
 
-std::optional<BoxAxes> box_axes(const Analysis& analysis, const ir::Op& op) {
+std::optional<Boxes> box_axes(const Analysis& analysis, const ir::Op& op) {
   if (obstacle_to_tma(analysis, op)) return std::nullopt;
-  BoxAxes axes{*analysis.contiguous_axis(op)};
+  Boxes axes{*analysis.contiguous_axis(op)};
   const std::vector<ir::Subscript>& subscripts = op.access()->subscripts;
   for (int axis = 0; axis < std::ssize(subscripts); ++axis) {
     const bool is_outer = subscripts[axis].kind == ir::Subscript::Kind::Span &&
                           axis != analysis.host.tensors[op.access()->tensor].unit_axis;
     if (is_outer && analysis.access_type(op).shape[subscripts[axis].tile_axis] > 1)
-      axes.outer = subscripts[axis].tile_axis;
+      axes.outer_axis = subscripts[axis].tile_axis;
   }
   return axes;
+}
+
+std::optional<Boxes> store_boxes(const Analysis& analysis, const CopyEngine& engine, const ir::Op& store,
+                                 const layout::Layout& layout) {
+  std::optional<Boxes> boxes = box_axes(analysis, store);
+  if (!boxes || !boxes->outer_axis || layout.replica_bits() != 0 || !analysis.is_only_access(store) ||
+      !analysis.never_overlaps_itself(store))
+    return std::nullopt;
+  const ir::Type& type = analysis.access_type(store);
+  const layout::Numbering numbering(type.shape);
+  const int row_bytes =
+      layout::row_bytes(1 << bits_within_warp(layout, type.shape, boxes->inner_axis), size_of(type.dtype));
+  boxes->width = row_bytes / size_of(type.dtype);
+  boxes->rows =
+      std::min(1 << bits_within_warp(layout, type.shape, *boxes->outer_axis), engine.store_piece_bytes / row_bytes);
+  const layout::Element piece =
+      numbering.element(boxes->inner_axis, boxes->width - 1) | numbering.element(*boxes->outer_axis, boxes->rows - 1);
+  if (row_bytes < kSectorBytes || boxes->rows < kSwizzledRows || (layout::span_of(layout.lanes) & ~piece) != 0)
+    return std::nullopt;
+  return boxes;
 }
 
 layout::Layout coalesced_layout(const Analysis& analysis, const ir::Op& op, layout::Threads threads) {
@@ -114,6 +140,16 @@ layout::Layout access_layout(const Analysis& analysis, const ir::Op& op, const l
   const bool is_efficient = element_bytes << in_thread >= kVectorBytes || element_bytes << in_warp >= kSectorBytes ||
                             in_warp == numbering.bits(*axis);
   return is_efficient ? wanted : coalesced_layout(analysis, op, threads);
+}
+
+int aligned_vector_width(const Analysis& analysis, const ir::Op& op, const layout::Layout& layout) {
+  const TensorPlace& place = analysis.host.tensors[op.access()->tensor];
+  const std::optional<int> axis = analysis.contiguous_axis(op);
+  if (!axis || place.alignment < Alignment::Rows) return 1;
+  const ir::Type& type = analysis.access_type(op);
+  const Range& start = analysis.range(ir::AccessOp(op).index(op.access()->subscripts[place.unit_axis]));
+  const int bits = std::min(layout::register_run(layout, layout::Numbering(type.shape), *axis), start.trailing_zeros);
+  return std::min(1 << bits, kVectorBytes / size_of(type.dtype));
 }
 
 }  // namespace kiln::gpu

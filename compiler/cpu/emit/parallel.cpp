@@ -1,4 +1,4 @@
-// Cuts the iterations of a `parallel` block into tasks. The launch plan does the cutting, since it depends on the sizes
+// Cuts the iterations of a `parallel` into tasks. The launch plan does the cutting, since it depends on the sizes
 // and on the number of threads.
 
 #include <algorithm>
@@ -15,24 +15,24 @@ constexpr double kLeastCyclesInTask = 20000;  // several times what it costs to 
 constexpr int kTasksPerThread = 16;
 constexpr int kChainsPerThread = 4;  // With fewer, whole chains would leave threads idle.
 
-class BlockEmitter {
+class ParallelEmitter {
  public:
-  BlockEmitter(Frame& frame, const ir::Op& block, const BlockOptions& options)
+  ParallelEmitter(Frame& frame, const ir::Op& parallel, const ParallelOptions& options)
       : frame_(frame),
         builder_(frame.builder),
         formula_(frame.host.launch_plan.formula),
-        body_(block.body()),
+        body_(parallel.body()),
         options_(options) {
     const auto scan = std::ranges::find_if(body_.ops, ir::is_across);
     if (scan != body_.ops.end()) {
       across_ = scan->as<ir::Scan>();
       frame.chain.dimension = frame.plan[scan->source()].dimensions[across_->axis];
     }
-    for (const int tensor : ir::effects_of(block).writes)
+    for (const int tensor : ir::effects_of(parallel).writes)
       frame.written_classes.push_back(frame.host.tensors[tensor].alias_class);
-    for (const ir::Value count : block.operands) counts_.push_back(frame.host.values.at(count));
+    for (const ir::Value count : parallel.operands) counts_.push_back(frame.host.values.at(count));
     iterations_ = guarded_product(frame.host.launch_plan, counts_, kMostIterations,
-                                  "a `parallel` block would have more than 2^62 iterations");
+                                  "a `parallel` would have more than 2^62 iterations");
   }
 
   // Gives the number of tasks.
@@ -50,7 +50,7 @@ class BlockEmitter {
   }
   Expr threads() { return formula_.input({Input::Kind::Processors}); }
 
-  // A block that prints is one task, so that its lines come in order.
+  // A `parallel` that prints is one task, so that its lines come in order.
   Expr least_iterations_in_task() {
     bool prints = false;
     ir::walk(body_, [&](const ir::Op& op) { prints |= op.is<ir::Print>(); });
@@ -127,7 +127,7 @@ class BlockEmitter {
     }
   }
 
-  // Emits a scalar of the block ahead of its turn.
+  // Emits a scalar of the `parallel` ahead of its turn.
   void emit_early(ir::Value value, std::vector<bool>& emitted) {
     std::vector<const ir::Op*> needed;
     for (std::vector pending = {value}; !pending.empty();) {
@@ -171,7 +171,7 @@ class BlockEmitter {
   Builder& builder_;
   Formula& formula_;
   const ir::Region& body_;
-  const BlockOptions& options_;
+  const ParallelOptions& options_;
   const ir::Scan* across_ = nullptr;
   std::vector<Expr> counts_;
   Expr iterations_ = 0;
@@ -179,11 +179,12 @@ class BlockEmitter {
 
 }  // namespace
 
-void emit_block(Builder& builder, const Plan& plan, HostPlan& host, const ir::Op& block, const BlockOptions& options) {
+void emit_parallel(Builder& builder, const Plan& plan, HostPlan& host, const ir::Op& parallel,
+                   const ParallelOptions& options) {
   LaunchStep step{.entry = options.entry, .grid_y = host.launch_plan.formula.integer(1)};
   builder.define_entry(options.entry, [&](const EntryParameters& entry) {
     Frame frame(builder, plan, host, step, entry);
-    step.grid_x = BlockEmitter(frame, block, options).emit(entry.task);
+    step.grid_x = ParallelEmitter(frame, parallel, options).emit(entry.task);
     step.shared_bytes = static_cast<std::uint32_t>(frame.memory.most_used());
   });
   host.launch_plan.steps.emplace_back(std::move(step));

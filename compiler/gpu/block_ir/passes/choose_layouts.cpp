@@ -1,16 +1,18 @@
-// Tiles that meet element by element form a group, and a group has one layout. Views and reductions link groups. A
-// product fixes its group's layout; otherwise the largest group that has none chooses one, and each choice spreads
-// along the links. Where two choices meet, the lowering converts.
+// Layout propagation. Tiles that meet element by element form a group, and a group has one layout. Views and reductions
+// link groups. A product fixes its group's layout; otherwise the largest group that has none chooses one, and each
+// choice spreads along the links. Where two choices meet, a conversion comes between them.
+
+#include "compiler/gpu/block_ir/passes/choose_layouts.h"
 
 #include <algorithm>
 #include <deque>
 #include <numeric>
 
-#include "compiler/gpu/plan/block_plan.h"
+#include "compiler/ir/operands.h"
 #include "compiler/layout/parts.h"
 #include "compiler/layout/views.h"
 
-namespace kiln::gpu {
+namespace kiln::gpu::block {
 namespace {
 
 using layout::Element;
@@ -18,7 +20,7 @@ using layout::Layout;
 using layout::Numbering;
 using layout::View;
 
-constexpr int kMaxRecomputedOps = 32;
+constexpr int kMaxRematerializedOps = 32;
 constexpr int kMaxLastingRegisters = 32;
 constexpr int kMaxPartBits = 4;  // A tile in up to 16 parts has all of them in each thread.
 constexpr int kChainRunBits = 4;
@@ -69,28 +71,29 @@ Element padding_bits(const ir::Shape& shape, layout::Threads threads, const layo
   return (1 << axis_bits) - shape[request.fast_axis] >= piece ? numbering.element(request.fast_axis, -piece) : 0;
 }
 
-class Planner {
+class Chooser {
  public:
-  Planner(const Analysis& analysis, BlockPlan& plan) : analysis_(analysis), plan_(plan) {}
+  Chooser(const Analysis& analysis, const Plan& plan) : analysis_(analysis), plan_(plan) {}
 
-  void run() {
-    ir::walk(plan_.block->regions[0], [&](const ir::Op& op) { visit(op); });
+  LayoutChoice run() && {
+    ir::walk(plan_.parallel->body(), [&](const ir::Op& op) { visit(op); });
     for (const auto& [node, value] : yields_) use(node, value);
     for (int link = 0; link < std::ssize(links_); ++link) {
       group(links_[link].viewer).links.push_back(link);
       group(links_[link].source).links.push_back(link);
     }
-    choose_layouts();
-    for (const auto& [value, node] : value_nodes_) plan_.layouts[value] = *group(node).layout;
-    for (const auto& [op, node] : op_nodes_) plan_.op_layouts[op] = *group(node).layout;
-    for (const DotUse& operand : dot_operands_) stage(operand);
-    for (const auto& [slice, node] : moving_slices_) stage_for_slice(*slice, node);
+    settle_groups();
+    for (const auto& [value, node] : value_nodes_) choice_.layouts[value] = *group(node).layout;
+    for (const auto& [op, node] : op_nodes_) choice_.op_layouts[op] = *group(node).layout;
+    for (const DotUse& operand : dot_operands_) copy_for_product(operand);
+    for (const auto& [slice, node] : moving_slices_) copy_for_slice(*slice, node);
+    return std::move(choice_);
   }
 
  private:
   struct DotUse {
     ir::Value value{};
-    const DotPlan* plan = nullptr;
+    const PlannedDot* plan = nullptr;
     const DotOperand* operand = nullptr;
     ir::Value untransposed{};
     int node = 0;
@@ -131,7 +134,8 @@ class Planner {
     if (!axis) return;
     const Numbering numbering(analysis_.access_type(access).shape);
     const bool is_aligned = analysis_.host.tensors[access.access()->tensor].alignment >= Alignment::Rows;
-    const int vector_bits = is_aligned ? layout::ceil_log2(16 / size_of(analysis_.access_type(access).dtype)) : 0;
+    const int vector_bits =
+        is_aligned ? layout::ceil_log2(kVectorBytes / size_of(analysis_.access_type(access).dtype)) : 0;
     suggest_through(group(node), view, numbering.element(*axis, 1), vector_bits);
   }
 
@@ -142,7 +146,7 @@ class Planner {
 
   void use(int node, ir::Value value) {
     const ViewChain chain = analysis_.view_chain(value);
-    if (plan_.streamed.contains(chain.root)) suggest_access(node, *analysis_.definition(chain.root), chain.view);
+    if (plan_.pipelined(chain.root) != nullptr) suggest_access(node, *analysis_.definition(chain.root), chain.view);
     const auto source = value_nodes_.find(chain.root);
     if (source == value_nodes_.end()) return;
     if (chain.root == value) {
@@ -166,12 +170,12 @@ class Planner {
     for (const ir::Value operand : op.operands) {
       const ir::Value root = analysis_.view_chain(operand).root;
       if (analysis_.type_of(root).is_scalar()) continue;
-      if (!plan_.rematerialized.contains(root)) return false;
-      cost += recompute_costs_.at(root);
+      if (!choice_.rematerialized.contains(root)) return false;
+      cost += rematerialization_costs_.at(root);
     }
-    if (cost > kMaxRecomputedOps) return false;
-    recompute_costs_[op.result()] = cost;
-    plan_.rematerialized.insert(op.result());
+    if (cost > kMaxRematerializedOps) return false;
+    rematerialization_costs_[op.result()] = cost;
+    choice_.rematerialized.insert(op.result());
     return true;
   }
 
@@ -190,23 +194,23 @@ class Planner {
   }
 
   void link_part(const ir::Op& insert) {
-    const ir::Shape& part = analysis_.type_of(insert.operands[1]).shape;
+    const ir::Shape& part = analysis_.type_of(ir::InsertOp(insert).part()).shape;
     const ir::Shape& whole = analysis_.type_of(insert.result()).shape;
     if (part.empty() || Numbering(whole).bits() - Numbering(part).bits() > kMaxPartBits) return;
     const std::optional<View> view = layout::slice_view(whole, part, insert.as<ir::Insert>()->offsets);
     if (!view) return;
     const int node = add_node(part);
-    use(node, insert.operands[1]);
+    use(node, ir::InsertOp(insert).part());
     links_.push_back({node, value_nodes_.at(insert.result()), *view});
   }
 
   void visit_access(const ir::Op& op) {
     const ir::Type& type = analysis_.access_type(op);
-    if (type.is_scalar() || (op.is<ir::Load>() && plan_.streamed.contains(op.result()))) return;
+    if (type.is_scalar() || (op.is<ir::Load>() && plan_.pipelined(op.result()) != nullptr)) return;
     const int node = reads(op, op.operands, type.shape);
     if (op.is<ir::Store>() && size_of(type.dtype) >= 4) {
       group(node).most_vector_bits =
-          std::min(group(node).most_vector_bits, layout::ceil_log2(16 / size_of(type.dtype)));
+          std::min(group(node).most_vector_bits, layout::ceil_log2(kVectorBytes / size_of(type.dtype)));
     }
     suggest_access(node, op, {layout::bits_of(Numbering(type.shape).mask())});
     if (op.is<ir::Load>()) value_nodes_[op.result()] = node;
@@ -215,12 +219,12 @@ class Planner {
   // Both ends go through shared memory, so the part and the whole have layouts of their own.
   void visit_moving(const ir::Op& op) {
     if (op.is<ir::Insert>()) {
-      reads(op, std::span(op.operands).subspan(1, 1), analysis_.type_of(op.operands[1]).shape);
+      reads(op, std::span(op.operands).subspan(1, 1), analysis_.type_of(ir::InsertOp(op).part()).shape);
       return;
     }
     define(op.result());
-    const int whole = add_node(analysis_.type_of(op.operands[0]).shape);
-    use(whole, op.operands[0]);
+    const int whole = add_node(analysis_.type_of(op.source()).shape);
+    use(whole, op.source());
     moving_slices_.emplace_back(&op, whole);
   }
 
@@ -230,25 +234,22 @@ class Planner {
       const int node = define(op.results[i]);
       for (const ir::Region& region : op.regions) yields_.emplace_back(node, region.yields[i]);
       if (!op.is<ir::For>()) continue;
-      value_nodes_[op.regions[0].parameters[i + 1]] = node;
-      use(node, op.operands[i + 1]);
+      value_nodes_[ir::LoopOp(op).carried(i)] = node;
+      use(node, ir::LoopOp(op).init(i));
     }
   }
 
-  bool is_rolled(const ir::Op& op) const { return is_rolled_loop(*analysis_.parent(op)); }
-
   void visit_collective(const ir::Op& op) {
-    const ir::Shape& shape = analysis_.type_of(op.operands[0]).shape;
-    const int node = reads(op, std::span(op.operands).first(op.results.size()), shape);
-    const int axis = op.is<ir::Scan>() ? op.as<ir::Scan>()->axis : op.as<ir::Reduce>()->axis;
+    const ir::Shape& shape = analysis_.type_of(op.source()).shape;
+    const int node = reads(op, ir::FoldOp(op).inputs(), shape);
+    const int axis = ir::FoldOp(op).axis();
     group(node).combined_axes |= 1U << axis;
     if (op.is<ir::Scan>()) group(node).scan_axis = axis;
-    if (op.is<ir::Scan>() && is_rolled(op)) rolled_scans_.push_back(node);
+    if (op.is<ir::Scan>() && is_strip_mined(*analysis_.parent(op))) strip_scans_.push_back(node);
     if (op.is<ir::Scan>() && op.as<ir::Scan>()->has_init && shape.size() > 1) {
-      const int init = add_node(analysis_.type_of(op.operands[op.results.size()]).shape);
+      const int init = add_node(analysis_.type_of(ir::FoldOp(op).inits()[0]).shape);
       links_.push_back({init, node, layout::drop_axis_view(shape, axis)});
-      for (const ir::Value value : std::span(op.operands).subspan(op.results.size(), op.results.size()))
-        use(init, value);
+      for (const ir::Value value : ir::FoldOp(op).inits()) use(init, value);
     }
     for (const ir::Value result : op.results) {
       if (op.is<ir::Scan>()) {
@@ -260,16 +261,16 @@ class Planner {
   }
 
   void visit_dot(const ir::Op& op) {
-    const DotPlan& dot = plan_.dots.at(&op);
+    const PlannedDot& dot = plan_.dots.at(&op);
     const int node = define(op.result());
     group(node).layout = layout::distinct(dot.accumulator);
-    use(node, op.operands[2]);
+    use(node, ir::DotOp(op).accumulator());
     for (int side = 0; side < 2; ++side) {
       DotUse operand{op.operands[side], &dot, side == 0 ? &dot.a : &dot.b, op.operands[side]};
-      if (plan_.streamed.contains(analysis_.view_chain(operand.value).root)) continue;
+      if (plan_.pipelined(analysis_.view_chain(operand.value).root) != nullptr) continue;
       for (const ir::Op* source = analysis_.definition(operand.value); source != nullptr && source->is<ir::Permute>();
            source = analysis_.definition(operand.untransposed)) {
-        operand.untransposed = source->operands[0];
+        operand.untransposed = source->source();
       }
       operand.node = add_node(analysis_.type_of(operand.untransposed).shape);
       use(operand.node, operand.untransposed);
@@ -317,10 +318,11 @@ class Planner {
     return blocked_around(held, node.shape, plan_.threads, request);
   }
 
-  // A scan in a rolled loop runs many times for each load, so it need not suit memory. It takes long runs in registers.
-  std::optional<Layout> rolled_scan_choice(int index) {
+  // A scan in a strip-mined loop runs many times for each load, so it need not suit memory. It takes long runs in
+  // registers.
+  std::optional<Layout> strip_scan_choice(int index) {
     const Node& node = nodes_[index];
-    if (node.fast_bit != 0 || std::ranges::none_of(rolled_scans_, [&](int scan) { return leader(scan) == index; }))
+    if (node.fast_bit != 0 || std::ranges::none_of(strip_scans_, [&](int scan) { return leader(scan) == index; }))
       return std::nullopt;
     const Numbering numbering(node.shape);
     const int axis = *node.scan_axis;
@@ -359,14 +361,14 @@ class Planner {
     }
   }
 
-  // A left operand that is worked out from shared memory is best worked out where the instruction takes it.
+  // An A that is worked out from shared memory is best worked out where the instruction takes it.
   void compute_in_place(const DotUse& use) {
     const ir::Op* source = analysis_.definition(use.value);
     while (source != nullptr && source->is<ir::Reshape>() && analysis_.view(source->result()))
-      source = analysis_.definition(source->operands[0]);
+      source = analysis_.definition(source->source());
     const Layout wanted = layout::distinct(use.operand->whole_layout());
-    if (use.operand != &use.plan->a || use.plan->instruction == nullptr || source == nullptr ||
-        !source->is<ir::Elementwise>() || plan_.streamed.empty() || layout::position_of(wanted.warps, 0) >= 0 ||
+    if (use.operand->side != MmaOperand::A || use.plan->unit().is_per_thread() || source == nullptr ||
+        !source->is<ir::Elementwise>() || plan_.pipelines.empty() || layout::position_of(wanted.warps, 0) >= 0 ||
         group(use.node).layout) {
       return;
     }
@@ -374,13 +376,13 @@ class Planner {
     spread({leader(use.node)});
   }
 
-  // A small left operand that a loop uses again and again is loaded straight into the instruction's registers.
+  // A small A that a loop uses again and again is loaded straight into the instruction's registers.
   void hold_in_registers(const DotUse& use) {
     const ir::Op* load = analysis_.definition(use.value);
     const auto takes_it_in_a_loop = [&](const ir::Op* user) {
-      return user->is<ir::Dot>() && user->operands[1] != use.value && analysis_.parent(*user)->is<ir::For>();
+      return user->is<ir::Dot>() && ir::DotOp(*user).b() != use.value && analysis_.parent(*user)->is<ir::For>();
     };
-    if (use.operand != &use.plan->a || use.plan->left_registers == 0 || load == nullptr || !load->is<ir::Load>() ||
+    if (use.operand->side != MmaOperand::A || use.plan->a_registers == 0 || load == nullptr || !load->is<ir::Load>() ||
         group(use.node).layout || !std::ranges::all_of(analysis_.users(use.value), takes_it_in_a_loop)) {
       return;
     }
@@ -388,7 +390,7 @@ class Planner {
     spread({leader(use.node)});
   }
 
-  void choose_layouts() {
+  void settle_groups() {
     std::deque<int> fixed;
     std::vector<int> open;
     for (int node = 0; node < std::ssize(nodes_); ++node) {
@@ -404,27 +406,27 @@ class Planner {
     });
     for (const int node : open) {
       if (nodes_[node].layout) continue;
-      nodes_[node].layout = rolled_scan_choice(node);
+      nodes_[node].layout = strip_scan_choice(node);
       if (!nodes_[node].layout) nodes_[node].layout = own_choice(nodes_[node]);
       spread({node});
     }
   }
 
-  // The left operands that outlast a loop share a budget of registers. The rest wait in shared memory, or they would
+  // The As that outlast a loop share a budget of registers. The rest wait in shared memory, or they would
   // spill.
   bool may_stay_in_registers(const DotUse& use, ir::Value root) {
     const bool outlasts_loop = use.around->is<ir::For>() && !analysis_.is_inside(root, *use.around);
-    if (!outlasts_loop || use.operand != &use.plan->a || lasting_operands_.contains(root)) return true;
-    if (lasting_registers_[use.around] + use.plan->left_registers > kMaxLastingRegisters) return false;
-    lasting_registers_[use.around] += use.plan->left_registers;
+    if (!outlasts_loop || use.operand->side != MmaOperand::A || lasting_operands_.contains(root)) return true;
+    if (lasting_registers_[use.around] + use.plan->a_registers > kMaxLastingRegisters) return false;
+    lasting_registers_[use.around] += use.plan->a_registers;
     lasting_operands_.insert(root);
     return true;
   }
 
-  void stage(const DotUse& use) {
+  void copy_for_product(const DotUse& use) {
     const ViewChain chain = analysis_.view_chain(use.value);
-    const bool must_be_shared = use.plan->kind == DotPlan::Kind::WarpGroup && use.operand == &use.plan->b;
-    if (const auto home = plan_.layouts.find(chain.root); home != plan_.layouts.end() && !must_be_shared) {
+    const bool must_be_shared = !use.plan->unit().accepts(use.operand->side, Home::Registers);
+    if (const auto home = choice_.layouts.find(chain.root); home != choice_.layouts.end() && !must_be_shared) {
       const Layout wanted = layout::pull_back(use.operand->whole_layout(), chain.view);
       if (layout::route(home->second, wanted) == layout::Route::Rename && may_stay_in_registers(use, chain.root))
         return;
@@ -432,51 +434,54 @@ class Planner {
     const ir::Type& type = analysis_.type_of(use.untransposed);
     const Numbering numbering(type.shape);
     const Layout& writer = *group(use.node).layout;
-    int inner_axis = use.operand->depth_axis;
-    for (ir::Value value = use.value; value != use.untransposed; value = analysis_.definition(value)->operands[0]) {
+    int inner_axis = use.operand->k_axis;
+    for (ir::Value value = use.value; value != use.untransposed; value = analysis_.definition(value)->source()) {
       inner_axis = analysis_.definition(value)->as<ir::Permute>()->axes[inner_axis];
     }
     // Only 16-bit fragments can be transposed as they are read; the others want k contiguous.
-    if (size_of(type.dtype) == 2 || use.plan->kind == DotPlan::Kind::Fma) {
+    if (size_of(type.dtype) == 2 || use.plan->k_step() == 1) {
       for (int axis = 0; axis < type.rank(); ++axis) {
         const bool is_wider =
             layout::register_run(writer, numbering, axis) > layout::register_run(writer, numbering, inner_axis);
         if (is_wider && type.shape[axis] >= 16) inner_axis = axis;
       }
     }
-    plan_.staged.emplace(use.untransposed,
-                         BlockPlan::SharedCopy{writer, layout::tiled(type.shape, inner_axis, size_of(type.dtype))});
+    choice_.shared_copies.emplace(
+        use.untransposed, LayoutChoice::SharedCopy{writer, layout::tiled(type.shape, inner_axis, size_of(type.dtype))});
   }
 
-  void stage_for_slice(const ir::Op& slice, int whole) {
-    if (plan_.streamed.contains(analysis_.view_chain(slice.operands[0]).root)) return;
-    const ir::Type& type = analysis_.type_of(slice.operands[0]);
+  void copy_for_slice(const ir::Op& slice, int whole) {
+    if (plan_.pipelined(analysis_.view_chain(slice.source()).root) != nullptr) return;
+    const ir::Type& type = analysis_.type_of(slice.source());
     const Layout& writer = *group(whole).layout;
-    const Layout reader = layout::pull_back(
-        plan_.layouts.at(slice.result()), layout::broadcast_view(type.shape, analysis_.type_of(slice.result()).shape));
+    const Layout reader =
+        layout::pull_back(choice_.layouts.at(slice.result()),
+                          layout::broadcast_view(type.shape, analysis_.type_of(slice.result()).shape));
     const Element steps = Numbering(type.shape).mask() & ~reader.covered();
-    plan_.staged.emplace(slice.operands[0],
-                         BlockPlan::SharedCopy{writer, layout::for_parts(writer, reader, steps, size_of(type.dtype))});
+    choice_.shared_copies.emplace(
+        slice.source(),
+        LayoutChoice::SharedCopy{writer, layout::for_parts(writer, reader, steps, size_of(type.dtype))});
   }
 
   const Analysis& analysis_;
-  BlockPlan& plan_;
+  const Plan& plan_;
+  LayoutChoice choice_;
   const bool looks_back_ = plan_.looks_back();
   std::vector<Node> nodes_;
   std::vector<Link> links_;
   std::unordered_map<ir::Value, int> value_nodes_;
   std::unordered_map<const ir::Op*, int> op_nodes_;
-  std::unordered_map<ir::Value, int> recompute_costs_;
+  std::unordered_map<ir::Value, int> rematerialization_costs_;
   std::vector<std::pair<int, ir::Value>> yields_;
   std::vector<DotUse> dot_operands_;
   std::unordered_set<ir::Value> lasting_operands_;
   std::unordered_map<const ir::Op*, int> lasting_registers_;  // by loop
-  std::vector<int> rolled_scans_;
+  std::vector<int> strip_scans_;
   std::vector<std::pair<const ir::Op*, int>> moving_slices_;  // and the node that writes the whole
 };
 
 }  // namespace
 
-void plan_layouts(const Analysis& analysis, BlockPlan& plan) { Planner(analysis, plan).run(); }
+LayoutChoice choose_layouts(const Analysis& analysis, const Plan& plan) { return Chooser(analysis, plan).run(); }
 
-}  // namespace kiln::gpu
+}  // namespace kiln::gpu::block

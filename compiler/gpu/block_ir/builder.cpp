@@ -1,0 +1,57 @@
+#include "compiler/gpu/block_ir/builder.h"
+
+namespace kiln::gpu::block {
+
+Op& Builder::add(OpKind kind, std::vector<Value> operands, std::vector<Value> results) {
+  return region.ops.emplace_back(Op{std::move(kind), std::move(operands), std::move(results), {}, position});
+}
+
+Value Builder::scalar(OpKind kind, std::vector<Value> operands, DType type) {
+  return add(std::move(kind), std::move(operands), {function.new_value({.type = {type}})}).result();
+}
+
+Value Builder::argument(Expr expr) {
+  return function.new_value({.type = {function.host.formula().nodes[expr].type}, .argument = expr});
+}
+
+Value Builder::literal(DType type, std::int64_t value) {
+  return argument(function.host.formula().literal(type, static_cast<Bits>(value)));
+}
+
+Value Builder::apply(ScalarOp op, Value a, Value b) {
+  const bool compares = op >= ScalarOp::Eq && op <= ScalarOp::Le;
+  return scalar(ir::Elementwise{op}, {a, b}, compares ? DType::Bool : function[a].type.dtype);
+}
+
+Value Builder::all_of(const std::vector<Value>& conditions) {
+  if (conditions.empty()) return literal(DType::Bool, 1);
+  Value all = conditions[0];
+  for (const Value next : std::span(conditions).subspan(1)) all = apply(ScalarOp::And, all, next);
+  return all;
+}
+
+Value Builder::clamp(Value x, std::int64_t lowest, std::int64_t highest) {
+  return apply(ScalarOp::Min, apply(ScalarOp::Max, x, lowest), highest);
+}
+
+Value Builder::in_layout(Value tile, const Layout& layout) {
+  const ValueInfo& info = function[tile];
+  if (info.home == Home::Uniform ||
+      (info.home == Home::Registers && layout::route(info.layout, layout) == layout::Route::Rename))
+    return tile;
+  const Value result =
+      function.new_value({.type = info.type, .home = Home::Registers, .layout = layout::distinct(layout)});
+  add(Convert{}, {tile}, {result}).layout = layout;
+  return result;
+}
+
+Op& Builder::clone(const Op& op, Renaming& renaming) {
+  Op& copy = region.ops.emplace_back(Op{op.kind, op.operands, {}, {}, op.position, op.layout, op.guard});
+  for_each_use(copy, [&](Value& value) {
+    if (const auto renamed = renaming.find(value); renamed != renaming.end()) value = renamed->second;
+  });
+  for (const Value result : op.results) copy.results.push_back(renaming[result] = function.new_value(function[result]));
+  return copy;
+}
+
+}  // namespace kiln::gpu::block

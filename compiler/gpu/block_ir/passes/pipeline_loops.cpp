@@ -1,0 +1,258 @@
+// Software pipelining: expands each loop whose loads the plan runs ahead. A load into shared memory becomes a copy into
+// a ring, and a read of the stage that has arrived.
+//
+// With a bulk engine, both halves stay in one trip, for `specialize_warps` to pull apart. Otherwise every thread starts
+// the copies for a later trip, after a prologue for the first ones:
+//
+//     for %k {                            %r = ring 3 x (f16[64, 64])
+//       %a = load A[%k]                   copy A[0] and A[1], each into a stage of its own
+//       ...                      =>       for %k {
+//     }                                     wait copies pending=1;  barrier
+//                                           %s = acquire_empty %r;  copy %s.0 = A[%k + 2];  commit %r
+//                                           %t = acquire_full %r;   %a = part %t.0
+//                                           ...
+//                                           advance %r
+//                                         }
+//
+// A loop with one stage has no ring: each trip prefetches the next one's tiles into L2.
+
+#include <algorithm>
+#include <utility>
+
+#include "compiler/gpu/block_ir/passes/passes.h"
+#include "compiler/gpu/block_ir/passes/slices.h"
+#include "compiler/gpu/plan/access.h"
+
+namespace kiln::gpu::block {
+namespace {
+
+using enum ScalarOp;
+
+constexpr int kFewReaders = 2;  // They run side by side, so the second still finds the tile in the cache.
+
+// Whether anything but a matrix unit itself reads the loads' tiles.
+bool are_read_by_threads(const Region& body, const std::vector<const Op*>& loads) {
+  std::unordered_set<Value> tiles;
+  for (const Op* load : loads) tiles.insert(load->result());
+  const auto any_in = [&](std::span<const Value> values) {
+    return std::ranges::any_of(values, [&](Value value) { return tiles.contains(value); });
+  };
+  bool are_read = false;
+  ir::walk(body, [&](const Op& op) {
+    const bool unit_reads = op.is<Mma>() && op.as<Mma>()->plan->unit().reads_shared;
+    if (op.is<View>() && any_in(op.operands)) tiles.insert(op.result());
+    if (!op.is<View>()) are_read = are_read || any_in(std::span(op.operands).subspan(unit_reads ? 2 : 0));
+  });
+  ir::walk(body, [&](const Op& op) {
+    for (const Region& inner : op.regions) are_read = are_read || any_in(inner.yields);
+  });
+  return are_read || any_in(body.yields);
+}
+
+class LoopExpander {
+ public:
+  LoopExpander(Builder& around, const Analysis& analysis, const Pipeline& pipeline, int stages, Op loop)
+      : around_(around),
+        function_(around.function),
+        analysis_(analysis),
+        pipeline_(pipeline),
+        stages_(stages),
+        loop_(std::move(loop)),
+        original_{{}, std::exchange(loop_.body().ops, {}), loop_.body().yields},
+        trip_(function_, loop_.body(), loop_.position),
+        ring_(function_.new_value({})) {
+    for (const PipelinedLoad& ahead : pipeline.loads)
+      loads_.push_back(&find_definition(original_, ahead.load->result()));
+    loop_.kind = For{.may_unroll = false};
+  }
+
+  // The ring lasts as long as the block, so that the producer can run on into the next tile.
+  Value expand_for_producer(Builder& top) {
+    top.position = loop_.position;
+    top.add(make_ring((1 << function_.threads.warp_bits) * function_.launch.cluster), {}, {ring_});
+    const bool fences = are_read_by_threads(original_, loads_);
+    start_bulk_loads();
+    read_stage();
+    trip_.add(Release{.fences = fences}, {ring_});
+    trip_.add(Advance{}, {ring_});
+    around_.region.ops.push_back(std::move(loop_));
+    return ring_;
+  }
+
+  // Each trip starts to fill the stage that the trip before it read, so one barrier a trip orders everything.
+  void expand_for_threads() {
+    const bool is_asynchronous = pipeline_.engine->is_asynchronous;
+    around_.add(make_ring(0), {}, {ring_});
+    for (int stage = 0; stage < stages_ - 1; ++stage)
+      append(around_, start_copies(around_, around_.literal(DType::I64, stage), stage));
+    if (is_asynchronous) trip_.add(WaitCopies{stages_ - 2});
+    trip_.add(Barrier{});
+    std::vector<Op> fills = start_copies(trip_, trip_.apply(Add, index(), stages_ - 1), std::nullopt);
+    read_stage();
+    append(trip_, std::move(fills));
+    trip_.add(Advance{}, {ring_});
+    around_.region.ops.push_back(std::move(loop_));
+    if (is_asynchronous) around_.add(WaitCopies{0});  // of the zeros for the trips that never came
+    around_.add(Free{}, {ring_});
+  }
+
+ private:
+  Value index() const { return ir::LoopOp(loop_).index(); }
+
+  static void append(Builder& b, std::vector<Op> ops) { std::ranges::move(ops, std::back_inserter(b.region.ops)); }
+
+  Ring make_ring(int reading_warps) const {
+    Ring ring{.stages = stages_, .stage_bytes = pipeline_.stage_bytes, .reading_warps = reading_warps};
+    for (const PipelinedLoad& ahead : pipeline_.loads)
+      ring.parts.push_back({analysis_.access_type(*ahead.load), ahead.layout, ahead.offset});
+    return ring;
+  }
+
+  static Op& clone_as_copy(Builder& b, const Op& load, Renaming& renaming, OpKind kind, Value stage) {
+    Op& copy = b.clone(load, renaming);
+    copy.kind = std::move(kind);
+    copy.operands[0] = stage;
+    copy.results.clear();
+    return copy;
+  }
+
+  // Such a tile, like the weights of a skinny product, would only push out of the cache what is still wanted.
+  Value is_seldom_read(const ir::Op& load) {
+    std::vector<Value> are_few;
+    for (const Value count : analysis_.repeat_counts(load)) are_few.push_back(trip_.apply(Le, count, kFewReaders));
+    return trip_.all_of(are_few);
+  }
+
+  void start_bulk_loads() {
+    Renaming renaming;
+    clone_subscripts(trip_, original_, loads_, renaming);
+    int bytes = 0;
+    for (const PipelinedLoad& ahead : pipeline_.loads)
+      bytes += static_cast<int>(ahead.boxes.corners.size()) * ahead.boxes.width * ahead.boxes.rows *
+               ahead.layout.element_bytes;
+    const Value stage = trip_.scalar(AcquireEmpty{.bulk_bytes = bytes}, {ring_});
+    for (int part = 0; part < std::ssize(loads_); ++part) {
+      const PipelinedLoad& ahead = pipeline_.loads[part];
+      const Load& load = *loads_[part]->as<Load>();
+      const Value seldom = is_seldom_read(*ahead.load);
+      BulkAccess bulk =
+          describe_access(*pipeline_.engine, load, load.tile.dtype, ahead.boxes, function_.host, function_.launch);
+      clone_as_copy(trip_, *loads_[part], renaming, BulkLoad{load, std::move(bulk), part}, stage)
+          .operands.push_back(seldom);
+    }
+    trip_.add(Commit{}, {ring_});
+  }
+
+  // Starts the loads of trip `ahead`, if there is one. Gives the ops that finish those that go through registers.
+  std::vector<Op> start_copies(Builder& b, Value ahead, std::optional<int> in_prologue) {
+    const CopyEngine& engine = *pipeline_.engine;
+    const Value stage = b.scalar(AcquireEmpty{.stage = in_prologue}, {ring_});
+    Renaming renaming = {{index(), ahead}};
+    clone_subscripts(b, original_, loads_, renaming);
+    const Value exists = b.apply(Lt, ahead, ir::LoopOp(loop_).count());
+    std::vector<Op> fills;
+    for (int part = 0; part < std::ssize(loads_); ++part) {
+      const Op& op = *loads_[part];
+      const Load& load = *op.as<Load>();
+      const int width = aligned_vector_width(analysis_, *pipeline_.loads[part].load, op.layout);
+      if (engine.is_asynchronous && width * size_of(load.tile.dtype) >= engine.least_bytes) {
+        clone_as_copy(b, op, renaming, Copy{load, &engine, part, width}, stage).guard = exists;
+        continue;
+      }
+      Op& in_registers = b.clone(op, renaming);
+      in_registers.guard = exists;
+      function_[in_registers.result()] = {.type = load.tile, .home = Home::Registers, .layout = op.layout};
+      fills.push_back({Fill{part}, {stage, in_registers.result()}, {}, {}, op.position, op.layout});
+    }
+    if (engine.is_asynchronous) b.add(Commit{}, {ring_});
+    return fills;
+  }
+
+  // The loop's own ops, on the tiles of the next full stage. What it yields is read before the stage is given back.
+  void read_stage() {
+    const Value stage = trip_.scalar(AcquireFull{}, {ring_});
+    for (int part = 0; part < std::ssize(loads_); ++part) trip_.add(Part{part}, {stage}, loads_[part]->results);
+    for (Op& op : original_.ops) {
+      if (std::ranges::count(loads_, &op) == 0) trip_.region.ops.push_back(std::move(op));
+    }
+    for (std::size_t i = 0; i < loop_.results.size(); ++i) {
+      Value& next = ir::LoopOp(loop_).next(i);
+      next = trip_.in_layout(next, function_.layout_of(loop_.results[i]));
+    }
+  }
+
+  Builder& around_;
+  Function& function_;
+  const Analysis& analysis_;
+  const Pipeline& pipeline_;
+  int stages_;
+  Op loop_;
+  Region original_;  // its body as it was
+  Builder trip_;
+  Value ring_;
+  std::vector<const Op*> loads_;  // in `original_`, by part of a stage
+};
+
+class Pipeliner {
+ public:
+  Pipeliner(Function& function, const Analysis& analysis, const Plan& plan)
+      : function_(function), analysis_(analysis), plan_(plan), top_(function, function.body, plan.parallel->position) {}
+
+  void run() {
+    Op parallel = std::move(std::exchange(function_.body.ops, {}).front());
+    expand(parallel.body());
+    top_.position = parallel.position;
+    if (!producer_rings_.empty()) {
+      top_.add(InitRings{}, producer_rings_);
+      top_.add(Barrier{function_.launch.cluster > 1 ? inst::Barrier::Scope::Cluster : inst::Barrier::Scope::Block});
+    }
+    function_.body.ops.push_back(std::move(parallel));
+  }
+
+ private:
+  void expand(Region& region) {
+    for (Op& op : std::exchange(region.ops, {})) {
+      for (Region& inner : op.regions) expand(inner);
+      const ir::Op* source = op.is<For>() ? analysis_.owner(ir::LoopOp(op).index()) : nullptr;
+      if (plan_.prefetches.contains(source)) prefetch_next_trip(op, plan_.prefetches.at(source));
+      const auto pipeline = plan_.pipelines.find(source);
+      if (pipeline == plan_.pipelines.end()) {
+        region.ops.push_back(std::move(op));
+        continue;
+      }
+      Builder around(function_, region, op.position);
+      LoopExpander expander(around, analysis_, pipeline->second, plan_.schedule.stages, std::move(op));
+      if (pipeline->second.engine->is_bulk) {
+        producer_rings_.push_back(expander.expand_for_producer(top_));
+      } else {
+        expander.expand_for_threads();
+      }
+    }
+  }
+
+  void prefetch_next_trip(Op& op, const std::vector<const ir::Op*>& loads) {
+    const ir::LoopOp loop(op);
+    Region start;
+    Builder b(function_, start, op.position);
+    const Value next = b.apply(Add, loop.index(), 1);
+    Op& branch = b.add(ir::If{}, {b.apply(Lt, next, loop.count())});
+    branch.regions.resize(2);
+    Builder inside(function_, ir::IfOp(branch).then(), op.position);
+    prefetch_loads(inside, op.body(), loads, {{loop.index(), next}});
+    op.body().ops.insert(op.body().ops.begin(), start.ops.begin(), start.ops.end());
+  }
+
+  Function& function_;
+  const Analysis& analysis_;
+  const Plan& plan_;
+  Builder top_;
+  std::vector<Value> producer_rings_;
+};
+
+}  // namespace
+
+void pipeline_loops(Function& function, const Analysis& analysis, const Plan& plan) {
+  if (!plan.pipelines.empty() || !plan.prefetches.empty()) Pipeliner(function, analysis, plan).run();
+}
+
+}  // namespace kiln::gpu::block

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+namespace kiln::gpu {
+
+/// Where a value of block IR lives.
+enum class Home : std::uint8_t {
+  Uniform,    ///< a scalar, the same in every thread; or the name of a ring or of one of its stages
+  Registers,  ///< spread over the threads by a layout
+  Shared,     ///< in shared memory
+  InFlight,   ///< in registers that a matrix unit is still writing, so it cannot be read before a wait
+  Deferred,   ///< Nowhere yet: a view or a cheap tile, which each reader works out in its own layout.
+};
+
+}  // namespace kiln::gpu

@@ -1,0 +1,105 @@
+// Branches, loops and roles, and a block's place in the grid.
+
+#include "compiler/gpu/lower/lowering.h"
+#include "runtime/support/fail.h"
+
+namespace kiln::gpu {
+namespace {
+
+void run_role(Lowering& l, const block::Role& role, const block::Region& region, int launch_registers) {
+  Emitter& e = l.e;
+  if (role.registers > 0) e.emit(inst::SetRegisters{role.registers, role.registers > launch_registers});
+  e.when(role.is_one_thread ? e.equal(e.thread(), role.first_warp * e.target.wave_width) : e.boolean(true),
+         [&] { l.lower(region); });
+}
+
+Regs run_roles_from(Lowering& l, const block::Op& op, std::size_t first) {
+  const block::Specialize& specialize = *op.as<block::Specialize>();
+  if (first == specialize.roles.size()) return {};
+  const auto run_own = [&] {
+    run_role(l, specialize.roles[first], op.regions[first], specialize.launch_registers);
+    return Regs{};
+  };
+  return l.e.branch(l.e.less_equal(specialize.roles[first].first_warp, l.e.warp()), run_own,
+                    [&] { return run_roles_from(l, op, first + 1); });
+}
+
+}  // namespace
+
+void translate(Lowering& l, const ir::If& /*branch*/, const block::Op& op) {
+  const ir::IfOp branch(op);
+  const auto run = [&](const block::Region& region) {
+    l.lower(region);
+    return l.flatten(region.yields, op.results);
+  };
+  l.define_all(op.results, l.e.branch(
+                               l.scalar(branch.condition()), [&] { return run(branch.then()); },
+                               [&] { return run(branch.otherwise()); }));
+}
+
+void translate(Lowering& /*l*/, const ir::Parallel& /*parallel*/, const block::Op& /*op*/) {
+  bug("the tiles have not been scheduled");
+}
+
+void translate(Lowering& l, const block::For& kind, const block::Op& op) {
+  Emitter& e = l.e;
+  const ir::LoopOp loop(op);
+  // The loop itself never reads or assigns an accumulator that is in flight.
+  std::vector<ir::Value> carried;
+  std::vector<ir::Value> next;
+  std::vector<ir::Value> results;
+  Variables variables;
+  for (std::size_t i = 0; i < op.results.size(); ++i) {
+    const Variables own = e.declare(l.tile(loop.init(i), l.source.layout_of(op.results[i])).regs);
+    if (l.source[op.results[i]].home == Home::InFlight) {
+      l.in_flight[op.results[i]] = l.in_flight[loop.carried(i)] =
+          std::make_shared<Lowering::Accumulator>(Lowering::Accumulator{own});
+      continue;
+    }
+    carried.push_back(loop.carried(i));
+    next.push_back(loop.next(i));
+    results.push_back(op.results[i]);
+    variables.insert(variables.end(), own.begin(), own.end());
+  }
+  const auto trip = [&](Reg index) {
+    l.define(loop.index(), index);
+    l.define_all(carried, e.read(variables));
+    l.lower(op.body());
+    e.assign(variables, l.flatten(next, carried));
+  };
+  e.loop(l.scalar(loop.count()), trip, kind.may_unroll ? 0 : 1);
+  e.position = op.position;
+  l.define_all(results, e.read(variables));
+}
+
+void translate(Lowering& l, const block::StridedFor& /*loop*/, const block::Op& op) {
+  Regs bounds;
+  for (const ir::Value operand : op.operands) bounds.push_back(l.scalar(operand));
+  const auto trip = [&](Reg index) {
+    l.define(ir::LoopOp(op).index(), index);
+    l.lower(op.body());
+  };
+  l.e.loop(bounds[0], bounds[1], bounds[2], trip, 1);
+}
+
+void translate(Lowering& l, const block::Specialize& /*specialize*/, const block::Op& op) { run_roles_from(l, op, 0); }
+
+void translate(Lowering& l, const block::GridIndex& index, const block::Op& op) {
+  l.define(op.result(), index.kind == inst::Index::Kind::BlockX ? l.e.block_x()
+                                                                : l.e.value(inst::Index{index.kind}, {}, DType::I32));
+}
+
+void translate(Lowering& l, const block::Ticket& /*ticket*/, const block::Op& op) {
+  Emitter& e = l.e;
+  l.define(op.result(), e.value(inst::Atomic{}, {l.scalar(op.source()), e.equal(e.thread(), 0), e.i32(1)}, DType::I32));
+}
+
+// Of a copy, because an equal expression elsewhere would share the register.
+void translate(Lowering& l, const block::Assume& assume, const block::Op& op) {
+  const Reg value = l.scalar(op.source());
+  l.define(op.result(), l.e.constant_of(value)
+                            ? value
+                            : l.e.assume(l.e.assume(l.e.declare(value).reg, l.e.range(value)), assume.range));
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,186 @@
+// Arithmetic on tiles, and their moves within a block.
+
+#include <fmt/core.h>
+
+#include "compiler/gpu/lower/emit/convert.h"
+#include "compiler/gpu/lower/emit/divide.h"
+#include "compiler/gpu/lower/lowering.h"
+#include "compiler/layout/views.h"
+
+namespace kiln::gpu {
+namespace {
+
+using layout::Numbering;
+using Mode = inst::MemoryEffect::Mode;
+
+SharedTile allocate_result(Lowering& l, const block::Op& op) {
+  const block::ValueInfo& result = l.source[op.result()];
+  return l.shared[op.result()] =
+             allocate_tile(l.e, result.type.dtype, result.shared, fmt::format("the tile at line {}", op.position.line));
+}
+
+void store_in(Lowering& l, const SharedTile& destination, ir::Value tile, const Layout& layout) {
+  store_shared(l.e, destination, l.tile(tile, layout), l.e.is_owner(layout));
+}
+
+void load_result(Lowering& l, const SharedTile& from, const block::Op& op) {
+  l.e.mark(from.buffer, Mode::Read);
+  l.define(op.result(), load_shared(l.e, from, l.source[op.result()].layout));
+}
+
+// The parts of one tile never overlap, so their writes count as one site and need no barrier between them.
+void mark_part_written(Emitter& e, const SharedTile& tile) {
+  e.emit(inst::MemoryEffect{.resource = tile.buffer, .mode = Mode::Write, .site = tile.buffer});
+}
+
+SharedTile part_at_step(Lowering& l, const block::Op& op, int axis, ir::Value part) {
+  const ir::Shape& whole = l.source[op.source()].type.shape;
+  const ir::Shape& shape = l.source[part].type.shape;
+  const std::vector<Element> steps = layout::bits_of(Numbering(whole).element(axis, -shape[axis]));
+  const Reg step = l.e.convert(DType::I32, l.scalar(op.operands.back()));
+  return view_of(l.e, part_of(l.e, l.shared.at(op.source()), steps, step), layout::broadcast_view(whole, shape));
+}
+
+}  // namespace
+
+void translate(Lowering& l, const ir::Literal& literal, const block::Op& op) {
+  l.define(op.result(), l.e.constant(l.source[op.result()].type.dtype, literal.value));
+}
+
+void translate(Lowering& l, const ir::Iota& /*iota*/, const block::Op& op) {
+  const block::ValueInfo& info = l.source[op.result()];
+  const Numbering numbering(info.type.shape);
+  RegisterTile result{info.layout};
+  for (int reg = 0; reg < info.layout.register_count(); ++reg)
+    result.regs.push_back(l.e.coordinate(info.layout, numbering, 0, reg));
+  l.define(op.result(), result);
+}
+
+void translate(Lowering& l, const ir::Elementwise& elementwise, const block::Op& op) {
+  const DType type = l.source[op.result()].type.dtype;
+  RegisterTile result{l.source[op.result()].layout};
+  std::vector<Regs> operands;
+  for (const ir::Value operand : op.operands) operands.push_back(l.tile(operand, result.layout).regs);
+  if (elementwise.op == ScalarOp::Div && type == DType::F32)
+    return l.define(op.result(), {result.layout, divide(l.e, operands[0], operands[1])});
+  for (int reg = 0; reg < result.layout.register_count(); ++reg) {
+    Regs arguments;
+    for (const Regs& operand : operands) arguments.push_back(operand[reg]);
+    result.regs.push_back(l.e.apply(elementwise.op, type, std::move(arguments)));
+  }
+  l.define(op.result(), result);
+}
+
+void translate(Lowering& l, const block::View& view, const block::Op& op) {
+  const block::ValueInfo& result = l.source[op.result()];
+  if (result.home == Home::Shared) {
+    l.shared[op.result()] = view_of(l.e, l.shared.at(op.source()), view.view);
+  } else {
+    l.define(op.result(), {result.layout, l.tile(op.source(), layout::pull_back(result.layout, view.view)).regs});
+  }
+}
+
+void translate(Lowering& l, const block::Convert& /*conversion*/, const block::Op& op) {
+  if (l.source[op.source()].home == Home::Shared) return load_result(l, l.shared.at(op.source()), op);
+  const block::ValueInfo& result = l.source[op.result()];
+  if (result.home == Home::Registers) return l.define(op.result(), convert(l.e, l.tile(op.source()), result.layout));
+  const SharedTile copy = allocate_result(l, op);
+  l.e.mark(copy.buffer, Mode::Write);
+  store_in(l, copy, op.source(), op.layout);
+}
+
+void translate(Lowering& l, const block::Allocate& /*allocate*/, const block::Op& op) {
+  const SharedTile tile = allocate_result(l, op);
+  mark_part_written(l.e, tile);
+  if (!op.operands.empty()) store_in(l, tile, op.source(), op.layout);
+}
+
+void translate(Lowering& l, const block::ReadPart& read, const block::Op& op) {
+  load_result(l, part_at_step(l, op, read.axis, op.result()), op);
+}
+
+void translate(Lowering& l, const block::WritePart& write, const block::Op& op) {
+  const SharedTile part = part_at_step(l, op, write.axis, ir::InsertOp(op).part());
+  mark_part_written(l.e, part);
+  store_in(l, part, ir::InsertOp(op).part(), op.layout);
+}
+
+void translate(Lowering& l, const block::Share& /*share*/, const block::Op& op) {
+  const Layout layout = l.e.scalar_layout();
+  l.define(op.result(), exchange(l.e, l.tile(op.source(), layout), layout));
+}
+
+void translate(Lowering& l, const block::Shift& shift, const block::Op& op) {
+  Emitter& e = l.e;
+  const Layout& layout = l.source[op.result()].layout;
+  const Numbering from(l.source[op.source()].type.shape);
+  const Numbering to(l.source[op.result()].type.shape);
+  const RegisterTile source = l.tile(op.source(), op.layout);
+  Regs regs;
+  if (shift.is_within_threads) {
+    for (int reg = 0; reg < layout.register_count(); ++reg) {
+      Element element = 0;
+      for (int axis = 0; axis < to.rank(); ++axis)
+        element |= from.element(axis, to.coordinate(layout.element(reg), axis) + shift.by[axis]);
+      regs.push_back(source.at(element));
+    }
+    return l.define(op.result(), {layout, regs});
+  }
+  for (int reg = 0; reg < layout.register_count(); ++reg) {
+    Reg element = e.i32(0);
+    for (int axis = 0; axis < to.rank(); ++axis) {
+      const Reg coordinate =
+          e.bit_and(e.add(e.coordinate(layout, to, axis, reg), shift.by[axis]), (1 << from.bits(axis)) - 1);
+      element = e.add(e.mul(element, 1 << from.bits(axis)), coordinate);
+    }
+    regs.push_back(element);
+  }
+  l.define(op.result(), {layout, gather(e, source, regs)});
+}
+
+void translate(Lowering& l, const block::Blend& blend, const block::Op& op) {
+  Emitter& e = l.e;
+  const block::ValueInfo& result = l.source[op.result()];
+  const Numbering numbering(result.type.shape);
+  RegisterTile tile = l.tile(ir::InsertOp(op).whole(), result.layout);
+  const RegisterTile part = l.tile(ir::InsertOp(op).part(), result.layout);
+  for (int reg = 0; reg < tile.layout.register_count(); ++reg) {
+    Reg inside = e.boolean(true);
+    for (int axis = 0; axis < numbering.rank(); ++axis) {
+      if (blend.part[axis] == result.type.shape[axis]) continue;
+      const Reg coordinate = e.coordinate(tile.layout, numbering, axis, reg);
+      const Reg is_before_end = e.less(coordinate, blend.offsets[axis] + blend.part[axis]);
+      inside = e.bit_and(inside, e.bit_and(e.less_equal(blend.offsets[axis], coordinate), is_before_end));
+    }
+    tile.regs[reg] = e.select(inside, part.regs[reg], tile.regs[reg]);
+  }
+  l.define(op.result(), tile);
+}
+
+void translate(Lowering& l, const ir::Reshape& /*reshape*/, const block::Op& op) {
+  Emitter& e = l.e;
+  const RegisterTile source = l.tile(op.source(), op.layout);
+  const ir::Shape& shape = l.source[op.result()].type.shape;
+  if (shape.empty()) return l.define(op.result(), source);
+  const Layout& layout = l.source[op.result()].layout;
+  const ir::Shape& source_shape = l.source[op.source()].type.shape;
+  const Numbering from(source_shape);
+  const Numbering to(shape);
+  Regs elements;
+  for (int reg = 0; reg < layout.register_count(); ++reg) {
+    Reg position = e.i32(0);
+    for (int axis = 0; axis < to.rank(); ++axis) {
+      const Reg coordinate = e.coordinate(layout, to, axis, reg);
+      position = e.add(e.mul(position, shape[axis]), coordinate);
+    }
+    Reg element = e.i32(0);
+    for (int axis = from.rank() - 1; axis >= 0; --axis) {
+      element = e.add(element, e.mul(e.mod(position, source_shape[axis]), from.element(axis, 1)));
+      position = e.div(position, source_shape[axis]);
+    }
+    elements.push_back(element);
+  }
+  l.define(op.result(), {layout, gather(e, source, elements)});
+}
+
+}  // namespace kiln::gpu

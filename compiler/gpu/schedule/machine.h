@@ -1,0 +1,84 @@
+#pragma once
+
+// The machine model of each family of GPUs, on which the cost model prices schedules.
+
+#include <span>
+#include <string_view>
+
+#include "runtime/target/target.h"
+
+namespace kiln::gpu {
+
+/// From the vendor's data for one card of the family. Rates are for one multiprocessor in one clock.
+struct Datasheet {
+  std::string_view card;
+  int processors;
+  double clock_mhz;  ///< boosted
+  double memory_gb_per_second;
+  double f32_lanes;  ///< multiply-adds
+  double f64_lanes;
+  double f16_matrix_products;  ///< multiply-adds into f32, by its best matrix unit
+  double shared_bytes;
+};
+
+/// What no datasheet says. benchmarks/machine fits these to timings.
+struct Fit {
+  double sustained_clock_share;  ///< of the boosted clock, under load
+  double memory_share;           ///< of the datasheet's bandwidth, that a copy reaches
+  double warp_mma_share;         ///< of the matrix rate, that one warp's instructions reach
+  double cache_bytes_per_clock;  ///< from L2, for each multiprocessor
+  double block_bytes_per_clock;  ///< from memory, for one block's threads however idle the card is
+  /// That a block takes in by bulk copies. Multicast spares the cache, but not this.
+  double arriving_bytes_per_clock;
+  double memory_latency_clocks;  ///< under load
+  double ring_refill_clocks;     ///< from when a stage is released until the producer has filled it again
+  double stages_held_by_consumer;
+  double trip_clocks;  ///< of barriers and addresses, in each trip of a loop that loads
+  double launch_clocks;
+  double cluster_launch_clocks;  ///< more, with clusters
+  double block_start_clocks;     ///< for a multiprocessor to start one block, however small
+  double split_k_clocks;         ///< to drain the partial sums, launch again and read them back
+  double look_back_clocks;       ///< for the ticket, the slowest of the earlier tiles, and each level
+  double polling_clocks;         ///< more, for each block of a multiprocessor that waits too
+  double prefetched_share;       ///< of that wait, when tiles come from L2
+  // Factors on the time of products, when the threads that multiply must also wait for operands and for one another:
+  double unpipelined_stall;
+  double asynchronous_mma_stall;
+  double lone_block_stall;
+  double two_stage_stall;
+  double few_warps_stall;
+  double spilled_registers_to_double;  ///< the time
+};
+
+/// A field of `Fit`, for the program that fits them.
+struct FitField {
+  std::string_view name;
+  double Fit::* member;
+  double lowest;
+  double highest;
+};
+std::span<const FitField> fit_fields();
+
+struct Machine {
+  std::string_view family;
+  Datasheet datasheet;
+  Fit fit;
+
+  double clocks_per_second() const { return datasheet.clock_mhz * 1e6 * fit.sustained_clock_share; }
+  /// For each multiprocessor.
+  double memory_bytes_per_clock() const {
+    return datasheet.memory_gb_per_second * 1e9 * fit.memory_share / datasheet.processors / clocks_per_second();
+  }
+};
+
+/// What a live device says of itself; 0 where it does not say.
+struct DeviceRates {
+  int processors = 0;
+  double clock_mhz = 0;
+  double memory_gb_per_second = 0;
+};
+
+/// The row of the target's family, with the device's own rates in place of the datasheet's.
+Machine machine_for(const Target& target, const DeviceRates& device = {});
+
+}  // namespace kiln::gpu
