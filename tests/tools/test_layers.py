@@ -64,3 +64,9 @@ class Layers(unittest.TestCase):
         ]
         self.assertGreater(len(found), len(CONFINED))
         self.assertEqual([(file, name) for file, name, home in found if not file.startswith(home)], [])
+
+    def test_lowering_names_no_unit_and_no_engine(self):
+        files = list((ROOT / "compiler/gpu/lower").rglob("*.*"))
+        self.assertGreater(len(files), 10)
+        names = re.compile(r"wgmma|warp_?group|mfma|wmma|(?<![a-z])tma(?![a-z])", re.IGNORECASE)
+        self.assertEqual([file.name for file in files if names.search(file.read_text())], [])

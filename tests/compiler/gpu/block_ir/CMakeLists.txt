@@ -1,0 +1,1 @@
+kiln_add_tests(block_ir kiln_test_support kiln_tools)

@@ -1,0 +1,125 @@
+#include "compiler/gpu/block_ir/verify.h"
+#include "compiler/gpu/observer.h"
+#include "tests/compiler/trace.h"
+
+namespace kiln::test {
+namespace {
+
+namespace block = gpu::block;
+using testing::HasSubstr;
+using testing::Not;
+
+constexpr const char* kSpecialized = "warps=8 stages=4 cluster=1 producer=1";
+
+TEST(AssignLayouts, GivesEachTileAHomeThatItsUnitAccepts) {
+  EXPECT_THAT(Trace(kPlainGemm, "sm_90a").after("assign_layouts"),
+              has_in_order({"shared = load A", "shared = load B", "#0 = mma", "by wgmma", "#0 = registers ["}));
+  EXPECT_THAT(Trace(kPlainGemm, "gfx942").after("assign_layouts"), HasSubstr("by mfma"));
+}
+
+TEST(PipelineLoops, StartsCopiesAheadOfTheTripThatReadsThem) {
+  const Trace trace(kPlainGemm, "sm_80", "warps=4 stages=3");
+  EXPECT_THAT(trace.before("pipeline_loops"), Not(HasSubstr("ring")));
+  const std::string& after = trace.after("pipeline_loops");
+  EXPECT_THAT(after, has_in_order({"ring 3 x", "commit", "commit", "for ", "wait copies pending=1", "barrier",
+                                   "acquire_empty", "by cp.async", "commit", "acquire_full", "mma"}));
+  EXPECT_THAT(after, Not(HasSubstr("load A")));
+}
+
+TEST(PipelineLoops, HoldsTheNextTileInRegistersWhereNothingCopiesAsynchronously) {
+  EXPECT_THAT(Trace(kPlainGemm, "sm_75", "warps=4 stages=2", {"BM=64"}).after("pipeline_loops"),
+              has_in_order({"ring 2 x", "for ", "load A", "mma", "fill"}));
+}
+
+TEST(PipelineStores, LeavesTheEpilogueToABulkEngine) {
+  const Trace trace(kPlainGemm, "sm_90a", kSpecialized);
+  EXPECT_THAT(trace.before("pipeline_stores"), Not(HasSubstr("store.bulk")));
+  EXPECT_THAT(trace.after("pipeline_stores"), has_in_order({"if ", "store.bulk C", "else", "store C", "wait stores"}));
+}
+
+TEST(SpecializeWarps, GivesTheCopiesToAProducerAndNothingElse) {
+  const Trace trace(kPlainGemm, "sm_90a", kSpecialized);
+  EXPECT_THAT(trace.before("specialize_warps"), Not(HasSubstr("role")));
+  const std::string& after = trace.after("specialize_warps");
+  EXPECT_THAT(after, has_in_order({"role load", "acquire_empty", "copy.bulk", "copy.bulk", "commit",
+                                   "role math warps=0..8", "acquire_full", "mma", "release"}));
+  EXPECT_EQ(count_of(after, "copy.bulk"), 2);
+  EXPECT_EQ(count_of(after, "= mma"), 1);
+}
+
+TEST(PlaceWaits, KeepsAnAccumulatorInFlightAndReleasesItsStageLate) {
+  const Trace trace(kPlainGemm, "sm_90a", kSpecialized);
+  EXPECT_THAT(trace.before("place_waits"), Not(HasSubstr("wait mma")));
+  EXPECT_THAT(trace.after("place_waits"), has_in_order({"in flight = for", "mma.start", "wait mma pending=1", "lag=1",
+                                                        "yield", "wait mma pending=0", "lag=1", "store"}));
+}
+
+TEST(PlaceWaits, OverlapsAttentionsSecondProductWithItsFirstSoftmax) {
+  EXPECT_THAT(Trace("lib:attention", "sm_90a", "", {"D=128"}).after("place_waits"),
+              has_in_order({"role math", "acquire_full", "mma.start", "mma.start", "wait mma pending=1", "exp2"}));
+}
+
+TEST(ScheduleTiles, MakesBlocksPersistentOnlyBesideAProducer) {
+  const Trace persistent(kPlainGemm, "sm_90a", kSpecialized);
+  EXPECT_EQ(count_of(persistent.before("schedule_tiles"), "parallel "), 2);
+  EXPECT_EQ(count_of(persistent.after("schedule_tiles"), "parallel "), 0);
+  EXPECT_EQ(count_of(persistent.after("schedule_tiles"), "strided_for"), 2);
+  EXPECT_THAT(Trace(kPlainGemm, "sm_80").after("schedule_tiles"), Not(HasSubstr("strided_for")));
+}
+
+TEST(ScheduleTiles, HandsOutTheTilesOfALookBackByTicket) {
+  EXPECT_THAT(Trace("lib:cumsum", "sm_80", "carry_across=0").after("schedule_tiles"), has_in_order({"ticket", "scan"}));
+  EXPECT_THAT(Trace("lib:cumsum", "sm_80", "carry_across=1").after("schedule_tiles"), Not(HasSubstr("ticket")));
+}
+
+TEST(BlockDeadCode, DropsTheSubscriptsThatWentToTheProducer) {
+  const std::string after = Trace(kPlainGemm, "sm_90a", kSpecialized).after("specialize_warps");
+  EXPECT_EQ(count_of(after, ", 64\n"), 1);  // k's start is the trip times 64
+}
+
+TEST(InsertConversions, ConvertsWhereTwoLayoutsMeetAndLeavesNothingDeferred) {
+  const Trace trace(R"(kernel k(x: f32[N, 64, 64], out y: f32[N, 64, 64]) {
+    parallel i in 0..N { y[i, :, :] = transpose(x[i, :, :]) }
+  })",
+                    "sm_80");
+  EXPECT_THAT(trace.before("insert_conversions"), HasSubstr("deferred"));
+  EXPECT_THAT(trace.after("insert_conversions"), Not(HasSubstr("deferred")));
+  EXPECT_EQ(count_of(trace.after("insert_conversions"), "convert_layout"), 1);
+}
+
+// Verifies the finished function with every op of one kind taken out.
+template <typename Kind>
+class Remover : public gpu::Observer {
+ public:
+  using Observer::after;
+
+  void after(std::string_view pass, const block::Function& function) override {
+    if (pass != "insert_conversions") return;
+    block::Function damaged = function;
+    remove(damaged.body);
+    block::verify(damaged);
+  }
+
+ private:
+  static void remove(block::Region& region) {
+    std::erase_if(region.ops, [](const block::Op& op) { return op.is<Kind>(); });
+    for (block::Op& op : region.ops) std::ranges::for_each(op.regions, remove);
+  }
+};
+
+template <typename Kind>
+void expect_refusal_without(const char* rule) {
+  const Trace trace(kPlainGemm, "sm_90a", kSpecialized);
+  const auto lower = [&] {
+    Remover<Kind> remover;
+    gpu::lower(trace.config().kernel(), trace.request().variant, trace.config().schedule(),
+               trace.request().backend.target, remover);
+  };
+  EXPECT_THAT(lower, testing::ThrowsMessage<InternalError>(HasSubstr(rule)));
+}
+
+TEST(BlockVerifier, RefusesAStageThatIsNotAcquired) { expect_refusal_without<block::AcquireFull>("defined before"); }
+TEST(BlockVerifier, RefusesAProductThatIsNotWaitedFor) { expect_refusal_without<block::WaitMma>("defined before"); }
+
+}  // namespace
+}  // namespace kiln::test

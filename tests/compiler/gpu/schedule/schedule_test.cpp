@@ -1,0 +1,76 @@
+#include "compiler/gpu/schedule/occupancy.h"
+#include "tests/compiler/trace.h"
+
+namespace kiln::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+TEST(Machines, EachTargetHasItsOwnFamilysRow) {
+  for (const auto& [arch, family] : {std::pair("sm_52", "maxwell"),
+                                     {"sm_61", "pascal"},
+                                     {"sm_87", "ampere"},
+                                     {"sm_89", "ada"},
+                                     {"sm_90a", "hopper"},
+                                     {"gfx906", "vega"},
+                                     {"gfx942", "cdna3"},
+                                     {"gfx1101", "rdna3"}}) {
+    const gpu::Machine machine = gpu::machine_for(parse_target(arch));
+    EXPECT_EQ(machine.family, family);
+    for (const gpu::FitField& field : gpu::fit_fields()) {
+      EXPECT_GE(machine.fit.*field.member, field.lowest) << arch << " " << field.name;
+      EXPECT_LE(machine.fit.*field.member, field.highest) << arch << " " << field.name;
+    }
+  }
+}
+
+TEST(Machines, ALongScanIsPricedByTheLiveDevicesMemory) {
+  const Trace trace("lib:cumsum", "sm_89", "", {"R=65536", "L=4096"});
+  CompileRequest request = trace.request();
+  const auto seconds_at = [&](double gb_per_second) {
+    request.backend.rates = {.processors = 128, .memory_gb_per_second = gb_per_second};
+    return rank_configs(request, ScheduleOverride("")).front().cost();
+  };
+  const double gigabytes = 65536.0 * 4096 * 8 / 1e9;
+  for (const double rate : {250, 1000}) EXPECT_NEAR(seconds_at(rate) * rate / gigabytes, 1.25, 0.25) << rate;
+}
+
+TEST(Occupancy, CountsTheSharedMemoryThatTheDriverKeepsForEachBlock) {
+  const Target target = parse_target("sm_86");  // 100 KiB, less 1 for each block
+  EXPECT_EQ(gpu::occupancy_of({.threads = 128, .shared_bytes = 49 * 1024}, target).blocks, 2);
+  const gpu::Occupancy full = gpu::occupancy_of({.threads = 128, .shared_bytes = 50 * 1024}, target);
+  EXPECT_EQ(full.blocks, 1);
+  EXPECT_EQ(full.limit, "shared memory");
+  EXPECT_EQ(gpu::occupancy_of({.threads = 256, .registers = 81}, target).blocks, 2);
+}
+
+TEST(Schedules, AParallelThatDoesNotFitChangesNoOther) {
+  const std::string product = R"(
+    parallel m in tiles(M, 128), n in tiles(N, 128) {
+      var acc = zeros(f32, 128, 128)
+      for k in tiles(K, 32) { acc += dot(A[m, k], B[k, n]) }
+      C[m, n] = acc
+    })";
+  const Trace trace("kernel k(A: f16[M, K], B: f16[K, N], out C: f16[M, N]) {" + product + product + "\n}", "sm_80");
+  const Schedule cheapest = trace.config().schedule();
+  int refusals = 0;
+  use_first_that_fits(trace.request(), rank_configs(trace.request(), ScheduleOverride("")), [&](const Config& config) {
+    if (config.rank(1) < 3) {
+      ++refusals;
+      throw DoesNotFit("too large", 1);
+    }
+    EXPECT_EQ(config.schedule()[0], cheapest[0]);
+    EXPECT_EQ(config.rank(1), 3);
+  });
+  EXPECT_EQ(refusals, 3);
+}
+
+TEST(Schedules, AForcedFieldThatComesToNothingIsNotPrinted) {
+  const Trace trace("lib:cumsum", "sm_80", "producer=1 splits=4 cluster=2");
+  EXPECT_THAT(trace.config().text(), Not(HasSubstr("producer")));
+  EXPECT_THAT(trace.config().text(), has_in_order({"cluster=1", "splits=1"}));
+}
+
+}  // namespace
+}  // namespace kiln::test

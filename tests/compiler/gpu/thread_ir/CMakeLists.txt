@@ -1,0 +1,1 @@
+kiln_add_tests(thread_ir kiln_test_support kiln_tools)

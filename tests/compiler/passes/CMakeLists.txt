@@ -1,0 +1,1 @@
+kiln_add_tests(tile_pass kiln_test_support kiln_tools)
