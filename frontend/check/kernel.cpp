@@ -10,6 +10,7 @@
 #include "frontend/check/expressions.h"
 #include "frontend/check/hazards.h"
 #include "frontend/check/numbers.h"
+#include "frontend/check/reachable.h"
 #include "frontend/check/signature.h"
 #include "frontend/check/statements.h"
 #include "frontend/check/warnings.h"
@@ -190,9 +191,10 @@ std::vector<Candidate> KernelChecker::candidates(const Variant& variant, std::si
   const std::vector<Candidate> all = Combinations(sources_, declaration_, signature_, variant).all;
   std::vector<Candidate> kept;
   std::int64_t steps = 0;
+  const bool skips_parallel = !may_require_in_parallel(sources_, declaration_);
   for (const Candidate& candidate : all) {
     Context context(sources_);
-    context.skips_parallel = std::ranges::none_of(sources_.modules, &syntax::Module::has_inner_require);
+    context.skips_parallel = skips_parallel;
     try {
       run(context, declaration_, signature_, variant, candidate);
       kept.push_back(candidate);
@@ -222,10 +224,11 @@ void KernelChecker::refuse_all(const Variant& variant, const std::vector<Candida
   std::vector<Tally> tallies;
   std::map<std::tuple<std::uint32_t, std::uint32_t, std::uint32_t>, std::size_t> by_position;
   std::int64_t steps = 0;
+  const bool skips_parallel = !may_require_in_parallel(sources_, declaration_);
   for (const Candidate& candidate : all) {
     std::vector<RequireFailed> failed;
     Context context(sources_);
-    context.skips_parallel = std::ranges::none_of(sources_.modules, &syntax::Module::has_inner_require);
+    context.skips_parallel = skips_parallel;
     context.unmet = &failed;
     try {
       run(context, declaration_, signature_, variant, candidate);

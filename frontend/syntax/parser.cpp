@@ -298,7 +298,6 @@ class Parser {
       statement.values.push_back(expression());
     } while (statement.kind == Statement::Kind::Parallel && accept(","));
     if (at(",")) error(peek().position, "a `for` has one index; nest the loops");
-    const Scoped inner(is_inner_, is_inner_ || statement.kind == Statement::Kind::Parallel);
     statement.body = block();
   }
 
@@ -315,7 +314,6 @@ class Parser {
   }
 
   void claim(Statement& statement) {
-    if (statement.kind == Statement::Kind::Require && is_inner_) module_.has_inner_require = true;
     statement.values.push_back(expression());
     if (!accept(",")) return;
     if (peek().kind != Token::Kind::String) expected("a message in quotes");
@@ -438,7 +436,6 @@ class Parser {
       if (at(":")) error(peek().position, "a `fn` is generic, so its parameters have no types");
     });
     if (!at("=") && !at("{")) expected("`=` or `{`");
-    const Scoped inner(is_inner_, true);
     definition.body = accept("=") ? returned_value() : block();
     return definition;
   }
@@ -504,7 +501,6 @@ class Parser {
   std::size_t next_ = 0;
   int nesting_ = 0;
   bool in_brackets_ = false;
-  bool is_inner_ = false;  // within a `fn` or a `parallel`
 };
 
 }  // namespace

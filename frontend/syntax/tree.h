@@ -110,7 +110,6 @@ struct Module {
   std::vector<Expression> imports;  ///< strings
   std::vector<Definition> definitions;
   std::vector<KernelDeclaration> kernels;
-  bool has_inner_require = false;  ///< one in a `fn` or in a `parallel`
 };
 
 /// What a name at the top of a file stands for.

@@ -45,6 +45,14 @@ TEST(Candidates, AreDroppedByARequireInAFunction) {
   EXPECT_THAT(program.candidates("k", {}), ElementsAre(integers({6})));
 }
 
+TEST(Candidates, AreDroppedByARequireInAFunctionThatIsPassedOn) {
+  const Program program = Program::parse(R"(fn even(n) { require n % 2 == 0 }
+    fn apply(f, n) { f(n) }
+    fn outer(n) { apply(even, n) }
+    kernel k<B = [5, 6]>() { parallel i in 0..1 { outer(B) } })");
+  EXPECT_THAT(program.candidates("k", {}), ElementsAre(integers({6})));
+}
+
 TEST(Candidates, FollowTheKindOfTheDefault) {
   const Program program = Program::parse("kernel k<FLAG = false, SCALE = 0.5>() {}");
   EXPECT_THAT(program.candidates("k", {.constants = {std::int64_t{1}, std::int64_t{2}}}),

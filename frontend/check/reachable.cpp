@@ -1,0 +1,56 @@
+#include "frontend/check/reachable.h"
+
+#include <unordered_set>
+
+namespace kiln::check {
+namespace {
+
+using syntax::Statement;
+
+// A `fn` may be passed as a value, so each mention of its name counts as a call.
+class CallGraph {
+ public:
+  explicit CallGraph(const syntax::Sources& sources) : sources_(sources) {}
+
+  bool reaches_require(const syntax::Block& body) {
+    visit(body, /*is_inner=*/false);
+    while (!found_ && !pending_.empty()) {
+      const syntax::Definition* definition = pending_.back();
+      pending_.pop_back();
+      visit(definition->body, /*is_inner=*/true);
+    }
+    return found_;
+  }
+
+ private:
+  void visit(const syntax::Expression& expression) {
+    for (const syntax::Expression& operand : expression.operands) visit(operand);
+    if (expression.kind != syntax::Expression::Kind::Name || !mentioned_.insert(expression.text).second) return;
+    for (const auto& defined : sources_.defined) {
+      if (const auto found = defined.find(expression.text); found != defined.end()) pending_.push_back(found->second);
+    }
+  }
+
+  void visit(const syntax::Block& block, bool is_inner) {
+    for (const Statement& statement : block) {
+      found_ = found_ || (is_inner && statement.kind == Statement::Kind::Require);
+      for (const syntax::Expression& target : statement.targets) visit(target);
+      for (const syntax::Expression& value : statement.values) visit(value);
+      visit(statement.body, is_inner || statement.kind == Statement::Kind::Parallel);
+      visit(statement.otherwise, is_inner);
+    }
+  }
+
+  const syntax::Sources& sources_;
+  std::unordered_set<std::string_view> mentioned_;
+  std::vector<const syntax::Definition*> pending_;
+  bool found_ = false;
+};
+
+}  // namespace
+
+bool may_require_in_parallel(const syntax::Sources& sources, const syntax::KernelDeclaration& kernel) {
+  return CallGraph(sources).reaches_require(kernel.body);
+}
+
+}  // namespace kiln::check
