@@ -7,7 +7,7 @@
 namespace kiln::gpu {
 namespace {
 
-// Fitted to benchmarks/machine/timings/hopper.tsv.
+// `./dev fit hopper` finds no better row for benchmarks/machine/timings/hopper.tsv.
 constexpr Fit kHopper{
     .sustained_clock_share = 0.86,
     .memory_share = 0.87,
