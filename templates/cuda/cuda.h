@@ -27,15 +27,11 @@ KILN_DEVICE void store_shared(i32 address, i32 offset, T value) {
   *reinterpret_cast<T*>(shared_memory + address + offset) = value;
 }
 
-/// shared_address: as instructions take it.
-KILN_DEVICE u32 shared_address(i32 address) { return u32(__cvta_generic_to_shared(shared_memory)) + address; }
-
-/// store_shared_if: of one word. Under an `if`, the address would be worked out inside a branch that cuts the loop up.
+/// store_shared_if: keeps the arithmetic of the address out of the `if`, which then needs no branch.
 template <typename T>
 KILN_DEVICE void store_shared_if(bool wanted, i32 address, i32 offset, T value) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.shared.b32 [%1], %2; }" ::"r"(int(wanted)),
-               "r"(shared_address(address) + offset), "r"(bit_cast<u32>(value))
-               : "memory");
+  asm("" : "+r"(address));
+  if (wanted) store_shared(address, offset, value);
 }
 
 /// in_global: a pointer that the compiler knows to be global.

@@ -7,6 +7,9 @@
 
 namespace kiln {
 
+/// shared_address: as instructions take it.
+KILN_DEVICE u32 shared_address(i32 address) { return u32(__cvta_generic_to_shared(shared_memory)) + address; }
+
 /// sync_first: a barrier for the first threads of the block.
 template <int kThreads>
 KILN_DEVICE void sync_first() {

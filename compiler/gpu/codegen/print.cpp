@@ -226,9 +226,9 @@ class FunctionPrinter {
   }
 
   void print(const inst::Store& store) {
-    const bool is_word = operands_.size() == 3 && size_of(operands_[2].type) == 4;
-    if (target_.kind == TargetKind::Cuda && store.space == Space::Shared && is_word && !is_true(operands_[1]))
-      return line("store_shared_if({}, {}, {}, {});", operand(1), operand(0), store.offset, operand(2));
+    // A branch cuts up an inner loop's schedule. Elsewhere it costs less than a register for the address.
+    if (target_.kind == TargetKind::Cuda && store.space == Space::Shared && loop_depth_ > 1 && !is_true(operands_[1]))
+      return line("store_shared_if({}, {}, {}, {});", operand(1), operand(0), store.offset, joined(operands_from(2)));
     const std::string_view way = store.coherent ? "coherent" : pick(store.space, {"global", "shared"});
     when(operands_[1], fmt::format("store_{}({}, {}, {})", way, operand(0), store.offset, joined(operands_from(2))));
   }
@@ -353,7 +353,9 @@ class FunctionPrinter {
     if (loop.unroll > 0) line("#pragma unroll {}", loop.unroll);
     line("for ({0} {1} = {2}; {1} < {3}; {1} += {4}) {{", name_of(result_type()), name_result(at_->results[0]),
          operand(0), operand(1), operand(2));
+    ++loop_depth_;
     print_block(at_->blocks[0]);
+    --loop_depth_;
     line("}}");
   }
 
@@ -408,6 +410,7 @@ class FunctionPrinter {
   std::size_t indent_ = 0;
   ir::Position position_;  ///< the last that is known
   int names_ = 0;
+  int loop_depth_ = 0;
 };
 
 }  // namespace
