@@ -73,8 +73,8 @@ class Pricer {
 
   double launch(int processors) const {
     const double busy = block_busy();
-    const double bytes = work_.products.empty() ? moved_bytes() + work_.scattered_bytes : 0;
-    const double latency = block_latency(busy, bytes / fit_.block_bytes_per_clock);
+    const double bytes = work_.products.empty() ? moved_bytes() + work_.rows * fit_.row_start_bytes : 0;
+    const double latency = block_latency(busy, bytes / fit_.processor_bytes_per_clock);
     const auto wave = [&](double size) {
       const double memory = size / processors * bytes / memory_bytes_per_clock_;
       return size == 0 ? 0 : overlapped({std::ceil(size / processors) * busy, memory, latency});

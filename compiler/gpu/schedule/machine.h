@@ -2,6 +2,7 @@
 
 // The machine model of each family of GPUs, on which the cost model prices schedules.
 
+#include <algorithm>
 #include <span>
 #include <string_view>
 
@@ -23,11 +24,12 @@ struct Datasheet {
 
 /// What no datasheet says. benchmarks/machine fits these to timings.
 struct Fit {
-  double sustained_clock_share;  ///< of the boosted clock, under load
-  double memory_share;           ///< of the datasheet's bandwidth, that a copy reaches
-  double warp_mma_share;         ///< of the matrix rate, that one warp's instructions reach
-  double cache_bytes_per_clock;  ///< from L2, for each multiprocessor
-  double block_bytes_per_clock;  ///< from memory, for one block's threads however idle the card is
+  double sustained_clock_share;      ///< of the boosted clock, under load
+  double memory_share;               ///< of the datasheet's bandwidth, that a copy reaches
+  double warp_mma_share;             ///< of the matrix rate, that one warp's instructions reach
+  double cache_bytes_per_clock;      ///< from L2, for each multiprocessor
+  double processor_bytes_per_clock;  ///< the most that a multiprocessor's loads draw from memory
+  double row_start_bytes;            ///< that memory could move in the time that it loses on each contiguous run
   /// That a block takes in by bulk copies. Multicast spares the cache, but not this.
   double arriving_bytes_per_clock;
   double memory_latency_clocks;  ///< under load
@@ -67,7 +69,8 @@ struct Machine {
   double clocks_per_second() const { return datasheet.clock_mhz * 1e6 * fit.sustained_clock_share; }
   /// For each multiprocessor.
   double memory_bytes_per_clock() const {
-    return datasheet.memory_gb_per_second * 1e9 * fit.memory_share / datasheet.processors / clocks_per_second();
+    const double all = datasheet.memory_gb_per_second * 1e9 * fit.memory_share / clocks_per_second();
+    return std::min(all / datasheet.processors, fit.processor_bytes_per_clock);
   }
 };
 

@@ -14,7 +14,6 @@ constexpr std::int64_t kLargeSize = 8192;
 constexpr double kUnknownTrips = 16;
 constexpr double kUnknownLength = 1024;
 constexpr int kLargeTileElements = 256;
-constexpr double kSectorBytes = 32;
 constexpr double kOperationsPerLoneElement = 6;  // to mask, address and move one that is not part of a vector
 
 // Runs the scalar ops once, with every index halfway through its range.
@@ -203,8 +202,7 @@ class Estimator {
       (op.is<ir::Load>() ? work_.loaded_bytes : work_.stored_bytes) +=
           times * static_cast<double>(type.elements() * size_of(type.dtype));
       const std::optional<int> contiguous = analysis_.contiguous_axis(op);
-      work_.scattered_bytes +=
-          times * kSectorBytes * static_cast<double>(type.elements()) / (contiguous ? type.shape[*contiguous] : 1);
+      work_.rows += times * static_cast<double>(type.elements()) / (contiguous ? type.shape[*contiguous] : 1);
       if (analysis_.host.tensors[op.access()->tensor].alignment == Alignment::Element) {
         work_.moves_lone_elements = work_.moves_lone_elements || type.elements() >= kLargeTileElements;
         work_.is_aligned = work_.is_aligned && !(op.is<ir::Load>() && type.rank() > 1);

@@ -10,7 +10,7 @@ struct Workload {
   double loaded_bytes = 0;
   double stored_bytes = 0;
   double footprint_bytes = 0;      ///< of all the tensors that the whole `parallel` reads
-  double scattered_bytes = 0;      ///< what else memory moves, because rows are short
+  double rows = 0;                 ///< the contiguous runs that are loaded or stored
   double operations = 0;           ///< on single elements, apart from products
   double load_rounds = 0;          ///< how many times over it waits for memory, with no pipeline
   std::int64_t largest_words = 0;  ///< the most 32-bit words that one op makes, apart from products and their operands
