@@ -127,7 +127,7 @@ Backend backend_for(std::string_view arch, Device device) {
   return {.target = resolved.target,
           .ptx = resolved.ptx,
           .driver_version = info.driver_version,
-          .rates = {info.processors, info.clock_mhz, info.memory_gb_per_second}};
+          .rates = {info.processors, info.clock_mhz, info.memory_gb_per_second, info.capability}};
 }
 
 }  // namespace kiln

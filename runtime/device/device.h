@@ -28,6 +28,7 @@ struct DeviceInfo {
   bool integrated = false;
   double clock_mhz = 0;  ///< boosted; 0 if not known, as is the next
   double memory_gb_per_second = 0;
+  int capability = 0;  ///< of an NVIDIA GPU: 86 is 8.6
 };
 
 /// Rows of bytes to copy within one device. Each lies a pitch after the one before.

@@ -90,11 +90,10 @@ class Pricer {
     blocks /= chain;
     const double slots = static_cast<double>(resident_) * processors;
     const double waves = chain * (std::floor(blocks / slots) * wave(slots) + wave(std::fmod(blocks, slots)));
-    // The tiles that feed products are read by many blocks, so all but their first reads come from the cache.
-    const double first_reads =
-        work_.products.empty() ? 0 : work_.footprint_bytes / processors / memory_bytes_per_clock_;
+    // The tiles that feed products are read by many blocks, so memory moves each tensor only once.
+    const double streaming = work_.products.empty() ? 0 : work_.footprint_bytes / processors / memory_bytes_per_clock_;
     const double starting = has_producer_ ? 0 : blocks / processors * fit_.block_start_clocks;
-    return overlapped({waves, first_reads, starting}) + (plan_.looks_back() ? 2 : 1) * fit_.launch_clocks +
+    return overlapped({waves, streaming, starting}) + (plan_.looks_back() ? 2 : 1) * fit_.launch_clocks +
            (plan_.cluster_dimension ? fit_.cluster_launch_clocks : 0);
   }
 

@@ -112,7 +112,8 @@ static_assert(kFitFields.size() * sizeof(double) == sizeof(Fit), "every field is
 std::span<const FitField> fit_fields() { return kFitFields; }
 
 Machine machine_for(const Target& target, const DeviceRates& device) {
-  const auto serves = [&](const Row& row) { return row.kind == target.kind && row.version <= target.version; };
+  const int version = std::max(target.version, device.version);
+  const auto serves = [&](const Row& row) { return row.kind == target.kind && row.version <= version; };
   Machine machine = std::ranges::find_if(std::views::reverse(kMachines), serves)->machine;
   Datasheet& datasheet = machine.datasheet;
   if (device.clock_mhz > 0) datasheet.clock_mhz = device.clock_mhz;

@@ -79,9 +79,10 @@ struct DeviceRates {
   int processors = 0;
   double clock_mhz = 0;
   double memory_gb_per_second = 0;
+  int version = 0;  ///< as `Target::version`. It is above the target's where the device runs PTX for an older card.
 };
 
-/// The row of the target's family, with the device's own rates in place of the datasheet's.
+/// The row of the device's family, or else of the target's, with the device's own rates in place of the datasheet's.
 Machine machine_for(const Target& target, const DeviceRates& device = {});
 
 }  // namespace kiln::gpu

@@ -208,7 +208,7 @@ class Estimator {
         work_.is_aligned = work_.is_aligned && !(op.is<ir::Load>() && type.rank() > 1);
         work_.operations += times * kOperationsPerLoneElement * static_cast<double>(type.elements());
       }
-      if (op.is<ir::Load>()) count_footprint(op.access()->tensor);
+      count_footprint(op.access()->tensor);
       loads = loads || op.is<ir::Load>();
     }
     if (loads) work_.load_rounds += times;

@@ -9,7 +9,7 @@ struct Workload {
   std::vector<double> counts;  ///< of the `parallel`'s dimensions
   double loaded_bytes = 0;
   double stored_bytes = 0;
-  double footprint_bytes = 0;      ///< of all the tensors that the whole `parallel` reads
+  double footprint_bytes = 0;      ///< of all the tensors that the whole `parallel` reads or writes
   double rows = 0;                 ///< the contiguous runs that are loaded or stored
   double operations = 0;           ///< on single elements, apart from products
   double load_rounds = 0;          ///< how many times over it waits for memory, with no pipeline

@@ -203,15 +203,17 @@ class CudaDriver final : public Driver {
     std::size_t memory = 0;
     check(cuda_.device_name(name.data(), name.size() - 1, handle), "describe a device");
     check(cuda_.device_memory(&memory, handle), "describe a device");
+    const int capability = 10 * attribute(Cuda::kCapabilityMajor) + attribute(Cuda::kCapabilityMinor);
     return {.name = name.data(),
-            .arch = best_arch(10 * attribute(Cuda::kCapabilityMajor) + attribute(Cuda::kCapabilityMinor), name.data()),
+            .arch = best_arch(capability, name.data()),
             .processors = attribute(Cuda::kMultiprocessorCount),
             .memory_bytes = memory,
             .cache_bytes = static_cast<std::uint64_t>(attribute(Cuda::kL2CacheSize)),
             .integrated = attribute(Cuda::kIntegrated) != 0,
             .clock_mhz = rate(Cuda::kClockKilohertz) / 1e3,
             // Memory moves data on both edges of its clock.
-            .memory_gb_per_second = 2 * rate(Cuda::kMemoryClockKilohertz) / 1e6 * rate(Cuda::kMemoryBusBits) / 8};
+            .memory_gb_per_second = 2 * rate(Cuda::kMemoryClockKilohertz) / 1e6 * rate(Cuda::kMemoryBusBits) / 8,
+            .capability = capability};
   }
 
   // Never released: the application's runtime shares it, and at exit the driver may be gone first.

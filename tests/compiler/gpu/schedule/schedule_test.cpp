@@ -25,6 +25,10 @@ TEST(Machines, EachTargetHasItsOwnFamilysRow) {
   }
 }
 
+TEST(Machines, PtxForAnOlderCardIsPricedOnTheCardThatRunsIt) {
+  EXPECT_EQ(gpu::machine_for(parse_target("sm_89"), {.version = 120}).family, "blackwell");
+}
+
 TEST(Machines, ALongScanIsPricedByTheLiveDevicesMemory) {
   const Trace trace("lib:cumsum", "sm_89", "", {"R=65536", "L=4096"});
   CompileRequest request = trace.request();
