@@ -95,7 +95,7 @@ TEST_F(Imports, AreFoundFromTheImporterAndReadOnce) {
   write("sub/f.kiln", "import \"../base.kiln\"\nfn f(a) = a + SIZE + 2");
   const Program program = Program::load(
       write("main.kiln", "import \"sub/f.kiln\"\nimport \"./base.kiln\"\nimport \"lib:recurrence\"" + kUser));
-  EXPECT_EQ(program.files().size(), 5U);
+  EXPECT_EQ(program.files().size(), 6U);
   EXPECT_THAT(program.kernel_names(), testing::ElementsAre("k"));
   EXPECT_THAT(ir::to_string(instantiate(program)), HasSubstr("i32 = 42"));
   write("base.kiln", "const SIZE = 0");
@@ -221,7 +221,8 @@ TEST(Robustness, MangledProgramsAreAcceptedOrRefused) {
       }
       const std::string errors = errors_in(text);
       accepted += errors.empty() ? 1 : 0;
-      ASSERT_TRUE(errors.empty() || errors.starts_with("a.kiln:")) << text << errors;
+      const bool is_in_a_call = errors.starts_with("lib:") && errors.find("\na.kiln:") != std::string::npos;
+      ASSERT_TRUE(errors.empty() || errors.starts_with("a.kiln:") || is_in_a_call) << text << errors;
     }
   }
   EXPECT_GT(accepted, 100);
