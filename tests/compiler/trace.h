@@ -64,7 +64,7 @@ inline int count_of(std::string_view text, std::string_view part) {
 }
 
 /// Matches a text that has each of `parts`, in that order.
-MATCHER_P(HasParts, parts, "") {
+MATCHER_P(has_parts, parts, "") {
   std::size_t at = 0;
   for (const std::string& part : parts) {
     at = arg.find(part, at);
@@ -76,6 +76,6 @@ MATCHER_P(HasParts, parts, "") {
   }
   return true;
 }
-inline auto has_in_order(const std::vector<std::string>& parts) { return HasParts(parts); }
+inline auto has_in_order(const std::vector<std::string>& parts) { return has_parts(parts); }
 
 }  // namespace kiln::test

@@ -77,7 +77,7 @@ class Printer {
 
   std::string definition(Value value) {
     const ValueInfo& info = function_[value];
-    const std::string typed = use(value) + ": " + ir::to_string(info.type);
+    std::string typed = use(value) + ": " + ir::to_string(info.type);
     switch (info.home) {
       case Home::Uniform: break;
       case Home::Registers: return typed + " " + layout_name(info.layout, info.type.shape);
