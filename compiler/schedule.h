@@ -7,8 +7,10 @@
 
 namespace kiln {
 
+inline constexpr int kMaxSplits = 2048;
+
 /// How one `parallel` is carried out, apart from what it means. Every schedule gives the same answer, up to
-/// rounding. The CPU reads only `carry_across`.
+/// rounding. The CPU reads only `splits` and `carry_across`.
 struct ParallelSchedule {
   int warps = 4;              ///< that compute; a producer is extra
   int stages = 0;             ///< of each pipelined loop; 0 loads in place, and 1 brings the next trip's tiles into L2
@@ -16,7 +18,7 @@ struct ParallelSchedule {
   int group = 1;              ///< rows of iterations that are walked together, so that they meet in the cache
   int scan_lanes = 0;         ///< lanes along a scan's axis; 0 leaves it to the compiler
   int resident = 1;           ///< blocks that must fit on one multiprocessor, which caps registers
-  int splits = 1;             ///< split-K: blocks that share a loop's trips, whose sums a second launch adds in order
+  int splits = 1;             ///< split-K: blocks that share a loop's trips, whose results a later launch combines
   bool producer = false;      ///< warp specialisation: persistent blocks, each with a warp that only loads
   bool carry_across = false;  ///< One block runs a whole `across` chain, as a loop.
   bool sliced = false;        ///< Large products pass through shared memory in slices along k.

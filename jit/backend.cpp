@@ -7,6 +7,7 @@
 #include "compiler/gpu/explain/explain.h"
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/toolchain/vendor.h"
+#include "compiler/passes/split_k.h"
 #include "runtime/support/fail.h"
 #include "runtime/support/os/process.h"
 
@@ -88,8 +89,10 @@ void Backend::settle(Proposals& proposals, const ir::Kernel& kernel, const Varia
   const std::vector<const ir::Op*> parallels = ir::parallels_of(kernel);
   for (std::size_t i = 0; i < parallels.size(); ++i) {
     const bool has_across = ir::holds(*parallels[i], ir::is_across);
+    const bool can_split = loops_to_split(kernel, variant, *parallels[i]).count() > 0;
     for (Proposal& proposal : proposals[i])
-      proposal.schedule = {.carry_across = proposal.schedule.carry_across && has_across};
+      proposal.schedule = {.splits = can_split ? proposal.schedule.splits : 1,
+                           .carry_across = proposal.schedule.carry_across && has_across};
   }
 }
 

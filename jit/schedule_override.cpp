@@ -30,7 +30,7 @@ constexpr Field kFields[] = {
     row<&ParallelSchedule::group>("group", 1, 65536),
     row<&ParallelSchedule::scan_lanes>("scan_lanes", 0, 64),
     row<&ParallelSchedule::resident>("resident", 1, 64),
-    row<&ParallelSchedule::splits>("splits", 1, 64),
+    row<&ParallelSchedule::splits>("splits", 1, kMaxSplits),
     row<&ParallelSchedule::producer>("producer", 0, 1),
     row<&ParallelSchedule::carry_across>("carry_across", 0, 1),
     row<&ParallelSchedule::sliced>("sliced", 0, 1),

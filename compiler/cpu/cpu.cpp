@@ -1,7 +1,9 @@
 #include "compiler/cpu/cpu.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "compiler/cpu/emit/emit.h"
@@ -13,6 +15,7 @@
 #include "compiler/ir/verify.h"
 #include "compiler/passes/simplify.h"
 #include "compiler/passes/split_across.h"
+#include "compiler/passes/split_k.h"
 #include "runtime/abi/cpu_blob.h"
 #include "runtime/support/fail.h"
 
@@ -22,6 +25,8 @@ namespace {
 constexpr double kCyclesPerSecond = 3e9;
 // Candidates round differently, so the real number of threads must have no say in which is chosen.
 constexpr double kAssumedThreads = 16;
+constexpr double kTaskCycles = 4000;
+constexpr double kRepeatedShare = 0.02;
 
 void remove_asserts(ir::Region& region, bool& removed) {
   const auto is_for_debugging = [](const ir::Op& op) {
@@ -46,13 +51,33 @@ bool has_crossing_scans(const ir::Op& parallel) {
 }
 
 // Gives, for each `parallel`, the index of the one that it came from.
-std::vector<int> prepare(ir::Kernel& kernel, const Variant& variant) {
+std::vector<int> prepare(ir::Kernel& kernel, const Variant& variant, const Schedule& schedule) {
+  std::vector<int> splits(ir::parallels_of(kernel).size(), 1);
+  std::ranges::transform(schedule, splits.begin(), &ParallelSchedule::splits);
+  const std::vector<int> before_split_k = split_k(kernel, variant, splits);
   bool removed = false;
   if (!variant.debug) remove_asserts(kernel.body, removed);
   if (removed) simplify(kernel);
   std::vector<bool> crossing;
   for (const ir::Op* parallel : ir::parallels_of(kernel)) crossing.push_back(has_crossing_scans(*parallel));
-  return split_across(kernel, crossing);
+  std::vector<int> origins = split_across(kernel, crossing);
+  for (int& origin : origins) origin = before_split_k[origin];
+  return origins;
+}
+
+// On average, half an iteration is left when the other threads run out.
+double seconds_of(double iterations, double cycles) {
+  return (iterations / kAssumedThreads + 0.5) * cycles / kCyclesPerSecond;
+}
+
+// Each part repeats what lies outside the loops, and one thread may have to run them all, so that must be little.
+std::optional<Proposal> propose_split(const ParallelCost& cost, const SplitLoops& loops) {
+  const double inside = std::reduce(cost.loop_cycles.begin(), cost.loop_cycles.begin() + loops.count());
+  const double repeated = (cost.cycles - inside + static_cast<double>(loops.elements)) * loops.count() + kTaskCycles;
+  const double limit = std::min(2 * kAssumedThreads / cost.iterations, inside * kRepeatedShare / repeated);
+  if (limit < 2) return std::nullopt;
+  const auto splits = static_cast<int>(std::bit_floor(static_cast<unsigned>(limit)));
+  return Proposal{{.splits = splits}, seconds_of(cost.iterations * splits, inside / splits + repeated)};
 }
 
 struct Emitted {
@@ -61,11 +86,11 @@ struct Emitted {
 };
 
 Emitted emit(Builder& builder, ir::Kernel kernel, const Variant& variant, const Schedule& schedule) {
-  const std::vector<int> origins = prepare(kernel, variant);
+  const std::vector<int> origins = prepare(kernel, variant, schedule);
   ir::verify(kernel);
   HostPlan host = plan_host(kernel, variant);
   const Plan plan = make_plan(kernel, host.tensors, builder.machine().lanes());
-  const std::vector<BlockCost> costs = estimate_costs(plan, {});
+  const std::vector<ParallelCost> costs = estimate_costs(plan, {});
   std::vector<std::string> entries;
   for (const ir::Op* parallel : ir::parallels_of(kernel)) {
     const std::size_t index = entries.size();
@@ -90,9 +115,15 @@ std::string identity(const Target& target) {
 Proposals propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes, const Target& target) {
   const HostPlan host = plan_host(kernel, variant);
   Proposals proposals;
-  for (const BlockCost& cost : estimate_costs(make_plan(kernel, host.tensors, machine_for(target).lanes()), sizes)) {
-    // On average, half an iteration is left when the other threads run out.
-    proposals.push_back({{.cost = (cost.iterations / kAssumedThreads + 0.5) * cost.cycles / kCyclesPerSecond}});
+  for (const ParallelCost& cost : estimate_costs(make_plan(kernel, host.tensors, machine_for(target).lanes()), sizes)) {
+    const ir::Op& parallel = *ir::parallels_of(kernel)[proposals.size()];
+    std::vector<Proposal>& own = proposals.emplace_back(1, Proposal{.cost = seconds_of(cost.iterations, cost.cycles)});
+    if (cost.iterations >= kAssumedThreads || cost.iterations < 1 || sizes.sizes.empty() ||
+        ir::holds<ir::Dot>(parallel))
+      continue;
+    if (const std::optional<Proposal> split = propose_split(cost, loops_to_split(kernel, variant, parallel)))
+      own.push_back(*split);
+    std::ranges::stable_sort(own, {}, &Proposal::cost);
   }
   return proposals;
 }
@@ -113,7 +144,7 @@ std::string emit_source(ir::Kernel kernel, const Variant& variant, const Schedul
 
 Explanation explain(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {
   std::string emitted = emit_source(kernel, variant, schedule, target);
-  prepare(kernel, variant);
+  prepare(kernel, variant, schedule);
   const HostPlan host = plan_host(kernel, variant);
   return {.remarks = remarks_on(make_plan(kernel, host.tensors, machine_for(target).lanes())),
           .stages = {{"split_across", ir::to_string(kernel)}, {"emit", std::move(emitted)}}};

@@ -13,6 +13,7 @@
 #include "compiler/ir/print.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/guard_masks.h"
+#include "compiler/passes/sink_reductions.h"
 #include "compiler/passes/split_across.h"
 #include "compiler/passes/split_k.h"
 #include "compiler/passes/swap_skinny_operands.h"
@@ -52,12 +53,17 @@ std::vector<Launch> run_tile_passes(ir::Kernel& kernel, const Variant& variant, 
   std::vector<int> splits;
   for (const ParallelSchedule& one : schedule) splits.push_back(one.splits);
   std::vector<Launch> after_split_k;
-  for (const int origin : split_k(kernel, splits)) {
-    const bool adds_up = !after_split_k.empty() && after_split_k.back().origin == origin;
+  const std::vector<int> origins = split_k(kernel, variant, splits);
+  const std::vector<const ir::Op*> split = ir::parallels_of(kernel);
+  for (const int origin : origins) {
+    const std::size_t i = after_split_k.size();
+    const bool adds_up = i > 0 && origins[i - 1] == origin && ir::holds<ir::Dot>(*split[i - 1]);
     after_split_k.push_back({origin, adds_up ? ParallelSchedule{.warps = std::max(schedule[origin].warps, kAddingWarps)}
                                              : schedule[origin]});
   }
   observer.after("split_k", kernel);
+  sink_reductions(kernel);
+  observer.after("sink_reductions", kernel);
 
   std::vector<bool> both_ways;
   for (const ir::Op* parallel : ir::parallels_of(kernel)) both_ways.push_back(scans_both_ways(*parallel));

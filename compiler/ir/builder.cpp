@@ -63,6 +63,15 @@ Value Builder::apply(ScalarOp op, std::vector<Value> operands) {
   return value(Elementwise{op}, std::move(operands), std::move(result));
 }
 
+Value Builder::reduce(ScalarOp op, Value x, int axis) {
+  Type type = type_of(x);
+  type.shape.erase(type.shape.begin() + axis);
+  Region combiner;
+  Builder inner(*kernel_, combiner, position);
+  combiner.yields = {inner.apply(op, {inner.parameter({type.dtype, {}}), inner.parameter({type.dtype, {}})})};
+  return add(Reduce{axis}, {x}, {type}, {std::move(combiner)}).front();
+}
+
 Value Builder::convert(Value x, DType to) {
   const Type from = type_of(x);
   return from.dtype == to ? x : value(Elementwise{ScalarOp::Convert}, {x}, {to, from.shape});

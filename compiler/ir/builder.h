@@ -34,6 +34,9 @@ class Builder {
   /// Any operation but `Convert` and `Bitcast`, on operands that are scalars or of one shape.
   Value apply(ScalarOp op, std::vector<Value> operands);
 
+  /// Along one axis, by a binary operation.
+  Value reduce(ScalarOp op, Value x, int axis);
+
   // Each of these gives `x` itself where it would change nothing.
   Value convert(Value x, DType to);
   Value reshape(Value x, Shape shape);

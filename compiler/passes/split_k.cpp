@@ -1,20 +1,25 @@
-// Split-K: the trips of a loop that sums products are shared out, so that a few tiles can fill a large device.
+// Split-K, for any reduction: the trips of a loop are shared out, so that a few iterations can fill a large device.
 //
-//     parallel m, n { for k { acc += dot } store acc }
-// becomes
-//     parallel part, m, n { for k of part { acc += dot } partial[part] = acc }
-//     parallel m, n { store partial[0] + partial[1] + ... }
+//     parallel r {                        parallel part, r { for c of part { a = max(a, ...) }  A[r, part] = a }
+//       for c { a = max(a, ...) }         parallel part, r { a = max(A[r, :])
+//       for c { b += f(a, ...) }     =>                      for c of part { b += f(a, ...) }   B[r, part] = b }
+//       for c { y[r, c] = g(a, b) }       parallel part, r { a = max(A[r, :]);  b = sum(B[r, :])
+//     }                                                      for c of part { y[r, c] = g(a, b) } }
 //
-// Both new `parallel`s run the ops before the loop, and dead code removal keeps what each needs. No tensors need be
-// known apart: every write of an iteration still follows every load that it followed.
+// Partial results are combined in a fixed order. Each new `parallel` runs the ops before its loop again, and dead code
+// removal keeps what it needs. Only the last one writes the kernel's tensors, so every write of an iteration still
+// follows every load that it followed.
 
 #include "compiler/passes/split_k.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
-#include "compiler/analysis/use_def.h"
+#include "compiler/analysis/combiner.h"
+#include "compiler/analysis/reductions.h"
 #include "compiler/ir/operands.h"
+#include "compiler/passes/independence.h"
 #include "compiler/passes/simplify.h"
 #include "compiler/passes/tile_table.h"
 
@@ -27,134 +32,206 @@ using ir::Op;
 using ir::Region;
 using ir::Value;
 
+// Smaller partial results are read several at a time, as one tile of at most `kGatheredElements`.
+constexpr std::int64_t kLargePartial = 1024;
+constexpr std::int64_t kGatheredElements = 8192;
+
 bool is_product_loop(const Op& op) { return op.is<ir::For>() && ir::holds<ir::Dot>(op); }
 
-bool shows_outside(const Op& op) { return op.is<ir::Store>() || op.is<ir::Atomic>() || op.is<ir::Print>(); }
-
-bool adds_to(const Op& op, Value sum) {
-  if (op.is<ir::Dot>()) return ir::DotOp(op).accumulator() == sum;
-  const auto* elementwise = op.as<ir::Elementwise>();
-  if (elementwise == nullptr || (elementwise->op != Add && elementwise->op != Sub)) return false;
-  return op.lhs() == sum || (elementwise->op == Add && op.rhs() == sum);
+bool shows_outside(const Op& op) {
+  return ir::holds(
+      op, [](const Op& part) { return part.is<ir::Store>() || part.is<ir::Atomic>() || part.is<ir::Print>(); });
 }
 
-// Each carried value must reach its own yield by a chain of additions, no link of which has another use.
-bool carries_only_sums(const ir::Kernel& kernel, const Op& loop) {
-  const ir::BasicUseDef<Op> defs(loop.body(), kernel.types.size());
-  for (std::size_t i = 0; i < loop.results.size(); ++i) {
-    Value sum = ir::LoopOp(loop).carried(i);
-    for (const Op& op : loop.body().ops) {
-      if (defs.users(sum).size() == 1 && adds_to(op, sum)) sum = op.result();
-    }
-    if (sum != ir::LoopOp(loop).next(i) || defs.users(sum).size() != 1) return false;
-  }
-  return !loop.results.empty();
+// The other writes are left to the first part, so they must give no results and meet no other access.
+bool can_share_stores(const ir::Kernel& kernel, const Variant& variant, const Op& parallel, const Op& loop) {
+  if (!loop.results.empty()) return false;
+  const HostPlan host = plan_host(kernel, variant);
+  const Independence independence(parallel, host);
+  return independence.has_independent_trips(ir::UseDef(kernel), loop) &&
+         std::ranges::all_of(parallel.body().ops, [&](const Op& op) {
+           return !shows_outside(op) || (op.results.empty() && independence.can_move(op));
+         });
 }
 
 class Splitter {
  public:
-  Splitter(Builder& host, const Op& parallel, int parts)
-      : host_(host),
-        parallel_(parallel),
-        body_(parallel.body()),
-        loop_(std::ranges::find_if(body_.ops, is_product_loop)),
-        parts_(parts) {}
+  Splitter(Builder& host, const Op& parallel, SplitLoops loops, int parts)
+      : host_(host), parallel_(parallel), loops_(std::move(loops)), parts_(parts) {}
 
   void run() {
     host_.position = parallel_.position;
     Value rows = host_.integer(parts_);
     for (const Value count : parallel_.operands) rows = host_.apply(Mul, {rows, count});
-    for (const Value result : loop_->results) tables_.push_back(add_table(host_, "parts", rows, host_.type_of(result)));
-    std::vector<Value> counts = parallel_.operands;
-    counts.insert(counts.begin(), host_.integer(parts_));
-    host_.add(ir::Parallel{}, counts, {}, {host_.clone(summing_block())});
-    host_.add(ir::Parallel{}, parallel_.operands, {}, {finishing_block()});
+    for (const Op* loop : loops_.reductions) {
+      const std::vector<ScalarOp> operations = *reductions_of(*loop);
+      for (std::size_t i = 0; i < operations.size(); ++i) {
+        const ir::Type type = host_.type_of(loop->results[i]);
+        // A matrix unit need not read an accumulator of plain zeros.
+        const Bits start = operations[i] == Add && is_product_loop(*loop) ? 0 : *identity_of(operations[i], type.dtype);
+        partials_[loop->results[i]] = {add_table(host_, "parts", rows, type), operations[i], start};
+      }
+      add_parallel(loop);
+    }
+    add_parallel(nullptr);
   }
 
  private:
-  Value row_of(Builder& builder, Value part) const {
-    Value row = part;
-    for (std::size_t i = 0; i < parallel_.operands.size(); ++i) {
-      row = builder.apply(Add, {builder.apply(Mul, {row, parallel_.operands[i]}), body_.parameters[i]});
+  struct Partial {
+    TileTable table;
+    ScalarOp operation = Add;
+    Bits start = 0;
+  };
+
+  // It ends with `reduction`, or if that is null runs to the end.
+  void add_parallel(const Op* reduction) {
+    const bool is_shared = reduction != nullptr || loops_.stores != nullptr;
+    std::vector<Value> counts = parallel_.operands;
+    Region region{parallel_.body().parameters, {}, {}};
+    if (is_shared) {
+      counts.insert(counts.begin(), host_.integer(parts_));
+      part_ = host_.kernel().new_value({DType::I64, {}});
+      region.parameters.insert(region.parameters.begin(), part_);
     }
-    return row;
-  }
-
-  // The loop's body, with its index moved on by `first`.
-  Region shifted_body(Value first) const {
-    const Region& old = loop_->body();
-    Region region;
-    Builder builder(host_.kernel(), region, loop_->position);
-    for (const Value parameter : old.parameters) builder.parameter(builder.type_of(parameter));
-    std::vector<Value> arguments = region.parameters;
-    arguments[0] = builder.apply(Add, {first, arguments[0]});
-    region.yields = builder.inline_region(old, arguments);
-    return region;
-  }
-
-  Region summing_block() const {
-    const Value part = host_.kernel().new_value({DType::I64, {}});
-    Region region{body_.parameters, {body_.ops.begin(), loop_}, {}};
-    region.parameters.insert(region.parameters.begin(), part);
-    Builder builder(host_.kernel(), region, loop_->position);
-    const Value trips = ir::LoopOp(*loop_).count();
-    const Value share = builder.apply(CeilDiv, {trips, builder.integer(parts_)});
-    const Value first = builder.apply(Mul, {part, share});
-    const Value left = builder.apply(Max, {builder.apply(Sub, {trips, first}), builder.integer(0)});
-    std::vector<Value> operands = {builder.apply(Min, {share, left})};
-    std::vector<ir::Type> types;
-    for (const TileTable& table : tables_) {
-      operands.push_back(builder.broadcast(builder.literal(table.tile.dtype, 0), table.tile.shape));
-      types.push_back(table.tile);
-    }
-    const std::vector<Value> sums = builder.add(ir::For{}, operands, types, {shifted_body(first)});
-    for (std::size_t i = 0; i < sums.size(); ++i) store_rows(builder, tables_[i], {row_of(builder, part)}, sums[i]);
-    return region;
-  }
-
-  Region finishing_block() const {
-    Region region{body_.parameters, {body_.ops.begin(), loop_}, {}};
-    Builder builder(host_.kernel(), region, loop_->position);
-    for (std::size_t i = 0; i < tables_.size(); ++i) {
-      Value sum = ir::LoopOp(*loop_).init(i);
-      for (int part = 0; part < parts_; ++part) {
-        sum = builder.apply(Add, {sum, load_rows(builder, tables_[i], {row_of(builder, builder.integer(part))})});
+    Builder builder(host_.kernel(), region);
+    for (const Op& op : parallel_.body().ops) {
+      builder.position = op.position;
+      if (&op == reduction) {
+        store_partials(builder, op);
+        break;
       }
-      region.ops.back().results = {loop_->results[i]};
+      if (std::ranges::count(loops_.reductions, &op) != 0) {
+        combine_partials(builder, op);
+      } else if (&op == loops_.stores) {
+        run_share(builder, op, {});
+      } else if (is_shared && shows_outside(op)) {
+        builder.add(ir::If{}, {builder.apply(Eq, {part_, builder.integer(0)})}, {}, {Region{{}, {op}, {}}, Region{}});
+      } else {
+        region.ops.push_back(op);
+      }
     }
-    region.ops.insert(region.ops.end(), loop_ + 1, body_.ops.end());
-    return region;
+    host_.add(ir::Parallel{}, counts, {}, {host_.clone(region)});
+  }
+
+  // An iteration's parts lie in consecutive rows of a table.
+  Value row_of(Builder& builder, Value part) const {
+    const ir::ParallelOp parallel(parallel_);
+    Value row = builder.integer(0);
+    for (int i = 0; i < parallel.rank(); ++i)
+      row = builder.apply(Add, {builder.apply(Mul, {row, parallel.count(i)}), parallel.index(i)});
+    return builder.apply(Add, {builder.apply(Mul, {row, builder.integer(parts_)}), part});
+  }
+
+  std::vector<Value> run_share(Builder& builder, const Op& loop, std::vector<Value> inits) const {
+    const Value trips = ir::LoopOp(loop).count();
+    const Value share = builder.apply(CeilDiv, {trips, builder.integer(parts_)});
+    const Value first = builder.apply(Mul, {part_, share});
+    const Value left = builder.apply(Max, {builder.apply(Sub, {trips, first}), builder.integer(0)});
+
+    Region body;
+    Builder inner(builder.kernel(), body, loop.position);
+    for (const Value parameter : loop.body().parameters) inner.parameter(inner.type_of(parameter));
+    std::vector<Value> arguments = body.parameters;
+    arguments[0] = inner.apply(Add, {first, arguments[0]});
+    body.yields = inner.inline_region(loop.body(), arguments);
+
+    std::vector<ir::Type> types;
+    for (const Value result : loop.results) types.push_back(builder.type_of(result));
+    inits.insert(inits.begin(), builder.apply(Min, {share, left}));
+    return builder.add(ir::For{}, inits, types, {body});
+  }
+
+  void store_partials(Builder& builder, const Op& loop) const {
+    std::vector<Value> inits;
+    for (const Value result : loop.results) {
+      const auto& [table, operation, start] = partials_.at(result);
+      inits.push_back(builder.broadcast(builder.literal(table.tile.dtype, start), table.tile.shape));
+    }
+    const std::vector<Value> results = run_share(builder, loop, inits);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      store_rows(builder, partials_.at(loop.results[i]).table, {row_of(builder, part_)}, results[i]);
+  }
+
+  // Defines the loop's own results.
+  void combine_partials(Builder& builder, const Op& loop) const {
+    for (std::size_t i = 0; i < loop.results.size(); ++i) {
+      const Partial& partial = partials_.at(loop.results[i]);
+      const std::int64_t elements = partial.table.tile.elements();
+      Value total = ir::LoopOp(loop).init(i);
+      if (elements < kLargePartial) {
+        const auto at_once = std::bit_floor(static_cast<unsigned>(kGatheredElements / elements));
+        builder.apply(partial.operation,
+                      {total, gather(builder, partial, std::min(parts_, static_cast<int>(at_once)))});
+      } else {
+        for (int part = 0; part < parts_; ++part) {
+          const Value row = row_of(builder, builder.integer(part));
+          total = builder.apply(partial.operation, {total, load_rows(builder, partial.table, {row})});
+        }
+      }
+      builder.region().ops.back().results = {loop.results[i]};
+    }
+  }
+
+  Value gather(Builder& builder, const Partial& partial, int at_once) const {
+    const Value end = row_of(builder, builder.integer(parts_));
+    const auto load = [&](int first) {
+      return load_rows(builder, partial.table, {row_of(builder, builder.integer(first)), end}, at_once, partial.start);
+    };
+    Value rows = load(0);
+    for (int first = at_once; first < parts_; first += at_once)
+      rows = builder.apply(partial.operation, {rows, load(first)});
+    return builder.reduce(partial.operation, rows, 0);
   }
 
   Builder& host_;
   const Op& parallel_;
-  const Region& body_;
-  std::vector<Op>::const_iterator loop_;
+  SplitLoops loops_;
   int parts_;
-  std::vector<TileTable> tables_;  // by carried value
+  std::unordered_map<Value, Partial> partials_;  // by the result of a loop
+  Value part_{};                                 // the new index of the `parallel` that is being made
 };
 
 }  // namespace
 
-bool can_split_k(const ir::Kernel& kernel, const Op& parallel) {
+SplitLoops loops_to_split(const ir::Kernel& kernel, const Variant& variant, const Op& parallel) {
   const std::vector<Op>& ops = parallel.body().ops;
-  if (std::ranges::any_of(ops, ir::is_across) || std::ranges::count_if(ops, is_product_loop) != 1) return false;
-  const auto loop = std::ranges::find_if(ops, is_product_loop);
-  return std::none_of(ops.begin(), loop + 1, [](const Op& op) { return ir::holds(op, shows_outside); }) &&
-         carries_only_sums(kernel, *loop);
+  const bool has_products = ir::holds<ir::Dot>(parallel);
+  if (std::ranges::any_of(ops, ir::is_across) || (has_products && std::ranges::count_if(ops, is_product_loop) != 1))
+    return {};
+  SplitLoops found;
+  std::vector<const Op*> others;
+  bool has_written = false;
+  for (const Op& op : ops) {
+    has_written = has_written || shows_outside(op);
+    if (has_products ? !is_product_loop(op) : !op.is<ir::For>()) continue;
+    (others.empty() && !has_written && reductions_of(op) ? found.reductions : others).push_back(&op);
+  }
+  for (const Op* loop : found.reductions) {
+    for (const Value result : loop->results) found.elements += kernel.type_of(result).elements();
+  }
+  if (!has_products && others.size() == 1 && can_share_stores(kernel, variant, parallel, *others[0]))
+    found.stores = others[0];
+  return found;
 }
 
-std::vector<int> split_k(ir::Kernel& kernel, const std::vector<int>& parts) {
+std::vector<int> split_k(ir::Kernel& kernel, const Variant& variant, const std::vector<int>& parts) {
+  std::vector<SplitLoops> loops;
+  for (const Op* parallel : ir::parallels_of(kernel))
+    loops.push_back(parts[loops.size()] > 1 ? loops_to_split(kernel, variant, *parallel) : SplitLoops{});
+
   std::vector<int> origins;
   Builder host(kernel, kernel.body);
   int index = 0;
   for (Op& op : std::exchange(kernel.body.ops, {})) {
-    const bool is_split = op.is<ir::Parallel>() && parts[index] > 1 && can_split_k(kernel, op);
-    if (is_split) Splitter(host, op, parts[index]).run();
-    if (op.is<ir::Parallel>()) origins.insert(origins.end(), is_split ? 2 : 1, index++);
+    const bool is_split = op.is<ir::Parallel>() && loops[index].count() > 0;
+    if (is_split) Splitter(host, op, loops[index], parts[index]).run();
+    if (op.is<ir::Parallel>()) {
+      origins.insert(origins.end(), loops[index].reductions.size() + 1, index);
+      ++index;
+    }
     if (!is_split) kernel.body.ops.push_back(std::move(op));
   }
-  if (std::ssize(origins) > index) simplify(kernel);
+  if (std::ranges::any_of(loops, &SplitLoops::count)) simplify(kernel);
   return origins;
 }
 

@@ -3,19 +3,25 @@
 #include <vector>
 
 #include "compiler/ir/ir.h"
+#include "runtime/abi/variant.h"
 
 namespace kiln {
 
-/// Whether the `parallel` has no `across` scan and, directly in it, just one loop with a `Dot`, where nothing
-/// before or in that loop writes or prints, and each value that it carries is only added to.
-bool can_split_k(const ir::Kernel& kernel, const ir::Op& parallel);
+/// Which of the loops that stand directly in a `parallel` can be shared out among several iterations.
+struct SplitLoops {
+  std::vector<const ir::Op*> reductions;  ///< in order, and before anything is written
+  const ir::Op* stores = nullptr;         ///< the last loop, if its trips are independent and all others are reductions
+  std::int64_t elements = 0;              ///< of the results of the reductions
 
-/// Rewrites each `parallel` whose entry in `parts` is above 1, and which can be split, as two. The first has a new
-/// first dimension with that many indices; each runs its share of the trips from zeros, and stores its sums to new
-/// scratch. The second adds those, in order, to the loop's initial values, and does the rest.
-///
-/// Gives, for each `parallel` of the new kernel, the index of the `parallel` that it came from. The result is
+  int count() const { return static_cast<int>(reductions.size()) + (stores != nullptr ? 1 : 0); }
+};
+
+/// Of a `parallel` with products, only a lone loop of products is split. Of any other, its first `count()` loops.
+SplitLoops loops_to_split(const ir::Kernel& kernel, const Variant& variant, const ir::Op& parallel);
+
+/// Rewrites each `parallel` whose entry in `parts` is above 1 as one for each of its `reductions`, and one for the
+/// rest. Gives, for each `parallel` of the new kernel, the index of the one that it came from. The result is
 /// simplified.
-std::vector<int> split_k(ir::Kernel& kernel, const std::vector<int>& parts);
+std::vector<int> split_k(ir::Kernel& kernel, const Variant& variant, const std::vector<int>& parts);
 
 }  // namespace kiln

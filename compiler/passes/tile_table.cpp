@@ -35,8 +35,8 @@ TileTable add_table(Builder& host, std::string_view purpose, Value rows, const i
   return table;
 }
 
-Value load_rows(Builder& builder, const TileTable& table, const std::vector<Value>& rows, int count) {
-  std::vector<Value> operands = {builder.literal(table.tile.dtype, 0)};
+Value load_rows(Builder& builder, const TileTable& table, const std::vector<Value>& rows, int count, Bits fill) {
+  std::vector<Value> operands = {builder.literal(table.tile.dtype, fill)};
   const ir::TensorAccess access = address_rows(builder, table, rows, operands);
   ir::Type type = table.tile;
   if (rows.size() > 1) type.shape.insert(type.shape.begin(), count);

@@ -19,7 +19,8 @@ struct TileTable {
 TileTable add_table(ir::Builder& host, std::string_view purpose, ir::Value rows, const ir::Type& tile);
 
 // `rows` is one row, or the start and the limit of a span, which adds an axis of extent `count` in front.
-ir::Value load_rows(ir::Builder& builder, const TileTable& table, const std::vector<ir::Value>& rows, int count = 1);
+ir::Value load_rows(ir::Builder& builder, const TileTable& table, const std::vector<ir::Value>& rows, int count = 1,
+                    Bits fill = 0);
 void store_rows(ir::Builder& builder, const TileTable& table, const std::vector<ir::Value>& rows, ir::Value tile);
 
 }  // namespace kiln

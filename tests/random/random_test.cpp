@@ -9,8 +9,10 @@
 #include <cstdlib>
 
 #include "compiler/interpreter/interpret.h"
+#include "compiler/ir/print.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/simplify.h"
+#include "compiler/passes/sink_reductions.h"
 #include "compiler/passes/split_k.h"
 #include "frontend/check/kernel.h"
 #include "frontend/program.h"
@@ -149,23 +151,30 @@ TEST_P(Random, ProgramsGiveTheReferenceResults) {
   if (refused > 0) fmt::print("{} of {} programs do not fit this target, and were not compared\n", refused, count);
 }
 
-// Gives how many blocks were split.
-int check_split_sums(const RandomProgram& program, int parts) {
-  int split = 0;
+// Gives how many more `parallel`s there are, or 1 if the pass only changed one.
+int check_pass(const RandomProgram& program, const std::function<void(ir::Kernel&)>& pass) {
+  int changes = 0;
   const std::vector<HostTensor> actual = interpreted(program, [&](ir::Kernel& kernel) {
     simplify(kernel);
-    const auto blocks = [&] { return std::ranges::count_if(kernel.body.ops, &ir::Op::is<ir::Parallel>); };
-    const std::vector<int> each(static_cast<std::size_t>(blocks()), parts);
-    const std::vector<int> origins = split_k(kernel, each);
-    EXPECT_EQ(std::ssize(origins), blocks());
-    split = static_cast<int>(origins.size() - each.size());
+    const ir::Kernel before = kernel;
+    pass(kernel);
+    const auto added = static_cast<int>(ir::parallels_of(kernel).size() - ir::parallels_of(before).size());
+    changes = ir::to_string(kernel) == ir::to_string(before) ? 0 : std::max(added, 1);
   });
-  if (split == 0) return 0;
+  if (changes == 0) return 0;
   const std::vector<HostTensor> expected = interpreted(program);
-  for (std::size_t i = 0; i < actual.size(); ++i) {
-    EXPECT_TRUE(matches(actual[i], expected[i].values())) << parts << " parts of\n" << describe(program);
-  }
-  return split;
+  for (std::size_t i = 0; i < actual.size(); ++i)
+    EXPECT_TRUE(matches(actual[i], expected[i].values())) << describe(program);
+  return changes;
+}
+
+int check_split_sums(const RandomProgram& program, int parts) {
+  SCOPED_TRACE(parts);
+  return check_pass(program, [&](ir::Kernel& kernel) {
+    const Variant variant{.tensors = std::vector<TensorFacts>(program.tensors.size())};
+    const std::vector<int> origins = split_k(kernel, variant, std::vector<int>(ir::parallels_of(kernel).size(), parts));
+    EXPECT_EQ(origins.size(), ir::parallels_of(kernel).size());
+  });
 }
 
 RandomProgram sum_of_products(const std::string& before, const std::string& trip) {
@@ -194,6 +203,53 @@ TEST(SplitK, LeaveAloneWhatIsMoreThanASum) {
   for (const char* before : {"y3[m, n] = 1", "acc = cumsum(acc, axis = 0, across = m)"}) {
     EXPECT_EQ(check_split_sums(sum_of_products(before, "acc += p"), 3), 0) << before;
   }
+}
+
+RandomProgram loops_in_turn(const std::string& trip, const std::string& rest = "y3[r, 0] = a + sum(t) + n") {
+  return {"kernel k(x1: f32[R, C], x2: i32[R, C], inout y3: f32[R, C])",
+          {"parallel r in 0..R {", "var (a, t, n) = (x1[r, 0], x1[r, span(1, 8)], x2[r, 0])",
+           "for c in tiles(r, C, 8) { let (v, w) = (x1[r, c], x2[r, c]); " + trip + " }", rest + " }"},
+          {{"x1", DType::F32, {3, 77}}, {"x2", DType::I32, {3, 77}}, {"y3", DType::F32, {3, 77}}}};
+}
+
+TEST(SplitK, SharesOutAnyReduction) {
+  for (const int parts : {2, 5, 64}) {
+    for (const char* trip :
+         {"a = max(a, max(v))", "a = min(min(v), a); n ^= sum(w)", "t += v + 1", "t = fma(v, v, t)",
+          "if max(w) > 3 { a -= sum(v) } else { n |= min(w) }", "for j in 0..r { t = max(t, v * j) }"}) {
+      EXPECT_EQ(check_split_sums(loops_in_turn(trip), parts), 1) << trip;
+    }
+    const char* rest =
+        "for c in tiles(C, 16) { n += sum(i32(x1[r, c] < a)) }\n"
+        "for c in tiles(C, 4) { y3[r, c] = x1[r, c] * a + n }";
+    EXPECT_EQ(check_split_sums(loops_in_turn("a = max(a, max(v))", rest), parts), 2);
+  }
+}
+
+TEST(SplitK, LeavesAloneALoopThatLooksAtItsAccumulator) {
+  for (const char* trip : {"a = max(a + 1, max(v))", "if a < 5 { a += sum(v) }", "a = where(max(w) > 3, 0, a + 1)",
+                           "t += v * a; a += 1", "(a, n) = (f32(n), i32(a))", "for j in 0..n % 3 { n += 1 }",
+                           "if max(w) > 3 { a += 1 } else { a = max(a, 2) }", "for j in 0..r { a = v[0] }"}) {
+    EXPECT_EQ(check_split_sums(loops_in_turn(trip), 3), 0) << trip;
+  }
+}
+
+TEST(SplitK, SharesOutOnlyStoresThatCannotMeet) {
+  for (const char* loop : {"for c in tiles(C, 4) { y3[r, c] = x1[r, c] }", "for c in 0..C { y3[r, C - 1 - c] = c }"})
+    EXPECT_EQ(check_split_sums(loops_in_turn("", loop), 3), 1) << loop;
+  for (const char* loop : {"for c in tiles(C, 4) { y3[r, c + 4] = y3[r, c] }", "for c in 0..C { y3[r, c / 2] = c }",
+                           "for c in 0..C { y3[r, span(c, 2)] = c }", "for c in 0..C { y3[r, c] = c }\ny3[r, 70] = 0"})
+    EXPECT_EQ(check_split_sums(loops_in_turn("", loop), 3), 0) << loop;
+}
+
+TEST(SinkReductions, KeepTheResults) {
+  for (const char* trip : {"a += sum(v + 1)", "a = max(max(v), a); n = min(n, min(w))", "a += sum(v[:, None] * v)",
+                           "t += sum(iota(8)[:, None] * v, axis = 1)"}) {
+    EXPECT_EQ(check_pass(loops_in_turn(trip), sink_reductions), 1) << trip;
+  }
+  for (const char* trip : {"a += max(v)", "let s = sum(v); a += s; t += s", "a = a * 2 + sum(v)"})
+    EXPECT_EQ(check_pass(loops_in_turn(trip), sink_reductions), 0) << trip;
+  for (std::uint64_t seed = 0; seed < 100; ++seed) check_pass(random_program(seed), sink_reductions);
 }
 
 TEST(SplitK, KeepTheResultsOfRandomPrograms) {

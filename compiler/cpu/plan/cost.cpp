@@ -30,16 +30,19 @@ class Estimator {
  public:
   Estimator(const Plan& plan, const SizeClass& sizes) : plan_(plan), sizes_(sizes), guesses_(plan.tiles.size()) {}
 
-  std::vector<BlockCost> run() {
-    std::vector<BlockCost> costs;
+  std::vector<ParallelCost> run() {
+    std::vector<ParallelCost> costs;
     for (const ir::Op& op : plan_.kernel.body.ops) {
       guess_result(op);
       if (!op.is<ir::Parallel>()) continue;
-      BlockCost& cost = costs.emplace_back(BlockCost{.iterations = 1});
+      ParallelCost& cost = costs.emplace_back(ParallelCost{.iterations = 1});
       for (std::size_t i = 0; i < op.operands.size(); ++i) {
         cost.iterations *= guess_trips(ir::ParallelOp(op).count(i), ir::ParallelOp(op).index(i));
       }
       cost.cycles = 1 + cycles_of(op.body());
+      for (const ir::Op& inner : op.body().ops) {
+        if (inner.is<ir::For>()) cost.loop_cycles.push_back(cycles_of(inner));
+      }
     }
     return costs;
   }
@@ -145,6 +148,8 @@ class Estimator {
 
 }  // namespace
 
-std::vector<BlockCost> estimate_costs(const Plan& plan, const SizeClass& sizes) { return Estimator(plan, sizes).run(); }
+std::vector<ParallelCost> estimate_costs(const Plan& plan, const SizeClass& sizes) {
+  return Estimator(plan, sizes).run();
+}
 
 }  // namespace kiln::cpu

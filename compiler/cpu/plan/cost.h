@@ -6,12 +6,13 @@
 
 namespace kiln::cpu {
 
-struct BlockCost {
+struct ParallelCost {
   double iterations = 0;
-  double cycles = 0;  ///< of one iteration
+  double cycles = 0;                ///< of one iteration
+  std::vector<double> loop_cycles;  ///< the part of those in each loop that stands directly in the `parallel`
 };
 
 /// A rough cost for each `parallel`. Sizes that `sizes` lacks are taken to be large.
-std::vector<BlockCost> estimate_costs(const Plan& plan, const SizeClass& sizes);
+std::vector<ParallelCost> estimate_costs(const Plan& plan, const SizeClass& sizes);
 
 }  // namespace kiln::cpu

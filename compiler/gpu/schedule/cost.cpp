@@ -94,7 +94,7 @@ class Pricer {
     const double streaming = work_.products.empty() ? 0 : work_.footprint_bytes / processors / memory_bytes_per_clock_;
     const double starting = has_producer_ ? 0 : blocks / processors * fit_.block_start_clocks;
     return overlapped({waves, streaming, starting}) + (plan_.looks_back() ? 2 : 1) * fit_.launch_clocks +
-           (plan_.cluster_dimension ? fit_.cluster_launch_clocks : 0);
+           work_.split_reductions * fit_.split_k_clocks + (plan_.cluster_dimension ? fit_.cluster_launch_clocks : 0);
   }
 
  private:
@@ -184,7 +184,8 @@ class Pricer {
 double estimate_seconds(const Plan& plan, const Workload& whole, const Target& target, const Machine& machine,
                         int processors) {
   const int splits = plan.schedule.splits;
-  if (splits == 1) return Pricer(plan, whole, target, machine).launch(processors) / machine.clocks_per_second();
+  if (splits == 1 || whole.products.empty())
+    return Pricer(plan, whole, target, machine).launch(processors) / machine.clocks_per_second();
   Workload part = whole;
   part.counts.push_back(splits);
   for (double* total : {&part.loaded_bytes, &part.operations, &part.load_rounds}) *total /= splits;

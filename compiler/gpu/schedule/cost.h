@@ -9,7 +9,7 @@
 
 namespace kiln::gpu {
 
-/// For the whole `parallel`.
+/// For the whole `parallel`. Only the workload of one with products is split here; any other comes split.
 double estimate_seconds(const Plan& plan, const Workload& whole, const Target& target, const Machine& machine,
                         int processors);
 

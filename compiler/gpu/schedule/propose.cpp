@@ -1,6 +1,7 @@
 // The search space: the schedules worth trying for each `parallel`, with the cost of each.
 
 #include <algorithm>
+#include <map>
 
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/schedule/cost.h"
@@ -15,7 +16,10 @@ namespace {
 
 constexpr int kMaxResident = 8;
 constexpr int kToleratedSpills = 32;  // registers
-constexpr double kMaxSplits = 32;
+constexpr double kMaxProductSplits = 32;
+constexpr double kBlocksToFill = 48;             // for each processor
+constexpr double kPartialsOfOneBlock = 1 << 17;  // elements
+constexpr double kPartialsOfEachPart = 1 << 13;
 constexpr double kFewestTrips = 8;
 constexpr int kLeanRegisters = 128;
 constexpr int kNearlyLeanRegisters = 152;
@@ -26,8 +30,8 @@ constexpr double kLastResort = 1000;  // a factor on the cost
 
 class Proposer {
  public:
-  Proposer(const Analysis& analysis, const ir::Op& parallel, const SizeClass& sizes, const Target& target,
-           const Machine& machine)
+  Proposer(const Analysis& analysis, const ir::Op& parallel, const SplitLoops& loops, const SizeClass& sizes,
+           const Target& target, const Machine& machine)
       : analysis_(analysis),
         parallel_(parallel),
         target_(target),
@@ -35,7 +39,12 @@ class Proposer {
         work_(estimate_workload(analysis, parallel, sizes)),
         processors_(sizes.processors > 0 ? sizes.processors : target.typical_processors),
         knows_sizes_(!sizes.sizes.empty()),
-        most_splits_(most_splits()) {}
+        most_splits_(loops.count() > 0 ? most_splits(loops) : 1) {
+    for (int splits = 2; work_.products.empty() && splits <= most_splits_; splits *= 2) {
+      parts_[splits] = estimate_workload(analysis, parallel, sizes, {loops.count(), splits});
+      parts_[splits].split_reductions = static_cast<int>(loops.reductions.size());
+    }
+  }
 
   std::vector<Proposal> run() && {
     if (work_.products.empty()) {
@@ -60,19 +69,25 @@ class Proposer {
   // Proposes the plan as it stands, with each count of splits.
   void add() {
     ParallelSchedule& schedule = plan_.schedule;
-    for (schedule.splits = most_splits_; schedule.splits >= 1; schedule.splits /= 2)
+    for (schedule.splits = most_splits_; schedule.splits >= 1; schedule.splits /= 2) {
+      const Workload& work = parts_.contains(schedule.splits) ? parts_.at(schedule.splits) : work_;
       proposals_.push_back(
-          {schedule_as_run(analysis_, plan_, target_), estimate_seconds(plan_, work_, target_, machine_, processors_)});
+          {schedule_as_run(analysis_, plan_, target_), estimate_seconds(plan_, work, target_, machine_, processors_)});
+    }
     schedule.splits = 1;
   }
 
   // Split-K pays only while processors are idle and each part still has several trips.
-  int most_splits() const {
-    if (!knows_sizes_ || !can_split_k(analysis_.kernel, parallel_)) return 1;
-    const double limit = std::min({4 * processors_ / work_.iterations(), work_.load_rounds / kFewestTrips, kMaxSplits});
-    return work_.iterations() >= processors_
-               ? 1
-               : std::max(static_cast<int>(std::bit_floor(static_cast<unsigned>(limit))), 1);
+  // With no products, a processor needs many blocks to keep memory busy, and each that reads partial results reads all.
+  int most_splits(const SplitLoops& loops) const {
+    const double idle = processors_ / work_.iterations();
+    double limit = idle > 1 ? std::min({4 * idle, work_.load_rounds / kFewestTrips, kMaxProductSplits}) : 1;
+    if (work_.products.empty()) {
+      const double readable = loops.count() > 1 ? kPartialsOfEachPart : kPartialsOfOneBlock;
+      limit = std::min({kBlocksToFill * idle, work_.most_trips, readable / static_cast<double>(1 + loops.elements),
+                        double{kMaxSplits}});
+    }
+    return std::max(static_cast<int>(std::bit_floor(static_cast<unsigned>(limit))), 1);
   }
 
   // Enough words for each thread to keep several loads in flight, and few enough to leave room for other blocks.
@@ -188,6 +203,7 @@ class Proposer {
   int processors_;
   bool knows_sizes_;
   int most_splits_;
+  std::map<int, Workload> parts_;  // by the count of splits, where there are no products
   Plan plan_;
   std::vector<Proposal> proposals_;
 };
@@ -206,8 +222,12 @@ Proposals propose(const ir::Kernel& kernel, const Variant& variant, const SizeCl
   const ir::Kernel planned = as_planned(kernel, variant, target);
   const Analysis analysis(planned, variant);
   Proposals proposals;
-  for (const ir::Op* parallel : ir::parallels_of(planned))
-    proposals.push_back(Proposer(analysis, *parallel, sizes, target, machine).run());
+  const std::vector<const ir::Op*> written = ir::parallels_of(kernel);
+  for (const ir::Op* parallel : ir::parallels_of(planned)) {
+    const SplitLoops loops =
+        sizes.sizes.empty() ? SplitLoops{} : loops_to_split(kernel, variant, *written[proposals.size()]);
+    proposals.push_back(Proposer(analysis, *parallel, loops, sizes, target, machine).run());
+  }
   return proposals;
 }
 
@@ -216,9 +236,10 @@ void settle(Proposals& proposals, const ir::Kernel& kernel, const Variant& varia
   const Analysis analysis(planned, variant);
   const std::vector<const ir::Op*> parallels = ir::parallels_of(planned);
   for (std::size_t i = 0; i < parallels.size(); ++i) {
+    const bool can_split = loops_to_split(kernel, variant, *ir::parallels_of(kernel)[i]).count() > 0;
     for (Proposal& proposal : proposals[i]) {
       if (!can_run(proposal.schedule, *parallels[i], target)) continue;  // `lower` says so
-      if (!can_split_k(planned, *parallels[i])) proposal.schedule.splits = 1;
+      if (!can_split) proposal.schedule.splits = 1;
       Plan plan = plan_dots(analysis, *parallels[i], proposal.schedule, target);
       plan_pipelines(analysis, target, plan);
       proposal.schedule = schedule_as_run(analysis, plan, target);

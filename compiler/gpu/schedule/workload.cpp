@@ -19,11 +19,13 @@ constexpr double kOperationsPerLoneElement = 6;  // to mask, address and move on
 // Runs the scalar ops once, with every index halfway through its range.
 class Estimator {
  public:
-  Estimator(const Analysis& analysis, const SizeClass& sizes) : analysis_(analysis), sizes_(sizes) {}
+  Estimator(const Analysis& analysis, const SizeClass& sizes, Sharing sharing)
+      : analysis_(analysis), sizes_(sizes), sharing_(sharing) {}
 
   Workload run(const ir::Op& parallel) {
     for (const ir::Op& op : analysis_.kernel.body.ops) guess(op);
     for (std::size_t i = 0; i < parallel.operands.size(); ++i) work_.counts.push_back(enter(parallel, i));
+    if (sharing_.parts > 1) work_.counts.push_back(sharing_.parts);
     visit(parallel.body(), 1);
     work_.peak_words = peak_words(parallel.body());
     return work_;
@@ -44,6 +46,13 @@ class Estimator {
     const double trips = is_known ? std::max(to_double(DType::I64, count->second), 1.0) : otherwise;
     values_[op.body().parameters[dimension]] = from_double(DType::I64, trips / 2);
     return trips;
+  }
+
+  double own_trips(const ir::Op& loop) {
+    const double trips = enter(loop, 0, ir::holds<ir::Dot>(loop) ? likely_trips(loop) : 1);
+    if (!analysis_.parent(loop)->is<ir::Parallel>() || is_strip_mined(loop)) return trips;
+    work_.most_trips = std::max(work_.most_trips, trips);
+    return sharing_.loops-- > 0 ? std::ceil(trips / sharing_.parts) : trips;
   }
 
   bool is_loaded(ir::Value value) const {
@@ -187,7 +196,7 @@ class Estimator {
       count_shared_memory(op);
       if (op.is<ir::For>()) {
         if (ir::holds<ir::Dot>(op)) work_.constant_words = std::max(work_.constant_words, constant_words(op));
-        visit(op.body(), times * enter(op, 0, ir::holds<ir::Dot>(op) ? likely_trips(op) : 1));
+        visit(op.body(), times * own_trips(op));
       } else if (op.is<ir::If>()) {
         const std::optional<int> likely = likely_branch(analysis_, op);
         for (int branch = 0; branch < 2; ++branch)
@@ -216,6 +225,7 @@ class Estimator {
 
   const Analysis& analysis_;
   const SizeClass& sizes_;
+  Sharing sharing_;
   std::unordered_map<ir::Value, Bits> values_;
   std::unordered_set<int> counted_tensors_;
   Workload work_;
@@ -229,8 +239,8 @@ double Workload::iterations() const {
   return product;
 }
 
-Workload estimate_workload(const Analysis& analysis, const ir::Op& parallel, const SizeClass& sizes) {
-  return Estimator(analysis, sizes).run(parallel);
+Workload estimate_workload(const Analysis& analysis, const ir::Op& parallel, const SizeClass& sizes, Sharing sharing) {
+  return Estimator(analysis, sizes, sharing).run(parallel);
 }
 
 }  // namespace kiln::gpu

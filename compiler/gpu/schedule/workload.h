@@ -21,11 +21,20 @@ struct Workload {
   std::int64_t strip_mined_bytes = 0;  ///< of the tiles that wait in shared memory for one strip-mined loop, at most
   std::int64_t exchanged_bytes = 0;  ///< of the largest tile that is likely to change its layout through shared memory
   bool has_strip_mined_loop = false;
+  double most_trips = 0;                                   ///< of the loops that stand directly in the `parallel`
+  int split_reductions = 0;                                ///< each of which takes another launch
   std::vector<std::pair<const ir::Op*, double>> products;  ///< and how often each runs
 
   double iterations() const;
 };
 
-Workload estimate_workload(const Analysis& analysis, const ir::Op& parallel, const SizeClass& sizes);
+/// The first `loops` loops of a `parallel` are shared out among `parts` iterations.
+struct Sharing {
+  int loops = 0;
+  int parts = 1;
+};
+
+Workload estimate_workload(const Analysis& analysis, const ir::Op& parallel, const SizeClass& sizes,
+                           Sharing sharing = {});
 
 }  // namespace kiln::gpu

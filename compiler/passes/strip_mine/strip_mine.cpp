@@ -8,40 +8,13 @@
 
 #include "compiler/analysis/combiner.h"
 #include "compiler/ir/operands.h"
-#include "compiler/passes/host_plan.h"
+#include "compiler/passes/independence.h"
 #include "compiler/passes/strip_mine/rewrite.h"
 
 namespace kiln {
 namespace {
 
 using ir::Value;
-
-// Which accesses of a `parallel` may change places with any other.
-class Independence {
- public:
-  Independence(const ir::Op& parallel, const HostPlan& host) : host_(host) {
-    ir::walk(parallel.body(), [&](const ir::Op& op) {
-      if (op.access() == nullptr) return;
-      ++accesses_[class_of(op)];
-      if (!op.is<ir::Load>()) written_.insert(class_of(op));
-    });
-  }
-
-  bool can_move(const ir::Op& op) const {
-    if (op.access() != nullptr) return !written_.contains(class_of(op)) || accesses_.at(class_of(op)) == 1;
-    const auto can_move_all = [&](const ir::Region& region) {
-      return std::ranges::all_of(region.ops, [&](const ir::Op& inner) { return can_move(inner); });
-    };
-    return !op.is<ir::Print>() && std::ranges::all_of(op.regions, can_move_all);
-  }
-
- private:
-  int class_of(const ir::Op& op) const { return host_.tensors[op.access()->tensor].alias_class; }
-
-  const HostPlan& host_;
-  std::map<int, int> accesses_;
-  std::set<int> written_;
-};
 
 class StripMiner {
  public:

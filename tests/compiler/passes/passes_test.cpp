@@ -72,6 +72,19 @@ TEST(SplitK, StoresPartialSumsAndAddsThemInASecondParallel) {
               has_in_order({"scratch", "parallel ", "dot", "store", "parallel ", "load", "add", "store C"}));
 }
 
+TEST(SinkReductions, LeavesOnlyElementwiseWorkInTheLoop) {
+  const Trace trace(R"(kernel k(x: f32[R, C], out y: f32[R]) {
+    parallel r in 0..R {
+      var total = f32(0)
+      for c in tiles(C, 1024) { total += sum(x[r, c]) }
+      y[r] = total
+    }
+  })",
+                    "sm_80");
+  EXPECT_THAT(trace.before("sink_reductions"), has_in_order({"f32 = for", "reduce"}));
+  EXPECT_THAT(trace.after("sink_reductions"), has_in_order({"f32[1024] = for", "f32[1024] = add", "yield", "reduce"}));
+}
+
 TEST(SplitAcross, SeparatesScansThatRunBothWays) {
   const Trace trace(R"(kernel k(x: f32[N], out y: f32[N]) {
     parallel i in tiles(N, 256) {

@@ -70,6 +70,22 @@ TEST(Schedules, AParallelThatDoesNotFitChangesNoOther) {
   EXPECT_EQ(refusals, 3);
 }
 
+TEST(Schedules, SplitAReductionOnlyWhereItIsLongAndTheRowsAreFew) {
+  const auto splits = [](const char* rows, const char* columns) {
+    const char* program = R"(kernel k(x: f32[R, C], out y: f32[R]) {
+      parallel r in 0..R {
+        var top = f32(0)
+        for c in tiles(C, 1024) { top = max(top, max(x[r, c])) }
+        y[r] = top
+      }
+    })";
+    return Trace(program, "sm_86", "", {rows, columns}).config().schedule()[0].splits;
+  };
+  EXPECT_GE(splits("R=1", "C=10000000"), 128);
+  EXPECT_EQ(splits("R=1", "C=2000"), 1);
+  EXPECT_EQ(splits("R=100000", "C=100000"), 1);
+}
+
 TEST(Schedules, AForcedFieldThatComesToNothingIsNotPrinted) {
   const Trace trace("lib:cumsum", "sm_80", "producer=1 splits=4 cluster=2");
   EXPECT_THAT(trace.config().text(), Not(HasSubstr("producer")));

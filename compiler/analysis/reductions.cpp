@@ -1,0 +1,104 @@
+#include "compiler/analysis/reductions.h"
+
+#include <unordered_map>
+
+#include "compiler/ir/operands.h"
+
+namespace kiln {
+namespace {
+
+using enum ScalarOp;
+using ir::Op;
+using ir::Value;
+
+// The operation by which `op` accumulates into its operand at `position`. Products are left out, because one of floats
+// can overflow in one order and not in another.
+std::optional<ScalarOp> accumulation(const Op& op, std::size_t position) {
+  if (((op.is<ir::Dot>() || op.applies(Fma)) && position == 2) || (op.applies(Sub) && position == 0)) return Add;
+  for (const ScalarOp one : {Add, Min, Max, And, Or, Xor}) {
+    if (op.applies(one)) return one;
+  }
+  return std::nullopt;
+}
+
+// Follows each carried value forwards, through the values that stand for it after some of a trip's updates.
+class Follower {
+ public:
+  explicit Follower(const Op& loop) : loop_(loop), operations_(loop.results.size()) {
+    for (std::size_t i = 0; i < operations_.size(); ++i) accumulators_[loop_.carried(i)] = static_cast<int>(i);
+  }
+
+  std::optional<std::vector<ScalarOp>> run() {
+    if (!follow(loop_.op.body())) return std::nullopt;
+    std::vector<ScalarOp> found;
+    for (std::size_t i = 0; i < operations_.size(); ++i) {
+      if (accumulator(loop_.next(i)) != static_cast<int>(i) || !operations_[i]) return std::nullopt;
+      found.push_back(*operations_[i]);
+    }
+    return found;
+  }
+
+ private:
+  static constexpr int kNone = -1;
+
+  int accumulator(Value value) const {
+    const auto found = accumulators_.find(value);
+    return found == accumulators_.end() ? kNone : found->second;
+  }
+
+  // `result` is one of `a` and `b`, so both must stand for the same accumulator, or for none.
+  bool join(Value result, Value a, Value b) {
+    if (const int index = accumulator(a); index != kNone) accumulators_[result] = index;
+    return accumulator(a) == accumulator(b);
+  }
+
+  bool follow(const ir::Region& region) {
+    return std::ranges::all_of(region.ops, [&](const Op& op) { return follow(op); });
+  }
+
+  bool follow(const Op& op) {
+    if (op.is<ir::For>()) return follow_loop(ir::LoopOp(op));
+    if (op.is<ir::If>()) return follow_branch(ir::IfOp(op));
+    if (op.applies(Select)) {
+      const ir::SelectOp select(op);
+      return accumulator(select.condition()) == kNone && join(op.result(), select.if_true(), select.if_false());
+    }
+    for (std::size_t i = 0; i < op.operands.size(); ++i) {
+      const int index = accumulator(op.operands[i]);
+      if (index == kNone) continue;
+      const std::optional<ScalarOp> operation = accumulation(op, i);
+      if (!operation || operations_[index].value_or(*operation) != *operation) return false;
+      operations_[index] = operation;
+      if (!accumulators_.emplace(op.result(), index).second) return false;  // a second operand is an accumulator
+    }
+    return true;
+  }
+
+  bool follow_loop(const ir::LoopOp<const Op>& loop) {
+    const std::vector<Value>& results = loop.op.results;
+    for (std::size_t i = 0; i < results.size(); ++i) join(loop.carried(i), loop.init(i), loop.init(i));
+    bool holds = accumulator(loop.count()) == kNone && follow(loop.op.body());
+    for (std::size_t i = 0; i < results.size(); ++i) holds = holds && join(results[i], loop.init(i), loop.next(i));
+    return holds;
+  }
+
+  bool follow_branch(const ir::IfOp<const Op>& branch) {
+    const std::vector<Value>& results = branch.op.results;
+    bool holds = accumulator(branch.condition()) == kNone && follow(branch.then()) && follow(branch.otherwise());
+    for (std::size_t i = 0; i < results.size(); ++i)
+      holds = holds && join(results[i], branch.then().yields[i], branch.otherwise().yields[i]);
+    return holds;
+  }
+
+  ir::LoopOp<const Op> loop_;
+  std::vector<std::optional<ScalarOp>> operations_;  // by carried value
+  std::unordered_map<Value, int> accumulators_;
+};
+
+}  // namespace
+
+std::optional<std::vector<ScalarOp>> reductions_of(const Op& loop) {
+  return loop.results.empty() ? std::nullopt : Follower(loop).run();
+}
+
+}  // namespace kiln
