@@ -19,7 +19,7 @@ constexpr Features kSm70 = kSm61 | set_of(AtomicAddF16, Sleep);
 constexpr Features kSm75 = kSm70 | set_of(MmaTuring, LoadMatrix);
 constexpr Features kSm80 = kSm75 | set_of(MmaAmpere, Prefetch, AsyncCopy, ConvertBF16, MinMaxNaN);
 constexpr Features kSm89 = kSm80 | set_of(MmaF8, ConvertF8);
-constexpr Features kSm90 = kSm89 | set_of(StoreMatrix, TensorCopy, Clusters, AtomicAddBF16);
+constexpr Features kSm90 = kSm89 | set_of(StoreMatrix, TensorCopy, Clusters, AtomicAddBF16, AtomicAddVector);
 
 constexpr Features kAda = kSm89 | set_of(MmaF8Native);
 constexpr Features kHopper = kSm90 | set_of(MmaF64, MmaF64Wide);

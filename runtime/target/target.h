@@ -31,7 +31,8 @@ enum class Feature : std::uint8_t {
   AtomicAddF64,
   AtomicAddF16,
   AtomicAddBF16,
-  Sleep,  ///< nanosleep
+  AtomicAddVector,  ///< on two or four f32
+  Sleep,            ///< nanosleep
 
   // From here on are the matrix units, which `:notensor` turns off.
   MmaVolta,     ///< mma m8n8k4 on f16, at full speed

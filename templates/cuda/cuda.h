@@ -124,6 +124,27 @@ KILN_DEVICE T atomic_add(i64 address, T value) {
   return ::atomicAdd(in_global<T>(address), value);
 }
 
+/// atomic_add_f32x2: from sm_90. PTX has the instruction since CUDA 12.1.
+KILN_DEVICE void atomic_add_f32x2(i64 address, f32 x, f32 y) {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
+  asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(address), "f"(x), "f"(y) : "memory");
+#else
+  atomic_add(address, x);
+  atomic_add(address + 4, y);
+#endif
+}
+
+/// atomic_add_f32x4: the same, for four.
+KILN_DEVICE void atomic_add_f32x4(i64 address, f32 x, f32 y, f32 z, f32 w) {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(x), "f"(y), "f"(z), "f"(w)
+               : "memory");
+#else
+  atomic_add_f32x2(address, x, y);
+  atomic_add_f32x2(address + 8, z, w);
+#endif
+}
+
 /// atomic_add_f16: from sm_70.
 KILN_DEVICE void atomic_add_f16(i64 address, f16 value) {
   asm volatile("red.global.add.noftz.f16 [%0], %1;" ::"l"(address), "h"(value) : "memory");
@@ -144,6 +165,24 @@ KILN_DEVICE void atomic_min(i64 address, T value) {
 template <typename T>
 KILN_DEVICE void atomic_max(i64 address, T value) {
   ::atomicMax(in_global<T>(address), value);
+}
+
+/// atomic_add_shared: on integers, and on `f32`.
+template <typename T>
+KILN_DEVICE void atomic_add_shared(i32 address, T value) {
+  ::atomicAdd(reinterpret_cast<T*>(shared_memory + address), value);
+}
+
+/// atomic_min_shared: on integers.
+template <typename T>
+KILN_DEVICE void atomic_min_shared(i32 address, T value) {
+  ::atomicMin(reinterpret_cast<T*>(shared_memory + address), value);
+}
+
+/// atomic_max_shared: on integers.
+template <typename T>
+KILN_DEVICE void atomic_max_shared(i32 address, T value) {
+  ::atomicMax(reinterpret_cast<T*>(shared_memory + address), value);
 }
 
 /// compare_and_swap: on `u32` and `u64`. It gives the old value.

@@ -110,6 +110,24 @@ KILN_DEVICE void atomic_max(i64 address, T value) {
   __hip_atomic_fetch_max(KILN_IN_GLOBAL(T, address, 0), value, KILN_RELAXED);
 }
 
+/// atomic_add_shared: on integers, and on `f32`.
+template <typename T>
+KILN_DEVICE void atomic_add_shared(i32 address, T value) {
+  __hip_atomic_fetch_add((T*)(shared_memory + address), value, KILN_RELAXED);
+}
+
+/// atomic_min_shared: on integers.
+template <typename T>
+KILN_DEVICE void atomic_min_shared(i32 address, T value) {
+  __hip_atomic_fetch_min((T*)(shared_memory + address), value, KILN_RELAXED);
+}
+
+/// atomic_max_shared: on integers.
+template <typename T>
+KILN_DEVICE void atomic_max_shared(i32 address, T value) {
+  __hip_atomic_fetch_max((T*)(shared_memory + address), value, KILN_RELAXED);
+}
+
 /// compare_and_swap: on `u32` and `u64`. It gives the old value.
 template <typename T>
 KILN_DEVICE T compare_and_swap(i64 address, T expected, T value) {

@@ -106,6 +106,7 @@ struct Store : Access {
   std::optional<ScalarOp> atomic;
   int site = -1;               ///< as in `inst::MemoryEffect`
   std::optional<Boxes> boxes;  ///< in which a bulk engine could store it
+  int private_entries = 0;     ///< of the copy in shared memory in which an atomic gathers first
 };
 
 /// (unused, ...): into L2.

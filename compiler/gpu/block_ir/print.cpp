@@ -160,8 +160,9 @@ class Printer {
   }
   std::string show(const Prefetch& prefetch, const Op& op) const { return "prefetch " + place(prefetch, op); }
   std::string show(const Store& store, const Op& op) const {
-    return fmt::format("{} {} = {}", store.atomic ? fmt::format("atomic_{}", kiln::name_of(*store.atomic)) : "store",
-                       place(store, op), use(op.source()));
+    return fmt::format("{} {} = {}{}", store.atomic ? fmt::format("atomic_{}", kiln::name_of(*store.atomic)) : "store",
+                       place(store, op), use(op.source()),
+                       store.private_entries > 0 ? fmt::format(" private={}", store.private_entries) : "");
   }
   std::string show(const BulkStore& store, const Op& op) const {
     return fmt::format("store.bulk {} = {} {}", place(store, op), use(op.source()), boxes(store.bulk));

@@ -237,9 +237,13 @@ class FunctionPrinter {
     when(operands_[1], fmt::format("prefetch({}, {})", operand(0), prefetch.offset));
   }
 
-  std::string atomic_function(ScalarOp op, DType type) const {
+  std::string atomic_function(const inst::Atomic& atomic, DType type) const {
+    const ScalarOp op = atomic.op;
     const std::string_view bits = name_of(unsigned_of_size(size_of(type)));
-    if (is_integer(type)) return fmt::format("atomic_{}<{}>", name_of(op), op == ScalarOp::Add ? bits : name_of(type));
+    if (is_integer(type) || atomic.space == Space::Shared) {
+      return fmt::format("atomic_{}{}<{}>", name_of(op), pick(atomic.space, {"", "_shared"}),
+                         op == ScalarOp::Add && is_integer(type) ? bits : name_of(type));
+    }
     if (size_of(type) == 2) {
       const bool is_native = target_.has(type == DType::F16 ? Feature::AtomicAddF16 : Feature::AtomicAddBF16);
       return fmt::format("atomic_add_{}{}", name_of(type), is_native ? "" : "_emulated");
@@ -249,8 +253,9 @@ class FunctionPrinter {
   }
 
   void print(const inst::Atomic& atomic) {
-    const std::string call =
-        fmt::format("{}({}, {})", atomic_function(atomic.op, operands_[2].type), operand(0), operand(2));
+    const std::string function = operands_.size() > 3 ? fmt::format("atomic_add_f32x{}", operands_.size() - 2)
+                                                      : atomic_function(atomic, operands_[2].type);
+    const std::string call = fmt::format("{}({}, {})", function, operand(0), list_of(operands_from(2)));
     if (at_->results.empty()) return when(operands_[1], call);
     define(is_true(operands_[1]) ? call : fmt::format("{} ? {} : 0", operand(1), call));
   }

@@ -60,7 +60,12 @@ std::string describe(const Instruction& instruction, const Function& function) {
           [&](const inst::Store& store) {
             return describe_access(function, std::span(instruction.operands).subspan(2), store.space, "store");
           },
-          [](const inst::Atomic& atomic) { return fmt::format("atomic {}", name_of(atomic.op)); },
+          [&](const inst::Atomic& atomic) {
+            const char* way = atomic.space == Space::Shared     ? "shared "
+                              : instruction.operands.size() > 3 ? "vector "
+                                                                : "";
+            return fmt::format("{}atomic {}", way, name_of(atomic.op));
+          },
           [](const inst::CopyAsync& copy) { return fmt::format("{}-byte cp.async", copy.bytes); },
           [](const inst::Mma& product) {
             return describe_product(name_of(product.unit), product.m, product.n, product.k, product.a_type);

@@ -1,6 +1,7 @@
 // Loads, stores and copies between a tensor and the block, and what orders them.
 
 #include "compiler/gpu/lower/emit/global_memory.h"
+#include "compiler/gpu/lower/emit/privatize.h"
 #include "compiler/gpu/lower/lowering.h"
 
 namespace kiln::gpu {
@@ -62,7 +63,9 @@ void translate(Lowering& l, const block::Store& store, const block::Op& op) {
   const TensorWindow window = window_of(l, store, op);
   const Regs values = l.tile(ir::AccessOp(op).value(), op.layout).regs;
   mark_access(l, store, Mode::Write, store.site);
-  if (store.atomic) {
+  if (store.private_entries > 0) {
+    update_privatized(l.e, window, *store.atomic, values, store.private_entries);
+  } else if (store.atomic) {
     update_global(l.e, window, *store.atomic, values);
   } else {
     store_global(l.e, window, values);

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "compiler/analysis/likely_branches.h"
+#include "compiler/gpu/plan/atomics.h"
 #include "compiler/ir/operands.h"
 
 namespace kiln::gpu {
@@ -205,6 +206,12 @@ class Estimator {
         work_.products.emplace_back(&op, times);
       } else {
         count_tiles(op, times, has_strip_mined_loop);
+      }
+      if (const int entries = op.is<ir::Atomic>() ? private_entries(analysis_, op) : 0; entries > 0) {
+        work_.rows += times * entries;
+        work_.exchanged_bytes = std::max<std::int64_t>(
+            work_.exchanged_bytes, std::int64_t{entries} * size_of(analysis_.access_type(op).dtype));
+        continue;
       }
       if (op.access() == nullptr) continue;
       const ir::Type& type = analysis_.access_type(op);

@@ -53,7 +53,8 @@ class Decoder {
       };
       if (instruction.as<inst::Declare>() != nullptr && operands.empty()) watch(instruction.results[0]);
       if (const auto* store = instruction.as<inst::Store>()) note_write(store->space, stored_bytes());
-      if (instruction.as<inst::Atomic>() != nullptr) note_write(Space::Global, stored_bytes());
+      if (const auto* atomic = instruction.as<inst::Atomic>())
+        note_write(atomic->space, size_of(function_.type_of(operands[2])));
       if (const auto* copy = instruction.as<inst::CopyAsync>()) note_write(Space::Shared, copy->bytes);
       if (const auto* multiply = instruction.as<inst::WarpgroupMma>()) {
         const std::size_t b = multiply->a ? 1 : 4;

@@ -72,14 +72,28 @@ void execute(Warp& warp, const inst::Atomic& atomic) {
   const Instruction& instruction = warp.instruction();
   const DType type = warp.slot(instruction.operands[2]).type;
   const DType wide = widened(type);
+  const std::span<const Reg> values = std::span(instruction.operands).subspan(2);
+  const int bytes = size_of(type);
+  const auto claim = [&](const Accessor& by, std::int64_t address) {
+    if (atomic.space == Space::Global) {
+      write_global(by, static_cast<std::uint64_t>(address), bytes, nullptr);
+      return GlobalMemory::pointer(static_cast<std::uint64_t>(address));
+    }
+    read_shared(by, address, bytes);  // It must have been written.
+    write_shared(by, warp.block, address, bytes, nullptr);
+    return warp.block.shared.data() + address;
+  };
   for_each_lane(warp.where(instruction.operands[1]), [&](int lane) {
-    const auto address = static_cast<std::uint64_t>(aligned_address(warp, lane, 0, size_of(type)));
-    write_global({warp, lane, warp.stamp(lane), AccessKind::Atomic}, address, size_of(type), nullptr);
-    const Bits old = load_scalar(type, GlobalMemory::pointer(address));
-    const Bits value = convert(wide, type, warp.get(instruction.operands[2], lane));
-    const Bits combined = evaluate(atomic.op, wide, wide, convert(wide, type, old), value);
-    store_scalar(type, GlobalMemory::pointer(address), convert(type, wide, combined));
-    if (!instruction.results.empty()) warp.set(instruction.results[0], lane, old);
+    std::int64_t address = aligned_address(warp, lane, 0, bytes * static_cast<int>(values.size()));
+    for (const Reg value : values) {
+      std::byte* place = claim({warp, lane, warp.stamp(lane), AccessKind::Atomic}, address);
+      const Bits old = load_scalar(type, place);
+      const Bits combined =
+          evaluate(atomic.op, wide, wide, convert(wide, type, old), convert(wide, type, warp.get(value, lane)));
+      store_scalar(type, place, convert(type, wide, combined));
+      if (!instruction.results.empty()) warp.set(instruction.results[0], lane, old);
+      address += bytes;
+    }
   });
 }
 

@@ -99,9 +99,11 @@ struct Prefetch {
   std::int64_t offset = 0;
 };
 
-/// (global address, predicate, value), or -> the old value for an integer `Add`. Relaxed, at device scope.
+/// (address, predicate, value...), or -> the old value for an integer `Add`. Relaxed, at device scope. Only a global
+/// `Add` of `f32` may have two or four values, each of which is added atomically by itself.
 struct Atomic {
   ScalarOp op = ScalarOp::Add;
+  Space space = Space::Global;
 };
 
 /// (value, n) -> the 4-byte value of another lane. Every lane of the warp takes part. `Up` reads lane - n and `Down`

@@ -217,7 +217,14 @@ class Verifier {
   void check(const inst::Atomic& atomic) const {
     const DType type = operand(2);
     const bool adds = atomic.op == ScalarOp::Add;
-    form({{I64}, {Bool}, {type}}, {{type, adds && is_integer(type) && results() > 0 ? 1U : 0U}});
+    const std::size_t count = at_->operands.size() - 2;
+    if (count > 1) need(Feature::AtomicAddVector);
+    const bool adds_f32 = adds && type == F32;
+    expect(count == 1 || (adds_f32 && atomic.space == Space::Global && (count == 2 || count == 4)),
+           "there is no such vector atomic");
+    expect(atomic.space == Space::Global || is_integer(type) || adds_f32, "there is no such atomic in shared memory");
+    form({{address_in(atomic.space)}, {Bool}, {type, count}},
+         {{type, adds && is_integer(type) && results() > 0 ? 1U : 0U}});
     expect(adds || atomic.op == ScalarOp::Min || atomic.op == ScalarOp::Max, "there is no such atomic");
     expect(size_of(type) >= 4 || (adds && (type == F16 || type == BF16)), "there is no atomic on this type");
   }

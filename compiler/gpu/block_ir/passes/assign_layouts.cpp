@@ -14,6 +14,7 @@
 #include "compiler/gpu/block_ir/passes/choose_layouts.h"
 #include "compiler/gpu/block_ir/passes/passes.h"
 #include "compiler/gpu/plan/access.h"
+#include "compiler/gpu/plan/atomics.h"
 #include "compiler/gpu/units/mma.h"
 #include "compiler/ir/print.h"
 #include "compiler/layout/folds.h"
@@ -288,8 +289,9 @@ class Assigner {
 
   // Atomics of one kind commute, so they count as one site.
   void translate(Builder& b, const ir::Atomic& atomic, const ir::Op& op) {
-    b.add(Store{access_of(op), atomic.op, static_cast<int>(atomic.op)}, op.operands).layout =
-        access_layout(analysis_, op, stored_layout(op));
+    Store store{access_of(op), atomic.op, static_cast<int>(atomic.op)};
+    store.private_entries = private_entries(analysis_, op);
+    b.add(store, op.operands).layout = access_layout(analysis_, op, stored_layout(op));
   }
 
   // A tile that a strip-mined loop puts together part by part lies in shared memory, and is not carried.

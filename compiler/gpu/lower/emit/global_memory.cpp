@@ -235,12 +235,21 @@ void store_global(Emitter& e, const TensorWindow& window, const Regs& values) {
 
 void update_global(Emitter& e, const TensorWindow& window, ScalarOp op, const Regs& values) {
   Addressing addressing(e, window);
-  for (int reg = 0; reg < std::ssize(values); ++reg) {
-    const Addressing::Place place = addressing.place(reg);
-    if (e.is_false(place.inside)) continue;
-    e.emit(inst::Atomic{op},
-           {e.add(place.address, place.offset), e.bit_and(place.inside, e.is_owner(window.layout)), values[reg]});
-  }
+  const auto update_all = [&](int width) {
+    for (const std::vector<int>& vector : addressing.vectors(width)) {
+      const Addressing::Place place = addressing.place(vector[0]);
+      if (e.is_false(place.inside)) continue;
+      Regs operands = pick(values, vector);
+      operands.insert(operands.begin(),
+                      {e.add(place.address, place.offset), e.bit_and(place.inside, e.is_owner(window.layout))});
+      e.emit(inst::Atomic{op}, operands);
+    }
+    return Regs{};
+  };
+  const bool has_vectors = e.target.has(Feature::AtomicAddVector) && window.type == DType::F32 && op == ScalarOp::Add;
+  const int width = has_vectors ? whole_vector_width(addressing, window) : 1;
+  const Reg whole = width == 1 ? e.boolean(true) : addressing.vectors_are_whole(width);
+  e.branch(whole, [&] { return update_all(width); }, [&] { return update_all(1); });
 }
 
 void prefetch(Emitter& e, const TensorWindow& window, int contiguous_axis) {

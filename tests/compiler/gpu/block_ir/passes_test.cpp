@@ -17,6 +17,19 @@ TEST(AssignLayouts, GivesEachTileAHomeThatItsUnitAccepts) {
   EXPECT_THAT(Trace(kPlainGemm, "gfx942").after("assign_layouts"), HasSubstr("by mfma"));
 }
 
+TEST(AssignLayouts, PrivatizesAtomicsOnlyWhereTheTableMayBeSmall) {
+  const auto after = [](const std::string& bins) {
+    return Trace("kernel k(x: i32[L], inout count: i32[" + bins + R"(]) {
+      parallel l in tiles(L, 1024) { atomic_add(count[x[l]], 1) }
+    })",
+                 "sm_61")
+        .after("assign_layouts");
+  };
+  EXPECT_THAT(after("100"), HasSubstr("private=100"));
+  EXPECT_THAT(after("BINS"), HasSubstr("private=512"));
+  EXPECT_THAT(after("5000"), Not(HasSubstr("private")));
+}
+
 TEST(PipelineLoops, StartsCopiesAheadOfTheTripThatReadsThem) {
   const Trace trace(kPlainGemm, "sm_80", "warps=4 stages=3");
   EXPECT_THAT(trace.before("pipeline_loops"), Not(HasSubstr("ring")));
