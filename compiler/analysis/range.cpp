@@ -83,6 +83,11 @@ int trailing_zeros_of(ScalarOp op, DType type, const Range& a, const Range& b) {
     case ScalarOp::And: return std::max(a.trailing_zeros, b.trailing_zeros);
     case ScalarOp::Shl: return a.trailing_zeros + std::max(shift, 0);
     case ScalarOp::Shr: return shift < 0 ? 0 : std::max(a.trailing_zeros - shift, 0);
+    case ScalarOp::Div:
+    case ScalarOp::CeilDiv: {
+      const bool is_shift = is_exact(b) && b.min > 0 && std::has_single_bit(static_cast<Bits>(b.min));
+      return is_shift ? std::max(a.trailing_zeros - std::countr_zero(static_cast<Bits>(b.min)), 0) : 0;
+    }
     case ScalarOp::Neg:
     case ScalarOp::Abs:
     case ScalarOp::Convert:

@@ -39,6 +39,18 @@ TEST(PipelineLoops, StartsCopiesAheadOfTheTripThatReadsThem) {
   EXPECT_THAT(after, Not(HasSubstr("load A")));
 }
 
+TEST(PipelineLoops, KnowsThatAnAlignedStartStaysAlignedWhenItIsHalved) {
+  const Trace trace(R"(kernel k(A: f16[M, K], B: f16[N, L], out C: f16[M, N]) {
+    parallel m in tiles(M, 64), n in tiles(N, 64) {
+      var acc = zeros(f32, 64, 64)
+      for k in tiles(L, 128) { acc += dot(A[m, span(k.start / 2, 64)], transpose(B[n, span(k.start, 64)])) }
+      C[m, n] = acc
+    }
+  })",
+                    "sm_90a", "warps=4 stages=3 producer=1");
+  EXPECT_EQ(count_of(trace.after("pipeline_loops"), "copy.bulk"), 2);
+}
+
 TEST(PipelineLoops, HoldsTheNextTileInRegistersWhereNothingCopiesAsynchronously) {
   EXPECT_THAT(Trace(kPlainGemm, "sm_75", "warps=4 stages=2", {"BM=64"}).after("pipeline_loops"),
               has_in_order({"ring 2 x", "for ", "load A", "mma", "fill"}));
