@@ -109,8 +109,10 @@ struct Dot {
 
 /// (x...): one result for each x, without the axis. The region is the combiner: from the earlier element's scalars and
 /// then the later one's, it yields the combined ones. It uses no value from outside, and no tile or tensor.
+/// (x..., live) with `across`: as in `Scan`. Only the checker sees these, since it ends with `split_across_reductions`.
 struct Reduce {
   int axis = 0;
+  std::optional<int> across;
   bool operator==(const Reduce&) const = default;
 };
 
