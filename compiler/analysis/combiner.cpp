@@ -5,6 +5,11 @@
 
 namespace kiln {
 
+bool commutes(ScalarOp op) {
+  using enum ScalarOp;
+  return op == Add || op == Mul || op == And || op == Or || op == Xor || op == Eq || op == Ne || op == Min || op == Max;
+}
+
 std::optional<Bits> identity_of(ScalarOp op, DType type) {
   switch (op) {
     case ScalarOp::Add: return from_double(type, -0.0);
@@ -31,6 +36,11 @@ std::optional<std::vector<Bits>> identity_of(const ir::Kernel& kernel, const ir:
     identity.push_back(*bits);
   }
   return identity;
+}
+
+ir::Region flipped(ir::Region combiner) {
+  std::ranges::rotate(combiner.parameters, combiner.parameters.begin() + std::ssize(combiner.yields));
+  return combiner;
 }
 
 }  // namespace kiln

@@ -24,15 +24,19 @@ std::optional<ScalarOp> accumulation(const Op& op, std::size_t position) {
 // Follows each carried value forwards, through the values that stand for it after some of a trip's updates.
 class Follower {
  public:
-  explicit Follower(const Op& loop) : loop_(loop), operations_(loop.results.size()) {
+  Follower(const Op& loop, const std::vector<std::size_t>& others) : loop_(loop), operations_(loop.results.size()) {
     for (std::size_t i = 0; i < operations_.size(); ++i) accumulators_[loop_.carried(i)] = static_cast<int>(i);
+    for (const std::size_t i : others) {
+      accumulators_.erase(loop_.carried(i));
+      operations_[i] = Add;
+    }
   }
 
   std::optional<std::vector<ScalarOp>> run() {
     if (!follow(loop_.op.body())) return std::nullopt;
     std::vector<ScalarOp> found;
     for (std::size_t i = 0; i < operations_.size(); ++i) {
-      if (accumulator(loop_.next(i)) != static_cast<int>(i) || !operations_[i]) return std::nullopt;
+      if (accumulator(loop_.next(i)) != accumulator(loop_.carried(i)) || !operations_[i]) return std::nullopt;
       found.push_back(*operations_[i]);
     }
     return found;
@@ -97,8 +101,8 @@ class Follower {
 
 }  // namespace
 
-std::optional<std::vector<ScalarOp>> reductions_of(const Op& loop) {
-  return loop.results.empty() ? std::nullopt : Follower(loop).run();
+std::optional<std::vector<ScalarOp>> reductions_of(const Op& loop, const std::vector<std::size_t>& others) {
+  return loop.results.empty() ? std::nullopt : Follower(loop, others).run();
 }
 
 }  // namespace kiln

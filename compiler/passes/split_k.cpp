@@ -14,14 +14,17 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <utility>
 
 #include "compiler/analysis/combiner.h"
+#include "compiler/analysis/fn_reductions.h"
 #include "compiler/analysis/reductions.h"
 #include "compiler/ir/operands.h"
+#include "compiler/passes/fission.h"
 #include "compiler/passes/independence.h"
+#include "compiler/passes/monoid.h"
 #include "compiler/passes/simplify.h"
-#include "compiler/passes/tile_table.h"
 
 namespace kiln {
 namespace {
@@ -43,6 +46,41 @@ bool shows_outside(const Op& op) {
       op, [](const Op& part) { return part.is<ir::Store>() || part.is<ir::Atomic>() || part.is<ir::Print>(); });
 }
 
+int rows_to_gather(std::int64_t elements, int parts) {
+  return std::min(parts, static_cast<int>(std::bit_floor(std::max<std::uint64_t>(kGatheredElements / elements, 1))));
+}
+
+std::optional<ReductionLoop> as_reduction(const ir::Kernel& kernel, const Op& parallel, const Op& loop) {
+  if (const auto operations = reductions_of(loop))
+    return ReductionLoop{&loop, {operations->begin(), operations->end()}};
+  if (loop.results.empty() || is_product_loop(loop)) return std::nullopt;
+  ReductionLoop found{&loop, {}, fn_reductions_of(ir::UseDef(kernel), parallel, loop)};
+  std::vector<std::size_t> by_fn;
+  for (const FnReduction& one : found.by_fn) by_fn.insert(by_fn.end(), one.carried.begin(), one.carried.end());
+  const auto operations = reductions_of(loop, by_fn);
+  if (!operations) return std::nullopt;
+  found.operations.assign(operations->begin(), operations->end());
+  for (const std::size_t i : by_fn) found.operations[i].reset();
+  return found;
+}
+
+// A `fn` may have no identity to start a part from. So the loop gains a carried flag, which says whether it has met a
+// term, and takes its first term as it is. Gives the flag's position.
+std::size_t start_from_nothing(Builder& before, Op& op, const FnReduction& reduction) {
+  const ir::LoopOp loop(op);
+  Builder inside(before.kernel(), op.body(), op.position);
+  const ir::Type flag{DType::Bool, inside.type_of(op.results[reduction.carried[0]]).shape};
+  const Value has_met = inside.parameter(flag);
+  for (std::size_t item = 0; item < reduction.carried.size(); ++item) {
+    Value& next = loop.next(reduction.carried[item]);
+    next = inside.apply(Select, {has_met, next, reduction.terms[item]});
+  }
+  op.body().yields.push_back(inside.apply(Or, {has_met, reduction.mask.value_or(inside.literal(DType::Bool, 1))}));
+  op.operands.push_back(before.broadcast(before.literal(DType::Bool, 0), flag.shape));
+  op.results.push_back(before.kernel().new_value(flag));
+  return op.results.size() - 1;
+}
+
 // The other writes are left to the first part, so they must give no results and meet no other access.
 bool can_share_stores(const ir::Kernel& kernel, const Variant& variant, const Op& parallel, const Op& loop) {
   if (!loop.results.empty()) return false;
@@ -61,15 +99,20 @@ class Splitter {
 
   void run() {
     host_.position = parallel_.position;
-    Value rows = host_.integer(parts_);
-    for (const Value count : parallel_.operands) rows = host_.apply(Mul, {rows, count});
-    for (const Op* loop : loops_.reductions) {
-      const std::vector<ScalarOp> operations = *reductions_of(*loop);
+    const Value rows = host_.apply(Mul, {count_iterations(host_, parallel_), host_.integer(parts_)});
+    for (const auto& [loop, operations, by_fn] : loops_.reductions) {
       for (std::size_t i = 0; i < operations.size(); ++i) {
+        if (!operations[i]) continue;
         const ir::Type type = host_.type_of(loop->results[i]);
         // A matrix unit need not read an accumulator of plain zeros.
-        const Bits start = operations[i] == Add && is_product_loop(*loop) ? 0 : *identity_of(operations[i], type.dtype);
-        partials_[loop->results[i]] = {add_table(host_, "parts", rows, type), operations[i], start};
+        const Bits start =
+            operations[i] == Add && is_product_loop(*loop) ? 0 : *identity_of(*operations[i], type.dtype);
+        partials_[loop->results[i]] = {add_table(host_, "parts", rows, type), *operations[i], start};
+      }
+      for (const FnReduction& reduction : by_fn) {
+        const Monoid monoid(host_.kernel(), reduction.combiner, loop->position);
+        const ir::Shape shape = host_.type_of(loop->results[reduction.carried[0]]).shape;
+        fn_partials_.emplace(&reduction, FnPartial{monoid, monoid.add_tables(host_, rows, shape)});
       }
       add_parallel(loop);
     }
@@ -81,6 +124,11 @@ class Splitter {
     TileTable table;
     ScalarOp operation = Add;
     Bits start = 0;
+  };
+
+  struct FnPartial {
+    Monoid monoid;
+    std::vector<TileTable> tables;
   };
 
   // It ends with `reduction`, or if that is null runs to the end.
@@ -96,14 +144,16 @@ class Splitter {
     Builder builder(host_.kernel(), region);
     for (const Op& op : parallel_.body().ops) {
       builder.position = op.position;
+      const auto split = std::ranges::find(loops_.reductions, &op, &ReductionLoop::loop);
       if (&op == reduction) {
-        store_partials(builder, op);
+        store_partials(builder, *split);
         break;
       }
-      if (std::ranges::count(loops_.reductions, &op) != 0) {
+      if (split != loops_.reductions.end()) {
         combine_partials(builder, op);
+        for (const FnReduction& by_fn : split->by_fn) combine_partials(builder, op, by_fn);
       } else if (&op == loops_.stores) {
-        run_share(builder, op, {});
+        run_share(builder, op);
       } else if (is_shared && shows_outside(op)) {
         builder.add(ir::If{}, {builder.apply(Eq, {part_, builder.integer(0)})}, {}, {Region{{}, {op}, {}}, Region{}});
       } else {
@@ -115,14 +165,11 @@ class Splitter {
 
   // An iteration's parts lie in consecutive rows of a table.
   Value row_of(Builder& builder, Value part) const {
-    const ir::ParallelOp parallel(parallel_);
-    Value row = builder.integer(0);
-    for (int i = 0; i < parallel.rank(); ++i)
-      row = builder.apply(Add, {builder.apply(Mul, {row, parallel.count(i)}), parallel.index(i)});
-    return builder.apply(Add, {builder.apply(Mul, {row, builder.integer(parts_)}), part});
+    return builder.apply(Add,
+                         {builder.apply(Mul, {number_iteration(builder, parallel_), builder.integer(parts_)}), part});
   }
 
-  std::vector<Value> run_share(Builder& builder, const Op& loop, std::vector<Value> inits) const {
+  std::vector<Value> run_share(Builder& builder, const Op& loop) const {
     const Value trips = ir::LoopOp(loop).count();
     const Value share = builder.apply(CeilDiv, {trips, builder.integer(parts_)});
     const Value first = builder.apply(Mul, {part_, share});
@@ -137,31 +184,43 @@ class Splitter {
 
     std::vector<ir::Type> types;
     for (const Value result : loop.results) types.push_back(builder.type_of(result));
-    inits.insert(inits.begin(), builder.apply(Min, {share, left}));
-    return builder.add(ir::For{}, inits, types, {body});
+    std::vector<Value> operands = loop.operands;
+    operands[0] = builder.apply(Min, {share, left});
+    return builder.add(ir::For{}, operands, types, {body});
   }
 
-  void store_partials(Builder& builder, const Op& loop) const {
-    std::vector<Value> inits;
-    for (const Value result : loop.results) {
-      const auto& [table, operation, start] = partials_.at(result);
-      inits.push_back(builder.broadcast(builder.literal(table.tile.dtype, start), table.tile.shape));
+  void store_partials(Builder& builder, const ReductionLoop& split) const {
+    Op loop = *split.loop;
+    for (std::size_t i = 0; i < split.operations.size(); ++i) {
+      if (!split.operations[i]) continue;
+      const auto& [table, operation, start] = partials_.at(loop.results[i]);
+      ir::LoopOp(loop).init(i) = builder.broadcast(builder.literal(table.tile.dtype, start), table.tile.shape);
     }
-    const std::vector<Value> results = run_share(builder, loop, inits);
-    for (std::size_t i = 0; i < results.size(); ++i)
-      store_rows(builder, partials_.at(loop.results[i]).table, {row_of(builder, part_)}, results[i]);
+    std::vector<std::size_t> flags;
+    for (const FnReduction& reduction : split.by_fn) flags.push_back(start_from_nothing(builder, loop, reduction));
+
+    const std::vector<Value> results = run_share(builder, loop);
+    for (std::size_t i = 0; i < split.operations.size(); ++i) {
+      if (split.operations[i])
+        store_rows(builder, partials_.at(loop.results[i]).table, {row_of(builder, part_)}, results[i]);
+    }
+    for (std::size_t j = 0; j < flags.size(); ++j) {
+      const auto& [monoid, tables] = fn_partials_.at(&split.by_fn[j]);
+      std::vector<Value> items;
+      for (const std::size_t i : split.by_fn[j].carried) items.push_back(results[i]);
+      store_row(builder, tables, row_of(builder, part_), monoid.element(builder, items, results[flags[j]]));
+    }
   }
 
-  // Defines the loop's own results.
+  // These two define the loop's own results.
   void combine_partials(Builder& builder, const Op& loop) const {
     for (std::size_t i = 0; i < loop.results.size(); ++i) {
+      if (!partials_.contains(loop.results[i])) continue;
       const Partial& partial = partials_.at(loop.results[i]);
       const std::int64_t elements = partial.table.tile.elements();
       Value total = ir::LoopOp(loop).init(i);
       if (elements < kLargePartial) {
-        const auto at_once = std::bit_floor(static_cast<unsigned>(kGatheredElements / elements));
-        builder.apply(partial.operation,
-                      {total, gather(builder, partial, std::min(parts_, static_cast<int>(at_once)))});
+        builder.apply(partial.operation, {total, gather(builder, partial, rows_to_gather(elements, parts_))});
       } else {
         for (int part = 0; part < parts_; ++part) {
           const Value row = row_of(builder, builder.integer(part));
@@ -170,6 +229,19 @@ class Splitter {
       }
       builder.region().ops.back().results = {loop.results[i]};
     }
+  }
+
+  void combine_partials(Builder& builder, const Op& loop, const FnReduction& reduction) const {
+    const auto& [monoid, tables] = fn_partials_.at(&reduction);
+    const Monoid::Element parts = monoid.reduce_rows(
+        builder, tables, row_of(builder, builder.integer(0)), row_of(builder, builder.integer(parts_)),
+        rows_to_gather(tables[0].tile.elements() * std::ssize(tables), parts_));
+    std::vector<Value> inits;
+    for (const std::size_t i : reduction.carried) inits.push_back(ir::LoopOp(loop).init(i));
+    const Monoid::Element total =
+        monoid.combine(builder, monoid.element(builder, inits, builder.literal(DType::Bool, 1)), parts);
+    for (std::size_t item = 0; item < inits.size(); ++item)
+      builder.region().ops.push_back({ir::Reshape{}, {total[item]}, {loop.results[reduction.carried[item]]}});
   }
 
   Value gather(Builder& builder, const Partial& partial, int at_once) const {
@@ -188,7 +260,8 @@ class Splitter {
   SplitLoops loops_;
   int parts_;
   std::unordered_map<Value, Partial> partials_;  // by the result of a loop
-  Value part_{};                                 // the new index of the `parallel` that is being made
+  std::map<const FnReduction*, FnPartial> fn_partials_;
+  Value part_{};  // the new index of the `parallel` that is being made
 };
 
 }  // namespace
@@ -204,10 +277,12 @@ SplitLoops loops_to_split(const ir::Kernel& kernel, const Variant& variant, cons
   for (const Op& op : ops) {
     has_written = has_written || shows_outside(op);
     if (has_products ? !is_product_loop(op) : !op.is<ir::For>()) continue;
-    (others.empty() && !has_written && reductions_of(op) ? found.reductions : others).push_back(&op);
-  }
-  for (const Op* loop : found.reductions) {
-    for (const Value result : loop->results) found.elements += kernel.type_of(result).elements();
+    if (auto reduction = others.empty() && !has_written ? as_reduction(kernel, parallel, op) : std::nullopt) {
+      found.reductions.push_back(std::move(*reduction));
+      for (const Value result : op.results) found.elements += kernel.type_of(result).elements();
+    } else {
+      others.push_back(&op);
+    }
   }
   if (!has_products && others.size() == 1 && can_share_stores(kernel, variant, parallel, *others[0]))
     found.stores = others[0];

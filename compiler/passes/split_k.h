@@ -2,14 +2,21 @@
 
 #include <vector>
 
-#include "compiler/ir/ir.h"
+#include "compiler/analysis/fn_reductions.h"
 #include "runtime/abi/variant.h"
 
 namespace kiln {
 
+/// A loop that only accumulates.
+struct ReductionLoop {
+  const ir::Op* loop = nullptr;
+  std::vector<std::optional<ScalarOp>> operations;  ///< by carried value; nothing for those of `by_fn`
+  std::vector<FnReduction> by_fn;
+};
+
 /// Which of the loops that stand directly in a `parallel` can be shared out among several iterations.
 struct SplitLoops {
-  std::vector<const ir::Op*> reductions;  ///< in order, and before anything is written
+  std::vector<ReductionLoop> reductions;  ///< in order, and before anything is written
   const ir::Op* stores = nullptr;         ///< the last loop, if its trips are independent and all others are reductions
   std::int64_t elements = 0;              ///< of the results of the reductions
 

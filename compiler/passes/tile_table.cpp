@@ -49,4 +49,8 @@ void store_rows(Builder& builder, const TileTable& table, const std::vector<Valu
   builder.add(ir::Store{access}, operands, {});
 }
 
+void store_row(Builder& builder, const std::vector<TileTable>& tables, Value row, const std::vector<Value>& tiles) {
+  for (std::size_t i = 0; i < tables.size(); ++i) store_rows(builder, tables[i], {row}, tiles[i]);
+}
+
 }  // namespace kiln

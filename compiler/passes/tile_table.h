@@ -22,5 +22,8 @@ TileTable add_table(ir::Builder& host, std::string_view purpose, ir::Value rows,
 ir::Value load_rows(ir::Builder& builder, const TileTable& table, const std::vector<ir::Value>& rows, int count = 1,
                     Bits fill = 0);
 void store_rows(ir::Builder& builder, const TileTable& table, const std::vector<ir::Value>& rows, ir::Value tile);
+/// One tile to each table.
+void store_row(ir::Builder& builder, const std::vector<TileTable>& tables, ir::Value row,
+               const std::vector<ir::Value>& tiles);
 
 }  // namespace kiln

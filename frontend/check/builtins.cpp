@@ -31,7 +31,8 @@ StaticValue silu(Context& context, const Arguments& arguments) {
 StaticValue extreme(Context& context, const Arguments& arguments) {
   if (arguments.find("b") == nullptr)
     return reduce(context, *find_builtin(arguments.callee()), arguments["a"], arguments);
-  if (arguments.find("axis") != nullptr) context.error("`{}` takes two values, or one and an axis", arguments.callee());
+  if (arguments.find("axis") != nullptr || arguments.find("across") != nullptr)
+    context.error("`{}` takes two values, or one and an axis", arguments.callee());
   return elementwise(context, arguments);
 }
 
@@ -157,10 +158,10 @@ std::vector<Builtin> make_functions() {
       {"silu", {"x"}, 1, silu},
       {"where", {"condition", "a", "b"}, 3, where},
       {"bitcast", {"type", "x"}, 2, reinterpret},
-      {"min", {"a", "b", "axis"}, 1, extreme},
-      {"max", {"a", "b", "axis"}, 1, extreme},
-      {"sum", {"x", "axis"}, 1, sum},
-      {"reduce", {"op", "xs", "axis"}, 2, reduce_by},
+      {"min", {"a", "b", "axis", "across"}, 1, extreme},
+      {"max", {"a", "b", "axis", "across"}, 1, extreme},
+      {"sum", {"x", "axis", "across"}, 1, sum},
+      {"reduce", {"op", "xs", "axis", "across"}, 2, reduce_by},
       {"scan", {"op", "xs", "axis", "init", "reverse", "exclusive", "across"}, 2, scan_by},
       {"cumsum", {"x", "axis", "init", "reverse", "exclusive", "across"}, 1, cumsum},
       {"print", {"text", "values..."}, 1, print},

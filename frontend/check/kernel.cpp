@@ -7,6 +7,7 @@
 
 #include "compiler/ir/verify.h"
 #include "compiler/passes/simplify.h"
+#include "compiler/passes/split_across_reductions.h"
 #include "frontend/check/expressions.h"
 #include "frontend/check/hazards.h"
 #include "frontend/check/numbers.h"
@@ -259,6 +260,7 @@ ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candida
   }
   if (warnings != nullptr) add_warnings(context, declaration_, *warnings);
   mask_padding(context.kernel, context.span_notes, context.diagnostics);
+  split_across_reductions(context.kernel);
   return std::move(context.kernel);
 }
 

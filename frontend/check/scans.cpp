@@ -105,14 +105,24 @@ std::vector<ir::Value> initial_values(Context& context, Item init, StaticValue& 
   return values;
 }
 
-const Span& span_across(Context& context, const Item& across, int extent) {
+int named_axis(Context& context, const Arguments& arguments, const ir::Shape& shape) {
+  const std::optional<int> axis = arguments.axis(static_cast<int>(shape.size()));
+  if (!axis && shape.size() > 1) context.error("`{}` needs `axis = ...` here", arguments.callee());
+  return axis.value_or(0);
+}
+
+// A reduction may also take one element for each tile.
+const Span& span_across(Context& context, const Item& across, int extent, bool is_scan) {
   const Scoped at(context.position, across.position);
   const auto* span = across.static_value.as<Span>();
   if (span == nullptr || !span->dimension) context.error("`across` takes a span of the enclosing `parallel`");
-  if (span->extent != extent) {
-    context.error("the span has an extent of {}, and the scanned axis one of {}", span->extent, extent);
+  if (span->extent != extent && (is_scan || extent != 1)) {
+    context.error("the span has an extent of {}, and the {} axis one of {}", span->extent,
+                  is_scan ? "scanned" : "reduced", extent);
   }
-  if (context.run_time_depth > 0) context.error("a scan with `across` cannot be inside a `for` or a run-time `if`");
+  if (context.run_time_depth > 0) {
+    context.error("a {} with `across` cannot be inside a `for` or a run-time `if`", is_scan ? "scan" : "reduction");
+  }
   return *span;
 }
 
@@ -121,6 +131,13 @@ const Span& span_across(Context& context, const Item& across, int extent) {
 StaticValue reduce(Context& context, const StaticValue& op, const StaticValue& elements, const Arguments& arguments) {
   StaticValue result = prepare(context, op, elements, arguments.callee());
   ir::Shape shape = tiles_in(result)[0]->type.shape;
+  if (const Item* across = arguments.find("across")) {
+    const int axis = named_axis(context, arguments, shape);
+    const Span& span = span_across(context, *across, shape[axis], /*is_scan=*/false);
+    emit(context, ir::Reduce{axis, span.dimension}, op, result, without(shape, axis),
+         {context.value_of(span.remaining)});
+    return result;
+  }
   const std::optional<int> only = arguments.axis(static_cast<int>(shape.size()));
   // With no axis named, all go, from the last; that keeps the elements in row-major order.
   do {
@@ -135,10 +152,9 @@ StaticValue scan(Context& context, const StaticValue& op, const StaticValue& ele
                  bool starts_at_zero) {
   StaticValue result = prepare(context, op, elements, arguments.callee());
   const ir::Shape shape = tiles_in(result)[0]->type.shape;
-  const std::optional<int> axis = arguments.axis(static_cast<int>(shape.size()));
-  if (!axis && shape.size() > 1) context.error("`{}` needs `axis = ...` here", arguments.callee());
-  ir::Scan kind{
-      .axis = axis.value_or(0), .reverse = arguments.flag("reverse"), .exclusive = arguments.flag("exclusive")};
+  ir::Scan kind{.axis = named_axis(context, arguments, shape),
+                .reverse = arguments.flag("reverse"),
+                .exclusive = arguments.flag("exclusive")};
 
   const Item* across = arguments.find("across");
   const Item* init = arguments.find("init");
@@ -152,7 +168,7 @@ StaticValue scan(Context& context, const StaticValue& op, const StaticValue& ele
   kind.has_init = init != nullptr;
   if (init != nullptr) operands = initial_values(context, *init, result, without(shape, kind.axis));
   if (across != nullptr) {
-    const Span& span = span_across(context, *across, shape[kind.axis]);
+    const Span& span = span_across(context, *across, shape[kind.axis], /*is_scan=*/true);
     kind.across = span.dimension;
     operands.push_back(context.value_of(span.remaining));
   }

@@ -279,6 +279,9 @@ TEST(Errors, InScans) {
       {"let a = cumsum(iota(4), axis = 0, across = j)", "a span of the enclosing `parallel`"},
       {"let a = cumsum(iota(4), axis = 0, across = span(0, 4))", "a span of the enclosing `parallel`"},
       {"let a = cumsum(iota(5), axis = 0, across = m)", "extent of 4, and the scanned axis one of 5"},
+      {"let a = sum(iota(5), across = m)", "extent of 4, and the reduced axis one of 5"},
+      {"let a = max(zeros(f32, 4, 4), across = m)", "needs `axis = ...` here"},
+      {"if j > 0 { let a = min(iota(4), across = m) }", "a reduction with `across` cannot be inside"},
       {"for i in 0..2 { let a = cumsum(iota(4), axis = 0, across = m) }", "cannot be inside a `for`"},
       {"if j > 0 { let a = cumsum(iota(4), axis = 0, across = m) }", "a run-time `if`"},
   });

@@ -70,6 +70,11 @@ class BlockWriter {
     return join(ranges);
   }
 
+  const NamedSpan* maybe_chain(int depth) {
+    if (depth > 0 || chains_.empty() || !w_.one_in(2)) return nullptr;
+    return &chains_[w_.between(0, static_cast<int>(chains_.size()) - 1)];
+  }
+
   void statements(int count, int depth) {
     for (; count > 0 && w_.parameters.size() < kEnoughTensors; --count) {
       const int kind = w_.between(0, depth < kDeepest ? 23 : 19);
@@ -80,10 +85,9 @@ class BlockWriter {
       } else if (kind < 12) {
         write_product(w_);
       } else if (kind < 14) {
-        write_reduction(w_);
+        write_reduction(w_, maybe_chain(depth));
       } else if (kind < 16) {
-        const bool is_across = depth == 0 && !chains_.empty() && w_.one_in(2);
-        write_scan(w_, is_across ? &chains_[w_.between(0, static_cast<int>(chains_.size()) - 1)] : nullptr);
+        write_scan(w_, maybe_chain(depth));
       } else if (kind < 20) {
         effect();
       } else if (kind < 23) {

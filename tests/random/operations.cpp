@@ -128,6 +128,18 @@ Combination combination(Writer& w, const Term& x, int length) {
           std::max(elements.bound, kSmall)};
 }
 
+std::pair<Term, int> tile_and_axis(Writer& w, const NamedSpan* across) {
+  Term x = w.any(1);
+  int axis = axis_of(w, x.shape);
+  if (across != nullptr && x.shape[axis] != across->extent) {
+    Shape shape = w.one_in(2) ? Shape{} : Shape{w.between(1, 9)};
+    axis = w.between(0, static_cast<int>(shape.size()));
+    shape.insert(shape.begin() + axis, across->extent);
+    x = w.shaped(shape);
+  }
+  return {x, axis};
+}
+
 }  // namespace
 
 void write_arithmetic(Writer& w) {
@@ -191,22 +203,15 @@ void write_product(Writer& w) {
          a.bound * b.bound * x.shape.back() + addend.bound});
 }
 
-void write_reduction(Writer& w) {
-  const Term x = w.any(1);
-  const int axis = axis_of(w, x.shape);
-  const Combination c = combination(w, x, x.shape[axis]);
-  w.let({c.call("reduce", fmt::format("axis = {}", axis)), c.elements.type, without(x.shape, axis), c.bound});
+void write_reduction(Writer& w, const NamedSpan* across) {
+  const auto [x, axis] = tile_and_axis(w, across);
+  const Combination c = combination(w, x, across != nullptr ? kLargestSize : x.shape[axis]);
+  const std::string options = fmt::format("axis = {}{}", axis, across != nullptr ? ", across = " + across->name : "");
+  w.let({c.call("reduce", options), c.elements.type, without(x.shape, axis), c.bound});
 }
 
 void write_scan(Writer& w, const NamedSpan* across) {
-  Term x = w.any(1);
-  int axis = axis_of(w, x.shape);
-  if (across != nullptr && x.shape[axis] != across->extent) {
-    Shape shape = w.one_in(2) ? Shape{} : Shape{w.between(1, 9)};
-    axis = w.between(0, static_cast<int>(shape.size()));
-    shape.insert(shape.begin() + axis, across->extent);
-    x = w.shaped(shape);
-  }
+  const auto [x, axis] = tile_and_axis(w, across);
   const Combination c = combination(w, x, across != nullptr ? kLargestSize : x.shape[axis]);
   const bool reverse = w.one_in(3);
   std::string options = fmt::format("axis = {}, reverse = {}", axis, reverse);

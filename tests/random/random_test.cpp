@@ -226,6 +226,32 @@ TEST(SplitK, SharesOutAnyReduction) {
   }
 }
 
+RandomProgram with_fns(RandomProgram program) {
+  program.heading =
+      "fn better((v1, i1), (v2, i2)) = where(v2 > v1 || (v2 == v1 && i2 < i1), (v2, i2), (v1, i1))\n"
+      "fn affine((a1, b1), (a2, b2)) = (a1 * a2, a2 * b1 + b2)\n"
+      "fn larger(x, y) = where(abs(y) > abs(x), y, x)\n" +
+      program.heading;
+  program.lines[1] += "; var m = i32(3)";
+  return program;
+}
+
+TEST(SplitK, SharesOutALoopOfAFnThatTheKernelReducesWith) {
+  const char* rest = "y3[r, 0] = a; y3[r, 1] = n & 255; y3[r, 2] = m & 255; y3[r, 3] = reduce(larger, t)";
+  for (const int parts : {2, 5, 64}) {
+    for (const char* trip : {"(a, n) = better((a, n), reduce(better, (v, i32(index(c)))))",
+                             "(m, n) = affine((m, n), reduce(affine, (w | 1, w))); a += sum(v)",
+                             "(m, n) = affine(reduce(affine, (w | 1, w)), (m, n))", "t = larger(t, v + 9)",
+                             "a = larger(a, reduce(larger, v)); t = larger(t, v)"}) {
+      EXPECT_EQ(check_split_sums(with_fns(loops_in_turn(trip, rest)), parts), 1) << trip;
+    }
+  }
+  for (const char* trip : {"(m, n) = affine((m, n), (min(w), max(w)))", "a = larger(a, max(v) + a)",
+                           "a = larger(a, max(v)); n += i32(a)", "a = larger(a, max(v)) + 1", "t = larger(t * 2, v)"}) {
+    EXPECT_EQ(check_split_sums(with_fns(loops_in_turn(trip, rest)), 3), 0) << trip;
+  }
+}
+
 TEST(SplitK, LeavesAloneALoopThatLooksAtItsAccumulator) {
   for (const char* trip : {"a = max(a + 1, max(v))", "if a < 5 { a += sum(v) }", "a = where(max(w) > 3, 0, a + 1)",
                            "t += v * a; a += 1", "(a, n) = (f32(n), i32(a))", "for j in 0..n % 3 { n += 1 }",

@@ -107,8 +107,8 @@ class Writer {
 void write_arithmetic(Writer& w);
 void write_rearrangement(Writer& w);
 void write_product(Writer& w);
-void write_reduction(Writer& w);
-/// With `across`, along an axis of its extent.
+// With `across`, these two work along an axis of its extent.
+void write_reduction(Writer& w, const NamedSpan* across);
 void write_scan(Writer& w, const NamedSpan* across);
 
 }  // namespace kiln::test

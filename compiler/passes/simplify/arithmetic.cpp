@@ -2,6 +2,7 @@
 #include <array>
 #include <numbers>
 
+#include "compiler/analysis/combiner.h"
 #include "compiler/passes/simplify/folds.h"
 
 namespace kiln::simplifier {
@@ -13,10 +14,6 @@ using ir::Op;
 const Op* made_by(const Numbering& ops, Value value, ScalarOp op) {
   const Op* maker = ops.made_by<ir::Elementwise>(value);
   return maker != nullptr && maker->as<ir::Elementwise>()->op == op ? maker : nullptr;
-}
-
-bool commutes(ScalarOp op) {
-  return op == Add || op == Mul || op == And || op == Or || op == Xor || op == Eq || op == Ne || op == Min || op == Max;
 }
 
 // Sees only sizes and their quotients, which is what the counts of loops are made of.

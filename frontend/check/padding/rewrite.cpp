@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "compiler/ir/operands.h"
+#include "compiler/passes/monoid.h"
 #include "runtime/support/overloaded.h"
 
 namespace kiln::check::padding {
@@ -10,26 +11,6 @@ namespace {
 
 using enum ScalarOp;
 using ir::Value;
-
-// The same combiner, on elements with one more item that says whether they count.
-ir::Region skipping(ir::Kernel& kernel, const ir::Region& combiner, ir::Position position) {
-  ir::Region region;
-  ir::Builder builder(kernel, region, position);
-  const std::size_t count = combiner.yields.size();
-  std::vector<Value> items;
-  std::vector<Value> counts;
-  for (const Value parameter : combiner.parameters) {
-    items.push_back(builder.parameter(builder.type_of(parameter)));
-    if (items.size() % count == 0) counts.push_back(builder.parameter({DType::Bool, {}}));
-  }
-  region.yields = builder.inline_region(combiner, items);
-  for (std::size_t i = 0; i < count; ++i) {
-    const Value with_later = builder.apply(Select, {counts[0], region.yields[i], items[count + i]});
-    region.yields[i] = builder.apply(Select, {counts[1], with_later, items[i]});
-  }
-  region.yields.push_back(builder.apply(Or, counts));
-  return region;
-}
 
 class Rewriter {
  public:

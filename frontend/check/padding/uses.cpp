@@ -75,10 +75,11 @@ void Uses::fill(const ir::Op& op, const Fill& fill, ir::Position cut_at) {
 
 void Uses::fold_axis(const ir::Op& op, int axis) {
   const auto* scan = op.as<ir::Scan>();
+  const std::optional<int> across = scan != nullptr ? scan->across : op.as<ir::Reduce>()->across;
   const std::size_t count = op.results.size();
   const std::span<const Value> items = ir::FoldOp(op).inputs();
   std::vector<Mask> masks;
-  bool padding_comes_last = scan == nullptr || !(scan->reverse || scan->across);
+  bool padding_comes_last = !across && (scan == nullptr || !scan->reverse);
   for (const Value item : items) {
     for (const Fact& fact : facts_[item]) {
       if (std::ranges::count(masks, fact.mask) == 0) masks.push_back(fact.mask);
@@ -89,8 +90,7 @@ void Uses::fold_axis(const ir::Op& op, int axis) {
   for (const Mask& mask : masks) {
     Facts element;
     for (const Value item : items) element.push_back(facts_.under(item, mask));
-    const bool is_skipped_already =
-        ir::is_across(op) && mask.is_whole_span() && notes_.spans[mask.span()].dimension == scan->across;
+    const bool is_skipped_already = across && mask.is_whole_span() && notes_.spans[mask.span()].dimension == across;
     if (mask.varies_along(axis) && !is_skipped_already) element = leave_out(op, element, !padding_comes_last);
     add_folded(op, axis, element, results);
   }
@@ -144,6 +144,7 @@ void Uses::add_folded(const ir::Op& op, int axis, const Facts& items, std::vecto
     if (fact.mask.varies_along(axis) || scan->has_init || scan->across) contents.assign(items.size(), {});
   } else if (const std::optional<Mask> rest = masks_.any_along(fact.mask, kernel_.type_of(op.source()).shape, axis)) {
     fact.mask = with_axes_moved(*rest, axis, -1);
+    if (op.as<ir::Reduce>()->across) contents.assign(items.size(), {});
   } else {
     return;
   }
