@@ -1,4 +1,4 @@
-"""Checks and times a library kernel beside a peer that PyTorch calls, as contest.cpp does for the others."""
+"""Checks and times a kernel beside a peer that PyTorch calls, as contest.cpp does for the others."""
 
 import dataclasses
 import statistics
@@ -28,6 +28,7 @@ class Problem:
     peer_name: str
     peer: Run
     reset: Run = lambda: None  # restores what the kernel updates in place
+    program: str | None = None  # if it is not the library's
 
     def error(self) -> float:
         return max(relative_error(self.arguments[name], wanted) for name, wanted in self.expected.items())
@@ -62,7 +63,8 @@ def bind(kernel: kiln.Kernel, arguments: Mapping[str, Any]) -> Run:
 
 def check(problem: Problem, run: Run) -> None:
     for name in problem.expected:
-        problem.arguments[name].fill_(torch.nan)
+        output = problem.arguments[name]
+        output.fill_(torch.nan if output.is_floating_point() else -1)
     problem.reset()
     run()
     if (error := problem.error()) > problem.tolerance:
@@ -92,7 +94,7 @@ def time_interleaved(runs: list[Run], rounds: int = ROUNDS) -> list[float]:
 def _prepare(problem: Problem, setting: str) -> Run:
     constants, _, schedule = setting.partition(";")
     jit = kiln.Jit(no_cache=True, schedule=schedule)
-    kernel = jit.load(f"lib:{problem.kernel}", problem.kernel)
+    kernel = jit.load(problem.program or f"lib:{problem.kernel}", problem.kernel)
     words = [] if setting == "tuned" else constants.split()
     forced: dict[str, Any] = {name: int(value) for name, value in (word.split("=") for word in words)}
     arguments = problem.arguments | forced

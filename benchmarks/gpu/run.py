@@ -29,6 +29,7 @@ SUITES = {  # by the names of their cases
     "GEMM, B as [N, K]": f"{_GEMM_SUITE}mk,nk$",
     **{f"selective scan, {form}": f"selective-scan-{form}/" for form in ("forward", "backward", "deterministic")},
     **{f"FFT convolution, {form}": f"fft-conv-{form}/f16/64x" for form in ("forward", "backward")},
+    "plain kernels": "plain/",
 }
 
 
@@ -70,7 +71,8 @@ def layer_contests() -> dict[str, Contest]:
         else:
             importlib.import_module("layer_contest").run_case(problem, settings, report)
 
-    cases = importlib.import_module("mamba_cases").CASES | importlib.import_module("sequence_cases").CASES
+    modules = ("mamba_cases", "sequence_cases", "plain_cases", "plain_product_cases")
+    cases = {name: make for module in modules for name, make in importlib.import_module(module).CASES.items()}
     return {name: functools.partial(contest, name) for name in cases}
 
 
