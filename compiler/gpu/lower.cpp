@@ -7,6 +7,7 @@
 #include "compiler/gpu/block_ir/verify.h"
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/lower/lowering.h"
+#include "compiler/gpu/narrow_scans.h"
 #include "compiler/gpu/observer.h"
 #include "compiler/gpu/thread_ir/passes/passes.h"
 #include "compiler/gpu/thread_ir/verify.h"
@@ -71,6 +72,8 @@ std::vector<Launch> run_tile_passes(ir::Kernel& kernel, const Variant& variant, 
   for (const int origin : split_across(kernel, both_ways)) launches.push_back(after_split_k[origin]);
   observer.after("split_across", kernel);
 
+  narrow_scans(kernel, variant);
+  observer.after("narrow_scans", kernel);
   strip_mine(kernel, variant, kStripMineLimits);
   observer.after("strip_mine", kernel);
   std::vector<bool> sliced;
@@ -101,6 +104,8 @@ block::Function run_block_passes(Analysis& analysis, const Plan& plan, const Tar
   observer.after("schedule_tiles", function);
   block::insert_conversions(function);
   observer.after("insert_conversions", function);
+  block::alternate_consumers(function);
+  observer.after("alternate_consumers", function);
   block::verify(function);
   return function;
 }

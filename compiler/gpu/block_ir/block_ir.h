@@ -18,8 +18,8 @@ using ir::Value;
 using OpKind = std::variant<ir::Literal, ir::Iota, ir::Elementwise, ir::Reshape, ir::If, ir::Parallel, ir::Print, View,
                             Convert, Shift, Blend, Allocate, ReadPart, WritePart, Share, Reduce, Scan, Load, Store,
                             Prefetch, BulkStore, WaitStores, Check, Mma, WaitMma, Ring, InitRings, AcquireEmpty, Copy,
-                            BulkLoad, Fill, Commit, WaitCopies, AcquireFull, Part, Release, Advance, Free, Fence,
-                            Barrier, For, StridedFor, Specialize, GridIndex, Ticket, Assume>;
+                            BulkLoad, Fill, Commit, WaitCopies, AcquireFull, Clip, Part, Release, Advance, Free, Turns,
+                            TakeTurn, PassTurn, Fence, Barrier, For, StridedFor, Specialize, GridIndex, Ticket, Assume>;
 
 struct Op;
 

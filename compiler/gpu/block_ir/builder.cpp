@@ -34,6 +34,12 @@ Value Builder::clamp(Value x, std::int64_t lowest, std::int64_t highest) {
   return apply(ScalarOp::Min, apply(ScalarOp::Max, x, lowest), highest);
 }
 
+Builder Builder::when(Value condition) {
+  Op& branch = add(ir::If{}, {condition});
+  branch.regions.resize(2);
+  return {function, ir::IfOp(branch).then(), position};
+}
+
 Value Builder::in_layout(Value tile, const Layout& layout) {
   const ValueInfo& info = function[tile];
   if (info.home == Home::Uniform ||

@@ -34,6 +34,9 @@ class Builder {
   Value all_of(const std::vector<Value>& conditions);
   Value clamp(Value x, std::int64_t lowest, std::int64_t highest);
 
+  /// A builder for the ops of a new branch. It lasts until the next op is added to this one.
+  Builder when(Value condition);
+
   /// The tile in registers that need only be renamed to be in `layout`. A scalar is given back as it is.
   Value in_layout(Value tile, const Layout& layout);
 

@@ -218,6 +218,14 @@ struct AcquireFull {
   static constexpr std::string_view kName = "acquire_full";
 };
 
+/// (stage, ...): a bulk engine stops only at the end of the tensor. If a span along one of `axes` ends before that and
+/// within this tile, all consumers together put zeros past its end.
+struct Clip : Access {
+  static constexpr std::string_view kName = "clip";
+  std::vector<int> axes;  ///< of the tensor
+  int part = 0;
+};
+
 /// (stage): one of its tiles.
 struct Part {
   static constexpr std::string_view kName = "part";
@@ -239,6 +247,21 @@ struct Advance {
 /// (ring): its memory may serve for something else.
 struct Free {
   static constexpr std::string_view kName = "free";
+};
+
+/// Lets two groups of consumers alternate, starting with the first. A `Barrier` of the block must follow.
+struct Turns {
+  static constexpr std::string_view kName = "turns";
+};
+
+/// (turns): waits until the other group has passed.
+struct TakeTurn {
+  static constexpr std::string_view kName = "take_turn";
+};
+
+/// (turns)
+struct PassTurn {
+  static constexpr std::string_view kName = "pass_turn";
 };
 
 /// Makes this thread's writes to shared memory visible to asynchronous units, after the next barrier.

@@ -89,7 +89,7 @@ class Printer {
   }
 
   std::string definitions(const Op& op) {
-    if (op.is<Ring, AcquireEmpty, AcquireFull>()) return use(op.result());
+    if (op.is<Ring, AcquireEmpty, AcquireFull, Turns>()) return use(op.result());
     return join(op.results, [&](Value value) { return definition(value); });
   }
 
@@ -118,7 +118,7 @@ class Printer {
   }
 
   std::string show(const OneOf<View, Convert, Allocate, Share, WaitStores, InitRings, Commit, AcquireFull, Advance,
-                               Free, Fence, For, StridedFor, Specialize, Ticket> auto& kind,
+                               Free, Turns, TakeTurn, PassTurn, Fence, For, StridedFor, Specialize, Ticket> auto& kind,
                    const Op& op) const {
     return with_operands(kind.kName, op);
   }
@@ -173,6 +173,9 @@ class Printer {
   std::string show(const BulkLoad& load, const Op& op) const {
     return fmt::format("copy.bulk {}.{} = {} {} evict_first={}", use(op.source()), load.part, place(load, op),
                        boxes(load.bulk), use(op.operands.back()));
+  }
+  std::string show(const Clip& clip, const Op& op) const {
+    return fmt::format("clip {}.{} to {}", use(op.source()), clip.part, place(clip, op));
   }
   std::string show(const Fill& fill, const Op& op) const {
     return fmt::format("fill {}.{} = {}", use(op.source()), fill.part, use(op.operands.back()));

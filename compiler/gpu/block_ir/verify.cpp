@@ -103,7 +103,7 @@ class Verifier {
     expect(!op.is<ir::Parallel>(), "the tiles have been scheduled");
     expect(!op.is<Scan>() || op.as<Scan>()->across.has_value() == (op.as<Scan>()->chain != Scan::Chain::None),
            "an across scan has a chain");
-    const bool is_set_up = op.is<Specialize, InitRings>() || (op.is<Ring>() && op.as<Ring>()->has_mbarriers());
+    const bool is_set_up = op.is<Specialize, InitRings, Turns>() || (op.is<Ring>() && op.as<Ring>()->has_mbarriers());
     expect(!is_set_up || owner == nullptr, "roles, and rings with mbarriers, are set up once for the whole block");
     expect(!op.is<Specialize>() || op.as<Specialize>()->roles.size() == op.regions.size(), "each role has a region");
   }
@@ -115,8 +115,8 @@ class Verifier {
       expect(!op.is<Release>() || rings_.at(op.source())->has_mbarriers(), "only a stage with mbarriers is released");
     }
     if (op.is<AcquireEmpty, AcquireFull>()) stages_[op.result()] = &op;
-    if (op.is<Copy, BulkLoad, Fill, Part>()) {
-      expect(stages_.contains(op.source()) && stages_.at(op.source())->is<AcquireFull>() == op.is<Part>(),
+    if (op.is<Copy, BulkLoad, Fill, Clip, Part>()) {
+      expect(stages_.contains(op.source()) && stages_.at(op.source())->is<AcquireFull>() == op.is<Clip, Part>(),
              "an empty stage is filled, and a full one is read");
       expect(!op.is<BulkLoad>() || rings_.at(stages_.at(op.source())->source())->has_mbarriers(),
              "a bulk copy has an mbarrier to arrive at");

@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "compiler/gpu/block_ir/block_ir.h"
-#include "compiler/gpu/lower/emit/tile.h"
+#include "compiler/gpu/lower/emit/wide_loads.h"
 
 namespace kiln::gpu {
 
@@ -39,15 +39,23 @@ class Lowering {
     Reg full{};  ///< its mbarrier
   };
 
+  struct Turns {
+    Reg own{};  ///< mbarrier
+    Reg other{};
+    Builder::Variable parity{};
+  };
+
   /// Adds the arguments that it uses to the launch of `source`.
   Lowering(block::Function& source, Function& function);
 
   const block::Function& source;
   Emitter e;
+  Loader loader{e};
   std::unordered_map<ir::Value, SharedTile> shared;
   std::unordered_map<ir::Value, std::shared_ptr<Accumulator>> in_flight;
   std::unordered_map<ir::Value, Ring> rings;
   std::unordered_map<ir::Value, Stage> stages;
+  std::unordered_map<ir::Value, Turns> turns;
 
   void lower(const block::Region& region);
 
@@ -97,6 +105,7 @@ void translate(Lowering& l, const block::Store& store, const block::Op& op);
 void translate(Lowering& l, const block::Prefetch& hint, const block::Op& op);
 void translate(Lowering& l, const block::Copy& copy, const block::Op& op);
 void translate(Lowering& l, const block::BulkLoad& load, const block::Op& op);
+void translate(Lowering& l, const block::Clip& clip, const block::Op& op);
 void translate(Lowering& l, const block::BulkStore& store, const block::Op& op);
 void translate(Lowering& l, const block::WaitCopies& wait, const block::Op& op);
 void translate(Lowering& l, const block::WaitStores& wait, const block::Op& op);
@@ -118,6 +127,9 @@ void translate(Lowering& l, const block::Part& part, const block::Op& op);
 void translate(Lowering& l, const block::Release& release, const block::Op& op);
 void translate(Lowering& l, const block::Advance& advance, const block::Op& op);
 void translate(Lowering& l, const block::Free& free, const block::Op& op);
+void translate(Lowering& l, const block::Turns& turns, const block::Op& op);
+void translate(Lowering& l, const block::TakeTurn& take, const block::Op& op);
+void translate(Lowering& l, const block::PassTurn& pass, const block::Op& op);
 SharedTile part_of_stage(Lowering& l, ir::Value stage, int part);
 
 // control.cpp

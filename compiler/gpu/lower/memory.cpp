@@ -1,6 +1,5 @@
 // Loads, stores and copies between a tensor and the block, and what orders them.
 
-#include "compiler/gpu/lower/emit/global_memory.h"
 #include "compiler/gpu/lower/emit/privatize.h"
 #include "compiler/gpu/lower/lowering.h"
 
@@ -30,8 +29,9 @@ TensorWindow window_of(Lowering& l, const block::Access& access, const block::Op
     if (subscript.kind == ir::Subscript::Kind::Span) resolved.limit = l.scalar(ir::AccessOp(op).limit(subscript));
     window.axes.push_back(std::move(resolved));
   }
-  if (access.contiguous_axis && place.alignment >= Alignment::Rows) {
-    window.vector_axis = place.unit_axis;
+  if (access.contiguous_axis && place.unit_axis >= 0) {
+    window.unit_axis = place.unit_axis;
+    window.is_aligned = place.alignment >= Alignment::Rows;
     window.axes[place.unit_axis].tile_axis = *access.contiguous_axis;  // along which a gather's indices are consecutive
   }
   return window;
@@ -56,7 +56,7 @@ void translate(Lowering& l, const block::Load& load, const block::Op& op) {
   const TensorWindow window = window_of(l, load, op);
   const Regs fill = l.tile(ir::AccessOp(op).fill(), op.layout).regs;
   mark_access(l, load, Mode::Read);
-  l.define(op.result(), {op.layout, load_global(l.e, window, fill)});
+  l.define(op.result(), {op.layout, l.loader.load(window, fill)});
 }
 
 void translate(Lowering& l, const block::Store& store, const block::Op& op) {
@@ -89,6 +89,22 @@ void translate(Lowering& l, const block::BulkLoad& load, const block::Op& op) {
                    .mbarrier = l.stages.at(op.source()).full,
                    .is_seldom_read = l.scalar(op.operands.back()),
                    .cluster = l.source.launch.cluster});
+}
+
+void translate(Lowering& l, const block::Clip& clip, const block::Op& op) {
+  Emitter& e = l.e;
+  const TensorWindow window = window_of(l, clip, op);
+  for (const int axis : clip.axes) {
+    const TensorWindow::Axis& span = window.axes[axis];
+    const int length = clip.tile.shape[span.tile_axis];
+    const Reg live = e.sub(span.limit, span.start);
+    e.when(e.bit_and(e.less(live, length), e.less(span.limit, span.extent)), [&] {
+      clear_shared(e, part_of_stage(l, op.source(), clip.part), clip.tile.shape, *clip.contiguous_axis, span.tile_axis,
+                   e.convert(DType::I32, e.clamp(live, 0, length)));
+      e.emit(inst::Fence{inst::Fence::Kind::AsyncProxy});
+      e.barrier(inst::Barrier::Scope::Consumers);
+    });
+  }
 }
 
 void translate(Lowering& l, const block::BulkStore& store, const block::Op& op) {

@@ -1,4 +1,4 @@
-// Rings of buffers: their cursors, and the mbarriers of those that a producer fills.
+// Rings of buffers: their cursors, and the mbarriers of those that a producer fills or whose readers take turns.
 
 #include <fmt/core.h>
 
@@ -143,6 +143,33 @@ void translate(Lowering& l, const block::Advance& /*advance*/, const block::Op& 
 
 void translate(Lowering& l, const block::Free& /*free*/, const block::Op& op) {
   l.e.mark(l.rings.at(op.source()).buffer, Mode::Write);
+}
+
+// Each group waits at its own mbarrier, at which the other's warps arrive.
+void translate(Lowering& l, const block::Turns& /*turns*/, const block::Op& op) {
+  Emitter& e = l.e;
+  const int warps = 1 << (e.threads.warp_bits - 1);
+  const Reg first = e.address_of(e.allocate(
+      {.bytes = 2 * kMbarrierBytes, .alignment = kMbarrierBytes, .permanent = true, .purpose = "mbarriers"}));
+  e.when(e.equal(e.thread(), 0), [&] {
+    for (int group = 0; group < 2; ++group) e.emit(inst::MbarrierInit{warps}, {mbarrier_of(e, first, e.i32(group))});
+    e.emit(inst::Fence{inst::Fence::Kind::MbarrierInit});
+  });
+  const Reg group = e.bit_and(e.div(e.warp(), warps), 1);
+  const Reg other = e.bit_xor(group, 1);
+  l.turns[op.result()] = {mbarrier_of(e, first, group), mbarrier_of(e, first, other), e.declare(other)};
+}
+
+void translate(Lowering& l, const block::TakeTurn& /*take*/, const block::Op& op) {
+  const Lowering::Turns& turns = l.turns.at(op.source());
+  const Reg parity = l.e.read(turns.parity);
+  l.e.emit(inst::MbarrierWait{}, {turns.own, parity});
+  l.e.assign(turns.parity, l.e.bit_xor(parity, 1));
+}
+
+void translate(Lowering& l, const block::PassTurn& /*pass*/, const block::Op& op) {
+  Emitter& e = l.e;
+  e.when(e.equal(e.lane(), 0), [&] { e.emit(inst::MbarrierArrive{}, {l.turns.at(op.source()).other}); });
 }
 
 }  // namespace kiln::gpu

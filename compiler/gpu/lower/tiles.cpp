@@ -41,6 +41,22 @@ SharedTile part_at_step(Lowering& l, const block::Op& op, int axis, ir::Value pa
   return view_of(l.e, part_of(l.e, l.shared.at(op.source()), steps, step), layout::broadcast_view(whole, shape));
 }
 
+// On NVIDIA, unpacking a byte and converting it take the slowest units. One dp4a instead adds the byte to the low bits
+// of a float whose last place is worth 1.
+Reg to_f32(Emitter& e, Reg value) {
+  constexpr double kBias = 3 << 22;
+  const bool has_dp4a = e.target.kind == TargetKind::Cuda && e.target.has(Feature::Dot4);
+  const auto [field, offset] = e.split_offset(value);
+  const std::optional<Builder::Byte> byte =
+      has_dp4a && size_of(e.type_of(value)) >= (offset != 0 ? 4 : 1) ? e.as_byte(field) : std::nullopt;
+  if (!byte) return e.convert(DType::F32, value);
+  const Reg bias = e.constant(DType::I32, from_double(DType::F32, kBias));
+  const Reg biased = e.value(inst::Dot4{.a_signed = byte->is_signed, .b_signed = false},
+                             {byte->word, e.constant(DType::U32, Bits{1} << 8 * byte->part), bias}, DType::I32);
+  return e.add(e.bitcast(DType::F32, biased),
+               e.constant(DType::F32, from_double(DType::F32, static_cast<double>(offset) - kBias)));
+}
+
 }  // namespace
 
 void translate(Lowering& l, const ir::Literal& literal, const block::Op& op) {
@@ -66,7 +82,9 @@ void translate(Lowering& l, const ir::Elementwise& elementwise, const block::Op&
   for (int reg = 0; reg < result.layout.register_count(); ++reg) {
     Regs arguments;
     for (const Regs& operand : operands) arguments.push_back(operand[reg]);
-    result.regs.push_back(l.e.apply(elementwise.op, type, std::move(arguments)));
+    const bool makes_float = elementwise.op == ScalarOp::Convert && type == DType::F32;
+    result.regs.push_back(makes_float ? to_f32(l.e, arguments[0])
+                                      : l.e.apply(elementwise.op, type, std::move(arguments)));
   }
   l.define(op.result(), result);
 }

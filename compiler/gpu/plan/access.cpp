@@ -47,6 +47,23 @@ int bits_within_warp(const layout::Layout& layout, const ir::Shape& shape, int a
   return std::min(std::countr_one(held), std::countr_zero(static_cast<unsigned>(shape[axis])));
 }
 
+const ir::Op* scan_behind(const Analysis& analysis, ir::Value value, int depth = 6) {
+  const ir::Op* op = analysis.definition(value);
+  if (op == nullptr || depth == 0 || analysis.type_of(value).is_scalar()) return nullptr;
+  if (op->is<ir::Scan>()) return op;
+  for (const ir::Value operand : op->is<ir::Elementwise>() ? op->operands : std::vector<ir::Value>{}) {
+    if (const ir::Op* scan = scan_behind(analysis, operand, depth - 1)) return scan;
+  }
+  return nullptr;
+}
+
+// The scan that a scatter's indices along memory come from, if there is one.
+const ir::Op* scan_behind_scatter(const Analysis& analysis, const ir::Op& store) {
+  const int unit_axis = analysis.host.tensors[store.access()->tensor].unit_axis;
+  if (unit_axis < 0 || store.access()->subscripts[unit_axis].kind != ir::Subscript::Kind::Gather) return nullptr;
+  return scan_behind(analysis, ir::AccessOp(store).index(store.access()->subscripts[unit_axis]));
+}
+
 }  // namespace
 
 std::optional<std::string_view> obstacle_to_tma(const Analysis& analysis, const ir::Op& op) {
@@ -67,7 +84,6 @@ std::optional<std::string_view> obstacle_to_tma(const Analysis& analysis, const 
     const Range& start = analysis.range(ir::AccessOp(op).index(subscript));
     if (subscript.kind == ir::Subscript::Kind::Gather) return "it is a gather";
     if (subscript.kind == ir::Subscript::Kind::Point) continue;
-    if (op.is<ir::Load>() && !is_limited_by_tensor(analysis, op, axis)) return "a span may end before the tensor does";
     if (axis == place.unit_axis) {
       if (!start.is_multiple_of(kVectorBytes / size_of(type.dtype)))
         return "a row may not start at a multiple of 16 bytes";
@@ -78,6 +94,16 @@ std::optional<std::string_view> obstacle_to_tma(const Analysis& analysis, const 
   if (outer_axes == 0 && type.shape[*inner] * size_of(type.dtype) > kLongestLoneRowBytes)
     return "the tile is one long row, which would take a copy for every 128 bytes";
   return std::nullopt;
+}
+
+std::vector<int> axes_that_may_end_early(const Analysis& analysis, const ir::Op& load) {
+  std::vector<int> axes;
+  for (int axis = 0; axis < std::ssize(load.access()->subscripts); ++axis) {
+    if (load.access()->subscripts[axis].kind == ir::Subscript::Kind::Span &&
+        !is_limited_by_tensor(analysis, load, axis))
+      axes.push_back(axis);
+  }
+  return axes;
 }
 
 std::optional<Boxes> box_axes(const Analysis& analysis, const ir::Op& op) {
@@ -125,7 +151,11 @@ layout::Layout access_layout(const Analysis& analysis, const ir::Op& op, const l
   const layout::Numbering numbering(type.shape);
   const layout::Threads threads{static_cast<int>(wanted.lanes.size()), static_cast<int>(wanted.warps.size())};
   const std::optional<int> axis = analysis.contiguous_axis(op);
-  if (!axis || type.elements() <= 2 * threads.count()) return wanted;
+  if (type.elements() <= 2 * threads.count()) return wanted;
+  // A compaction sends neighbours along its scan to neighbouring places, so lanes take those.
+  if (const ir::Op* scan = op.is<ir::Store>() && !axis ? scan_behind_scatter(analysis, op) : nullptr)
+    return layout::blocked(type.shape, threads, {ir::FoldOp(*scan).axis(), 0});
+  if (!axis) return wanted;
 
   // The cache serves the rest of a sector to a later load, but each store should fill its sectors itself.
   const int in_thread = layout::register_run(wanted, numbering, *axis);

@@ -10,6 +10,8 @@ namespace kiln::gpu {
 
 /// Why TMA cannot do this load or store, if it cannot.
 std::optional<std::string_view> obstacle_to_tma(const Analysis& analysis, const ir::Op& op);
+/// The tensor's axes along which a span may end before the tensor does.
+std::vector<int> axes_that_may_end_early(const Analysis& analysis, const ir::Op& load);
 /// Boxes with only their axes set, if it can.
 std::optional<Boxes> box_axes(const Analysis& analysis, const ir::Op& op);
 /// The boxes in which each warp can store its part of a tile that lies in `layout`, if there are any.

@@ -59,7 +59,7 @@ struct Plan {
   std::unordered_map<const ir::Op*, PlannedDot> dots;
 
   std::unordered_map<const ir::Op*, Pipeline> pipelines;  ///< by loop
-  /// Loads that are brought into L2: by a loop for its next trip, or by the `parallel` for a later block.
+  /// Loads that are brought into L2: by a loop for its next trip, or by the `parallel` for a later tile of its chains.
   std::unordered_map<const ir::Op*, std::vector<const ir::Op*>> prefetches;
   std::optional<int> cluster_dimension;  ///< Neighbours along it form a cluster.
 

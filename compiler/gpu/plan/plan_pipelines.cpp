@@ -20,7 +20,8 @@ int round_up(int value, int multiple) { return (value + multiple - 1) / multiple
 // that the `parallel` writes.
 class Slice {
  public:
-  // Values from outside `boundary` are at hand.
+  // Values from outside `boundary` are at hand. All of a block's threads run the slice of a loop, so it may have the
+  // tiles of a gather's indices. That of a `parallel` is for one thread, or for another block.
   Slice(const Analysis& analysis, const ir::Op& boundary) : analysis_(analysis), boundary_(boundary) {}
 
   std::unordered_set<ir::Value> indices;  // that it depends on
@@ -37,13 +38,17 @@ class Slice {
         indices.insert(value);
         continue;
       }
-      const bool is_pure =
-          op->is<ir::Literal>() || op->is<ir::Elementwise>() || (op->is<ir::Load>() && !analysis_.may_be_written(*op));
-      if (!analysis_.view(value) && !(is_pure && analysis_.type_of(value).is_scalar())) return false;
+      const bool is_pure = op->is<ir::Literal>() || op->is<ir::Iota>() || op->is<ir::Elementwise>() ||
+                           (op->is<ir::Load>() && !analysis_.may_be_written(*op));
+      const ir::Type& type = analysis_.type_of(value);
+      const bool is_light = type.is_scalar() || (boundary_.is<ir::For>() && !is_float(type.dtype));
+      if (!analysis_.view(value) && !(is_pure && is_light)) return false;
       if (ops_.insert(op).second) pending.insert(pending.end(), op->operands.begin(), op->operands.end());
     }
     return true;
   }
+
+  bool holds(const ir::Op* op) const { return ops_.contains(op); }
 
   // Adds the counts and conditions of `op` and of the loops and branches around it.
   bool add_control(const ir::Op& op) {
@@ -78,7 +83,7 @@ class Planner {
     // Persistent blocks take their iterations in a fixed order, and an `across` scan needs them by ticket.
     if (plan_.schedule.producer && !plan_.has_across) bulk_ = bulk_engine(target_);
     visit(plan_.parallel->body());
-    if (has_one_chain(*plan_.parallel) && !plan_.schedule.carry_across) plan_prefetches(*plan_.parallel);
+    if (has_one_chain(*plan_.parallel)) plan_prefetches(*plan_.parallel);
     if (plan_.schedule.cluster > 1 && target_.has(Feature::Clusters)) choose_cluster();
   }
 
@@ -109,6 +114,10 @@ class Planner {
     for (const ir::Op& op : loop.body().ops) {
       if (can_run_ahead(op, loop)) loads.push_back(&op);
     }
+    // A table of indices is read when its gather starts, ahead of the trip.
+    Slice subscripts(analysis_, loop);
+    for (const ir::Op* load : loads) subscripts.add(load->operands);
+    std::erase_if(loads, [&](const ir::Op* load) { return subscripts.holds(load); });
     if (loads.empty()) return false;
 
     const auto needs_threads = [&](const ir::Op* load) { return !producer_can_copy(*load); };
@@ -282,7 +291,8 @@ std::optional<std::string_view> obstacle_to_running_ahead(const Analysis& analys
   if (analysis.literal(ir::AccessOp(load).fill()) != Bits{0}) return "its `else` is not 0";
   if (type.elements() * size_of(type.dtype) < kMinPipelinedBytes) return "the tile is under 128 bytes";
   if (is_aside_from_products(analysis, loop)) return "its loop is in a branch, and the products need the shared memory";
-  if (!Slice(analysis, loop).add(load.operands)) return "its subscripts need a tile or a `var` of the loop";
+  if (!Slice(analysis, loop).add(load.operands))
+    return "its subscripts need a `var` of the loop, or more than loads and integer arithmetic";
   return std::nullopt;
 }
 

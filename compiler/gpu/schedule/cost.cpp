@@ -12,6 +12,7 @@ namespace {
 constexpr int kCacheLineBytes = 128;
 constexpr int kSchedulers = 4;                // of a multiprocessor, each of which needs a warp
 constexpr int kPartialSumSlowdown = 4;        // Partial sums are read back at about a quarter of the cache's rate.
+constexpr int kPolledBytes = 16 * 8;          // for each word of a tile's totals: about 16 flagged entries
 constexpr int kProducerRegisters = 128 * 48;  // that its warp group keeps from the consumers
 
 // Units that work side by side overlap well, but never perfectly.
@@ -73,7 +74,8 @@ class Pricer {
 
   double launch(int processors) const {
     const double busy = block_busy();
-    const double bytes = work_.products.empty() ? moved_bytes() + work_.rows * fit_.row_start_bytes : 0;
+    const double polled = plan_.looks_back() ? static_cast<double>(work_.chain_words) * kPolledBytes : 0;
+    const double bytes = work_.products.empty() ? moved_bytes() + work_.rows * fit_.row_start_bytes + polled : 0;
     const double latency = block_latency(busy, bytes / fit_.processor_bytes_per_clock);
     const auto wave = [&](double size) {
       const double memory = size / processors * bytes / memory_bytes_per_clock_;

@@ -132,7 +132,11 @@ class Proposer {
     replan({.warps = warps_for(32), .carry_across = has_chain});
     if (!has_chain) return propose_without_chain();
     // With few chains a loop would leave the card idle, so it is chosen only for sizes that are known.
-    if (knows_sizes_) add();
+    if (knows_sizes_) {
+      add();
+      replan({.warps = plan_.schedule.warps, .stages = 1, .carry_across = true});
+      if (plan_.prefetches.contains(&parallel_)) add();
+    }
     propose_looking_back();
   }
 

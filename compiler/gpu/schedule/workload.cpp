@@ -15,6 +15,7 @@ constexpr std::int64_t kLargeSize = 8192;
 constexpr double kUnknownTrips = 16;
 constexpr double kUnknownLength = 1024;
 constexpr int kLargeTileElements = 256;
+constexpr int kWarpRowBytes = 128;
 constexpr double kOperationsPerLoneElement = 6;  // to mask, address and move one that is not part of a vector
 
 // Runs the scalar ops once, with every index halfway through its range.
@@ -156,7 +157,19 @@ class Estimator {
       words = analysis_.type_of(op.source()).elements();
     // Beside a strip-mined loop a tile only passes through registers, so a thread may hold twice as much of it.
     work_.largest_words = std::max(work_.largest_words, is_beside_strips ? words / 2 : words);
-    work_.operations += times * static_cast<double>(words) * (op.is<ir::Scan>() ? 4 : 1);
+    work_.operations += times * static_cast<double>(words) * (op.is<ir::Scan>() ? scan_operations(op) : 1);
+    if (ir::is_across(op)) work_.chain_words += words / analysis_.type_of(op.source()).shape[ir::FoldOp(op).axis()];
+  }
+
+  // For each word. A scan down rows too short for a warp's lanes shuffles each of a thread's columns.
+  double scan_operations(const ir::Op& scan) const {
+    const ir::Shape& shape = analysis_.type_of(scan.source()).shape;
+    const auto has_short_rows = [&](const ir::Op& op) {
+      const std::optional<int> row = op.is<ir::Load>() ? analysis_.contiguous_axis(op) : std::nullopt;
+      return row && row != ir::FoldOp(scan).axis() && analysis_.access_type(op).shape == shape &&
+             shape[*row] * size_of(analysis_.access_type(op).dtype) < kWarpRowBytes;
+    };
+    return std::ranges::any_of(analysis_.region(scan.result())->ops, has_short_rows) ? 32 : 4;
   }
 
   std::int64_t padded_bytes(ir::Value value) const {

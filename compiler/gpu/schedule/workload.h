@@ -20,6 +20,7 @@ struct Workload {
   std::int64_t constant_words = 0;     ///< of the tiles that wait in registers throughout a loop of products
   std::int64_t strip_mined_bytes = 0;  ///< of the tiles that wait in shared memory for one strip-mined loop, at most
   std::int64_t exchanged_bytes = 0;  ///< of the largest tile that is likely to change its layout through shared memory
+  std::int64_t chain_words = 0;      ///< of the totals that each tile passes on along its chains
   bool has_strip_mined_loop = false;
   double most_trips = 0;                                   ///< of the loops that stand directly in the `parallel`
   int split_reductions = 0;                                ///< each of which takes another launch

@@ -41,6 +41,18 @@ class Builder {
   /// Records what the caller knows of every value that `reg` can have.
   Reg assume(Reg reg, const Range& known);
 
+  /// An integer as another, of any width, plus a small constant. Near the ends of its type's range the sum may have
+  /// wrapped.
+  std::pair<Reg, std::int64_t> split_offset(Reg reg) const;
+
+  /// An integer as one byte of a word, if it was unpacked from one. Masks and shifts are then done on the whole word.
+  struct Byte {
+    Reg word{};
+    int part = 0;
+    bool is_signed = false;
+  };
+  std::optional<Byte> as_byte(Reg reg);
+
   Reg constant(DType type, Bits value);
   Reg i32(std::int64_t value) { return constant(DType::I32, static_cast<Bits>(value)); }
   Reg boolean(bool value) { return constant(DType::Bool, value ? 1 : 0); }
@@ -129,6 +141,7 @@ class Builder {
   std::optional<Reg> fold_conversion(ScalarOp op, DType result, Reg operand);
   std::optional<Reg> fold_select(Reg condition, Reg a, Reg b);
   std::optional<Reg> fold_identity(ScalarOp op, Reg a, Reg b);
+  std::optional<Reg> coarsen_comparison(Reg a, Reg b);
   std::optional<Reg> reduce_division(ScalarOp op, Reg a, Reg b);
   std::optional<Reg> narrow(ScalarOp op, DType result, const Regs& operands, const Range& range);
 

@@ -97,7 +97,10 @@ Regs multiply_in_short_runs(Emitter& e, const DotPlan& plan, const DotSource& a,
                         .k_end = std::min(begin + kLongestNarrowSum, total),
                         .overwrites = true};
       emitter.wait(e, 0, emitter.start(e, plan, a, b, product, run));
-      for (int reg = first; reg < end; ++reg) accumulator[reg] = e.add(accumulator[reg], e.read(product[reg]));
+      for (int reg = first; reg < end; ++reg) {
+        const Reg sum = e.read(product[reg]);
+        accumulator[reg] = e.constant_of(accumulator[reg]) == Bits{0} ? sum : e.add(accumulator[reg], sum);
+      }
     }
   }
   return accumulator;

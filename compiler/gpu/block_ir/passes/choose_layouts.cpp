@@ -8,6 +8,7 @@
 #include <deque>
 #include <numeric>
 
+#include "compiler/gpu/plan/access.h"
 #include "compiler/ir/operands.h"
 #include "compiler/layout/parts.h"
 #include "compiler/layout/views.h"
@@ -24,6 +25,8 @@ constexpr int kMaxRematerializedOps = 32;
 constexpr int kMaxLastingRegisters = 32;
 constexpr int kMaxPartBits = 4;  // A tile in up to 16 parts has all of them in each thread.
 constexpr int kChainRunBits = 4;
+constexpr int kWordsInVectorBits = 2;
+constexpr int kLongestRecordBytes = 64;
 constexpr int kSharedRunBits = 3;  // of a scan's axis, in a thread that also holds part of another combined axis
 
 // A tile in registers, or an op's use of tiles.
@@ -133,10 +136,15 @@ class Chooser {
     const std::optional<int> axis = analysis_.contiguous_axis(access);
     if (!axis) return;
     const Numbering numbering(analysis_.access_type(access).shape);
-    const bool is_aligned = analysis_.host.tensors[access.access()->tensor].alignment >= Alignment::Rows;
-    const int vector_bits =
-        is_aligned ? layout::ceil_log2(kVectorBytes / size_of(analysis_.access_type(access).dtype)) : 0;
-    suggest_through(group(node), view, numbering.element(*axis, 1), vector_bits);
+    const TensorPlace& place = analysis_.host.tensors[access.access()->tensor];
+    const int element_bytes = size_of(analysis_.access_type(access).dtype);
+    // Lanes load a long unaligned row as well as vectors would, but a short record is best realigned in one thread.
+    const bool is_record = access.is<ir::Load>() && plan_.dots.empty() && !analysis_.may_be_written(access) &&
+                           place.unit_axis >= 0 && element_bytes < 4 &&
+                           element_bytes << numbering.bits(*axis) <= kLongestRecordBytes;
+    suggest_through(
+        group(node), view, numbering.element(*axis, 1),
+        place.alignment >= Alignment::Rows || is_record ? layout::ceil_log2(kVectorBytes / element_bytes) : 0);
   }
 
   static void suggest_through(Node& viewer, const View& view, Element source_bit, int vector_bits) {
@@ -206,8 +214,13 @@ class Chooser {
 
   void visit_access(const ir::Op& op) {
     const ir::Type& type = analysis_.access_type(op);
-    if (type.is_scalar() || (op.is<ir::Load>() && plan_.pipelined(op.result()) != nullptr)) return;
+    if (type.is_scalar()) return;
     const int node = reads(op, op.operands, type.shape);
+    if (op.is<ir::Load>() && plan_.pipelined(op.result()) != nullptr) {
+      // A gather's indices are best worked out by the threads that copy.
+      if (!group(node).layout) group(node).layout = coalesced_layout(analysis_, op, plan_.threads);
+      return;
+    }
     if (op.is<ir::Store>() && size_of(type.dtype) >= 4) {
       group(node).most_vector_bits =
           std::min(group(node).most_vector_bits, layout::ceil_log2(kVectorBytes / size_of(type.dtype)));
@@ -309,7 +322,12 @@ class Chooser {
       if ((numbering.mask(axis) & node.fast_bit) != 0) request.fast_axis = axis;
     }
     // Each run costs a scan across lanes, while later blocks wait. That is dearer than a store's change of layout.
-    if (node.scan_axis == request.fast_axis && looks_back_ && node.vector_bits > 0) request.vector_bits = kChainRunBits;
+    if (node.scan_axis == request.fast_axis && looks_back_ && node.fast_bit != 0) request.vector_bits = kChainRunBits;
+    // Down columns, a scan needs no shuffle if every lane has columns of its own. A lane still moves a word at least.
+    if (node.scan_axis && node.scan_axis != request.fast_axis) {
+      request.vector_bits = std::clamp(numbering.bits(request.fast_axis) - plan_.threads.lane_bits,
+                                       std::max(request.vector_bits - kWordsInVectorBits, 0), request.vector_bits);
+    }
     if (node.scan_axis == request.fast_axis && plan_.schedule.scan_lanes > 0) {
       request.fast_lane_bits = layout::ceil_log2(plan_.schedule.scan_lanes);
     }
@@ -341,6 +359,21 @@ class Chooser {
     return chosen;
   }
 
+  // Parts go side by side in each thread while that takes few registers. After that they go to threads that would hold
+  // copies, or a butterfly would double the registers with each step.
+  void add_parts(Layout& layout, Element parts, int tile_bits) const {
+    const int most = std::max(tile_bits - plan_.threads.lane_bits - plan_.threads.warp_bits, kMaxPartBits);
+    for (const Element part : layout::bits_of(parts)) {
+      const auto lane = std::ranges::find(layout.lanes, 0);
+      const auto warp = std::ranges::find(layout.warps, 0);
+      if (std::ssize(layout.registers) < most || (lane == layout.lanes.end() && warp == layout.warps.end())) {
+        layout.registers.push_back(part);
+      } else {
+        (lane != layout.lanes.end() ? *lane : *warp) = part;
+      }
+    }
+  }
+
   // A layout passes along a link to a tile that is no larger, or from one of a few parts to the whole.
   void spread(std::deque<int> pending) {
     for (; !pending.empty(); pending.pop_front()) {
@@ -351,7 +384,7 @@ class Chooser {
         const Element parts = source.layout ? 0 : part_bits(source, {&index, 1});
         if (!source.layout && (layout::span_of(link.view.images) | parts) == Numbering(source.shape).mask()) {
           source.layout = layout::distinct(layout::pull_back(*viewer.layout, {link.view.images}));
-          std::ranges::copy(layout::bits_of(parts), std::back_inserter(source.layout->registers));
+          add_parts(*source.layout, parts, Numbering(source.shape).bits());
           pending.push_back(source.leader);
         } else if (!viewer.layout && layout::position_of(link.view.images, 0) < 0) {
           viewer.layout = layout::push_forward(*source.layout, link.view);

@@ -17,5 +17,6 @@ void place_waits(Function& function);
 void schedule_tiles(Function& function, const Plan& plan);
 void remove_dead_code(Function& function);
 void insert_conversions(Function& function);
+void alternate_consumers(Function& function);
 
 }  // namespace kiln::gpu::block

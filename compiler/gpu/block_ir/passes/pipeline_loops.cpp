@@ -87,8 +87,17 @@ class LoopExpander {
       append(around_, start_copies(around_, around_.literal(DType::I64, stage), stage));
     if (is_asynchronous) trip_.add(WaitCopies{stages_ - 2});
     trip_.add(Barrier{});
-    std::vector<Op> fills = start_copies(trip_, trip_.apply(Add, index(), stages_ - 1), std::nullopt);
+    Region copies;
+    Builder ahead(function_, copies, trip_.position);
+    std::vector<Op> fills = start_copies(ahead, ahead.apply(Add, index(), stages_ - 1), std::nullopt);
+    std::vector<Op>& ops = trip_.region.ops;
+    auto place = std::ssize(ops);
     read_stage();
+    // A lone product that runs by itself starts first, and hides the work of starting the copies.
+    const auto product = std::ranges::find_if(ops, &Op::is<Mma>);
+    if (fills.empty() && std::ranges::count_if(ops, &Op::is<Mma>) == 1 && product->as<Mma>()->plan->can_overlap())
+      place = product - ops.begin() + 1;
+    ops.insert(ops.begin() + place, copies.ops.begin(), copies.ops.end());
     append(trip_, std::move(fills));
     trip_.add(Advance{}, {ring_});
     around_.region.ops.push_back(std::move(loop_));
@@ -168,9 +177,20 @@ class LoopExpander {
     return fills;
   }
 
+  void clip(Value stage) {
+    for (int part = 0; part < std::ssize(loads_); ++part) {
+      const std::vector<int> axes = axes_that_may_end_early(analysis_, *pipeline_.loads[part].load);
+      if (axes.empty()) continue;
+      Renaming renaming;
+      clone_subscripts(trip_, original_, {loads_[part]}, renaming);
+      clone_as_copy(trip_, *loads_[part], renaming, Clip{*loads_[part]->as<Load>(), axes, part}, stage);
+    }
+  }
+
   // The loop's own ops, on the tiles of the next full stage. What it yields is read before the stage is given back.
   void read_stage() {
     const Value stage = trip_.scalar(AcquireFull{}, {ring_});
+    if (pipeline_.engine->is_bulk) clip(stage);
     for (int part = 0; part < std::ssize(loads_); ++part) trip_.add(Part{part}, {stage}, loads_[part]->results);
     for (Op& op : original_.ops) {
       if (std::ranges::count(loads_, &op) == 0) trip_.region.ops.push_back(std::move(op));
@@ -235,9 +255,7 @@ class Pipeliner {
     Region start;
     Builder b(function_, start, op.position);
     const Value next = b.apply(Add, loop.index(), 1);
-    Op& branch = b.add(ir::If{}, {b.apply(Lt, next, loop.count())});
-    branch.regions.resize(2);
-    Builder inside(function_, ir::IfOp(branch).then(), op.position);
+    Builder inside = b.when(b.apply(Lt, next, loop.count()));
     prefetch_loads(inside, op.body(), loads, {{loop.index(), next}});
     op.body().ops.insert(op.body().ops.begin(), start.ops.begin(), start.ops.end());
   }

@@ -9,6 +9,7 @@
 // blocks that run together meet in L2. A cluster takes neighbouring tiles, and a chain may be a loop in one block.
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "compiler/gpu/block_ir/passes/passes.h"
@@ -28,6 +29,29 @@ constexpr std::int64_t kMaxIterations = 2'000'000'000;
 constexpr Range kBlockRange{0, kMaxIterations + kMaxGridWidth};  // with the blocks that find no iteration left
 
 bool is_across(const Op& op) { return op.is<Scan>() && op.as<Scan>()->across; }
+
+// Whether the trips of a loop of products vary among neighbouring tiles, as under a causal mask. Where another loop
+// stands around it, the author has shared out the work.
+bool has_uneven_tiles(const ir::Op& parallel) {
+  const std::vector<Value>& indices = parallel.body().parameters;
+  std::unordered_set<Value> varying(indices.end() - std::min<std::ptrdiff_t>(std::ssize(indices), 2), indices.end());
+  const auto varies = [&](Value value) { return varying.contains(value); };
+  for (const ir::Op& op : parallel.body().ops) {
+    if (op.is<ir::For>() && varies(ir::LoopOp(op).count()) && std::ranges::any_of(op.body().ops, &ir::Op::is<ir::Dot>))
+      return true;
+    if (std::ranges::any_of(op.operands, varies)) varying.insert(op.results.begin(), op.results.end());
+  }
+  return false;
+}
+
+// Whether the tiles of a chain lie above one another in memory, and not end to end.
+bool scans_down_columns(const Function& function, const Op& scan, const Region& body) {
+  return std::ranges::any_of(body.ops, [&](const Op& op) {
+    const auto* load = op.as<Load>();
+    return load != nullptr && load->tile.shape == function[scan.source()].type.shape &&
+           load->contiguous_axis.value_or(scan.as<Scan>()->axis) != scan.as<Scan>()->axis;
+  });
+}
 
 class TileScheduler {
  public:
@@ -109,15 +133,21 @@ class TileScheduler {
     Region& body = b.add(StridedFor{}, {first, narrow(b, tiles_), step}).regions.emplace_back();
     body.parameters = {function_.new_value({.type = {I32}})};
     Builder inside(function_, body, b.position);
-    run_tile(inside, parallel, body.parameters[0]);
+    const Value tile = body.parameters[0];
+    run_tile(inside, parallel, has_uneven_tiles(*plan_.parallel) ? serpentine(inside, tile, first, step) : tile);
+  }
+
+  // Every other full wave is dealt out backwards, so a block that had a long tile gets a short one.
+  Value serpentine(Builder& b, Value tile, Value block, Value blocks) const {
+    const Value wave = b.apply(Div, tile, blocks);
+    const Value last = b.apply(Add, b.apply(Sub, tile, block), b.apply(Sub, blocks, 1));
+    const Value is_reversed = b.all_of({b.apply(Eq, b.apply(And, wave, 1), 1), b.apply(Lt, last, narrow(b, tiles_))});
+    const Value dealt = b.scalar(ir::Elementwise{Select}, {is_reversed, b.apply(Sub, last, block), tile});
+    return b.scalar(Assume{kBlockRange}, {dealt});
   }
 
   // A builder for what happens only if there is such a tile.
-  Builder if_exists(Builder& b, Value tile) {
-    Op& branch = b.add(ir::If{}, {b.apply(Lt, tile, narrow(b, tiles_))});
-    branch.regions.resize(2);
-    return {function_, ir::IfOp(branch).then(), b.position};
-  }
+  Builder if_exists(Builder& b, Value tile) { return b.when(b.apply(Lt, tile, narrow(b, tiles_))); }
 
   void run_one_tile(Builder& b, Op& parallel) {
     const Value row_start = b.apply(Mul, grid(b, inst::Index::Kind::BlockY), kMaxGridWidth);
@@ -129,23 +159,28 @@ class TileScheduler {
 
   // Hardware starts blocks in any order. By ticket, every tile that one may wait for has started before it.
   Value take_ticket(Builder& b, const Op& parallel, Value block) {
+    const Op& scan = *std::ranges::find_if(parallel.body().ops, is_across);
+    if (scans_down_columns(function_, scan, parallel.body())) column_dimension_ = scan.as<Scan>()->across;
     const Value ticket = b.scalar(Ticket{}, {b.argument(host_.reserve_workspace(formula_.integer(4)))});
     // Tickets go in nearly the order of the blocks. A tile that is in L2 already spends less time in registers, which
     // is what limits a scan that waits for its chain.
-    if (const auto loads = plan_.prefetches.find(plan_.parallel); loads != plan_.prefetches.end()) {
+    if (plan_.prefetches.contains(plan_.parallel)) {
       const Value lead =
           b.convert(I32, b.clamp(b.argument(formula_.input({Input::Kind::Processors})), 0, kMaxGridWidth));
       const Value later = b.apply(Add, block, lead);
       Builder inside = if_exists(b, later);
-      const Values places = places_of(inside, later);
-      Renaming renaming;
-      for (int dimension = 0; dimension < std::ssize(places); ++dimension) {
-        const Value index = renaming[ir::ParallelOp(parallel).index(dimension)] = function_.new_value({.type = {I64}});
-        define_index(inside, parallel, dimension, places[dimension], index);
-      }
-      prefetch_loads(inside, parallel.body(), loads->second, renaming);
+      prefetch_tile(inside, parallel, places_of(inside, later));
     }
     return b.scalar(Assume{kBlockRange}, {b.scalar(Share{}, {ticket})});
+  }
+
+  void prefetch_tile(Builder& b, const Op& parallel, const Values& places) {
+    Renaming renaming;
+    for (int dimension = 0; dimension < std::ssize(places); ++dimension) {
+      const Value index = renaming[ir::ParallelOp(parallel).index(dimension)] = function_.new_value({.type = {I64}});
+      define_index(b, parallel, dimension, places[dimension], index);
+    }
+    prefetch_loads(b, parallel.body(), plan_.prefetches.at(plan_.parallel), renaming);
   }
 
   // By dimension, how many tiles start before this one. The last dimension runs fastest, but for the bands.
@@ -157,7 +192,8 @@ class TileScheduler {
       counts.push_back(b.apply(Max, b.convert(I32, b.apply(Min, b.argument(count), kMaxIterations)), 1));
     Values places(rank);
     int dimension = rank - 1;
-    if (group > 1 && rank >= 2 && !plan_.has_across) {
+    const bool is_banded = group > 1 && rank >= 2 && !plan_.has_across;
+    if (is_banded) {
       const Value rows = counts[rank - 2];
       const Value plane = b.scalar(Assume{{1, kMaxIterations}}, {b.apply(Mul, rows, counts[rank - 1])});
       const Value in_plane = rank == 2 ? tile : b.apply(Mod, tile, plane);
@@ -171,10 +207,13 @@ class TileScheduler {
       tile = b.apply(Div, tile, plane);
       dimension -= 2;
     }
+    const int slowest = column_dimension_.value_or(0);
     for (; dimension >= 0; --dimension) {
-      places[dimension] = dimension == 0 ? tile : b.apply(Mod, tile, counts[dimension]);
+      if (dimension == slowest) continue;
+      places[dimension] = b.apply(Mod, tile, counts[dimension]);
       tile = b.apply(Div, tile, counts[dimension]);
     }
+    if (!is_banded || rank > 2) places[slowest] = tile;
     return places;
   }
 
@@ -213,6 +252,12 @@ class TileScheduler {
       if (is_across(op)) carry_totals(b, op, loop);
     }
     Builder trip(function_, loop.body(), b.position);
+    if (plan_.prefetches.contains(plan_.parallel)) {
+      Values next = places;
+      next[*chain_dimension_] = trip.apply(Add, places[*chain_dimension_], 1);
+      Builder inside = trip.when(trip.apply(Lt, next[*chain_dimension_], ir::LoopOp(loop).count()));
+      prefetch_tile(inside, parallel, next);
+    }
     run_body(trip, parallel, places);
     b.region.ops.push_back(std::move(loop));
   }
@@ -282,8 +327,9 @@ class TileScheduler {
   Formula& formula_;
   int cluster_;
   bool is_persistent_;
-  std::optional<int> chain_dimension_;  // if a chain is a loop
-  std::vector<Expr> counts_;            // by dimension: a cluster, or a chain that is a loop, counts once
+  std::optional<int> chain_dimension_;   // if a chain is a loop
+  std::optional<int> column_dimension_;  // It runs slowest, so that blocks that run together cover whole rows.
+  std::vector<Expr> counts_;             // by dimension: a cluster, or a chain that is a loop, counts once
   Expr tiles_ = 0;
 };
 

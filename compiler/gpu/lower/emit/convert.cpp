@@ -77,6 +77,11 @@ void stage_part(Emitter& e, const SharedTile& buffer, const RegisterTile& tile, 
   e.mark(buffer.buffer, Mode::Read);
 }
 
+RegisterTile converted(Emitter& e, DType type, RegisterTile tile) {
+  for (Reg& reg : tile.regs) reg = e.convert(type, reg);
+  return tile;
+}
+
 }  // namespace
 
 Reg choose(Emitter& e, Regs choices, Reg index) {
@@ -121,6 +126,9 @@ RegisterTile convert(Emitter& e, const RegisterTile& tile, const Layout& to) {
   if (route == layout::Route::Rename || (e.constant_of(tile.regs[0]) && std::ranges::all_of(tile.regs, is_first))) {
     return rename(tile, to);
   }
+  const auto is_narrow = [&](Reg reg) { return e.type_of(reg) == DType::I64 && e.range(reg).fits(DType::I32); };
+  if (std::ranges::all_of(tile.regs, is_narrow))
+    return converted(e, DType::I64, convert(e, converted(e, DType::I32, tile), to));
   e.conversions.emplace_back(e.position, route);
   if (route == layout::Route::SharedMemory) return exchange(e, tile, to);
   return rename(convert_within_warp(e, tile, layout::distinct(to), route == layout::Route::Shuffle), to);

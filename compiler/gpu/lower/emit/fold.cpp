@@ -44,6 +44,56 @@ Reg Builder::apply(ScalarOp op, DType result, Regs operands) {
   return assume(*folded, known);
 }
 
+std::pair<Reg, std::int64_t> Builder::split_offset(Reg reg) const {
+  constexpr Range kSmall{-(1 << 20), 1 << 20};
+  const auto is_within = [&](Reg part, const Range& bounds) {
+    return bounds.min <= range(part).min && range(part).max <= bounds.max;
+  };
+  const Expression made = definition(reg);
+  const Reg source = made.operands[0];
+  if (made.is(ScalarOp::Convert) && type_of(source) == DType::I32 && type_of(reg) == DType::I64) {
+    const auto [base, offset] = split_offset(source);
+    if (offset != 0 && is_within(base, {INT32_MIN - kSmall.min, INT32_MAX - kSmall.max})) return {base, offset};
+  }
+  if ((made.is(ScalarOp::Add) || made.is(ScalarOp::Sub)) && is_signed_integer(type_of(reg)) &&
+      constant_of(made.operands[1]) && is_within(made.operands[1], kSmall)) {
+    return {source, range(made.operands[1]).min * (made.is(ScalarOp::Add) ? 1 : -1)};
+  }
+  return {reg, 0};
+}
+
+std::optional<Builder::Byte> Builder::as_byte(Reg reg) {
+  constexpr std::int64_t kEachByte = 0x01010101;
+  const DType type = type_of(reg);
+  const Expression made = definition(reg);
+  const Reg source = made.operands[0];
+  if (!is_integer(type)) return std::nullopt;
+  if (made.kind == Expression::Kind::Unpack && size_of(type) == 1 && type_of(source) == DType::U32)
+    return Byte{source, made.detail, is_signed_integer(type)};
+  const bool is_field = (made.is(ScalarOp::And) || made.is(ScalarOp::Shr)) && constant_of(made.operands[1]);
+  std::optional<Byte> byte = is_field || made.is(ScalarOp::Convert) ? as_byte(source) : std::nullopt;
+  if (!byte) return std::nullopt;
+  if (!is_field) {
+    if (size_of(type) == 1) byte->is_signed = is_signed_integer(type);
+    return byte->is_signed && !is_signed_integer(type) ? std::nullopt : byte;
+  }
+  const Bits operand = *constant_of(made.operands[1]);
+  if (made.is(ScalarOp::And) && operand <= 0xFF)
+    return Byte{bit_and(byte->word, static_cast<std::int64_t>(operand) * kEachByte), byte->part};
+  if (made.is(ScalarOp::And) || operand > 7 || byte->is_signed) return std::nullopt;
+  const Reg shifted = binary(ScalarOp::Shr, byte->word, static_cast<std::int64_t>(operand));
+  return Byte{bit_and(shifted, (0xFF >> operand) * kEachByte), byte->part};
+}
+
+// Where a bound falls only between vectors, all the elements of one share the comparison of its first.
+std::optional<Reg> Builder::coarsen_comparison(Reg a, Reg b) {
+  const auto [base, offset] = split_offset(a);
+  const int zeros = std::min({range(base).trailing_zeros, range(b).trailing_zeros, 20});
+  const std::int64_t first = offset & -(std::int64_t{1} << zeros);
+  if (first == offset || type_of(base) != type_of(b) || range(a).min < 0 || range(base).min < 0) return std::nullopt;
+  return less(add(base, first), b);
+}
+
 std::optional<Reg> Builder::fold_conversion(ScalarOp op, DType result, Reg operand) {
   const DType type = type_of(operand);
   if (type == result) return operand;
@@ -95,6 +145,7 @@ std::optional<Reg> Builder::fold_identity(ScalarOp op, Reg a, Reg b) {
       if (right && std::bit_width(*right) <= static_cast<unsigned>(range(a).trailing_zeros)) return constant(type, 0);
       if (right && std::has_single_bit(*right + 1) && range(a).min >= 0 && never_above(a, b)) return a;
       break;
+    case ScalarOp::Lt: return coarsen_comparison(a, b);
     case ScalarOp::Min:
     case ScalarOp::Max:
       if (never_above(a, b)) return op == ScalarOp::Min ? a : b;

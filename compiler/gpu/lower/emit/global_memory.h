@@ -16,17 +16,23 @@ struct TensorWindow {
     Reg start{};   ///< of a point or a span
     Reg limit{};   ///< of a span
     Regs indices;  ///< of a gather, by the registers of `layout`
+
+    bool operator==(const Axis&) const = default;
   };
   DType type = DType::F32;
   ir::Shape shape;
   Layout layout;  ///< repeats no register
   Reg address{};
   std::vector<Axis> axes;
-  std::optional<int> vector_axis;  ///< a tensor axis with stride 1 whose rows start at multiples of 16 bytes
+  std::optional<int> unit_axis;  ///< of the tensor, with stride 1, if the tile runs along it
+  bool is_aligned = false;       ///< Its rows start at multiples of 16 bytes.
   bool read_only = false;
   Reg enabled{};  ///< Where this is false, nothing is touched.
+
+  bool operator==(const TensorWindow&) const = default;
 };
 
+/// In aligned vectors where it can, and otherwise element by element.
 Regs load_global(Emitter& e, const TensorWindow& window, const Regs& fill);
 void store_global(Emitter& e, const TensorWindow& window, const Regs& values);
 void update_global(Emitter& e, const TensorWindow& window, ScalarOp op, const Regs& values);

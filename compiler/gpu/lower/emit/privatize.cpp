@@ -46,7 +46,7 @@ class PrivateTable {
     TensorWindow row = window_;
     row.shape = {e_.threads.count()};
     row.layout = layout::blocked(row.shape, e_.threads, {});
-    row.vector_axis.reset();
+    row.is_aligned = false;
     const DType bits = unsigned_of_size(size_of(row.type));
     for_each_entry([&](Reg entry, Reg exists) {
       const Reg value = e_.value(inst::Load{Space::Shared}, {address(entry), exists, identity_}, row.type);

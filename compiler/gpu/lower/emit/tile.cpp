@@ -1,5 +1,7 @@
 #include "compiler/gpu/lower/emit/tile.h"
 
+#include "runtime/abi/variant.h"
+
 #include <algorithm>
 
 namespace kiln::gpu {
@@ -109,6 +111,28 @@ void store_shared(Emitter& e, const SharedTile& tile, const RegisterTile& source
       e.emit(inst::StoreMatrix{access.kind == Kind::TransposedMatrix, address.offset}, operands);
     }
   });
+}
+
+void clear_shared(Emitter& e, const SharedTile& tile, const ir::Shape& shape, int inner_axis, int axis, Reg first) {
+  const layout::Numbering numbering(shape);
+  const int width = axis == inner_axis ? 1 : kVectorBytes / size_of(tile.type);
+  const std::vector<Element> bits = layout::bits_of(numbering.mask() & ~numbering.element(inner_axis, width - 1));
+  const Regs zeros = e.to_memory_form(Regs(width, e.constant(tile.type, 0)));
+  const auto clear = [&](Reg vector) {
+    const Reg element = e.linear(bits, vector);
+    Reg is_cleared = e.boolean(true);
+    for (int other = 0; other < numbering.rank(); ++other) {
+      const Reg place = e.bit_and(element, numbering.mask(other));
+      const std::int64_t step = numbering.element(other, 1);
+      if (step > 0) is_cleared = e.bit_and(is_cleared, e.less(place, shape[other] * step));
+      if (other == axis)
+        is_cleared = e.bit_and(is_cleared, e.less_equal(e.mul(first, std::max<std::int64_t>(step, 1)), place));
+    }
+    Regs operands = {e.add(tile.address, e.linear(tile.layout.offsets(bits), vector)), is_cleared};
+    operands.insert(operands.end(), zeros.begin(), zeros.end());
+    e.emit(inst::Store{Space::Shared}, operands);
+  };
+  e.loop(e.thread(), e.i32(1 << bits.size()), e.i32(e.threads.count()), clear, /*unroll=*/1);
 }
 
 }  // namespace kiln::gpu

@@ -44,5 +44,8 @@ SharedAddress address_in(Emitter& e, const SharedTile& tile, const std::vector<E
 // The caller of these marks the buffer with `Emitter::touch`.
 RegisterTile load_shared(Emitter& e, const SharedTile& tile, const Layout& layout);
 void store_shared(Emitter& e, const SharedTile& tile, const RegisterTile& source, Reg predicate);
+/// Puts zeros at the positions from `first` on along `axis`. Rows along `inner_axis` are whole vectors. It is a loop,
+/// to need few registers.
+void clear_shared(Emitter& e, const SharedTile& tile, const ir::Shape& shape, int inner_axis, int axis, Reg first);
 
 }  // namespace kiln::gpu

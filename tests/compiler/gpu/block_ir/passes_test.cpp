@@ -51,6 +51,46 @@ TEST(PipelineLoops, KnowsThatAnAlignedStartStaysAlignedWhenItIsHalved) {
   EXPECT_EQ(count_of(trace.after("pipeline_loops"), "copy.bulk"), 2);
 }
 
+TEST(PipelineLoops, ClipsABulkCopyOnlyWhereItsSpanMayEndEarly) {
+  const Trace trace(R"(kernel k(A: f16[M, K], B: f16[K, N], out C: f16[M, N]) {
+    parallel m in tiles(M, 64), n in tiles(N, 64) {
+      var acc = zeros(f32, 64, 64)
+      for k in tiles(min(K, M), 64) { acc += dot(A[m, k], B[k, n]) }
+      C[m, n] = acc
+    }
+  })",
+                    "sm_90a", "warps=4 stages=3 producer=1");
+  EXPECT_THAT(trace.after("pipeline_loops"), has_in_order({"copy.bulk", "acquire_full", "clip", "clip", "mma"}));
+  EXPECT_THAT(Trace(kPlainGemm, "sm_90a", kSpecialized).after("pipeline_loops"), Not(HasSubstr("clip")));
+}
+
+TEST(PipelineLoops, ReadsAGathersIndicesAheadOfItsCopy) {
+  const Trace trace(R"(kernel k(A: f16[64, K], B: f16[L, 64], rows: i32[K], out C: f16[64, 64]) {
+    parallel _ in 0..1 {
+      var acc = zeros(f32, 64, 64)
+      for k in tiles(K, 64) { acc += dot(A[:, k], B[rows[k], :]) }
+      C[:, :] = acc
+    }
+  })",
+                    "sm_80", "warps=4 stages=3");
+  EXPECT_THAT(trace.after("pipeline_loops"), has_in_order({"for ", "load rows", " = B[", "commit", "acquire_full"}));
+}
+
+TEST(AlternateConsumers, GivesTurnsAtASoftmaxAndNotAtAPlainSum) {
+  const Trace trace(R"(kernel k(X: f16[N, 64], out O: f16[N, 64]) {
+    parallel m in tiles(N, 128) {
+      let q = X[m, :]
+      var acc = zeros(f32, 128, 64)
+      for n in tiles(N, 64) { acc += dot(f16(exp2(dot(q, transpose(X[n, :])))), X[n, :]) }
+      O[m, :] = acc
+    }
+  })",
+                    "sm_90a", kSpecialized);
+  EXPECT_THAT(trace.after("alternate_consumers"),
+              has_in_order({"turns", "wait mma", "take_turn", "exp2", "mma.start", "pass_turn"}));
+  EXPECT_THAT(Trace(kPlainGemm, "sm_90a", kSpecialized).after("alternate_consumers"), Not(HasSubstr("turn")));
+}
+
 TEST(PipelineLoops, HoldsTheNextTileInRegistersWhereNothingCopiesAsynchronously) {
   EXPECT_THAT(Trace(kPlainGemm, "sm_75", "warps=4 stages=2", {"BM=64"}).after("pipeline_loops"),
               has_in_order({"ring 2 x", "for ", "load A", "mma", "fill"}));

@@ -1,0 +1,96 @@
+// Ping-pong scheduling. Two groups of consumers that run in step both leave the matrix unit idle during a softmax. If
+// they take turns at that arithmetic, each group's products run under the other's:
+//
+//     %s = wait mma                        %s = wait mma;  take_turn %t
+//     %p = exp2 %s                 =>      %p = exp2 %s
+//     %o = mma.start %p, %v                %o = mma.start %p, %v;  pass_turn %t
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "compiler/gpu/block_ir/builder.h"
+#include "compiler/gpu/block_ir/passes/passes.h"
+
+namespace kiln::gpu::block {
+namespace {
+
+class Alternator {
+ public:
+  explicit Alternator(Function& function) : function_(function) {}
+
+  void run() {
+    ir::walk(function_.body, [&](Op& op) {
+      if (op.is<For>() && std::ranges::any_of(op.body().ops, &Op::is<Release>)) alternate(op.body().ops);
+    });
+    if (!turns_) return;
+    std::vector<Op>& ops = function_.body.ops;
+    const auto init = std::ranges::find_if(ops, &Op::is<InitRings>);
+    ops.insert(init, {Turns{}, {}, {*turns_}, {}, init->position});
+  }
+
+ private:
+  bool is_slow(const Op& op) const {
+    using enum ScalarOp;
+    const auto* kind = op.as<ir::Elementwise>();
+    return kind != nullptr && std::ranges::count(std::array{Exp, Exp2, Exp4, Tanh, Sigmoid}, kind->op) != 0 &&
+           function_[op.result()].type.rank() > 1;
+  }
+
+  // A group that met a barrier in its turn would wait for the other, which waits for the turn.
+  bool may_need_barrier(const Op& op) const {
+    if (const auto* reduce = op.as<Reduce>())
+      return (layout::span_of(op.layout.warps) &
+              layout::Numbering(function_[op.source()].type.shape).mask(reduce->axis)) != 0;
+    if (op.is<Convert>()) {
+      const ValueInfo& from = function_[op.source()];
+      const ValueInfo& to = function_[op.result()];
+      return from.home != Home::Registers || to.home != Home::Registers ||
+             layout::route(from.layout, to.layout) == layout::Route::SharedMemory;
+    }
+    return !op.is<ir::Literal, ir::Iota, ir::Elementwise, ir::If, View>() &&
+           !(op.is<Load>() && op.as<Load>()->read_only);
+  }
+
+  // A product that read a temporary buffer might be given a barrier too.
+  bool reads_only_ring(const std::vector<Op>& ops, const Op& mma) const {
+    const auto is_in_ring = [&](Value value) {
+      for (const Op& op : std::views::reverse(ops)) {
+        if (op.results.empty() || op.result() != value) continue;
+        if (!op.is<View>()) return op.is<Part>();
+        value = op.source();
+      }
+      return false;
+    };
+    return function_[ir::DotOp(mma).a()].home == Home::Registers && is_in_ring(ir::DotOp(mma).b());
+  }
+
+  void alternate(std::vector<Op>& ops) {
+    const auto wait = std::ranges::find_if(ops, &Op::is<WaitMma>);
+    if (wait == ops.end() || wait->as<WaitMma>()->pending > 0 ||
+        2 * wait->as<WaitMma>()->unit->warps != 1 << function_.threads.warp_bits) {
+      return;
+    }
+    const auto next = std::ranges::find_if(wait, ops.end(), &Op::is<Mma>);
+    const auto any_between = [&](auto test) {
+      return std::any_of(wait + 1, next, [&](const Op& op) { return ir::holds(op, test); });
+    };
+    if (next == ops.end() || !reads_only_ring(ops, *next) || !any_between([&](const Op& op) { return is_slow(op); }) ||
+        any_between([&](const Op& op) { return may_need_barrier(op); })) {
+      return;
+    }
+    if (!turns_) turns_ = function_.new_value({});
+    const std::ptrdiff_t start = wait - ops.begin() + 1;
+    ops.insert(next + 1, {PassTurn{}, {*turns_}, {}, {}, next->position});
+    ops.insert(ops.begin() + start, {TakeTurn{}, {*turns_}, {}, {}, ops[start].position});
+  }
+
+  Function& function_;
+  std::optional<Value> turns_;
+};
+
+}  // namespace
+
+void alternate_consumers(Function& function) { Alternator(function).run(); }
+
+}  // namespace kiln::gpu::block
