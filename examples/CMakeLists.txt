@@ -7,15 +7,13 @@ if(NOT TARGET kiln::kiln)
   enable_testing()
 endif()
 
-set(EXAMPLE_ARCH cpu CACHE STRING "The targets of the ahead-of-time example")
+set(EXAMPLE_ARCH cpu CACHE STRING "The targets of the ahead-of-time example, such as cpu;sm_80;gfx942")
 
-add_executable(custom_kernel custom_kernel.cpp)
-target_link_libraries(custom_kernel PRIVATE kiln::kiln)
-add_test(NAME examples.custom_kernel COMMAND custom_kernel)
-
-add_executable(mamba_block mamba_block.cpp)
-target_link_libraries(mamba_block PRIVATE kiln::kiln)
-add_test(NAME examples.mamba_block COMMAND mamba_block)
+foreach(example custom_kernel streams mamba_block)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE kiln::kiln)
+  add_test(NAME examples.${example} COMMAND ${example})
+endforeach()
 
 add_executable(ahead_of_time ahead_of_time.cpp)
 kiln_add_bundle(ahead_of_time NAME example_kernels PROGRAMS softmax.kiln ARCH ${EXAMPLE_ARCH} DEFINES T=f32)

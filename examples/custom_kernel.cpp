@@ -1,4 +1,4 @@
-// Compiles a kernel of its own at run time, and calls it on host memory.
+// Compiles a kernel of its own at run time, and calls it on whatever device is there.
 
 #include <kiln/kiln.h>
 
@@ -27,7 +27,11 @@ int main() try {
   for (int t = 0; t < length; ++t) x[t] = static_cast<float>(t % 10);
 
   const kiln::Kernel average = kiln::Jit().compile(kSource);
-  average(kiln::view(x.data(), {length}), kiln::view(y.data(), {length}), kiln::arg("decay", decay));
+  const kiln::Device device = kiln::default_device();
+  const kiln::Buffer input(device, kiln::view(x.data(), {length}));
+  const kiln::Buffer output(device, kiln::DType::F32, {length});
+  average(input, output, kiln::arg("decay", decay));
+  kiln::copy(kiln::view(y.data(), {length}), output);
 
   double expected = 0;
   for (const float value : x) expected = decay * expected + (1 - decay) * value;

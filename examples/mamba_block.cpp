@@ -1,4 +1,5 @@
-// Runs one Mamba block with the library's kernels: a prompt in one call, and then a token at a time.
+// Runs one Mamba block with the library's kernels, on whatever device is there: a prompt in one call, and then a token
+// at a time by replaying a graph.
 
 #include <kiln/kiln.h>
 
@@ -9,36 +10,22 @@
 
 namespace {
 
-using kiln::arg, kiln::View;
+using kiln::arg, kiln::Buffer, kiln::View;
 
 constexpr int kWidth = 64, kChannels = 2 * kWidth, kStates = 16, kRank = 4, kTaps = 4;
 constexpr int kPrompt = 100, kTokens = kPrompt + 20;
 
-/// Row-major. The kernels take any strides, so a part or a transpose is a view and never a copy.
+/// Row-major, on the host.
 struct Matrix {
   Matrix(int rows, int columns) : rows(rows), columns(columns), values(std::size_t(rows) * columns) {}
 
   float& operator()(int row, int column) { return values[std::size_t(row) * columns + column]; }
   View all() { return kiln::view(values.data(), {rows, columns}); }
-  View flat() { return kiln::view(values.data(), {values.size()}); }
-  View part(int first, int count) { return kiln::view(&values[first], {rows, count}, {columns, 1}); }
-  View transposed(int first, int count) { return kiln::view(&values[first], {count, rows}, {1, columns}); }
 
   int rows;
   int columns;
   std::vector<float> values;
 };
-
-/// Puts an axis of extent 1 in front, for a batch of one sequence or for one group.
-View one(const View& view) {
-  View result = view;
-  result.extents = {1};
-  result.strides = {};
-  for (const auto extent : view.extents) result.extents.push_back(extent);
-  if (view.strides.size() > 0) result.strides.push_back(0);
-  for (const auto stride : view.strides) result.strides.push_back(stride);
-  return result;
-}
 
 Matrix random(int rows, int columns, float low, float high) {
   static std::mt19937 generator;
@@ -60,57 +47,73 @@ struct Weights {
   Matrix out = random(kWidth, kChannels, -0.2, 0.2);
 };
 
+/// The kernels take any strides, so a part or a transpose is a view and never a copy.
+View columns(const View& matrix, int first, int count) { return slice(matrix, 1, first, first + count); }
+
+/// Puts an axis of extent 1 in front, for a batch of one sequence or for one group.
+View one(const View& tensor) {
+  kiln::Dims extents = {1};
+  for (const auto extent : tensor.extents) extents.push_back(extent);
+  return reshape(tensor, extents);
+}
+
+View by_channel(const View& matrix) { return one(transpose(matrix)); }
+
 class MambaBlock {
  public:
-  explicit MambaBlock(Weights& weights) : w_(weights) {}
+  MambaBlock(const kiln::Stream& stream, Weights& weights) : stream_(stream), on_host_(weights) {}
 
   /// Takes the next tokens of the sequence, one to a row. It adds them to `residual`, and gives the block's output.
-  Matrix operator()(Matrix& input, Matrix& residual) {
-    const int tokens = input.rows;
-    Matrix normal(tokens, kWidth), xz(tokens, 2 * kChannels), u(tokens, kChannels), delta(tokens, kChannels);
-    Matrix selection(tokens, kRank + 2 * kStates), y(tokens, kChannels), output(tokens, kWidth);
+  void operator()(const View& input, const View& residual, const View& output) const {
+    const auto tokens = input.extents[0];
+    const Buffer normal = zeros(tokens, kWidth), xz = zeros(tokens, 2 * kChannels), u = zeros(tokens, kChannels);
+    const Buffer selection = zeros(tokens, kRank + 2 * kStates), delta = zeros(tokens, kChannels);
+    const Buffer y = zeros(tokens, kChannels);
 
-    norm_(input.all(), w_.norm.flat(), normal.all(), arg("residual", residual.all()), arg("total", residual.all()),
-          arg("RMS", true));
-    linear_(normal.all(), w_.in.all(), xz.all());
-    convolve(xz, u);
-    linear_(u.all(), w_.select.all(), selection.all());
-    linear_(selection.part(0, kRank), w_.delta.all(), delta.all());
-    scan(u, delta, selection, xz, y);
-    linear_(y.all(), w_.out.all(), output.all());
-    return output;
+    stream_.launch(norm_, input, norm_weight_, normal, arg("residual", residual), arg("total", residual),
+                   arg("RMS", true));
+    stream_.launch(linear_, normal, in_, xz);
+    convolve(columns(xz, 0, kChannels), u);
+    stream_.launch(linear_, u, select_, selection);
+    stream_.launch(linear_, columns(selection, 0, kRank), delta_, delta);
+    scan(u, delta, selection, columns(xz, kChannels, kChannels), y);
+    stream_.launch(linear_, y, out_, output);
   }
 
  private:
-  static View by_channel(Matrix& matrix, int first = 0) { return one(matrix.transposed(first, kChannels)); }
+  Buffer zeros(std::int64_t rows, int width) const { return {stream_.device(), kiln::DType::F32, {rows, width}}; }
+  Buffer matrix(Matrix& values) const { return {stream_.device(), values.all()}; }
+  Buffer vector(Matrix& values) const { return {stream_.device(), reshape(values.all(), {-1})}; }
 
-  void convolve(Matrix& xz, Matrix& u) {
-    const View state = one(recent_inputs_.all());
-    if (xz.rows == 1) {
-      conv_update_(by_channel(xz), w_.taps.all(), state, by_channel(u), w_.tap_bias.flat(), arg("SILU", true));
+  void convolve(const View& x, const View& u) const {
+    const View state = one(recent_inputs_);
+    if (x.extents[0] == 1) {
+      stream_.launch(conv_update_, by_channel(x), taps_, state, by_channel(u), tap_bias_, arg("SILU", true));
     } else {
-      conv_(by_channel(xz), w_.taps.all(), by_channel(u), w_.tap_bias.flat(), arg("initial_state", state),
-            arg("final_state", state), arg("SILU", true));
+      stream_.launch(conv_, by_channel(x), taps_, by_channel(u), tap_bias_, arg("initial_state", state),
+                     arg("final_state", state), arg("SILU", true));
     }
   }
 
-  void scan(Matrix& u, Matrix& delta, Matrix& selection, Matrix& xz, Matrix& y) {
-    const View state = one(state_.all());
-    if (u.rows == 1) {
-      scan_update_(u.all(), delta.all(), w_.a.all(), one(selection.part(kRank, kStates)),
-                   one(selection.part(kRank + kStates, kStates)), state, y.all(), w_.d.flat(),
-                   xz.part(kChannels, kChannels), w_.delta_bias.flat(), arg("SOFTPLUS", true));
+  void scan(const View& u, const View& delta, const View& selection, const View& z, const View& y) const {
+    const View state = one(state_), b = columns(selection, kRank, kStates);
+    const View c = columns(selection, kRank + kStates, kStates);
+    if (u.extents[0] == 1) {
+      stream_.launch(scan_update_, u, delta, a_, one(b), one(c), state, y, d_, z, delta_bias_, arg("SOFTPLUS", true));
     } else {
-      scan_(by_channel(u), by_channel(delta), w_.a.all(), one(one(selection.transposed(kRank, kStates))),
-            one(one(selection.transposed(kRank + kStates, kStates))), by_channel(y), w_.d.flat(),
-            by_channel(xz, kChannels), w_.delta_bias.flat(), arg("initial_state", state), arg("final_state", state),
-            arg("SOFTPLUS", true));
+      stream_.launch(scan_, by_channel(u), by_channel(delta), a_, one(by_channel(b)), one(by_channel(c)), by_channel(y),
+                     d_, by_channel(z), delta_bias_, arg("initial_state", state), arg("final_state", state),
+                     arg("SOFTPLUS", true));
     }
   }
 
-  Weights& w_;
-  Matrix recent_inputs_{kChannels, kTaps - 1};
-  Matrix state_{kChannels, kStates};
+  kiln::Stream stream_;
+  Weights& on_host_;
+  Buffer in_ = matrix(on_host_.in), taps_ = matrix(on_host_.taps), select_ = matrix(on_host_.select);
+  Buffer delta_ = matrix(on_host_.delta), a_ = matrix(on_host_.a), out_ = matrix(on_host_.out);
+  Buffer norm_weight_ = vector(on_host_.norm), tap_bias_ = vector(on_host_.tap_bias);
+  Buffer delta_bias_ = vector(on_host_.delta_bias), d_ = vector(on_host_.d);
+  Buffer recent_inputs_ = zeros(kChannels, kTaps - 1), state_ = zeros(kChannels, kStates);
 
   kiln::Jit jit_;
   kiln::Kernel norm_ = jit_.load("lib:norm");
@@ -172,25 +175,39 @@ class Reference {
 }  // namespace
 
 int main() try {
+  const kiln::Device device = kiln::default_device();
+  const kiln::Stream stream(device);
   Weights weights;
-  MambaBlock block(weights);
-  Reference reference(weights);
+  const MambaBlock block(stream, weights);
+  Matrix inputs = random(kTokens, kWidth, -1, 1), residuals = random(kTokens, kWidth, -1, 1), outputs(kTokens, kWidth);
 
-  int right = 0;
+  // A graph holds addresses, so every step takes its token from the first row of these and leaves its output there.
+  const Buffer input(device, kiln::DType::F32, {kPrompt, kWidth}), residual(device, input), output(device, input);
+  const auto top = [](const View& matrix, int rows) { return slice(matrix, 0, 0, rows); };
+  const kiln::Graph step = stream.capture([&] { block(top(input, 1), top(residual, 1), top(output, 1)); });
+
   for (int done = 0, tokens = kPrompt; done < kTokens; done += tokens, tokens = 1) {
-    Matrix input = random(tokens, kWidth, -1, 1), residual = random(tokens, kWidth, -1, 1);
-    std::vector<Reference::Vector> totals(tokens);
-    for (int t = 0; t < tokens; ++t) {
-      for (int i = 0; i < kWidth; ++i) totals[t].push_back(input(t, i) + residual(t, i));
+    const auto next = [&](Matrix& matrix) { return slice(matrix.all(), 0, done, done + tokens); };
+    stream.copy(top(input, tokens), next(inputs));
+    stream.copy(top(residual, tokens), next(residuals));
+    if (done == 0) {
+      block(input, residual, output);
+    } else {
+      stream.replay(step);
     }
-    Matrix output = block(input, residual);
-    for (int t = 0; t < tokens; ++t) {
-      const Reference::Vector expected = reference(totals[t]);
-      for (int i = 0; i < kWidth; ++i) right += std::abs(output(t, i) - expected[i]) < 1e-4 ? 1 : 0;
-    }
+    stream.copy(next(outputs), top(output, tokens));
   }
-  std::printf("%d of %d outputs are right, after a prompt of %d tokens and %d steps of decoding\n", right,
-              kTokens * kWidth, kPrompt, kTokens - kPrompt);
+
+  Reference reference(weights);
+  int right = 0;
+  for (int t = 0; t < kTokens; ++t) {
+    Reference::Vector total(kWidth);
+    for (int i = 0; i < kWidth; ++i) total[i] = inputs(t, i) + residuals(t, i);
+    const Reference::Vector expected = reference(total);
+    for (int i = 0; i < kWidth; ++i) right += std::abs(outputs(t, i) - expected[i]) < 1e-4 ? 1 : 0;
+  }
+  std::printf("%d of %d outputs are right on %s, after a prompt of %d tokens and %d steps of decoding\n", right,
+              kTokens * kWidth, to_string(device).c_str(), kPrompt, kTokens - kPrompt);
   return right == kTokens * kWidth ? 0 : 1;
 } catch (const kiln::Error& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -12,6 +12,12 @@ struct kiln_jit {
   kiln::Jit jit;
 };
 
+struct kiln_job {
+  explicit kiln_job(std::future<void> from) : done(std::move(from)) {}
+
+  std::shared_future<void> done;
+};
+
 namespace {
 
 static_assert(KILN_SIMULATE == static_cast<int>(kiln::Mode::Simulate));
@@ -29,6 +35,27 @@ kiln::JitOptions options_from(const kiln_jit_options* options) {
           .trust_cache = options->trust_cache != 0,
           .strict = options->strict != 0,
           .record = or_empty(options->record)};
+}
+
+kiln::BundleOptions options_from(const kiln_bundle_options* options) {
+  if (options == nullptr) return {};
+  check_reserved(*options);
+  return {.arch = or_empty(options->arch),
+          .no_ptx = options->no_ptx != 0,
+          .no_source = options->no_source != 0,
+          .threads = options->threads};
+}
+
+std::vector<kiln::Launch> launches_of(const kiln_call* calls, std::size_t count) {
+  std::vector<kiln::Launch> launches;
+  for (std::size_t i = 0; i < count; ++i) {
+    const kiln_call& call = required(calls, "calls")[i];
+    const Arguments arguments(call.arguments, call.count);
+    launches.push_back({required(call.kernel, "kernel")->kernel,
+                        {arguments.all().begin(), arguments.all().end()},
+                        kiln::c_api::options_from(call.options)});
+  }
+  return launches;
 }
 
 }  // namespace
@@ -55,3 +82,20 @@ kiln_status kiln_jit_compile(const kiln_jit* jit, const char* source, const char
 }
 
 void kiln_jit_free(kiln_jit* jit) { delete jit; }
+
+kiln_status kiln_jit_prepare(const kiln_jit* jit, const kiln_call* calls, size_t count, int threads,
+                             kiln_job** result) {
+  return create(result, [&] { return required(jit, "jit")->jit.prepare(launches_of(calls, count), threads); });
+}
+
+kiln_status kiln_job_wait(const kiln_job* job) {
+  return guarded([&] { required(job, "job")->done.get(); });
+}
+
+void kiln_job_free(kiln_job* job) { delete job; }
+
+kiln_status kiln_jit_bundle(const kiln_jit* jit, const kiln_call* calls, size_t count,
+                            const kiln_bundle_options* options, kiln_bundle** result) {
+  return create(result,
+                [&] { return required(jit, "jit")->jit.bundle(launches_of(calls, count), options_from(options)); });
+}

@@ -1,12 +1,18 @@
 #include <kiln/kiln.h>
 
 #include <algorithm>
+#include <system_error>
+#include <thread>
 
 #include "frontend/check/kernel.h"
+#include "jit/bundling.h"
 #include "jit/engine.h"
+#include "jit/parallel.h"
 #include "jit/sources.h"
 #include "jit/tune/tune.h"
 #include "runtime/device/resolve_target.h"
+#include "runtime/launch/binding.h"
+#include "runtime/launch/kept_launch.h"
 #include "runtime/store/bundle_source.h"
 #include "runtime/support/fail.h"
 #include "runtime/support/float_mode.h"
@@ -27,6 +33,32 @@ KernelSource checked(KernelSource kernel_source) {
     // The call may override the default that a `require` refuses.
   }
   return kernel_source;
+}
+
+const KernelSource& own_source(const Kernel& kernel, const Engine& engine, std::string_view action) {
+  const KernelSource* kernel_source = kernel_source_behind(*kernel.source(), engine);
+  if (kernel_source == nullptr)
+    fail("{} came from a bundle or another Jit; load its text with this one to {} it", kernel.name(), action);
+  return *kernel_source;
+}
+
+/// It lets go of the kernels before anyone hears that it is done, and so perhaps exits.
+void prepare_all(std::vector<KeptLaunch> launches, int threads) {
+  std::vector<std::exception_ptr> failures(launches.size());
+  in_parallel(launches.size(), threads, [&](std::size_t i) {
+    // With scratch memory named, none is set aside, and so no stream is touched behind its owner's back.
+    LaunchOptions& options = launches[i].options;
+    options.stream = nullptr;
+    options.scratch = &options;
+    try {
+      launches[i].kernel.prepare(launches[i].arguments, options);
+    } catch (...) {
+      failures[i] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
 }
 
 }  // namespace
@@ -56,13 +88,44 @@ Kernel Jit::compile(std::string_view source, std::string_view kernel) const {
 
 TuneResult Jit::tune(Kernel& kernel, const std::vector<Argument>& arguments, const TuneOptions& options) const {
   const DefaultFloatMode float_mode;
-  const KernelSource* kernel_source = kernel_source_behind(*kernel.source(), *engine_);
-  if (kernel_source == nullptr)
-    fail("{} came from a bundle or another Jit; load its text with this one to tune it", kernel.name());
+  const KernelSource& kernel_source = own_source(kernel, *engine_, "tune");
   if (engine_->options().mode != Mode::Native) fail("the interpreter and the simulator cannot be tuned");
-  TuneResult result = kiln::tune(*engine_, *kernel_source, arguments, options);
+  TuneResult result = kiln::tune(*engine_, kernel_source, arguments, options);
   kernel = Kernel(kernel.source());  // which has yet to ask for any code
   return result;
+}
+
+std::future<void> Jit::prepare(const std::vector<Launch>& launches, int threads) const {
+  if (threads < 0) fail("the number of threads cannot be {}", threads);
+  const auto task =
+      std::make_shared<std::packaged_task<void()>>([kept = std::vector<KeptLaunch>(launches.begin(), launches.end()),
+                                                    threads]() mutable { prepare_all(std::move(kept), threads); });
+  std::future<void> done = task->get_future();
+  try {
+    std::thread([task] { (*task)(); }).detach();
+  } catch (const std::system_error&) {
+    (*task)();  // The process is at its limit of threads.
+  }
+  return done;
+}
+
+Bundle Jit::bundle(const std::vector<Launch>& launches, const BundleOptions& options) const {
+  const DefaultFloatMode float_mode;
+  if (launches.empty()) fail("a bundle needs at least one launch");
+  if (options.threads < 0) fail("the number of threads cannot be {}", options.threads);
+  BundleOptions settled = options;
+  if (settled.arch.empty()) settled.arch = engine_->options().arch;
+  BuildPlan plan(bundle_targets(settled));
+  for (const Launch& launch : launches) {
+    const KernelSource& kernel_source = own_source(launch.kernel, *engine_, "bundle");
+    const CheckedCall checked(kernel_source.signature, launch.arguments, Demand::Shapes);
+    const Variant variant = variant_of(checked, launch.options);
+    const SizeClass sizes = size_class_of(kernel_source.signature, checked.call);
+    plan.add(kernel_source, variant, sizes);
+    plan.add(kernel_source, for_any_alignment(variant), sizes);
+    plan.add(kernel_source, for_any_strides(variant), {});
+  }
+  return Bundle::from_bytes(store::encode(make_bundle(*engine_, plan, settled)));
 }
 
 std::string Jit::target() const { return resolve_target(engine_->options().arch).target.name; }

@@ -57,6 +57,11 @@ class JitSource : public VariantSource {
   const KernelSource& kernel_source() const { return kernel_source_; }
   const Engine& engine() const { return *engine_; }
 
+  std::vector<std::optional<Constant>> with_defaults(std::vector<std::optional<Constant>> constants) override {
+    if (!kernel_source_.program) return constants;
+    return kernel_source_.program->with_defaults(kernel_source_.name(), std::move(constants));
+  }
+
   std::shared_ptr<const Runnable> find(const Variant& variant, const SizeClass& sizes, Device device) override {
     const JitOptions& options = engine_->options();
     if (options.mode != Mode::Native && device.kind != DeviceKind::Cpu) {

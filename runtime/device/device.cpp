@@ -4,6 +4,7 @@
 #include <list>
 #include <mutex>
 
+#include "runtime/device/capture.h"
 #include "runtime/device/cpu/module.h"
 #include "runtime/device/gpu/gpu_device.h"
 #include "runtime/device/host_device.h"
@@ -67,7 +68,12 @@ DeviceApi& open_device(Device device) {
   fail("there is no device {}: the last is {}", to_string(device), to_string(vendor.devices.back()->info().device));
 }
 
-void synchronize(Device device, void* stream) { open_device(device).synchronize(stream); }
+void synchronize(Device device, void* stream) {
+  expect_no_capture(device, "wait for a stream");
+  if (stream == host_stream() && device.kind != DeviceKind::Cpu)
+    fail("a stream of the CPU cannot serve {}", to_string(device));
+  open_device(device).synchronize(stream);
+}
 
 const DriverInfo& find_driver(DeviceKind vendor) {
   ensure(vendor != DeviceKind::Cpu, "only GPUs have drivers");

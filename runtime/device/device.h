@@ -2,7 +2,7 @@
 
 // The machine's devices. No driver is loaded until one of its devices is asked for.
 
-#include <kiln/view.h>
+#include <kiln/device.h>
 
 #include <cstddef>
 #include <functional>
@@ -17,21 +17,7 @@
 
 namespace kiln {
 
-struct DeviceInfo {
-  Device device;
-  std::string name;    ///< the maker's
-  std::string arch;    ///< the `Target::name` that suits it best; `parse_target` refuses that of an unsupported GPU
-  int processors = 0;  ///< multiprocessors, compute units or CPU threads
-  std::uint64_t memory_bytes = 0;  ///< 0 for the host
-  std::uint64_t cache_bytes = 0;   ///< of L2; 0 if not known
-  int driver_version = 0;          ///< CUDA's form: 12040 is 12.4; 0 for the host
-  bool integrated = false;
-  double clock_mhz = 0;  ///< boosted; 0 if not known, as is the next
-  double memory_gb_per_second = 0;
-  int capability = 0;  ///< of an NVIDIA GPU: 86 is 8.6
-};
-
-/// Rows of bytes to copy within one device. Each lies a pitch after the one before.
+/// Rows of bytes to copy within one device, or between it and the host. Each lies a pitch after the one before.
 struct RowCopy {
   static constexpr std::uint64_t kMaxPitch = INT32_MAX;  ///< CUDA's
 
@@ -52,14 +38,15 @@ class DeviceApi {
   /// Throws `Error` if the device cannot run the image.
   virtual std::shared_ptr<const Runnable> load(Image image) = 0;
 
-  // These serve a launch that copies its inputs. They act in stream order, and the stream may be being captured.
+  // These serve copies, such as those of a launch's inputs. They act in stream order, and the stream may be being
+  // captured.
 
   /// Scratch memory at a multiple of 256, given back with the last copy of the pointer.
   virtual std::shared_ptr<void> borrow(std::size_t bytes, void* stream) = 0;
   virtual void copy_rows(const RowCopy& copy, void* stream) = 0;
   virtual bool is_capturing(void* stream) = 0;
 
-  // The rest serves the command, the tuner and tests. Applications bring their own memory and streams.
+  // The rest serves buffers, the command and the tuner.
 
   /// Memory at a multiple of 256, freed with the last copy of the pointer.
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
@@ -78,10 +65,10 @@ DeviceApi& open_device(Device device);
 
 /// One vendor's driver, as found on this machine.
 struct DriverInfo {
-  std::string path;     ///< empty if there is no driver
-  std::string problem;  ///< why there are no devices, if there are none
-  int version = 0;      ///< as `DeviceInfo::driver_version`
-  std::vector<DeviceInfo> devices;
+  std::string path;                 ///< empty if there is no driver
+  std::string problem;              ///< why there are no devices, if there are none
+  int version = 0;                  ///< as `DeviceInfo::driver_version`
+  std::vector<DeviceInfo> devices;  ///< with the unsupported ones, whose `arch` `parse_target` refuses
 };
 
 /// Makes no context, and does not throw for a driver that is missing or broken.
@@ -98,8 +85,5 @@ std::optional<std::string> why_not_runnable(const Image& image, const DeviceInfo
 
 /// Of any one step.
 std::uint32_t most_shared_bytes(const LaunchPlan& launch_plan);
-
-/// `cpu`, `cuda:0` or `hip:1`.
-std::string to_string(Device device);
 
 }  // namespace kiln

@@ -166,6 +166,15 @@ Device choose_device(std::string_view flag) {
   fail("no device can run `{}`: {}", override.quoted(), list_devices(*first.kind));
 }
 
+Device default_device() { return choose_device(""); }
+
+std::vector<DeviceInfo> devices() {
+  std::vector<DeviceInfo> all = live_gpus(DeviceKind::Cuda);
+  std::ranges::move(live_gpus(DeviceKind::Hip), std::back_inserter(all));
+  all.push_back(open_device({}).info());
+  return all;
+}
+
 std::vector<TargetRequest> expand_targets(std::string_view text) {
   const Override override = parse_override(std::string(text), TargetSource::Flag);
   std::string names;

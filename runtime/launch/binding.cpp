@@ -8,6 +8,7 @@
 #include "runtime/abi/evaluate_formula.h"
 #include "runtime/device/device.h"
 #include "runtime/launch/strided.h"
+#include "runtime/launch/view_ops.h"
 #include "runtime/support/fail.h"
 #include "runtime/support/overloaded.h"
 
@@ -27,12 +28,6 @@ double reach_of(const Strided& tensor) {
              std::max(1.0, std::abs(static_cast<double>(tensor.stride(axis))));
   }
   return reach;
-}
-
-std::string describe(const Dims& dims) {
-  std::string text;
-  for (const std::int64_t dim : dims) text += fmt::format("{}{}", text.empty() ? "" : ", ", dim);
-  return "[" + text + "]";
 }
 
 template <typename... Kinds>
@@ -95,8 +90,9 @@ std::optional<Constant> to_constant(const Value& value, const std::optional<Cons
 
 class Binder {
  public:
-  Binder(const Signature& signature, CheckedCall& result)
+  Binder(const Signature& signature, Demand demand, CheckedCall& result)
       : signature_(signature),
+        demand_(demand),
         parameters_(signature.parameters),
         count_(std::ssize(parameters_)),
         result_(result),
@@ -195,7 +191,8 @@ class Binder {
   void bind_tensor(int i) {
     const Parameter& parameter = parameters_[i];
     if (!is_given(i)) {
-      if (!parameter.optional) refuse("argument `{}` is missing", name(i));
+      const bool is_asked_about = demand_ == Demand::InputShapes && parameter.access == Access::Out;
+      if (!parameter.optional && !is_asked_about) refuse("argument `{}` is missing", name(i));
       result_.call.arguments[i] = {};
       result_.tensors[i].present = false;
       return;
@@ -233,7 +230,7 @@ class Binder {
   }
 
   [[noreturn]] void refuse_shape(int i, std::string_view cause) const {
-    refuse("argument `{}` has shape {} and must be [{}]{}{}", name(i), describe(view_of(i).extents),
+    refuse("argument `{}` has shape {} and must be [{}]{}{}", name(i), dims_text(view_of(i).extents),
            list_of(parameters_[i].extents, &Extent::text), cause.empty() ? "" : ", where ", cause);
   }
 
@@ -242,7 +239,7 @@ class Binder {
     for (int axis = 0; axis < extents.size(); ++axis) {
       const Extent& declared = parameters_[i].extents[axis];
       const std::int64_t extent = extents[axis];
-      if (extent < 0) refuse("argument `{}` has a negative extent: {}", name(i), describe(extents));
+      if (extent < 0) refuse("argument `{}` has a negative extent: {}", name(i), dims_text(extents));
       if (declared.kind == Extent::Kind::Expression) {
         has_expressions_ = true;
       } else if (declared.kind == Extent::Kind::Constant) {
@@ -265,7 +262,7 @@ class Binder {
       refuse("argument `{}` has {} axes and {} strides", name(i), rank, view.strides.size());
     }
     BoundArgument& bound = result_.call.arguments[i];
-    bound.value = reinterpret_cast<std::uintptr_t>(view.data);
+    bound.value = reinterpret_cast<std::uintptr_t>(demand_ == Demand::Memory ? view.data : with_address(view).data);
     Strided& tensor = tensors_[i] = {&bound, rank, bytes, bound.value, bound.value + bytes};
     Bits dense_stride = 1;
     Bits below = 0;
@@ -287,11 +284,11 @@ class Binder {
     tensor.low -= below * bytes;
     tensor.high += above * bytes;
     if ((extent_bits | stride_bits) >= kSurelyInReach && reach_of(tensor) > kMaxReach)
-      refuse("argument `{}` is larger than any memory: {}", name(i), describe(view.extents));
+      refuse("argument `{}` is larger than any memory: {}", name(i), dims_text(view.extents));
     if (is_empty) {
       tensor.low = tensor.high;
-    } else if (bound.value == 0) {
-      refuse("argument `{}` has a null address", name(i));
+    } else if (!is_memory(bound.value) && demand_ == Demand::Memory) {
+      refuse("argument `{}` {}", name(i), bound.value == 0 ? "has a null address" : "is a placeholder, with no memory");
     } else if ((bound.value & (bytes - 1)) != 0) {
       refuse("argument `{}` holds {}, so its address must be a multiple of {}", name(i), name_of(view.type), bytes);
     }
@@ -372,7 +369,7 @@ class Binder {
       const Overlap within = view_of(i).strides.size() == 0 ? Overlap::None : overlap_within(tensors_[i]);
       if (within != Overlap::None) {
         refuse("argument `{}` is written, and some of its elements {}: it has shape {} and strides {}", name(i),
-               overlap_text(within), describe(view_of(i).extents), describe(view_of(i).strides));
+               overlap_text(within), dims_text(view_of(i).extents), dims_text(view_of(i).strides));
       }
       int first_alias = i;
       for (int other = 0; other < count_; ++other) {
@@ -400,6 +397,7 @@ class Binder {
   }
 
   const Signature& signature_;
+  const Demand demand_;
   const std::vector<Parameter>& parameters_;
   const std::ptrdiff_t count_;
   CheckedCall& result_;
@@ -413,9 +411,9 @@ class Binder {
 
 }  // namespace
 
-CheckedCall::CheckedCall(const Signature& signature, std::span<const Argument> arguments)
+CheckedCall::CheckedCall(const Signature& signature, std::span<const Argument> arguments, Demand demand)
     : constants(signature.constants.size()), tensors(signature.parameters.size()) {
-  Binder(signature, *this).bind(arguments);
+  Binder(signature, demand, *this).bind(arguments);
 }
 
 bool settle_constant(const Signature& signature, std::uint32_t index, std::optional<Constant>& value) {

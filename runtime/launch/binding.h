@@ -16,10 +16,17 @@
 
 namespace kiln {
 
+/// What a call must bring.
+enum class Demand : std::uint8_t {
+  Memory,
+  Shapes,       ///< Nothing will run, so a tensor may be a placeholder or have a null address.
+  InputShapes,  ///< Besides, any `out` tensor may be absent.
+};
+
 /// A checked call, in a form that needs no heap.
 struct CheckedCall {
   /// Throws `Error`, naming the argument, for a call that the signature does not allow.
-  CheckedCall(const Signature& signature, std::span<const Argument> arguments);
+  CheckedCall(const Signature& signature, std::span<const Argument> arguments, Demand demand = Demand::Memory);
 
   Call call;
   Device device;  ///< of the tensors

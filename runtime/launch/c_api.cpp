@@ -1,5 +1,8 @@
 #include "runtime/launch/c_api.h"
 
+#include <kiln/log.h>
+#include <kiln/view_ops.h>
+
 #include <array>
 #include <cstring>
 #include <new>
@@ -10,6 +13,9 @@ namespace kiln::c_api {
 namespace {
 
 static_assert(KILN_F64 == static_cast<int>(DType::F64) && KILN_HIP == static_cast<int>(DeviceKind::Hip));
+static_assert(KILN_CONSTANT == static_cast<int>(ParameterKind::Constant));
+static_assert(KILN_LOG_DEBUG == static_cast<int>(LogLevel::Debug));
+static_assert(std::extent_v<decltype(kiln_dims::extents)> == Dims::kCapacity);
 
 // Plain storage, so that keeping a message cannot fail and a static destructor can still read it.
 thread_local std::array<char, 4096> last_error;
@@ -29,11 +35,6 @@ DType dtype_from(std::int64_t number) {
 void check_shape(int rank, const std::int64_t* extents) {
   if (rank < 0) fail("its rank is {}", rank);
   if (rank > 0) required(extents, "extents");
-}
-
-Device device_from(int kind, int index) {
-  if (kind < 0 || kind > KILN_HIP) fail("{} is not a kiln_device_kind", kind);
-  return {static_cast<DeviceKind>(kind), kind == KILN_CPU ? 0 : index};
 }
 
 View view_from(const kiln_view& tensor) {
@@ -67,28 +68,56 @@ Argument value_of(const kiln_argument& argument) {
   }
 }
 
-/// The C++ form of a call's arguments. Those of most kernels need no heap.
-class Arguments {
- public:
-  Arguments(const kiln_argument* arguments, std::size_t count)
-      : many_(count > few_.size() ? count : 0), all_(many_.empty() ? few_.data() : many_.data(), count) {
-    for (std::size_t i = 0; i < count; ++i) {
-      const kiln_argument& argument = required(arguments, "arguments")[i];
-      try {
-        all_[i] = arg(or_empty(argument.name), value_of(argument));
-      } catch (const Error& error) {
-        fail("arguments[{}]: {}", i, error.what());
-      }
+/// `tensor`, with its extents and strides copied to `dims`.
+kiln_view described_in(kiln_dims* dims, const View& tensor) {
+  kiln_view result = argument_of(tensor).value.view;
+  std::ranges::copy(tensor.extents, required(dims, "dims")->extents);
+  std::ranges::copy(tensor.strides, dims->strides);
+  result.extents = dims->extents;
+  if (result.strides != nullptr) result.strides = dims->strides;
+  return result;
+}
+
+template <typename Derive>
+kiln_status derive_view(kiln_argument* tensor, kiln_dims* dims, const Derive& derive) {
+  return guarded([&] {
+    const kiln_view derived = described_in(dims, derive(tensor_of(*required(tensor, "tensor"))));
+    *tensor = {tensor->name, KILN_ARGUMENT_TENSOR, {.view = derived}};
+  });
+}
+
+}  // namespace
+
+Device device_from(int kind, int index) {
+  if (kind < 0 || kind > KILN_HIP) fail("{} is not a kiln_device_kind", kind);
+  return {static_cast<DeviceKind>(kind), kind == KILN_CPU ? 0 : index};
+}
+
+View tensor_of(const kiln_argument& argument) {
+  const Argument converted = value_of(argument);
+  const View* tensor = std::get_if<View>(&converted.value);
+  if (tensor == nullptr) fail("the argument is not a tensor");
+  return *tensor;
+}
+
+kiln_argument argument_of(const View& tensor) {
+  const std::int64_t* const strides = tensor.strides.size() == 0 ? nullptr : tensor.strides.begin();
+  const auto dtype = static_cast<kiln_dtype>(tensor.type);
+  return kiln_on(kiln_tensor(tensor.data, dtype, tensor.extents.size(), tensor.extents.begin(), strides),
+                 static_cast<kiln_device_kind>(tensor.device.kind), tensor.device.index);
+}
+
+Arguments::Arguments(const kiln_argument* arguments, std::size_t count)
+    : many_(count > few_.size() ? count : 0), all_(many_.empty() ? few_.data() : many_.data(), count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    const kiln_argument& argument = required(arguments, "arguments")[i];
+    try {
+      all_[i] = arg(or_empty(argument.name), value_of(argument));
+    } catch (const Error& error) {
+      fail("arguments[{}]: {}", i, error.what());
     }
   }
-
-  std::span<const Argument> all() const { return all_; }
-
- private:
-  std::array<Argument, 32> few_;
-  std::vector<Argument> many_;
-  std::span<Argument> all_;
-};
+}
 
 LaunchOptions options_from(const kiln_launch_options* options) {
   if (options == nullptr) return {};
@@ -100,8 +129,6 @@ LaunchOptions options_from(const kiln_launch_options* options) {
           .scratch = options->scratch,
           .scratch_bytes = options->scratch_bytes};
 }
-
-}  // namespace
 
 kiln_status record_failure() noexcept {
   try {
@@ -122,6 +149,17 @@ kiln_status record_failure() noexcept {
 using namespace kiln::c_api;
 
 const char* kiln_last_error() { return last_error.data(); }
+
+kiln_status kiln_set_log_handler(void (*handler)(kiln_log_level level, const char* message, void* context),
+                                 void* context, kiln_log_level level) {
+  return guarded([&] {
+    if (handler == nullptr) return kiln::set_log_handler({});
+    const auto pass_on = [handler, context](kiln::LogLevel its_level, std::string_view message) {
+      handler(static_cast<kiln_log_level>(its_level), std::string(message).c_str(), context);
+    };
+    kiln::set_log_handler(pass_on, static_cast<kiln::LogLevel>(level));
+  });
+}
 
 kiln_argument kiln_tensor(const void* data, kiln_dtype dtype, int rank, const int64_t* extents,
                           const int64_t* strides) {
@@ -148,6 +186,25 @@ kiln_argument kiln_named(const char* name, kiln_argument argument) {
   return argument;
 }
 
+kiln_status kiln_slice(kiln_argument* tensor, kiln_dims* dims, int axis, int64_t begin, int64_t end, int64_t step) {
+  return derive_view(tensor, dims, [&](const kiln::View& view) { return slice(view, axis, begin, end, step); });
+}
+
+kiln_status kiln_select(kiln_argument* tensor, kiln_dims* dims, int axis, int64_t index) {
+  return derive_view(tensor, dims, [&](const kiln::View& view) { return select(view, axis, index); });
+}
+
+kiln_status kiln_transpose(kiln_argument* tensor, kiln_dims* dims, int first, int second) {
+  return derive_view(tensor, dims, [&](const kiln::View& view) { return transpose(view, first, second); });
+}
+
+kiln_status kiln_reshape(kiln_argument* tensor, kiln_dims* dims, int rank, const int64_t* extents) {
+  return derive_view(tensor, dims, [&](const kiln::View& view) {
+    check_shape(rank, extents);
+    return reshape(view, std::span(extents, rank));
+  });
+}
+
 kiln_status kiln_launch(const kiln_kernel* kernel, const kiln_argument* arguments, size_t count,
                         const kiln_launch_options* options) {
   return guarded(
@@ -169,6 +226,30 @@ kiln_status kiln_synchronize(kiln_device_kind kind, int index, void* stream) {
 
 const char* kiln_kernel_name(const kiln_kernel* kernel) { return kernel != nullptr ? kernel->name.c_str() : nullptr; }
 
+const char* kiln_kernel_signature(const kiln_kernel* kernel) {
+  return kernel != nullptr ? kernel->signature.c_str() : nullptr;
+}
+
+const kiln_parameter* kiln_kernel_parameter(const kiln_kernel* kernel, size_t index) {
+  return kernel != nullptr && index < kernel->parameters.size() ? &kernel->parameters[index] : nullptr;
+}
+
+kiln_status kiln_kernel_output(const kiln_kernel* kernel, const kiln_argument* arguments, size_t count,
+                               const char* name, kiln_dims* dims, kiln_view* result) {
+  return guarded([&] {
+    const Arguments given(arguments, count);
+    const std::vector<kiln::OutputShape> outputs = required(kernel, "kernel")->kernel.outputs(given.all());
+    const auto output = std::ranges::find(outputs, std::string_view(required(name, "name")), &kiln::OutputShape::name);
+    if (output == outputs.end())
+      kiln::fail("{} has no `out` tensor `{}` that these arguments decide", kernel->name, name);
+    kiln::View shape{.type = output->type, .extents = output->extents};
+    for (const kiln::Argument& argument : given.all()) {
+      if (const auto* tensor = std::get_if<kiln::View>(&argument.value)) shape.device = tensor->device;
+    }
+    *required(result, "result") = described_in(dims, shape);
+  });
+}
+
 void kiln_kernel_free(kiln_kernel* kernel) { delete kernel; }
 
 kiln_status kiln_bundle_open(const char* path, kiln_bundle** result) {
@@ -186,6 +267,10 @@ const char* kiln_bundle_kernel_name(const kiln_bundle* bundle, size_t index) {
 
 kiln_status kiln_bundle_kernel(const kiln_bundle* bundle, const char* kernel_name, kiln_kernel** result) {
   return create(result, [&] { return required(bundle, "bundle")->bundle.kernel(or_empty(kernel_name)); });
+}
+
+kiln_status kiln_bundle_save(const kiln_bundle* bundle, const char* path) {
+  return guarded([&] { required(bundle, "bundle")->bundle.save(required(path, "path")); });
 }
 
 void kiln_bundle_free(kiln_bundle* bundle) { delete bundle; }

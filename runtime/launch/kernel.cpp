@@ -3,6 +3,7 @@
 #include <atomic>
 #include <bit>
 
+#include "runtime/device/capture.h"
 #include "runtime/device/device.h"
 #include "runtime/launch/aliasing.h"
 #include "runtime/launch/binding.h"
@@ -99,6 +100,7 @@ std::string_view Kernel::name() const { return state().signature.name; }
 const std::shared_ptr<VariantSource>& Kernel::source() const { return state().source; }
 
 void Kernel::launch(std::span<const Argument> arguments, const LaunchOptions& options) const {
+  if (options.stream == host_stream()) return launch_on_host_stream(*this, arguments, options);
   const DefaultFloatMode float_mode;
   State& kernel = state();
   RecentCalls* const recent = per_thread<RecentCalls>();
@@ -116,7 +118,8 @@ void Kernel::launch(std::span<const Argument> arguments, const LaunchOptions& op
 std::size_t Kernel::prepare(std::span<const Argument> arguments, const LaunchOptions& options) const {
   const DefaultFloatMode float_mode;
   per_thread<RecentCalls>();  // so that the launch allocates nothing
-  const CheckedCall checked(state().signature, arguments);
+  if (options.stream == host_stream()) expect_on({}, *this, arguments);
+  const CheckedCall checked(state().signature, arguments, Demand::Shapes);
   return state_->code_for(checked, options).prepare(checked.call, options);
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "runtime/launch/view_ops.h"
 #include "runtime/support/hash_words.h"
 #include "runtime/support/overloaded.h"
 
@@ -19,7 +20,7 @@ Bits* write_tensor(const View& tensor, Bits* next) {
   *next++ = static_cast<Bits>(static_cast<std::uint32_t>(tensor.device.index)) << 32 |
             static_cast<Bits>(tensor.device.kind) << 24 | static_cast<Bits>(tensor.type) << 16 |
             static_cast<Bits>(tensor.extents.size()) << 12 | static_cast<Bits>(tensor.strides.size()) << 8 |
-            Bits{tensor.writable} << 5 | Bits{address == 0} << 4 | address % 16;
+            Bits{tensor.writable} << 5 | Bits{is_memory(address)} << 4 | address % 16;
   for (const std::int64_t extent : tensor.extents) *next++ = static_cast<Bits>(extent);
   for (const std::int64_t stride : tensor.strides) *next++ = static_cast<Bits>(stride);
   return next;

@@ -40,6 +40,11 @@ class VariantSource {
   virtual bool runs_in_place(const Variant& /*variant*/, const SizeClass& /*sizes*/, Device /*device*/) {
     return false;
   }
+
+  /// Fills in the compile-time parameters whose defaults use the others, such as `U = T`, as far as it can.
+  virtual std::vector<std::optional<Constant>> with_defaults(std::vector<std::optional<Constant>> constants) {
+    return constants;
+  }
 };
 
 /// The caller's scratch memory, checked to hold `bytes` bytes at a multiple of 256; 0 if the caller gave none.

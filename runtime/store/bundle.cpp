@@ -3,6 +3,7 @@
 #include "runtime/store/bundle_source.h"
 #include "runtime/support/fail.h"
 #include "runtime/support/os/files.h"
+#include "runtime/support/os/transaction.h"
 
 namespace kiln {
 
@@ -22,6 +23,14 @@ std::vector<std::string> Bundle::kernel_names() const {
   std::vector<std::string> names;
   for (const store::BundledKernel& kernel : contents_->kernels) names.push_back(kernel.signature.name);
   return names;
+}
+
+std::string Bundle::bytes() const { return store::encode(*contents_); }
+
+void Bundle::save(const std::string& path) const {
+  os::FileTransaction transaction;
+  transaction.add(path, bytes());
+  transaction.commit();
 }
 
 Kernel Bundle::kernel(std::string_view name) const { return Kernel(store::bundle_source(*this, name)); }

@@ -57,6 +57,21 @@ class BundleSource : public VariantSource {
            fallback().runs_in_place(variant, sizes, device);
   }
 
+  // With no text to read a default from, the value is the one on which all the images that could serve agree.
+  std::vector<std::optional<Constant>> with_defaults(std::vector<std::optional<Constant>> constants) override {
+    if (make_fallback_ && !kernel_.sources.empty()) return fallback().with_defaults(std::move(constants));
+    const auto allows = [](const auto& given, const auto& held) { return !given || !held || given == held; };
+    std::optional<std::vector<std::optional<Constant>>> agreed;
+    for (const BundledKernel::Use& use : kernel_.uses) {
+      if (!std::ranges::equal(constants, use.variant.constants, allows)) continue;
+      if (!agreed) agreed = use.variant.constants;
+      for (std::size_t i = 0; i < constants.size(); ++i) {
+        if (constants[i] || (*agreed)[i] != use.variant.constants[i]) (*agreed)[i] = constants[i];
+      }
+    }
+    return agreed.value_or(constants);
+  }
+
  private:
   std::shared_ptr<const Runnable> load_best(const Variant& variant, const SizeClass& sizes, Device device,
                                             std::vector<std::string>& refusals) {

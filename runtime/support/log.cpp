@@ -16,9 +16,39 @@ namespace {
 
 std::atomic<WarningHandler> warning_handler = nullptr;
 
+struct Listener {
+  os::Mutex mutex;
+  LogHandler handler;
+  std::atomic<int> most_wanted = -1;  ///< a `LogLevel`
+};
+
+Listener& listener() {
+  return immortal([] { return Listener(); });
+}
+
+/// False if the application has no handler.
+bool tell_listener(LogLevel level, std::string_view message) {
+  if (listener().most_wanted < 0) return false;
+  const std::scoped_lock lock(listener().mutex);
+  if (!listener().handler) return false;
+  try {
+    listener().handler(level, message);
+  } catch (...) {
+    // A message must not fail the work that it is about.
+  }
+  return true;
+}
+
 }  // namespace
 
+void set_log_handler(LogHandler handler, LogLevel level) {
+  const std::scoped_lock lock(listener().mutex);
+  listener().most_wanted = handler ? static_cast<int>(level) : -1;
+  listener().handler.swap(handler);
+}
+
 bool logs(LogLevel level) {
+  if (static_cast<int>(level) <= listener().most_wanted) return true;
   const std::string setting = lower_case(os::environment("KILN_LOG").value_or("warning"));
   if (setting == "off" || setting == "0") return false;
   if (setting == "debug" || setting == "2") return true;
@@ -27,6 +57,7 @@ bool logs(LogLevel level) {
 
 void write_log(LogLevel level, std::string_view message) {
   if (message.ends_with('\n')) message.remove_suffix(1);
+  if (tell_listener(level, message)) return;
   if (const WarningHandler handler = warning_handler; handler != nullptr && level == LogLevel::Warning)
     return handler(message);
   // A diagnostic of the checker's has this label already, after its position.

@@ -1,10 +1,11 @@
 #pragma once
 
-// Messages on standard error, as many as `KILN_LOG` asks for: `off`, `warning` (the default), `info` or `debug`.
+// Messages, on standard error or to the application's `LogHandler`. `KILN_LOG` says how many: `off`, `warning` (the
+// default), `info` or `debug`.
 
 #include <fmt/core.h>
+#include <kiln/log.h>
 
-#include <cstdint>
 #include <set>
 #include <string>
 #include <string_view>
@@ -13,8 +14,6 @@
 #include "runtime/support/os/process.h"
 
 namespace kiln {
-
-enum class LogLevel : std::uint8_t { Warning, Info, Debug };
 
 bool logs(LogLevel level);
 void write_log(LogLevel level, std::string_view message);

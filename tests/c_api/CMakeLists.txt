@@ -5,7 +5,7 @@ if(NOT MSVC)
 endif()
 target_link_libraries(c_api_test PRIVATE kiln::kiln)
 
-foreach(test arguments errors)
+foreach(test arguments errors devices ahead)
   add_test(NAME CApi.${test} COMMAND c_api_test ${test})
 endforeach()
 

@@ -124,6 +124,115 @@ static void test_errors(void) {
   kiln_jit_free(jit);
 }
 
+struct step {
+  kiln_stream* stream;
+  kiln_kernel* scale;
+  kiln_argument arguments[3];
+};
+
+static kiln_status scale_and_copy_back(void* context) {
+  const struct step* step = context;
+  const kiln_status status = kiln_stream_launch(step->stream, step->scale, step->arguments, 3, NULL);
+  return status != KILN_OK ? status : kiln_stream_copy(step->stream, step->arguments[0], step->arguments[2]);
+}
+
+static void test_devices(void) {
+  const int64_t shape[] = {2, 3};
+  const int64_t flat[] = {-1};
+  float values[] = {1, 2, 3, 4, 5, 6};
+  const kiln_argument host = kiln_tensor(values, KILN_F32, 2, shape, NULL);
+  kiln_device_info all[64];
+  kiln_device_info first;
+  size_t count = 0;
+  EXPECT_OK(kiln_devices(all, 64, &count));
+  EXPECT_OK(kiln_default_device(&first));
+  EXPECT(all[count - 1].kind == KILN_CPU && strcmp(all[count - 1].arch, "cpu") == 0 && first.processors > 0);
+
+  struct step step = {0};
+  kiln_jit* jit = interpreter();
+  kiln_buffer *x = NULL, *y = NULL;
+  kiln_dims row, output;
+  kiln_view needed;
+  EXPECT_OK(kiln_jit_compile(jit, kSource, NULL, &step.scale));
+  EXPECT_OK(kiln_stream_create(KILN_CPU, 0, &step.stream));
+  EXPECT_OK(kiln_buffer_create(KILN_CPU, 0, KILN_F32, 2, shape, &x));
+  EXPECT_OK(kiln_copy(kiln_buffer_tensor(x), host));
+  step.arguments[0] = kiln_buffer_tensor(x);
+  EXPECT_OK(kiln_slice(&step.arguments[0], &row, 1, 0, 3, 2));
+  EXPECT_OK(kiln_transpose(&step.arguments[0], &row, 0, 1));
+  EXPECT_ERROR(kiln_reshape(&step.arguments[0], &row, 1, flat), "has no view");
+  EXPECT_OK(kiln_select(&step.arguments[0], &row, -1, 1)); /* 4 and 6 */
+  EXPECT_ERROR(kiln_kernel_output(step.scale, step.arguments, 1, "x", &output, &needed), "no `out` tensor `x`");
+  EXPECT_OK(kiln_kernel_output(step.scale, step.arguments, 1, "y", &output, &needed));
+  EXPECT_OK(kiln_buffer_create(needed.device_kind, needed.device_index, needed.dtype, needed.rank, needed.extents, &y));
+
+  kiln_graph* graph = NULL;
+  kiln_event *start = NULL, *end = NULL;
+  double seconds = -1;
+  int is_done = 0;
+  EXPECT_ERROR(kiln_stream_capture(step.stream, scale_and_copy_back, &step, &graph), "`y` is missing");
+  step.arguments[2] = kiln_buffer_tensor(y);
+  EXPECT_OK(kiln_stream_capture(step.stream, scale_and_copy_back, &step, &graph));
+  EXPECT_OK(kiln_stream_record(step.stream, &start));
+  EXPECT_OK(kiln_stream_replay(step.stream, graph));
+  EXPECT_OK(kiln_stream_replay(step.stream, graph));
+  EXPECT_OK(kiln_stream_record(step.stream, &end));
+  EXPECT_OK(kiln_stream_wait(step.stream, end));
+  EXPECT_OK(kiln_event_seconds_since(end, start, &seconds));
+  EXPECT_OK(kiln_event_is_done(end, &is_done));
+  EXPECT_OK(kiln_stream_copy(step.stream, host, kiln_buffer_tensor(x)));
+  EXPECT(seconds >= 0 && is_done && values[2] == 3 && values[3] == 16 && values[4] == 5 && values[5] == 24);
+  EXPECT_OK(kiln_stream_clear(step.stream, host));
+  EXPECT(values[5] == 0);
+  EXPECT_ERROR(kiln_copy(host, kiln_int(1)), "not a tensor");
+
+  kiln_event_free(start);
+  kiln_event_free(end);
+  kiln_graph_free(graph);
+  kiln_buffer_free(x);
+  kiln_buffer_free(y);
+  kiln_stream_free(step.stream);
+  kiln_kernel_free(step.scale);
+  kiln_jit_free(jit);
+}
+
+static void count_warnings(kiln_log_level level, const char* message, void* context) {
+  if (level == KILN_LOG_WARNING && strstr(message, "never_stored") != NULL) ++*(int*)context;
+}
+
+static void test_ahead(void) {
+  const int64_t length[] = {100};
+  const kiln_argument shape = kiln_tensor(NULL, KILN_F16, 1, length, NULL);
+  const kiln_argument arguments[] = {shape, kiln_absent(), shape};
+  const kiln_bundle_options unknown = {.arch = "sm_1"};
+  kiln_jit* jit = interpreter();
+  kiln_kernel *scale = NULL, *idle = NULL;
+  kiln_bundle* bundle = NULL;
+  int warnings = 0;
+  EXPECT_OK(kiln_set_log_handler(count_warnings, &warnings, KILN_LOG_WARNING));
+  EXPECT_OK(kiln_jit_compile(jit, "kernel idle(out never_stored: f32[N]) {}", NULL, &idle));
+  EXPECT_OK(kiln_set_log_handler(NULL, NULL, KILN_LOG_WARNING));
+  EXPECT(warnings == 1 && strcmp(kiln_kernel_signature(idle), "idle(out never_stored: f32[N])") == 0);
+
+  EXPECT_OK(kiln_jit_compile(jit, kSource, NULL, &scale));
+  const kiln_parameter* bias = kiln_kernel_parameter(scale, 1);
+  EXPECT(strcmp(bias->name, "bias") == 0 && bias->kind == KILN_INPUT && bias->rank == 1 && bias->optional);
+  EXPECT(kiln_kernel_parameter(scale, 6)->kind == KILN_CONSTANT && kiln_kernel_parameter(scale, 7) == NULL);
+
+  const kiln_call calls[] = {{scale, arguments, 3, NULL}, {scale, arguments, 1, NULL}};
+  kiln_job *good = NULL, *bad = NULL;
+  EXPECT_OK(kiln_jit_prepare(jit, calls, 1, 0, &good));
+  EXPECT_OK(kiln_jit_prepare(jit, calls, 2, 2, &bad));
+  EXPECT_OK(kiln_job_wait(good));
+  EXPECT_ERROR(kiln_job_wait(bad), "`y` is missing");
+  EXPECT_ERROR(kiln_jit_bundle(jit, calls, 1, &unknown, &bundle), "sm_1");
+  kiln_job_free(good);
+  kiln_job_free(bad);
+  kiln_kernel_free(scale);
+  kiln_kernel_free(idle);
+  kiln_jit_free(jit);
+}
+
 static void test_bundle(const char* path) {
   const kiln_jit_options strict = {.no_cache = 1, .strict = 1};
   kiln_jit* jit = NULL;
@@ -149,6 +258,10 @@ int main(int argc, char** argv) {
     test_arguments();
   } else if (argc == 2 && strcmp(argv[1], "errors") == 0) {
     test_errors();
+  } else if (argc == 2 && strcmp(argv[1], "devices") == 0) {
+    test_devices();
+  } else if (argc == 2 && strcmp(argv[1], "ahead") == 0) {
+    test_ahead();
   } else {
     EXPECT(argc == 3 && strcmp(argv[1], "bundle") == 0);
     test_bundle(argv[2]);

@@ -1,5 +1,6 @@
 // The whole library inside an application, with the real compilers and the fake drivers.
 
+#include <fmt/core.h>
 #include <kiln/kiln.h>
 
 #include <atomic>
@@ -11,6 +12,7 @@
 
 #include "compiler/cpu/cpu.h"
 #include "compiler/gpu/toolchain/vendor.h"
+#include "runtime/launch/view_ops.h"
 #include "runtime/support/os/files.h"
 #include "tests/runtime/allocations.h"
 #include "tests/runtime/fake_machine.h"
@@ -36,6 +38,13 @@ kernel halve(x: f32[N], out y: f32[N]) {
     if (os::environment("CI")) FAIL() << "no compiler for " arch; \
     GTEST_SKIP() << "this machine has no compiler for " arch;     \
   }
+
+std::string text_of(const std::vector<OutputShape>& outputs) {
+  std::string text;
+  for (const OutputShape& output : outputs)
+    text += fmt::format("{} {}{} ", output.name, name_of(output.type), dims_text(output.extents));
+  return text;
+}
 
 class Embedding : public OnFakeMachine {
  protected:
@@ -101,6 +110,86 @@ TEST_F(Embedding, ABundleThatDoesNotServeTheDeviceSaysWhatItHoldsAndWhatToAdd) {
   const auto run = [&](Device device) { cumsum(at(1 << 20, {4, 64}).on(device), at(2 << 20, {4, 64}).on(device)); };
   EXPECT_THAT(error_of([&] { run(cuda(0)); }), says("sm_120a", "sm_121"));
   EXPECT_EQ(error_of([&] { run(cuda(1)); }), "(no error)");
+}
+
+TEST_F(Embedding, AKernelTellsItsParametersAndTheShapesOfItsOutputs) {
+  const Kernel pool = jit().compile(R"(
+kernel pool<T, U = T, W = 2>(x: T[R, C], out y: U[R, C / W], out picks: i64[K]?, out peak: f32[R + 1]?,
+                                          gain: f32 = 1) {})");
+  EXPECT_EQ(pool.signature(),
+            "pool(x: T[R, C], out y: U[R, C / W], out picks: i64[K]?, out peak: f32[R + 1]?, gain: f32)");
+  std::string kinds;
+  for (const ParameterInfo& info : pool.parameters())
+    kinds += info.name + "=" + "ioxsc"[static_cast<int>(info.kind)] + (info.optional ? "? " : " ");
+  EXPECT_EQ(kinds, "x=i y=o picks=o? peak=o? gain=s? T=c? U=c? W=c? ");
+
+  const View x = placeholder(hip(3), DType::BF16, {5, 12});
+  EXPECT_EQ(text_of(pool.outputs(x)), "y bf16[5, 6] peak f32[6] ");
+  EXPECT_EQ(
+      text_of(pool.outputs(x, arg("W", 3), arg("U", DType::F32), arg("picks", placeholder(hip(3), DType::I64, {7})))),
+      "y f32[5, 4] picks i64[7] peak f32[6] ");
+  EXPECT_THAT(error_of([&] { pool.outputs(x, arg("W", 5)); }), says("`y`", "does not divide"));
+  EXPECT_THAT(error_of([&] { pool.outputs(); }), says("`x` is missing"));
+
+  const Kernel ramp = jit().compile("kernel ramp<T>(out y: T[N]) {}");
+  EXPECT_THAT(error_of([&] { ramp.outputs(); }), says("`y`", "named `T`"));
+  EXPECT_THAT(error_of([&] { ramp.outputs(arg("T", DType::F16)); }), says("`y`", "the size N"));
+}
+
+TEST_F(Embedding, WhatIsPreparedInTheBackgroundIsNotCompiledAgain) {
+  NEED_COMPILER_FOR("sm_86");
+  const fake::Machine& machine = play({{"sm_86"}});
+  const Jit compiler = jit();
+  const Kernel halve = compiler.compile(kHalve);
+  const auto row = [](int length) { return placeholder(cuda(), DType::F32, {length}); };
+  std::future<void> done = compiler.prepare({{halve, {row(5000), row(4999)}},
+                                             {halve, {row(5000), arg(std::string("y"), row(5000))}},
+                                             {halve, {row(4999), row(4999)}}});
+  EXPECT_THAT(error_of([&] { done.get(); }), says("`y` has shape [4999]"));
+  EXPECT_EQ(compiler.statistics().compiled, 2U);
+  EXPECT_EQ(machine.loads, 2);
+  EXPECT_THAT(machine.log, testing::IsEmpty());
+  run_halve(halve, cuda());
+  EXPECT_EQ(compiler.statistics().compiled, 2U);
+}
+
+TEST_F(Embedding, ABundleFromTheApiServesOtherLayoutsAndKnowsItsOutputs) {
+  NEED_COMPILER_FOR("sm_80");
+  const fake::Machine& machine = play({{"sm_86"}});
+  const Jit compiler = jit();
+  const Kernel widen = compiler.compile(R"(
+kernel widen<T, U = T>(x: T[N], out y: U[N]) { parallel n in tiles(N, 256) { y[n] = U(x[n]) } })");
+  const auto row = [] { return placeholder({}, DType::F16, {512}); };
+  const std::vector<Launch> launches = {{widen, {row(), row()}}};
+  const std::string path = folder_ / "widen.kbundle";
+  compiler.bundle(launches, {.arch = "sm_80", .no_ptx = true, .no_source = true}).save(path);
+  EXPECT_EQ(machine.starts, 0);
+
+  const Kernel bundled = Bundle(path).kernel();
+  EXPECT_EQ(text_of(bundled.outputs(row())), "y f16[512] ");
+  const Buffer x(cuda(), DType::F16, {99, 3});
+  bundled(select(x, 1, 1), Buffer(cuda(), DType::F16, {99}));
+  EXPECT_THAT(machine.log, testing::Contains(testing::StartsWith("launch")));
+  EXPECT_THAT(error_of([&] { jit().bundle(launches, {.arch = "sm_80"}); }), says("another Jit"));
+  EXPECT_THAT(error_of([&] { compiler.bundle({}); }), says("at least one"));
+}
+
+TEST_F(Embedding, MessagesGoToTheHandlerInPlaceOfStandardError) {
+  play({{"sm_86", "Heard GPU"}});
+  std::vector<std::pair<LogLevel, std::string>> heard;
+  testing::internal::CaptureStderr();
+  set_log_handler(
+      [&](LogLevel level, std::string_view message) {
+        heard.emplace_back(level, message);
+        throw std::runtime_error("dropped");
+      },
+      LogLevel::Info);
+  devices();
+  jit().compile("kernel idle(out never_stored: f32[N]) {}");
+  set_log_handler({});
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+  EXPECT_THAT(heard, testing::ElementsAre(testing::Pair(LogLevel::Info, says("Heard GPU")),
+                                          testing::Pair(LogLevel::Warning, says("never_stored"))));
 }
 
 TEST_F(Embedding, CodeIsTheSameInALocaleThatWritesCommas) {

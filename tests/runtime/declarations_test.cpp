@@ -69,6 +69,8 @@ static_assert(offsetof(Cuda::BoxCopy, to.pitch) == offsetof(CUDA_MEMCPY3D, dstPi
 static_assert(offsetof(Cuda::BoxCopy, row_bytes) == offsetof(CUDA_MEMCPY3D, WidthInBytes));
 static_assert(kNoDevice == CUDA_ERROR_NO_DEVICE && kEventDisableTiming == CU_EVENT_DISABLE_TIMING);
 static_assert(kCaptureModeRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED && CU_STREAM_CAPTURE_STATUS_NONE == 0);
+static_assert(kCaptureModeThreadLocal == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+static_assert(kNotReady == CUDA_ERROR_NOT_READY && kStreamNonBlocking == CU_STREAM_NON_BLOCKING);
 static_assert(Rtc::kCompilationFailed == NVRTC_ERROR_COMPILATION);
 
 // Kiln calls the first version of this one, which every driver has. The second has the same parameters.
@@ -85,12 +87,14 @@ decltype(cuEventElapsedTime_v2) cuEventElapsedTime;
 
 TEST(Declarations, MatchNvidiasHeaders) {
   Common common = {};
+  Streams streams = {};
   Cuda cuda = {};
   Rtc rtc = {};
   Nvrtc nvrtc = {};
   std::map<const void*, std::string> symbols;
   const auto note = [&](auto& member, const char* symbol, auto... /*amd*/) { symbols[&member] = symbol; };
   common.for_each(note);
+  streams.for_each(note);
   cuda.for_each(note, note);
   rtc.for_each(note);
   nvrtc.for_each(note);
@@ -112,6 +116,14 @@ TEST(Declarations, MatchNvidiasHeaders) {
   EXPECT_DECLARES(common.query_event, cuEventQuery);
   EXPECT_DECLARES(common.synchronize_event, cuEventSynchronize);
   EXPECT_DECLARES(common.elapsed_time, cuEventElapsedTime);
+  EXPECT_DECLARES(streams.create_stream, cuStreamCreate);
+  EXPECT_DECLARES(streams.destroy_stream, cuStreamDestroy);
+  EXPECT_DECLARES(streams.begin_capture, cuStreamBeginCapture);
+  EXPECT_DECLARES(streams.end_capture, cuStreamEndCapture);
+  EXPECT_DECLARES(streams.destroy_graph, cuGraphDestroy);
+  EXPECT_DECLARES(streams.instantiate_graph, cuGraphInstantiateWithFlags);
+  EXPECT_DECLARES(streams.launch_graph, cuGraphLaunch);
+  EXPECT_DECLARES(streams.destroy_executable, cuGraphExecDestroy);
   EXPECT_DECLARES(cuda.driver_version, cuDriverGetVersion);
   EXPECT_DECLARES(cuda.error_name, cuGetErrorName);
   EXPECT_DECLARES(cuda.error_text, cuGetErrorString);

@@ -116,8 +116,51 @@ TEST_F(Launch, DoesNothingForAnEmptyGridOrAFailedGuard) {
   EXPECT_THAT(error_of([] { Kernel()(); }), says("empty"));
 }
 
+TEST_F(Launch, AGraphOfKilnsOwnFreesItsScratchMemory) {
+  const fake::Machine& machine = play({{.arch = "sm_61", .has_pools = false}, {"gfx942"}});
+  const Kernel fill = make({.scratch = true});
+  for (const Device device : {cuda(0), hip(0)}) {
+    const Stream stream(device);
+    Graph graph = stream.capture([&] { stream.launch(fill, x(device)); });
+    EXPECT_THAT(take_log(), ElementsAre("allocate"));
+    stream.replay(graph);
+    EXPECT_THAT(take_log(), testing::Contains(testing::StartsWith("launch fill on stream")));
+    EXPECT_EQ(machine.memory.size(), 1U);
+    graph = {};
+    EXPECT_THAT(machine.memory, IsEmpty());
+  }
+}
+
+TEST_F(Launch, PreparesFromShapesAloneAndNeverRunsOnThem) {
+  const fake::Machine& machine = play({{"sm_86"}});
+  const Kernel fill = make({.scratch = true});
+  const View shape = placeholder(cuda(), DType::F32, {3, 100});
+  EXPECT_EQ(fill.prepare(shape), 25600U);
+  EXPECT_EQ(fill.prepare(at(0, {3, 100}).on(cuda())), 25600U);
+  fill(x());
+  EXPECT_EQ(std::pair(source_->requests.load(), machine.loads), std::pair(1, 1));
+  EXPECT_THAT(error_of([&] { fill(shape); }), says("`x` is a placeholder"));
+  EXPECT_THAT(error_of([&] { fill(slice(at(0, {4, 100}).on(cuda()), 0, 1, 4)); }), says("`x` is a placeholder"));
+}
+
 void fail_on_negative_gain(const fake::Launch& launch) {
   if (parameter<float>(launch, 3) < 0) *parameter<Bits*>(launch, 4) = kCheckCode;
+}
+
+TEST_F(Launch, AFailedCheckIsReportedByAnEventACopyToTheHostOrAReplay) {
+  play({{"sm_86"}}).on_launch = fail_on_negative_gain;
+  const Kernel checked = make({.check = true});
+  const Stream stream(cuda());
+  const Buffer result(cuda(), DType::F32, {});
+  const Graph graph = stream.capture([&] { stream.clear(result); });
+  float on_host = 0;
+  for (const auto& wait : std::vector<std::function<void()>>{[&] { stream.record().synchronize(); },
+                                                             [&] { stream.copy(view(&on_host, {}), result); },
+                                                             [&] { stream.replay(graph); }}) {
+    stream.launch(checked, x(), -1);
+    EXPECT_THAT(error_of(wait), says("the gain is negative"));
+    EXPECT_EQ(error_of(wait), "(no error)");
+  }
 }
 
 TEST_F(Launch, AFailedCheckIsReportedOnceByTheNextLaunchOrWaitOnItsDevice) {

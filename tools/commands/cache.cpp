@@ -84,13 +84,14 @@ void list_cache(const JitOptions& options) {
 
 void warm_cache(const AheadOfTimeOptions& options) {
   const store::Folder folder = open_folder(options.jit);
-  Plan plan(options, wanted_targets(options.jit.arch));
+  BuildPlan plan(wanted_targets(options.jit.arch));
+  add_selected(plan, options);
   Engine engine(options.jit, Engine::Purpose::Warm);
   if (engine.options().no_cache) fail("KILN_NO_CACHE is set, so there is no cache to warm");
-  plan.add_tuned_jobs(engine);
+  plan.add_tuned(engine);
 
   std::set<std::string> names;
-  for (const Engine::Built& image : build_all(engine, plan.requests, options.jobs)) names.insert(image->name);
+  for (const Engine::Built& image : plan.build(engine, options.jobs, compiling_bar())) names.insert(image->name);
   const std::size_t count = names.size();
   for (const File& file : folder.files()) names.erase(file.name);
   if (!names.empty()) fail("the images do not all fit in {}; raise KILN_CACHE_SIZE", byte_count(folder.capacity()));

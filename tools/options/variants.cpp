@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "jit/build_plan.h"
 #include "runtime/launch/binding.h"
 #include "runtime/support/fail.h"
 #include "tools/options/settings.h"
@@ -86,18 +87,6 @@ bool gives_layout(const Signature& signature, const Settings& settings) {
   return false;
 }
 
-WantedVariant for_any_alignment(WantedVariant wanted) {
-  for (TensorFacts& facts : wanted.variant.tensors) facts.alignment = Alignment::Element;
-  return wanted;
-}
-
-WantedVariant for_any_strides(Variant variant) {
-  for (TensorFacts& facts : variant.tensors) facts = {.present = facts.present};
-  variant.compact = false;
-  variant.may_alias = true;
-  return {std::move(variant), {}};
-}
-
 }  // namespace
 
 WantedVariant one_variant(const KernelSource& kernel_source, const Selection& selection) {
@@ -138,8 +127,9 @@ std::vector<WantedVariant> all_variants(const KernelSource& kernel_source, const
     single.settings = std::move(settings);
     const WantedVariant wanted = one_variant(kernel_source, single);
     variants.push_back(wanted);
-    if (!gives_layout(signature, Settings(signature, single.settings))) variants.push_back(for_any_alignment(wanted));
-    variants.push_back(for_any_strides(wanted.variant));
+    if (!gives_layout(signature, Settings(signature, single.settings)))
+      variants.push_back({for_any_alignment(wanted.variant), wanted.sizes});
+    variants.push_back({for_any_strides(wanted.variant), {}});
   }
   return variants;
 }

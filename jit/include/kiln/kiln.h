@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -54,6 +55,13 @@ struct TuneResult {
   int dropped = 0;  ///< because they failed, or their results differed
 };
 
+struct BundleOptions {
+  std::string arch;        ///< a list, such as `sm_80,sm_90a,gfx942,cpu:x86-64-v3`; without it, as for `kiln bundle`
+  bool no_ptx = false;     ///< Adds no PTX but what the targets ask for.
+  bool no_source = false;  ///< Leaves out the kernels' text.
+  int threads = 0;         ///< to compile on; 0 uses every processor
+};
+
 /// A compiler with its cache. Copies share them, any thread may use one, and a `Kernel` may outlive its `Jit`.
 ///
 ///     kiln::Jit jit;
@@ -76,6 +84,15 @@ class Jit {
   /// Times candidates and schedules on these arguments, writing only to copies of the outputs. The fastest is kept in
   /// the cache, for this target and size class. `kernel` uses it from now on, as does any that is loaded later.
   TuneResult tune(Kernel& kernel, const std::vector<Argument>& arguments, const TuneOptions& options = {}) const;
+
+  /// Compiles and loads the code of `launches` in the background, on `threads` threads or on every processor. It reads
+  /// no tensor. A launch that needs the code meanwhile waits for just its own. The future gives the first mistake, once
+  /// all the others are ready; it may be dropped, which neither waits nor cancels.
+  std::future<void> prepare(const std::vector<Launch>& launches, int threads = 0) const;
+
+  /// Compiles `launches`, of kernels whose text this `Jit` loaded, into a bundle. It needs no GPU and ignores where the
+  /// tensors are. Each also brings slower images that take any alignment and any strides.
+  Bundle bundle(const std::vector<Launch>& launches, const BundleOptions& options = {}) const;
 
   /// The target when no tensors say where to run, such as `sm_90a`, `gfx942` or `cpu`.
   std::string target() const;

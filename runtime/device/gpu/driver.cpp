@@ -52,6 +52,10 @@ void Driver::list_devices(const os::Library& library) {
     const char* symbol = vendor_ == DeviceKind::Cuda ? cuda_symbol : hip_symbol;
     require(library.find(symbol, member), symbol);
   });
+  streams.for_each([&](auto& member, const char* cuda_symbol, const char* hip_symbol) {
+    const char* symbol = vendor_ == DeviceKind::Cuda ? cuda_symbol : hip_symbol;
+    if (!library.find(symbol, member)) missing_for_streams = symbol;
+  });
   if (std::string path = os::module_path(reinterpret_cast<void*>(calls.init)); !path.empty()) info.path = path;
   bind(library);
 

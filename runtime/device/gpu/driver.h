@@ -46,9 +46,11 @@ class Driver {
   virtual api::Status copy(void* to, const void* from, std::size_t bytes) = 0;
   /// Pinned host memory, which the device's kernels reach at the same address.
   virtual api::Status allocate_mapped(void** address, std::size_t bytes) = 0;
-  virtual std::unique_ptr<Scratch> make_scratch(int /*device*/) { return make_recycling_scratch(*this); }
+  virtual std::unique_ptr<Scratch> make_scratch(int device) { return make_recycling_scratch(*this, {vendor_, device}); }
 
   api::Common calls = {};
+  api::Streams streams = {};
+  const char* missing_for_streams = nullptr;  ///< a symbol of `streams` that the library lacks
   DriverInfo info;
 
  protected:

@@ -83,7 +83,7 @@ std::shared_ptr<void> GpuDevice::borrow(std::size_t bytes, void* stream) {
 
 void GpuDevice::copy_rows(const RowCopy& copy, void* stream) {
   const DeviceScope scope(driver_, index_);
-  driver_.check(driver_.copy_rows(copy, stream), "copy an input that shares memory with an output");
+  driver_.check(driver_.copy_rows(copy, stream), "copy memory");
 }
 
 bool GpuDevice::is_capturing(void* stream) {
@@ -93,17 +93,26 @@ bool GpuDevice::is_capturing(void* stream) {
 
 std::shared_ptr<void> GpuDevice::allocate(std::size_t bytes) {
   const DeviceScope scope(driver_, index_);
+  const RelaxedCapture relaxed(driver_);
   api::DeviceAddress address = 0;
   driver_.check(driver_.calls.allocate(&address, std::max<std::size_t>(bytes, 1)),
                 fmt::format("allocate {} bytes on {}", bytes, to_string(info().device)));
-  return {reinterpret_cast<void*>(address), [this, address](void* /*pointer*/) {
-            try {
-              const DeviceScope inner(driver_, index_);
-              driver_.calls.free(address);
-            } catch (const Error&) {
-              // At exit the driver may have shut down, and the memory gone with it.
-            }
-          }};
+  return own(reinterpret_cast<void*>(address),
+             [this](void* memory) { return driver_.calls.free(reinterpret_cast<std::uintptr_t>(memory)); });
+}
+
+void GpuDevice::release(void* handle, const Release& how) const noexcept {
+  try {
+    const DeviceScope scope(driver_, index_);
+    const RelaxedCapture relaxed(driver_);
+    how(handle);
+  } catch (const Error&) {
+    // At exit the driver may have shut down, and the object gone with it.
+  }
+}
+
+std::shared_ptr<void> GpuDevice::own(void* handle, Release how) const {
+  return {handle, [this, how = std::move(how)](void* owned) { release(owned, how); }};
 }
 
 void GpuDevice::copy(void* to, const void* from, std::size_t bytes) {
@@ -122,6 +131,10 @@ void GpuDevice::clear(void* address, std::size_t bytes, void* stream) {
 void GpuDevice::synchronize(void* stream) {
   const DeviceScope scope(driver_, index_);
   driver_.check(driver_.calls.synchronize_stream(stream), "finish the stream's work");
+  report_failed_checks(scope, stream);
+}
+
+void GpuDevice::report_failed_checks(const DeviceScope& scope, void* stream) {
   std::unique_lock lock(mutex_);
   FailedChecks* const failed_checks = contexts_[scope.context()].failed_checks.get();
   lock.unlock();

@@ -35,6 +35,16 @@ class GpuDevice final : public DeviceApi {
   double time(const std::function<void()>& work, void* stream) override;
 
   Driver& driver() const { return driver_; }
+  DeviceScope enter() const { return {driver_, index_}; }
+  /// Throws `Error`, once, if a launch in the context of `scope` has failed a `require`.
+  void report_failed_checks(const DeviceScope& scope, void* stream);
+
+  using Release = std::function<api::Status(void*)>;
+  /// Calls `how` on an object of the driver's as a destructor must: on any thread, in a capture, or at exit.
+  void release(void* handle, const Release& how) const noexcept;
+  /// Releases `handle` with the last copy of the pointer.
+  std::shared_ptr<void> own(void* handle, Release how) const;
+
   /// Loads `image` in the context of `scope`, unless the same code is there already.
   Module module_for(const Image& image, const DeviceScope& scope);
 

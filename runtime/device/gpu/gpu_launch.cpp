@@ -87,11 +87,11 @@ class Launcher final : public Runnable {
  public:
   Launcher(GpuDevice& device, Image image)
       : device_(device), image_(std::move(image)), first_serial_(new_map_serials(image_.launch_plan)) {
-    module_in(enter());
+    module_in(device_.enter());
   }
 
   void run(const Call& call, const LaunchOptions& options) const override {
-    const DeviceScope scope = enter();
+    const DeviceScope scope = device_.enter();
     const Module& module = module_in(scope);
     module.failed_checks->report(options.stream);
     StreamExecutor executor(device_, module, first_serial_, call, options);
@@ -99,7 +99,7 @@ class Launcher final : public Runnable {
   }
 
   std::uint64_t prepare(const Call& call, const LaunchOptions& options) const override {
-    const DeviceScope scope = enter();
+    const DeviceScope scope = device_.enter();
     Scratch& scratch = *module_in(scope).scratch;
     const std::uint64_t bytes = workspace_bytes(image_.launch_plan, call, device_.info().processors);
     if (bytes != 0 && options.scratch == nullptr && !is_capturing(device_.driver(), options.stream)) {
@@ -114,8 +114,6 @@ class Launcher final : public Runnable {
     Module module;
     const Loaded* earlier;
   };
-
-  DeviceScope enter() const { return {device_.driver(), device_.info().device.index}; }
 
   // Nearly every application has one context for a device, so this list has one entry.
   const Module& module_in(const DeviceScope& scope) const {

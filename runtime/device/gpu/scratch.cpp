@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include "runtime/device/capture.h"
 #include "runtime/device/gpu/driver.h"
 #include "runtime/launch/binding.h"
 #include "runtime/support/fail.h"
@@ -14,12 +15,11 @@ namespace {
 
 class RecyclingScratch final : public Scratch {
  public:
-  explicit RecyclingScratch(Driver& driver) : driver_(driver), calls_(driver.calls) {}
+  RecyclingScratch(Driver& driver, Device device) : driver_(driver), device_(device), calls_(driver.calls) {}
 
   std::uint64_t take(std::uint64_t bytes, void* stream) override {
     const RelaxedCapture relaxed(driver_);
-    // A graph may be replayed at any time, so its buffer is its own for good.
-    if (is_capturing(driver_, stream)) return allocate(bytes);
+    if (is_capturing(driver_, stream)) return allocate_for_graph(bytes);
 
     const std::scoped_lock lock(mutex_);
     for (Buffer& buffer : buffers_) {
@@ -66,6 +66,13 @@ class RecyclingScratch final : public Scratch {
     return address;
   }
 
+  // A graph may be replayed at any time, so its buffer is its own: for good, unless it is Kiln's graph.
+  std::uint64_t allocate_for_graph(std::uint64_t bytes) const {
+    Capture* const capture = Capture::on(device_);
+    if (capture == nullptr) return allocate(bytes);
+    return reinterpret_cast<std::uintptr_t>(capture->memory.emplace_back(open_device(device_).allocate(bytes)).get());
+  }
+
   // Any buffer that is idle now was too small for this launch, and the new one will serve in its place.
   void free_outgrown() {
     std::erase_if(buffers_, [this](const Buffer& buffer) {
@@ -77,6 +84,7 @@ class RecyclingScratch final : public Scratch {
   }
 
   Driver& driver_;
+  Device device_;
   const api::Common& calls_;
   os::Mutex mutex_;
   std::vector<Buffer> buffers_;
@@ -84,6 +92,8 @@ class RecyclingScratch final : public Scratch {
 
 }  // namespace
 
-std::unique_ptr<Scratch> make_recycling_scratch(Driver& driver) { return std::make_unique<RecyclingScratch>(driver); }
+std::unique_ptr<Scratch> make_recycling_scratch(Driver& driver, Device device) {
+  return std::make_unique<RecyclingScratch>(driver, device);
+}
 
 }  // namespace kiln::driver

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <kiln/view.h>
+
 #include <cstdint>
 #include <memory>
 
@@ -18,6 +20,6 @@ class Scratch {
 };
 
 /// For devices with no memory pools: plain buffers, each reused once an event shows that its last launch is over.
-std::unique_ptr<Scratch> make_recycling_scratch(Driver& driver);
+std::unique_ptr<Scratch> make_recycling_scratch(Driver& driver, Device device);
 
 }  // namespace kiln::driver

@@ -13,7 +13,7 @@ namespace store {
 struct BundleContents;
 }
 
-/// Kernels that `kiln bundle` compiled ahead of time. Copies are cheap, and a `Kernel` may outlive its bundle.
+/// Kernels that `kiln bundle` or `Jit::bundle` compiled ahead of time. Copies are cheap, and a `Kernel` may outlive it.
 ///
 ///     const kiln::Kernel gemm = kiln::Bundle("kernels.kbundle").kernel("gemm");
 ///
@@ -28,6 +28,11 @@ class Bundle {
   std::vector<std::string> kernel_names() const;
   /// `name` may be left out if there is only one. A launch that no image serves throws `Error`, saying what to add.
   Kernel kernel(std::string_view name = {}) const;
+
+  /// The contents of its file.
+  std::string bytes() const;
+  /// Writes the whole file or, if it cannot, leaves what was there.
+  void save(const std::string& path) const;
 
   /// For Kiln's own tools.
   const std::shared_ptr<const store::BundleContents>& contents() const { return contents_; }

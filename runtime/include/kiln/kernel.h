@@ -10,8 +10,10 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 namespace kiln {
 
@@ -53,13 +55,30 @@ inline Argument arg(std::string_view name, Argument value) {
 }
 
 struct LaunchOptions {
-  void* stream = nullptr;  ///< a `cudaStream_t`, `CUstream` or `hipStream_t` of the tensors' device
+  void* stream = nullptr;  ///< `Stream::handle()`, or a `cudaStream_t` or `hipStream_t`, of the tensors' device
   int threads = 0;         ///< on the CPU; 0 uses every processor that the process may
   bool tf32 = false;       ///< `f32` products may round their operands to TF32.
   bool debug = false;      ///< The kernel's `assert`s are checked.
   /// Memory on the tensors' device, at a multiple of 256 and as large as `prepare` says. If null, Kiln provides it.
   void* scratch = nullptr;
   std::size_t scratch_bytes = 0;
+};
+
+enum class ParameterKind : std::uint8_t { Input, Output, InOut, Scalar, Constant };
+
+/// A parameter as the kernel declares it.
+struct ParameterInfo {
+  std::string name;
+  ParameterKind kind = ParameterKind::Input;
+  std::string type;                  ///< `f32`, or the name of a compile-time parameter; empty for a `Constant`
+  std::vector<std::string> extents;  ///< of a tensor, such as `M` or `2 * N`
+  bool optional = false;             ///< A call need not give it.
+};
+
+struct OutputShape {
+  std::string name;
+  DType type = DType::F32;
+  Dims extents;
 };
 
 namespace detail {
@@ -110,6 +129,18 @@ class Kernel {
 
   explicit operator bool() const { return state_ != nullptr; }
   std::string_view name() const;
+  /// `gemm(A: T[M, K], B: T[K, N], out C: U[M, N])`.
+  std::string signature() const;
+  /// In the order of a call, and then the compile-time ones.
+  std::vector<ParameterInfo> parameters() const;
+
+  /// The shape and type of each `out` tensor for a call with these arguments, which may leave those tensors out. An
+  /// optional one is listed if the arguments decide it. Compiles nothing, and takes placeholders.
+  template <std::convertible_to<Argument>... Items>
+  std::vector<OutputShape> outputs(const Items&... items) const {
+    return outputs(detail::PackedCall<Items...>(items...).arguments());
+  }
+  std::vector<OutputShape> outputs(std::span<const Argument> arguments) const;
 
   /// Takes `Argument`s and, last if at all, a `LaunchOptions`.
   template <detail::CallItem... Items>
@@ -120,7 +151,7 @@ class Kernel {
   void launch(std::span<const Argument> arguments, const LaunchOptions& options = {}) const;
 
   /// Does all of a launch but run it, so that a launch with such arguments never compiles, loads or synchronises.
-  /// Gives the bytes of scratch memory that it needs.
+  /// Gives the bytes of scratch memory that it needs. A tensor may be a `placeholder`, or have a null address.
   template <detail::CallItem... Items>
   std::size_t prepare(const Items&... items) const {
     const detail::PackedCall<Items...> call(items...);
@@ -136,6 +167,13 @@ class Kernel {
   State& state() const;
 
   std::shared_ptr<State> state_;
+};
+
+/// A call as a value, to compile ahead or to bundle: `{gemm, {a, b, c}}`. Its tensors may be placeholders.
+struct Launch {
+  Kernel kernel;
+  std::vector<Argument> arguments;
+  LaunchOptions options = {};
 };
 
 /// Waits for the work on a GPU's stream. Throws `Error` if a launch on that GPU has failed a `require` inside a

@@ -159,15 +159,26 @@ int cuMemAllocFromPoolAsync(Address* address, std::size_t bytes, void* /*pool*/,
 }
 int cuMemFreeAsync(Address address, void* stream) {
   note("free", stream);
-  return release(pointer(address));
+  const bool is_in_graph = stream != nullptr && static_cast<Stream*>(stream)->graph != nullptr;
+  return is_in_graph ? 0 : release(pointer(address));  // Every replay uses the same address.
 }
 
-int cuStreamSynchronize(void* stream) { return note("synchronize", stream); }
-int cuStreamWaitEvent(void* stream, void* /*event*/, unsigned /*flags*/) { return note("wait", stream); }
+int cuStreamCreate(void** stream, unsigned /*flags*/) { return create_stream(current(), stream); }
+int cuStreamDestroy_v2(void* /*stream*/) { return destroy_handle(); }
+int cuStreamBeginCapture_v2(void* stream, int /*mode*/) { return begin_capture(stream); }
+int cuStreamEndCapture(void* stream, void** graph) { return end_capture(stream, graph); }
+int cuGraphInstantiateWithFlags(void** executable, void* graph, unsigned long long /*flags*/) {
+  return instantiate_graph(executable, graph);
+}
+int cuGraphLaunch(void* executable, void* stream) { return launch_graph(executable, stream); }
+int cuGraphDestroy(void* /*graph*/) { return destroy_handle(); }
+int cuGraphExecDestroy(void* /*executable*/) { return destroy_handle(); }
+int cuStreamSynchronize(void* stream) { return synchronize_stream(stream); }
+int cuStreamWaitEvent(void* stream, void* event, unsigned /*flags*/) { return wait_for_event(stream, event); }
 int cuStreamIsCapturing(void* stream, int* capturing) { return is_capturing(stream, capturing); }
 int cuThreadExchangeStreamCaptureMode(int* mode) { return exchange_capture_mode(mode); }
 int cuEventCreate(void** event, unsigned /*flags*/) { return create_event(event); }
-int cuEventDestroy_v2(void* /*event*/) { return 0; }
+int cuEventDestroy_v2(void* /*event*/) { return destroy_handle(); }
 int cuEventRecord(void* event, void* stream) { return record_event(event, stream); }
 int cuEventQuery(void* event) { return query_event(event); }
 int cuEventSynchronize(void* /*event*/) { return 0; }

@@ -82,12 +82,25 @@ int hipMemsetD8Async(void* address, unsigned char value, std::size_t bytes, void
   return set_bytes(&context, address, value, bytes, stream);
 }
 
-int hipStreamSynchronize(void* stream) { return note("synchronize", stream); }
-int hipStreamWaitEvent(void* stream, void* /*event*/, unsigned /*flags*/) { return note("wait", stream); }
+int hipStreamCreateWithFlags(void** stream, unsigned /*flags*/) {
+  const Context context = current();
+  return create_stream(&context, stream);
+}
+int hipStreamDestroy(void* /*stream*/) { return destroy_handle(); }
+int hipStreamBeginCapture(void* stream, int /*mode*/) { return begin_capture(stream); }
+int hipStreamEndCapture(void* stream, void** graph) { return end_capture(stream, graph); }
+int hipGraphInstantiateWithFlags(void** executable, void* graph, unsigned long long /*flags*/) {
+  return instantiate_graph(executable, graph);
+}
+int hipGraphLaunch(void* executable, void* stream) { return launch_graph(executable, stream); }
+int hipGraphDestroy(void* /*graph*/) { return destroy_handle(); }
+int hipGraphExecDestroy(void* /*executable*/) { return destroy_handle(); }
+int hipStreamSynchronize(void* stream) { return synchronize_stream(stream); }
+int hipStreamWaitEvent(void* stream, void* event, unsigned /*flags*/) { return wait_for_event(stream, event); }
 int hipStreamIsCapturing(void* stream, int* capturing) { return is_capturing(stream, capturing); }
 int hipThreadExchangeStreamCaptureMode(int* mode) { return exchange_capture_mode(mode); }
 int hipEventCreateWithFlags(void** event, unsigned /*flags*/) { return create_event(event); }
-int hipEventDestroy(void* /*event*/) { return 0; }
+int hipEventDestroy(void* /*event*/) { return destroy_handle(); }
 int hipEventRecord(void* event, void* stream) { return record_event(event, stream); }
 int hipEventQuery(void* event) {
   constexpr int captured_event = 907;

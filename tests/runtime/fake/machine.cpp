@@ -38,6 +38,14 @@ Machine*& current_machine() {
   return current;
 }
 
+Graph* graph_of(void* stream) { return stream != nullptr ? static_cast<Stream*>(stream)->graph : nullptr; }
+
+/// By reference unless a graph keeps it, so that a warm launch allocates nothing here either.
+template <typename Work>
+int enqueue(const char* action, void* stream, const Work& work) {
+  return graph_of(stream) != nullptr ? note(action, stream, work) : note(action, stream, std::cref(work));
+}
+
 void* new_memory(std::size_t bytes) {
   std::vector<char> block(bytes + 256, '\x55');
   void* address = block.data();
@@ -137,22 +145,88 @@ int release(void* address) {
 int set_bytes(const Context* context, void* address, unsigned char value, std::size_t bytes, void* stream) {
   if (context == nullptr) return kInvalidContext;
   const std::scoped_lock lock(machine().mutex);
-  std::memset(address, value, bytes);
-  return note("clear", stream);
+  return enqueue("clear", stream, [=] { std::memset(address, value, bytes); });
 }
 
 int copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch, std::size_t row_bytes,
               std::size_t rows, void* stream) {
   if (row_bytes > to_pitch || row_bytes > from_pitch) return kInvalidValue;
-  for (std::size_t row = 0; row < rows; ++row)
-    std::memcpy(static_cast<char*>(to) + row * to_pitch, static_cast<const char*>(from) + row * from_pitch, row_bytes);
-  return note("copy", stream);
+  return enqueue("copy", stream, [=] {
+    for (std::size_t row = 0; row < rows; ++row)
+      std::memcpy(static_cast<char*>(to) + row * to_pitch, static_cast<const char*>(from) + row * from_pitch,
+                  row_bytes);
+  });
 }
 
-int note(const char* action, void* stream) {
+int note(const char* action, void* stream, const std::function<void()>& work) {
   const std::scoped_lock lock(machine().mutex);
+  if (Graph* graph = graph_of(stream)) {
+    graph->emplace_back(action, work);
+    return 0;
+  }
+  if (work) work();
   if (!machine().keeps_log) return 0;
   machine().log.push_back(action + (" on " + (stream != nullptr ? static_cast<Stream*>(stream)->name : "default")));
+  return 0;
+}
+
+int create_stream(const Context* context, void** stream) {
+  if (context == nullptr) return kInvalidContext;
+  const std::scoped_lock lock(machine().mutex);
+  ++machine().live_handles;
+  *stream = &machine().streams.emplace_back(Stream{"stream" + std::to_string(machine().streams.size())});
+  return 0;
+}
+
+int synchronize_stream(void* stream) {
+  return graph_of(stream) != nullptr ? kUnsafeDuringCapture : note("synchronize", stream);
+}
+
+// A stream joins a capture by waiting for one of its events.
+int wait_for_event(void* stream, void* event) {
+  const std::scoped_lock lock(machine().mutex);
+  if (Graph* graph = graph_of(*static_cast<Stream**>(event))) {
+    static_cast<Stream*>(stream)->graph = graph;
+    static_cast<Stream*>(stream)->is_capturing = true;
+  }
+  return note("wait", stream);
+}
+
+int begin_capture(void* stream) {
+  if (stream == nullptr || graph_of(stream) != nullptr) return kUnsafeDuringCapture;
+  const std::scoped_lock lock(machine().mutex);
+  static_cast<Stream*>(stream)->graph = &machine().graphs.emplace_back();
+  static_cast<Stream*>(stream)->is_capturing = has_seen_capture = true;
+  return 0;
+}
+
+int end_capture(void* stream, void** graph) {
+  const std::scoped_lock lock(machine().mutex);
+  *graph = graph_of(stream);
+  if (*graph == nullptr) return kInvalidValue;
+  for (Stream& each : machine().streams) {
+    if (each.graph == *graph) each = {each.name};
+  }
+  has_seen_capture = false;
+  ++machine().live_handles;
+  return 0;
+}
+
+int instantiate_graph(void** executable, void* graph) {
+  const std::scoped_lock lock(machine().mutex);
+  ++machine().live_handles;
+  *executable = graph;
+  return 0;
+}
+
+int launch_graph(void* executable, void* stream) {
+  for (const auto& [action, work] : *static_cast<Graph*>(executable)) note(action.c_str(), stream, work);
+  return 0;
+}
+
+int destroy_handle() {
+  const std::scoped_lock lock(machine().mutex);
+  --machine().live_handles;
   return 0;
 }
 
@@ -169,6 +243,7 @@ int exchange_capture_mode(int* mode) {
 
 int create_event(void** event) {
   const std::scoped_lock lock(machine().mutex);
+  ++machine().live_handles;
   *event = &machine().events.emplace_back(nullptr);
   return 0;
 }

@@ -28,11 +28,15 @@ struct Context {
   unsigned long long id = 0;
 };
 
+/// What a capture has recorded: each step's name for the log, and what it does.
+using Graph = std::vector<std::pair<std::string, std::function<void()>>>;
+
 struct Stream {
   std::string name;
   bool is_capturing = false;
   bool is_busy = false;         ///< Its events are not complete.
   bool is_invalidated = false;  ///< A call has spoiled its capture.
+  Graph* graph = nullptr;       ///< where its work goes, if the capture was begun through the driver
 };
 
 struct Function {
@@ -66,6 +70,7 @@ struct Machine {
   int starts = 0;
   int loads = 0;
   int maps_encoded = 0;
+  int live_handles = 0;             ///< streams, events and graphs that were made and not destroyed
   int questions_of_no_context = 0;  ///< compute-sanitizer reports each as an error
   std::string last_text;            ///< the code that CUDA last loaded, up to its first zero
   std::map<int, Context*> primary_contexts;
@@ -73,6 +78,8 @@ struct Machine {
   std::recursive_mutex mutex;
   std::deque<Context> contexts;
   std::deque<Function> functions;
+  std::deque<Stream> streams;  ///< those made through the driver: `stream0`, `stream1` and so on
+  std::deque<Graph> graphs;
   std::deque<Stream*> events;  ///< the stream on which each was last recorded
   std::map<void*, std::vector<char>> memory;
 
@@ -101,7 +108,16 @@ int release(void* address);
 int set_bytes(const Context* context, void* address, unsigned char value, std::size_t bytes, void* stream);
 int copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch, std::size_t row_bytes,
               std::size_t rows, void* stream);
-int note(const char* action, void* stream);
+/// Does `work` and logs `action`, or adds both to the stream's graph.
+int note(const char* action, void* stream, const std::function<void()>& work = {});
+int create_stream(const Context* context, void** stream);
+int synchronize_stream(void* stream);
+int wait_for_event(void* stream, void* event);
+int begin_capture(void* stream);
+int end_capture(void* stream, void** graph);
+int instantiate_graph(void** executable, void* graph);
+int launch_graph(void* executable, void* stream);
+int destroy_handle();
 int is_capturing(void* stream, int* capturing);
 int exchange_capture_mode(int* mode);
 int create_event(void** event);
