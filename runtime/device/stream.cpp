@@ -23,11 +23,16 @@ struct Stream::State {
 
   /// Copies `from` or, with none, zeros.
   void fill(const View& to, const std::optional<View>& from) const {
+    const View* const source = from ? &*from : nullptr;
+    if (gpu && to.device == Device() && (!from || from->device == Device())) {
+      kiln::synchronize(device, handle);  // A replay may still be copying to or from this memory.
+      return copy_on_stream(to, source, {}, nullptr);
+    }
     if (to.device != device && (!from || from->device != device)) {
       fail("a stream on {} cannot {} {}", to_string(device),
            from ? fmt::format("copy from {} to", to_string(from->device)) : "clear memory on", to_string(to.device));
     }
-    if (gpu) return copy_on_stream(to, from ? &*from : nullptr, device, handle);
+    if (gpu) return copy_on_stream(to, source, device, handle);
     if (from && from->device != to.device) {
       expect_no_capture(device, "copy to or from a GPU");
       return kiln::copy(to, *from);
@@ -35,7 +40,7 @@ struct Stream::State {
     const auto step = [to, from] { copy_on_stream(to, from ? &*from : nullptr, {}, nullptr); };
     Capture* const capture = Capture::on(device);
     if (capture == nullptr) return step();
-    check_copy(to, from ? &*from : nullptr);
+    check_copy(to, source);
     capture->steps.emplace_back(step);
   }
 

@@ -202,6 +202,7 @@ TEST_F(DeviceApiTest, ACopyTakesFewCallsToTheDriver) {
   reversed.strides = {-1};
   EXPECT_EQ(calls(second, reversed).size(), 4U);
   EXPECT_THAT(calls(first, first), IsEmpty());
+  EXPECT_THAT(calls(Buffer({}, DType::I32, {1 << 16}), host), ElementsAre("synchronize on stream0"));
 }
 
 TEST_F(DeviceApiTest, RefusesACopyThatCannotBeRight) {
