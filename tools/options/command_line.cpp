@@ -87,7 +87,8 @@ void add_options(CLI::App& app, CompileOptions& options) {
 
 void add_options(CLI::App& app, RunOptions& options) {
   add_program(app, options.selection);
-  add_settings(app, options.selection, "x=in.npy, y=out.npy, s=in.npy:out.npy, eps=1e-6 or M=1024");
+  add_settings(app, options.selection,
+               "x=in.npy, w=in.safetensors:NAME, y=out.npy, s=in.npy:out.npy, eps=1e-6 or M=1024");
   add_compiler_options(app, options.jit, options.selection);
   add_no_cache(app, options.jit);
   app.add_flag("--verify", options.verify, "Compares the outputs with the interpreter's");
@@ -187,7 +188,8 @@ class CommandLine {
   }
 
   void define_run() {
-    const auto [once, to_run] = command(app_, "run", "Runs a kernel on .npy files or random data", run);
+    const auto [once, to_run] =
+        command(app_, "run", "Runs a kernel on .npy, .npz or safetensors files, or on random data", run);
     add_options(once, to_run);
     add_modes(once, to_run.jit.mode);
 

@@ -4,12 +4,11 @@
 #include <random>
 
 #include "runtime/support/fail.h"
-#include "runtime/support/os/files.h"
 #include "runtime/support/os/memory.h"
 #include "tools/options/programs.h"
 #include "tools/options/settings.h"
 #include "tools/options/text.h"
-#include "tools/tensors/npy.h"
+#include "tools/tensors/tensor_files.h"
 #include "tools/tensors/test_inputs.h"
 
 namespace kiln::tools {
@@ -19,37 +18,57 @@ namespace {
 struct Given {
   bool present = true;
   std::string read_from;
+  std::string member;  ///< the tensor's name in a file of several, or empty
   std::string save_to;
   std::optional<Array> array;
 };
 
-Array read_array(const std::string& path, const Parameter& parameter) {
-  try {
-    // A pipe or a device has no size, and may have no end.
-    constexpr std::uint64_t most_from_a_pipe = std::uint64_t{1} << 30;
-    const std::uint64_t size = os::status(path).value_or(os::FileStatus{}).bytes;
-    if (size > os::memory_bytes() / 2) fail("it is too large for this machine's memory");
-    return parse_npy(os::read_file(path, size > 0 ? size : most_from_a_pipe));
-  } catch (const Error& error) {
-    fail("{}={}: {}", parameter.name, path, error.what());
+constexpr std::array<std::string_view, 2> kArchiveExtensions = {".npz", ".safetensors"};
+
+/// Splits `IN[:NAME]` or, for an `inout`, `IN[:NAME][:OUT]`. Only an archive takes a NAME.
+void split_paths(std::string_view setting, bool is_inout, Given& given) {
+  const auto take = [&](std::size_t colon) {
+    const std::string_view taken = setting.substr(0, colon);
+    setting.remove_prefix(std::min(taken.size() + 1, setting.size()));
+    return taken;
+  };
+  // A Windows path has a colon of its own.
+  const auto first_colon = [&] { return setting.find(':') == 1 ? std::string_view::npos : setting.find(':'); };
+  const auto end_of = [&](std::string_view extension) -> std::optional<std::size_t> {
+    const std::size_t found = setting.find(fmt::format("{}:", extension));
+    return found == std::string_view::npos ? std::nullopt : std::optional(found + extension.size());
+  };
+  for (const std::string_view extension : kArchiveExtensions) {
+    const std::optional<std::size_t> end = end_of(extension);
+    if (!end) continue;
+    given.read_from = take(*end);
+    const bool has_drive = setting.find(":\\") == 1;
+    const bool is_only_out = setting.ends_with(".npy") && (has_drive || setting.find(':') == std::string_view::npos);
+    if (!is_inout || !is_only_out) given.member = take(is_inout ? setting.find(':') : std::string_view::npos);
+    given.save_to = setting;
+    return;
   }
+  given.read_from = take(is_inout ? end_of(".npy").value_or(first_colon()) : std::string_view::npos);
+  given.save_to = setting;
 }
 
 Given read_given(const Parameter& parameter, const std::optional<std::string>& setting) {
   Given given{.present = !parameter.optional || setting.value_or("absent") != "absent"};
   if (!parameter.is_tensor || !setting || !given.present || *setting == "present" || *setting == "random") return given;
-  if (parameter.access == Access::InOut) {
-    // A Windows path has a colon of its own.
-    const std::size_t extension = setting->find(".npy:");
-    const std::size_t colon = extension != std::string::npos ? extension + 4
-                              : setting->find(':') == 1      ? std::string::npos
-                                                             : setting->find(':');
-    given.read_from = setting->substr(0, colon);
-    if (colon != std::string::npos) given.save_to = setting->substr(colon + 1);
+  if (parameter.access == Access::Out) {
+    given.save_to = *setting;
   } else {
-    (parameter.access == Access::In ? given.read_from : given.save_to) = *setting;
+    split_paths(*setting, parameter.access == Access::InOut, given);
   }
-  if (!given.read_from.empty()) given.array = read_array(given.read_from, parameter);
+  try {
+    for (const std::string_view extension : kArchiveExtensions) {
+      if (given.save_to.ends_with(extension) || given.save_to.find(fmt::format("{}:", extension)) != std::string::npos)
+        fail("an output is saved as an .npy file, and not in {}", extension);
+    }
+    if (!given.read_from.empty()) given.array = read_tensor_file(given.read_from, given.member, parameter.name);
+  } catch (const Error& error) {
+    fail("{}={}: {}", parameter.name, *setting, error.what());
+  }
   return given;
 }
 

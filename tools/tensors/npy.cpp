@@ -11,8 +11,6 @@
 namespace kiln::tools {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
-
 /// NumPy's codes, by `DType`.
 constexpr std::array<std::string_view, kTypeTable.size()> kTypeCodes = {"b1", "i1", "u1", "i2", "u2", "i4", "u4", "i8",
                                                                         "u8", "",   "",   "f2", "",   "f4", "f8"};
@@ -57,6 +55,9 @@ class HeaderParser {
  private:
   static DType type_of(std::string_view descr) {
     const std::string_view code = descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
+    // NumPy saves the types that ml_dtypes adds, which JAX uses, as so many bytes. Only one of them has two.
+    if (code == "V2" || code == "bfloat16") return DType::BF16;
+    if (code == "V1" || code == "f1") fail("it does not say which 8-bit float it holds; save it as safetensors");
     const auto found = std::ranges::find(kTypeCodes, code) - kTypeCodes.begin();
     if (!code.empty() && found < std::ssize(kTypeCodes)) return static_cast<DType>(found);
     fail("its type '{}' is not a bool, an integer or a float of up to 64 bits; convert it with astype() before saving",
@@ -109,9 +110,8 @@ std::string_view take(std::string_view& file, std::size_t bytes) {
 }
 
 Header take_header(std::string_view& file) {
-  if (file.starts_with("PK\3\4")) fail("it is an .npz archive; save one array with numpy.save");
-  if (!file.starts_with(kMagic)) fail("{}", file.empty() ? "it is empty" : "it is not a NumPy .npy file");
-  const int version = static_cast<unsigned char>(take(file, kMagic.size() + 2)[kMagic.size()]);
+  if (!file.starts_with(kNpyMagic)) fail("it is not a NumPy .npy file");
+  const int version = static_cast<unsigned char>(take(file, kNpyMagic.size() + 2)[kNpyMagic.size()]);
   if (version < 1 || version > 3) fail("it is a version {} .npy file, and Kiln reads versions 1 to 3", version);
   const DType length_type = version == 1 ? DType::U16 : DType::U32;
   const Bits length = load_scalar(length_type, take(file, size_of(length_type)).data());
@@ -162,10 +162,10 @@ std::string format_npy(const Array& array) {
   std::string header =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                   size_of(array.type()) == 1 ? '|' : '<', code, shape, array.shape().size() == 1 ? "," : "");
-  constexpr std::size_t prefix_bytes = kMagic.size() + 4;
+  constexpr std::size_t prefix_bytes = kNpyMagic.size() + 4;
   header.append(63 - (prefix_bytes + header.size()) % 64, ' ').push_back('\n');
 
-  std::string file(kMagic);
+  std::string file(kNpyMagic);
   file.append({1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)});
   file += header;
   file.append(array.data(), array.bytes());

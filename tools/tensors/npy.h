@@ -9,6 +9,8 @@
 
 namespace kiln::tools {
 
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
 /// Reads versions 1 to 3, in either byte order and either axis order. Throws `Error`.
 Array parse_npy(std::string_view file);
 

@@ -1,0 +1,83 @@
+// The offsets of fields are those of PKWARE's APPNOTE.TXT, section 4.3.
+
+#include "tools/tensors/zip.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/support/fail.h"
+#include "tools/tensors/inflate.h"
+
+namespace kiln::tools {
+namespace {
+
+constexpr std::uint64_t kSeeZip64 = 0xFFFFFFFF;
+
+std::uint32_t crc32(std::string_view bytes) {
+  std::array<std::uint32_t, 256> table = {};
+  for (std::uint32_t byte = 0; byte < table.size(); ++byte) {
+    table[byte] = byte;
+    for (int bit = 0; bit < 8; ++bit) table[byte] = (table[byte] >> 1) ^ (table[byte] % 2 * 0xEDB88320);
+  }
+  std::uint32_t crc = UINT32_MAX;
+  for (const char byte : bytes) crc = (crc >> 8) ^ table[(crc ^ static_cast<unsigned char>(byte)) & 0xFF];
+  return ~crc;
+}
+
+/// The offset of the central directory, from the record at the end, after which there may be a comment.
+std::uint64_t find_directory(InputFile& file) {
+  const std::uint64_t tail = file.size() - std::min<std::uint64_t>(file.size(), 22 + UINT16_MAX);
+  const std::size_t found = file.read(tail, file.size() - tail).rfind("PK\5\6");
+  if (found == std::string::npos) fail("it is a ZIP archive that is cut short");
+  const std::uint64_t end = tail + found;
+  const bool is_zip64 = end >= 20 && file.read(end - 20, 4) == "PK\6\7";
+  return is_zip64 ? file.number(file.number(end - 12, 8) + 48, 8) : file.number(end + 16, 4);
+}
+
+/// Numbers of 4 GiB or more are in one of the extra fields that lie from `at` to `end`.
+void widen(ZipMember& member, InputFile& file, std::uint64_t at, std::uint64_t end) {
+  for (; at + 4 <= end; at += 4 + file.number(at + 2, 2)) {
+    if (file.number(at, 2) != 1) continue;
+    std::uint64_t next = at + 4;
+    for (std::uint64_t* value : {&member.bytes, &member.packed_bytes, &member.offset}) {
+      if (*value != kSeeZip64) continue;
+      *value = file.number(next, 8);
+      next += 8;
+    }
+  }
+}
+
+}  // namespace
+
+std::map<std::string, ZipMember> list_zip(InputFile& file) {
+  std::map<std::string, ZipMember> members;
+  for (std::uint64_t at = find_directory(file); file.read(at, 4) == "PK\1\2";) {
+    ZipMember member{.method = file.number(at + 10, 2),
+                     .crc = file.number(at + 16, 4),
+                     .packed_bytes = file.number(at + 20, 4),
+                     .bytes = file.number(at + 24, 4),
+                     .offset = file.number(at + 42, 4)};
+    const std::string name = file.read(at + 46, file.number(at + 28, 2));
+    const std::uint64_t extras = at + 46 + name.size();
+    const std::uint64_t comment = extras + file.number(at + 30, 2);
+    widen(member, file, extras, comment);
+    members[name] = member;
+    at = comment + file.number(at + 32, 2);
+  }
+  return members;
+}
+
+std::string unzip(InputFile& file, const ZipMember& member) {
+  constexpr std::uint64_t stored = 0;
+  constexpr std::uint64_t deflated = 8;
+  if (member.method != stored && member.method != deflated)
+    fail("it is compressed by ZIP's method {}, and Kiln reads only deflate, as NumPy writes", member.method);
+  expect_memory_for(member.bytes);
+  const std::uint64_t at = member.offset;
+  std::string bytes = file.read(at + 30 + file.number(at + 26, 2) + file.number(at + 28, 2), member.packed_bytes);
+  if (member.method == deflated) bytes = inflate(bytes, member.bytes);
+  if (crc32(bytes) != member.crc) fail("it is damaged: a checksum does not match");
+  return bytes;
+}
+
+}  // namespace kiln::tools
