@@ -1,6 +1,7 @@
 #include "jit/record.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "runtime/store/describe.h"
 #include "runtime/store/digest.h"
@@ -22,6 +23,18 @@ std::string save_beside(const std::string& manifest, const SourceFile& file) {
   return os::file_name_of(copy);
 }
 
+/// `origin` as seen from the manifest's folder, so that the two can be moved together.
+std::string relative_to(const std::string& manifest, const std::string& origin) {
+  const auto path_of = [](const std::string& text) {
+    return std::filesystem::path(std::u8string(text.begin(), text.end()));
+  };
+  const std::u8string relative =
+      path_of(origin).lexically_relative(path_of(os::canonical(os::folder_of(manifest)))).generic_u8string();
+  if (relative.empty()) return origin;  // It is the library's, or on another drive.
+  const std::string text(relative.begin(), relative.end());
+  return text.find(':') == std::string::npos ? text : "./" + text;  // Else it could read as `lib:` or a drive.
+}
+
 }  // namespace
 
 std::string origin_of(const KernelSource& kernel_source) {
@@ -38,7 +51,8 @@ void record_use(const std::string& path, const KernelSource& kernel_source, cons
     const auto is_the_manifest = [&](const SourceFile& file) { return os::is_same_file(path, file.name); };
     if (path.ends_with(".kiln") || std::ranges::any_of(kernel_source.files(), is_the_manifest))
       fail("{} is a program, not a manifest", path);
-    const std::string program = origin.empty() ? save_beside(path, kernel_source.files().front()) : origin;
+    const std::string program =
+        origin.empty() ? save_beside(path, kernel_source.files().front()) : relative_to(path, origin);
     const std::string line = fmt::format("\"{}\" --kernel {} {}\n", program, kernel_source.name(),
                                          store::describe(kernel_source.signature, variant, sizes));
     const std::string old = os::status(path) ? os::read_file(path) : "";

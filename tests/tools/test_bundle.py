@@ -75,6 +75,15 @@ class Bundle(CommandTest):
         self.assertIn(" 1 compiled now", self.kiln("bundle --manifest used.txt -arch cpu -o out.kbundle").stderr)
         self.runs("N=1001 bias=random -D T=f16 -D B=32")
 
+    def test_a_record_moves_with_its_programs(self):
+        self.write("old/kernels/scale.kiln", self.read("scale.kiln"))
+        self.write("old/lists/used.txt", "")
+        self.kiln("run old/kernels/scale.kiln N=5", KILN_RECORD="old/lists/used.txt")
+        self.assertTrue(self.read("old/lists/used.txt").startswith(b'"../kernels/scale.kiln" '))
+        (self.folder / "old").rename(self.folder / "new")
+        self.kiln("bundle --manifest new/lists/used.txt -arch cpu -o out.kbundle")
+        self.runs("N=5")
+
     def test_a_manifest_reads_as_people_save_it(self):
         self.write("list/m.txt", '\ufeff# ours\r\n\r\n"../scale.kiln"\t-D T=f16 bias=absent  # half\r\n')
         self.kiln("bundle --manifest list/m.txt -arch cpu -o out.kbundle")
