@@ -55,7 +55,7 @@ class JitSource : public VariantSource {
 
   const Signature& signature() const override { return kernel_source_.signature; }
   const KernelSource& kernel_source() const { return kernel_source_; }
-  const Engine& engine() const { return *engine_; }
+  Engine& engine() const { return *engine_; }
 
   std::shared_ptr<const Runnable> find(const Variant& variant, const SizeClass& sizes, Device device) override {
     const JitOptions& options = engine_->options();
@@ -119,6 +119,11 @@ std::shared_ptr<VariantSource> jit_source(std::shared_ptr<Engine> engine, Kernel
 const KernelSource* kernel_source_behind(const VariantSource& source, const Engine& engine) {
   const auto* own = dynamic_cast<const JitSource*>(&source);
   return own != nullptr && &own->engine() == &engine ? &own->kernel_source() : nullptr;
+}
+
+JitParts parts_of(const VariantSource& source) {
+  const auto& own = dynamic_cast<const JitSource&>(source);
+  return {own.engine(), own.kernel_source()};
 }
 
 Backend backend_for(std::string_view arch, Device device) {

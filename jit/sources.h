@@ -15,6 +15,14 @@ std::shared_ptr<VariantSource> jit_source(std::shared_ptr<Engine> engine, Kernel
 /// Null unless `source` came from `jit_source` with this engine.
 const KernelSource* kernel_source_behind(const VariantSource& source, const Engine& engine);
 
+struct JitParts {
+  Engine& engine;
+  const KernelSource& kernel_source;
+};
+
+/// What `jit_source` made `source` of.
+JitParts parts_of(const VariantSource& source);
+
 /// The back end for a launch on `device`. `arch` is the caller's override, or empty.
 Backend backend_for(std::string_view arch, Device device);
 

@@ -7,15 +7,24 @@
 
 #include "python/call.h"
 #include "python/gil.h"
+#include "python/pickling.h"
 #include "python/warnings.h"
 #include "runtime/support/fail.h"
 #include "runtime/support/log.h"
+#include "runtime/support/os/files.h"
 #include "tools/command.h"
+#include "tools/commands/doctor.h"
 
 namespace kiln::python {
 namespace {
 
 using namespace nb::literals;
+using tools::LoadedKernel;
+
+struct PythonJit {
+  Jit jit;
+  JitOptions options;  ///< as they were given, since a pickle goes to another environment
+};
 
 std::string text_of_path(nb::handle path) {
   if (path.is_none()) return {};
@@ -24,9 +33,8 @@ std::string text_of_path(nb::handle path) {
 }
 
 Mode mode_named(std::string_view name) {
-  if (name == "native") return Mode::Native;
-  if (name == "interpret") return Mode::Interpret;
-  if (name == "simulate") return Mode::Simulate;
+  const auto found = std::ranges::find(kModeNames, name) - kModeNames.begin();
+  if (found < std::ssize(kModeNames)) return static_cast<Mode>(found);
   fail("`mode` is 'native', 'interpret' or 'simulate', and not '{}'", name);
 }
 
@@ -43,9 +51,10 @@ auto in_kiln(const Work& work) {
   }
 }
 
-// These take the kernel by value, since another thread may tune the original once the GIL is released.
+// These copy the kernel, since another thread may tune the original once the GIL is released.
 
-void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named) {  // NOLINT(*-value-param)
+void launch(const LoadedKernel& self, const nb::args& positional, const nb::kwargs& named) {
+  const Kernel kernel = self.kernel;
   const PythonCall call(kernel, positional, named);
   call.expect_launchable();
   try {
@@ -61,49 +70,71 @@ void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named) 
   issue_warnings();
 }
 
-std::size_t prepare(Kernel kernel, const nb::args& positional, const nb::kwargs& named) {  // NOLINT(*-value-param)
+std::size_t prepare(const LoadedKernel& self, const nb::args& positional, const nb::kwargs& named) {
+  const Kernel kernel = self.kernel;
   const PythonCall call(kernel, positional, named);
   return in_kiln([&](GilRelease&) { return kernel.prepare(std::span<const Argument>(call.arguments), call.options); });
 }
 
-TuneResult tune(const Jit& jit, Kernel& kernel, const nb::args& positional, int trials, nb::handle progress,
-                const nb::kwargs& named) {
-  Kernel tuned = kernel;
+std::string explain(const LoadedKernel& self, const nb::args& positional, const nb::kwargs& named) {
+  const LoadedKernel copy = self;  // NOLINT(performance-unnecessary-copy-initialization)
+  const PythonCall call(copy.kernel, positional, named);
+  return in_kiln([&](GilRelease&) { return explain_call(copy, call.arguments, call.options); });
+}
+
+TuneResult tune(const PythonJit& self, LoadedKernel& kernel, const nb::args& positional, int trials,
+                nb::handle progress, const nb::kwargs& named) {
+  Kernel tuned = kernel.kernel;
   const PythonCall call(tuned, positional, named);
   TuneResult result = in_kiln([&](GilRelease& released) {
     const auto report = [&](int done, int total) {
       if (!progress.is_none()) released.with_gil([&] { progress(done, total); });
     };
-    return jit.tune(tuned, call.arguments, {.launch = call.options, .trials = trials, .progress = report});
+    return self.jit.tune(tuned, call.arguments, {.launch = call.options, .trials = trials, .progress = report});
   });
-  kernel = tuned;
+  kernel.kernel = tuned;
   return result;
 }
 
-Kernel load(const Jit& jit, nb::handle program, std::string_view kernel) {
-  if (nb::isinstance<Bundle>(program)) return jit.load(nb::cast<const Bundle&>(program), kernel);
+LoadedKernel load(const PythonJit& self, nb::handle program, std::string_view kernel) {
+  const auto from = [&](const Bundle& bundle) {
+    return LoadedKernel{self.jit.load(bundle, kernel), self.options, bundle};
+  };
+  if (nb::isinstance<Bundle>(program)) return from(nb::cast<const Bundle&>(program));
   const std::string path = text_of_path(program);
-  return in_kiln([&](GilRelease&) { return jit.load(path, kernel); });
+  return in_kiln([&](GilRelease&) {
+    return store::is_bundle(path) ? from(Bundle(path)) : LoadedKernel{self.jit.load(path, kernel), self.options};
+  });
 }
 
-Kernel compile(const Jit& jit, std::string_view source, std::string_view kernel) {
-  return in_kiln([&](GilRelease&) { return jit.compile(source, kernel); });
+LoadedKernel compile(const PythonJit& self, std::string_view source, std::string_view kernel) {
+  return {in_kiln([&](GilRelease&) { return self.jit.compile(source, kernel); }), self.options};
 }
 
-void construct(Jit* jit, const std::string& arch, std::string_view mode, nb::handle cache_dir, std::uint64_t cache_size,
-               const std::string& cache_url, bool no_cache, bool trust_cache, bool strict, nb::handle record,
-               bool line_info, const std::string& schedule) {
-  new (jit) Jit({arch, mode_named(mode), text_of_path(cache_dir), cache_size, cache_url, no_cache, trust_cache, strict,
-                 text_of_path(record), schedule, line_info});
+LoadedKernel kernel_from_files(const PythonJit& jit, const nb::list& files, std::string_view kernel) {
+  return tools::kernel_from_files(jit.options, files_in(files), kernel);
+}
+
+void construct(PythonJit* self, const std::string& arch, std::string_view mode, nb::handle cache_dir,
+               std::uint64_t cache_size, const std::string& cache_url, bool no_cache, bool trust_cache, bool strict,
+               nb::handle record, bool line_info, const std::string& schedule) {
+  const JitOptions options{
+      arch,        mode_named(mode), os::fixed_path(text_of_path(cache_dir)), cache_size, cache_url, no_cache,
+      trust_cache, strict,           os::fixed_path(text_of_path(record)),    schedule,   line_info};
+  new (self) PythonJit{Jit(options), options};
   issue_warnings();
 }
 
 void define_kernels(nb::module_& module) {
-  nb::class_<Kernel>(module, "Kernel")
-      .def_prop_ro("name", &Kernel::name)
+  nb::class_<LoadedKernel>(module, "Kernel")
+      .def_prop_ro("name", [](const LoadedKernel& self) { return self.kernel.name(); })
       .def("__call__", launch)
       .def("prepare", prepare)
-      .def("__repr__", [](const Kernel& kernel) { return fmt::format("<kiln.Kernel {}>", kernel.name()); });
+      .def("explain", explain)
+      .def("__reduce__", reduce)
+      .def("__copy__", [](const LoadedKernel& self) { return self; })
+      .def("__deepcopy__", [](const LoadedKernel& self, nb::handle /*memo*/) { return self; })
+      .def("__repr__", [](const LoadedKernel& self) { return fmt::format("<kiln.Kernel {}>", self.kernel.name()); });
 
   nb::class_<Bundle>(module, "Bundle")
       .def(
@@ -111,7 +142,10 @@ void define_kernels(nb::module_& module) {
       .def_static(
           "from_bytes", [](const nb::bytes& data) { return Bundle::from_bytes({data.c_str(), data.size()}); }, "data"_a)
       .def_prop_ro("kernel_names", &Bundle::kernel_names)
-      .def("kernel", &Bundle::kernel, "name"_a = "");
+      .def(
+          "kernel",
+          [](const Bundle& bundle, std::string_view name) { return LoadedKernel{bundle.kernel(name), {}, bundle}; },
+          "name"_a = "");
 }
 
 void define_jit(nb::module_& module) {
@@ -122,7 +156,7 @@ void define_jit(nb::module_& module) {
       .def_ro("timed", &TuneResult::timed)
       .def_ro("dropped", &TuneResult::dropped);
 
-  nb::class_<Jit>(module, "Jit")
+  nb::class_<PythonJit>(module, "Jit")
       .def("__init__", construct, "arch"_a = "", nb::kw_only(), "mode"_a = "native", "cache_dir"_a.none() = nb::none(),
            "cache_size"_a = 0, "cache_url"_a = "", "no_cache"_a = false, "trust_cache"_a = false, "strict"_a = false,
            "record"_a.none() = nb::none(), "line_info"_a = false, "schedule"_a = "")
@@ -130,12 +164,19 @@ void define_jit(nb::module_& module) {
       .def("compile", compile, "source"_a, "kernel"_a = "")
       .def("tune", tune, "kernel"_a, "arguments"_a, "trials"_a = TuneOptions().trials, "progress"_a.none() = nb::none(),
            "named"_a)
-      .def_prop_ro("target", &Jit::target)
-      .def_prop_ro("compiled", [](const Jit& jit) { return jit.statistics().compiled; })
-      .def_prop_ro("recalled", [](const Jit& jit) { return jit.statistics().recalled; });
+      .def_prop_ro("target", [](const PythonJit& self) { return self.jit.target(); })
+      .def_prop_ro("compiled", [](const PythonJit& self) { return self.jit.statistics().compiled; })
+      .def_prop_ro("recalled", [](const PythonJit& self) { return self.jit.statistics().recalled; });
+}
+
+std::optional<tools::Finding> check_torch(const DeviceInfo& device) {
+  const nb::object found = nb::module_::import_("kiln._doctor").attr("check_torch")(device.name, device.arch);
+  if (found.is_none()) return std::nullopt;
+  return tools::Finding{nb::cast<std::string>(found[0]), nb::cast<std::string>(found[1]), nb::cast<bool>(found[2])};
 }
 
 int run_command(const nb::list& words) {
+  tools::set_framework_check(check_torch);
   std::vector<std::string> arguments;
   for (const nb::handle word : words) arguments.push_back(text_of_path(word));
   const WarningHandler handler = redirect_warnings(nullptr);  // The command prints its own.
@@ -157,5 +198,6 @@ NB_MODULE(_kiln, module) {  // NOLINT: nanobind's macro
   kiln::python::define_kernels(module);
   kiln::python::define_jit(module);
   module.def("synchronize", kiln::python::synchronize_with, nb::arg("array"), nb::arg("stream").none() = nb::none());
+  module.def("kernel_from_files", kiln::python::kernel_from_files);
   module.def("run_command", kiln::python::run_command);
 }

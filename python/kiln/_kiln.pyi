@@ -17,7 +17,7 @@ class KilnWarning(UserWarning):
 
 @final
 class Kernel:
-    """A kernel, for any arguments and any device. Any thread may call it."""
+    """A kernel, for any arguments and any device. Any thread may call it, and it can be copied and pickled."""
 
     @property
     def name(self) -> str: ...
@@ -30,6 +30,12 @@ class Kernel:
 
     def prepare(self, *arguments: object, **named: object) -> int:
         """Does all of a call but run it, and gives the bytes of scratch memory that it needs."""
+
+    def explain(self, *arguments: object, **named: object) -> str:
+        """What the compiler does with each line, for such a call. Nothing is run.
+
+        With no arrays, it takes compile-time parameters and sizes by name, as `kiln explain` does.
+        """
 
 @final
 class Bundle:
@@ -110,4 +116,5 @@ def synchronize(array: object, stream: object = None) -> None:
     Raises `Error` if a launch there has failed a `require`, which the next call there would otherwise report.
     """
 
+def kernel_from_files(jit: Jit, files: list[tuple[bytes, bytes]], kernel: str) -> Kernel: ...
 def run_command(words: list[str]) -> int: ...

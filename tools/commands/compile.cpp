@@ -53,14 +53,6 @@ std::string emit_source(const CompileRequest& request, Engine& engine) {
   return source;
 }
 
-std::pair<Config, Explanation> explain_config(const CompileRequest& request, Engine& engine, bool compiles) {
-  std::optional<std::pair<Config, Explanation>> result;
-  use_first_that_fits(request, engine.configs(request), [&](const Config& config) {
-    result = {config, request.backend.explain(config.kernel(), request.variant, config.schedule(), compiles)};
-  });
-  return *result;
-}
-
 std::string emit_passes(const CompileRequest& request, Engine& engine) {
   auto [config, explanation] = explain_config(request, engine, false);
   const ir::Kernel written = request.kernel_source.generator->as_written(request.variant, config.menu().candidate);
@@ -144,11 +136,9 @@ void explain(const CompileOptions& options, const std::string& layout) {
   const CompileRequest request{kernel_source, variant, sizes, {resolved.target}};
   Engine engine(options.jit);
   kernel_source.warn_of(variant);
-  const auto [config, explanation] = explain_config(request, engine, layout.empty());
-  const std::vector<SourceFile>& files = kernel_source.program->files();
-  if (!layout.empty()) return write_result(options, draw_layout(tile_at(layout, explanation, files)));
-  write_result(options, fmt::format("{} for {}: {}\n{}", kernel_source.name(), request.backend.name(), config.text(),
-                                    report_by_line(explanation, files)));
+  if (layout.empty()) return write_result(options, explain_in_words(request, engine));
+  const Explanation explanation = explain_config(request, engine, false).second;
+  write_result(options, draw_layout(tile_at(layout, explanation, kernel_source.program->files())));
 }
 
 }  // namespace kiln::tools

@@ -25,18 +25,14 @@ struct VendorFacts {
   std::vector<vendor::CompilerInfo> compilers;
 };
 
-struct Finding {
-  std::string problem;
-  std::string remedy;
-  bool is_serious = true;  ///< Some launch would fail.
-};
-
 struct Facts {
   std::optional<ResolvedTarget> target;
   std::vector<VendorFacts> vendors;
   std::optional<std::string> cache;
   std::vector<Finding> findings;
 };
+
+std::optional<Finding> (*framework_check)(const DeviceInfo&) = nullptr;
 
 /// A compiler that loads may still refuse Kiln's options, or lack its math library or a temporary folder.
 void try_compiling(const Backend& backend, Facts& facts) {
@@ -72,6 +68,8 @@ void check_device(const DeviceInfo& device, std::string_view flag, Facts& facts)
   } catch (const Error& error) {
     facts.findings.push_back({error.what(), {}, false});
   }
+  if (framework_check == nullptr) return;
+  if (const std::optional<Finding> finding = framework_check(device)) facts.findings.push_back(*finding);
 }
 
 void check_target(std::string_view flag, Facts& facts) {
@@ -215,6 +213,8 @@ void show_json(const Facts& facts) {
 }
 
 }  // namespace
+
+void set_framework_check(std::optional<Finding> (*check)(const DeviceInfo&)) { framework_check = check; }
 
 void check_processor_name(const Target& target) {
   if (target.kind == TargetKind::Cpu && cpu::available()) cpu::identity(target);

@@ -1,10 +1,22 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <string_view>
 
+#include "runtime/device/device.h"
 #include "runtime/target/target.h"
 
 namespace kiln::tools {
+
+struct Finding {
+  std::string problem;
+  std::string remedy;
+  bool is_serious = true;  ///< Some launch would fail.
+};
+
+/// Gives `doctor` one more question about each GPU. The Python package asks whether its PyTorch can use the card.
+void set_framework_check(std::optional<Finding> (*check)(const DeviceInfo&));
 
 /// Refuses a CPU that LLVM does not know. The parser of targets has no LLVM, and takes any name.
 void check_processor_name(const Target& target);

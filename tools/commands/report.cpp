@@ -18,13 +18,11 @@ struct Tally {
   std::map<std::string_view, int> counts;
 };
 
-std::string place_of(ir::Position position, const std::vector<SourceFile>& files) {
+std::string place_of(ir::Position position, std::span<const SourceFile> files) {
   return fmt::format("{}:{}", files[position.file].name, position.line);
 }
 
-}  // namespace
-
-std::string report_by_line(const Explanation& explanation, const std::vector<SourceFile>& files) {
+std::string report_by_line(const Explanation& explanation, std::span<const SourceFile> files) {
   std::vector<std::map<std::uint32_t, Tally>> by_file(files.size());
   for (const auto& [position, text] : explanation.remarks) {
     if (position.line == 0) continue;
@@ -46,6 +44,22 @@ std::string report_by_line(const Explanation& explanation, const std::vector<Sou
     }
   }
   return report;
+}
+
+}  // namespace
+
+std::pair<Config, Explanation> explain_config(const CompileRequest& request, Engine& engine, bool compiles) {
+  std::optional<std::pair<Config, Explanation>> result;
+  use_first_that_fits(request, engine.configs(request), [&](const Config& config) {
+    result = {config, request.backend.explain(config.kernel(), request.variant, config.schedule(), compiles)};
+  });
+  return *result;
+}
+
+std::string explain_in_words(const CompileRequest& request, Engine& engine) {
+  const auto [config, explanation] = explain_config(request, engine, true);
+  return fmt::format("{} for {}: {}\n{}", request.kernel_source.name(), request.backend.name(), config.text(),
+                     report_by_line(explanation, request.kernel_source.files()));
 }
 
 const Explanation::Tile& tile_at(const std::string& place, const Explanation& explanation,
