@@ -1,4 +1,5 @@
 import importlib
+import itertools
 
 import pytest
 import references
@@ -6,66 +7,12 @@ import torch
 import torch.nn.functional as F
 from references import assert_near, check, ints, rand, randn
 
+import kiln
+import kiln.torch
+
 
 def drop_in(name):
     return importlib.import_module(f"kiln.dropins._{name}")
-
-
-ORIGINALS = {
-    "selective_scan_cuda.py": "",
-    "flashfftconv/__init__.py": "import monarch_cuda",
-    "mamba_ssm/__init__.py": "",
-    "mamba_ssm/ops/__init__.py": "",
-    "mamba_ssm/ops/triton/__init__.py": "",
-    "mamba_ssm/ops/triton/layer_norm.py": "import triton",
-}
-
-
-@pytest.mark.parametrize(
-    ("extras", "call", "served"),
-    [
-        (["triton", "monarch_cuda"], "install()", "causal_conv1d_cuda causal_conv1d.cpp_functions"),
-        (
-            [],
-            "install()",
-            "causal_conv1d_cuda causal_conv1d.cpp_functions flashfftconv mamba_ssm.ops.triton.layer_norm",
-        ),
-        (
-            ["triton", "monarch_cuda"],
-            "install(replace=True)",
-            "selective_scan_cuda causal_conv1d_cuda causal_conv1d.cpp_functions flashfftconv "
-            "mamba_ssm.ops.triton.layer_norm",
-        ),
-    ],
-)
-def test_an_original_that_works_is_shadowed_only_when_asked(python, tmp_path, extras, call, served):
-    for name, text in (ORIGINALS | {f"{extra}.py": "" for extra in extras}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    script = f"""
-import importlib.util, sys
-import torch, kiln.dropins
-if "triton" not in {extras}:
-    sys.modules["triton"] = None
-assert importlib.util.find_spec("causal_conv1d_cuda") is None
-kiln.dropins.{call}
-names = "selective_scan_cuda causal_conv1d_cuda causal_conv1d.cpp_functions flashfftconv"
-names += " mamba_ssm.ops.triton.layer_norm"
-print(*(name for name in names.split() if "dropins" in importlib.import_module(name).__file__.split("/")))
-"""
-    assert python(script).strip() == served
-
-
-def test_replacing_too_late_is_an_error(python, tmp_path):
-    (tmp_path / "selective_scan_cuda.py").write_text("")
-    script = """
-import selective_scan_cuda, kiln.dropins
-try:
-    kiln.dropins.install(replace=True)
-except ImportError as error:
-    print(error)
-"""
-    assert "`selective_scan_cuda` is imported already" in python(script)
 
 
 @pytest.mark.parametrize(("length", "is_complex"), [(1, False), (200, False), (129, True)])
@@ -215,3 +162,61 @@ def test_each_packed_sequence_has_its_own_final_state():
         )
         assert_near(y[:, own], expected, 1e-4)
         assert_near(states[index], state[0], 1e-4)
+
+
+BOUNDS = [0, 2, 2, 30]  # One sequence is shorter than a filter, and one is empty.
+
+
+@pytest.mark.parametrize("packing", ["seq_idx", "cu_seqlens"])
+def test_each_packed_sequence_has_its_own_initial_state(packing):
+    def ours(**given):
+        packed = {"seq_idx": ints([0] * 2 + [2] * 28), "cu_seqlens": ints(*BOUNDS)}
+        combined = drop_in("ssd_combined").mamba_chunk_scan_combined
+        return combined(**given, chunk_size=64, return_final_states=True, **{packing: packed[packing]})
+
+    def reference(x, dt, A, B, C, D, initial_states):
+        first, last = (
+            references.chunked_scan(x[:, own], dt[:, own], A, B[:, own], C[:, own], D, None, None, False, True, start)
+            for own, start in ((slice(2), initial_states[:1]), (slice(2, 30), initial_states[2:]))
+        )
+        return torch.cat([first[0], last[0]], 1), torch.cat([first[1], initial_states[1:2], last[1]])
+
+    given = {"x": randn(1, 30, 4, 8), "dt": rand(1, 30, 4), "B": randn(1, 30, 2, 16), "C": randn(1, 30, 2, 16)}
+    check(ours, reference, **given, A=-rand(4), D=randn(4), initial_states=randn(3, 4, 8, 16))
+
+
+def test_each_packed_convolution_has_its_own_initial_state():
+    def ours(**given):
+        ids = ints([0] * 2 + [2] * 28 + [-1] * 3)
+        return drop_in("causal_conv1d").causal_conv1d_fn(**given, seq_idx=ids, return_final_states=True)
+
+    def reference(x, weight, bias, initial_states):
+        ys, states = [], []
+        for start, (first, end) in zip(initial_states, itertools.pairwise(BOUNDS), strict=True):
+            steps = torch.cat([start[None], x[..., first:end]], -1)
+            ys.append(references.causal_conv1d(steps, weight, bias)[..., 3:])
+            states.append(steps[..., -3:])
+        return F.pad(torch.cat(ys, -1), (0, 3)), torch.cat(states)
+
+    check(ours, reference, x=randn(1, 6, 33), weight=randn(6, 4), bias=randn(6), initial_states=randn(3, 6, 3))
+
+
+def test_sequences_that_do_not_match_their_states_are_refused():
+    x, weight, states = randn(1, 6, 4), randn(6, 4), randn(2, 6, 3)
+    for ids in ([1, 1, 0, 0], [0, 1, 2, 2], [0, -1, 1, 1]):
+        with pytest.raises(kiln.Error, match="`seq_idx`"):
+            drop_in("causal_conv1d").causal_conv1d_fn(x, weight, None, ints(ids), states)
+    for offsets in ((0, 3, 2), (-1, 2, 4), (0, 2, 5)):
+        with pytest.raises(kiln.Error, match="offsets"):
+            kiln.torch.causal_conv1d(x, weight, offsets=ints(*offsets), initial_state=states)
+    with pytest.raises(ValueError, match="3 sequences"):
+        kiln.torch.causal_conv1d(x, weight, offsets=ints(0, 1, 2, 4), initial_state=states)
+
+
+@pytest.mark.parametrize(("name", "kept"), [("Partial", 30), ("Partial", 150), ("FrequencySparse", 30)])
+def test_sparse_convolutions(name, kept):
+    def reference(x, k):
+        spectrum = torch.fft.rfft(k[:, :kept], 200) if name == "Partial" else torch.fft.rfft(k, 200)[:, : kept // 2]
+        return torch.fft.irfft(torch.fft.rfft(x, 200)[..., : spectrum.shape[1]] * spectrum, 200)[..., :100]
+
+    check(getattr(drop_in("sparse_conv"), f"{name}FFTConv")(kept), reference, x=randn(2, 3, 100), k=randn(3, 160))

@@ -9,7 +9,16 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import kiln
 import kiln.torch as kt
-from kiln.dropins import _causal_conv1d_cuda, _selective_scan_cuda, _selective_state_update, _ssd_combined
+from kiln.dropins import (
+    _causal_conv1d,
+    _causal_conv1d_cuda,
+    _layer_norm,
+    _selective_scan_cuda,
+    _selective_scan_interface,
+    _selective_state_update,
+    _sparse_conv,
+    _ssd_combined,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace.* is deprecated")
 
@@ -93,7 +102,26 @@ def step_with_heads(state, x, dt, A, B, C):
     return (_selective_state_update.selective_state_update(state.transpose(1, 2), x, dt, A, B, C),)
 
 
+def mamba_1(xz, weight, x_weight, delta_weight, A):
+    y = _selective_scan_interface.mamba_inner_fn(xz, weight, None, x_weight, delta_weight, x_weight, None, A)
+    return (_layer_norm.rms_norm_fn(y, x_weight[:, 0], None),)
+
+
+def mamba_2(zxbcdt, weight, A, norm_weight):
+    model = zxbcdt, weight, None, A, -A, A, 64
+    return (_ssd_combined.mamba_split_conv1d_scan_combined(*model, rmsnorm_weight=norm_weight, headdim=8, ngroups=2),)
+
+
+def convolve_packed(x, weight, states):
+    ids = torch.arange(20, device=DEVICE)[None] // 12
+    y = _causal_conv1d.causal_conv1d_fn(x, weight, None, ids, states)
+    return (_sparse_conv.PartialFFTConv(3)(y, weight),)
+
+
 DROP_INS = {
+    mamba_1: [(2, 12, 70), (6, 1, 4), (19, 6), (6, 3), (6, 8)],
+    mamba_2: [(2, 70, 132), (96, 4), (4,), (32,)],
+    convolve_packed: [(1, 6, 20), (6, 4), (2, 6, 3)],
     scan_both_ways: [(1, 2, 70), (1, 2, 70), (2, 8), (1, 1, 8, 70), (1, 1, 8, 70), (1, 2, 70), (1, 4, 70)],
     convolve: [(2, 6, 20), (6, 4), (2, 6, 3), (2, 6, 20)],
     step_with_heads: [(2, 8, 4, 16), (2, 4, 8), (2, 4, 8), (4, 8, 16), (2, 2, 16), (2, 2, 16)],
@@ -124,13 +152,15 @@ def test_a_traced_scan_of_ones_counts():
     assert make_fx(last)(*given)(*given) == 5
 
 
-def test_states_that_depend_on_offsets_are_not_traced():
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_traced_states_follow_the_offsets_of_each_call(tracer):
     def states(x, offsets):
         model = x, x[..., 0], -x[0, 0, :, 0], x, x, 64
         return _ssd_combined.mamba_chunk_scan_combined(*model, cu_seqlens=offsets, return_varlen_states=True)
 
-    with pytest.raises(NotImplementedError, match="cannot be traced"):
-        make_fx(states, tracing_mode="fake")(rand(1, 4, 2, 16), torch.tensor([0, 1, 4]))
+    x, offsets = rand(1, 4, 2, 16), torch.tensor([0, 3, 4])
+    traced = TRACERS[tracer](states, [x, torch.tensor([0, 1, 4])])
+    torch.testing.assert_close(traced(x, offsets), states(x, offsets))
 
 
 @pytest.mark.parametrize("tracer", [name for name in TRACERS if name != "compile"])

@@ -1,4 +1,4 @@
-"""The package `causal_conv1d` and its modules, for those who have not installed it."""
+"""The package `causal_conv1d` and its modules."""
 
 from typing import Any
 
@@ -7,8 +7,11 @@ from torch import Tensor
 
 import kiln.torch
 from kiln.dropins import _causal_conv1d_cuda as extension
+from kiln.dropins._finder import VERSIONS
+from kiln.dropins._packing import packing
+from kiln.dropins._references import convolutions as references
 
-__version__ = "1.6.0"  # the release whose functions these follow
+__version__ = VERSIONS["causal_conv1d"]
 
 
 def is_silu(activation: str | None) -> bool:
@@ -27,12 +30,14 @@ def causal_conv1d_fn(
     final_states_out: Tensor | None = None,
     activation: str | None = None,
 ) -> Any:
+    sequence_ids, offsets = packing(x, initial_states, seq_idx)
     result = kiln.torch.causal_conv1d(
         x,
         weight,
         bias,
         silu=is_silu(activation),
-        sequence_ids=seq_idx,
+        sequence_ids=sequence_ids,
+        offsets=offsets,
         initial_state=initial_states,
         return_final_state=return_final_states,
     )
@@ -62,7 +67,9 @@ def causal_conv1d_varlen_states(x: Tensor, cu_seqlens: Tensor, state_len: int) -
     return torch.where(is_own[..., None], x.detach()[steps.clamp(min=0)], 0).mT
 
 
-causal_conv1d_varlen_states_ref = causal_conv1d_varlen_states  # It is plain PyTorch already.
+causal_conv1d_ref = references.causal_conv1d_ref
+causal_conv1d_update_ref = references.causal_conv1d_update_ref
+causal_conv1d_varlen_states_ref = references.causal_conv1d_varlen_states_ref
 
 # What `cpp_functions` holds is the extension as it was before its callers allocated the results.
 causal_conv1d_fwd_function = extension.causal_conv1d_fwd

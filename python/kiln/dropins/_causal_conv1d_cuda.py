@@ -50,13 +50,15 @@ def causal_conv1d_bwd(x: Tensor, *arguments: Any) -> list[Tensor | None] | None:
         _launch("causal_conv1d_backward", x, **given)
         return None
     weight, bias, dx = given["weight"], given["bias"], given.pop("dx")
-    made = filter_gradients(x, weight, bias) | ({} if dx is None else {"dx": dx})
+    made = filter_gradients(x, weight, bias)
+    if dx is not None:
+        made["dx"] = dx
     if "wants_dinitial_state" in given:
         shape = (x.shape[0], weight.shape[1] - 1, x.shape[1])
         typed = x if given["initial_state"] is None else given["initial_state"]
         made["dinitial_state"] = typed.new_empty(shape).mT if given.pop("wants_dinitial_state") else None
     _launch("causal_conv1d_backward", x, **given, **made)
-    made |= {name: converted(made[name], weight.dtype) for name in ("dweight", "dbias")}
+    made.update({name: converted(made[name], weight.dtype) for name in ("dweight", "dbias")})
     return list(made.values())
 
 

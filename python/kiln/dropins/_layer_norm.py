@@ -1,11 +1,16 @@
 """`mamba_ssm.ops.triton.layer_norm`: norms with a residual."""
 
+from __future__ import annotations  # `torch.compile` in PyTorch 2.7 cannot evaluate a local function's.
+
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import kiln.torch
+from kiln.dropins._references import norms as references
+
+layer_norm_ref, rms_norm_ref = references.layer_norm_ref, references.rms_norm_ref
 
 
 def _dropped_out(x: Tensor | None, probability: float) -> tuple[Any, Tensor | None]:

@@ -4,6 +4,9 @@ import torch
 from torch import Tensor
 
 import kiln.torch
+from kiln.dropins._references import norms as references
+
+rms_norm_ref = references.gated_rms_norm_ref
 
 
 def layernorm_fn(

@@ -16,7 +16,7 @@ _launch_backward = writing("du ddelta dA dB dC dD dz ddelta_bias y")
 def _model(A: Tensor, B: Tensor, C: Tensor) -> dict[str, Any]:
     expect_rank("A", A, 2)
     tensors = {"A": reals(A), "B": coefficients("B", B, A.is_complex()), "C": coefficients("C", C, A.is_complex())}
-    return tensors | {"COMPLEX": A.is_complex(), "FIXED_B": B.dim() == 2, "FIXED_C": C.dim() == 2}
+    return {**tensors, "COMPLEX": A.is_complex(), "FIXED_B": B.dim() == 2, "FIXED_C": C.dim() == 2}
 
 
 # `x` is [batch, channels, rows, 2 states]. Mamba reads only the final state, from the odd places of the last row. In

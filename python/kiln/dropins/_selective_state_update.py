@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 
 import kiln.torch
+from kiln.dropins._references import scans as references
 from kiln.torch._tensors import MaybeTensor, converted
+
+selective_state_update_ref = references.selective_state_update_ref
 
 
 def _is_repeated(tensor: Tensor | None, axis: int) -> bool:

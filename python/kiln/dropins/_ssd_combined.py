@@ -5,7 +5,6 @@ of the states that it gives for packed sequences.
 """
 
 import functools
-import itertools
 import math
 from typing import Any
 
@@ -13,9 +12,16 @@ import torch
 from torch import Tensor
 
 import kiln.torch
-from kiln._frameworks import is_tracing
 from kiln.dropins._causal_conv1d import is_silu
+from kiln.dropins._packing import packing
+from kiln.dropins._references import scans as references
+from kiln.dropins._selective_scan_interface import selective_scan_fn
 from kiln.torch._tensors import converted, sum_type
+
+ssd_chunk_scan_combined_ref = references.ssd_chunk_scan_combined_ref
+mamba_conv1d_scan_ref = references.mamba_conv1d_scan_ref
+mamba_split_conv1d_scan_ref = references.mamba_split_conv1d_scan_ref
+ssd_selective_scan = functools.partial(references.scan_by_heads, selective_scan_fn)
 
 
 def mamba_chunk_scan_combined(
@@ -37,28 +43,41 @@ def mamba_chunk_scan_combined(
     return_varlen_states: bool = False,
     state_dtype: torch.dtype | None = None,
 ) -> Any:
-    scan = functools.partial(kiln.torch.chunked_scan, dt_bias=dt_bias, dt_softplus=dt_softplus, dt_limit=dt_limit)
-    B, C, start = B.to(x.dtype), C.to(x.dtype), converted(initial_states, sum_type(x))
-    result = scan(
-        x, dt, A, B, C, D, z, sequence_ids=seq_idx, initial_state=start, return_final_state=return_final_states
-    )
-    if not return_varlen_states:
-        return result
-    if cu_seqlens is None or x.shape[0] != 1:
+    if return_varlen_states and (cu_seqlens is None or x.shape[0] != 1):
         raise ValueError("`return_varlen_states` needs `cu_seqlens`, and a batch of one row")
-    if not torch.compiler.is_dynamo_compiling() and is_tracing():
-        raise NotImplementedError("`return_varlen_states` cannot be traced: the trace would keep these `cu_seqlens`")
-    bounds = cu_seqlens.tolist()
-    if sorted([0, *bounds, x.shape[1]]) != [0, *bounds, x.shape[1]]:
-        raise kiln.Error("`cu_seqlens` must not fall, or lie outside 0 to the length")
+    B, C, start = B.to(x.dtype), C.to(x.dtype), converted(initial_states, sum_type(x))
+    scan = functools.partial(
+        kiln.torch.chunked_scan, x, dt, A, B, C, D, z, dt_bias, dt_softplus=dt_softplus, dt_limit=dt_limit
+    )
+    sequence_ids, offsets = packing(x, start, seq_idx, cu_seqlens)
+    keeps_state = return_final_states or return_varlen_states
+    result = scan(sequence_ids=sequence_ids, offsets=offsets, initial_state=start, return_final_state=keeps_state)
+    if cu_seqlens is None or not return_varlen_states:
+        return result
 
-    states = []
-    with torch.no_grad():
-        for first, end in itertools.pairwise(bounds):
-            own = (slice(None), slice(first, end))
-            states.append(scan(x[own], dt[own], A, B[own], C[own], initial_state=start, return_final_state=True)[1])
-            start = None
-    return *(result if return_final_states else [result]), torch.cat(states).to(state_dtype or C.dtype)
+    y, states = result
+    results = [y, states] if return_final_states else [y]
+    if offsets is None:  # The row has one initial state, which is its first sequence's.
+        start = None if start is None else torch.nn.functional.pad(start, (0, 0) * 3 + (0, cu_seqlens.shape[0] - 2))
+        _, states = scan(offsets=cu_seqlens, initial_state=start, return_final_state=True)
+    return *results, states.to(state_dtype or C.dtype)
+
+
+def mamba_chunk_scan(
+    x: Tensor,
+    dt: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    chunk_size: int,
+    D: Tensor | None = None,
+    z: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    dt_softplus: bool = False,
+) -> Any:
+    return mamba_chunk_scan_combined(
+        x, dt, A, B, C, chunk_size, D, z, dt_bias, dt_softplus=dt_softplus, dt_limit=(-math.inf, math.inf)
+    )
 
 
 def mamba_split_conv1d_scan_combined(
@@ -98,6 +117,7 @@ def mamba_split_conv1d_scan_combined(
     ).mT
     x, B, C = torch.split(xBC, [channels, (convolved - channels) // 2, (convolved - channels) // 2], -1)
     by_head, by_group = (batch, length, heads, headdim), (batch, length, ngroups, B.shape[2] // ngroups)
+    sequence_ids, offsets = packing(x, initial_states, seq_idx)
     result = kiln.torch.chunked_scan(
         x.view(by_head),
         dt,
@@ -109,7 +129,8 @@ def mamba_split_conv1d_scan_combined(
         dt_bias,
         dt_softplus=True,
         dt_limit=dt_limit,
-        sequence_ids=seq_idx,
+        sequence_ids=sequence_ids,
+        offsets=offsets,
         initial_state=converted(initial_states, sum_type(x)),
         return_final_state=return_final_states,
     )

@@ -1,5 +1,8 @@
 """Refuses the arguments that an operator's conversions would trip over, or hide from its kernel's own checks."""
 
+# `torch.compile` in PyTorch 2.7 takes any `strict` of a `zip` for true.
+# ruff: noqa: B905
+
 import functools
 import inspect
 from collections.abc import Callable
@@ -26,7 +29,7 @@ def checked(
         @functools.wraps(function)
         def call(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
             meta, real = "", ""
-            for name, value in [*zip(names, arguments, strict=False), *named.items()]:
+            for name, value in [*zip(names, arguments), *named.items()]:
                 if name not in required and (name not in optional or value is None):
                     continue
                 if not isinstance(value, Tensor):
@@ -54,7 +57,7 @@ def expect_axes(name: str, tensor: Tensor) -> None:
 
 
 def expect_broadcast(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
-    for own, theirs in zip(reversed(tensor.shape), reversed(other.shape), strict=False):
+    for own, theirs in zip(reversed(tensor.shape), reversed(other.shape)):
         if own != theirs and own != 1 and theirs != 1:
             shapes = f"{list(tensor.shape)} of `{name}` and {list(other.shape)} of `{other_name}`"
             raise ValueError(f"the shapes {shapes} do not broadcast together")

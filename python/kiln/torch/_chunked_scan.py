@@ -7,6 +7,7 @@ from torch import Tensor
 
 from kiln.torch._checks import checked, expect_rank
 from kiln.torch._operator import Launch, Results, define, result_like_input
+from kiln.torch._packed import count_sequences, expect_packed, for_each_sequence
 from kiln.torch._tensors import autocast, converted, like, sum_type
 
 _GRADIENTS = "x dt A B C D z dt_bias initial_state"
@@ -24,24 +25,27 @@ def _model(
     return autocast(x), dt, rates, autocast(B), autocast(C), skips, autocast(z), biases
 
 
-def _forward(launch: Launch, x: Tensor, keeps_final_state: bool, **given: Any) -> Results:
+def _forward(launch: Launch, x: Tensor, offsets: Tensor | None, keeps_final_state: bool, **given: Any) -> Results:
     made = {"y": like(x)}
     if keeps_final_state:
         typed = given["A"] if given["initial_state"] is None else given["initial_state"]
-        made["final_state"] = typed.new_empty((x.shape[0], *x.shape[2:], given["B"].shape[-1]))
-    launch("chunked_scan", x, **given, **made)
+        made["final_state"] = typed.new_empty((count_sequences(x, offsets), *x.shape[2:], given["B"].shape[-1]))
+    for_each_sequence(launch, offsets, 1, "dt B C z", "y")("chunked_scan", x, **given, **made)
     return made
 
 
-def _backward(launch: Launch, keeps_final_state: bool, wanted: list[str], **given: Any) -> Results:
+def _backward(
+    launch: Launch, offsets: Tensor | None, keeps_final_state: bool, wanted: list[str], **given: Any
+) -> Results:
     made = {f"d{name}": like(given[name]) for name in _GRADIENTS.split()}
+    launch = for_each_sequence(launch, offsets, 1, "dt B C z dy", "dx ddt dB dC dz")
     launch("chunked_scan_backward", given.pop("x"), **given, **made)
     return made
 
 
 _scan = define(
     "chunked_scan",
-    f"{_MODEL}, Tensor? sequence_ids, Tensor? initial_state, bool keeps_final_state",
+    f"{_MODEL}, Tensor? sequence_ids, Tensor? offsets, Tensor? initial_state, bool keeps_final_state",
     "y final_state",
     _forward,
     _backward,
@@ -49,7 +53,7 @@ _scan = define(
 )
 
 
-@checked(may_be_integers="sequence_ids")
+@checked(may_be_integers="sequence_ids offsets")
 def chunked_scan(
     x: Tensor,
     dt: Tensor,
@@ -63,13 +67,15 @@ def chunked_scan(
     dt_softplus: bool = False,
     dt_limit: tuple[float, float] = (0.0, math.inf),
     sequence_ids: Tensor | None = None,
+    offsets: Tensor | None = None,
     initial_state: Tensor | None = None,
     return_final_state: bool = False,
 ) -> Any:
-    """Gives `y`, or `(y, final_state)`."""
+    """Gives `y`, or `(y, final_state)`. With `offsets`, each packed sequence has its own two states."""
     expect_rank("x", x, 4)
+    expect_packed(x, offsets, sequence_ids, initial_state)
     model = _model(x, dt, A, B, C, D, z, dt_bias)
-    y, state = _scan(*model, dt_softplus, *dt_limit, sequence_ids, initial_state, return_final_state)
+    y, state = _scan(*model, dt_softplus, *dt_limit, sequence_ids, offsets, initial_state, return_final_state)
     return (y, state) if return_final_state else y
 
 

@@ -6,15 +6,20 @@ from torch import Tensor
 
 from kiln.torch._checks import checked, expect_rank
 from kiln.torch._operator import Launch, Results, define, result_like_input
+from kiln.torch._packed import count_sequences, expect_packed, for_each_sequence
 from kiln.torch._tensors import autocast, f32, in_one_type, like, sum_type, widened
 
 
-def _causal_forward(launch: Launch, x: Tensor, weight: Tensor, keeps_final_state: bool, **given: Any) -> Results:
+def _causal_forward(
+    launch: Launch, x: Tensor, offsets: Tensor | None, keeps_final_state: bool, **given: Any
+) -> Results:
     made = {"y": like(x, widened(x.dtype))}
     if keeps_final_state:
         typed = x if given["initial_state"] is None else given["initial_state"]
-        made["final_state"] = typed.new_empty((x.shape[0], weight.shape[1] - 1, x.shape[1])).mT
-    launch("causal_conv1d", x, weight, **given, **made)
+        made["final_state"] = typed.new_empty(
+            (count_sequences(x, offsets), given["weight"].shape[1] - 1, x.shape[1])
+        ).mT
+    for_each_sequence(launch, offsets, 2, "", "y")("causal_conv1d", x, **given, **made)
     return made
 
 
@@ -23,16 +28,18 @@ def filter_gradients(x: Tensor, weight: Tensor, bias: Tensor | None) -> dict[str
     return {"dx": like(x, widened(x.dtype)), "dweight": like(weight, dtype), "dbias": like(bias, dtype)}
 
 
-def _causal_backward(launch: Launch, x: Tensor, keeps_final_state: bool, wanted: list[str], **given: Any) -> Results:
+def _causal_backward(
+    launch: Launch, x: Tensor, offsets: Tensor | None, keeps_final_state: bool, wanted: list[str], **given: Any
+) -> Results:
     made = filter_gradients(x, given["weight"], given["bias"]) | {"dinitial_state": like(given["initial_state"])}
-    launch("causal_conv1d_backward", x, **given, **made)
+    for_each_sequence(launch, offsets, 2, "dy", "dx")("causal_conv1d_backward", x, **given, **made)
     return made
 
 
 _causal = define(
     "causal_conv1d",
-    "Tensor x, Tensor weight, Tensor? bias, Tensor? sequence_ids, Tensor? initial_state, bool SILU, "
-    "bool keeps_final_state",
+    "Tensor x, Tensor weight, Tensor? bias, Tensor? sequence_ids, Tensor? offsets, Tensor? initial_state, "
+    "bool SILU, bool keeps_final_state",
     "y final_state",
     _causal_forward,
     _causal_backward,
@@ -40,7 +47,7 @@ _causal = define(
 )
 
 
-@checked(may_be_integers="sequence_ids")
+@checked(may_be_integers="sequence_ids offsets")
 def causal_conv1d(
     x: Tensor,
     weight: Tensor,
@@ -48,13 +55,15 @@ def causal_conv1d(
     *,
     silu: bool = False,
     sequence_ids: Tensor | None = None,
+    offsets: Tensor | None = None,
     initial_state: Tensor | None = None,
     return_final_state: bool = False,
 ) -> Any:
-    """Gives `y`, or `(y, final_state)`."""
+    """Gives `y`, or `(y, final_state)`. With `offsets`, each packed sequence has its own two states."""
     expect_rank("x", x, 3)
     expect_rank("weight", weight, 2)
-    tensors = autocast(x), *in_one_type(weight, bias), sequence_ids, autocast(initial_state)
+    expect_packed(x, offsets, sequence_ids, initial_state)
+    tensors = autocast(x), *in_one_type(weight, bias), sequence_ids, offsets, autocast(initial_state)
     y, state = _causal(*tensors, silu, return_final_state)
     return (y, state) if return_final_state else y
 

@@ -20,7 +20,7 @@ Results: TypeAlias = Mapping[str, Tensor | None]
 Body: TypeAlias = Callable[..., Results]
 
 
-def _skip_launch(*arguments: object, **named: object) -> None:
+def skip_launch(*arguments: object, **named: object) -> None:
     pass
 
 
@@ -39,7 +39,7 @@ def _register(name: str, parameters: Sequence[str], results: Sequence[str], body
     operator = torch.library.custom_op(
         f"kiln::{name}", lambda *arguments: run(_launch.launch, *arguments), mutates_args=mutated, schema=schema
     )
-    operator.register_fake(functools.partial(run, _skip_launch))
+    operator.register_fake(functools.partial(run, skip_launch))
     return operator
 
 

@@ -39,8 +39,8 @@ def find_gradients(launch: Launch, dz: Tensor | None = None, y: Tensor | None = 
     """Takes the arguments of `lib:selective_scan_backward` but the gradients that it makes."""
     new = like if given.get("offsets") is None else lambda tensor: None if tensor is None else torch.zeros_like(tensor)
     made = {"du": new(given["u"]), "ddelta": new(given["delta"]), "dz": new(given["z"]) if dz is None else dz}
-    made |= {f"d{name}": like(given.get(name)) for name in ("A", "D", "delta_bias", "initial_state")}
-    made |= {f"d{name}": like(given[name], torch.float32) for name in "BC"}
+    made.update({f"d{name}": like(given.get(name)) for name in ("A", "D", "delta_bias", "initial_state")})
+    made.update({f"d{name}": like(given[name], torch.float32) for name in "BC"})
     is_deterministic = torch.are_deterministic_algorithms_enabled()
     launch("selective_scan_backward", given.pop("u"), y=y, DETERMINISTIC=is_deterministic, **given, **made)
     return made

@@ -1,0 +1,40 @@
+"""The models of `transformers`, in its current release and in 4.57, run on Kiln with nothing else installed."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+OLD_RELEASE = Path(sys.prefix, "transformers-4.57")  # where `./dev python` puts it
+RELEASES = {"current": [], "4.57": [str(OLD_RELEASE)]}
+
+# Of one layer that is trained once, and then takes a prompt and two steps.
+CONVOLUTION = {"causal_conv1d": 2, "causal_conv1d_backward": 1, "causal_conv1d_update": 2}
+MAMBA_1 = CONVOLUTION | {"selective_scan": 2, "selective_scan_backward": 1, "selective_scan_update": 2}
+MAMBA_2 = CONVOLUTION | {"chunked_scan": 2, "chunked_scan_backward": 1, "chunked_scan_update": 2}
+MODELS = {
+    "Mamba": (2, MAMBA_1 | {"causal_conv1d": 3}),  # The backward pass convolves again.
+    "FalconMamba": (2, MAMBA_1 | {"causal_conv1d": None}),  # It does only in some releases.
+    "Jamba": (1, MAMBA_1),
+    "Zamba": (3, CONVOLUTION | {name: 2 * MAMBA_1[name] for name in MAMBA_1.keys() - CONVOLUTION}),  # two heads
+    "Mamba2": (2, MAMBA_2),
+    "Bamba": (1, MAMBA_2),
+    "FalconH1": (2, MAMBA_2),
+    "GraniteMoeHybrid": (1, MAMBA_2),
+    "Zamba2": (3, MAMBA_2),
+    "Lfm2": (1, CONVOLUTION),
+}
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_models_launch_kilns_kernels_and_agree_with_plain_pytorch(python, release):
+    assert all(map(os.path.isdir, RELEASES[release]))
+    script = f"import sys; sys.path[:0] = {RELEASES[release]}; import hugging_face; hugging_face.main({list(MODELS)})"
+    report = json.loads(python(script, HF_HUB_OFFLINE="1"))
+    for name, (layers, launches) in MODELS.items():
+        expected = {kernel: layers * count for kernel, count in launches.items() if count}
+        assert {kernel: report[name]["launches"].get(kernel) for kernel in expected} == expected, name
+        assert max(report[name]["errors"].values()) < 1e-4, name
+    assert report["traced"] == {"causal_conv1d": 4, "chunked_scan": 4}  # two layers, compiled and exported
