@@ -10,10 +10,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
-
-sys.modules["kernels"] = None  # With that package, the plain models would download kernels.
-
-import transformers.modeling_utils  # noqa: E402
+import transformers.modeling_utils
 
 SMALL = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.2}
 HYBRID = SMALL | {"intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2, "mamba_d_state": 16}

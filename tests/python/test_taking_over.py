@@ -60,6 +60,8 @@ from {NORM} import layer_norm_ref, rms_norm_ref
 from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan, ssd_chunk_scan_combined_ref, ssd_selective_scan
 with pytest.raises(ImportError, match="pip install"):
     from mamba_ssm import Mamba2
+with pytest.raises(ImportError, match="pip install"):
+    from mamba_ssm.models.mixer_seq_simple import MambaLMHeadModel
 print(importlib.metadata.version("causal-conv1d"), importlib.metadata.version("mamba_ssm"))
 """
     assert python(script).split() == ["1.6.0", "2.3.2"]

@@ -1,14 +1,14 @@
 """The models of `transformers`, in its current release and in 4.57, run on Kiln with nothing else installed."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
 import pytest
 
 OLD_RELEASE = Path(sys.prefix, "transformers-4.57")  # where `./dev python` puts it
-RELEASES = {"current": [], "4.57": [str(OLD_RELEASE)]}
+# With the package `kernels`, which the current release requires, the old one's plain models would download theirs.
+RELEASES = {"current": "", "4.57": f"sys.path.insert(0, {str(OLD_RELEASE)!r}); sys.modules['kernels'] = None"}
 
 # Of one layer that is trained once, and then takes a prompt and two steps.
 CONVOLUTION = {"causal_conv1d": 2, "causal_conv1d_backward": 1, "causal_conv1d_update": 2}
@@ -30,8 +30,8 @@ MODELS = {
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_models_launch_kilns_kernels_and_agree_with_plain_pytorch(python, release):
-    assert all(map(os.path.isdir, RELEASES[release]))
-    script = f"import sys; sys.path[:0] = {RELEASES[release]}; import hugging_face; hugging_face.main({list(MODELS)})"
+    assert OLD_RELEASE.is_dir()
+    script = f"import sys\n{RELEASES[release]}\nimport hugging_face; hugging_face.main({list(MODELS)})"
     report = json.loads(python(script, HF_HUB_OFFLINE="1"))
     for name, (layers, launches) in MODELS.items():
         expected = {kernel: layers * count for kernel, count in launches.items() if count}

@@ -48,6 +48,15 @@ _DROP_INS = {
 }
 
 
+def needs_mamba(name: str) -> ModuleNotFoundError:
+    return ModuleNotFoundError(
+        f"`{name}` needs the package mamba-ssm, of which Kiln has only the kernels. To install it with nothing to "
+        "compile, run `pip install einops transformers wheel`, set MAMBA_FORCE_BUILD=TRUE and "
+        "MAMBA_SKIP_CUDA_BUILD=TRUE, and run `pip install --no-deps --no-build-isolation mamba-ssm`",
+        name=name,
+    )
+
+
 def _is_drop_in(file: str | None) -> bool:
     return file is not None and Path(file).parent == Path(__file__).parent
 
@@ -81,6 +90,8 @@ class Finder:
     replaces = False
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name in ("mamba_ssm.models", "mamba_ssm.modules", "mamba_ssm.utils") and not self._exists("mamba_ssm"):
+            raise needs_mamba(name)
         drop_in = _DROP_INS.get(name)
         if drop_in is None:
             return None

@@ -132,7 +132,8 @@ def mamba_inner_fn(
     prepare = functools.partial(_scan_inputs, b_c_dt_rms_eps)
     weights = conv1d_weight, conv1d_bias, x_proj_weight, delta_proj_weight, A, B, C, D, delta_bias
     given = _time_contiguous(xz), *weights, B_proj_bias, C_proj_bias, b_rms_weight, c_rms_weight, dt_rms_weight
-    if checkpoint_lvl == 0 or torch.compiler.is_compiling() or is_tracing():  # A compiler chooses what to keep.
+    # A compiler chooses for itself what to keep.
+    if checkpoint_lvl == 0 or not torch.is_grad_enabled() or torch.compiler.is_compiling() or is_tracing():
         y = selective_scan_fn(*prepare(*given), delta_softplus)  # type: ignore[call-arg]
     else:
         y = _RecomputingScan.apply(prepare, delta_softplus, *given)  # type: ignore[no-untyped-call]

@@ -16,12 +16,15 @@ from typing import Any
 
 from kiln.dropins._finder import VERSIONS, find_elsewhere
 
-_DEVICES = ("cpu", "cuda")  # ROCm's tensors say "cuda" too.
-_ACTIVATIONS = (None, "silu", "swish")
 _HUB = "transformers.integrations.hub_kernels"
 _MODEL = re.compile(r"transformers\.models\.\w+\.modeling_\w+")
 # Not through `mamba_ssm`, whose `mamba_inner_fn` leaves Falcon-Mamba's norms out of its gradients.
 _FUNCTIONS = "kiln.dropins._mixer_functions"
+
+
+def _can_run(x: Any, activation: str | None) -> bool:
+    is_on_device = x.device.type in ("cpu", "cuda")  # ROCm's tensors say "cuda" too.
+    return is_on_device and x.dtype.itemsize <= 4 and activation in (None, "silu", "swish")
 
 
 def _mixers_in(model: ModuleType) -> list[type]:
@@ -53,7 +56,7 @@ def _adapt_hub(hub: Any) -> None:
             def call(*arguments: Any, **named: Any) -> Any:
                 first = arguments[0] if arguments else next(iter(named.values()))
                 is_served = all(named.get(name, default) == default for name, default in lacking)
-                if is_served and first.device.type in _DEVICES and named.get("activation") in _ACTIVATIONS:
+                if is_served and _can_run(first, named.get("activation")):
                     return ours(*arguments, **{name: value for name, value in named.items() if name in taken})
                 return usual(*arguments, **named)
 
@@ -74,7 +77,7 @@ def _prefer_kernels(mixer: Any) -> None:
     @functools.wraps(original)
     def forward(self: Any, hidden_states: Any, *arguments: Any, **named: Any) -> Any:
         given = {**dict(zip(names[: len(arguments)], arguments, strict=True)), **named}
-        can_run = hidden_states.device.type in _DEVICES and getattr(self, "activation", None) in _ACTIVATIONS
+        can_run = _can_run(hidden_states, getattr(self, "activation", None))
         # With a cache, `cuda_kernels_forward` branches on a tensor's value, so some models compile the other path.
         is_cached = given.get("cache_params") is not None or given.get("past_key_values") is not None
         if can_run and getattr(self, "use_fast_kernels", True) and not (is_cached and torch.compiler.is_compiling()):
