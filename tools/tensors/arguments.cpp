@@ -149,7 +149,7 @@ void complete(Given& given, const Parameter& parameter, const Dimensions& dimens
 
 std::optional<Program> text_of(const Selection& selection) {
   try {
-    return *load_kernel_source(selection.program, selection.kernel).program;
+    return load_kernel_source(selection.program, selection.kernel).program;
   } catch (const Error&) {
     return std::nullopt;  // A bundle need not carry its text.
   }
