@@ -335,7 +335,7 @@ def test_inductor_keeps_an_update_in_place():
 
 def test_pytorchs_own_checks_of_an_operator():
     x, weight = randn(2, 6, 9).requires_grad_(), randn(6, 4).requires_grad_()
-    results = torch.library.opcheck(torch.ops.kiln.causal_conv1d.default, (x, weight, None, None, None, True, True))
+    results = torch.library.opcheck(torch.ops.kiln.causal_conv1d.default, (x, weight, *[None] * 4, True, True))
     assert set(results.values()) == {"SUCCESS"}
 
 
