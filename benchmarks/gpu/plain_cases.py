@@ -37,7 +37,7 @@ def pytorch(function: Callable[..., object], *arguments: Tensor) -> Peer:
 
 
 def beside_pytorch(name: str, function: Callable[..., Any], results: dict[str, torch.dtype], **inputs: Any) -> Problem:
-    """`function` takes the tensors among the inputs, and gives one result or a tuple. In float64 it is the reference."""
+    """`function` takes the tensors among the inputs, and gives a tensor or a tuple. In float64 it is the reference."""
     tensors = [one for one in inputs.values() if isinstance(one, Tensor)]
     exact = function(*(one.double() if one.is_floating_point() else one for one in tensors))
     expected = dict(zip(results, exact if isinstance(exact, tuple) else (exact,), strict=True))
