@@ -1,7 +1,12 @@
 cmake_minimum_required(VERSION 3.22)
-project(kiln VERSION 0.1.0 LANGUAGES C CXX)
 
-option(KILN_WITH_LLVM "Build the CPU compiler, which needs LLVM 19 to 22" ON)
+file(STRINGS runtime/include/kiln/version.h version REGEX "^#define KILN_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS runtime/include/kiln/version.h)
+project(kiln VERSION ${version} LANGUAGES C CXX)
+
+set(KILN_WITH_LLVM AUTO CACHE STRING "Build the CPU compiler, which needs LLVM 19 to 22: ON, OFF, or AUTO if it is found")
+set(KILN_CPU_BUNDLE "" CACHE FILEPATH "CPU images for a Python package without LLVM to carry")
 option(KILN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_BENCHMARKS "Build the benchmarks whose peers are installed" OFF)
 option(KILN_BUILD_PYTHON "Build the Python package's module, which needs nanobind" OFF)
@@ -10,12 +15,14 @@ option(KILN_PRECOMPILE_HEADERS "Precompile the standard headers and GoogleTest's
 
 include(cmake/Options.cmake)
 include(cmake/Embed.cmake)
+include(cmake/Notices.cmake)
 include(3rdparty/Dependencies.cmake)
 if(KILN_PRECOMPILE_HEADERS)
   include(cmake/Precompiled.cmake)
 endif()
 
 add_subdirectory(runtime)
+include(cmake/OldGlibc.cmake)
 add_subdirectory(compiler)
 add_subdirectory(frontend)
 add_subdirectory(jit)

@@ -7,6 +7,11 @@ include("${CMAKE_CURRENT_LIST_DIR}/KilnBundle.cmake")
 add_executable(kiln::command ALIAS kiln)
 install(TARGETS kiln EXPORT kiln)
 set_target_properties(kiln PROPERTIES EXPORT_NAME command)
+kiln_install_notices("" DESTINATION "${CMAKE_INSTALL_DOCDIR}/notices")
+
+# All that `cmake --install` needs, without the tests.
+add_custom_target(kiln_installed)
+add_dependencies(kiln_installed kiln)
 
 if(NOT CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
   add_library(kiln::runtime ALIAS kiln_runtime)
@@ -34,6 +39,7 @@ function(kiln_add_shared_library name file part headers)
     LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
   install(TARGETS ${target} EXPORT kiln INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
   install(DIRECTORY "${headers}/" TYPE INCLUDE)
+  add_dependencies(kiln_installed ${target})
 
   if(PROJECT_IS_TOP_LEVEL)
     add_library(kiln::${name} ALIAS ${part})
@@ -44,6 +50,16 @@ endfunction()
 
 kiln_add_shared_library(runtime kiln_runtime kiln_runtime "${PROJECT_SOURCE_DIR}/runtime/include")
 kiln_add_shared_library(kiln kiln kiln_jit "${PROJECT_SOURCE_DIR}/jit/include" kiln_runtime_shared)
+
+# Its paths start from its own, so that an installation can be moved.
+function(kiln_add_pkg_config name file requires description)
+  file(RELATIVE_PATH to_headers "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+  configure_file(cmake/kiln.pc.in ${name}.pc @ONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/${name}.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+endfunction()
+
+kiln_add_pkg_config(kiln-runtime kiln_runtime "" "Runs Kiln's compiled kernels on GPUs and the CPU")
+kiln_add_pkg_config(kiln kiln "kiln-runtime = ${PROJECT_VERSION}" "A JIT compiler for tile kernels on GPUs and the CPU")
 
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/kiln")
 write_basic_package_version_file(kilnConfigVersion.cmake COMPATIBILITY SameMajorVersion)

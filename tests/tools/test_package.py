@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -36,6 +37,21 @@ int main() {{
   }}
   return 2;
 }}
+"""
+
+VERSIONED = """
+#include <kiln/kiln_c.h>
+#include <kiln/version.h>
+#include <stdio.h>
+
+#if !KILN_VERSION_AT_LEAST(0, 1, 0) || KILN_VERSION_AT_LEAST(KILN_VERSION_MAJOR, KILN_VERSION_MINOR + 1, 0)
+#error
+#endif
+
+int main(void) {
+  kiln_jit_free(NULL);
+  printf("%s %d.%d.%d", KILN_VERSION, KILN_VERSION_MAJOR, KILN_VERSION_MINOR, KILN_VERSION_PATCH);
+}
 """
 
 
@@ -94,6 +110,15 @@ class Installed(PackageTest):
                 re.findall(r"#include (?!<kiln/|<\w+(?:\.h)?>).*|#include <cuda.*", header.read_text()), []
             )
 
+    def test_pkg_config_finds_a_moved_installation_and_the_versions_agree(self):
+        self.require(shutil.which("pkg-config"), "pkg-config")
+        folder = next(self.install().glob("lib*/**/pkgconfig"))
+        self.env |= {"PKG_CONFIG_PATH": str(folder), "LD_LIBRARY_PATH": str(folder.parent)}
+        self.write("main.c", VERSIONED)
+        self.call("cc", "main.c", *shlex.split(self.call("pkg-config", "--cflags", "--libs", "kiln")))
+        version = self.call("pkg-config", "--modversion", "kiln-runtime").strip()
+        self.assertEqual(self.call("./a.out").split(), [version, version])
+
     def test_a_host_may_have_its_own_llvm(self):
         self.require_llvm()
         libraries = sorted(Path("/usr/lib").glob("llvm-*/lib/libLLVM.so"))
@@ -110,5 +135,8 @@ class Installed(PackageTest):
         self.call("tar", "xf", next(self.folder.glob("packages/kiln-*.tar.gz")))
         prefix = next(self.folder.glob("kiln-*"))
         self.call(prefix / "bin/kiln", "check", "lib:gemm")
+        notices = {path.stem for path in prefix.glob("share/doc/kiln/notices/*")}
+        self.assertLessEqual({"fmt", "utfcpp", "xxHash", "CLI11", "nlohmann-json"}, notices)
+        self.assertEqual("LLVM" in notices, os.environ["KILN_HAS_LLVM"] == "1")
         self.build_consumer("find_package(kiln REQUIRED)", "Interpret", f"-DCMAKE_PREFIX_PATH={prefix}")
         self.call("build/consumer")

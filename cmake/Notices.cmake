@@ -1,0 +1,17 @@
+# Packages carry the notices of the libraries that are linked into them, from 3rdparty/notices/.
+
+# kiln_install_notices(<names beyond the command's own> <arguments of install(FILES)>...)
+function(kiln_install_notices names)
+  list(APPEND names fmt utfcpp xxHash CLI11 nlohmann-json)
+  if(KILN_WITH_LLVM)
+    list(APPEND names LLVM zlib zstd)
+  endif()
+  if(TARGET kiln_hiredis)
+    list(APPEND names hiredis)
+  endif()
+  list(TRANSFORM names REPLACE ".+" "${PROJECT_SOURCE_DIR}/3rdparty/notices/\\0.txt")
+  install(FILES ${names} ${ARGN})
+  if(KILN_MINGW_NOTICE)
+    install(FILES "${KILN_MINGW_NOTICE}" RENAME mingw-w64.txt ${ARGN})
+  endif()
+endfunction()
