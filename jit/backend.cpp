@@ -73,7 +73,7 @@ std::optional<std::string> Backend::identity() const {
 
 std::string Backend::why_no_compiler() const {
   if (target.kind == TargetKind::Cpu) {
-    return "this build of Kiln has no CPU compiler; build it with -DKILN_WITH_LLVM=ON, or use the interpreter";
+    return "this build of Kiln has no CPU compiler, which needs LLVM 19 to 22 when Kiln is built";
   }
   return vendor::why_no_compiler(request_of(*this));
 }

@@ -2,9 +2,11 @@
 
 #include <cstdio>
 
+#include "compiler/cpu/cpu.h"
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/sim/simulator.h"
 #include "compiler/interpreter/interpret.h"
+#include "jit/carried.h"
 #include "jit/engine.h"
 #include "jit/record.h"
 #include "runtime/device/resolve_target.h"
@@ -48,6 +50,8 @@ class Simulated : public Runnable {
   gpu::Program program_;
 };
 
+bool lacks_cpu_compiler(Device device) { return device.kind == DeviceKind::Cpu && !cpu::available(); }
+
 class JitSource : public VariantSource {
  public:
   JitSource(std::shared_ptr<Engine> engine, KernelSource kernel_source)
@@ -75,14 +79,32 @@ class JitSource : public VariantSource {
     const JitOptions& options = engine_->options();
     if (options.mode != Mode::Native)
       return options.mode == Mode::Simulate && is_safe_in_place({kernel_source_, variant});
-    return engine_->runs_in_place({kernel_source_, variant, sizes, backend_for(options.arch, device)},
-                                  open_device(device));
+    const CompileRequest request{kernel_source_, variant, sizes, backend_for(options.arch, device)};
+    return engine_->runs_in_place(request, open_device(device)) ||
+           (lacks_cpu_compiler(device) && carried_.runs_in_place(variant, sizes, device));
   }
 
  private:
-  std::shared_ptr<const Runnable> native(const Variant& variant, const SizeClass& sizes, Device device) const {
-    return engine_->load({kernel_source_, variant, sizes, backend_for(engine_->options().arch, device)},
-                         open_device(device));
+  std::shared_ptr<const Runnable> native(const Variant& variant, const SizeClass& sizes, Device device) {
+    const CompileRequest request{kernel_source_, variant, sizes, backend_for(engine_->options().arch, device)};
+    try {
+      return engine_->load(request, open_device(device));
+    } catch (const Error& miss) {
+      if (!lacks_cpu_compiler(device)) throw;
+      if (auto runnable = carried_.find(variant, sizes, device)) return runnable;
+      if (engine_->options().strict) throw;
+      return interpreted_for_lack_of_an_image(variant, miss);
+    }
+  }
+
+  std::shared_ptr<const Runnable> interpreted_for_lack_of_an_image(const Variant& variant, const Error& miss) const {
+    std::shared_ptr<const Runnable> runnable = interpreted(variant);
+    kernel_source_.warn_of(variant);
+    log_at(LogLevel::Info, "interpreting {}: {}", kernel_source_.name(), miss.what());
+    warn_once("interpreter",
+              fmt::format("CPU kernels that have no image run in the interpreter, which is far slower. The first: {}",
+                          miss.what()));
+    return runnable;
   }
 
   std::shared_ptr<const Runnable> interpreted(const Variant& variant) const {
@@ -108,6 +130,7 @@ class JitSource : public VariantSource {
   std::shared_ptr<Engine> engine_;
   KernelSource kernel_source_;
   std::string origin_;
+  CarriedImages carried_{kernel_source_};
 };
 
 }  // namespace

@@ -29,10 +29,10 @@ class Environment:
         self.env["CMAKE_ARGS"] = "-DKILN_WERROR=ON" if os.environ.get("CI") else ""
         self.run(sys.executable, "-m", "venv", "env")
 
-    def run(self, program, *arguments, status=0):
+    def run(self, program, *arguments):
         program = shutil.which(program, path=f"{self.folder}/env/bin:{os.environ['PATH']}")
         result = subprocess.run([program, *arguments], cwd=self.folder, env=self.env, capture_output=True, text=True)
-        assert result.returncode == status, result.stdout + result.stderr
+        assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout + result.stderr
 
 
@@ -55,6 +55,7 @@ def test_a_wheel(environment):
     (wheel,) = (environment.folder / "dist").glob("kiln_jit-*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert {"kiln/_kiln.pyi", "kiln/py.typed", "kiln/torch/__init__.py"} <= set(archive.namelist())
+        assert any(name.endswith(".dist-info/licenses/LLVM.txt") for name in archive.namelist())
     shutil.rmtree(environment.folder / "source")
     environment.run("pip", "install", "--no-compile", "numpy", str(wheel))
 
@@ -69,7 +70,8 @@ def test_from_git_without_llvm_a_bundle_serves_the_cpu(environment):
     url = f"git+{(environment.folder / 'source').as_uri()}"
     environment.run("pip", "install", "--no-compile", "--config-settings=cmake.define.KILN_WITH_LLVM=OFF", url)
     environment.run("pip", "install", "--no-compile", "numpy")
-    assert "no CPU compiler" in environment.run("python", "-c", PRODUCT.format(program="lib:gemm"), status=1)
+    interpreted = environment.run("python", "-c", PRODUCT.format(program="lib:gemm"))
+    assert interpreted.startswith("[[5.0, 14.0], [14.0, 50.0]]\n") and "no CPU compiler" in interpreted
 
     environment.run(str(BUILD / "kiln"), "bundle", "lib:gemm", "-arch", "cpu", "-o", "gemm.kbundle")
     assert environment.run("python", "-c", PRODUCT.format(program="gemm.kbundle")) == "[[5.0, 14.0], [14.0, 50.0]]\n"

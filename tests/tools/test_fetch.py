@@ -22,7 +22,7 @@ class Fetched(test_package.PackageTest):
         self.assertIn("libkiln.so.0", self.needed("build/consumer"))
 
         without_llvm = self.folder / "build/_deps/kiln-build/kiln"
-        self.fails("run scale.kiln N=100", "no CPU compiler", program=without_llvm)
+        self.assertIn("no CPU compiler", self.kiln("run scale.kiln N=100", program=without_llvm).stderr)
         if os.environ["KILN_HAS_LLVM"] == "1":
             self.kiln("cache warm scale.kiln -arch cpu")
-            self.kiln("run scale.kiln N=100 --verify", program=without_llvm)
+            self.assertEqual(self.kiln("run scale.kiln N=100 --verify", program=without_llvm).stderr, "")

@@ -96,9 +96,24 @@ class Cpu(WineTest):
         self.kiln("run scale.kiln N=1001 --verify")
 
     def test_code_for_linux_is_refused_with_the_remedy(self):
-        self.on_linux("bundle scale.kiln -D bias=absent -arch cpu:x86-64 -o linux.kbundle")
+        self.on_linux("bundle scale.kiln -D bias=absent -arch cpu:x86-64 --no-source -o linux.kbundle")
         self.fails("run linux.kbundle N=9", "x86-64 Unix", "-windows")
-        self.fails("run scale.kiln N=9", "no CPU compiler", "-windows")
+
+    def test_a_carried_image_serves_and_what_has_none_is_interpreted(self):
+        shutil.copy(KILN, self.folder)
+        self.on_linux("bundle scale.kiln -D bias=absent -arch cpu:x86-64-windows --no-cache -o kiln-cpu.kbundle")
+        np.save(self.folder / "x.npy", np.arange(9, dtype="f4"))
+        line = "kiln.exe run scale.kiln x=x.npy y=y.npy"
+
+        def run(status=0, **env):
+            return self.finish(CommandTest.start(self, line, program="wine", **env), status).stderr
+
+        self.assertEqual(run(KILN_STRICT="1"), "")
+        np.testing.assert_array_equal(np.load(self.folder / "y.npy"), 2 * np.arange(9))
+        self.write("scale.kiln", SCALE.replace("x[i] * by", "x[i] + by"))
+        self.assertRegex(run(), r"(?s)run in the interpreter.*no CPU compiler.*-windows")
+        np.testing.assert_array_equal(np.load(self.folder / "y.npy"), 2 + np.arange(9))
+        self.assertIn("strict mode", run(status=1, KILN_STRICT="1"))
 
 
 class Nvrtc(WineTest):
