@@ -7,8 +7,10 @@ set(CMAKE_CXX_COMPILER x86_64-w64-mingw32-g++-posix)
 set(CMAKE_CROSSCOMPILING_EMULATOR wine)
 
 # The programs then need no DLL but Windows's own.
-set(CMAKE_EXE_LINKER_FLAGS_INIT -static)
-set(CMAKE_SHARED_LINKER_FLAGS_INIT -static)
+foreach(kind EXE SHARED MODULE)
+  set(CMAKE_${kind}_LINKER_FLAGS_INIT -static)
+endforeach()
+set(KILN_MINGW_NOTICE /usr/share/doc/mingw-w64-common/copyright)
 
 set(CMAKE_FIND_ROOT_PATH /usr/x86_64-w64-mingw32)
 foreach(kind INCLUDE LIBRARY PACKAGE)
