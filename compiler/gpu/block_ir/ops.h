@@ -98,6 +98,7 @@ struct Access : ir::TensorAccess {
 /// (fill, ...)
 struct Load : Access {
   static constexpr std::string_view kName = "load";
+  bool realigns = false;  ///< Its rows are unaligned, and worth loading in vectors all the same.
 };
 
 /// (value, ...)

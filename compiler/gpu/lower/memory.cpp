@@ -56,7 +56,7 @@ void translate(Lowering& l, const block::Load& load, const block::Op& op) {
   const TensorWindow window = window_of(l, load, op);
   const Regs fill = l.tile(ir::AccessOp(op).fill(), op.layout).regs;
   mark_access(l, load, Mode::Read);
-  l.define(op.result(), {op.layout, l.loader.load(window, fill)});
+  l.define(op.result(), {op.layout, l.loader.load(window, fill, load.realigns)});
 }
 
 void translate(Lowering& l, const block::Store& store, const block::Op& op) {

@@ -9,6 +9,7 @@ namespace kiln::gpu {
 namespace {
 
 constexpr int kSectorBytes = 32;
+constexpr int kLongestRecordBytes = 64;
 constexpr int kSwizzledRows = 8;
 constexpr int kLongestLoneRowBytes = 1024;
 
@@ -144,6 +145,15 @@ layout::Layout coalesced_layout(const Analysis& analysis, const ir::Op& op, layo
   const bool is_aligned = analysis.host.tensors[op.access()->tensor].alignment >= Alignment::Rows;
   const int vector_bits = is_aligned ? layout::ceil_log2(kVectorBytes / size_of(type.dtype)) : 0;
   return layout::blocked(type.shape, threads, {analysis.contiguous_axis(op).value_or(type.rank() - 1), vector_bits});
+}
+
+bool loads_records(const Analysis& analysis, const ir::Op& op) {
+  const std::optional<int> axis = analysis.contiguous_axis(op);
+  const int unit_axis = analysis.host.tensors[op.access()->tensor].unit_axis;
+  const ir::Type& type = analysis.access_type(op);
+  return op.is<ir::Load>() && axis && unit_axis >= 0 && !analysis.may_be_written(op) && size_of(type.dtype) < 4 &&
+         type.shape[*axis] * size_of(type.dtype) <= kLongestRecordBytes &&
+         analysis.literal(ir::AccessOp(op).index(op.access()->subscripts[unit_axis]));
 }
 
 layout::Layout access_layout(const Analysis& analysis, const ir::Op& op, const layout::Layout& wanted) {

@@ -20,6 +20,8 @@ std::optional<Boxes> store_boxes(const Analysis& analysis, const CopyEngine& eng
 
 /// The layout that suits the memory that a load or a store touches.
 layout::Layout coalesced_layout(const Analysis& analysis, const ir::Op& op, layout::Threads threads);
+/// Whether it loads narrow elements of rows so short that each is best realigned in one thread.
+bool loads_records(const Analysis& analysis, const ir::Op& op);
 /// `wanted` if the access is efficient in it, or else the coalesced layout.
 layout::Layout access_layout(const Analysis& analysis, const ir::Op& op, const layout::Layout& wanted);
 /// The most neighbouring elements that a thread holds in `layout`, and that are known to be aligned in memory.

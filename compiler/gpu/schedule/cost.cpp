@@ -10,9 +10,9 @@ namespace kiln::gpu {
 namespace {
 
 constexpr int kCacheLineBytes = 128;
-constexpr int kSchedulers = 4;                // of a multiprocessor, each of which needs a warp
-constexpr int kPartialSumSlowdown = 4;        // Partial sums are read back at about a quarter of the cache's rate.
-constexpr int kPolledBytes = 16 * 8;          // for each word of a tile's totals: about 16 flagged entries
+constexpr int kSchedulers = 4;          // of a multiprocessor, each of which needs a warp
+constexpr int kPartialSumSlowdown = 4;  // Partial sums are read back at about a quarter of the cache's rate.
+constexpr int kTotalsInOnePoll = 8;     // words of a tile's totals, which cost as much as one more block that polls
 constexpr int kProducerRegisters = 128 * 48;  // that its warp group keeps from the consumers
 
 // Units that work side by side overlap well, but never perfectly.
@@ -74,8 +74,7 @@ class Pricer {
 
   double launch(int processors) const {
     const double busy = block_busy();
-    const double polled = plan_.looks_back() ? static_cast<double>(work_.chain_words) * kPolledBytes : 0;
-    const double bytes = work_.products.empty() ? moved_bytes() + work_.rows * fit_.row_start_bytes + polled : 0;
+    const double bytes = work_.products.empty() ? moved_bytes() + work_.rows * fit_.row_start_bytes : 0;
     const double latency = block_latency(busy, bytes / fit_.processor_bytes_per_clock);
     const auto wave = [&](double size) {
       const double memory = size / processors * bytes / memory_bytes_per_clock_;
@@ -161,7 +160,8 @@ class Pricer {
     const bool looks_back = plan_.looks_back();
     double waiting = work_.load_rounds * wait_in_each_trip();
     if (looks_back)
-      waiting += (fit_.look_back_clocks + resident_ * fit_.polling_clocks) *
+      waiting += (fit_.look_back_clocks +
+                  (resident_ + static_cast<double>(work_.chain_words) / kTotalsInOnePoll) * fit_.polling_clocks) *
                  (plan_.prefetches.empty() ? 1 : fit_.prefetched_share);
     // A block that loads in place moves nothing while it computes.
     const bool runs_ahead = !plan_.pipelines.empty() || (!plan_.prefetches.empty() && !looks_back);

@@ -134,8 +134,10 @@ class Proposer {
     // With few chains a loop would leave the card idle, so it is chosen only for sizes that are known.
     if (knows_sizes_) {
       add();
+      // With many chains, other blocks hide the wait for memory.
+      const double chains = work_.iterations() / work_.counts[*across_scans(parallel_)[0]->as<ir::Scan>()->across];
       replan({.warps = plan_.schedule.warps, .stages = 1, .carry_across = true});
-      if (plan_.prefetches.contains(&parallel_)) add();
+      if (plan_.prefetches.contains(&parallel_) && chains < kMaxResident * processors_) add();
     }
     propose_looking_back();
   }

@@ -169,7 +169,7 @@ class Estimator {
       return row && row != ir::FoldOp(scan).axis() && analysis_.access_type(op).shape == shape &&
              shape[*row] * size_of(analysis_.access_type(op).dtype) < kWarpRowBytes;
     };
-    return std::ranges::any_of(analysis_.region(scan.result())->ops, has_short_rows) ? 32 : 4;
+    return std::ranges::any_of(analysis_.region(scan.result())->ops, has_short_rows) ? 64 : 4;
   }
 
   std::int64_t padded_bytes(ir::Value value) const {

@@ -271,7 +271,9 @@ class Assigner {
     const bool may_differ =
         shape_of(op.result()).empty() && analysis_.may_be_written(op) && plan_.threads.warp_bits > 0;
     const Value loaded = may_differ ? function_.new_value(function_[op.result()]) : op.result();
-    b.add(Load{access_of(op)}, op.operands, {loaded}).layout = layout;
+    // Elsewhere, loads of single elements do as well, and take fewer registers.
+    const bool realigns = plan_.looks_back() || loads_records(analysis_, op);
+    b.add(Load{access_of(op), realigns}, op.operands, {loaded}).layout = layout;
     if (may_differ) b.add(Share{}, {loaded}, op.results);
   }
 

@@ -26,7 +26,6 @@ constexpr int kMaxLastingRegisters = 32;
 constexpr int kMaxPartBits = 4;  // A tile in up to 16 parts has all of them in each thread.
 constexpr int kChainRunBits = 4;
 constexpr int kWordsInVectorBits = 2;
-constexpr int kLongestRecordBytes = 64;
 constexpr int kSharedRunBits = 3;  // of a scan's axis, in a thread that also holds part of another combined axis
 
 // A tile in registers, or an op's use of tiles.
@@ -138,10 +137,7 @@ class Chooser {
     const Numbering numbering(analysis_.access_type(access).shape);
     const TensorPlace& place = analysis_.host.tensors[access.access()->tensor];
     const int element_bytes = size_of(analysis_.access_type(access).dtype);
-    // Lanes load a long unaligned row as well as vectors would, but a short record is best realigned in one thread.
-    const bool is_record = access.is<ir::Load>() && plan_.dots.empty() && !analysis_.may_be_written(access) &&
-                           place.unit_axis >= 0 && element_bytes < 4 &&
-                           element_bytes << numbering.bits(*axis) <= kLongestRecordBytes;
+    const bool is_record = plan_.dots.empty() && loads_records(analysis_, access);
     suggest_through(
         group(node), view, numbering.element(*axis, 1),
         place.alignment >= Alignment::Rows || is_record ? layout::ceil_log2(kVectorBytes / element_bytes) : 0);
@@ -324,7 +320,7 @@ class Chooser {
     // Each run costs a scan across lanes, while later blocks wait. That is dearer than a store's change of layout.
     if (node.scan_axis == request.fast_axis && looks_back_ && node.fast_bit != 0) request.vector_bits = kChainRunBits;
     // Down columns, a scan needs no shuffle if every lane has columns of its own. A lane still moves a word at least.
-    if (node.scan_axis && node.scan_axis != request.fast_axis) {
+    if (node.scan_axis && node.scan_axis != request.fast_axis && numbering.bits(*node.scan_axis) > 0) {
       request.vector_bits = std::clamp(numbering.bits(request.fast_axis) - plan_.threads.lane_bits,
                                        std::max(request.vector_bits - kWordsInVectorBits, 0), request.vector_bits);
     }

@@ -115,28 +115,31 @@ Regs load_realigned(Emitter& e, const TensorWindow& window, Reg fill, int run) {
 
 }  // namespace
 
-Regs Loader::load(const TensorWindow& window, const Regs& fill) {
+Regs Loader::load(const TensorWindow& window, const Regs& fill, bool realigns) {
   const bool may_read_more = window.read_only && window.unit_axis &&
                              std::ranges::count(window.axes, Kind::Gather, &TensorWindow::Axis::kind) == 0 &&
                              std::ranges::count(fill, fill[0]) == std::ssize(fill);
   if (!may_read_more) return load_global(e_, window, fill);
   if (window.is_aligned) {
     std::optional<Regs> shifted = load_shifted(window, fill);
-    return shifted ? std::move(*shifted) : load_once(window, fill);
+    return shifted ? std::move(*shifted) : load_once(window, fill, /*is_for_tap=*/false);
   }
   const int axis = window.axes[*window.unit_axis].tile_axis;
   const int run = std::min(1 << layout::register_run(window.layout, layout::Numbering(window.shape), axis),
                            kLongestRunBytes / size_of(window.type));
-  if (run * size_of(window.type) < kVectorBytes || window.shape[axis] % run != 0) return load_global(e_, window, fill);
+  if (!realigns || run * size_of(window.type) < kVectorBytes || window.shape[axis] % run != 0)
+    return load_global(e_, window, fill);
   return load_realigned(e_, window, fill[0], run);
 }
 
-Regs Loader::load_once(const TensorWindow& window, const Regs& fill) {
-  const auto known = std::ranges::find_if(
-      latest_, [&](const Loaded& one) { return one.window == window && one.fill == fill && e_.is_open(one.scope); });
+// Other loads that repeat are left alone: they may be there to save registers.
+Regs Loader::load_once(const TensorWindow& window, const Regs& fill, bool is_for_tap) {
+  const auto known = std::ranges::find_if(latest_, [&](const Loaded& one) {
+    return (is_for_tap || one.is_for_tap) && one.scope == e_.scope() && one.window == window && one.fill == fill;
+  });
   if (known != latest_.end()) return known->values;
   if (latest_.size() == kRememberedLoads) latest_.pop_front();
-  return latest_.emplace_back(Loaded{window, fill, load_global(e_, window, fill), e_.scope()}).values;
+  return latest_.emplace_back(Loaded{window, fill, load_global(e_, window, fill), e_.scope(), is_for_tap}).values;
 }
 
 std::optional<Regs> Loader::load_shifted(const TensorWindow& window, const Regs& fill) {
@@ -157,7 +160,7 @@ std::optional<Regs> Loader::load_shifted(const TensorWindow& window, const Regs&
     TensorWindow::Axis& moved = aligned.axes[*window.unit_axis];
     moved.start = e_.add(e_.convert(I64, base), offset - by + side * width);
     moved.limit = ends_between_vectors ? e_.add(e_.convert(I64, limit), limit_offset - by + side * width) : row.extent;
-    around[side] = load_once(aligned, fill);
+    around[side] = load_once(aligned, fill, /*is_for_tap=*/true);
   }
   const layout::Numbering numbering(window.shape);
   const Reg live = e_.convert(I32, e_.clamp(count, 0, window.shape[row.tile_axis]));

@@ -12,7 +12,8 @@ class Loader {
  public:
   explicit Loader(Emitter& e) : e_(e) {}
 
-  Regs load(const TensorWindow& window, const Regs& fill);
+  /// Rows that are themselves unaligned go in vectors only with `realigns`.
+  Regs load(const TensorWindow& window, const Regs& fill, bool realigns);
 
  private:
   struct Loaded {
@@ -20,9 +21,10 @@ class Loader {
     Regs fill;
     Regs values;
     int scope = 0;
+    bool is_for_tap = false;
   };
 
-  Regs load_once(const TensorWindow& window, const Regs& fill);
+  Regs load_once(const TensorWindow& window, const Regs& fill, bool is_for_tap);
   std::optional<Regs> load_shifted(const TensorWindow& window, const Regs& fill);
 
   Emitter& e_;

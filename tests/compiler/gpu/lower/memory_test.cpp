@@ -31,15 +31,20 @@ TEST_P(WideLoads, ShareTheTapsOfAStencil) {
 }
 
 TEST_P(WideLoads, RealignRowsOfOddLengthWithOrWithoutGaps) {
-  for (const DType type : {U8, BF16}) {
+  for (const DType type : {U8, BF16, F32}) {
     for (const int stride : {2501, 2507}) {
       const HostTensor x = small_integers(HostTensor(type, {50000}), 1).view_of({17, 2501}, {stride, 1}, 1);
       const HostTensor y(F32, {17, 2560});
-      run(R"(kernel k<T>(x: T[R, C], out y: f32[R, 2560]) {
-        parallel r in 0..R, c in tiles(2560, 2048) { y[r, c] = x[r, c - 5] else 7 }
+      run_on(GetParam() + "@carry_across=0", R"(kernel k<T>(x: T[R, C], out y: f32[R, 2560]) {
+        parallel r in 0..R, c in tiles(2560, 2048) { y[r, c] = cumsum(x[r, c - 5] else 7, across = c) }
       })",
-          {x, y});
-      EXPECT_TRUE(matches(y, [&](At at) { return at.j >= 5 && at.j < 2506 ? x({at.i, at.j - 5}) : 7; })) << stride;
+             {x, y});
+      std::vector<double> sums;
+      for (int row = 0; row < 17; ++row) {
+        for (int c = 0; c < 2560; ++c)
+          sums.push_back((c > 0 ? sums.back() : 0) + (c >= 5 && c < 2506 ? x(row, c - 5) : 7));
+      }
+      EXPECT_TRUE(matches(y, sums)) << stride;
     }
   }
 }
