@@ -2,9 +2,9 @@
 
 # kiln_install_notices(<names beyond the command's own> <arguments of install(FILES)>...)
 function(kiln_install_notices names)
-  list(APPEND names fmt utfcpp xxHash CLI11 nlohmann-json)
+  list(APPEND names fmt utfcpp xxHash CLI11 nlohmann-json zlib)
   if(KILN_WITH_LLVM)
-    list(APPEND names LLVM zlib zstd)
+    list(APPEND names LLVM zstd)
   endif()
   if(TARGET kiln_hiredis)
     list(APPEND names hiredis)

@@ -119,7 +119,7 @@ wheel() {
     test_linux_wheel
   done
   if [[ $systems != linux ]]; then
-    install_packages "$mingw" wine wine64
+    install_packages "$mingw" libz-mingw-w64-dev wine wine64
     build_cpu_bundle
     for version in "${pythons[@]}"; do
       use_wheel_python "$version"

@@ -86,6 +86,17 @@ class Archives(CommandTest):
             self.write("x.npz", zipped({"x.npy": npy(array)}, zipfile.ZIP_DEFLATED, level))
             self.assertEqual(self.copied("x.npz"), array.tolist())
 
+    def test_a_long_member_must_have_its_stated_sizes(self):
+        array = np.arange(70_000, dtype="i8")
+        good = zipped({"x.npy": npy(array)}, zipfile.ZIP_DEFLATED, 1)
+        self.write("x.npz", good)
+        self.assertEqual(self.copied("x.npz"), array.tolist())
+        packed = good.rindex(b"PK\1\2") + 20
+        for at, change in ((packed, -1), (packed + 4, -1), (packed + 4, 1)):
+            size = int.from_bytes(good[at : at + 4], "little") + change
+            self.write("x.npz", good[:at] + size.to_bytes(4, "little") + good[at + 4 :])
+            self.fails("run copy.kiln --interpret x=x.npz", "x.npz", "compressed data are damaged")
+
     def test_zip64_is_read(self):
         with mock.patch("zipfile.ZIP64_LIMIT", 10):
             self.write("x.npz", zipped({"w.npy": npy(np.ones(9)), "x.npy": npy(np.arange(2))}))

@@ -37,6 +37,7 @@ ALLOWED = {  # The longest match holds. A folder may also include itself, but fo
     "python/": [*RUNTIME, "tools/command.h", "tools/commands/doctor.h", "tools/commands/loaded_kernel.h"],
 }
 CONFINED = {"llvm": "compiler/cpu/llvm/", "nanobind/": "python/", "CLI/": "tools/", "hiredis/": "jit/cache/redis/"}
+CONFINED |= {"zlib.h": "tools/"}
 CONFINED |= dict.fromkeys(("windows.h", "unistd.h", "dlfcn.h", "sys/mman.h", "sys/stat.h"), "runtime/support/os/")
 
 

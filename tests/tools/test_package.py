@@ -136,7 +136,7 @@ class Installed(PackageTest):
         prefix = next(self.folder.glob("kiln-*"))
         self.call(prefix / "bin/kiln", "check", "lib:gemm")
         notices = {path.stem for path in prefix.glob("share/doc/kiln/notices/*")}
-        self.assertLessEqual({"fmt", "utfcpp", "xxHash", "CLI11", "nlohmann-json"}, notices)
+        self.assertLessEqual({"fmt", "utfcpp", "xxHash", "CLI11", "nlohmann-json", "zlib"}, notices)
         self.assertEqual("LLVM" in notices, os.environ["KILN_HAS_LLVM"] == "1")
         self.build_consumer("find_package(kiln REQUIRED)", "Interpret", f"-DCMAKE_PREFIX_PATH={prefix}")
         self.call("build/consumer")

@@ -27,7 +27,7 @@ def test_it_is_installed_with_its_version_and_notices():
     assert Path(kiln.__file__).is_relative_to(sys.prefix)
     assert f"kiln {package.version}" in python("-m", "kiln", "--version")
     notices = {file.stem for file in package.files if "licenses" in file.parts}
-    assert {"fmt", "xxHash", "nanobind"} <= notices
+    assert {"fmt", "xxHash", "zlib", "nanobind"} <= notices
     assert ("LLVM" in notices, "hiredis" in notices) == (not IS_WINDOWS, not IS_WINDOWS)
 
 

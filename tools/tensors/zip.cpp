@@ -2,27 +2,20 @@
 
 #include "tools/tensors/zip.h"
 
+#include <zlib.h>
+
 #include <algorithm>
-#include <array>
+#include <climits>
+#include <memory>
+#include <new>
+#include <vector>
 
 #include "runtime/support/fail.h"
-#include "tools/tensors/inflate.h"
 
 namespace kiln::tools {
 namespace {
 
 constexpr std::uint64_t kSeeZip64 = 0xFFFFFFFF;
-
-std::uint32_t crc32(std::string_view bytes) {
-  std::array<std::uint32_t, 256> table = {};
-  for (std::uint32_t byte = 0; byte < table.size(); ++byte) {
-    table[byte] = byte;
-    for (int bit = 0; bit < 8; ++bit) table[byte] = (table[byte] >> 1) ^ (table[byte] % 2 * 0xEDB88320);
-  }
-  std::uint32_t crc = UINT32_MAX;
-  for (const char byte : bytes) crc = (crc >> 8) ^ table[(crc ^ static_cast<unsigned char>(byte)) & 0xFF];
-  return ~crc;
-}
 
 /// The offset of the central directory, from the record at the end, after which there may be a comment.
 std::uint64_t find_directory(InputFile& file) {
@@ -45,6 +38,29 @@ void widen(ZipMember& member, InputFile& file, std::uint64_t at, std::uint64_t e
       next += 8;
     }
   }
+}
+
+/// zlib counts in 32 bits, so it works in pieces. A damaged `size` then fills no memory either.
+std::string decompress(std::string packed, std::size_t size) {
+  z_stream stream = {.next_in = reinterpret_cast<Bytef*>(packed.data())};
+  const Bytef* const end = stream.next_in + packed.size();
+  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();  // Negative, since ZIP omits zlib's header.
+  const std::unique_ptr<z_stream, decltype(&inflateEnd)> cleanup(&stream, inflateEnd);
+
+  std::string bytes;
+  bytes.reserve(size);
+  std::vector<char> piece(std::size_t{1} << 18);
+  int status = Z_OK;
+  while (status == Z_OK) {
+    const std::size_t room = std::min(piece.size(), size - bytes.size());
+    stream.avail_in = static_cast<uInt>(std::min<std::size_t>(end - stream.next_in, UINT_MAX));
+    stream.next_out = reinterpret_cast<Bytef*>(piece.data());
+    stream.avail_out = static_cast<uInt>(room);
+    status = inflate(&stream, Z_NO_FLUSH);
+    bytes.append(piece.data(), room - stream.avail_out);
+  }
+  if (status != Z_STREAM_END || bytes.size() != size) fail("its compressed data are damaged");
+  return bytes;
 }
 
 }  // namespace
@@ -75,8 +91,9 @@ std::string unzip(InputFile& file, const ZipMember& member) {
   expect_memory_for(member.bytes);
   const std::uint64_t at = member.offset;
   std::string bytes = file.read(at + 30 + file.number(at + 26, 2) + file.number(at + 28, 2), member.packed_bytes);
-  if (member.method == deflated) bytes = inflate(bytes, member.bytes);
-  if (crc32(bytes) != member.crc) fail("it is damaged: a checksum does not match");
+  if (member.method == deflated) bytes = decompress(std::move(bytes), member.bytes);
+  if (crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()) != member.crc)
+    fail("it is damaged: a checksum does not match");
   return bytes;
 }
 
