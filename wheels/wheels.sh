@@ -64,6 +64,7 @@ build_windows_wheel() {
   local home=$store/python-$1-windows
   CONDA_SUBDIR=win-64 conda_install "python-$1-windows" python.exe "python=$1"
   rm -f "$home/DLLs/_wmi.pyd"  # It calls a function that Wine 8 lacks, and Python does without it.
+  rm -rf "${home:?}/lib"  # A conda for Linux puts pip there, and it would hide Lib.
   _PYTHON_HOST_PLATFORM=win-amd64 build_wheel mingw build-wheel-windows -C cmake.python-hints=false \
     -C "cmake.define.KILN_CPU_BUNDLE=$cpu_bundle" -C "cmake.define.Python_EXECUTABLE=$python" \
     -C "cmake.define.Python_INCLUDE_DIR=$home/include" -C "cmake.define.Python_LIBRARY=$home/libs/python${1/./}.lib" \
@@ -77,13 +78,18 @@ install_for_windows() {
   "$python" -m pip install -q --no-compile --platform win_amd64 --only-binary :all: --upgrade --target "$@"
 }
 
+# in_wine PYTHON_HOME COMMAND. Python brings Microsoft's own C library, which PyTorch needs. Wine cannot tell OpenMP of
+# the processors, and gives Python no valid handle for output to a file.
+in_wine() {
+  in_trial "WINEDLLOVERRIDES=$WINEDLLOVERRIDES;ucrtbase=n,b" "WINEPATH=Z:$1/Library/bin" KMP_AFFINITY=disabled \
+    wine "${@:2}" </dev/null 2>&1 | cat
+}
+
 test_windows_wheel() {
   start_trial
   start_wine "$trial/wine.log"
   local home=$store/python-$1-windows tests=(test_wheel.py)
-  # Python brings Microsoft's own C library, which PyTorch needs. Wine cannot tell OpenMP of the processors.
-  local wine=(env "WINEDLLOVERRIDES=$WINEDLLOVERRIDES;ucrtbase=n,b" "WINEPATH=Z:$home/Library/bin" KMP_AFFINITY=disabled wine)
-  in_trial "${wine[@]}" "$home/python.exe" -m venv --without-pip env
+  in_wine "$home" "$home/python.exe" -m venv --without-pip env
   local packages=$trial/env/Lib/site-packages
   install_for_windows "$packages" "${windows_wheel}[cu12]" numpy pytest colorama
   if [[ $1 == "${pythons[-1]}" ]]; then
@@ -93,7 +99,7 @@ test_windows_wheel() {
     x86_64-w64-mingw32-gcc-posix -shared tests/wheels/bcryptprimitives.c -o "$home/bcryptprimitives.dll"
     tests+=(test_operators.py test_mamba.py)
   fi
-  in_trial "${wine[@]}" env/Scripts/python.exe -m pytest -q "${tests[@]}" </dev/null 2>&1 | cat
+  in_wine "$home" env/Scripts/python.exe -m pytest -q "${tests[@]}"
 }
 
 wheel() {
@@ -101,7 +107,7 @@ wheel() {
   ((${#pythons[@]})) || pythons=(3.10 3.11 3.12)
   [[ $systems =~ ^(all|linux|windows)$ ]] || die "there are wheels for linux and windows, or all; not for $systems"
   for version in "${pythons[@]}"; do
-    [[ $version == 3.1[012] ]] || die "there are wheels for Python 3.10, 3.11 and 3.12, which serves later ones; not $version"
+    [[ $version == 3.1[012] ]] || die "there are wheels for Python 3.10, 3.11 and 3.12 (and later); not $version"
   done
   [[ $(uname -m) == x86_64 ]] || die "these wheels are for x86-64; for this machine, use 'pip wheel .'"
   find_conda || die "the wheels are built with conda-forge's tools: install micromamba, mamba or conda. For this" \
