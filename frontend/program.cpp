@@ -1,5 +1,6 @@
 #include "frontend/program.h"
 
+#include "compiler/passes/split_across_reductions.h"
 #include "frontend/check/kernel.h"
 #include "frontend/check/trial.h"
 #include "frontend/limits.h"
@@ -70,7 +71,9 @@ ir::Kernel Program::instantiate(std::string_view kernel, const Variant& variant,
 }
 
 ir::Kernel Program::as_written(std::string_view kernel, const Variant& variant, const Candidate& candidate) const {
-  return checker_for(*sources_, kernel).lower(variant, candidate, nullptr);
+  ir::Kernel written = checker_for(*sources_, kernel).lower(variant, candidate, nullptr);
+  split_across_reductions(written);
+  return written;
 }
 
 std::vector<Diagnostic> Program::warnings(std::string_view kernel, const Variant& variant) const {

@@ -56,8 +56,9 @@ std::optional<ir::Region> without_skipping(const ir::UseDef& defs, ir::Region co
 
 class Matcher {
  public:
-  Matcher(const ir::UseDef& defs, const Op& loop, const Values& running, const ir::Region& combiner)
-      : defs_(defs), loop_(loop), running_(running), found_{combiner} {}
+  Matcher(const ir::UseDef& defs, const Op& loop, const Values& running, const ir::Region& combiner,
+          const std::vector<std::size_t>& taken)
+      : defs_(defs), loop_(loop), running_(running), taken_(taken), found_{combiner} {}
 
   std::optional<FnReduction> run() && {
     const std::size_t count = found_.combiner.yields.size();
@@ -80,7 +81,7 @@ class Matcher {
  private:
   bool match_item(std::size_t item, std::size_t i) {
     const Value carried = loop_.carried(i);
-    if (std::ranges::count(found_.carried, i) != 0 ||
+    if (std::ranges::count(found_.carried, i) != 0 || std::ranges::count(taken_, i) != 0 ||
         (item > 0 && defs_.type_of(carried).shape != defs_.type_of(loop_.carried(found_.carried[0])).shape)) {
       return false;
     }
@@ -146,6 +147,7 @@ class Matcher {
   const ir::UseDef& defs_;
   ir::LoopOp<const Op> loop_;
   const Values& running_;
+  const std::vector<std::size_t>& taken_;  // the carried values of other reductions
   FnReduction found_;
   std::map<Value, Value> twins_;  // for values of the combiner, those of the loop
   int steps_ = 0;
@@ -158,13 +160,13 @@ std::vector<FnReduction> fn_reductions_of(const ir::UseDef& defs, const Op& para
   const auto is_too_deep = [&](Value result) { return defs.type_of(result).rank() > kMostAxes; };
   if (loop.results.size() > kMostCarried || std::ranges::any_of(loop.results, is_too_deep)) return all;
   const Values running = running_values(loop);
+  std::vector<std::size_t> taken;
   const auto try_combiner = [&](const ir::Region& combiner) {
     for (const ir::Region& one_way : {combiner, flipped(combiner)}) {
-      std::optional<FnReduction> found = Matcher(defs, loop, running, one_way).run();
-      const auto overlaps = [&](const FnReduction& other) {
-        return std::ranges::find_first_of(other.carried, found->carried) != other.carried.end();
-      };
-      if (found && std::ranges::none_of(all, overlaps)) all.push_back(std::move(*found));
+      while (std::optional<FnReduction> found = Matcher(defs, loop, running, one_way, taken).run()) {
+        taken.insert(taken.end(), found->carried.begin(), found->carried.end());
+        all.push_back(std::move(*found));
+      }
     }
   };
   ir::walk(parallel.body(), [&](const Op& op) {

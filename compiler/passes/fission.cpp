@@ -12,10 +12,14 @@ using ir::Builder;
 using ir::Op;
 using ir::Value;
 
+constexpr std::int64_t kCheapReduction = 256;  // elements that it folds away
+
 // Its results are usually far smaller than what they are made from.
-bool is_costly(const Op& op) {
-  return ir::holds(op,
-                   [](const Op& part) { return part.is<ir::For>() || part.is<ir::Dot>() || part.is<ir::Reduce>(); });
+bool is_costly(const ir::Kernel& kernel, const Op& op) {
+  return ir::holds(op, [&](const Op& part) {
+    if (!part.is<ir::Reduce>()) return part.is<ir::For>() || part.is<ir::Dot>();
+    return kernel.type_of(part.source()).elements() - kernel.type_of(part.result()).elements() > kCheapReduction;
+  });
 }
 
 }  // namespace
@@ -65,7 +69,7 @@ Fission::Fission(Builder& host, const Op& parallel, const Op& cut, const std::ve
     written.insert(written.end(), effects.writes.begin(), effects.writes.end());
     if (std::ranges::none_of(op.results, is_used)) continue;
     const bool is_stale = std::ranges::find_first_of(effects.reads, written, may_share_memory) != effects.reads.end();
-    is_repeated_[i] = effects.writes.empty() && !effects.reports && !is_stale && !is_costly(op);
+    is_repeated_[i] = effects.writes.empty() && !effects.reports && !is_stale && !is_costly(kernel_, op);
     if (is_repeated_[i]) {
       note_uses(op);
       continue;

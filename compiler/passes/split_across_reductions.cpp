@@ -126,6 +126,7 @@ void split_across_reductions(ir::Kernel& kernel) {
     while (has_any(op)) op = Splitter(host, op, *std::ranges::find_if(op.body().ops, is_across_reduction)).split();
     kernel.body.ops.push_back(std::move(op));
   }
+  simplify(kernel);
 }
 
 }  // namespace kiln

@@ -26,7 +26,7 @@ constexpr Causes kBounds = kArguments << 2;                    // a choice, or a
 class Dependence {
  public:
   explicit Dependence(const ir::ValueTracking& tracking)
-      : causes_(tracking.kernel.types.size()), users_(causes_.size()) {
+      : causes_(tracking.kernel.types.size()), shared_along_(causes_.size()), users_(causes_.size()) {
     for (const Op& op : tracking.kernel.body.ops) {
       if (op.is<ir::Argument>()) add(op.result(), kArguments);
       if (op.is<ir::Require>()) {
@@ -49,6 +49,7 @@ class Dependence {
 
  private:
   void add(Value value, Causes causes) {
+    causes &= ~shared_along_[ir::index_of(value)];
     if ((causes & ~of(value)) == 0) return;
     causes_[ir::index_of(value)] |= causes;
     pending_.push_back(value);
@@ -62,6 +63,9 @@ class Dependence {
         add(op.result(), std::ranges::count(written, op.access()->tensor) != 0 ? kArguments | kStores : kArguments);
       if (ir::is_across(op)) {
         for (const Value result : op.results) add(result, 1U << *op.as<ir::Scan>()->across);
+      }
+      if (op.is<ir::Reduce>() && op.as<ir::Reduce>()->across) {
+        for (const Value result : op.results) shared_along_[ir::index_of(result)] = 1U << *op.as<ir::Reduce>()->across;
       }
     });
   }
@@ -84,6 +88,7 @@ class Dependence {
   }
 
   std::vector<Causes> causes_;
+  std::vector<Causes> shared_along_;  // for a total, the index along which all iterations get the same
   std::vector<std::vector<Value>> users_;
   std::vector<Value> pending_;
 };

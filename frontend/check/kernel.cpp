@@ -260,7 +260,6 @@ ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candida
   }
   if (warnings != nullptr) add_warnings(context, declaration_, *warnings);
   mask_padding(context.kernel, context.span_notes, context.diagnostics);
-  split_across_reductions(context.kernel);
   return std::move(context.kernel);
 }
 
@@ -268,6 +267,7 @@ ir::Kernel KernelChecker::finish(ir::Kernel kernel, bool for_any_size) const {
   simplify(kernel);
   syntax::Diagnostics diagnostics(sources_);
   if (refuse_hazards(kernel, diagnostics, for_any_size)) simplify(kernel);
+  split_across_reductions(kernel);
   ir::verify(kernel);
   return kernel;
 }

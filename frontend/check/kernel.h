@@ -31,7 +31,7 @@ class KernelChecker {
   std::vector<Candidate> candidates(const Variant& variant, std::size_t most) const;
   /// Gives IR that is not yet simplified, and adds to `warnings` if that is not null.
   ir::Kernel lower(const Variant& variant, const Candidate& candidate, std::vector<Diagnostic>* warnings) const;
-  /// Simplifies what `lower` gave, puts it through `refuse_hazards` and verifies it.
+  /// Simplifies what `lower` gave, puts it through `refuse_hazards` and `split_across_reductions`, and verifies it.
   ir::Kernel finish(ir::Kernel kernel, bool for_any_size) const;
 
  private:

@@ -13,6 +13,7 @@
 #include "compiler/ir/verify.h"
 #include "compiler/passes/simplify.h"
 #include "compiler/passes/sink_reductions.h"
+#include "compiler/passes/split_across_reductions.h"
 #include "compiler/passes/split_k.h"
 #include "frontend/check/kernel.h"
 #include "frontend/program.h"
@@ -37,6 +38,7 @@ std::vector<HostTensor> interpreted(const RandomProgram& program, const std::fun
   const auto sources = syntax::load_sources("<random>", program.text());
   const check::KernelChecker checker(*sources, sources->modules[0].kernels[0]);
   ir::Kernel kernel = checker.lower({}, {}, nullptr);
+  split_across_reductions(kernel);
   if (pass) pass(kernel);
   ir::verify(kernel);
   std::vector<HostTensor> tensors;

@@ -15,10 +15,9 @@ using layout::Numbering;
 void cut_off(const Monoid& monoid, PartialTile& tile, const Numbering& numbering, int axis, Reg end) {
   Emitter& e = monoid.emitter();
   const Reg left = e.sub(end, e.thread_coordinate(tile.layout, numbering, axis));
-  const int vector = e.constant_of(end) ? 1 : 1 << std::min(e.range(left).trailing_zeros, numbering.bits(axis));
   for (int reg = 0; reg < tile.layout.register_count(); ++reg) {
-    tile.partials[reg] = monoid.keep_if(e.less(numbering.coordinate(tile.layout.element(reg), axis) & -vector, left),
-                                        tile.partials[reg]);
+    tile.partials[reg] =
+        monoid.keep_if(e.less(numbering.coordinate(tile.layout.element(reg), axis), left), tile.partials[reg]);
   }
 }
 

@@ -141,7 +141,6 @@ class Builder {
   std::optional<Reg> fold_conversion(ScalarOp op, DType result, Reg operand);
   std::optional<Reg> fold_select(Reg condition, Reg a, Reg b);
   std::optional<Reg> fold_identity(ScalarOp op, Reg a, Reg b);
-  std::optional<Reg> coarsen_comparison(Reg a, Reg b);
   std::optional<Reg> reduce_division(ScalarOp op, Reg a, Reg b);
   std::optional<Reg> narrow(ScalarOp op, DType result, const Regs& operands, const Range& range);
 

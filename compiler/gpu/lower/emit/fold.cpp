@@ -85,15 +85,6 @@ std::optional<Builder::Byte> Builder::as_byte(Reg reg) {
   return Byte{bit_and(shifted, (0xFF >> operand) * kEachByte), byte->part};
 }
 
-// Where a bound falls only between vectors, all the elements of one share the comparison of its first.
-std::optional<Reg> Builder::coarsen_comparison(Reg a, Reg b) {
-  const auto [base, offset] = split_offset(a);
-  const int zeros = std::min({range(base).trailing_zeros, range(b).trailing_zeros, 20});
-  const std::int64_t first = offset & -(std::int64_t{1} << zeros);
-  if (first == offset || type_of(base) != type_of(b) || range(a).min < 0 || range(base).min < 0) return std::nullopt;
-  return less(add(base, first), b);
-}
-
 std::optional<Reg> Builder::fold_conversion(ScalarOp op, DType result, Reg operand) {
   const DType type = type_of(operand);
   if (type == result) return operand;
@@ -145,7 +136,6 @@ std::optional<Reg> Builder::fold_identity(ScalarOp op, Reg a, Reg b) {
       if (right && std::bit_width(*right) <= static_cast<unsigned>(range(a).trailing_zeros)) return constant(type, 0);
       if (right && std::has_single_bit(*right + 1) && range(a).min >= 0 && never_above(a, b)) return a;
       break;
-    case ScalarOp::Lt: return coarsen_comparison(a, b);
     case ScalarOp::Min:
     case ScalarOp::Max:
       if (never_above(a, b)) return op == ScalarOp::Min ? a : b;
