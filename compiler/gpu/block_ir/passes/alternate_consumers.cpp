@@ -54,8 +54,7 @@ class Alternator {
 
   // A product that read a temporary buffer might be given a barrier too.
   bool reads_only_ring(const std::vector<Op>& ops, const Op& mma) const {
-    const auto is_safe = [&](Value value) {
-      if (function_[value].home == Home::Registers) return true;
+    const auto is_in_ring = [&](Value value) {
       for (const Op& op : std::views::reverse(ops)) {
         if (op.results.empty() || op.result() != value) continue;
         if (!op.is<View>()) return op.is<Part>();
@@ -63,38 +62,27 @@ class Alternator {
       }
       return false;
     };
-    return is_safe(ir::DotOp(mma).a()) && is_safe(ir::DotOp(mma).b());
-  }
-
-  // Where the turn starts. It ends with the next product.
-  std::vector<Op>::iterator find_turn(std::vector<Op>& ops) const {
-    const auto first = std::ranges::find_if(ops, &Op::is<Mma>);
-    if (first == ops.end() || 2 * first->as<Mma>()->plan->unit().warps != 1 << function_.threads.warp_bits)
-      return ops.end();
-    // A lone product that its group waits for, and then scales, is the turn itself.
-    if (!first->as<Mma>()->plan->can_overlap())
-      return first->as<Mma>()->overwrites && std::ranges::count_if(ops, &Op::is<Mma>) == 1 && !getenv("KX_NOF8")
-                 ? first
-                 : ops.end();
-    const auto wait = std::ranges::find_if(ops, &Op::is<WaitMma>);
-    if (wait == ops.end() || wait->as<WaitMma>()->pending > 0) return ops.end();
-    const auto any_before_product = [&](auto test) {
-      return std::any_of(wait + 1, std::ranges::find_if(wait, ops.end(), &Op::is<Mma>),
-                         [&](const Op& op) { return ir::holds(op, test); });
-    };
-    const bool pays = any_before_product([&](const Op& op) { return is_slow(op); });
-    return pays && !any_before_product([&](const Op& op) { return may_need_barrier(op); }) ? wait + 1 : ops.end();
+    return function_[ir::DotOp(mma).a()].home == Home::Registers && is_in_ring(ir::DotOp(mma).b());
   }
 
   void alternate(std::vector<Op>& ops) {
-    const auto start = find_turn(ops);
-    const auto product = std::ranges::find_if(start, ops.end(), &Op::is<Mma>);
-    if (product == ops.end() || !product->as<Mma>()->plan->unit().is_asynchronous || !reads_only_ring(ops, *product))
+    const auto wait = std::ranges::find_if(ops, &Op::is<WaitMma>);
+    if (wait == ops.end() || wait->as<WaitMma>()->pending > 0 ||
+        2 * wait->as<WaitMma>()->unit->warps != 1 << function_.threads.warp_bits) {
       return;
+    }
+    const auto next = std::ranges::find_if(wait, ops.end(), &Op::is<Mma>);
+    const auto any_between = [&](auto test) {
+      return std::any_of(wait + 1, next, [&](const Op& op) { return ir::holds(op, test); });
+    };
+    if (next == ops.end() || !reads_only_ring(ops, *next) || !any_between([&](const Op& op) { return is_slow(op); }) ||
+        any_between([&](const Op& op) { return may_need_barrier(op); })) {
+      return;
+    }
     if (!turns_) turns_ = function_.new_value({});
-    const std::ptrdiff_t place = start - ops.begin();
-    ops.insert(product + 1, {PassTurn{}, {*turns_}, {}, {}, product->position});
-    ops.insert(ops.begin() + place, {TakeTurn{}, {*turns_}, {}, {}, ops[place].position});
+    const std::ptrdiff_t start = wait - ops.begin() + 1;
+    ops.insert(next + 1, {PassTurn{}, {*turns_}, {}, {}, next->position});
+    ops.insert(ops.begin() + start, {TakeTurn{}, {*turns_}, {}, {}, ops[start].position});
   }
 
   Function& function_;
