@@ -22,7 +22,6 @@ if(KILN_PRECOMPILE_HEADERS)
 endif()
 
 add_subdirectory(runtime)
-include(cmake/OldGlibc.cmake)
 add_subdirectory(compiler)
 add_subdirectory(frontend)
 add_subdirectory(jit)

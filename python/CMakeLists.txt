@@ -13,7 +13,6 @@ endif()
 
 nanobind_add_module(kiln_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS call.cpp module.cpp torch_tensors.cpp warnings.cpp)
 kiln_set_compile_options(kiln_python)
-target_compile_definitions(kiln_python PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kiln_python PRIVATE kiln_tools)
 set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _kiln LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/kiln")
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")

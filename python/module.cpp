@@ -1,6 +1,7 @@
 // The extension module `kiln._kiln`. Its documentation is in kiln/_kiln.pyi.
 
 #include <kiln/kiln.h>
+#include <kiln/version.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>

@@ -4,7 +4,6 @@ include("${PROJECT_SOURCE_DIR}/3rdparty/Zlib.cmake")
 add_library(kiln_tools STATIC command.cpp)
 kiln_configure_target(kiln_tools)
 kiln_add_sources(kiln_tools commands options tensors)
-target_compile_definitions(kiln_tools PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kiln_tools PUBLIC kiln_jit PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json kiln_zlib)
 
 add_executable(kiln main.cpp)

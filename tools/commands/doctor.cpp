@@ -84,7 +84,11 @@ void check_target(std::string_view flag, Facts& facts) {
   if (target.kind != TargetKind::Cpu) {
     if (facts.target->source != TargetSource::Device) check_compiler({target, facts.target->ptx}, "", facts);
   } else if (!cpu::available()) {
-    facts.findings.push_back({"this build of Kiln has no CPU compiler", "build it with cmake -DKILN_WITH_LLVM=ON"});
+    facts.findings.push_back(
+        {.problem =
+             "this build of Kiln has no CPU compiler, so a kernel that it has no image for runs in the interpreter",
+         .remedy = "warm a cache from a build that has one, or build with cmake -DKILN_WITH_LLVM=ON",
+         .is_serious = false});
   } else {
     try_compiling({target}, facts);
   }

@@ -1,3 +1,5 @@
+#include <kiln/version.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <tuple>

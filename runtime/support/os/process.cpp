@@ -2,6 +2,7 @@
 
 #ifndef _WIN32
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #endif
 
@@ -103,7 +104,7 @@ void before_exit() {
   struct MainThread {
     ~MainThread() { before_exit(); }
   };
-  if (gettid() == getpid()) {
+  if (syscall(SYS_gettid) == getpid()) {  // glibc 2.28, which the wheel is for, has no `gettid`.
     [[maybe_unused]] thread_local const MainThread main_thread;
   }
 #endif

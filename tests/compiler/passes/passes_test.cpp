@@ -97,6 +97,26 @@ TEST(SplitAcross, SeparatesScansThatRunBothWays) {
   EXPECT_EQ(count_of(trace.after("split_across"), "parallel "), 5);
 }
 
+TEST(SplitAcrossReductions, LeavesPlainParallelsAndNoRaceInStoringTotals) {
+  const Trace trace(R"(kernel k(x: f32[N], out y: f32[2]) {
+    parallel i in tiles(N, 256) { y[0] = sum(x[i], across = i); y[1] = max(x[i], across = i) }
+  })",
+                    "sm_80");
+  EXPECT_EQ(count_of(trace.before("split_k"), "parallel "), 5);
+}
+
+TEST(NarrowScans, CountsIn32BitsOnlyWhereTheCountIsBounded) {
+  const auto after = [](const std::string& term) {
+    return Trace("kernel k(x: f32[N], out y: i64[N]) { parallel i in tiles(N, 256) { y[i] = cumsum(where(x[i] > 0, " +
+                     term + ", 0), across = i) } }",
+                 "sm_80")
+        .after("narrow_scans");
+  };
+  EXPECT_EQ(count_of(after("1"), "i32[256] = scan"), 1);
+  EXPECT_EQ(count_of(after("4"), "i64[256] = scan"), 1);
+  EXPECT_EQ(count_of(after("-1"), "i64[256] = scan"), 1);
+}
+
 TEST(StripMine, LoopsOverALargeTileThatOnlySmallOnesEnterAndLeave) {
   const Trace trace(R"(kernel k(a: f32[N, 64], b: f32[N, 16, 64], out y: f32[N, 64, 64]) {
     parallel i in 0..N { y[i, :, :] = sum(tanh(a[i, :][:, None, None] * b[i, :, :][None, :, :]), axis = 1) }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "compiler/gpu/thread_ir/builder.h"
 
@@ -133,7 +134,7 @@ std::optional<Reg> Builder::fold_identity(ScalarOp op, Reg a, Reg b) {
       break;
     case ScalarOp::And:
       if (right == all_ones || a == b) return a;
-      if (right && std::bit_width(*right) <= static_cast<unsigned>(range(a).trailing_zeros)) return constant(type, 0);
+      if (right && std::cmp_less_equal(std::bit_width(*right), range(a).trailing_zeros)) return constant(type, 0);
       if (right && std::has_single_bit(*right + 1) && range(a).min >= 0 && never_above(a, b)) return a;
       break;
     case ScalarOp::Min:
