@@ -12,9 +12,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 _attend = partial(functional.scaled_dot_product_attention, is_causal=True)
 
 
-def _cudnn_attention(*tensors: Tensor) -> Tensor:
+def _cudnn_attention(Q: Tensor, K: Tensor, V: Tensor) -> Tensor:
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-        return _attend(*tensors)
+        return _attend(Q, K, V)
 
 
 def flash_fwd(*shape: int) -> Problem:
@@ -75,7 +75,7 @@ def moe_gemm(tokens: int, chosen: int, count: int, n: int, k: int) -> Problem:
     X, W, weights = normal(tokens, k), normal(count, n, k), uniform(tokens * chosen)
     choices = uniform(tokens, count).topk(chosen).indices.flatten()
     pairs, sizes = choices.argsort(), choices.bincount(minlength=count)
-    padded = [functional.pad(own, (0, -len(own) % 128), value=-1) for own in pairs.split(sizes.tolist())]
+    padded = [functional.pad(own, (0, -len(own) % 128), value=-1) for own in torch.split(pairs, sizes.tolist())]
     experts = torch.arange(count, device="cuda").repeat_interleave((sizes + 127) // 128)
     expected = {"Y": torch.stack([W[choices[i]].double() @ X[i // chosen].double() * weights[i] for i in range(32)])}
     rows, ends = pairs // chosen, sizes.cumsum(0, dtype=I32)
