@@ -43,7 +43,7 @@ class Builder {
 
   /// An integer as another, of any width, plus a small constant. Near the ends of its type's range the sum may have
   /// wrapped.
-  std::pair<Reg, std::int64_t> split_offset(Reg reg) const;
+  std::pair<Reg, std::int64_t> split_offset(Reg reg, int depth = 2) const;
 
   /// An integer as one byte of a word, if it was unpacked from one. Masks and shifts are then done on the whole word.
   struct Byte {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <utility>
 
 #include "compiler/gpu/thread_ir/builder.h"
@@ -45,7 +46,7 @@ Reg Builder::apply(ScalarOp op, DType result, Regs operands) {
   return assume(*folded, known);
 }
 
-std::pair<Reg, std::int64_t> Builder::split_offset(Reg reg) const {
+std::pair<Reg, std::int64_t> Builder::split_offset(Reg reg, int depth) const {
   constexpr Range kSmall{-(1 << 20), 1 << 20};
   const auto is_within = [&](Reg part, const Range& bounds) {
     return bounds.min <= range(part).min && range(part).max <= bounds.max;
@@ -53,12 +54,16 @@ std::pair<Reg, std::int64_t> Builder::split_offset(Reg reg) const {
   const Expression made = definition(reg);
   const Reg source = made.operands[0];
   if (made.is(ScalarOp::Convert) && type_of(source) == DType::I32 && type_of(reg) == DType::I64) {
-    const auto [base, offset] = split_offset(source);
+    const auto [base, offset] = split_offset(source, depth);
     if (offset != 0 && is_within(base, {INT32_MIN - kSmall.min, INT32_MAX - kSmall.max})) return {base, offset};
   }
   if ((made.is(ScalarOp::Add) || made.is(ScalarOp::Sub)) && is_signed_integer(type_of(reg)) &&
       constant_of(made.operands[1]) && is_within(made.operands[1], kSmall)) {
-    return {source, range(made.operands[1]).min * (made.is(ScalarOp::Add) ? 1 : -1)};
+    const std::int64_t own = range(made.operands[1]).min * (made.is(ScalarOp::Add) ? 1 : -1);
+    // A span's limit is its shifted start plus its extent.
+    const auto [base, offset] = depth > 0 ? split_offset(source, depth - 1) : std::pair(source, std::int64_t{0});
+    return std::abs(offset + own) <= kSmall.max && type_of(base) == type_of(reg) ? std::pair(base, offset + own)
+                                                                                 : std::pair(source, own);
   }
   return {reg, 0};
 }
