@@ -124,14 +124,14 @@ static void test_errors(void) {
   kiln_jit_free(jit);
 }
 
-struct step {
+struct Step {
   kiln_stream* stream;
   kiln_kernel* scale;
   kiln_argument arguments[3];
 };
 
 static kiln_status scale_and_copy_back(void* context) {
-  const struct step* step = context;
+  const struct Step* step = context;
   const kiln_status status = kiln_stream_launch(step->stream, step->scale, step->arguments, 3, NULL);
   return status != KILN_OK ? status : kiln_stream_copy(step->stream, step->arguments[0], step->arguments[2]);
 }
@@ -148,7 +148,7 @@ static void test_devices(void) {
   EXPECT_OK(kiln_default_device(&first));
   EXPECT(all[count - 1].kind == KILN_CPU && strcmp(all[count - 1].arch, "cpu") == 0 && first.processors > 0);
 
-  struct step step = {0};
+  struct Step step = {0};
   kiln_jit* jit = interpreter();
   kiln_buffer *x = NULL, *y = NULL;
   kiln_dims row, output;
