@@ -37,7 +37,7 @@ class Builder {
   std::optional<Bits> constant_of(Reg reg) const { return function_.registers[index_of(reg)].constant; }
   bool is_true(Reg reg) const { return constant_of(reg) == Bits{1}; }
   bool is_false(Reg reg) const { return constant_of(reg) == Bits{0}; }
-  const Range& range(Reg reg) const { return facts_[index_of(reg)].range; }
+  Range range(Reg reg) const { return facts_[index_of(reg)].range; }
   /// Records what the caller knows of every value that `reg` can have.
   Reg assume(Reg reg, const Range& known);
 
