@@ -183,7 +183,8 @@ class TileScheduler {
     prefetch_loads(b, parallel.body(), plan_.prefetches.at(plan_.parallel), renaming);
   }
 
-  // By dimension, how many tiles start before this one. The last dimension runs fastest, but for the bands.
+  // By dimension, how many tiles start before this one. The last dimension runs fastest, but for the bands and for a
+  // chain down columns.
   Values places_of(Builder& b, Value tile) const {
     const int rank = static_cast<int>(counts_.size());
     const int group = plan_.schedule.group;
