@@ -13,8 +13,11 @@ std::string to_string(const ParallelSchedule& schedule) {
   field(" scan_lanes=", schedule.scan_lanes);
   field(" resident=", schedule.resident);
   field(" splits=", schedule.splits);
+  if (schedule.wave > 0) field(" wave=", schedule.wave);
+  if (schedule.packed > 1) field(" packed=", schedule.packed);
   if (schedule.producer) text += " producer";
   if (schedule.carry_across) text += " carry_across";
+  if (schedule.lookahead) text += " lookahead";
   if (schedule.sliced) text += " sliced";
   return text;
 }

@@ -2,8 +2,11 @@
 
 #include <kiln/error.h>
 
+#include <limits>
 #include <string>
 #include <vector>
+
+#include "runtime/abi/variant.h"
 
 namespace kiln {
 
@@ -19,8 +22,11 @@ struct ParallelSchedule {
   int scan_lanes = 0;         ///< lanes along a scan's axis; 0 leaves it to the compiler
   int resident = 1;           ///< blocks that must fit on one multiprocessor, which caps registers
   int splits = 1;             ///< split-K: blocks that share a loop's trips, whose results a later launch combines
+  int wave = 0;               ///< stream-K: if not 0, only the tiles past whole waves of this many blocks are split
+  int packed = 1;             ///< iterations that share a block, with a warp or a thread for each
   bool producer = false;      ///< warp specialisation: persistent blocks, each with a warp that only loads
   bool carry_across = false;  ///< One block runs a whole `across` chain, as a loop.
+  bool lookahead = false;     ///< A trip's first product starts before the last one of the trip before.
   bool sliced = false;        ///< Large products pass through shared memory in slices along k.
 
   bool operator==(const ParallelSchedule&) const = default;
@@ -40,6 +46,16 @@ struct Proposal {
 
 /// For each `parallel`, the schedules worth trying, cheapest first. There is always one, but any may not fit.
 using Proposals = std::vector<std::vector<Proposal>>;
+
+/// One candidate's schedules, with all that their costs depend on but the sizes. One thread at a time may use it.
+class PriceList {
+ public:
+  virtual ~PriceList() = default;
+
+  /// It may leave out those that cost more than `most` seconds, even if that is all of them.
+  virtual Proposals propose(const SizeClass& sizes, double most) const = 0;
+  Proposals propose(const SizeClass& sizes) const { return propose(sizes, std::numeric_limits<double>::infinity()); }
+};
 
 /// This candidate, under this schedule, needs more than the target has. Another may fit.
 class DoesNotFit : public Error {

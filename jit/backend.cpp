@@ -78,10 +78,9 @@ std::string Backend::why_no_compiler() const {
   return vendor::why_no_compiler(request_of(*this));
 }
 
-Proposals Backend::propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes) const {
-  if (target.kind != TargetKind::Cpu)
-    return gpu::propose(kernel, variant, sizes, target, gpu::machine_for(target, rates));
-  return cpu::propose(kernel, variant, sizes, target);
+std::unique_ptr<PriceList> Backend::price_list(const ir::Kernel& kernel, const Variant& variant) const {
+  if (target.kind != TargetKind::Cpu) return gpu::price_list(kernel, variant, target, gpu::machine_for(target, rates));
+  return cpu::price_list(kernel, variant, target);
 }
 
 void Backend::settle(Proposals& proposals, const ir::Kernel& kernel, const Variant& variant) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,7 +28,7 @@ struct Backend {
   /// If there is no `identity`: what is missing, and how to get it.
   std::string why_no_compiler() const;
 
-  Proposals propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes) const;
+  std::unique_ptr<PriceList> price_list(const ir::Kernel& kernel, const Variant& variant) const;
   /// For schedules that were forced or stored: sets each field that would come to nothing to say so.
   void settle(Proposals& proposals, const ir::Kernel& kernel, const Variant& variant) const;
 

@@ -39,12 +39,14 @@ void force(const ScheduleOverride& forced, const CompileRequest& request, Menu& 
   drop_repeats();
 }
 
-std::shared_ptr<const Menu> menu_for(const CompileRequest& request, const Candidate& candidate,
+std::shared_ptr<const Menu> menu_for(const CompileRequest& request, const Candidate& candidate, std::size_t place,
                                      const ScheduleOverride& forced) {
   const KernelSource& kernel_source = request.kernel_source;
-  const auto menu = std::make_shared<Menu>(Menu{kernel_source.generator->instantiate(request.variant, candidate),
-                                                candidate, describe_candidate(kernel_source.signature, candidate)});
-  menu->proposals = request.backend.propose(menu->kernel, request.variant, request.sizes);
+  const auto menu =
+      std::make_shared<Menu>(Menu{kernel_source.generator->instantiate(request.variant, candidate), candidate,
+                                  describe_candidate(kernel_source.signature, candidate), place});
+  menu->prices = request.backend.price_list(menu->kernel, request.variant);
+  menu->proposals = menu->prices->propose(request.sizes);
   if (!forced.empty()) force(forced, request, *menu);
   return menu;
 }
@@ -123,7 +125,7 @@ std::vector<Config> rank_configs(const CompileRequest& request, const ScheduleOv
   const std::vector<Candidate> candidates = request.kernel_source.generator->candidates(request.variant);
   std::vector<std::shared_ptr<const Menu>> menus(candidates.size());
   in_parallel(candidates.size(), std::min(os::processors(), kMaxPricingThreads),
-              [&](std::size_t i) { menus[i] = menu_for(request, candidates[i], forced); });
+              [&](std::size_t i) { menus[i] = menu_for(request, candidates[i], i, forced); });
   std::vector<Config> configs;
   for (const std::shared_ptr<const Menu>& menu : menus) {
     std::vector<Config> others = configs.emplace_back(menu).neighbours();

@@ -23,7 +23,9 @@ struct CompileRequest {
 struct Menu {
   ir::Kernel kernel;
   Candidate candidate;
-  std::string text;  ///< `BM=128 BN=64`
+  std::string text;       ///< `BM=128 BN=64`
+  std::size_t place = 0;  ///< among the candidates
+  std::shared_ptr<const PriceList> prices;
   Proposals proposals;
 };
 

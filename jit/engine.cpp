@@ -34,6 +34,7 @@ Engine::Engine(const JitOptions& options, Purpose purpose)
 Engine::Built Engine::build(const CompileRequest& request) {
   const Keys keys = keys_of(request);
   Built built = lookup_choice(keys);
+  if (!built && purpose_ == Purpose::Use) built = choose_again(request, keys);
   if (!built) built = choose_and_compile(request, keys);
   repeat_warnings(request, built->image);
   // It may have come from one tier, and be missing from the other.
@@ -44,6 +45,7 @@ Engine::Built Engine::build(const CompileRequest& request) {
 std::shared_ptr<const Runnable> Engine::load(const CompileRequest& request, DeviceApi& device) {
   const Keys keys = keys_of(request);
   if (auto runnable = try_load(request, lookup_for_launch(request, keys), device)) return runnable;
+  if (auto runnable = try_load(request, choose_again(request, keys), device)) return runnable;
   if (auto runnable = load_warmed(request, keys, device)) return runnable;
 
   std::string why = "strict mode forbids compiling it";
@@ -70,7 +72,8 @@ bool Engine::runs_in_place(const CompileRequest& request, DeviceApi& device) {
 
 std::vector<Config> Engine::configs(const CompileRequest& request) {
   std::vector<Config> all = rank_configs(request, forced_);
-  if (const std::optional<store::Tuning> tuning = lookup_tuning(request)) put_first(*tuning, request, all);
+  if (const std::optional<store::Tuning> tuning = lookup_tuning(request, keys_of(request)))
+    put_first(*tuning, request, all);
   return all;
 }
 
@@ -86,7 +89,7 @@ void Engine::remember_tuning(const CompileRequest& request, const Config& winner
       keys.tuning,   request.kernel_source.signature, request.variant,
       request.sizes, request.backend.name(),          tuning_of(request.kernel_source.signature, winner)};
   cache_.write(keys.family, keys.tuning, store::encode(entry));
-  remember_choice(request, keys, keys.image(winner));
+  remember_choice(request, keys, keys.image(winner.text()));
   const std::scoped_lock lock(mutex_);
   winners_[keys.tuning] = entry.winner;
 }
@@ -105,23 +108,34 @@ std::vector<CompileRequest> Engine::tuned_requests(const CompileRequest& request
   return requests;
 }
 
-std::optional<store::Tuning> Engine::lookup_tuning(const CompileRequest& request) {
-  const Keys keys = keys_of(request);
+std::optional<store::Tuning> Engine::lookup_tuning(const CompileRequest& request, const Keys& keys) {
   if (const std::scoped_lock lock(mutex_); winners_.contains(keys.tuning)) return winners_[keys.tuning];
   if (const auto entry = cache_.read<store::TuningEntry>(keys.family, keys.tuning)) return entry->winner;
 
-  // An earlier release may have known a library kernel by another signature, and so by another key.
   const Signature& signature = request.kernel_source.signature;
-  if (request.kernel_source.lineage == request.kernel_source.digest) return std::nullopt;
-  for (const std::string& family : families_of(request)) {
-    for (const auto& entry : cache_.read_all<store::TuningEntry>(family, store::kTuningSuffix)) {
-      const SizeClass sizes = store::translate(request.sizes, signature, entry.signature);
-      for (const Variant& variant : store::translate(request.variant, signature, entry.signature)) {
-        if (entry.name == keys.tuning_in(family, variant, sizes)) return entry.winner;
-      }
+  for (const auto& [family, entry] : earlier_tunings(request, keys)) {
+    const SizeClass sizes = store::translate(request.sizes, signature, entry.signature);
+    for (const Variant& variant : store::translate(request.variant, signature, entry.signature)) {
+      if (entry.name == keys.tuning_in(family, variant, sizes)) return entry.winner;
     }
   }
   return std::nullopt;
+}
+
+const Engine::EarlierTunings& Engine::earlier_tunings(const CompileRequest& request, const Keys& keys) {
+  if (const std::scoped_lock lock(mutex_); earlier_tunings_.contains(keys.variant))
+    return earlier_tunings_[keys.variant];
+  const KernelSource& kernel_source = request.kernel_source;
+  EarlierTunings found;
+  for (const std::string& family :
+       kernel_source.lineage == kernel_source.digest ? std::vector<std::string>{} : families_of(request)) {
+    for (auto& entry : cache_.read_all<store::TuningEntry>(family, store::kTuningSuffix)) {
+      if (family != keys.family || store::key_bytes(entry.signature) != store::key_bytes(kernel_source.signature))
+        found.emplace_back(family, std::move(entry));
+    }
+  }
+  const std::scoped_lock lock(mutex_);
+  return earlier_tunings_.try_emplace(keys.variant, std::move(found)).first->second;
 }
 
 Engine::Slot& Engine::slot(const std::string& name) {
@@ -152,20 +166,39 @@ Engine::Built Engine::lookup_for_launch(const CompileRequest& request, const Key
                                                                                                             : nullptr;
 }
 
+Engine::Built Engine::choose_again(const CompileRequest& request, const Keys& keys) {
+  PriceBook* book = nullptr;
+  if (const std::scoped_lock lock(mutex_); books_.contains(keys.variant)) book = &books_.at(keys.variant);
+  if (book == nullptr || !forced_.empty() || lookup_tuning(request, keys)) return nullptr;
+  const std::optional<std::string> config = book->cheapest(request.sizes);
+  // The choice is not stored: writing a file takes longer than making it again.
+  return config ? lookup_image(keys.family, keys.image(*config)) : nullptr;
+}
+
 Engine::Built Engine::choose_and_compile(const CompileRequest& request, const Keys& keys) {
   Built built;
   cache_.with_lease(keys.choice, [&] {
     built = lookup_choice(keys);
     if (built) return;
-    use_first_that_fits(request, configs(request),
-                        [&](const Config& config) { built = lookup_or_compile(request, keys, config); });
+    const std::vector<Config> all = configs(request);
+    std::unique_lock lock(mutex_);
+    PriceBook& book = books_.try_emplace(keys.variant, all).first->second;
+    lock.unlock();
+    use_first_that_fits(request, all, [&](const Config& config) {
+      try {
+        built = lookup_or_compile(request, keys, config);
+      } catch (const DoesNotFit& error) {
+        book.refuse(config, error.parallel);
+        throw;
+      }
+    });
     remember_choice(request, keys, built->name);
   });
   return built;
 }
 
 Engine::Built Engine::lookup_or_compile(const CompileRequest& request, const Keys& keys, const Config& config) {
-  const std::string name = keys.image(config);
+  const std::string name = keys.image(config.text());
   if (Built built = lookup_image(keys.family, name)) return built;
   if (options_.strict) report_miss(request, "strict mode forbids compiling it");
   Slot& image = slot(name);

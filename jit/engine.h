@@ -8,6 +8,7 @@
 
 #include "jit/cache/cache.h"
 #include "jit/cache/keys.h"
+#include "jit/price_book.h"
 #include "runtime/device/device.h"
 #include "runtime/support/interrupt.h"
 #include "runtime/support/os/process.h"
@@ -57,6 +58,8 @@ class Engine {
     bool refused = false;  ///< A driver would not load the cache's copy, so only a new one will do.
   };
 
+  using EarlierTunings = std::vector<std::pair<std::string, store::TuningEntry>>;  ///< each with its family
+
   Keys keys_of(const CompileRequest& request) const {
     return {request, forced_, options_.line_info, purpose_ == Purpose::Warm};
   }
@@ -65,7 +68,11 @@ class Engine {
   Built lookup_choice(const Keys& keys);
   /// The same, unless it is not right with the request's aliases.
   Built lookup_for_launch(const CompileRequest& request, const Keys& keys);
-  std::optional<store::Tuning> lookup_tuning(const CompileRequest& request);
+  std::optional<store::Tuning> lookup_tuning(const CompileRequest& request, const Keys& keys);
+  /// Those that an earlier release may have left under other keys, having known a library kernel by another signature.
+  const EarlierTunings& earlier_tunings(const CompileRequest& request, const Keys& keys);
+  /// What `choose_and_compile` would give, if it has been here for this variant and there is nothing to compile.
+  Built choose_again(const CompileRequest& request, const Keys& keys);
   Built choose_and_compile(const CompileRequest& request, const Keys& keys);
   Built lookup_or_compile(const CompileRequest& request, const Keys& keys, const Config& config);
   void remember_choice(const CompileRequest& request, const Keys& keys, const std::string& image);
@@ -89,7 +96,9 @@ class Engine {
   std::atomic<std::uint64_t> recalled_ = 0;
 
   os::Mutex mutex_;
-  std::map<std::string, Slot> slots_;             ///< by the entry's name
+  std::map<std::string, Slot> slots_;       ///< by the entry's name
+  std::map<std::string, PriceBook> books_;  ///< by `Keys::variant`, as is the next
+  std::map<std::string, EarlierTunings> earlier_tunings_;
   std::map<std::string, store::Tuning> winners_;  ///< of this engine's own searches, by `Keys::tuning`
 };
 

@@ -34,6 +34,9 @@ constexpr Field kFields[] = {
     row<&ParallelSchedule::producer>("producer", 0, 1),
     row<&ParallelSchedule::carry_across>("carry_across", 0, 1),
     row<&ParallelSchedule::sliced>("sliced", 0, 1),
+    row<&ParallelSchedule::wave>("wave", 0, 65536),
+    row<&ParallelSchedule::packed>("packed", 1, 1024),
+    row<&ParallelSchedule::lookahead>("lookahead", 0, 1),
 };
 
 std::size_t find_field(std::string_view name) {

@@ -51,7 +51,8 @@ std::vector<double> Case::estimated(const gpu::Fit& fit) const {
   std::vector<double> seconds;
   for (const Config& config : timed_) {
     Proposals& proposals = priced[&config.menu()];
-    if (proposals.empty()) proposals = gpu::propose(config.kernel(), request_.variant, request_.sizes, target, machine);
+    if (proposals.empty())
+      proposals = gpu::price_list(config.kernel(), request_.variant, target, machine)->propose(request_.sizes);
     const Schedule schedule = config.schedule();
     double& sum = seconds.emplace_back();
     for (std::size_t i = 0; i < schedule.size(); ++i)

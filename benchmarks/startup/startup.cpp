@@ -55,6 +55,22 @@ void get_image(const JitOptions& options, const Target& target, std::uint64_t co
   if (engine.statistics().compiled != compiles) throw Error("the cache did not behave as this benchmark expects");
 }
 
+/// For each new class of sizes that needs no new image.
+double milliseconds_for_new_sizes(const JitOptions& options, const Target& target) {
+  const KernelSource gemm(Program::load("lib:gemm"), "");
+  CompileRequest request = request_for(gemm, target);
+  Engine engine(options);
+  std::vector<double> times;
+  for (std::int64_t i = 0; i < 64; ++i) {
+    request.sizes = {{2048 + 256 * (i % 8), 4096, 4096 + 512 * (i / 8)}};
+    const std::uint64_t compiled = engine.statistics().compiled;
+    const double took = median_milliseconds(1, [&] { engine.build(request); });
+    if (i > 0 && engine.statistics().compiled == compiled) times.push_back(took);
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
 /// Each step has a load, a reduction, a scan, a product and some arithmetic.
 std::string long_kernel(int steps) {
   std::string text =
@@ -93,6 +109,8 @@ int main(int argc, char** argv) try {
   const double cold = median_milliseconds(1, [&] { get_image(options, target, 1); });
   fmt::print("lib:gemm for {}: {:.0f} ms to its image from an empty cache, {:.3f} ms from disk\n", target.name, cold,
              median_milliseconds(101, [&] { get_image(options, target, 0); }));
+  fmt::print("lib:gemm for {}: {:.3f} ms for new sizes whose image is at hand\n", target.name,
+             milliseconds_for_new_sizes(options, target));
   store::Folder(options.cache_dir, 0, true).prune(0);
   os::remove(options.cache_dir);
   return 0;

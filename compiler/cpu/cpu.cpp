@@ -52,8 +52,8 @@ bool has_crossing_scans(const ir::Op& parallel) {
 
 // Gives, for each `parallel`, the index of the one that it came from.
 std::vector<int> prepare(ir::Kernel& kernel, const Variant& variant, const Schedule& schedule) {
-  std::vector<int> splits(ir::parallels_of(kernel).size(), 1);
-  std::ranges::transform(schedule, splits.begin(), &ParallelSchedule::splits);
+  std::vector<Split> splits(ir::parallels_of(kernel).size());
+  for (std::size_t i = 0; i < schedule.size(); ++i) splits[i].parts = schedule[i].splits;
   const std::vector<int> before_split_k = split_k(kernel, variant, splits);
   bool removed = false;
   if (!variant.debug) remove_asserts(kernel.body, removed);
@@ -80,6 +80,37 @@ std::optional<Proposal> propose_split(const ParallelCost& cost, const SplitLoops
   return Proposal{{.splits = splits}, seconds_of(cost.iterations * splits, inside / splits + repeated)};
 }
 
+class CpuPrices : public PriceList {
+ public:
+  CpuPrices(ir::Kernel kernel, const Variant& variant, const Target& target)
+      : kernel_(std::move(kernel)),
+        tensors_(plan_host(kernel_, variant).tensors),
+        plan_(make_plan(kernel_, tensors_, machine_for(target).lanes())) {
+    for (const ir::Op* parallel : ir::parallels_of(kernel_))
+      loops_.push_back(ir::holds<ir::Dot>(*parallel) ? SplitLoops{} : loops_to_split(kernel_, variant, *parallel));
+  }
+
+  Proposals propose(const SizeClass& sizes, double /*most*/) const override {
+    Proposals proposals;
+    for (const ParallelCost& cost : estimate_costs(plan_, sizes, fixed_)) {
+      const SplitLoops& loops = loops_[proposals.size()];
+      std::vector<Proposal>& own =
+          proposals.emplace_back(1, Proposal{.cost = seconds_of(cost.iterations, cost.cycles)});
+      if (cost.iterations >= kAssumedThreads || cost.iterations < 1 || sizes.sizes.empty()) continue;
+      if (const std::optional<Proposal> split = propose_split(cost, loops)) own.push_back(*split);
+      std::ranges::stable_sort(own, {}, &Proposal::cost);
+    }
+    return proposals;
+  }
+
+ private:
+  ir::Kernel kernel_;
+  std::vector<TensorPlace> tensors_;
+  Plan plan_;
+  std::vector<SplitLoops> loops_;  // by `parallel`
+  mutable FixedCycles fixed_;
+};
+
 struct Emitted {
   LaunchPlan launch_plan;
   std::vector<std::string> entries;
@@ -90,7 +121,8 @@ Emitted emit(Builder& builder, ir::Kernel kernel, const Variant& variant, const 
   ir::verify(kernel);
   HostPlan host = plan_host(kernel, variant);
   const Plan plan = make_plan(kernel, host.tensors, builder.machine().lanes());
-  const std::vector<ParallelCost> costs = estimate_costs(plan, {});
+  FixedCycles fixed;
+  const std::vector<ParallelCost> costs = estimate_costs(plan, {}, fixed);
   std::vector<std::string> entries;
   for (const ir::Op* parallel : ir::parallels_of(kernel)) {
     const std::size_t index = entries.size();
@@ -112,20 +144,8 @@ std::string identity(const Target& target) {
   return text;
 }
 
-Proposals propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes, const Target& target) {
-  const HostPlan host = plan_host(kernel, variant);
-  Proposals proposals;
-  for (const ParallelCost& cost : estimate_costs(make_plan(kernel, host.tensors, machine_for(target).lanes()), sizes)) {
-    const ir::Op& parallel = *ir::parallels_of(kernel)[proposals.size()];
-    std::vector<Proposal>& own = proposals.emplace_back(1, Proposal{.cost = seconds_of(cost.iterations, cost.cycles)});
-    if (cost.iterations >= kAssumedThreads || cost.iterations < 1 || sizes.sizes.empty() ||
-        ir::holds<ir::Dot>(parallel))
-      continue;
-    if (const std::optional<Proposal> split = propose_split(cost, loops_to_split(kernel, variant, parallel)))
-      own.push_back(*split);
-    std::ranges::stable_sort(own, {}, &Proposal::cost);
-  }
-  return proposals;
+std::unique_ptr<PriceList> price_list(const ir::Kernel& kernel, const Variant& variant, const Target& target) {
+  return std::make_unique<CpuPrices>(kernel, variant, target);
 }
 
 Image compile(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {

@@ -3,6 +3,7 @@
 // The CPU back end: tile IR in, one position-independent blob out. In a build without LLVM, `available` is false and
 // every other function throws an `Error` that says so.
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -20,8 +21,8 @@ bool available();
 /// Everything outside Kiln that decides the code for `target`: LLVM's version, the processor and its features.
 std::string identity(const Target& target);
 
-/// For a simplified kernel. Each `parallel` has just one.
-Proposals propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes, const Target& target);
+/// For a simplified kernel.
+std::unique_ptr<PriceList> price_list(const ir::Kernel& kernel, const Variant& variant, const Target& target);
 
 /// Compiles a simplified kernel. Throws `DoesNotFit`. May be called from several threads at once.
 Image compile(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target);

@@ -2,7 +2,7 @@
 
 // The GPU back end: tile IR in, thread IR out.
 
-#include <vector>
+#include <memory>
 
 #include "compiler/gpu/schedule/machine.h"
 #include "compiler/gpu/thread_ir/thread_ir.h"
@@ -14,8 +14,8 @@
 namespace kiln::gpu {
 
 /// For a simplified kernel.
-Proposals propose(const ir::Kernel& kernel, const Variant& variant, const SizeClass& sizes, const Target& target,
-                  const Machine& machine);
+std::unique_ptr<PriceList> price_list(const ir::Kernel& kernel, const Variant& variant, const Target& target,
+                                      const Machine& machine);
 
 /// For schedules that were forced or stored: sets each field that would come to nothing to say so.
 void settle(Proposals& proposals, const ir::Kernel& kernel, const Variant& variant, const Target& target);

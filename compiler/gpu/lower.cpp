@@ -5,6 +5,7 @@
 
 #include "compiler/gpu/block_ir/passes/passes.h"
 #include "compiler/gpu/block_ir/verify.h"
+#include "compiler/gpu/fuse_launches.h"
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/lower/lowering.h"
 #include "compiler/gpu/narrow_scans.h"
@@ -13,7 +14,9 @@
 #include "compiler/gpu/thread_ir/verify.h"
 #include "compiler/ir/print.h"
 #include "compiler/ir/verify.h"
+#include "compiler/passes/defer_scaling.h"
 #include "compiler/passes/guard_masks.h"
+#include "compiler/passes/pad_k.h"
 #include "compiler/passes/sink_reductions.h"
 #include "compiler/passes/split_across.h"
 #include "compiler/passes/split_k.h"
@@ -43,6 +46,7 @@ bool scans_both_ways(const ir::Op& parallel) {
 struct Launch {
   int origin = 0;
   ParallelSchedule schedule;
+  bool joins_previous = false;
 };
 
 std::vector<Launch> run_tile_passes(ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
@@ -51,16 +55,25 @@ std::vector<Launch> run_tile_passes(ir::Kernel& kernel, const Variant& variant, 
   swap_skinny_operands(kernel, rows_for_warp_groups(target));
   observer.after("swap_skinny_operands", kernel);
 
-  std::vector<int> splits;
-  for (const ParallelSchedule& one : schedule) splits.push_back(one.splits);
+  pad_k(kernel, rows_for_warp_groups(target));
+  observer.after("pad_k", kernel);
+
+  std::vector<Split> splits;
+  for (const ir::Op* parallel : ir::parallels_of(kernel)) {
+    const ParallelSchedule& one = schedule[splits.size()];
+    splits.push_back(
+        {one.splits, {.blocks = one.wave, .cluster = one.cluster}, splits_in_cluster(one, *parallel, target)});
+  }
   std::vector<Launch> after_split_k;
   const std::vector<int> origins = split_k(kernel, variant, splits);
   const std::vector<const ir::Op*> split = ir::parallels_of(kernel);
   for (const int origin : origins) {
     const std::size_t i = after_split_k.size();
-    const bool adds_up = i > 0 && origins[i - 1] == origin && ir::holds<ir::Dot>(*split[i - 1]);
-    after_split_k.push_back({origin, adds_up ? ParallelSchedule{.warps = std::max(schedule[origin].warps, kAddingWarps)}
-                                             : schedule[origin]});
+    const bool is_last = i + 1 == origins.size() || origins[i + 1] != origin;
+    const bool adds_up = is_last && i > 0 && origins[i - 1] == origin && ir::holds<ir::Dot>(*split[i - 1]);
+    after_split_k.push_back(
+        {origin, adds_up ? ParallelSchedule{.warps = std::max(schedule[origin].warps, kAddingWarps)} : schedule[origin],
+         splits[origin].in_cluster && i > 0 && origins[i - 1] == origin});
   }
   observer.after("split_k", kernel);
   sink_reductions(kernel);
@@ -72,6 +85,8 @@ std::vector<Launch> run_tile_passes(ir::Kernel& kernel, const Variant& variant, 
   for (const int origin : split_across(kernel, both_ways)) launches.push_back(after_split_k[origin]);
   observer.after("split_across", kernel);
 
+  defer_scaling(kernel);
+  observer.after("defer_scaling", kernel);
   narrow_scans(kernel, variant);
   observer.after("narrow_scans", kernel);
   strip_mine(kernel, variant, kStripMineLimits);
@@ -92,11 +107,15 @@ block::Function run_block_passes(Analysis& analysis, const Plan& plan, const Tar
   observer.planned(analysis, plan, function);
   block::pipeline_loops(function, analysis, plan);
   observer.after("pipeline_loops", function);
+  block::pipeline_held_load(function, plan);
+  observer.after("pipeline_held_load", function);
   block::pipeline_stores(function);
   observer.after("pipeline_stores", function);
-  block::specialize_warps(function);
+  block::specialize_warps(function, plan);
   block::remove_dead_code(function);
   observer.after("specialize_warps", function);
+  block::rotate_loops(function);
+  observer.after("rotate_loops", function);
   block::place_waits(function);
   observer.after("place_waits", function);
   block::schedule_tiles(function, plan);
@@ -114,7 +133,7 @@ void check_schedule(const ir::Kernel& kernel, const ir::Op& parallel, const Para
                     const Target& target) {
   if (!can_run(schedule, parallel, target))
     throw DoesNotFit(fmt::format("{} cannot run the schedule `{}`", target.name, to_string(schedule)));
-  const int threads = schedule.warps * target.wave_width;
+  const int threads = (schedule.packed > 1 ? 1 : schedule.warps) * target.wave_width;
   ir::walk(parallel.body(), [&](const ir::Op& op) {
     for (const ir::Value result : op.results) {
       const ir::Shape& shape = kernel.type_of(result).shape;
@@ -184,12 +203,15 @@ Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
   const std::vector<Launch> launches = run_tile_passes(kernel, variant, schedule, target, observer);
   Analysis analysis(kernel, variant);
   Program program{kernel.files};
-  for (const ir::Op* parallel : ir::parallels_of(kernel)) {
-    const std::size_t index = program.functions.size();
+  const std::vector<const ir::Op*> parallels = ir::parallels_of(kernel);
+  for (std::size_t index = 0; index < parallels.size(); ++index) {
     try {
-      program.functions.push_back(compile_parallel(analysis, *parallel, launches[index].schedule, target,
+      program.functions.push_back(compile_parallel(analysis, *parallels[index], launches[index].schedule, target,
                                                    entry_name(kernel.name, index), observer));
       program.functions.back().parallel = launches[index].origin;
+      if (!launches[index].joins_previous) continue;
+      fuse_last_launches(program, analysis.host.launch_plan, launches[index].schedule.cluster);
+      observer.fused();
     } catch (const DoesNotFit& error) {
       throw DoesNotFit(error.what(), launches[index].origin);
     }

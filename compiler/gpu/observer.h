@@ -17,6 +17,8 @@ class Observer {
   virtual void after(std::string_view /*pass*/, const Function& /*function*/) {}
   virtual void planned(const Analysis& /*analysis*/, const Plan& /*plan*/, const block::Function& /*function*/) {}
   virtual void emitted(const Emitter& /*emitter*/) {}
+  /// The latest launch has become a part of the one before.
+  virtual void fused() {}
 };
 
 Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target,

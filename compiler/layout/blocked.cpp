@@ -29,7 +29,9 @@ Layout blocked(const Shape& shape, Threads threads, const BlockedRequest& reques
     pool.take_lowest(layout.registers, std::min(std::popcount(fast) - lane_bits, register_bits), fast);
     pool.take_lowest(layout.lanes, lane_bits, fast);
   } else {
-    pool.take_lowest(layout.lanes, (fast & independent) != 0 ? threads.lane_bits : kCacheLineLaneBits, fast);
+    pool.take_lowest(layout.lanes,
+                     (fast & independent) != 0 ? threads.lane_bits : std::min(threads.lane_bits, kCacheLineLaneBits),
+                     fast);
   }
 
   // Crossing warps costs a barrier and crossing lanes only a shuffle, so warps get the independent bits first.

@@ -59,6 +59,7 @@ void place_scratch(TensorPlace& place, const ir::Tensor& tensor, HostPlan& plan)
   const int element_bytes = size_of(tensor.dtype);
   guarded_product(plan.launch_plan, place.extents, kMaxScratchElements,
                   fmt::format("scratch `{}` would have more than 2^44 elements", tensor.name));
+  place.is_scratch = true;
   place.unit_axis = static_cast<int>(place.extents.size()) - 1;
   place.alignment = place.extents.empty() ? Alignment::Element : Alignment::Rows;
   place.strides.resize(place.extents.size());

@@ -16,6 +16,7 @@ struct TensorPlace {
   std::vector<Expr> strides;  ///< in elements; a unit stride is a literal
   int unit_axis = -1;
   Alignment alignment = Alignment::Element;
+  bool is_scratch = false;
   int alias_class = 0;  ///< Tensors of different classes share no memory that is written.
 };
 

@@ -94,12 +94,17 @@ bool can_share_stores(const ir::Kernel& kernel, const Variant& variant, const Op
 
 class Splitter {
  public:
-  Splitter(Builder& host, const Op& parallel, SplitLoops loops, int parts)
-      : host_(host), parallel_(parallel), loops_(std::move(loops)), parts_(parts) {}
+  Splitter(Builder& host, const Op& parallel, SplitLoops loops, const Split& split, Value parts)
+      : host_(host),
+        parallel_(parallel),
+        loops_(std::move(loops)),
+        most_parts_(split.parts),
+        is_in_cluster_(split.in_cluster),
+        parts_(parts) {}
 
   void run() {
     host_.position = parallel_.position;
-    const Value rows = host_.apply(Mul, {count_iterations(host_, parallel_), host_.integer(parts_)});
+    const Value rows = host_.apply(Mul, {count_iterations(host_, parallel_), parts_});
     for (const auto& [loop, operations, by_fn] : loops_.reductions) {
       for (std::size_t i = 0; i < operations.size(); ++i) {
         if (!operations[i]) continue;
@@ -136,10 +141,10 @@ class Splitter {
     const bool is_shared = reduction != nullptr || loops_.stores != nullptr;
     std::vector<Value> counts = parallel_.operands;
     Region region{parallel_.body().parameters, {}, {}};
-    if (is_shared) {
-      counts.insert(counts.begin(), host_.integer(parts_));
+    if (is_shared || is_in_cluster_) {
+      counts.insert(is_in_cluster_ ? counts.end() : counts.begin(), parts_);
       part_ = host_.kernel().new_value({DType::I64, {}});
-      region.parameters.insert(region.parameters.begin(), part_);
+      region.parameters.insert(is_in_cluster_ ? region.parameters.end() : region.parameters.begin(), part_);
     }
     Builder builder(host_.kernel(), region);
     for (const Op& op : parallel_.body().ops) {
@@ -160,18 +165,21 @@ class Splitter {
         region.ops.push_back(op);
       }
     }
+    if (is_in_cluster_ && !is_shared) {
+      Region whole{{}, std::exchange(region.ops, {}), {}};
+      builder.add(ir::If{}, {builder.apply(Eq, {part_, builder.integer(0)})}, {}, {std::move(whole), Region{}});
+    }
     host_.add(ir::Parallel{}, counts, {}, {host_.clone(region)});
   }
 
   // An iteration's parts lie in consecutive rows of a table.
   Value row_of(Builder& builder, Value part) const {
-    return builder.apply(Add,
-                         {builder.apply(Mul, {number_iteration(builder, parallel_), builder.integer(parts_)}), part});
+    return builder.apply(Add, {builder.apply(Mul, {number_iteration(builder, parallel_), parts_}), part});
   }
 
   std::vector<Value> run_share(Builder& builder, const Op& loop) const {
     const Value trips = ir::LoopOp(loop).count();
-    const Value share = builder.apply(CeilDiv, {trips, builder.integer(parts_)});
+    const Value share = builder.apply(CeilDiv, {trips, parts_});
     const Value first = builder.apply(Mul, {part_, share});
     const Value left = builder.apply(Max, {builder.apply(Sub, {trips, first}), builder.integer(0)});
 
@@ -220,11 +228,13 @@ class Splitter {
       const std::int64_t elements = partial.table.tile.elements();
       Value total = ir::LoopOp(loop).init(i);
       if (elements < kLargePartial) {
-        builder.apply(partial.operation, {total, gather(builder, partial, rows_to_gather(elements, parts_))});
+        builder.apply(partial.operation, {total, gather(builder, partial, rows_to_gather(elements, most_parts_))});
       } else {
-        for (int part = 0; part < parts_; ++part) {
-          const Value row = row_of(builder, builder.integer(part));
-          total = builder.apply(partial.operation, {total, load_rows(builder, partial.table, {row})});
+        for (int part = 0; part < most_parts_; ++part) {
+          const Value exists = builder.apply(Lt, {builder.integer(part), parts_});
+          const Value row =
+              builder.apply(Select, {exists, row_of(builder, builder.integer(part)), builder.integer(-1)});
+          total = builder.apply(partial.operation, {total, load_rows(builder, partial.table, {row}, 1, partial.start)});
         }
       }
       builder.region().ops.back().results = {loop.results[i]};
@@ -233,9 +243,9 @@ class Splitter {
 
   void combine_partials(Builder& builder, const Op& loop, const FnReduction& reduction) const {
     const auto& [monoid, tables] = fn_partials_.at(&reduction);
-    const Monoid::Element parts = monoid.reduce_rows(
-        builder, tables, row_of(builder, builder.integer(0)), row_of(builder, builder.integer(parts_)),
-        rows_to_gather(tables[0].tile.elements() * std::ssize(tables), parts_));
+    const Monoid::Element parts =
+        monoid.reduce_rows(builder, tables, row_of(builder, builder.integer(0)), row_of(builder, parts_),
+                           rows_to_gather(tables[0].tile.elements() * std::ssize(tables), most_parts_));
     std::vector<Value> inits;
     for (const std::size_t i : reduction.carried) inits.push_back(ir::LoopOp(loop).init(i));
     const Monoid::Element total =
@@ -245,12 +255,12 @@ class Splitter {
   }
 
   Value gather(Builder& builder, const Partial& partial, int at_once) const {
-    const Value end = row_of(builder, builder.integer(parts_));
+    const Value end = row_of(builder, parts_);
     const auto load = [&](int first) {
       return load_rows(builder, partial.table, {row_of(builder, builder.integer(first)), end}, at_once, partial.start);
     };
     Value rows = load(0);
-    for (int first = at_once; first < parts_; first += at_once)
+    for (int first = at_once; first < most_parts_; first += at_once)
       rows = builder.apply(partial.operation, {rows, load(first)});
     return builder.reduce(partial.operation, rows, 0);
   }
@@ -258,7 +268,9 @@ class Splitter {
   Builder& host_;
   const Op& parallel_;
   SplitLoops loops_;
-  int parts_;
+  int most_parts_;
+  bool is_in_cluster_;
+  Value parts_;
   std::unordered_map<Value, Partial> partials_;  // by the result of a loop
   std::map<const FnReduction*, FnPartial> fn_partials_;
   Value part_{};  // the new index of the `parallel` that is being made
@@ -289,17 +301,23 @@ SplitLoops loops_to_split(const ir::Kernel& kernel, const Variant& variant, cons
   return found;
 }
 
-std::vector<int> split_k(ir::Kernel& kernel, const Variant& variant, const std::vector<int>& parts) {
+std::vector<int> split_k(ir::Kernel& kernel, const Variant& variant, const std::vector<Split>& splits) {
   std::vector<SplitLoops> loops;
   for (const Op* parallel : ir::parallels_of(kernel))
-    loops.push_back(parts[loops.size()] > 1 ? loops_to_split(kernel, variant, *parallel) : SplitLoops{});
+    loops.push_back(splits[loops.size()].parts > 1 ? loops_to_split(kernel, variant, *parallel) : SplitLoops{});
 
   std::vector<int> origins;
   Builder host(kernel, kernel.body);
   int index = 0;
   for (Op& op : std::exchange(kernel.body.ops, {})) {
     const bool is_split = op.is<ir::Parallel>() && loops[index].count() > 0;
-    if (is_split) Splitter(host, op, loops[index], parts[index]).run();
+    if (is_split && splits[index].wave.blocks > 0 && ir::holds<ir::Dot>(op)) {
+      const LastWave last = peel_last_wave(host, op, splits[index].wave, splits[index].parts);
+      origins.push_back(index);
+      Splitter(host, last.parallel, loops_to_split(kernel, variant, last.parallel), splits[index], last.parts).run();
+    } else if (is_split) {
+      Splitter(host, op, loops[index], splits[index], host.integer(splits[index].parts)).run();
+    }
     if (op.is<ir::Parallel>()) {
       origins.insert(origins.end(), loops[index].reductions.size() + 1, index);
       ++index;

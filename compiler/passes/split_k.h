@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "compiler/analysis/fn_reductions.h"
+#include "compiler/passes/last_wave.h"
 #include "runtime/abi/variant.h"
 
 namespace kiln {
@@ -26,9 +27,16 @@ struct SplitLoops {
 /// Of a `parallel` with products, only a lone loop of products is split. Of any other, its first `count()` loops.
 SplitLoops loops_to_split(const ir::Kernel& kernel, const Variant& variant, const ir::Op& parallel);
 
-/// Rewrites each `parallel` whose entry in `parts` is above 1 as one for each of its `reductions`, and one for the
-/// rest. Gives, for each `parallel` of the new kernel, the index of the one that it came from. The result is
-/// simplified.
-std::vector<int> split_k(ir::Kernel& kernel, const Variant& variant, const std::vector<int>& parts);
+/// How one `parallel` is split.
+struct Split {
+  int parts = 1;
+  Wave wave;  ///< With products: if it has blocks, only the last wave is split.
+  /// With none: each new `parallel` has the parts as its last dimension, so that a cluster can run them all in turn.
+  bool in_cluster = false;
+};
+
+/// Rewrites each `parallel` that has several parts as one for each of its `reductions`, and one for the rest. Gives,
+/// for each `parallel` of the new kernel, the index of the one that it came from. The result is simplified.
+std::vector<int> split_k(ir::Kernel& kernel, const Variant& variant, const std::vector<Split>& splits);
 
 }  // namespace kiln

@@ -1,9 +1,11 @@
-// Operand swapping: a GEMM with too few rows for the matrix instruction computes C' = B'A' instead.
+// Operand swapping: a GEMM whose rows do not suit the matrix instruction, being too few or no power of two, computes
+// C' = B'A' instead.
 //
 // Padding the rows costs more than idle arithmetic: TMA brings a tile that is mostly outside its tensor slowly.
 
 #include "compiler/passes/swap_skinny_operands.h"
 
+#include <bit>
 #include <unordered_set>
 #include <utility>
 
@@ -20,6 +22,7 @@ using ir::Region;
 using ir::Value;
 
 constexpr int kNarrowestInstruction = 8;
+constexpr int kWidestInstruction = 256;
 
 bool is_loaded_in(const ir::UseDef& defs, const Op& loop, Value value) {
   const Op* transpose = defs.defined_by<ir::Permute>(value);
@@ -30,10 +33,13 @@ bool is_loaded_in(const ir::UseDef& defs, const Op& loop, Value value) {
 bool is_skinny(const ir::UseDef& defs, const Op& loop, std::size_t i, int instruction_rows) {
   const ir::Shape& shape = defs.type_of(loop.results[i]).shape;
   const Op* op = defs.defined_by<ir::Dot>(ir::LoopOp(loop).next(i));
-  if (op == nullptr || shape.size() != 2 || shape[0] >= instruction_rows || shape[0] % kNarrowestInstruction != 0 ||
-      shape[1] % instruction_rows != 0) {
-    return false;
-  }
+  if (op == nullptr || shape.size() != 2) return false;
+  const auto shares_out = [&](int rows) {
+    return rows >= instruction_rows && std::has_single_bit(static_cast<unsigned>(rows));
+  };
+  const bool is_better =
+      shape[0] < instruction_rows ? shape[1] % instruction_rows == 0 : !shares_out(shape[0]) && shares_out(shape[1]);
+  if (!is_better || shape[0] % kNarrowestInstruction != 0 || shape[0] > kWidestInstruction) return false;
   const ir::DotOp dot(*op);
   return dot.accumulator() == ir::LoopOp(loop).carried(i) && width_of(defs.type_of(dot.a()).dtype) <= 16 &&
          is_loaded_in(defs, loop, dot.a()) && is_loaded_in(defs, loop, dot.b());

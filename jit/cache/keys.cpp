@@ -41,7 +41,7 @@ Keys::Keys(const CompileRequest& request, const ScheduleOverride& forced, bool l
       key_of({variant, store::key_bytes(request.sizes)}, warming ? store::kWarmedChoiceSuffix : store::kChoiceSuffix);
 }
 
-std::string Keys::image(const Config& chosen) const { return key_of({variant, chosen.text()}, store::kImageSuffix); }
+std::string Keys::image(const std::string& config) const { return key_of({variant, config}, store::kImageSuffix); }
 
 std::string Keys::tuning_in(const std::string& some_family, const Variant& facts, const SizeClass& sizes) const {
   return key_of({some_family, search, store::key_bytes(facts), store::key_bytes(sizes)}, store::kTuningSuffix);

@@ -11,7 +11,7 @@ namespace kiln {
 struct Keys {
   Keys(const CompileRequest& request, const ScheduleOverride& forced, bool line_info, bool warming);
 
-  std::string image(const Config& chosen) const;
+  std::string image(const std::string& config) const;
 
   /// `tuning`, as it is for the same target and forced schedule in any family.
   std::string tuning_in(const std::string& some_family, const Variant& facts, const SizeClass& sizes) const;

@@ -83,6 +83,14 @@ KILN_DEVICE void pin(Registers&&... registers) {
   (pin_one(registers), ...);
 }
 
+/// keep_live: a use that never happens, since a grid has two dimensions. Before CUDA 13.3, ptxas may take a wgmma for
+/// the last use of its A, and give those registers away although the next trip of a loop needs them.
+KILN_DEVICE void use_word(u32 word) { asm volatile("st.volatile.shared.b32 [%0], %1;" ::"r"(0), "r"(word)); }
+template <typename... Words>
+KILN_DEVICE void keep_live(Words... words) {
+  if (blockIdx.z != 0) (use_word(words), ...);
+}
+
 /// descriptor: the address field of a wgmma descriptor. The other fields and any offset are a constant to add.
 KILN_DEVICE u64 descriptor(i32 address) { return (shared_address(address) & 0x3FFFF) >> 4; }
 
@@ -118,6 +126,11 @@ KILN_DEVICE void mbarrier_arrive_in(i32 mbarrier, i32 rank) {
   } else {
     asm volatile("mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%0], %1;" ::"r"(at), "n"(kBytes) : "memory");
   }
+}
+
+/// mbarrier_arrive_after_copies: once this thread's cp.async so far are done.
+KILN_DEVICE void mbarrier_arrive_after_copies(i32 mbarrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(mbarrier)) : "memory");
 }
 
 /// mbarrier_wait: until the phase of that parity has ended.

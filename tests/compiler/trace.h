@@ -22,6 +22,17 @@ kernel gemm<BM = 128>(A: f16[M, K], B: f16[K, N], out C: f16[M, N]) {
   }
 })";
 
+/// Attention in outline: one product feeds another through arithmetic.
+inline constexpr const char* kChainedProducts = R"(
+kernel chained<D = 64>(Q: f16[N, D], K: f16[N, D], V: f16[N, D], out O: f16[N, D]) {
+  parallel m in tiles(N, 128) {
+    let q = Q[m, :]
+    var acc = zeros(f32, 128, D)
+    for n in tiles(N, 64) { acc += dot(f16(exp2(dot(q, transpose(K[n, :])))), V[n, :]) }
+    O[m, :] = acc
+  }
+})";
+
 class Trace {
  public:
   /// `schedule` and `settings` are as the command takes them.

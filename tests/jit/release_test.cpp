@@ -225,7 +225,9 @@ TEST(Tunings, TheTextOfVersionOneIsMigrated) {
 TEST(Tunings, NameTheScheduleAsVersionOneDid) {
   const store::Tuning stored = store::tuning_of_version_one(
       "warps=8 stages=3 cluster=2 group=4 scan_lanes=16 resident=5 splits=6 carry_across", 0);
-  EXPECT_THAT(settings_of({8, 3, 2, 4, 16, 5, 6, false, true, false}), testing::IsSupersetOf(stored.schedule.at(0)));
+  ParallelSchedule meant{8, 3, 2, 4, 16, 5, 6};
+  meant.carry_across = true;
+  EXPECT_THAT(settings_of(meant), testing::IsSupersetOf(stored.schedule.at(0)));
 }
 
 TEST(Tunings, AreFollowedAsFarAsTheyNameAChoice) {

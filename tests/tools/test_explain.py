@@ -44,7 +44,7 @@ class Explain(CommandTest):
 
     def test_it_says_why_a_fast_path_was_not_taken(self):
         for words, line, reason in (
-            ("-arch sm_90a -D BM=96", 7, "not wgmma: the rows of the result are not a multiple of 64"),
+            ("-arch sm_90a -D BM=100", 7, "not wgmma: the rows of the result are not a multiple of 64"),
             ("-arch sm_80 -D T=f32", 7, "--tf32"),
             ("-arch sm_61", 7, "sm_61 has none for f16"),
             ("-arch sm_90a -D FILL=1", 6, "`A` is not loaded ahead: its `else` is not 0"),

@@ -20,7 +20,7 @@ bool available() { return false; }
 
 std::string identity(const Target& target) { refuse(target); }
 
-Proposals propose(const ir::Kernel&, const Variant&, const SizeClass&, const Target& target) { refuse(target); }
+std::unique_ptr<PriceList> price_list(const ir::Kernel&, const Variant&, const Target& target) { refuse(target); }
 
 // NOLINTBEGIN(performance-unnecessary-value-param): the signatures are the header's
 Image compile(ir::Kernel, const Variant&, const Schedule&, const Target& target) { refuse(target); }

@@ -28,7 +28,8 @@ constexpr double kFarCache = 256 << 10;
 
 class Estimator {
  public:
-  Estimator(const Plan& plan, const SizeClass& sizes) : plan_(plan), sizes_(sizes), guesses_(plan.tiles.size()) {}
+  Estimator(const Plan& plan, const SizeClass& sizes, FixedCycles& fixed)
+      : plan_(plan), sizes_(sizes), fixed_(fixed), guesses_(plan.tiles.size()) {}
 
   std::vector<ParallelCost> run() {
     std::vector<ParallelCost> costs;
@@ -39,10 +40,7 @@ class Estimator {
       for (std::size_t i = 0; i < op.operands.size(); ++i) {
         cost.iterations *= guess_trips(ir::ParallelOp(op).count(i), ir::ParallelOp(op).index(i));
       }
-      cost.cycles = 1 + cycles_of(op.body());
-      for (const ir::Op& inner : op.body().ops) {
-        if (inner.is<ir::For>()) cost.loop_cycles.push_back(cycles_of(inner));
-      }
+      cost.cycles = 1 + cycles_of(op.body(), &cost.loop_cycles);
     }
     return costs;
   }
@@ -91,11 +89,25 @@ class Estimator {
     return kNest + bytes(tile) / (bytes(tile) <= kNearCache ? 32 : bytes(tile) <= kFarCache ? 16 : 8);
   }
 
-  double cycles_of(const ir::Region& region) {
-    double cycles = 0;
+  static bool is_control(const ir::Op& op) { return op.is<ir::For>() || op.is<ir::If>(); }
+
+  double cycles_of(const ir::Region& region, std::vector<double>* of_loops = nullptr) {
+    const auto [fixed, is_new] = fixed_.try_emplace(&region);
+    double cycles = is_new ? fixed->second = fixed_cycles_of(region) : fixed->second;
+    if (std::ranges::none_of(region.ops, is_control)) return cycles;
     for (const ir::Op& op : region.ops) {
       guess_result(op);
-      cycles += cycles_of(op);
+      const double own = is_control(op) ? cycles_of(op) : 0;
+      if (of_loops != nullptr && op.is<ir::For>()) of_loops->push_back(own);
+      cycles += own;
+    }
+    return cycles;
+  }
+
+  double fixed_cycles_of(const ir::Region& region) {
+    double cycles = 0;
+    for (const ir::Op& op : region.ops) {
+      if (!is_control(op)) cycles += cycles_of(op);
       for (const ir::Value result : op.results) {
         if (is_across(op) || (!plan_[result].fused && !op.is<ir::Load>())) cycles += round_trip(result);
         cycles += static_cast<double>(plan_[result].transposed.size()) * (round_trip(result) + elements(result) / 4);
@@ -143,13 +155,14 @@ class Estimator {
 
   const Plan& plan_;
   const SizeClass& sizes_;
+  FixedCycles& fixed_;
   std::vector<std::optional<Bits>> guesses_;  // by value
 };
 
 }  // namespace
 
-std::vector<ParallelCost> estimate_costs(const Plan& plan, const SizeClass& sizes) {
-  return Estimator(plan, sizes).run();
+std::vector<ParallelCost> estimate_costs(const Plan& plan, const SizeClass& sizes, FixedCycles& fixed) {
+  return Estimator(plan, sizes, fixed).run();
 }
 
 }  // namespace kiln::cpu

@@ -37,6 +37,7 @@ std::optional<Layout> operand_layout(const Function& function, const Op& op, std
     if (home == Home::Shared) return std::nullopt;
     return (position == 0 ? mma->plan->a : mma->plan->b).whole_layout();
   }
+  if (const auto* ready = op.as<ReadyOperand>()) return ready->plan->a.whole_layout();
   if (const auto* view = op.as<View>()) {
     if (function[op.result()].home == Home::Shared) return std::nullopt;
     return layout::pull_back(function[op.result()].layout, view->view);

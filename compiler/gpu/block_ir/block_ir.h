@@ -15,11 +15,12 @@ namespace kiln::gpu::block {
 using ir::Value;
 
 /// An `ir::Reshape` here is one that no `View` describes.
-using OpKind = std::variant<ir::Literal, ir::Iota, ir::Elementwise, ir::Reshape, ir::If, ir::Parallel, ir::Print, View,
-                            Convert, Shift, Blend, Allocate, ReadPart, WritePart, Share, Reduce, Scan, Load, Store,
-                            Prefetch, BulkStore, WaitStores, Check, Mma, WaitMma, Ring, InitRings, AcquireEmpty, Copy,
-                            BulkLoad, Fill, Commit, WaitCopies, AcquireFull, Clip, Part, Release, Advance, Free, Turns,
-                            TakeTurn, PassTurn, Fence, Barrier, For, StridedFor, Specialize, GridIndex, Ticket, Assume>;
+using OpKind =
+    std::variant<ir::Literal, ir::Iota, ir::Elementwise, ir::Reshape, ir::If, ir::Parallel, ir::Print, View, Convert,
+                 Shift, Blend, Allocate, ReadPart, WritePart, Share, Reduce, Scan, Load, Store, Prefetch, BulkStore,
+                 WaitStores, Check, Mma, ReadyOperand, WaitMma, Ring, InitRings, AcquireEmpty, Copy, BulkLoad, Fill,
+                 Commit, WaitCopies, AcquireFull, Clip, Part, Release, Advance, Free, Turns, TakeTurn, PassTurn, Fence,
+                 Barrier, For, StridedFor, Specialize, GridIndex, Ticket, Assume>;
 
 struct Op;
 
@@ -105,7 +106,8 @@ struct Function {
   const ir::Kernel& kernel;
   const Target& target;
   Host& host;
-  layout::Threads threads;  ///< that compute
+  layout::Threads threads;  ///< that compute one iteration
+  int packed = 1;           ///< iterations in a block
   /// The passes fill in its shape and its descriptors, and lowering its arguments.
   LaunchStep launch;
   int resident = 1;

@@ -53,11 +53,22 @@ Value Builder::in_layout(Value tile, const Layout& layout) {
 
 Op& Builder::clone(const Op& op, Renaming& renaming) {
   Op& copy = region.ops.emplace_back(Op{op.kind, op.operands, {}, {}, op.position, op.layout, op.guard});
-  for_each_use(copy, [&](Value& value) {
-    if (const auto renamed = renaming.find(value); renamed != renaming.end()) value = renamed->second;
-  });
+  for_each_use(copy, [&](Value& value) { value = renamed(renaming, value); });
   for (const Value result : op.results) copy.results.push_back(renaming[result] = function.new_value(function[result]));
   return copy;
+}
+
+void Builder::clone_whole(std::span<const Op> ops, Renaming& renaming) {
+  for (const Op& op : ops) {
+    Op& copy = clone(op, renaming);
+    for (const Region& inner : op.regions) {
+      Region& own = copy.regions.emplace_back();
+      for (const Value value : inner.parameters)
+        own.parameters.push_back(renaming[value] = function.new_value(function[value]));
+      Builder(function, own, position).clone_whole(inner.ops, renaming);
+      for (const Value value : inner.yields) own.yields.push_back(renamed(renaming, value));
+    }
+  }
 }
 
 }  // namespace kiln::gpu::block

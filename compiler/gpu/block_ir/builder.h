@@ -9,6 +9,11 @@ namespace kiln::gpu::block {
 /// From the values of some ops to those of their copies.
 using Renaming = std::unordered_map<Value, Value>;
 
+inline Value renamed(const Renaming& renaming, Value value) {
+  const auto found = renaming.find(value);
+  return found != renaming.end() ? found->second : value;
+}
+
 /// Appends ops to one region. It folds nothing, since the builder of thread IR does.
 class Builder {
  public:
@@ -42,6 +47,8 @@ class Builder {
 
   /// Appends a copy of `op`, without its regions, and adds its results to `renaming`.
   Op& clone(const Op& op, Renaming& renaming);
+  /// The same for several ops, with their regions.
+  void clone_whole(std::span<const Op> ops, Renaming& renaming);
 };
 
 }  // namespace kiln::gpu::block

@@ -140,6 +140,13 @@ struct Mma {
   static constexpr std::string_view kName = "mma";
   const DotPlan* plan = nullptr;
   bool overwrites = false;  ///< The accumulator is zeros, so it is not read.
+  bool repeats_a = false;   ///< A is the same in every trip of the loop around it.
+};
+
+/// (a): packs a later `Mma`'s A as its instruction takes it, which frees the registers that it was worked out in.
+struct ReadyOperand {
+  static constexpr std::string_view kName = "ready_operand";
+  const DotPlan* plan = nullptr;
 };
 
 /// (in-flight tile..., operand in shared memory...): waits until at most `pending` products are unfinished, the latest
@@ -166,6 +173,7 @@ struct Ring {
   /// With these, each stage has an mbarrier for full and one for empty, and the two sides may be different warps.
   /// Without them, all threads fill and read it in step, between `Barrier`s.
   int reading_warps = 0;
+  bool is_filled_by_threads = false;  ///< All of a producer's threads `Copy` into it, beside any bulk engine.
 
   bool has_mbarriers() const { return reading_warps > 0; }
 };
@@ -175,7 +183,7 @@ struct InitRings {
   static constexpr std::string_view kName = "init";
 };
 
-/// (ring): the next stage to fill, once it is free.
+/// (ring): the next stage to fill, once it is free. Its guard picks the thread that starts the `BulkLoad`s.
 struct AcquireEmpty {
   static constexpr std::string_view kName = "acquire_empty";
   int bulk_bytes = 0;        ///< that will arrive in it by `BulkLoad`
@@ -217,6 +225,7 @@ struct WaitCopies {
 /// (ring): the next stage to read, once it has arrived.
 struct AcquireFull {
   static constexpr std::string_view kName = "acquire_full";
+  bool fences = false;  ///< A matrix unit reads what threads have copied into it.
 };
 
 /// (stage, ...): a bulk engine stops only at the end of the tensor. If a span along one of `axes` ends before that and

@@ -117,9 +117,10 @@ class Printer {
                        flag(bulk.boxes.multicast, "multicast"));
   }
 
-  std::string show(const OneOf<View, Convert, Allocate, Share, WaitStores, InitRings, Commit, AcquireFull, Advance,
-                               Free, Turns, TakeTurn, PassTurn, Fence, For, StridedFor, Specialize, Ticket> auto& kind,
-                   const Op& op) const {
+  std::string show(
+      const OneOf<View, Convert, Allocate, Share, ReadyOperand, WaitStores, InitRings, Commit, AcquireFull, Advance,
+                  Free, Turns, TakeTurn, PassTurn, Fence, For, StridedFor, Specialize, Ticket> auto& kind,
+      const Op& op) const {
     return with_operands(kind.kName, op);
   }
   std::string show(const OneOf<ReadPart, WritePart, Reduce> auto& kind, const Op& op) const {

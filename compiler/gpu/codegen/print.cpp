@@ -317,13 +317,15 @@ class FunctionPrinter {
   }
 
   void print(const inst::Fence& fence) {
+    if (fence.kind == inst::Fence::Kind::Liveness) return line("keep_live({});", list_of(operands_));
     pin_operands();
-    line("fence_{}();", pick(fence.kind, {"multiplies", "async_proxy", "mbarrier_init"}));
+    line("fence_{}();", pick(fence.kind, {"multiplies", "", "async_proxy", "mbarrier_init"}));
   }
 
   void print(const inst::MbarrierInit& init) { line("mbarrier_init({}, {});", operand(0), init.arrivals); }
 
   void print(const inst::MbarrierArrive& arrive) {
+    if (arrive.after_copies) return line("mbarrier_arrive_after_copies({});", operand(0));
     line("mbarrier_arrive{}<{}>({});", operands_.size() > 1 ? "_in" : "", arrive.expected_bytes, list_of(operands_));
   }
 

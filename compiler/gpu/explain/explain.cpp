@@ -32,6 +32,11 @@ class Recorder : public Observer {
     result.parallels.push_back(plan.parallel->position);
     explain_plan(analysis, plan, function, result.explanation);
   }
+  void fused() override {
+    result.parallels.pop_back();
+    result.explanation.remarks.push_back(
+        {result.parallels.back(), "the parts of the split loops make a cluster, and share one launch"});
+  }
   void emitted(const Emitter& emitter) override {
     std::vector<Explanation::Remark>& remarks = result.explanation.remarks;
     for (const auto& [position, route] : emitter.conversions) {

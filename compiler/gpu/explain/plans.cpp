@@ -32,6 +32,9 @@ class Explainer {
     remark(parallel, "schedule: {}", to_string(schedule_as_run(analysis_, plan_, target_)));
     if (plan_.has_producer())
       remark(parallel, "warp specialisation: blocks are persistent, and each has a producer warp that only loads");
+    if (plan_.packed > 1)
+      remark(parallel, "{} iterations share a block, with a {} for each", plan_.packed,
+             plan_.threads.count() == 1 ? "thread" : "warp");
     if (plan_.cluster_dimension) {
       remark(parallel, "clusters of {} blocks along index {} multicast what they share", plan_.schedule.cluster,
              *plan_.cluster_dimension + 1);
@@ -87,6 +90,7 @@ class Explainer {
     if (found == plan_.pipelines.end()) return;
     remark(loop, "the loop is software-pipelined in {} stages of {} bytes, filled by {}", plan_.schedule.stages,
            found->second.stage_bytes, found->second.engine->name);
+    if (found->second.early_loads > 0) remark(loop, "each trip's first product starts in the trip before");
   }
 
   void explain_across(const ir::Op& op) {
@@ -118,15 +122,17 @@ class Explainer {
     if (plan_.pipelined(load.result()) == nullptr) {
       const std::string_view otherwise = plan_.schedule.stages < 2 ? "the schedule has no stages"
                                          : pipeline != plan_.pipelines.end()
-                                             ? "TMA fills this loop's stages, and cannot copy it"
+                                             ? "a producer fills this loop's stages, and cannot copy it"
                                              : "only an innermost loop of several trips is pipelined";
       return remark(load, "`{}` is not loaded ahead: {}", name,
                     obstacle_to_running_ahead(analysis_, load, loop).value_or(otherwise));
     }
-    if (pipeline->second.engine->is_bulk || bulk_engine(target_) == nullptr) return;
-    remark(load, "`{}` is not loaded by TMA: {}", name,
-           obstacle_to_tma(analysis_, load)
-               .value_or("the schedule has no producer warp, which needs wgmma and every operand by TMA"));
+    if (plan_.pipelined(load.result())->is_bulk() || bulk_engine(target_) == nullptr) return;
+    remark(
+        load, "`{}` is not loaded by TMA: {}", name,
+        obstacle_to_tma(analysis_, load)
+            .value_or(plan_.has_producer() ? "its subscripts need a tile"
+                                           : "the schedule has no producer, which needs wgmma and aligned operands"));
   }
 
   const Analysis& analysis_;

@@ -1,6 +1,7 @@
 // Branches, loops and roles, and a block's place in the grid.
 
 #include "compiler/gpu/lower/lowering.h"
+#include "compiler/gpu/units/mma.h"
 #include "runtime/support/fail.h"
 
 namespace kiln::gpu {
@@ -22,6 +23,16 @@ Regs run_roles_from(Lowering& l, const block::Op& op, std::size_t first) {
   };
   return l.e.branch(l.e.less_equal(specialize.roles[first].first_warp, l.e.warp()), run_own,
                     [&] { return run_roles_from(l, op, first + 1); });
+}
+
+// A trip may wait for the product of the trip before, ahead of its own.
+Regs written_by(const Emitter& e, const block::Region& body, ir::Value product, const Variables& accumulator) {
+  const DotPlan& plan = *std::ranges::find(body.ops, std::vector{product}, &block::Op::results)->as<block::Mma>()->plan;
+  Regs written;
+  for (const int first : accumulator_fragments(plan)) {
+    for (int reg = first; reg < first + fragment_registers(e, plan); ++reg) written.push_back(accumulator[reg].reg);
+  }
+  return written;
 }
 
 }  // namespace
@@ -52,8 +63,9 @@ void translate(Lowering& l, const block::For& kind, const block::Op& op) {
   for (std::size_t i = 0; i < op.results.size(); ++i) {
     const Variables own = e.declare(l.tile(loop.init(i), l.source.layout_of(op.results[i])).regs);
     if (l.source[op.results[i]].home == Home::InFlight) {
-      l.in_flight[op.results[i]] = l.in_flight[loop.carried(i)] =
-          std::make_shared<Lowering::Accumulator>(Lowering::Accumulator{own});
+      l.in_flight[op.results[i]] = l.in_flight[loop.carried(i)] = l.in_flight[loop.next(i)] =
+          std::make_shared<Lowering::Accumulator>(
+              Lowering::Accumulator{own, written_by(e, op.body(), loop.next(i), own)});
       continue;
     }
     carried.push_back(loop.carried(i));
@@ -67,8 +79,10 @@ void translate(Lowering& l, const block::For& kind, const block::Op& op) {
     l.lower(op.body());
     e.assign(variables, l.flatten(next, carried));
   };
+  const Regs held = held_operands(l, op.body());
   e.loop(l.scalar(loop.count()), trip, kind.may_unroll ? 0 : 1);
   e.position = op.position;
+  if (!held.empty()) e.emit(inst::Fence{inst::Fence::Kind::Liveness}, held);
   l.define_all(results, e.read(variables));
 }
 
@@ -85,8 +99,10 @@ void translate(Lowering& l, const block::StridedFor& /*loop*/, const block::Op& 
 void translate(Lowering& l, const block::Specialize& /*specialize*/, const block::Op& op) { run_roles_from(l, op, 0); }
 
 void translate(Lowering& l, const block::GridIndex& index, const block::Op& op) {
-  l.define(op.result(), index.kind == inst::Index::Kind::BlockX ? l.e.block_x()
-                                                                : l.e.value(inst::Index{index.kind}, {}, DType::I32));
+  const Reg value =
+      index.kind == inst::Index::Kind::BlockX ? l.e.block_x() : l.e.value(inst::Index{index.kind}, {}, DType::I32);
+  l.define(op.result(),
+           index.kind == inst::Index::Kind::Thread ? l.e.assume(value, {0, l.source.launch.threads - 1}) : value);
 }
 
 void translate(Lowering& l, const block::Ticket& /*ticket*/, const block::Op& op) {

@@ -139,8 +139,10 @@ void translate(Lowering& l, const block::Reduce& reduction, const block::Op& op)
   tile.layout = layout::push_forward(tile.layout, layout::drop_axis_view(shape, reduction.axis));
   if (tile.layout.covered() == 0) {
     // Lanes may have fused different multiplies into their sums, and all of them must take the same branches.
+    // Beside a producer, ptxas must also know that they do, or it keeps no loop's counter in uniform registers.
+    const bool has_producer = l.source.launch.threads > l.source.packed * e.threads.count();
     for (Reg& value : tile.partials[0].values) {
-      if (is_float(e.type_of(value))) value = e.shuffle(inst::Shuffle::Mode::Lane, value, e.i32(0));
+      if (is_float(e.type_of(value)) || has_producer) value = e.shuffle(inst::Shuffle::Mode::Lane, value, e.i32(0));
     }
   }
   define_partials(l, op.results, tile);

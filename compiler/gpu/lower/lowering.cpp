@@ -6,7 +6,8 @@ namespace {
 Function& with_shape_of(const block::Function& source, Function& function) {
   function.name = source.launch.entry;
   function.threads = source.launch.threads;
-  function.consumer_threads = source.threads.count();
+  function.consumer_threads = source.threads.count() * source.packed;
+  function.packed = source.packed;
   function.cluster = source.launch.cluster;
   function.resident = source.resident;
   function.divides_without_branches = source.divides_without_branches;

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "compiler/gpu/block_ir/block_ir.h"
 #include "compiler/gpu/lower/emit/wide_loads.h"
@@ -56,6 +57,7 @@ class Lowering {
   std::unordered_map<ir::Value, Ring> rings;
   std::unordered_map<ir::Value, Stage> stages;
   std::unordered_map<ir::Value, Turns> turns;
+  std::unordered_set<const block::Op*> kept_live;  ///< products whose A is used once more after their loop
 
   void lower(const block::Region& region);
 
@@ -114,7 +116,10 @@ void translate(Lowering& l, const block::Barrier& barrier, const block::Op& op);
 
 // products.cpp
 void translate(Lowering& l, const block::Mma& mma, const block::Op& op);
+void translate(Lowering& l, const block::ReadyOperand& ready, const block::Op& op);
 void translate(Lowering& l, const block::WaitMma& wait, const block::Op& op);
+/// The words of the As that wait in registers throughout a loop, for a `Fence` of liveness after it.
+Regs held_operands(Lowering& l, const block::Region& body);
 
 // rings.cpp
 void translate(Lowering& l, const block::Ring& shape, const block::Op& op);

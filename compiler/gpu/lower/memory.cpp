@@ -43,10 +43,12 @@ void mark_access(Lowering& l, const block::Access& access, Mode mode, int site =
     l.e.emit(inst::MemoryEffect{Space::Global, l.source.host.tensors[access.tensor].alias_class, mode, site});
 }
 
-Regs starts_of(Lowering& l, const block::Access& access, const block::Op& op) {
+Regs starts_of(Lowering& l, const block::Access& access, const BulkAccess& bulk, const block::Op& op) {
   Regs starts;
   for (const ir::Subscript& subscript : access.subscripts)
     starts.push_back(l.scalar(ir::AccessOp(op).index(subscript)));
+  if (bulk.is_empty)
+    starts[0] = l.e.select(l.argument(*bulk.is_empty), l.e.constant(DType::I64, kCompactLimit), starts[0]);
   return starts;
 }
 
@@ -82,13 +84,13 @@ void translate(Lowering& l, const block::Copy& copy, const block::Op& op) {
 }
 
 void translate(Lowering& l, const block::BulkLoad& load, const block::Op& op) {
-  start_bulk_load(l.e, load.bulk,
-                  {.shape = load.tile.shape,
-                   .starts = starts_of(l, load, op),
-                   .destination = part_of_stage(l, op.source(), load.part),
-                   .mbarrier = l.stages.at(op.source()).full,
-                   .is_seldom_read = l.scalar(op.operands.back()),
-                   .cluster = l.source.launch.cluster});
+  const BulkLoad whole{.shape = load.tile.shape,
+                       .starts = starts_of(l, load, load.bulk, op),
+                       .destination = part_of_stage(l, op.source(), load.part),
+                       .mbarrier = l.stages.at(op.source()).full,
+                       .is_seldom_read = l.scalar(op.operands.back()),
+                       .cluster = l.source.launch.cluster};
+  l.e.when(l.guard(op), [&] { start_bulk_load(l.e, load.bulk, whole); });
 }
 
 void translate(Lowering& l, const block::Clip& clip, const block::Op& op) {
@@ -108,7 +110,7 @@ void translate(Lowering& l, const block::Clip& clip, const block::Op& op) {
 }
 
 void translate(Lowering& l, const block::BulkStore& store, const block::Op& op) {
-  const Regs starts = starts_of(l, store, op);
+  const Regs starts = starts_of(l, store, store.bulk, op);
   start_bulk_store(l.e, store.bulk, store.tile.shape, starts, l.tile(ir::AccessOp(op).value(), op.layout), l.guard(op));
 }
 

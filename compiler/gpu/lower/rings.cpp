@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "compiler/gpu/lower/lowering.h"
+#include "compiler/gpu/units/copy_engines.h"
 
 namespace kiln::gpu {
 namespace {
@@ -63,7 +64,8 @@ void translate(Lowering& l, const block::InitRings& /*init*/, const block::Op& o
     for (const ir::Value operand : op.operands) {
       const Ring& ring = l.rings.at(operand);
       for (int stage = 0; stage < ring.shape->stages; ++stage) {
-        e.emit(inst::MbarrierInit{1}, {e.add(ring.full, stage * kMbarrierBytes)});
+        e.emit(inst::MbarrierInit{1 + (ring.shape->is_filled_by_threads ? kProducerThreads.count() : 0)},
+               {e.add(ring.full, stage * kMbarrierBytes)});
         e.emit(inst::MbarrierInit{ring.shape->reading_warps}, {e.add(ring.empty, stage * kMbarrierBytes)});
       }
     }
@@ -82,8 +84,10 @@ void translate(Lowering& l, const block::AcquireEmpty& acquire, const block::Op&
   const Reg stage = e.read(ring.stage);
   const Reg full = mbarrier_of(e, ring.full, stage);
   // A new mbarrier's phase before the first counts as complete, so the first time round nothing waits.
-  e.emit(inst::MbarrierWait{}, {mbarrier_of(e, ring.empty, stage), e.bit_xor(e.read(ring.parity), 1)});
-  e.emit(inst::MbarrierArrive{acquire.bulk_bytes}, {full});
+  // A thread that takes no part in filling a stage must not wait for it, or it could miss a phase.
+  e.when(ring.shape->is_filled_by_threads ? e.boolean(true) : l.guard(op),
+         [&] { e.emit(inst::MbarrierWait{}, {mbarrier_of(e, ring.empty, stage), e.bit_xor(e.read(ring.parity), 1)}); });
+  e.when(l.guard(op), [&] { e.emit(inst::MbarrierArrive{acquire.bulk_bytes}, {full}); });
   l.stages[op.result()] = {&ring, e.add(ring.data, e.mul(stage, ring.shape->stage_bytes)), full};
 }
 
@@ -94,11 +98,13 @@ void translate(Lowering& l, const block::Fill& fill, const block::Op& op) {
 
 void translate(Lowering& l, const block::Commit& /*commit*/, const block::Op& op) {
   const Ring& ring = l.rings.at(op.source());
-  if (ring.shape->has_mbarriers()) return move_cursor(l.e, ring);
-  l.e.emit(inst::Commit{inst::Queue::CopyAsync});
+  if (ring.shape->is_filled_by_threads)
+    l.e.emit(inst::MbarrierArrive{.after_copies = true}, {mbarrier_of(l.e, ring.full, l.e.read(ring.stage))});
+  if (ring.shape->is_filled_by_threads || !ring.shape->has_mbarriers()) l.e.emit(inst::Commit{inst::Queue::CopyAsync});
+  if (ring.shape->has_mbarriers()) move_cursor(l.e, ring);
 }
 
-void translate(Lowering& l, const block::AcquireFull& /*acquire*/, const block::Op& op) {
+void translate(Lowering& l, const block::AcquireFull& acquire, const block::Op& op) {
   Emitter& e = l.e;
   const Ring& ring = l.rings.at(op.source());
   if (!ring.shape->has_mbarriers()) {
@@ -107,6 +113,7 @@ void translate(Lowering& l, const block::AcquireFull& /*acquire*/, const block::
   }
   const Reg stage = e.read(ring.stage);
   e.emit(inst::MbarrierWait{}, {mbarrier_of(e, ring.full, stage), e.read(ring.parity)});
+  if (acquire.fences) e.emit(inst::Fence{inst::Fence::Kind::AsyncProxy});
   l.stages[op.result()] = {&ring, e.add(ring.data, e.mul(stage, ring.shape->stage_bytes))};
 }
 

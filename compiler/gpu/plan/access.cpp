@@ -1,6 +1,7 @@
 #include "compiler/gpu/plan/access.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/ir/operands.h"
 #include "runtime/abi/variant.h"
@@ -11,7 +12,34 @@ namespace {
 constexpr int kSectorBytes = 32;
 constexpr int kLongestRecordBytes = 64;
 constexpr int kSwizzledRows = 8;
+constexpr int kMostPlanes = 16;
 constexpr int kLongestLoneRowBytes = 1024;
+
+// Whether `start` is that of a trip of `for _ in tiles(first, limit, length)`, and so below the limit.
+bool starts_a_trip(const Analysis& analysis, ir::Value start, ir::Value limit, int length) {
+  const auto without = [&](ir::Value value, ScalarOp kind, Bits rhs) {
+    const ir::Op* op = analysis.defined_by(value, kind);
+    return op != nullptr && analysis.literal(op->rhs()) == rhs ? std::optional(op->lhs()) : std::nullopt;
+  };
+  const ir::Op* sum = analysis.defined_by(start, ScalarOp::Add);
+  const std::optional<ir::Value> index = without(sum != nullptr ? sum->rhs() : start, ScalarOp::Mul, length);
+  const ir::Op* loop = index && analysis.definition(*index) == nullptr ? analysis.owner(*index) : nullptr;
+  if (loop == nullptr || !loop->is<ir::For>() || *index != ir::LoopOp(*loop).index()) return false;
+  const std::optional<ir::Value> clamped = without(ir::LoopOp(*loop).count(), ScalarOp::CeilDiv, length);
+  if (!clamped) return false;
+  const ir::Value whole = without(*clamped, ScalarOp::Max, 0).value_or(*clamped);
+  const ir::Op* difference = analysis.defined_by(whole, ScalarOp::Sub);
+  return sum == nullptr ? whole == limit
+                        : difference != nullptr && difference->operands == std::vector{limit, sum->lhs()};
+}
+
+// Whether a limit is the tensor's end, or lies between two tiles.
+bool cuts_no_tile(const Analysis& analysis, ir::Value limit, ir::Value extent, int length) {
+  if (limit == extent || analysis.range(limit).is_multiple_of(length)) return true;
+  const ir::Op* least = analysis.defined_by(limit, ScalarOp::Min);
+  return least != nullptr && cuts_no_tile(analysis, least->lhs(), extent, length) &&
+         cuts_no_tile(analysis, least->rhs(), extent, length);
+}
 
 // Whether the span's own limit leaves out nothing that is inside the tensor.
 bool is_limited_by_tensor(const Analysis& analysis, const ir::Op& op, int axis) {
@@ -19,7 +47,12 @@ bool is_limited_by_tensor(const Analysis& analysis, const ir::Op& op, int axis) 
   const ir::Value start = ir::AccessOp(op).index(subscript);
   const ir::Value limit = ir::AccessOp(op).limit(subscript);
   const int length = analysis.access_type(op).shape[subscript.tile_axis];
-  if (limit == analysis.kernel.tensors[op.access()->tensor].extents[axis]) return true;
+  const ir::Value extent = analysis.kernel.tensors[op.access()->tensor].extents[axis];
+  if (limit == extent) return true;
+  if (std::has_single_bit(static_cast<unsigned>(length)) && analysis.range(start).is_multiple_of(length) &&
+      cuts_no_tile(analysis, limit, extent, length) && starts_a_trip(analysis, start, limit, length)) {
+    return true;
+  }
   if (analysis.range(limit).min >= length && analysis.range(start).max <= analysis.range(limit).min - length)
     return true;
   const ir::Op* sum = analysis.defined_by(limit, ScalarOp::Add);
@@ -28,17 +61,16 @@ bool is_limited_by_tensor(const Analysis& analysis, const ir::Op& op, int axis) 
   return sum->operands[1 - other] == start && analysis.range(sum->operands[other]).min >= length;
 }
 
-// A parameter's variant vouches for it. Nothing checks scratch at launch, so the ranges of its sizes must.
+// A parameter's variant vouches for it. Nothing checks scratch at launch, so the ranges of its extents must. Its
+// strides are small enough if it can be allocated.
 bool fits_tensor_map(const Analysis& analysis, int tensor, bool is_stored) {
   const TensorPlace& place = analysis.host.tensors[tensor];
   const int element_bytes = size_of(analysis.kernel.tensors[tensor].dtype);
   // A store must not clip inside a vector of 16 bytes. Its starts and limits are checked as it runs.
   if (analysis.kernel.tensors[tensor].parameter)
     return analysis.variant.compact && place.alignment >= (is_stored ? Alignment::Whole : Alignment::Rows);
-  const auto is_compact = [&](Expr size) {
-    return analysis.host.range(size).min > 0 && analysis.host.range(size).max < kCompactLimit;
-  };
-  return std::ranges::all_of(place.extents, is_compact) && std::ranges::all_of(place.strides, is_compact) &&
+  const auto is_compact = [&](Expr size) { return analysis.host.range(size).max < kCompactLimit; };
+  return std::ranges::all_of(place.extents, is_compact) &&
          (!is_stored || analysis.host.range(place.extents.back()).is_multiple_of(kVectorBytes / element_bytes));
 }
 
@@ -80,6 +112,8 @@ std::optional<std::string_view> obstacle_to_tma(const Analysis& analysis, const 
   if (type.shape[*inner] * size_of(type.dtype) % kVectorBytes != 0)
     return "the tile's rows are not a multiple of 16 bytes";
   int outer_axes = 0;
+  std::int64_t planes = 1;
+  int rows = 1;
   for (int axis = 0; axis < std::ssize(access.subscripts); ++axis) {
     const ir::Subscript& subscript = access.subscripts[axis];
     const Range& start = analysis.range(ir::AccessOp(op).index(subscript));
@@ -88,10 +122,15 @@ std::optional<std::string_view> obstacle_to_tma(const Analysis& analysis, const 
     if (axis == place.unit_axis) {
       if (!start.is_multiple_of(kVectorBytes / size_of(type.dtype)))
         return "a row may not start at a multiple of 16 bytes";
-    } else if (type.shape[subscript.tile_axis] > 1 && ++outer_axes > 1) {
-      return "the tile has more than two axes";
+    } else if (type.shape[subscript.tile_axis] > 1) {
+      ++outer_axes;
+      planes *= std::exchange(rows, type.shape[subscript.tile_axis]);
     }
   }
+  // A box has two axes, so each plane of the tile takes its own.
+  if (planes > 1 &&
+      (!op.is<ir::Load>() || *inner != type.rank() - 1 || rows % kSwizzledRows != 0 || planes > kMostPlanes))
+    return "the tile has more than two axes, and is not a load of a few planes of whole rows";
   if (outer_axes == 0 && type.shape[*inner] * size_of(type.dtype) > kLongestLoneRowBytes)
     return "the tile is one long row, which would take a copy for every 128 bytes";
   return std::nullopt;

@@ -14,6 +14,23 @@ Host::Host(const ir::Kernel& kernel, const Variant& variant)
     int& zeros = trailing_zeros_[place.extents[place.unit_axis]];
     zeros = std::max(zeros, layout::ceil_log2(kVectorBytes / size_of(kernel.tensors[i].dtype)));
   }
+  for (const Guard& guard : launch_plan.guards) learn_from(guard.condition);
+}
+
+// Nothing runs unless it holds.
+void Host::learn_from(Expr condition) {
+  const std::vector<Formula::Node>& nodes = launch_plan.formula.nodes;
+  const Formula::Node& node = nodes[condition];
+  if (node.kind != Formula::Node::Kind::Apply) return;
+  const auto [lhs, rhs, unused] = node.operands;
+  if (node.op == ScalarOp::And) {
+    for (const Expr part : {lhs, rhs}) learn_from(part);
+  }
+  if ((node.op != ScalarOp::Lt && node.op != ScalarOp::Le) || nodes[rhs].kind != Formula::Node::Kind::Literal ||
+      nodes[rhs].type != DType::I64)
+    return;
+  const auto bound = static_cast<std::int64_t>(nodes[rhs].literal);
+  if (bound > 0) highest_[lhs] = node.op == ScalarOp::Lt ? bound - 1 : bound;
 }
 
 Range Host::range_of_input(const Formula::Node& node) const {
@@ -39,6 +56,7 @@ Range Host::range(Expr expr) const {
       range = range_of(node.op, node.type, nodes[node.operands[arity - 1]].type, operands);
     }
     if (trailing_zeros_.contains(next)) range.trailing_zeros = std::max(range.trailing_zeros, trailing_zeros_.at(next));
+    if (highest_.contains(next)) range.max = std::max(std::min(range.max, highest_.at(next)), range.min);
     ranges_.push_back(range);
   }
   return ranges_[expr];

@@ -16,7 +16,10 @@ class Host : public HostPlan {
  private:
   Range range_of_input(const Formula::Node& node) const;
 
+  void learn_from(Expr condition);
+
   bool is_compact_;
+  std::unordered_map<Expr, std::int64_t> highest_;  // as a `require` says
   std::unordered_map<Expr, int> trailing_zeros_;
   mutable std::vector<Range> ranges_;  // by node, as far as they have been asked for
 };

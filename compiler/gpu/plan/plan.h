@@ -17,6 +17,7 @@ namespace kiln::gpu {
 /// 32 elements in each of 256 threads leave room for several tiles in registers.
 inline constexpr StripMineLimits kStripMineLimits{.largest = 8192, .step = 2048};
 
+inline constexpr int kLargestCluster = 8;  ///< that every card with clusters allows
 inline constexpr int kMaxThreads = 1024;
 inline constexpr int kMaxConsumerThreads = 512;  ///< beside a producer
 
@@ -43,22 +44,31 @@ struct PipelinedLoad {
   layout::SharedLayout layout;
   int offset = 0;  ///< within a stage
   Boxes boxes;     ///< for a bulk engine
+
+  bool is_bulk() const { return !boxes.corners.empty(); }
+  int bulk_bytes() const {
+    return static_cast<int>(boxes.corners.size()) * boxes.width * boxes.rows * layout.element_bytes;
+  }
 };
 
 struct Pipeline {
-  const CopyEngine* engine = nullptr;  ///< A bulk one gets a producer warp.
+  const CopyEngine* engine = nullptr;  ///< A bulk one gets a producer, whose threads copy what that cannot.
   std::vector<PipelinedLoad> loads;
+  int early_loads = 0;  ///< With `lookahead`, the first loads feed the first product, through a ring of their own.
   int stage_bytes = 0;
 };
 
 struct Plan {
   const ir::Op* parallel = nullptr;
   ParallelSchedule schedule;
-  layout::Threads threads;  ///< that compute
+  layout::Threads threads;  ///< that compute one iteration
+  int packed = 1;           ///< iterations in a block
   bool has_across = false;
   std::unordered_map<const ir::Op*, PlannedDot> dots;
 
   std::unordered_map<const ir::Op*, Pipeline> pipelines;  ///< by loop
+  /// Of one load and one stage, which runs ahead from tile to tile. The consumers move it to registers.
+  std::optional<Pipeline> held;
   /// Loads that are brought into L2: by a loop for its next trip, or by the `parallel` for a later tile of its chains.
   std::unordered_map<const ir::Op*, std::vector<const ir::Op*>> prefetches;
   std::optional<int> cluster_dimension;  ///< Neighbours along it form a cluster.
@@ -66,6 +76,9 @@ struct Plan {
   /// Null unless the value is loaded ahead.
   const PipelinedLoad* pipelined(ir::Value value) const;
   bool has_producer() const;
+  /// The most copies that one of the producer's threads starts for a stage, apart from bulk ones.
+  int copies_by_producer() const;
+  bool looks_ahead() const;
   bool has_asynchronous_mma() const;
   /// Whether the tiles of an `across` chain go to separate blocks, by decoupled look-back.
   bool looks_back() const { return has_across && !schedule.carry_across; }
@@ -74,6 +87,18 @@ struct Plan {
 };
 
 bool can_run(const ParallelSchedule& schedule, const ir::Op& parallel, const Target& target);
+
+/// Whether the parts of a split `parallel` make one cluster, and so need just one launch.
+bool splits_in_cluster(const ParallelSchedule& schedule, const ir::Op& parallel, const Target& target);
+
+/// That each thread of the plan's producer keeps.
+int producer_registers(const Plan& plan);
+
+/// Whether the tiles of the `parallel` have at most that many elements, and it has no product.
+bool is_tiny(const Analysis& analysis, const ir::Op& parallel, int elements);
+/// How many iterations share a block, under a schedule that may ask for what cannot be.
+int iterations_in_block(const Analysis& analysis, const ir::Op& parallel, const ParallelSchedule& schedule,
+                        const Target& target);
 
 /// Begins a plan, with an instruction and an accumulator layout for each product. These depend only on the warps.
 Plan plan_dots(const Analysis& analysis, const ir::Op& parallel, const ParallelSchedule& schedule,

@@ -89,10 +89,14 @@ PlannedDot::SharedOperand shared_operand(const Analysis& analysis, const ir::Op&
 
 Plan plan_dots(const Analysis& analysis, const ir::Op& parallel, const ParallelSchedule& schedule,
                const Target& target) {
-  Plan plan{&parallel,
-            schedule,
-            {layout::ceil_log2(target.wave_width), layout::ceil_log2(schedule.warps)},
-            !across_scans(parallel).empty()};
+  const int packed = iterations_in_block(analysis, parallel, schedule, target);
+  const int threads = schedule.warps * target.wave_width / packed;
+  Plan plan{.parallel = &parallel,
+            .schedule = schedule,
+            .threads = {layout::ceil_log2(std::min(threads, target.wave_width)),
+                        layout::ceil_log2(std::max(threads / target.wave_width, 1))},
+            .packed = packed,
+            .has_across = !across_scans(parallel).empty()};
   const bool whole_rows = wants_whole_rows(analysis, parallel);
   ir::walk(parallel.body(), [&](const ir::Op& op) {
     if (!op.is<ir::Dot>()) return;

@@ -13,6 +13,8 @@ namespace {
 
 constexpr int kMinPipelinedBytes = 128;
 constexpr int kNarrowestSwizzleBytes = 32;
+constexpr int kMostHeldBytes = 32768;
+constexpr int kMostCopiesOfProducer = 16;  // of one load, in each thread
 
 int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
 
@@ -20,9 +22,10 @@ int round_up(int value, int multiple) { return (value + multiple - 1) / multiple
 // that the `parallel` writes.
 class Slice {
  public:
-  // Values from outside `boundary` are at hand. All of a block's threads run the slice of a loop, so it may have the
-  // tiles of a gather's indices. That of a `parallel` is for one thread, or for another block.
-  Slice(const Analysis& analysis, const ir::Op& boundary) : analysis_(analysis), boundary_(boundary) {}
+  // Values from outside `boundary` are at hand. A slice that many threads run may have the tiles of a gather's indices.
+  // Otherwise that of a `parallel` is for one thread, or for another block.
+  Slice(const Analysis& analysis, const ir::Op& boundary, bool is_for_threads = false)
+      : analysis_(analysis), boundary_(boundary), has_tiles_(is_for_threads || boundary.is<ir::For>()) {}
 
   std::unordered_set<ir::Value> indices;  // that it depends on
 
@@ -41,7 +44,7 @@ class Slice {
       const bool is_pure = op->is<ir::Literal>() || op->is<ir::Iota>() || op->is<ir::Elementwise>() ||
                            (op->is<ir::Load>() && !analysis_.may_be_written(*op));
       const ir::Type& type = analysis_.type_of(value);
-      const bool is_light = type.is_scalar() || (boundary_.is<ir::For>() && !is_float(type.dtype));
+      const bool is_light = type.is_scalar() || (has_tiles_ && !is_float(type.dtype));
       if (!analysis_.view(value) && !(is_pure && is_light)) return false;
       if (ops_.insert(op).second) pending.insert(pending.end(), op->operands.begin(), op->operands.end());
     }
@@ -61,6 +64,7 @@ class Slice {
  private:
   const Analysis& analysis_;
   const ir::Op& boundary_;
+  bool has_tiles_;
   std::unordered_set<const ir::Op*> ops_;
 };
 
@@ -84,6 +88,7 @@ class Planner {
     if (plan_.schedule.producer && !plan_.has_across) bulk_ = bulk_engine(target_);
     visit(plan_.parallel->body());
     if (has_one_chain(*plan_.parallel)) plan_prefetches(*plan_.parallel);
+    if (plan_.has_producer()) plan_held_load();
     if (plan_.schedule.cluster > 1 && target_.has(Feature::Clusters)) choose_cluster();
   }
 
@@ -120,20 +125,77 @@ class Planner {
     std::erase_if(loads, [&](const ir::Op* load) { return subscripts.holds(load); });
     if (loads.empty()) return false;
 
-    const auto needs_threads = [&](const ir::Op* load) { return !producer_can_copy(*load); };
-    const auto holds_back_product = [&](const ir::Op* load) {
-      return needs_threads(load) && !products_of(*load).empty();
-    };
-    const bool by_producer = bulk_ != nullptr && std::ranges::none_of(loads, holds_back_product) &&
-                             !std::ranges::all_of(loads, needs_threads) &&
-                             Slice(analysis_, *plan_.parallel).add_control(loop);
-    if (by_producer) {
-      std::erase_if(loads, needs_threads);
-      control_.add_control(loop);
-    }
+    const bool by_producer = bulk_ != nullptr && suits_producer(loop, loads);
     Pipeline& pipeline = plan_.pipelines[&loop] = {by_producer ? bulk_ : &thread_engine(target_)};
-    for (const ir::Op* load : loads) add_load(pipeline, *load);
+    if (by_producer) {
+      std::erase_if(loads, [&](const ir::Op* load) { return !bulk_can_copy(*load) && !producer_can_copy(*load); });
+      control_.add_control(loop);
+      if (plan_.schedule.lookahead) pipeline.early_loads = put_early_loads_first(loop, loads);
+    }
+    for (const ir::Op* load : loads) add_load(pipeline, *load, by_producer && bulk_can_copy(*load));
     return true;
+  }
+
+  // It must bring every operand of the products, and more than a few scales.
+  bool suits_producer(const ir::Op& loop, const std::vector<const ir::Op*>& loads) const {
+    bool is_worth_it = false;
+    for (const ir::Op* load : loads) {
+      const bool is_bulk = bulk_can_copy(*load);
+      if (!is_bulk && products_of(*load).empty()) continue;
+      if (!is_bulk && !producer_can_copy(*load)) return false;
+      is_worth_it = true;
+    }
+    return is_worth_it && Slice(analysis_, *plan_.parallel).add_control(loop);
+  }
+
+  // Of two products, the first may start a trip early if it needs nothing of the trips before, and the second only
+  // accumulates what is made of it. Gives how many loads the first has, or 0 if the loop is not of that kind.
+  int put_early_loads_first(const ir::Op& loop, std::vector<const ir::Op*>& loads) const {
+    std::vector<const ir::Op*> products;
+    ir::walk(loop.body(), [&](const ir::Op& op) {
+      if (op.is<ir::Dot>() || op.is<ir::For>()) products.push_back(&op);
+    });
+    const auto overlaps = [&](const ir::Op* op) {
+      return op->is<ir::Dot>() && analysis_.parent(*op) == &loop && plan_.dots.at(op).can_overlap();
+    };
+    if (products.size() != 2 || !std::ranges::all_of(products, overlaps)) return 0;
+    const ir::DotOp first(*products[0]);
+    const PlannedDot& second = plan_.dots.at(products[1]);
+    const auto is_early = [&](const ir::Op* load) { return readers_of(load->result()) == std::vector{products[0]}; };
+    const auto is_at_hand = [&](ir::Value operand) {
+      const ir::Value root = analysis_.view_chain(operand).root;
+      const ir::Op* source = analysis_.definition(root);
+      return !analysis_.is_inside(root, loop) || (std::ranges::count(loads, source) != 0 && is_early(source));
+    };
+    if (!analysis_.literal(analysis_.view_chain(first.accumulator()).root) || !is_at_hand(first.a()) ||
+        !is_at_hand(first.b()) || second.used_up.empty() || second.a_registers == 0 ||
+        std::ranges::count(loop.body().yields, products[1]->result()) != 1 || std::ranges::all_of(loads, is_early)) {
+      return 0;
+    }
+    return static_cast<int>(std::ranges::stable_partition(loads, is_early).begin() - loads.begin());
+  }
+
+  // Consumers would wait at the start of each tile for an operand that they hold throughout a loop, such as attention's
+  // queries. The producer brings one of these under the tile before, if there is room.
+  void plan_held_load() {
+    std::vector<const ir::Op*> loads;
+    for (const auto& [op, dot] : plan_.dots) {
+      const ir::Op* load = analysis_.defined_by<ir::Load>(ir::DotOp(*op).a());
+      const ir::Op& loop = *analysis_.parent(*op);
+      if (load != nullptr && plan_.pipelines.contains(&loop) && !analysis_.is_inside(load->result(), loop))
+        loads.push_back(load);
+    }
+    if (loads.size() != 1) return;
+    const ir::Op& load = *loads[0];
+    const ir::Op& around = *analysis_.parent(load);
+    if (!can_run_ahead(load, *plan_.parallel) || !bulk_can_copy(load) ||
+        !axes_that_may_end_early(analysis_, load).empty() ||
+        analysis_.access_type(load).elements() * size_of(analysis_.access_type(load).dtype) > kMostHeldBytes ||
+        !Slice(analysis_, *plan_.parallel).add_control(around)) {
+      return;
+    }
+    control_.add_control(around);
+    add_load(plan_.held.emplace(Pipeline{bulk_}), load, /*is_bulk=*/true);
   }
 
   // Only the first load of each tensor is taken, since the others are mostly a stencil's neighbours.
@@ -159,8 +221,17 @@ class Planner {
     }
   }
 
-  bool producer_can_copy(const ir::Op& load) const {
+  bool bulk_can_copy(const ir::Op& load) const {
     return box_axes(analysis_, load) && Slice(analysis_, *plan_.parallel).add(load.operands);
+  }
+
+  // By its threads, which have few registers and must not wait for the data.
+  bool producer_can_copy(const ir::Op& load) const {
+    const ir::Type& type = analysis_.access_type(load);
+    const int width = aligned_vector_width(analysis_, load, coalesced_layout(analysis_, load, kProducerThreads));
+    return width * size_of(type.dtype) >= thread_engine(target_).least_bytes &&
+           type.elements() <= std::int64_t{kMostCopiesOfProducer} * width * kProducerThreads.count() &&
+           Slice(analysis_, *plan_.parallel, /*is_for_threads=*/true).add(load.operands);
   }
 
   // The ops that use the tile itself or a transpose of it.
@@ -194,12 +265,12 @@ class Planner {
 
   // Threads can copy to any layout. So a tile that is only ever reshaped lies as its new shape would, and a product can
   // read it in place. Between powers of two, a reshape keeps the elements' numbers.
-  layout::SharedLayout layout_in_ring(const Pipeline& pipeline, const ir::Op& load) const {
+  layout::SharedLayout layout_in_ring(const ir::Op& load, bool is_bulk) const {
     const ir::Type& type = analysis_.access_type(load);
     const int inner_axis = analysis_.contiguous_axis(load).value_or(type.rank() - 1);
     const std::span<const ir::Op* const> users = analysis_.users(load.result());
-    if (!pipeline.engine->is_bulk && inner_axis == type.rank() - 1 && users.size() == 1 &&
-        users[0]->is<ir::Reshape>() && std::has_single_bit(static_cast<std::uint64_t>(type.elements()))) {
+    if (!is_bulk && inner_axis == type.rank() - 1 && users.size() == 1 && users[0]->is<ir::Reshape>() &&
+        std::has_single_bit(static_cast<std::uint64_t>(type.elements()))) {
       const ir::Shape& shape = analysis_.type_of(users[0]->result()).shape;
       if (shape.back() * size_of(type.dtype) >= kNarrowestSwizzleBytes)
         return layout::tiled(shape, static_cast<int>(shape.size()) - 1, size_of(type.dtype));
@@ -207,9 +278,9 @@ class Planner {
     return layout::tiled(type.shape, inner_axis, size_of(type.dtype));
   }
 
-  void add_load(Pipeline& pipeline, const ir::Op& load) {
-    PipelinedLoad ahead{&load, layout_in_ring(pipeline, load), pipeline.stage_bytes};
-    const int bytes = pipeline.engine->is_bulk ? cut_into_boxes(ahead) : static_cast<int>(ahead.layout.bytes());
+  void add_load(Pipeline& pipeline, const ir::Op& load, bool is_bulk) {
+    PipelinedLoad ahead{&load, layout_in_ring(load, is_bulk), pipeline.stage_bytes};
+    const int bytes = is_bulk ? cut_into_boxes(ahead) : static_cast<int>(ahead.layout.bytes());
     if (!pipeline.engine->is_bulk && !pipeline.loads.empty()) {  // a small tile may fit in what the last one left over
       const PipelinedLoad& last = pipeline.loads.back();
       const int end = last.offset + static_cast<int>(last.layout.bytes());
@@ -225,7 +296,8 @@ class Planner {
     const layout::Numbering numbering(type.shape);
     Boxes& boxes = ahead.boxes = *box_axes(analysis_, *ahead.load);
     const int row_bytes = layout::row_bytes(type.shape[boxes.inner_axis], size_of(type.dtype));
-    const bool padded = needs_padding(*ahead.load, row_bytes);
+    const bool padded =
+        !plan_.pipelines.contains(analysis_.parent(*ahead.load)) || needs_padding(*ahead.load, row_bytes);
     const auto extent = [&](int axis) { return padded ? 1 << numbering.bits(axis) : type.shape[axis]; };
     const int rows = boxes.outer_axis ? extent(*boxes.outer_axis) : 1;
     boxes.width = row_bytes / size_of(type.dtype);
@@ -235,10 +307,16 @@ class Planner {
       boxes.rows /= 2;
     }
     if (boxes.rows > bulk_->most_box_rows) boxes.rows = 8;
+    const std::vector<layout::Element> planes =
+        layout::bits_of(numbering.mask() & ~numbering.mask(boxes.inner_axis) &
+                        ~(boxes.outer_axis ? numbering.mask(*boxes.outer_axis) : 0));
     for (int strip = 0; strip < strips; ++strip) {
-      for (int row = 0; row < rows; row += boxes.rows) {
-        boxes.corners.push_back(numbering.element(boxes.inner_axis, strip * boxes.width) |
-                                (boxes.outer_axis ? numbering.element(*boxes.outer_axis, row) : 0));
+      for (std::uint32_t plane = 0; plane < 1U << planes.size(); ++plane) {
+        for (int row = 0; row < rows; row += boxes.rows) {
+          boxes.corners.push_back(numbering.element(boxes.inner_axis, strip * boxes.width) |
+                                  layout::xor_of(planes, plane) |
+                                  (boxes.outer_axis ? numbering.element(*boxes.outer_axis, row) : 0));
+        }
       }
     }
     return static_cast<int>(boxes.offset(ahead.layout, boxes.corners.back())) + boxes.rows * row_bytes;
@@ -252,7 +330,7 @@ class Planner {
     for (auto& [loop, pipeline] : plan_.pipelines) {
       for (PipelinedLoad& ahead : pipeline.loads) {
         Slice slice(analysis_, *plan_.parallel);
-        if (pipeline.engine->is_bulk && slice.add(ahead.load->operands) && !slice.indices.contains(index))
+        if (ahead.is_bulk() && slice.add(ahead.load->operands) && !slice.indices.contains(index))
           shared.push_back(&ahead);
       }
     }
@@ -299,6 +377,7 @@ std::optional<std::string_view> obstacle_to_running_ahead(const Analysis& analys
 void plan_pipelines(const Analysis& analysis, const Target& target, Plan& plan) {
   plan.pipelines.clear();
   plan.prefetches.clear();
+  plan.held.reset();
   plan.cluster_dimension.reset();
   if (plan.schedule.stages >= 1) Planner(analysis, target, plan).run();
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <numeric>
 
 #include "compiler/gpu/schedule/occupancy.h"
 #include "compiler/gpu/schedule/resources.h"
@@ -10,10 +12,13 @@ namespace kiln::gpu {
 namespace {
 
 constexpr int kCacheLineBytes = 128;
-constexpr int kSchedulers = 4;          // of a multiprocessor, each of which needs a warp
-constexpr int kPartialSumSlowdown = 4;  // Partial sums are read back at about a quarter of the cache's rate.
-constexpr int kTotalsInOnePoll = 8;     // words of a tile's totals, which cost as much as one more block that polls
-constexpr int kProducerRegisters = 128 * 48;  // that its warp group keeps from the consumers
+constexpr double kFragmentBytes = 16;         // of A, that one thread gives a warp group's instruction
+constexpr int kLeastMulticastSums = 8192;     // Smaller tiles have been timed to lose by it.
+constexpr int kRoundsOfExchange = 2;          // to store a part's total, and to load them all
+constexpr int kOperationsOfExchange = 40000;  // a barrier, and two reductions across the block
+constexpr int kSchedulers = 4;                // of a multiprocessor, each of which needs a warp
+constexpr int kPartialSumSlowdown = 3;        // Partial sums are read back at about a third of the cache's rate.
+constexpr int kTotalsInOnePoll = 8;  // words of a tile's totals, which cost as much as one more block that polls
 
 // Units that work side by side overlap well, but never perfectly.
 double overlapped(std::initializer_list<double> clocks) {
@@ -30,13 +35,15 @@ double share_of_loads(const Plan& plan, const Predicate& counts) {
   for (const auto& [loop, pipeline] : plan.pipelines) {
     for (const PipelinedLoad& load : pipeline.loads) {
       all += load.layout.bytes();
-      if (pipeline.engine->is_bulk && counts(load)) counted += load.layout.bytes();
+      if (load.is_bulk() && counts(load)) counted += load.layout.bytes();
     }
   }
   return counted / all;
 }
 
 double multicast_saving(const Plan& plan) {
+  const auto is_small = [](const auto& dot) { return dot.second.result.elements() < kLeastMulticastSums; };
+  if (std::ranges::all_of(plan.dots, is_small)) return 0;
   return share_of_loads(plan, [](const PipelinedLoad& load) { return load.boxes.multicast; }) *
          (1 - 1.0 / plan.schedule.cluster);
 }
@@ -48,158 +55,225 @@ double short_row_factor(const Plan& plan) {
          });
 }
 
-// All times are in clocks.
-class Pricer {
- public:
-  Pricer(const Plan& plan, const Workload& work, const Target& target, const Machine& machine)
-      : plan_(plan),
-        work_(work),
-        datasheet_(machine.datasheet),
-        fit_(machine.fit),
-        memory_bytes_per_clock_(machine.memory_bytes_per_clock()),
-        has_producer_(plan.has_producer()) {
-    const int threads = plan.threads.count();
-    const int wanted = estimate_peak_registers(plan, work);
-    const int allowed = std::min(target.registers_per_thread,
-                                 (target.registers_per_processor - (has_producer_ ? kProducerRegisters : 0)) / threads);
-    spilling_ = 1 + std::max(wanted - allowed, 0) / fit_.spilled_registers_to_double;
-    // Where the schedule says how many blocks are resident, the registers are made to fit.
-    const bool is_bounded = has_producer_ || plan.schedule.resident > 1;
-    const int fitting =
-        occupancy_of({threads, is_bounded ? 0 : std::min(wanted, allowed), estimate_shared_bytes(plan, work, target)},
-                     target)
-            .blocks;
-    resident_ = std::max(is_bounded ? std::min(fitting, plan.schedule.resident) : fitting, 1);
+double products_per_clock(const DotPlan& dot, const Machine& machine) {
+  const MatrixUnit& unit = dot.unit();
+  const Datasheet& datasheet = machine.datasheet;
+  if (unit.is_per_thread())
+    return dot.instruction->rate * (dot.result.dtype == DType::F64 ? datasheet.f64_lanes : datasheet.f32_lanes);
+  return dot.instruction->rate * datasheet.f16_matrix_products * (unit.warps == 1 ? machine.fit.warp_mma_share : 1);
+}
+
+// By all threads together, so what they do twice counts twice.
+double product_clocks(const DotPlan& dot, int threads, const Machine& machine) {
+  const double steps = std::ceil(static_cast<double>(dot.a.shape[dot.a.k_axis]) / dot.k_step());
+  const double arithmetic = share_in_shape(dot) * dot.accumulator.register_count() * threads * steps * dot.k_step() /
+                            products_per_clock(dot, machine);
+  const auto reading = [&](const DotOperand& operand) {
+    const int lanes = std::popcount(layout::span_of(operand.layout.lanes));
+    return std::ldexp(steps * operand.layout.register_count() * size_of(operand.type),
+                      std::max(lanes, 4) + static_cast<int>(operand.layout.warps.size())) /
+           machine.datasheet.shared_bytes;
+  };
+  // The warps of a group read B once for each instruction's rows.
+  if (dot.unit().reads_shared) {
+    const double reads = dot.a.layout.register_count() * size_of(dot.a.type) / kFragmentBytes;
+    return overlapped({arithmetic, reading(dot.a) + reads * share_in_shape(dot) * reading(dot.b) / dot.unit().warps});
   }
+  // Threads overlap about half of their reads with arithmetic.
+  return arithmetic + (reading(dot.a) + reading(dot.b)) / 2;
+}
 
-  double launch(int processors) const {
-    const double busy = block_busy();
-    const double bytes = work_.products.empty() ? moved_bytes() + work_.rows * fit_.row_start_bytes : 0;
-    const double latency = block_latency(busy, bytes / fit_.processor_bytes_per_clock);
-    const auto wave = [&](double size) {
-      const double memory = size / processors * bytes / memory_bytes_per_clock_;
-      return size == 0 ? 0 : overlapped({std::ceil(size / processors) * busy, memory, latency});
-    };
+double stall_factor(const Plan& plan, int resident, const Fit& fit) {
+  if (plan.dots.empty() || plan.has_producer()) return 1;
+  if (plan.pipelines.empty()) return fit.unpipelined_stall;
+  return (plan.has_asynchronous_mma() ? fit.asynchronous_mma_stall : 1) * (resident == 1 ? fit.lone_block_stall : 1) *
+         (plan.schedule.stages == 2 ? fit.two_stage_stall : 1) *
+         (resident << plan.threads.warp_bits < 2 * kSchedulers ? fit.few_warps_stall : 1);
+}
 
-    const double chain =
-        plan_.loops_along_chain() ? work_.counts[*across_scans(*plan_.parallel)[0]->as<ir::Scan>()->across] : 1;
-    double blocks = work_.iterations();
-    if (plan_.cluster_dimension) {
-      const double count = work_.counts[*plan_.cluster_dimension];
-      blocks *= std::ceil(count / plan_.schedule.cluster) * plan_.schedule.cluster / count;
-    }
-    blocks /= chain;
-    const double slots = static_cast<double>(resident_) * processors;
-    const double waves = chain * (std::floor(blocks / slots) * wave(slots) + wave(std::fmod(blocks, slots)));
-    // The tiles that feed products are read by many blocks, so memory moves each tensor only once.
-    const double streaming = work_.products.empty() ? 0 : work_.footprint_bytes / processors / memory_bytes_per_clock_;
-    const double starting = has_producer_ ? 0 : blocks / processors * fit_.block_start_clocks;
-    return overlapped({waves, streaming, starting}) + (plan_.looks_back() ? 2 : 1) * fit_.launch_clocks +
-           work_.split_reductions * fit_.split_k_clocks + (plan_.cluster_dimension ? fit_.cluster_launch_clocks : 0);
-  }
+bool has_chained_products(const Plan& plan) {
+  return std::ranges::any_of(plan.dots, [](const auto& dot) { return !dot.second.used_up.empty(); });
+}
 
- private:
-  double moved_bytes() const { return work_.loaded_bytes * (1 - multicast_saving(plan_)) + work_.stored_bytes; }
+// Looking ahead needs two warp groups that take turns.
+double trip_clocks(const Plan& plan, const Target& target, const Fit& fit) {
+  const double lanes = std::min(1.0 * plan.threads.count() / target.wave_width, 1.0);
+  if (!plan.has_asynchronous_mma() || !has_chained_products(plan)) return lanes * fit.trip_clocks;
+  return fit.trip_clocks + fit.chained_trip_clocks * (plan.looks_ahead() && plan.schedule.warps == kSchedulers ? 2 : 1);
+}
 
-  double products_per_clock(const DotPlan& dot) const {
-    const MatrixUnit& unit = dot.unit();
-    if (unit.is_per_thread())
-      return dot.instruction->rate * (dot.result.dtype == DType::F64 ? datasheet_.f64_lanes : datasheet_.f32_lanes);
-    return dot.instruction->rate * datasheet_.f16_matrix_products * (unit.warps == 1 ? fit_.warp_mma_share : 1);
-  }
+// A producer gets a stage back only when the product after the one that read it has started. But products that feed one
+// another end within their trip.
+double wait_in_each_trip(const Plan& plan, const Demands& demands, const Fit& fit) {
+  if (!plan.has_producer() && !copies_asynchronously(plan, demands)) return fit.memory_latency_clocks;
+  const int stages = plan.schedule.stages;
+  return !plan.has_producer() || has_chained_products(plan)
+             ? fit.memory_latency_clocks / (stages - 1)
+             : fit.ring_refill_clocks / (stages - fit.stages_held_by_consumer);
+}
 
-  // By all threads together, so what they do twice counts twice.
-  double product(const DotPlan& dot) const {
-    const double steps = std::ceil(static_cast<double>(dot.a.shape[dot.a.k_axis]) / dot.k_step());
-    const double arithmetic = share_in_shape(dot) * dot.accumulator.register_count() * plan_.threads.count() * steps *
-                              dot.k_step() / products_per_clock(dot);
-    const auto reading = [&](const DotOperand& operand) {
-      const int lanes = std::popcount(layout::span_of(operand.layout.lanes));
-      return std::ldexp(steps * operand.layout.register_count() * size_of(operand.type),
-                        std::max(lanes, 4) + static_cast<int>(operand.layout.warps.size())) /
-             datasheet_.shared_bytes;
-    };
-    // The warps of a group read B once for all of them. Threads overlap about half of their reads with arithmetic.
-    if (dot.unit().reads_shared)
-      return overlapped({arithmetic, reading(dot.a) + share_in_shape(dot) * reading(dot.b) / dot.unit().warps});
-    return arithmetic + (reading(dot.a) + reading(dot.b)) / 2;
-  }
-
-  double stall_factor() const {
-    if (work_.products.empty() || has_producer_) return 1;
-    if (plan_.pipelines.empty()) return fit_.unpipelined_stall;
-    return (plan_.has_asynchronous_mma() ? fit_.asynchronous_mma_stall : 1) *
-           (resident_ == 1 ? fit_.lone_block_stall : 1) * (plan_.schedule.stages == 2 ? fit_.two_stage_stall : 1) *
-           (resident_ * plan_.schedule.warps < 2 * kSchedulers ? fit_.few_warps_stall : 1);
-  }
-
-  // For which one block keeps its multiprocessor's units busy.
-  double block_busy() const {
-    double arithmetic = 0;
-    for (const auto& [op, times] : work_.products) arithmetic += times * product(plan_.dots.at(op));
-    const double copying = has_producer_ || work_.products.empty() ? 0 : work_.loaded_bytes / datasheet_.shared_bytes;
-    const double others = work_.operations / datasheet_.f32_lanes + work_.load_rounds * fit_.trip_clocks + copying;
-    const double arriving =
-        has_producer_ ? work_.loaded_bytes * short_row_factor(plan_) / fit_.arriving_bytes_per_clock : 0;
-    return spilling_ * stall_factor() *
-           (overlapped({arithmetic, moved_bytes() / fit_.cache_bytes_per_clock, arriving}) + others);
-  }
-
-  // A producer gets a stage back only when the product after the one that read it has started. But products that feed
-  // one another end within their trip.
-  double wait_in_each_trip() const {
-    if (!has_producer_ && !copies_asynchronously(plan_, work_)) return fit_.memory_latency_clocks;
-    const bool is_chain = std::ranges::any_of(plan_.dots, [](const auto& dot) { return !dot.second.used_up.empty(); });
-    const int stages = plan_.schedule.stages;
-    return !has_producer_ || is_chain ? fit_.memory_latency_clocks / (stages - 1)
-                                      : fit_.ring_refill_clocks / (stages - fit_.stages_held_by_consumer);
-  }
-
-  // From one block's start to its end, with no other to fill its waits.
-  double block_latency(double busy, double memory) const {
-    const bool looks_back = plan_.looks_back();
-    double waiting = work_.load_rounds * wait_in_each_trip();
-    if (looks_back)
-      waiting += (fit_.look_back_clocks +
-                  (resident_ + static_cast<double>(work_.chain_words) / kTotalsInOnePoll) * fit_.polling_clocks) *
-                 (plan_.prefetches.empty() ? 1 : fit_.prefetched_share);
-    // A block that loads in place moves nothing while it computes.
-    const bool runs_ahead = !plan_.pipelines.empty() || (!plan_.prefetches.empty() && !looks_back);
-    const double alone = busy * std::max(static_cast<double>(kSchedulers) / plan_.schedule.warps, 1.0) +
-                         memory / (runs_ahead || looks_back ? 2 : 1);
-    return runs_ahead ? overlapped({alone, waiting}) + (has_producer_ ? 0 : fit_.memory_latency_clocks)
-                      : alone + waiting;
-  }
-
-  const Plan& plan_;
-  const Workload& work_;
-  const Datasheet& datasheet_;
-  const Fit& fit_;
-  double memory_bytes_per_clock_;
-  bool has_producer_;
-  double spilling_ = 1;  // a factor on the time
-  int resident_ = 1;
-};
+double round_up(double value, double multiple) { return std::ceil(value / multiple) * multiple; }
 
 }  // namespace
 
-double estimate_seconds(const Plan& plan, const Workload& whole, const Target& target, const Machine& machine,
-                        int processors) {
-  const int splits = plan.schedule.splits;
-  if (splits == 1 || whole.products.empty())
-    return Pricer(plan, whole, target, machine).launch(processors) / machine.clocks_per_second();
-  Workload part = whole;
-  part.counts.push_back(splits);
-  for (double* total : {&part.loaded_bytes, &part.operations, &part.load_rounds}) *total /= splits;
-  part.stored_bytes = 0;
-  for (auto& [op, times] : part.products) {
-    times /= splits;
-    part.stored_bytes +=
-        static_cast<double>(plan.dots.at(op).result.elements() * size_of(plan.dots.at(op).result.dtype));
+// One iteration's work.
+struct CostModel::Block : Amounts {
+  double arithmetic = 0;  // of its products
+  double chain = 1;       // iterations that it runs in turn
+};
+
+CostModel::CostModel(const Plan& plan, const Demands& demands, const Target& target, const Machine& machine)
+    : machine_(&machine),
+      own_share_(1 - multicast_saving(plan)),
+      short_rows_(short_row_factor(plan)),
+      wait_in_each_trip_(wait_in_each_trip(plan, demands, machine.fit)),
+      lone_slowdown_(std::max(1.0 * kSchedulers * target.wave_width / plan.threads.count(), 1.0)),
+      trip_clocks_(trip_clocks(plan, target, machine.fit)),
+      packed_(plan.packed),
+      cluster_(plan.cluster_dimension ? plan.schedule.cluster : 1),
+      cluster_dimension_(plan.cluster_dimension),
+      has_producer_(plan.has_producer()),
+      looks_ahead_(plan.looks_ahead()),
+      looks_back_(plan.looks_back()),
+      runs_ahead_(!plan.pipelines.empty() || (!plan.prefetches.empty() && !looks_back_)) {
+  const Fit& fit = machine.fit;
+  const int threads = plan.threads.count() * packed_;
+  for (const ir::Op* op : demands.products) {
+    const DotPlan& dot = plan.dots.at(op);
+    products_.push_back(product_clocks(dot, plan.threads.count(), machine));
+    partial_bytes_ += static_cast<double>(dot.result.elements() * size_of(dot.result.dtype));
   }
-  const double adding_up =
-      machine.fit.split_k_clocks + splits * part.stored_bytes / machine.fit.cache_bytes_per_clock * kPartialSumSlowdown;
-  return (Pricer(plan, part, target, machine).launch(processors) + adding_up) / machine.clocks_per_second();
+  const int wanted = estimate_peak_registers(plan, demands);
+  const int kept =
+      has_producer_ ? kProducerThreads.count() * std::max(producer_registers(plan) + kRegisterGranule, 48) : 0;
+  const int allowed = std::min(target.registers_per_thread, (target.registers_per_processor - kept) / threads);
+  // Where the schedule says how many blocks are resident, the registers are made to fit.
+  const bool is_bounded = has_producer_ || plan.schedule.resident > 1;
+  const int fitting = occupancy_of({threads, is_bounded ? 0 : std::min(wanted, allowed),
+                                    packed_ * estimate_shared_bytes(plan, demands, target)},
+                                   target)
+                          .blocks;
+  resident_ = packed_ * std::max(is_bounded ? std::min(fitting, plan.schedule.resident) : fitting, 1);
+  slowdown_ =
+      (1 + std::max(wanted - allowed, 0) / fit.spilled_registers_to_double) * stall_factor(plan, resident_, fit);
+  if (plan.loops_along_chain()) chain_dimension_ = across_scans(*plan.parallel)[0]->as<ir::Scan>()->across;
+  if (looks_back_) {
+    const double polling =
+        (resident_ + static_cast<double>(demands.chain_words) / kTotalsInOnePoll) * fit.polling_clocks;
+    wait_for_chain_ = (fit.look_back_clocks + polling) * (plan.prefetches.empty() ? 1 : fit.prefetched_share);
+  }
+}
+
+double CostModel::arithmetic(const Workload& work) const {
+  return std::inner_product(products_.begin(), products_.end(), work.products.begin(), 0.0);
+}
+
+// For which one block keeps its multiprocessor's units busy.
+double CostModel::block_busy(const Block& block) const {
+  const auto& [family, datasheet, fit] = *machine_;
+  const double copying = has_producer_ || products_.empty() ? 0 : block.loaded_bytes / datasheet.shared_bytes;
+  const double others = block.operations / datasheet.f32_lanes * (looks_ahead_ ? fit.lookahead_share : 1) +
+                        block.load_rounds * trip_clocks_ + copying;
+  const double moved = block.loaded_bytes * own_share_ + block.stored_bytes;
+  return slowdown_ * (overlapped({block.arithmetic, moved / fit.cache_bytes_per_clock}) + others);
+}
+
+// From one block's start to its end, with no other to fill its waits.
+double CostModel::block_latency(const Block& block, double busy, double memory) const {
+  const double waiting = block.load_rounds * wait_in_each_trip_ + wait_for_chain_;
+  // A block that loads in place moves nothing while it computes.
+  const double alone = busy * lone_slowdown_ + memory / (runs_ahead_ || looks_back_ ? 2 : 1);
+  return runs_ahead_ ? overlapped({alone, waiting}) + (has_producer_ ? 0 : machine_->fit.memory_latency_clocks)
+                     : alone + waiting;
+}
+
+double CostModel::launch(const Block& block, double blocks, double footprint_bytes, int processors) const {
+  const Fit& fit = machine_->fit;
+  const double memory_rate = machine_->memory_bytes_per_clock() * processors;
+  const double busy = block_busy(block);
+  const double bytes =
+      products_.empty() ? block.loaded_bytes + block.stored_bytes + block.rows * fit.row_start_bytes : 0;
+  const double latency = block_latency(block, busy, bytes / fit.processor_bytes_per_clock);
+  const auto wave = [&](double size) {
+    return size == 0 ? 0
+                     : overlapped({round_up(std::ceil(size / processors), packed_) * busy, size * bytes / memory_rate,
+                                   latency});
+  };
+  const double slots = static_cast<double>(resident_) * processors;
+  const double whole = std::floor(blocks / slots);
+  const double waves = block.chain * ((whole > 0 ? whole * wave(slots) : 0) + wave(blocks - whole * slots));
+  // The tiles that feed products are read by many blocks, so memory moves each tensor only once.
+  const double streaming = products_.empty() ? 0 : footprint_bytes / memory_rate;
+  const double through_cache =
+      products_.empty() ? 0
+                        : blocks * block.chain * (block.loaded_bytes * own_share_ * short_rows_ + block.stored_bytes);
+  const double starting = has_producer_ ? 0 : blocks / packed_ / processors * fit.block_start_clocks;
+  return overlapped({waves, streaming, through_cache / processors / fit.busy_cache_bytes_per_clock, starting}) +
+         (looks_back_ ? 2 : 1) * fit.launch_clocks + (cluster_dimension_ ? fit.cluster_launch_clocks : 0);
+}
+
+double CostModel::split_launches(Block whole, double tiles, int parts, double footprint_bytes, int processors) const {
+  for (double* total : {&whole.loaded_bytes, &whole.operations, &whole.load_rounds, &whole.arithmetic}) *total /= parts;
+  whole.stored_bytes = partial_bytes_;
+  const Fit& fit = machine_->fit;
+  const double adding_up = parts * partial_bytes_ * kPartialSumSlowdown *
+                           (1 / fit.cache_bytes_per_clock + tiles / processors / fit.busy_cache_bytes_per_clock);
+  return launch(whole, tiles * parts, footprint_bytes, processors) + fit.launch_clocks + adding_up;
+}
+
+// As `peel_last_wave` cuts.
+double CostModel::with_last_wave(const Workload& work, const Block& block, int most_parts, int processors) const {
+  const double last = work.counts.back();
+  const double before_last = work.counts.size() > 1 ? work.counts.end()[-2] : 1;
+  const double length = std::max(last, before_last);
+  const double breadth = work.iterations() / last / before_last *
+                         (work.counts.size() > 1 ? round_up(std::min(last, before_last), cluster_) : 1);
+  const double whole =
+      std::floor(std::floor(length * breadth / processors) * processors / breadth / cluster_) * cluster_;
+  const double left = round_up(length - whole, cluster_) * breadth;
+  if (whole == 0 || left == 0 || 2 * left > processors) return std::numeric_limits<double>::infinity();
+  const int parts = std::min(most_parts, static_cast<int>(processors / left));
+  return launch(block, whole * breadth, work.footprint_bytes * whole / length, processors) +
+         split_launches(block, left, parts, work.footprint_bytes * (1 - whole / length), processors);
+}
+
+// Loops in turn mostly read the same rows, and find in L2 what the resident blocks have left room for.
+void CostModel::reuse_rows(Block& block, double blocks_of_processor, int passes) const {
+  if (passes <= 1) return;
+  const double held = std::min<double>(resident_, blocks_of_processor) * block.loaded_bytes / passes;
+  const double found = std::clamp(2 - held / machine_->fit.cache_bytes, 0.0, 1.0);
+  block.loaded_bytes *= 1 - found * (passes - 1) / passes;
+}
+
+double CostModel::seconds(const Workload& work, Split split, int processors) const {
+  Block block{work, arithmetic(work), chain_dimension_ ? work.counts[*chain_dimension_] : 1};
+  double blocks = work.iterations() / block.chain;
+  if (cluster_dimension_)
+    blocks = blocks / work.counts[*cluster_dimension_] * round_up(work.counts[*cluster_dimension_], cluster_);
+  double clocks = 0;
+  if (split.only_last_wave) {
+    clocks = with_last_wave(work, block, split.parts, processors);
+  } else if (split.parts > 1 && !products_.empty()) {
+    clocks = split_launches(block, blocks, split.parts, work.footprint_bytes, processors);
+  } else {
+    const Fit& fit = machine_->fit;
+    if (split.parts == 1 || split.in_cluster) reuse_rows(block, blocks / processors, split.passes);
+    if (split.in_cluster) {
+      block.load_rounds += split.reductions * kRoundsOfExchange;
+      block.operations += split.reductions * kOperationsOfExchange;
+    }
+    clocks = launch(block, blocks, work.footprint_bytes, processors) +
+             (split.in_cluster ? fit.cluster_launch_clocks : split.reductions * fit.split_k_clocks);
+  }
+  return clocks / machine_->clocks_per_second();
+}
+
+double CostModel::least_seconds(const Workload& work, int processors) const {
+  if (products_.empty()) return 0;
+  const Fit& fit = machine_->fit;
+  const double each = overlapped(
+      {slowdown_ * arithmetic(work), work.loaded_bytes * own_share_ * short_rows_ / fit.busy_cache_bytes_per_clock});
+  return (work.iterations() * each / processors + fit.launch_clocks) / machine_->clocks_per_second();
 }
 
 }  // namespace kiln::gpu

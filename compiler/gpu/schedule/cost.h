@@ -1,16 +1,63 @@
 #pragma once
 
-// The cost model: a plan's time on a machine, from its traffic, its arithmetic and its occupancy. It only has to rank
-// schedules and candidates.
-
 #include "compiler/gpu/plan/plan.h"
+#include "compiler/gpu/schedule/demands.h"
 #include "compiler/gpu/schedule/machine.h"
 #include "compiler/gpu/schedule/workload.h"
 
 namespace kiln::gpu {
 
-/// For the whole `parallel`. Only the workload of one with products is split here; any other comes split.
-double estimate_seconds(const Plan& plan, const Workload& whole, const Target& target, const Machine& machine,
-                        int processors);
+/// A plan's time as a function of its workload. It needs neither the plan nor IR once it is made.
+class CostModel {
+ public:
+  /// It refers to `machine`.
+  CostModel(const Plan& plan, const Demands& demands, const Target& target, const Machine& machine);
+
+  /// In how many launches, and how, a loop is shared out.
+  struct Split {
+    int parts = 1;
+    int reductions = 0;  ///< each of which takes another launch
+    int passes = 0;      ///< loops in turn, with no products
+    bool in_cluster = false;
+    bool only_last_wave = false;
+  };
+
+  /// A workload with no products is that of one part. Infinite for a last wave that would not be split.
+  double seconds(const Workload& work, Split split, int processors) const;
+  /// A quick lower bound, however it is split.
+  double least_seconds(const Workload& work, int processors) const;
+
+ private:
+  struct Block;
+
+  double arithmetic(const Workload& work) const;
+  double block_busy(const Block& block) const;
+  double block_latency(const Block& block, double busy, double memory) const;
+  double launch(const Block& block, double blocks, double footprint_bytes, int processors) const;
+  double split_launches(Block whole, double tiles, int parts, double footprint_bytes, int processors) const;
+  void reuse_rows(Block& block, double blocks_of_processor, int passes) const;
+  double with_last_wave(const Workload& work, const Block& block, int most_parts, int processors) const;
+
+  // All times are in clocks.
+  const Machine* machine_;
+  std::vector<double> products_;  // of each, by all threads together
+  double partial_bytes_ = 0;      // of the results of the products
+  double slowdown_ = 1;           // by spills and stalls
+  double own_share_ = 1;          // of the loaded bytes, that no other block multicasts
+  double short_rows_ = 1;         // a factor on the loaded bytes
+  double wait_in_each_trip_ = 0;
+  double wait_for_chain_ = 0;
+  double lone_slowdown_ = 1;  // of one iteration, on the few lanes that it has
+  double trip_clocks_ = 0;
+  int resident_ = 1;  // iterations
+  int packed_ = 1;
+  int cluster_ = 1;
+  std::optional<int> cluster_dimension_;
+  std::optional<int> chain_dimension_;  // if a chain is a loop
+  bool has_producer_ = false;
+  bool looks_ahead_ = false;
+  bool looks_back_ = false;
+  bool runs_ahead_ = false;
+};
 
 }  // namespace kiln::gpu

@@ -7,21 +7,23 @@
 namespace kiln::gpu {
 namespace {
 
-// `./dev fit hopper` finds no better row for benchmarks/machine/timings/hopper.tsv.
+// Fitted to benchmarks/machine/timings/hopper.tsv, and to sweeps of the plain kernels and of random GEMM shapes.
 constexpr Fit kHopper{
     .sustained_clock_share = 0.86,
     .memory_share = 0.87,
     .warp_mma_share = 0.5,
     .cache_bytes_per_clock = 80,
     .processor_bytes_per_clock = 13,
+    .cache_bytes = 250000,
     .row_start_bytes = 32,
-    .arriving_bytes_per_clock = 72,
+    .busy_cache_bytes_per_clock = 40,
     .memory_latency_clocks = 1200,
     .ring_refill_clocks = 1800,
     .stages_held_by_consumer = 1.75,
     .trip_clocks = 30,
+    .chained_trip_clocks = 300,
     .launch_clocks = 4000,
-    .cluster_launch_clocks = 3500,
+    .cluster_launch_clocks = 6000,
     .block_start_clocks = 140,
     .split_k_clocks = 12000,
     .look_back_clocks = 18000,
@@ -32,6 +34,7 @@ constexpr Fit kHopper{
     .lone_block_stall = 1.2,
     .two_stage_stall = 1.1,
     .few_warps_stall = 1.3,
+    .lookahead_share = 0.5,
     .spilled_registers_to_double = 16,
 };
 
@@ -40,6 +43,7 @@ constexpr Fit untimed(double warp_mma_share = 1) {
   Fit fit = kHopper;
   fit.sustained_clock_share = 1;
   fit.warp_mma_share = warp_mma_share;
+  fit.busy_cache_bytes_per_clock = 256;  // no limit, since caches differ too much to guess one
   return fit;
 }
 
@@ -85,12 +89,14 @@ constexpr auto kFitFields = std::to_array<FitField>({
     {"warp_mma_share", &Fit::warp_mma_share, 0.1, 1},
     {"cache_bytes_per_clock", &Fit::cache_bytes_per_clock, 8, 256},
     {"processor_bytes_per_clock", &Fit::processor_bytes_per_clock, 2, 128},
+    {"cache_bytes", &Fit::cache_bytes, 10000, 2000000},
     {"row_start_bytes", &Fit::row_start_bytes, 4, 256},
-    {"arriving_bytes_per_clock", &Fit::arriving_bytes_per_clock, 8, 256},
+    {"busy_cache_bytes_per_clock", &Fit::busy_cache_bytes_per_clock, 8, 256},
     {"memory_latency_clocks", &Fit::memory_latency_clocks, 200, 4000},
     {"ring_refill_clocks", &Fit::ring_refill_clocks, 200, 6000},
     {"stages_held_by_consumer", &Fit::stages_held_by_consumer, 1, 1.95},
     {"trip_clocks", &Fit::trip_clocks, 1, 300},
+    {"chained_trip_clocks", &Fit::chained_trip_clocks, 10, 1000},
     {"launch_clocks", &Fit::launch_clocks, 1000, 30000},
     {"cluster_launch_clocks", &Fit::cluster_launch_clocks, 100, 30000},
     {"block_start_clocks", &Fit::block_start_clocks, 10, 2000},
@@ -103,6 +109,7 @@ constexpr auto kFitFields = std::to_array<FitField>({
     {"lone_block_stall", &Fit::lone_block_stall, 1, 3},
     {"two_stage_stall", &Fit::two_stage_stall, 1, 3},
     {"few_warps_stall", &Fit::few_warps_stall, 1, 3},
+    {"lookahead_share", &Fit::lookahead_share, 0.1, 1},
     {"spilled_registers_to_double", &Fit::spilled_registers_to_double, 2, 256},
 });
 static_assert(kFitFields.size() * sizeof(double) == sizeof(Fit), "every field is listed");

@@ -24,18 +24,19 @@ struct Datasheet {
 
 /// What no datasheet says. benchmarks/machine fits these to timings.
 struct Fit {
-  double sustained_clock_share;      ///< of the boosted clock, under load
-  double memory_share;               ///< of the datasheet's bandwidth, that a copy reaches
-  double warp_mma_share;             ///< of the matrix rate, that one warp's instructions reach
-  double cache_bytes_per_clock;      ///< from L2, for each multiprocessor
-  double processor_bytes_per_clock;  ///< the most that a multiprocessor's loads draw from memory
-  double row_start_bytes;            ///< that memory could move in the time that it loses on each contiguous run
-  /// That a block takes in by bulk copies. Multicast spares the cache, but not this.
-  double arriving_bytes_per_clock;
-  double memory_latency_clocks;  ///< under load
-  double ring_refill_clocks;     ///< from when a stage is released until the producer has filled it again
+  double sustained_clock_share;       ///< of the boosted clock, under load
+  double memory_share;                ///< of the datasheet's bandwidth, that a copy reaches
+  double warp_mma_share;              ///< of the matrix rate, that one warp's instructions reach
+  double cache_bytes_per_clock;       ///< from L2, for each multiprocessor
+  double processor_bytes_per_clock;   ///< the most that a multiprocessor's loads draw from memory
+  double cache_bytes;                 ///< of L2, in which a multiprocessor finds again what it has loaded
+  double row_start_bytes;             ///< that memory could move in the time that it loses on each contiguous run
+  double busy_cache_bytes_per_clock;  ///< from L2 for each multiprocessor, while all of them draw on it
+  double memory_latency_clocks;       ///< under load
+  double ring_refill_clocks;          ///< from when a stage is released until the producer has filled it again
   double stages_held_by_consumer;
-  double trip_clocks;  ///< of barriers and addresses, in each trip of a loop that loads
+  double trip_clocks;          ///< of barriers and addresses, in each trip of a loop that loads
+  double chained_trip_clocks;  ///< more, where one asynchronous product waits for another
   double launch_clocks;
   double cluster_launch_clocks;  ///< more, with clusters
   double block_start_clocks;     ///< for a multiprocessor to start one block, however small
@@ -49,6 +50,7 @@ struct Fit {
   double lone_block_stall;
   double two_stage_stall;
   double few_warps_stall;
+  double lookahead_share;              ///< of the other arithmetic, that products which look ahead leave exposed
   double spilled_registers_to_double;  ///< the time
 };
 

@@ -22,12 +22,12 @@ std::int64_t operand_bytes(const Plan& plan) {
 }
 
 // The most that the results of products take at once.
-double accumulator_registers(const Plan& plan, const Workload& work) {
+double accumulator_registers(const Plan& plan, const Demands& demands) {
   std::unordered_map<const ir::Op*, double> held;
   double always = 0;
   double now = 0;
   double most = 0;
-  for (const auto& [op, times] : work.products) {
+  for (const ir::Op* op : demands.products) {
     const PlannedDot& dot = plan.dots.at(op);
     for (const ir::Op* earlier : dot.used_up) now -= std::exchange(held[earlier], 0);
     const double own = share_in_shape(dot) * dot.accumulator.register_count() * size_of(dot.result.dtype) / 4;
@@ -73,26 +73,27 @@ int stage_bytes(const Plan& plan) {
   return permanent + temporary;
 }
 
-int store_buffer_bytes(const Plan& plan, const Target& target) {
-  return plan.has_producer() ? 2 * bulk_engine(target)->store_piece_bytes * plan.schedule.warps : 0;
+int lasting_buffer_bytes(const Plan& plan, const Target& target) {
+  if (!plan.has_producer()) return 0;
+  return 2 * bulk_engine(target)->store_piece_bytes * plan.schedule.warps + (plan.held ? plan.held->stage_bytes : 0);
 }
 
 // A change of layout outside a loop takes the place of a ring that the block's own threads fill.
-std::int64_t estimate_shared_bytes(const Plan& plan, const Workload& work, const Target& target) {
+std::int64_t estimate_shared_bytes(const Plan& plan, const Demands& demands, const Target& target) {
   const std::int64_t rings = std::int64_t{stage_bytes(plan)} * plan.schedule.stages;
-  const std::int64_t in_loops = staged_operand_bytes(plan) + work.strip_mined_bytes;
-  const std::int64_t exchange = std::min<std::int64_t>(work.exchanged_bytes, most_exchange_bytes(target));
-  if (plan.has_producer()) return rings + store_buffer_bytes(plan, target) + in_loops;
+  const std::int64_t in_loops = staged_operand_bytes(plan) + demands.strip_mined_bytes;
+  const std::int64_t exchange = std::min<std::int64_t>(demands.exchanged_bytes, most_exchange_bytes(target));
+  if (plan.has_producer()) return rings + lasting_buffer_bytes(plan, target) + in_loops;
   return std::max(rings + in_loops, exchange);
 }
 
-bool copies_asynchronously(const Plan& plan, const Workload& work) {
-  return !plan.pipelines.empty() && plan.pipelines.begin()->second.engine->is_asynchronous && work.is_aligned;
+bool copies_asynchronously(const Plan& plan, const Demands& demands) {
+  return !plan.pipelines.empty() && plan.pipelines.begin()->second.engine->is_asynchronous && demands.is_aligned;
 }
 
-int estimate_registers(const Plan& plan, const Workload& work) {
+int estimate_registers(const Plan& plan, const Demands& demands) {
   double operand_registers = 0;  // of one product at a time
-  for (const auto& [op, times] : work.products) {
+  for (const ir::Op* op : demands.products) {
     const PlannedDot& dot = plan.dots.at(op);
     operand_registers = std::max<double>(operand_registers, dot.a_registers);
     if (dot.unit().reads_shared) continue;
@@ -101,24 +102,26 @@ int estimate_registers(const Plan& plan, const Workload& work) {
         dot.a.layout.register_count() * size_of(dot.a.type) + dot.b.layout.register_count() * size_of(dot.b.type);
     operand_registers = std::max(operand_registers, buffered * step_bytes / 4.0);
   }
-  const auto words = static_cast<double>(work.products.empty() ? work.peak_words : work.largest_words);
-  const double constants = static_cast<double>(work.constant_words) / plan.threads.count();
+  // The first product's A is wanted again while the second still reads its own.
+  if (plan.looks_ahead()) operand_registers += plan.dots.at(demands.products[0]).a_registers / 2.0;
+  const auto words = static_cast<double>(demands.products.empty() ? demands.peak_words : demands.largest_words);
+  const double constants = static_cast<double>(demands.constant_words) / plan.threads.count();
   const double registers =
-      std::max(accumulator_registers(plan, work) + operand_registers + constants, words / plan.threads.count());
+      std::max(accumulator_registers(plan, demands) + operand_registers + constants, words / plan.threads.count());
   return static_cast<int>(std::min(registers, 1e6)) + kBookkeepingRegisters;
 }
 
-int estimate_peak_registers(const Plan& plan, const Workload& work) {
+int estimate_peak_registers(const Plan& plan, const Demands& demands) {
   const int threads = plan.threads.count();
-  int wanted = estimate_registers(plan, work);
+  int wanted = estimate_registers(plan, demands);
   // A scan holds its tile beside the prefixes of its parts, and in a loop or without vectors the addresses of both too.
-  if (plan.has_across && (!plan.looks_back() || work.moves_lone_elements))
-    wanted += static_cast<int>(2 * work.peak_words / threads);
+  if (plan.has_across && (!plan.looks_back() || demands.moves_lone_elements))
+    wanted += static_cast<int>(2 * demands.peak_words / threads);
   // With plain loads, operands and their addresses wait in registers on their way to shared memory.
   if (plan.pipelines.empty()) return wanted + static_cast<int>(operand_bytes(plan) / 4 / threads);
-  if (copies_asynchronously(plan, work)) return wanted;
-  return wanted +
-         (work.is_aligned ? stage_bytes(plan) / 3 / threads + kStagingRegisters : stage_bytes(plan) * 2 / 5 / threads);
+  if (copies_asynchronously(plan, demands)) return wanted;
+  return wanted + (demands.is_aligned ? stage_bytes(plan) / 3 / threads + kStagingRegisters
+                                      : stage_bytes(plan) * 2 / 5 / threads);
 }
 
 }  // namespace kiln::gpu

@@ -6,55 +6,54 @@
 
 #include "compiler/analysis/likely_branches.h"
 #include "compiler/gpu/plan/atomics.h"
+#include "compiler/gpu/schedule/demands.h"
 #include "compiler/ir/operands.h"
+#include "runtime/abi/evaluate_formula.h"
 
 namespace kiln::gpu {
 namespace {
 
+using enum ScalarOp;
+
 constexpr std::int64_t kLargeSize = 8192;
-constexpr double kUnknownTrips = 16;
-constexpr double kUnknownLength = 1024;
-constexpr int kLargeTileElements = 256;
+constexpr std::int64_t kUnknownTrips = 16;
+constexpr std::int64_t kUnknownLength = 1024;
 constexpr int kWarpRowBytes = 128;
 constexpr double kOperationsPerLoneElement = 6;  // to mask, address and move one that is not part of a vector
 
-// Runs the scalar ops once, with every index halfway through its range.
-class Estimator {
- public:
-  Estimator(const Analysis& analysis, const SizeClass& sizes, Sharing sharing)
-      : analysis_(analysis), sizes_(sizes), sharing_(sharing) {}
+}  // namespace
 
-  Workload run(const ir::Op& parallel) {
-    for (const ir::Op& op : analysis_.kernel.body.ops) guess(op);
-    for (std::size_t i = 0; i < parallel.operands.size(); ++i) work_.counts.push_back(enter(parallel, i));
-    if (sharing_.parts > 1) work_.counts.push_back(sharing_.parts);
-    visit(parallel.body(), 1);
-    work_.peak_words = peak_words(parallel.body());
-    return work_;
+// Follows the scalar ops that counts depend on, with every index halfway through its range.
+class WorkloadModel::Builder {
+ public:
+  Builder(const Analysis& analysis, WorkloadModel& model)
+      : analysis_(analysis), model_(model), formula_(model.formula_) {}
+
+  void run(const ir::Op& parallel) {
+    for (std::size_t i = 0; i < parallel.operands.size(); ++i)
+      model_.counts_.push_back(enter(parallel, i, kUnknownTrips));
+    visit(parallel.body(), {.trips = formula_.integer(1)});
   }
 
  private:
   // A range of unknown length takes more trips in smaller tiles.
-  double likely_trips(const ir::Op& loop) const {
-    const ir::Op* count = analysis_.defined_by(ir::LoopOp(loop).count(), ScalarOp::CeilDiv);
-    if (count == nullptr) return kUnknownTrips;
-    const std::optional<Bits> tile = analysis_.literal(count->rhs());
-    return tile ? std::ceil(kUnknownLength / std::max(to_double(DType::I64, *tile), 1.0)) : kUnknownTrips;
+  std::int64_t likely_trips(const ir::Op& loop) const {
+    if (!ir::holds<ir::Dot>(loop)) return 1;
+    const ir::Op* count = analysis_.defined_by(ir::LoopOp(loop).count(), CeilDiv);
+    const std::optional<Bits> tile = count != nullptr ? analysis_.literal(count->rhs()) : std::nullopt;
+    return tile ? (kUnknownLength - 1) / std::max<std::int64_t>(static_cast<std::int64_t>(*tile), 1) + 1
+                : kUnknownTrips;
   }
 
-  double enter(const ir::Op& op, std::size_t dimension, double otherwise = kUnknownTrips) {
-    const auto count = values_.find(op.operands[dimension]);
-    const bool is_known = count != values_.end() && (count->second != 0 || op.is<ir::Parallel>());
-    const double trips = is_known ? std::max(to_double(DType::I64, count->second), 1.0) : otherwise;
-    values_[op.body().parameters[dimension]] = from_double(DType::I64, trips / 2);
+  Expr enter(const ir::Op& op, std::size_t dimension, std::int64_t otherwise) {
+    Expr trips = formula_.integer(op.is<ir::For>() || !guess(op.operands[dimension]) ? otherwise : 1);
+    if (const std::optional<Expr> count = guess(op.operands[dimension])) {
+      const Expr has_any = formula_.apply(Lt, DType::Bool, {formula_.integer(0), *count});
+      trips = otherwise == 1 || !op.is<ir::For>() ? formula_.apply(Max, *count, trips)
+                                                  : formula_.apply(Select, DType::I64, {has_any, *count, trips});
+    }
+    values_[op.body().parameters[dimension]] = formula_.apply(Div, trips, formula_.integer(2));
     return trips;
-  }
-
-  double own_trips(const ir::Op& loop) {
-    const double trips = enter(loop, 0, ir::holds<ir::Dot>(loop) ? likely_trips(loop) : 1);
-    if (!analysis_.parent(loop)->is<ir::Parallel>() || is_strip_mined(loop)) return trips;
-    work_.most_trips = std::max(work_.most_trips, trips);
-    return sharing_.loops-- > 0 ? std::ceil(trips / sharing_.parts) : trips;
   }
 
   bool is_loaded(ir::Value value) const {
@@ -63,102 +62,32 @@ class Estimator {
     return op != nullptr && op->is<ir::Load>();
   }
 
-  void guess(const ir::Op& op) {
-    if (const auto* literal = op.as<ir::Literal>()) values_[op.result()] = literal->value;
-    if (const auto* argument = op.as<ir::Argument>();
-        argument != nullptr && argument->input.kind == Input::Kind::Size) {
-      values_[op.result()] = sizes_.sizes.empty() ? kLargeSize : sizes_.sizes[argument->input.index];
-    }
-    const auto* elementwise = op.as<ir::Elementwise>();
-    // A loaded bound is taken to reach the limit that it is held to.
-    if (elementwise != nullptr && (elementwise->op == ScalarOp::Min || elementwise->op == ScalarOp::Max) &&
-        std::ranges::any_of(op.operands, [&](ir::Value operand) { return is_loaded(operand); })) {
-      for (const ir::Value operand : op.operands) {
-        if (values_.contains(operand)) values_[op.result()] = Bits{values_.at(operand)};
-      }
-    }
-    if (elementwise == nullptr || !std::ranges::all_of(op.operands, [&](ir::Value v) { return values_.contains(v); }))
-      return;
-    std::array<Bits, 3> operands = {};
-    std::ranges::transform(op.operands, operands.begin(), [&](ir::Value operand) { return values_.at(operand); });
-    values_[op.result()] = evaluate(elementwise->op, analysis_.type_of(op.result()).dtype,
-                                    analysis_.type_of(op.operands.back()).dtype, operands[0], operands[1], operands[2]);
-  }
-
-  std::int64_t words_of(ir::Value value) const {
-    const ir::Type& type = analysis_.type_of(value);
-    const std::int64_t elements = analysis_.view(value) ? 0 : std::int64_t{1} << layout::Numbering(type.shape).bits();
-    return type.dtype == DType::Bool ? elements / 4
-                                     : elements * std::max(size_of(type.dtype) / 4, 1);  // ptxas packs flags
-  }
-
-  bool waits_in_shared_memory(ir::Value value) const {
-    return std::ranges::all_of(analysis_.users(value), [&](const ir::Op* user) {
-      const bool is_view = user->results.size() == 1 && analysis_.view(user->result());
-      return is_view ? waits_in_shared_memory(user->result()) : user->is<ir::Slice>() && moving_axis(*user);
-    });
-  }
-
-  std::int64_t held_words(ir::Value value) const { return waits_in_shared_memory(value) ? 0 : words_of(value); }
-
-  // Going backwards, a tile is live from its last use to its definition.
-  std::int64_t peak_words(const ir::Region& region) const {
-    std::unordered_set<ir::Value> live;
-    std::int64_t words = 0;
-    std::int64_t peak = 0;
-    const auto use = [&](ir::Value value) {
-      const ir::Value root = analysis_.view_chain(value).root;
-      if (live.insert(root).second) words += held_words(root);
-    };
-    std::ranges::for_each(region.yields, use);
-    for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
-      for (const ir::Value result : op->results) words -= live.erase(result) != 0 ? held_words(result) : 0;
-      for (const ir::Region& inner : op->regions) peak = std::max(peak, words + peak_words(inner));
-      std::ranges::for_each(op->operands, use);
-      peak = std::max(peak, words);
-    }
-    return peak;
-  }
-
-  // Whether at most `steps` elementwise ops, and at least one, lead from a product to `value`.
-  bool follows_product(ir::Value value, int steps) const {
+  std::optional<Expr> guess(ir::Value value) {
+    if (const auto known = values_.find(value); known != values_.end()) return known->second;
     const ir::Op* op = analysis_.definition(value);
-    if (steps == 0 || op == nullptr || !op->is<ir::Elementwise>()) return false;
-    return std::ranges::any_of(op->operands, [&](ir::Value operand) {
-      const ir::Op* source = analysis_.definition(operand);
-      return (source != nullptr && source->is<ir::Dot>()) || follows_product(operand, steps - 1);
-    });
+    std::optional<Expr> guessed = op != nullptr ? guess(*op) : std::nullopt;
+    // A product of sizes that are only taken to be large may pass what a `require` allows.
+    if (const std::int64_t most = analysis_.range(value).max; guessed && op->applies(Mul) && most < kCompactLimit)
+      guessed =
+          formula_.apply(Min, *guessed, formula_.literal(analysis_.type_of(value).dtype, static_cast<Bits>(most)));
+    return values_[value] = guessed;
   }
 
-  std::int64_t constant_words(const ir::Op& loop) const {
-    std::unordered_set<ir::Value> constants;
-    std::int64_t words = 0;
-    for (const ir::Op& op : loop.body().ops) {
-      for (const ir::Value operand : op.operands) {
-        const ir::Value root = analysis_.view_chain(operand).root;
-        const bool is_held = op.is<ir::Elementwise>() && is_float(analysis_.type_of(root).dtype);
-        if (is_held && !analysis_.is_inside(root, loop) && constants.insert(root).second) words += words_of(root);
-      }
+  std::optional<Expr> guess(const ir::Op& op) {
+    const DType type = analysis_.type_of(op.result()).dtype;
+    if (const auto* literal = op.as<ir::Literal>()) return formula_.literal(type, literal->value);
+    if (const auto* argument = op.as<ir::Argument>(); argument != nullptr && argument->input.kind == Input::Kind::Size)
+      return formula_.input(argument->input);
+    if (!op.is<ir::Elementwise>()) return std::nullopt;
+    std::vector<Expr> known;
+    for (const ir::Value operand : op.operands) {
+      if (const std::optional<Expr> guessed = guess(operand)) known.push_back(*guessed);
     }
-    // A sum of scaled products waits beside the products themselves.
-    for (const ir::Value carried : loop.body().yields) {
-      if (follows_product(carried, 2)) words += words_of(carried);
-    }
-    return words;
-  }
-
-  void count_tiles(const ir::Op& op, double times, bool is_beside_strips) {
-    std::int64_t words = 0;
-    for (const ir::Value result : op.results) {
-      const auto is_product = [](const ir::Op* user) { return user->is<ir::Dot>(); };
-      if (op.results.size() > 1 || !std::ranges::all_of(analysis_.users(result), is_product)) words += words_of(result);
-    }
-    if (op.is<ir::Store>() || op.is<ir::Atomic>() || op.is<ir::Reduce>())
-      words = analysis_.type_of(op.source()).elements();
-    // Beside a strip-mined loop a tile only passes through registers, so a thread may hold twice as much of it.
-    work_.largest_words = std::max(work_.largest_words, is_beside_strips ? words / 2 : words);
-    work_.operations += times * static_cast<double>(words) * (op.is<ir::Scan>() ? scan_operations(op) : 1);
-    if (ir::is_across(op)) work_.chain_words += words / analysis_.type_of(op.source()).shape[ir::FoldOp(op).axis()];
+    if (known.size() == op.operands.size()) return formula_.apply(op.as<ir::Elementwise>()->op, type, known);
+    // A loaded bound is taken to reach the limit that it is held to.
+    const bool is_bound = (op.applies(Min) || op.applies(Max)) &&
+                          std::ranges::any_of(op.operands, [&](ir::Value operand) { return is_loaded(operand); });
+    return is_bound && !known.empty() ? std::optional(known[0]) : std::nullopt;
   }
 
   // For each word. A scan down rows too short for a warp's lanes shuffles each of a thread's columns.
@@ -172,86 +101,65 @@ class Estimator {
     return std::ranges::any_of(analysis_.region(scan.result())->ops, has_short_rows) ? 64 : 4;
   }
 
-  std::int64_t padded_bytes(ir::Value value) const {
-    const ir::Type& type = analysis_.type_of(value);
-    return std::int64_t{size_of(type.dtype)} << layout::Numbering(type.shape).bits();
-  }
-
-  void count_shared_memory(const ir::Op& op) {
-    if (is_strip_mined(op)) {
-      std::unordered_set<ir::Value> wholes;
-      std::int64_t bytes = 0;
-      for (const ir::Op& inner : op.body().ops) {
-        if (moving_axis(inner) && wholes.insert(inner.source()).second) bytes += padded_bytes(inner.source());
-      }
-      work_.strip_mined_bytes = std::max(work_.strip_mined_bytes, bytes);
-    }
-    // A product reads a transpose in place.
-    if (op.is<ir::Permute>() &&
-        !std::ranges::all_of(analysis_.users(op.result()), [](const ir::Op* user) { return user->is<ir::Dot>(); }))
-      work_.exchanged_bytes = std::max(work_.exchanged_bytes, padded_bytes(op.result()));
-  }
-
   void count_footprint(int index) {
     if (!counted_tensors_.insert(index).second) return;
     const ir::Tensor& tensor = analysis_.kernel.tensors[index];
-    double bytes = size_of(tensor.dtype);
-    for (const ir::Value extent : tensor.extents)
-      bytes *= values_.contains(extent) ? to_double(DType::I64, values_.at(extent)) : 1;
-    work_.footprint_bytes += bytes;
+    Footprint& footprint = model_.tensors_.emplace_back(Footprint{size_of(tensor.dtype)});
+    for (const ir::Value extent : tensor.extents) {
+      if (const std::optional<Expr> guessed = guess(extent)) footprint.extents.push_back(*guessed);
+    }
   }
 
-  void visit(const ir::Region& region, double times) {
-    const bool has_strip_mined_loop = std::ranges::any_of(region.ops, is_strip_mined);
-    work_.has_strip_mined_loop = work_.has_strip_mined_loop || has_strip_mined_loop;
-    bool loads = false;
+  void count_access(const ir::Op& op, Amounts& amounts) {
+    if (const int entries = op.is<ir::Atomic>() ? private_entries(analysis_, op) : 0; entries > 0) {
+      amounts.rows += entries;
+      return;
+    }
+    const ir::Type& type = analysis_.access_type(op);
+    const auto elements = static_cast<double>(type.elements());
+    (op.is<ir::Load>() ? amounts.loaded_bytes : amounts.stored_bytes) += elements * size_of(type.dtype);
+    const std::optional<int> contiguous = analysis_.contiguous_axis(op);
+    amounts.rows += elements / (contiguous ? type.shape[*contiguous] : 1);
+    if (analysis_.host.tensors[op.access()->tensor].alignment == Alignment::Element)
+      amounts.operations += kOperationsPerLoneElement * elements;
+    count_footprint(op.access()->tensor);
+    if (op.is<ir::Load>()) amounts.load_rounds = 1;
+  }
+
+  void visit(const ir::Region& region, const Nest& nest) {
+    const std::size_t own = model_.nests_.size();
+    model_.nests_.push_back(nest);
+    Amounts amounts;
     for (const ir::Op& op : region.ops) {
-      guess(op);
-      count_shared_memory(op);
       if (op.is<ir::For>()) {
-        if (ir::holds<ir::Dot>(op)) work_.constant_words = std::max(work_.constant_words, constant_words(op));
-        visit(op.body(), times * own_trips(op));
+        visit(
+            op.body(),
+            {.parent = own, .trips = enter(op, 0, likely_trips(op)), .may_be_shared = own == 0 && !is_strip_mined(op)});
       } else if (op.is<ir::If>()) {
         const std::optional<int> likely = likely_branch(analysis_, op);
         for (int branch = 0; branch < 2; ++branch)
-          visit(op.regions[branch], !likely ? times / 2 : *likely == branch ? times : 0);
+          visit(op.regions[branch], {.parent = own,
+                                     .trips = formula_.integer(1),
+                                     .share = !likely             ? 0.5
+                                              : *likely == branch ? 1
+                                                                  : 0});
       } else if (op.is<ir::Dot>()) {
-        work_.products.emplace_back(&op, times);
+        model_.products_.push_back(own);
       } else {
-        count_tiles(op, times, has_strip_mined_loop);
+        amounts.operations +=
+            static_cast<double>(words_worked_on(analysis_, op)) * (op.is<ir::Scan>() ? scan_operations(op) : 1);
       }
-      if (const int entries = op.is<ir::Atomic>() ? private_entries(analysis_, op) : 0; entries > 0) {
-        work_.rows += times * entries;
-        work_.exchanged_bytes = std::max<std::int64_t>(
-            work_.exchanged_bytes, std::int64_t{entries} * size_of(analysis_.access_type(op).dtype));
-        continue;
-      }
-      if (op.access() == nullptr) continue;
-      const ir::Type& type = analysis_.access_type(op);
-      (op.is<ir::Load>() ? work_.loaded_bytes : work_.stored_bytes) +=
-          times * static_cast<double>(type.elements() * size_of(type.dtype));
-      const std::optional<int> contiguous = analysis_.contiguous_axis(op);
-      work_.rows += times * static_cast<double>(type.elements()) / (contiguous ? type.shape[*contiguous] : 1);
-      if (analysis_.host.tensors[op.access()->tensor].alignment == Alignment::Element) {
-        work_.moves_lone_elements = work_.moves_lone_elements || type.elements() >= kLargeTileElements;
-        work_.is_aligned = work_.is_aligned && !(op.is<ir::Load>() && type.rank() > 1);
-        work_.operations += times * kOperationsPerLoneElement * static_cast<double>(type.elements());
-      }
-      count_footprint(op.access()->tensor);
-      loads = loads || op.is<ir::Load>();
+      if (op.access() != nullptr) count_access(op, amounts);
     }
-    if (loads) work_.load_rounds += times;
+    model_.nests_[own].each = amounts;
   }
 
   const Analysis& analysis_;
-  const SizeClass& sizes_;
-  Sharing sharing_;
-  std::unordered_map<ir::Value, Bits> values_;
+  WorkloadModel& model_;
+  Formula& formula_;
+  std::unordered_map<ir::Value, std::optional<Expr>> values_;
   std::unordered_set<int> counted_tensors_;
-  Workload work_;
 };
-
-}  // namespace
 
 double Workload::iterations() const {
   double product = 1;
@@ -259,8 +167,37 @@ double Workload::iterations() const {
   return product;
 }
 
-Workload estimate_workload(const Analysis& analysis, const ir::Op& parallel, const SizeClass& sizes, Sharing sharing) {
-  return Estimator(analysis, sizes, sharing).run(parallel);
+WorkloadModel::WorkloadModel(const Analysis& analysis, const ir::Op& parallel) {
+  Builder(analysis, *this).run(parallel);
+}
+
+Workload WorkloadModel::at(const SizeClass& sizes, Sharing sharing) const {
+  FormulaValues values(formula_);
+  values.evaluate([&](Input size) { return sizes.sizes.empty() ? kLargeSize : sizes.sizes[size.index]; });
+  const auto value_of = [&](Expr node) { return static_cast<double>(static_cast<std::int64_t>(values[node])); };
+
+  Workload work;
+  work.counts.reserve(counts_.size() + 1);
+  for (const Expr count : counts_) work.counts.push_back(value_of(count));
+  if (sharing.parts > 1) work.counts.push_back(sharing.parts);
+  std::vector<double> runs(nests_.size(), 1);
+  for (std::size_t i = 0; i < nests_.size(); ++i) {
+    const Nest& nest = nests_[i];
+    double trips = value_of(nest.trips);
+    if (nest.may_be_shared) work.most_trips = std::max(work.most_trips, trips);
+    if (nest.may_be_shared && sharing.loops-- > 0) trips = std::ceil(trips / sharing.parts);
+    runs[i] = runs[nest.parent] * nest.share * trips;
+    for (const auto amount :
+         {&Amounts::loaded_bytes, &Amounts::stored_bytes, &Amounts::rows, &Amounts::operations, &Amounts::load_rounds})
+      work.*amount += runs[i] * nest.each.*amount;
+  }
+  for (const std::size_t nest : products_) work.products.push_back(runs[nest]);
+  for (const Footprint& tensor : tensors_) {
+    double bytes = tensor.element_bytes;
+    for (const Expr extent : tensor.extents) bytes *= value_of(extent);
+    work.footprint_bytes += bytes;
+  }
+  return work;
 }
 
 }  // namespace kiln::gpu

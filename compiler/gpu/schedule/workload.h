@@ -4,27 +4,21 @@
 
 namespace kiln::gpu {
 
-/// Roughly what one iteration of a `parallel` does, for a class of sizes.
-struct Workload {
-  std::vector<double> counts;  ///< of the `parallel`'s dimensions
+/// What adds up over the ops that are run.
+struct Amounts {
   double loaded_bytes = 0;
   double stored_bytes = 0;
-  double footprint_bytes = 0;      ///< of all the tensors that the whole `parallel` reads or writes
-  double rows = 0;                 ///< the contiguous runs that are loaded or stored
-  double operations = 0;           ///< on single elements, apart from products
-  double load_rounds = 0;          ///< how many times over it waits for memory, with no pipeline
-  std::int64_t largest_words = 0;  ///< the most 32-bit words that one op makes, apart from products and their operands
-  bool is_aligned = true;          ///< Every large load can be done in vectors.
-  bool moves_lone_elements = false;    ///< Some large tile is loaded or stored an element at a time.
-  std::int64_t peak_words = 0;         ///< of all the tiles that are in use at once
-  std::int64_t constant_words = 0;     ///< of the tiles that wait in registers throughout a loop of products
-  std::int64_t strip_mined_bytes = 0;  ///< of the tiles that wait in shared memory for one strip-mined loop, at most
-  std::int64_t exchanged_bytes = 0;  ///< of the largest tile that is likely to change its layout through shared memory
-  std::int64_t chain_words = 0;      ///< of the totals that each tile passes on along its chains
-  bool has_strip_mined_loop = false;
-  double most_trips = 0;                                   ///< of the loops that stand directly in the `parallel`
-  int split_reductions = 0;                                ///< each of which takes another launch
-  std::vector<std::pair<const ir::Op*, double>> products;  ///< and how often each runs
+  double rows = 0;         ///< the contiguous runs that are loaded or stored
+  double operations = 0;   ///< on single elements, apart from products
+  double load_rounds = 0;  ///< how many times over it waits for memory, with no pipeline
+};
+
+/// Roughly what one iteration of a `parallel` does, for a class of sizes.
+struct Workload : Amounts {
+  std::vector<double> counts;    ///< of the `parallel`'s dimensions
+  std::vector<double> products;  ///< how often each of `Demands::products` runs
+  double footprint_bytes = 0;    ///< of all the tensors that the whole `parallel` reads or writes
+  double most_trips = 0;         ///< of the loops that stand directly in the `parallel`
 
   double iterations() const;
 };
@@ -35,7 +29,34 @@ struct Sharing {
   int parts = 1;
 };
 
-Workload estimate_workload(const Analysis& analysis, const ir::Op& parallel, const SizeClass& sizes,
-                           Sharing sharing = {});
+/// A `parallel`'s workload as a function of the sizes. It needs no IR once it is made, and takes under a microsecond.
+class WorkloadModel {
+ public:
+  WorkloadModel(const Analysis& analysis, const ir::Op& parallel);
+
+  Workload at(const SizeClass& sizes, Sharing sharing = {}) const;
+
+ private:
+  class Builder;
+
+  /// A region, which runs `share` times `trips` for each time that its parent does.
+  struct Nest {
+    std::size_t parent = 0;
+    Expr trips = 0;
+    double share = 1;
+    bool may_be_shared = false;
+    Amounts each;
+  };
+  struct Footprint {
+    int element_bytes = 0;
+    std::vector<Expr> extents;
+  };
+
+  Formula formula_;
+  std::vector<Expr> counts_;
+  std::vector<Nest> nests_;            // a parent before its children
+  std::vector<std::size_t> products_;  // the nest of each
+  std::vector<Footprint> tensors_;
+};
 
 }  // namespace kiln::gpu

@@ -1,6 +1,7 @@
 // cp.async and TMA, and the groups in which they complete.
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/gpu/sim/machine.h"
 
@@ -10,8 +11,8 @@ namespace {
 constexpr int kChunkBytes = 16;
 
 /// Moves the data, which until now no thread could rely on.
-void complete(Warp& warp, int lane, const PendingCopy& copy) {
-  const Stamp stamp(warp.thread(lane), warp.time, copy.step);
+void complete(Warp& warp, int lane, const PendingCopy& copy, Actor actor, Time time) {
+  const Stamp stamp(actor, time, copy.step);
   for (Cell& cell : shared_cells(warp.launch, warp.block, copy.to, copy.bytes)) cell.writer = stamp;
   std::byte* to = warp.block.shared.data() + copy.to;
   std::fill_n(to, copy.bytes, std::byte{0});
@@ -23,7 +24,8 @@ void complete(Warp& warp, int lane, const PendingCopy& copy) {
 void await_copies(Warp& warp, int lane, int pending) {
   CopyQueue& queue = warp.copy_queues[static_cast<std::size_t>(lane)];
   auto copy = queue.copies.begin();
-  for (; copy != queue.copies.end() && copy->group <= queue.committed - pending; ++copy) complete(warp, lane, *copy);
+  for (; copy != queue.copies.end() && copy->group <= queue.committed - pending; ++copy)
+    complete(warp, lane, *copy, warp.thread(lane), warp.time);
   queue.copies.erase(queue.copies.begin(), copy);
 }
 
@@ -51,6 +53,7 @@ class Box {
     }
     if (corner_.size() != map_.box.size()) fault("{} coordinates for {} axes", corner_.size(), map_.box.size());
     require_aligned(shared_, 128);
+    warp.launch.memory.check(map_.address, 1, false);  // The hardware wants memory there, wherever the box lies.
     if (corner_[0] * map_.element_bytes % kChunkBytes != 0) {
       fault("misaligned: the box starts at element {} of a row, which is not a multiple of 16 bytes", corner_[0]);
     }
@@ -108,6 +111,13 @@ void load_box(Warp& warp, int lane, const Box& box, BlockState& destination) {
 }
 
 }  // namespace
+
+void complete_copies_at(Warp& warp, int lane, const Mbarrier& mbarrier) {
+  for (const PendingCopy& copy : std::exchange(warp.copy_queues[static_cast<std::size_t>(lane)].copies, {})) {
+    complete(warp, lane, copy, mbarrier.actor, mbarrier.phase + 1);
+    visit(warp.block, Stamp(mbarrier.actor, mbarrier.phase + 1, copy.step));
+  }
+}
 
 void execute(Warp& warp, const inst::CopyAsync& copy) {
   const std::vector<Reg>& operands = warp.instruction().operands;

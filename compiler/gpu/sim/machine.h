@@ -217,6 +217,8 @@ std::string describe(const Warp& warp, Stamp stamp);
 /// The mbarrier at an address, checked for use by `lane`. `is_remote` is for the async proxy and for other blocks.
 Mbarrier& mbarrier_at(Warp& warp, int lane, BlockState& block, std::int64_t address, bool is_remote);
 void complete_bytes(Mbarrier& mbarrier, std::int64_t bytes);
+/// Makes the lane's cp.async in flight a part of the mbarrier's phase.
+void complete_copies_at(Warp& warp, int lane, const Mbarrier& mbarrier);
 /// Notes that `block` must outlive the access.
 void visit(BlockState& block, Stamp stamp);
 

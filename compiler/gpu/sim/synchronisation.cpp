@@ -73,6 +73,7 @@ Outcome execute(Warp& warp, const inst::Barrier& barrier) {
 }
 
 void execute(Warp& warp, const inst::Fence& fence) {
+  if (fence.kind == inst::Fence::Kind::Liveness) return;
   if (fence.kind == inst::Fence::Kind::WarpgroupMma) {
     warp.require_all_lanes();
     ++warp.group_fences;
@@ -133,7 +134,8 @@ void execute(Warp& warp, const inst::MbarrierArrive& arrive) {
     Mbarrier& mbarrier = mbarrier_at(warp, lane, block, warp.integer(operands[0], lane), is_remote);
     if (is_remote) visit(block, warp.stamp(lane));
     if (mbarrier.pending == 0) fault("race: an mbarrier gets more than its {} arrivals", mbarrier.arrivals);
-    if (released_to != &mbarrier) release(warp, mbarrier.gathering);
+    if (arrive.after_copies) complete_copies_at(warp, lane, mbarrier);
+    if (!arrive.after_copies && released_to != &mbarrier) release(warp, mbarrier.gathering);
     released_to = &mbarrier;
     --mbarrier.pending;
     complete_bytes(mbarrier, -arrive.expected_bytes);

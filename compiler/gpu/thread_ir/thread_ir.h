@@ -204,6 +204,7 @@ struct WarpgroupMma {
 struct Fence {
   enum class Kind : std::uint8_t {
     WarpgroupMma,  ///< (register...): wgmma.fence. Writes to the operands stay above it.
+    Liveness,      ///< (word...): does nothing, but the vendor's compiler must have the words here
     AsyncProxy,    ///< fence.proxy.async.shared::cta
     MbarrierInit,  ///< fence.mbarrier_init.release.cluster
   };
@@ -218,6 +219,8 @@ struct MbarrierInit {
 /// (shared address), or (shared address, rank) for that block of the cluster.
 struct MbarrierArrive {
   int expected_bytes = 0;  ///< arrive.expect_tx, if not 0
+  bool after_copies =
+      false;  ///< It arrives once this thread's earlier `CopyAsync`s are done, and does not wait for that.
 };
 
 /// (shared address, parity): waits for the phase of that parity to complete.
@@ -279,7 +282,7 @@ struct MemoryEffect {
 
 /// -> the shared address of a buffer. None is left in a finished function.
 struct BufferAddress {
-  int buffer = 0;
+  std::optional<int> buffer;  ///< with none, where the buffers of a block's second iteration start
 };
 
 }  // namespace inst
@@ -318,6 +321,7 @@ struct Function {
   int parallel = 0;  ///< the index, in the kernel as written, of the one that it comes from
   int threads = 0;
   int consumer_threads = 0;  ///< fewer than `threads` only if the rest are a producer
+  int packed = 1;            ///< iterations that share the block, each with its own threads and shared memory
   int cluster = 1;
   int resident = 1;                       ///< the second launch bound
   bool divides_without_branches = false;  ///< `u32`s, by what is not a constant

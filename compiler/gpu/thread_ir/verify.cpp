@@ -310,7 +310,8 @@ class Verifier {
   }
 
   void check(const inst::Fence& fence) const {
-    if (fence.kind == inst::Fence::Kind::WarpgroupMma) return need(Feature::Wgmma);
+    if (fence.kind == inst::Fence::Kind::WarpgroupMma || fence.kind == inst::Fence::Kind::Liveness)
+      return need(Feature::Wgmma);
     need(Feature::TensorCopy);
     form({});
   }
@@ -324,6 +325,8 @@ class Verifier {
   void check(const inst::MbarrierArrive& arrive) const {
     need(Feature::TensorCopy);
     form({{I32, operands() > 1 ? 2U : 1U}});
+    expect(!arrive.after_copies || (operands() == 1 && arrive.expected_bytes == 0),
+           "copies arrive in their own block, and expect no bytes");
     expect(arrive.expected_bytes >= 0 && arrive.expected_bytes < 1 << 20, "the count of bytes is out of range");
   }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "compiler/gpu/lower/emit/convert.h"
 
 namespace kiln::gpu {
@@ -22,7 +24,7 @@ Regs box_coordinates(Emitter& e, const BulkAccess& access, const Regs& starts, R
 }  // namespace
 
 BulkAccess describe_access(const CopyEngine& engine, const ir::TensorAccess& access, DType type, Boxes boxes,
-                           HostPlan& host, LaunchStep& launch) {
+                           Host& host, LaunchStep& launch) {
   const TensorPlace& place = host.tensors[access.tensor];
   BulkAccess bulk{.engine = &engine,
                   .boxes = std::move(boxes),
@@ -31,18 +33,40 @@ BulkAccess describe_access(const CopyEngine& engine, const ir::TensorAccess& acc
   for (int axis = static_cast<int>(place.extents.size()) - 1; axis >= 0; --axis) {
     const ir::Subscript& subscript = access.subscripts[axis];
     if (axis != place.unit_axis) bulk.axes.push_back(axis);
-    if (subscript.kind == ir::Subscript::Kind::Span && subscript.tile_axis == bulk.boxes.outer_axis) bulk.outer = axis;
+    if (subscript.kind != ir::Subscript::Kind::Span || axis == place.unit_axis) continue;
+    if (subscript.tile_axis == bulk.boxes.outer_axis) {
+      bulk.outer = axis;
+    } else {
+      bulk.planes.emplace_back(axis, subscript.tile_axis);
+    }
   }
 
   Formula& formula = host.launch_plan.formula;
+  // A parameter's variant says that it is not empty. Scratch may be, and the driver would refuse its map.
+  for (const Expr extent : place.is_scratch ? place.extents : std::vector<Expr>{}) {
+    if (host.range(extent).min > 0) continue;
+    const Expr is_zero = formula.apply(ScalarOp::Eq, DType::Bool, {extent, formula.integer(0)});
+    bulk.is_empty = bulk.is_empty ? formula.apply(ScalarOp::Or, *bulk.is_empty, is_zero) : is_zero;
+  }
+  const auto choose = [&](Expr value, Expr if_empty) {
+    return bulk.is_empty ? formula.apply(ScalarOp::Select, DType::I64, {*bulk.is_empty, if_empty, value}) : value;
+  };
+  const auto or_if_empty = [&](Expr value, std::int64_t other) { return choose(value, formula.integer(other)); };
   TensorMap map{size_of(type), place.address};
+  // The hardware faults on a map of no memory, even for a box that lies outside it.
+  if (bulk.is_empty) {
+    const Expr row =
+        host.reserve_workspace(or_if_empty(formula.integer(0), std::int64_t{kVectorBytes} * size_of(type)));
+    map.address = choose(place.address, row);
+  }
   const int row_bytes = bulk.boxes.width * map.element_bytes;
   map.swizzle_bytes = row_bytes < 32 ? 0 : row_bytes;
   for (const int axis : bulk.axes) {
-    map.extents.push_back(place.extents[axis]);
+    map.extents.push_back(or_if_empty(place.extents[axis], axis == place.unit_axis ? kVectorBytes : 1));
     map.box.push_back(axis == place.unit_axis ? bulk.boxes.width : axis == bulk.outer ? bulk.boxes.rows : 1);
-    if (axis != place.unit_axis)
-      map.byte_strides.push_back(formula.apply(ScalarOp::Mul, place.strides[axis], formula.integer(map.element_bytes)));
+    if (axis == place.unit_axis) continue;
+    const Expr bytes = formula.apply(ScalarOp::Mul, place.strides[axis], formula.integer(map.element_bytes));
+    map.byte_strides.push_back(or_if_empty(bytes, layout::kSwizzlePeriod));
   }
   launch.tensor_maps.push_back(std::move(map));
   return bulk;
@@ -69,6 +93,11 @@ void start_bulk_load(Emitter& e, const BulkAccess& access, const BulkLoad& load)
         [&](Element corner) { return boxes.outer_axis ? numbering.coordinate(corner, *boxes.outer_axis) : 0; });
     const Reg offset = of_own_box([&](Element corner) { return boxes.offset(load.destination.layout, corner); });
     Regs operands = box_coordinates(e, access, load.starts, column, row);
+    for (const auto& [axis, tile_axis] : access.planes) {
+      Reg& coordinate = operands[std::ranges::find(access.axes, axis) - access.axes.begin()];
+      coordinate =
+          e.add(coordinate, of_own_box([&](Element corner) { return numbering.coordinate(corner, tile_axis); }));
+    }
     operands.insert(operands.begin(), {e.add(load.destination.address, offset), load.mbarrier});
     copies.push_back(std::move(operands));
   }

@@ -3,8 +3,8 @@
 // A bulk copy engine in thread IR. NVIDIA's is TMA, whose descriptors are tensor maps.
 
 #include "compiler/gpu/lower/emit/tile.h"
+#include "compiler/gpu/plan/host.h"
 #include "compiler/gpu/units/copy_engines.h"
-#include "compiler/passes/host_plan.h"
 
 namespace kiln::gpu {
 
@@ -12,14 +12,16 @@ namespace kiln::gpu {
 struct BulkAccess {
   const CopyEngine* engine = nullptr;
   Boxes boxes;
-  int descriptor = 0;        ///< of the tensor and the box, among those of the launch
-  std::vector<int> axes;     ///< of the tensor, in the descriptor's order
-  std::optional<int> outer;  ///< the tensor's axis along which a box has its rows
+  int descriptor = 0;                       ///< of the tensor and the box, among those of the launch
+  std::vector<int> axes;                    ///< of the tensor, in the descriptor's order
+  std::vector<std::pair<int, int>> planes;  ///< axes of the tensor and of the tile, along which boxes lie side by side
+  std::optional<int> outer;                 ///< the tensor's axis along which a box has its rows
+  std::optional<Expr> is_empty;             ///< If so the descriptor is of a stand-in, and boxes must lie outside it.
 };
 
 /// Adds a descriptor to the launch.
 BulkAccess describe_access(const CopyEngine& engine, const ir::TensorAccess& access, DType type, Boxes boxes,
-                           HostPlan& host, LaunchStep& launch);
+                           Host& host, LaunchStep& launch);
 
 void prefetch_descriptors(Emitter& e, int count);
 

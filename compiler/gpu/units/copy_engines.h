@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "compiler/layout/blocked.h"
 #include "compiler/layout/shared_layout.h"
 #include "runtime/target/target.h"
 
@@ -24,12 +25,15 @@ struct CopyEngine {
   int store_piece_bytes = 0;  ///< of each of the two buffers through which a warp stores
 };
 
+/// A producer is one warp group, since registers change hands only between whole ones.
+inline constexpr layout::Threads kProducerThreads{.lane_bits = 5, .warp_bits = 2};
+
 /// The best engine that every thread drives for its own elements. There is always one.
 const CopyEngine& thread_engine(const Target& target);
 /// Null if the target has none.
 const CopyEngine* bulk_engine(const Target& target);
 
-/// How a bulk engine cuts up a tile. All its axes but these two have extent 1.
+/// How a bulk engine cuts up a tile. A box has extent 1 along all its axes but these two.
 struct Boxes {
   int inner_axis = 0;
   std::optional<int> outer_axis;

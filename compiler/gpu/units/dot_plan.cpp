@@ -68,6 +68,9 @@ class Planner {
     pool_.take_lowest(accumulator.registers, 64, result_.mask());
     lay_out(plan_.a, instruction.a, "mk");
     lay_out(plan_.b, instruction.b, "kn");
+    if (problem_.a_along_m && size_of(problem_.a.dtype) == 1 && plan_.unit().warps == 1 &&
+        std::has_single_bit(static_cast<unsigned>(problem_.c.shape[m_axis_])))
+      deal_rows();
     return std::move(plan_);
   }
 
@@ -180,6 +183,27 @@ class Planner {
     }
     for (const Element element : accumulator.warps) layout.warps.push_back(from_result(element));
     operand.k_positions = parse_fragment(fragment, "k", Numbering({plan_.k_step()}));
+  }
+
+  // No instruction transposes bytes as it reads them. But the rows of A and of the result may be numbered in any way,
+  // so each thread's rows are made neighbours, and it reads those in words.
+  void deal_rows() {
+    std::vector<int> order;  // the bits of a row's number, in their new order
+    for (const auto* level : {&plan_.accumulator.registers, &plan_.accumulator.warps, &plan_.accumulator.lanes}) {
+      for (const Element bit : *level) {
+        if ((bit & rows_) != 0) order.push_back(result_.coordinate(bit, m_axis_));
+      }
+    }
+    const auto renumber = [&](Layout& layout, const Numbering& numbering) {
+      for (auto* level : {&layout.registers, &layout.lanes, &layout.warps}) {
+        for (Element& bit : *level) {
+          const auto place = std::ranges::find(order, numbering.coordinate(bit, m_axis_));
+          if (place != order.end()) bit = numbering.element(m_axis_, 1 << (place - order.begin()));
+        }
+      }
+    };
+    renumber(plan_.accumulator, result_);
+    renumber(plan_.a.layout, Numbering(plan_.a.shape));
   }
 
   const DotProblem& problem_;

@@ -27,6 +27,8 @@ struct MmaEmitter {
 
   /// Whether the unit can read the operand where it lies.
   bool (*can_read)(const layout::SharedLayout&, const DotOperand&) = nullptr;
+  /// Ends the writes to registers that a later `start` reads.
+  void (*ready)(Emitter&, const Regs& operand) = nullptr;
   /// Starts one group of instructions, and gives the registers that they write.
   Regs (*start)(Emitter&, const DotPlan&, const DotSource& a, const DotSource& b, const Variables& accumulator,
                 const MmaPart&) = nullptr;

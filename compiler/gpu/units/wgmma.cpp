@@ -78,12 +78,14 @@ Regs start(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource&
   return written;
 }
 
+void ready(Emitter& e, const Regs& operand) { e.emit(inst::Fence{inst::Fence::Kind::WarpgroupMma}, operand); }
+
 void wait(Emitter& e, int pending, const Regs& written) {
   e.emit(inst::Await{inst::Queue::WarpgroupMma, pending}, written);
 }
 
 }  // namespace
 
-const MmaEmitter kWgmmaEmitter{.can_read = can_read, .start = start, .wait = wait};
+const MmaEmitter kWgmmaEmitter{.can_read = can_read, .ready = ready, .start = start, .wait = wait};
 
 }  // namespace kiln::gpu

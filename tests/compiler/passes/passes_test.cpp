@@ -65,6 +65,38 @@ TEST(SwapSkinnyOperands, TransposesAProductOnlyWhereTheUnitWantsMoreRows) {
   EXPECT_THAT(Trace(kPlainGemm, "sm_80", "", {"BM=16"}).after(pass), HasSubstr("f32[16, 128] = dot"));
 }
 
+TEST(PadK, LoadsWholeStepsOfKOnlyForAUnitThatNeedsThem) {
+  const Trace trace(kChainedProducts, "sm_90a", "", {"D=72"});
+  EXPECT_THAT(trace.after("pad_k"),
+              has_in_order({"f16[128, 80] = load Q", "f16[64, 80] = load K", "f16[64, 72] = load V"}));
+  EXPECT_THAT(Trace(kChainedProducts, "sm_80", "", {"D=72"}).after("pad_k"), Not(HasSubstr(", 80]")));
+}
+
+TEST(DeferScaling, ScalesAProductAfterTheNextHasStarted) {
+  const Trace trace(R"(kernel k(A: i8[M, K], B: f16[K, 64], s: f32[K, M], out C: f32[M, 64]) {
+    parallel m in tiles(M, 64) {
+      var acc = zeros(f32, 64, 64)
+      for g in 0..K / 64 {
+        unroll for i in 0..2 {
+          let k = span(64 * g + 32 * i, 32)
+          acc += dot(f16(A[m, k]), B[k, :]) * s[2 * g + i, m][:, None]
+        }
+      }
+      C[m, :] = acc
+    }
+  })",
+                    "sm_90a");
+  const std::string scaling = "f32[64, 64] = mul";
+  EXPECT_THAT(trace.before("defer_scaling"), has_in_order({"= dot", scaling, "= dot", scaling}));
+  EXPECT_THAT(trace.after("defer_scaling"), has_in_order({"= dot", "= dot", scaling, scaling}));
+}
+
+TEST(SplitK, LeavesWholeWavesAloneWhenAskedForStreamK) {
+  const Trace trace(kPlainGemm, "sm_80", "splits=4 wave=108");
+  EXPECT_THAT(trace.after("split_k"), has_in_order({"parallel ", "dot", "store C", "parallel ", "dot", "store",
+                                                    "parallel ", "load", "add", "store C"}));
+}
+
 TEST(SplitK, StoresPartialSumsAndAddsThemInASecondParallel) {
   const Trace trace(kPlainGemm, "sm_80", "splits=4");
   EXPECT_EQ(count_of(trace.before("split_k"), "parallel "), 1);

@@ -46,7 +46,7 @@ TEST(RunningProducts, OverlapAttentionsSoftmaxOnHopper) {
               await != nullptr && await->queue == inst::Queue::WarpgroupMma)
             events += std::to_string(await->pending);
         });
-  EXPECT_EQ(events, "TGG1eG1e0G0e");  // The last is the plain loop's.
+  EXPECT_EQ(events, "TG0e0GG1e0G0e");  // The last is the plain loop's.
 }
 
 // Results are needed out of order, inside a branch, and as the start of another product, while the shared memory of

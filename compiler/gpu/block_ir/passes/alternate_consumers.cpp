@@ -65,12 +65,34 @@ class Alternator {
     return function_[ir::DotOp(mma).a()].home == Home::Registers && is_in_ring(ir::DotOp(mma).b());
   }
 
+  // `rotate_loops` has put a trip's products side by side, so there the turn is at starting those.
+  bool alternate_products(std::vector<Op>& ops) {
+    const auto ready = std::ranges::find_if(ops, &Op::is<ReadyOperand>);
+    if (ready == ops.end()) return false;
+    const auto first = std::ranges::find_if(ready, ops.end(), &Op::is<Mma>);
+    const auto last = std::ranges::find_if(first + 1, ops.end(), &Op::is<Mma>);
+    const auto is_in_the_way = [&](const Op& op) {
+      return ir::holds(op, [&](const Op& part) { return may_need_barrier(part); });
+    };
+    if (has_two_groups(first->as<Mma>()->plan->unit()) && reads_only_ring(ops, *first) && reads_only_ring(ops, *last) &&
+        std::none_of(first + 1, last, is_in_the_way))
+      add_turn(ops, first, last + 1);
+    return true;
+  }
+
+  bool has_two_groups(const MatrixUnit& unit) const { return 2 * unit.warps == 1 << function_.threads.warp_bits; }
+
+  void add_turn(std::vector<Op>& ops, std::vector<Op>::iterator begin, std::vector<Op>::iterator end) {
+    if (!turns_) turns_ = function_.new_value({});
+    const std::ptrdiff_t start = begin - ops.begin();
+    ops.insert(end, {PassTurn{}, {*turns_}, {}, {}, std::prev(end)->position});
+    ops.insert(ops.begin() + start, {TakeTurn{}, {*turns_}, {}, {}, ops[start].position});
+  }
+
   void alternate(std::vector<Op>& ops) {
+    if (alternate_products(ops)) return;
     const auto wait = std::ranges::find_if(ops, &Op::is<WaitMma>);
-    if (wait == ops.end() || wait->as<WaitMma>()->pending > 0 ||
-        2 * wait->as<WaitMma>()->unit->warps != 1 << function_.threads.warp_bits) {
-      return;
-    }
+    if (wait == ops.end() || wait->as<WaitMma>()->pending > 0 || !has_two_groups(*wait->as<WaitMma>()->unit)) return;
     const auto next = std::ranges::find_if(wait, ops.end(), &Op::is<Mma>);
     const auto any_between = [&](auto test) {
       return std::any_of(wait + 1, next, [&](const Op& op) { return ir::holds(op, test); });
@@ -79,10 +101,7 @@ class Alternator {
         any_between([&](const Op& op) { return may_need_barrier(op); })) {
       return;
     }
-    if (!turns_) turns_ = function_.new_value({});
-    const std::ptrdiff_t start = wait - ops.begin() + 1;
-    ops.insert(next + 1, {PassTurn{}, {*turns_}, {}, {}, next->position});
-    ops.insert(ops.begin() + start, {TakeTurn{}, {*turns_}, {}, {}, ops[start].position});
+    add_turn(ops, wait + 1, next + 1);
   }
 
   Function& function_;

@@ -8,6 +8,7 @@
 // `insert_conversions` settles both, after the passes that move ops about.
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "compiler/analysis/combiner.h"
 #include "compiler/gpu/block_ir/builder.h"
@@ -39,6 +40,22 @@ std::optional<std::vector<Value>> fused_operands(const ir::UseDef& defs, const i
       return std::vector{product->lhs(), product->rhs(), other};
   }
   return std::nullopt;
+}
+
+// Whether a value that `user` takes is the same in every trip of the innermost loop, or `parallel`, around that.
+bool is_loop_invariant(const ir::UseDef& defs, const ir::Op& user, Value value) {
+  const ir::Op* loop = defs.parent(user);
+  while (loop->is<ir::If>()) loop = defs.parent(*loop);
+  std::unordered_set<Value> seen;
+  for (std::vector<Value> pending = {value}; !pending.empty();) {
+    const Value next = pending.back();
+    pending.pop_back();
+    if (!defs.is_inside(next, *loop) || !seen.insert(next).second) continue;
+    const ir::Op* op = defs.definition(next);
+    if (op == nullptr || op->is<ir::Dot>() || !op->regions.empty()) return false;
+    pending.insert(pending.end(), op->operands.begin(), op->operands.end());
+  }
+  return true;
 }
 
 // In a forward scan what is left out comes last. It changes only its own results, and the total that a chain passes on.
@@ -220,8 +237,9 @@ class Assigner {
     std::vector<Value> operands = {mma_operand(b, dot.a(), plan, plan.a), mma_operand(b, dot.b(), plan, plan.b),
                                    dot.accumulator()};
     put_in_registers(op.result(), plan.accumulator);
-    b.add(Mma{&plan, analysis_.literal(analysis_.view_chain(dot.accumulator()).root) == Bits{0}}, std::move(operands),
-          op.results);
+    b.add(Mma{&plan, analysis_.literal(analysis_.view_chain(dot.accumulator()).root) == Bits{0},
+              is_loop_invariant(analysis_, op, dot.a())},
+          std::move(operands), op.results);
   }
 
   Fold fold_of(const ir::Op& op) const {
@@ -382,13 +400,14 @@ class Assigner {
 }  // namespace
 
 Function assign_layouts(Analysis& analysis, const Plan& plan, const Target& target) {
-  Function function{
-      .kernel = analysis.kernel,
-      .target = target,
-      .host = analysis.host,
-      .threads = plan.threads,
-      .launch = {.threads = plan.threads.count(), .cluster = plan.cluster_dimension ? plan.schedule.cluster : 1},
-      .resident = plan.schedule.resident};
+  Function function{.kernel = analysis.kernel,
+                    .target = target,
+                    .host = analysis.host,
+                    .threads = plan.threads,
+                    .packed = plan.packed,
+                    .launch = {.threads = plan.threads.count() * plan.packed,
+                               .cluster = plan.cluster_dimension ? plan.schedule.cluster : 1},
+                    .resident = plan.schedule.resident};
   function.values.reserve(2 * analysis.kernel.types.size());
   for (const ir::Type& type : analysis.kernel.types) function.new_value({.type = type});
   for (const auto& [value, expr] : analysis.host.values) function[value].argument = expr;

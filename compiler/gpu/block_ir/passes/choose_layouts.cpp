@@ -208,9 +208,14 @@ class Chooser {
     links_.push_back({node, value_nodes_.at(insert.result()), *view});
   }
 
+  bool is_by_producer(const ir::Op& load) const {
+    return plan_.pipelined(load.result()) != nullptr && plan_.pipelines.at(analysis_.parent(load)).engine->is_bulk;
+  }
+
   void visit_access(const ir::Op& op) {
     const ir::Type& type = analysis_.access_type(op);
-    if (type.is_scalar()) return;
+    // A producer works out the indices of its gathers for itself.
+    if (type.is_scalar() || (plan_.has_producer() && op.is<ir::Load>() && is_by_producer(op))) return;
     const int node = reads(op, op.operands, type.shape);
     if (op.is<ir::Load>() && plan_.pipelined(op.result()) != nullptr) {
       // A gather's indices are best worked out by the threads that copy.

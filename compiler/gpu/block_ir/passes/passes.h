@@ -11,8 +11,10 @@ namespace kiln::gpu::block {
 Function assign_layouts(Analysis& analysis, const Plan& plan, const Target& target);
 
 void pipeline_loops(Function& function, const Analysis& analysis, const Plan& plan);
+void pipeline_held_load(Function& function, const Plan& plan);
 void pipeline_stores(Function& function);
-void specialize_warps(Function& function);
+void specialize_warps(Function& function, const Plan& plan);
+void rotate_loops(Function& function);
 void place_waits(Function& function);
 void schedule_tiles(Function& function, const Plan& plan);
 void remove_dead_code(Function& function);

@@ -1,7 +1,7 @@
 // Software pipelining: expands each loop whose loads the plan runs ahead. A load into shared memory becomes a copy into
 // a ring, and a read of the stage that has arrived.
 //
-// With a bulk engine, both halves stay in one trip, for `specialize_warps` to pull apart. Otherwise every thread starts
+// With a producer, both halves stay in one trip, for `specialize_warps` to pull apart. Otherwise every thread starts
 // the copies for a later trip, after a prologue for the first ones:
 //
 //     for %k {                            %r = ring 3 x (f16[64, 64])
@@ -30,23 +30,31 @@ using enum ScalarOp;
 
 constexpr int kFewReaders = 2;  // They run side by side, so the second still finds the tile in the cache.
 
-// Whether anything but a matrix unit itself reads the loads' tiles.
-bool are_read_by_threads(const Region& body, const std::vector<const Op*>& loads) {
+// Threads and asynchronous units see shared memory through different proxies, and a fence must stand between the two.
+struct Readers {
+  bool threads = false;
+  bool matrix_unit = false;
+};
+
+Readers readers_of(const Region& body, const std::vector<const Op*>& loads) {
   std::unordered_set<Value> tiles;
   for (const Op* load : loads) tiles.insert(load->result());
   const auto any_in = [&](std::span<const Value> values) {
     return std::ranges::any_of(values, [&](Value value) { return tiles.contains(value); });
   };
-  bool are_read = false;
+  Readers readers;
   ir::walk(body, [&](const Op& op) {
     const bool unit_reads = op.is<Mma>() && op.as<Mma>()->plan->unit().reads_shared;
     if (op.is<View>() && any_in(op.operands)) tiles.insert(op.result());
-    if (!op.is<View>()) are_read = are_read || any_in(std::span(op.operands).subspan(unit_reads ? 2 : 0));
+    if (op.is<View>()) return;
+    readers.matrix_unit = readers.matrix_unit || (unit_reads && any_in(std::span(op.operands).first(2)));
+    readers.threads = readers.threads || any_in(std::span(op.operands).subspan(unit_reads ? 2 : 0));
   });
   ir::walk(body, [&](const Op& op) {
-    for (const Region& inner : op.regions) are_read = are_read || any_in(inner.yields);
+    for (const Region& inner : op.regions) readers.threads = readers.threads || any_in(inner.yields);
   });
-  return are_read || any_in(body.yields);
+  readers.threads = readers.threads || any_in(body.yields);
+  return readers;
 }
 
 class LoopExpander {
@@ -59,30 +67,37 @@ class LoopExpander {
         stages_(stages),
         loop_(std::move(loop)),
         original_{{}, std::exchange(loop_.body().ops, {}), loop_.body().yields},
-        trip_(function_, loop_.body(), loop_.position),
-        ring_(function_.new_value({})) {
+        trip_(function_, loop_.body(), loop_.position) {
+    if (pipeline.early_loads > 0) channels_.push_back({function_.new_value({}), 0, pipeline.early_loads});
+    channels_.push_back({function_.new_value({}), pipeline.early_loads, static_cast<int>(pipeline.loads.size())});
     for (const PipelinedLoad& ahead : pipeline.loads)
       loads_.push_back(&find_definition(original_, ahead.load->result()));
     loop_.kind = For{.may_unroll = false};
   }
 
-  // The ring lasts as long as the block, so that the producer can run on into the next tile.
-  Value expand_for_producer(Builder& top) {
+  // The rings last as long as the block, so that the producer can run on into the next tile.
+  void expand_for_producer(Builder& top, std::vector<Value>& rings) {
     top.position = loop_.position;
-    top.add(make_ring((1 << function_.threads.warp_bits) * function_.launch.cluster), {}, {ring_});
-    const bool fences = are_read_by_threads(original_, loads_);
-    start_bulk_loads();
+    std::vector<Op> ends;
+    Renaming renaming;
+    clone_subscripts(trip_, original_, loads_, renaming);
+    for (const Channel& channel : channels_) {
+      top.add(make_ring(channel, (1 << function_.threads.warp_bits) * function_.launch.cluster), {},
+              {rings.emplace_back(channel.ring)});
+      produce(channel, renaming);
+      const bool fences = readers_of(original_, loads_of(channel, /*in_bulk=*/true)).threads;
+      ends.push_back({Release{.fences = fences}, {channel.ring}, {}, {}, loop_.position});
+      ends.push_back({Advance{}, {channel.ring}, {}, {}, loop_.position});
+    }
     read_stage();
-    trip_.add(Release{.fences = fences}, {ring_});
-    trip_.add(Advance{}, {ring_});
+    append(trip_, std::move(ends));
     around_.region.ops.push_back(std::move(loop_));
-    return ring_;
   }
 
   // Each trip starts to fill the stage that the trip before it read, so one barrier a trip orders everything.
   void expand_for_threads() {
     const bool is_asynchronous = pipeline_.engine->is_asynchronous;
-    around_.add(make_ring(0), {}, {ring_});
+    around_.add(make_ring(channels_[0], 0), {}, {ring()});
     for (int stage = 0; stage < stages_ - 1; ++stage)
       append(around_, start_copies(around_, around_.literal(DType::I64, stage), stage));
     if (is_asynchronous) trip_.add(WaitCopies{stages_ - 2});
@@ -99,21 +114,42 @@ class LoopExpander {
       place = product - ops.begin() + 1;
     ops.insert(ops.begin() + place, copies.ops.begin(), copies.ops.end());
     append(trip_, std::move(fills));
-    trip_.add(Advance{}, {ring_});
+    trip_.add(Advance{}, {ring()});
     around_.region.ops.push_back(std::move(loop_));
     if (is_asynchronous) around_.add(WaitCopies{0});  // of the zeros for the trips that never came
-    around_.add(Free{}, {ring_});
+    around_.add(Free{}, {ring()});
   }
 
  private:
+  // A ring, and the loads from `first` to `end` that go through it.
+  struct Channel {
+    Value ring{};
+    int first = 0;
+    int end = 0;
+  };
+
+  Value ring() const { return channels_[0].ring; }  // Without a producer there is just one.
   Value index() const { return ir::LoopOp(loop_).index(); }
 
   static void append(Builder& b, std::vector<Op> ops) { std::ranges::move(ops, std::back_inserter(b.region.ops)); }
 
-  Ring make_ring(int reading_warps) const {
-    Ring ring{.stages = stages_, .stage_bytes = pipeline_.stage_bytes, .reading_warps = reading_warps};
-    for (const PipelinedLoad& ahead : pipeline_.loads)
-      ring.parts.push_back({analysis_.access_type(*ahead.load), ahead.layout, ahead.offset});
+  std::vector<const Op*> loads_of(const Channel& channel, bool in_bulk) const {
+    std::vector<const Op*> loads;
+    for (int i = channel.first; i < channel.end; ++i) {
+      if (pipeline_.loads[i].is_bulk() == in_bulk) loads.push_back(loads_[i]);
+    }
+    return loads;
+  }
+
+  Ring make_ring(const Channel& channel, int reading_warps) const {
+    const std::vector<PipelinedLoad>& all = pipeline_.loads;
+    const int start = all[channel.first].offset;
+    Ring ring{.stages = stages_,
+              .stage_bytes = (channel.end < std::ssize(all) ? all[channel.end].offset : pipeline_.stage_bytes) - start,
+              .reading_warps = reading_warps,
+              .is_filled_by_threads = reading_warps > 0 && !loads_of(channel, /*in_bulk=*/false).empty()};
+    for (int i = channel.first; i < channel.end; ++i)
+      ring.parts.push_back({analysis_.access_type(*all[i].load), all[i].layout, all[i].offset - start});
     return ring;
   }
 
@@ -132,30 +168,34 @@ class LoopExpander {
     return trip_.all_of(are_few);
   }
 
-  void start_bulk_loads() {
-    Renaming renaming;
-    clone_subscripts(trip_, original_, loads_, renaming);
+  void produce(const Channel& channel, Renaming& renaming) {
+    const auto own = std::span(pipeline_.loads).subspan(channel.first, channel.end - channel.first);
     int bytes = 0;
-    for (const PipelinedLoad& ahead : pipeline_.loads)
-      bytes += static_cast<int>(ahead.boxes.corners.size()) * ahead.boxes.width * ahead.boxes.rows *
-               ahead.layout.element_bytes;
-    const Value stage = trip_.scalar(AcquireEmpty{.bulk_bytes = bytes}, {ring_});
-    for (int part = 0; part < std::ssize(loads_); ++part) {
-      const PipelinedLoad& ahead = pipeline_.loads[part];
-      const Load& load = *loads_[part]->as<Load>();
+    for (const PipelinedLoad& ahead : own) bytes += ahead.bulk_bytes();
+    const Value stage = trip_.scalar(AcquireEmpty{.bulk_bytes = bytes}, {channel.ring});
+    for (int part = 0; part < std::ssize(own); ++part) {
+      const PipelinedLoad& ahead = own[part];
+      const Op& op = *loads_[channel.first + part];
+      const Load& load = *op.as<Load>();
+      if (!ahead.is_bulk()) {
+        const Layout layout = coalesced_layout(analysis_, *ahead.load, kProducerThreads);
+        const int width = aligned_vector_width(analysis_, *ahead.load, layout);
+        clone_as_copy(trip_, op, renaming, Copy{load, &thread_engine(function_.target), part, width}, stage).layout =
+            layout;
+        continue;
+      }
       const Value seldom = is_seldom_read(*ahead.load);
       BulkAccess bulk =
           describe_access(*pipeline_.engine, load, load.tile.dtype, ahead.boxes, function_.host, function_.launch);
-      clone_as_copy(trip_, *loads_[part], renaming, BulkLoad{load, std::move(bulk), part}, stage)
-          .operands.push_back(seldom);
+      clone_as_copy(trip_, op, renaming, BulkLoad{load, std::move(bulk), part}, stage).operands.push_back(seldom);
     }
-    trip_.add(Commit{}, {ring_});
+    trip_.add(Commit{}, {channel.ring});
   }
 
   // Starts the loads of trip `ahead`, if there is one. Gives the ops that finish those that go through registers.
   std::vector<Op> start_copies(Builder& b, Value ahead, std::optional<int> in_prologue) {
     const CopyEngine& engine = *pipeline_.engine;
-    const Value stage = b.scalar(AcquireEmpty{.stage = in_prologue}, {ring_});
+    const Value stage = b.scalar(AcquireEmpty{.stage = in_prologue}, {ring()});
     Renaming renaming = {{index(), ahead}};
     clone_subscripts(b, original_, loads_, renaming);
     const Value exists = b.apply(Lt, ahead, ir::LoopOp(loop_).count());
@@ -173,25 +213,31 @@ class LoopExpander {
       function_[in_registers.result()] = {.type = load.tile, .home = Home::Registers, .layout = op.layout};
       fills.push_back({Fill{part}, {stage, in_registers.result()}, {}, {}, op.position, op.layout});
     }
-    if (engine.is_asynchronous) b.add(Commit{}, {ring_});
+    if (engine.is_asynchronous) b.add(Commit{}, {ring()});
     return fills;
   }
 
-  void clip(Value stage) {
-    for (int part = 0; part < std::ssize(loads_); ++part) {
-      const std::vector<int> axes = axes_that_may_end_early(analysis_, *pipeline_.loads[part].load);
-      if (axes.empty()) continue;
-      Renaming renaming;
-      clone_subscripts(trip_, original_, {loads_[part]}, renaming);
-      clone_as_copy(trip_, *loads_[part], renaming, Clip{*loads_[part]->as<Load>(), axes, part}, stage);
+  void clip(Value stage, const Op& load, const PipelinedLoad& ahead, int part) {
+    const std::vector<int> axes = axes_that_may_end_early(analysis_, *ahead.load);
+    if (axes.empty()) return;
+    Renaming renaming;
+    clone_subscripts(trip_, original_, {&load}, renaming);
+    clone_as_copy(trip_, load, renaming, Clip{*load.as<Load>(), axes, part}, stage);
+  }
+
+  void acquire(const Channel& channel) {
+    const bool fences =
+        pipeline_.engine->is_bulk && readers_of(original_, loads_of(channel, /*in_bulk=*/false)).matrix_unit;
+    const Value stage = trip_.scalar(AcquireFull{.fences = fences}, {channel.ring});
+    for (int i = channel.first; i < channel.end; ++i) {
+      if (pipeline_.loads[i].is_bulk()) clip(stage, *loads_[i], pipeline_.loads[i], i - channel.first);
     }
+    for (int i = channel.first; i < channel.end; ++i) trip_.add(Part{i - channel.first}, {stage}, loads_[i]->results);
   }
 
   // The loop's own ops, on the tiles of the next full stage. What it yields is read before the stage is given back.
   void read_stage() {
-    const Value stage = trip_.scalar(AcquireFull{}, {ring_});
-    if (pipeline_.engine->is_bulk) clip(stage);
-    for (int part = 0; part < std::ssize(loads_); ++part) trip_.add(Part{part}, {stage}, loads_[part]->results);
+    for (const Channel& channel : channels_) acquire(channel);
     for (Op& op : original_.ops) {
       if (std::ranges::count(loads_, &op) == 0) trip_.region.ops.push_back(std::move(op));
     }
@@ -209,8 +255,8 @@ class LoopExpander {
   Op loop_;
   Region original_;  // its body as it was
   Builder trip_;
-  Value ring_;
-  std::vector<const Op*> loads_;  // in `original_`, by part of a stage
+  std::vector<Channel> channels_;
+  std::vector<const Op*> loads_;  // in `original_`, in the pipeline's order
 };
 
 class Pipeliner {
@@ -243,7 +289,7 @@ class Pipeliner {
       Builder around(function_, region, op.position);
       LoopExpander expander(around, analysis_, pipeline->second, plan_.schedule.stages, std::move(op));
       if (pipeline->second.engine->is_bulk) {
-        producer_rings_.push_back(expander.expand_for_producer(top_));
+        expander.expand_for_producer(top_, producer_rings_);
       } else {
         expander.expand_for_threads();
       }

@@ -159,7 +159,7 @@ class WaitPlacer {
   void rewrite_loop(Builder& b, const Op& op) {
     const ir::LoopOp loop(op);
     const bool has_producer =
-        std::ranges::any_of(op.body().ops, [&](const Op& inner) { return acquires_from_producer(inner); });
+        std::ranges::count_if(op.body().ops, [&](const Op& inner) { return acquires_from_producer(inner); }) == 1;
     Op result{op.kind, op.operands, op.results, {}, op.position};
     std::vector<const Op*> carried;
     std::vector<Op> waits;
@@ -195,7 +195,8 @@ class WaitPlacer {
       finish_before(scope, op);
       b.position = op.position;
       if (acquires_from_producer(op)) scope.acquire = &op;
-      if (op.is<Mma>() && plan_of(op).can_overlap()) {
+      if (op.is<Advance>()) scope.acquire = nullptr;
+      if (op.is<Mma>() && plan_of(op).can_overlap() && function_[op.result()].home != Home::InFlight) {
         start(scope, op);
       } else if (op.is<For>()) {
         rewrite_loop(b, op);

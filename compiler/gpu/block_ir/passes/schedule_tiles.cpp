@@ -2,6 +2,7 @@
 // of these, and sizes the grid to match:
 //
 //     one tile a block      %t = the block's index;           if %t < tiles { indices of %t; body }
+//     packed                %t = the warp's or the thread's;  if %t < tiles { indices of %t; body }
 //     decoupled look-back   %t = ticket;                      if %t < tiles { indices of %t; body }
 //     persistent            strided_for %t = the block's index, by the size of the grid { indices of %t; body }
 //
@@ -30,18 +31,21 @@ constexpr Range kBlockRange{0, kMaxIterations + kMaxGridWidth};  // with the blo
 
 bool is_across(const Op& op) { return op.is<Scan>() && op.as<Scan>()->across; }
 
-// Whether the trips of a loop of products vary among neighbouring tiles, as under a causal mask. Where another loop
-// stands around it, the author has shared out the work.
-bool has_uneven_tiles(const ir::Op& parallel) {
-  const std::vector<Value>& indices = parallel.body().parameters;
-  std::unordered_set<Value> varying(indices.end() - std::min<std::ptrdiff_t>(std::ssize(indices), 2), indices.end());
-  const auto varies = [&](Value value) { return varying.contains(value); };
-  for (const ir::Op& op : parallel.body().ops) {
-    if (op.is<ir::For>() && varies(ir::LoopOp(op).count()) && std::ranges::any_of(op.body().ops, &ir::Op::is<ir::Dot>))
-      return true;
-    if (std::ranges::any_of(op.operands, varies)) varying.insert(op.results.begin(), op.results.end());
+// Of the last two dimensions, one along which the trips of a loop of products vary, as under a causal mask. Where
+// another loop stands around it, the author has shared out the work.
+std::optional<int> uneven_dimension(const ir::Op& parallel) {
+  const int rank = ir::ParallelOp(parallel).rank();
+  for (int dimension = rank - 1; dimension >= std::max(rank - 2, 0); --dimension) {
+    std::unordered_set<Value> varying = {ir::ParallelOp(parallel).index(dimension)};
+    const auto varies = [&](Value value) { return varying.contains(value); };
+    for (const ir::Op& op : parallel.body().ops) {
+      if (op.is<ir::For>() && varies(ir::LoopOp(op).count()) &&
+          std::ranges::any_of(op.body().ops, &ir::Op::is<ir::Dot>))
+        return dimension;
+      if (std::ranges::any_of(op.operands, varies)) varying.insert(op.results.begin(), op.results.end());
+    }
   }
-  return false;
+  return std::nullopt;
 }
 
 // Whether the tiles of a chain lie above one another in memory, and not end to end.
@@ -63,6 +67,7 @@ class TileScheduler {
         cluster_(function.launch.cluster),
         is_persistent_(plan.has_producer()) {
     if (plan.loops_along_chain()) chain_dimension_ = across_scans(*plan.parallel)[0]->as<ir::Scan>()->across;
+    if (is_persistent_) uneven_dimension_ = uneven_dimension(*plan.parallel);
   }
 
   void run() {
@@ -99,16 +104,22 @@ class TileScheduler {
     for (const Expr count : counts_) tiles_ = formula_.apply(Mul, tiles_, count);
 
     if (!is_persistent_) {
-      launch.grid_x = formula_.apply(Min, tiles_, formula_.integer(kMaxGridWidth));
-      launch.grid_y = formula_.apply(CeilDiv, tiles_, formula_.integer(kMaxGridWidth));
+      blocks_ = function_.packed > 1 ? formula_.apply(CeilDiv, tiles_, formula_.integer(function_.packed)) : tiles_;
+      launch.grid_x = formula_.apply(Min, blocks_, formula_.integer(kMaxGridWidth));
+      launch.grid_y = formula_.apply(CeilDiv, blocks_, formula_.integer(kMaxGridWidth));
       return;
     }
     const Expr processors = formula_.input({Input::Kind::Processors});
     const Expr slots =
         formula_.apply(Div, formula_.apply(Mul, processors, formula_.integer(function_.resident)), cluster);
+    Expr shares = tiles_;
+    if (uneven_dimension_) {
+      pair_bits_ = formula_.apply(ScalarOp::Convert, I64, {formula_.apply(Lt, Bool, {slots, tiles_})});
+      shares = formula_.apply(CeilDiv, tiles_, formula_.apply(Add, pair_bits_, formula_.integer(1)));
+    }
     // The fewest blocks that need no more waves: the others would only compete for the cache and for power.
-    const Expr waves = formula_.apply(CeilDiv, tiles_, formula_.apply(Max, slots, formula_.integer(1)));
-    launch.grid_x = formula_.apply(Mul, formula_.apply(CeilDiv, tiles_, waves), cluster);
+    const Expr waves = formula_.apply(CeilDiv, shares, formula_.apply(Max, slots, formula_.integer(1)));
+    launch.grid_x = formula_.apply(Mul, formula_.apply(CeilDiv, shares, waves), cluster);
     launch.grid_y = formula_.integer(1);
   }
 
@@ -130,29 +141,53 @@ class TileScheduler {
   void run_persistently(Builder& b, Op& parallel) {
     const Value first = b.apply(Div, grid(b, inst::Index::Kind::BlockX), cluster_);
     const Value step = b.apply(Div, grid(b, inst::Index::Kind::GridX), cluster_);
+    if (uneven_dimension_) return run_in_pairs(b, parallel, first, step);
     Region& body = b.add(StridedFor{}, {first, narrow(b, tiles_), step}).regions.emplace_back();
     body.parameters = {function_.new_value({.type = {I32}})};
     Builder inside(function_, body, b.position);
-    const Value tile = body.parameters[0];
-    run_tile(inside, parallel, has_uneven_tiles(*plan_.parallel) ? serpentine(inside, tile, first, step) : tile);
+    run_tile(inside, parallel, body.parameters[0]);
   }
 
-  // Every other full wave is dealt out backwards, so a block that had a long tile gets a short one.
-  Value serpentine(Builder& b, Value tile, Value block, Value blocks) const {
-    const Value wave = b.apply(Div, tile, blocks);
-    const Value last = b.apply(Add, b.apply(Sub, tile, block), b.apply(Sub, blocks, 1));
-    const Value is_reversed = b.all_of({b.apply(Eq, b.apply(And, wave, 1), 1), b.apply(Lt, last, narrow(b, tiles_))});
-    const Value dealt = b.scalar(ir::Elementwise{Select}, {is_reversed, b.apply(Sub, last, block), tile});
-    return b.scalar(Assume{kBlockRange}, {dealt});
+  // A block takes two neighbouring tiles at a time, and the uneven dimension is walked from its two ends in turn. So
+  // under a causal mask every pair has as much to do.
+  void run_in_pairs(Builder& b, Op& parallel, Value block, Value blocks) {
+    const Value bits = narrow(b, pair_bits_);
+    const Value in_wave = b.apply(Shl, blocks, bits);
+    const Value first = b.apply(Shl, block, bits);
+    const Value left = b.apply(Max, b.apply(Sub, b.apply(Mod, narrow(b, tiles_), in_wave), first), 0);
+    const Value count = b.apply(Add, b.apply(Shl, b.apply(Div, narrow(b, tiles_), in_wave), bits),
+                                b.apply(Min, left, b.apply(Add, bits, 1)));
+    Region& body = b.add(For{.may_unroll = false}, {count}).regions.emplace_back();
+    const Value turn = body.parameters.emplace_back(function_.new_value({.type = {I32}}));
+    Builder inside(function_, body, b.position);
+    const Value start = inside.apply(Add, inside.apply(Mul, inside.apply(Shr, turn, bits), in_wave), first);
+    run_tile(inside, parallel,
+             inside.scalar(Assume{kBlockRange}, {inside.apply(Add, start, inside.apply(And, turn, bits))}));
+  }
+
+  // 0, count - 1, 1, count - 2 and so on.
+  static Value zigzag(Builder& b, Value place, Value count) {
+    const Value half = b.apply(Shr, place, 1);
+    return b.scalar(ir::Elementwise{Select},
+                    {b.apply(Eq, b.apply(And, place, 1), 0), half, b.apply(Sub, b.apply(Sub, count, 1), half)});
   }
 
   // A builder for what happens only if there is such a tile.
   Builder if_exists(Builder& b, Value tile) { return b.when(b.apply(Lt, tile, narrow(b, tiles_))); }
 
+  // The tile of this warp or thread. A block past the last is held to just past it, so that nothing overflows.
+  Value place_in(Builder& b, Value block) const {
+    const Value first = b.apply(Mul, b.apply(Min, block, narrow(b, blocks_)), function_.packed);
+    const Value member = b.apply(Div, grid(b, inst::Index::Kind::Thread), function_.threads.count());
+    return b.scalar(Assume{kBlockRange}, {b.apply(Add, first, member)});
+  }
+
   void run_one_tile(Builder& b, Op& parallel) {
     const Value row_start = b.apply(Mul, grid(b, inst::Index::Kind::BlockY), kMaxGridWidth);
     const Value block = b.scalar(Assume{kBlockRange}, {b.apply(Add, row_start, grid(b, inst::Index::Kind::BlockX))});
-    const Value tile = plan_.looks_back() ? take_ticket(b, parallel, block) : block;
+    const Value tile = plan_.looks_back()     ? take_ticket(b, parallel, block)
+                       : function_.packed > 1 ? place_in(b, block)
+                                              : block;
     Builder inside = if_exists(b, tile);
     run_tile(inside, parallel, tile);
   }
@@ -183,8 +218,8 @@ class TileScheduler {
     prefetch_loads(b, parallel.body(), plan_.prefetches.at(plan_.parallel), renaming);
   }
 
-  // By dimension, how many tiles start before this one. The last dimension runs fastest, but for the bands and for a
-  // chain down columns.
+  // By dimension, how many tiles start before this one. The last dimension runs fastest, but for the bands, an uneven
+  // dimension and a chain down columns.
   Values places_of(Builder& b, Value tile) const {
     const int rank = static_cast<int>(counts_.size());
     const int group = plan_.schedule.group;
@@ -193,7 +228,11 @@ class TileScheduler {
       counts.push_back(b.apply(Max, b.convert(I32, b.apply(Min, b.argument(count), kMaxIterations)), 1));
     Values places(rank);
     int dimension = rank - 1;
-    const bool is_banded = group > 1 && rank >= 2 && !plan_.has_across;
+    const bool is_banded = group > 1 && rank >= 2 && !plan_.has_across && !uneven_dimension_;
+    if (const std::optional<int> uneven = uneven_dimension_) {
+      places[*uneven] = zigzag(b, b.apply(Mod, tile, counts[*uneven]), counts[*uneven]);
+      tile = b.apply(Div, tile, counts[*uneven]);
+    }
     if (is_banded) {
       const Value rows = counts[rank - 2];
       const Value plane = b.scalar(Assume{{1, kMaxIterations}}, {b.apply(Mul, rows, counts[rank - 1])});
@@ -210,11 +249,11 @@ class TileScheduler {
     }
     const int slowest = column_dimension_.value_or(0);
     for (; dimension >= 0; --dimension) {
-      if (dimension == slowest) continue;
+      if (dimension == slowest || dimension == uneven_dimension_) continue;
       places[dimension] = b.apply(Mod, tile, counts[dimension]);
       tile = b.apply(Div, tile, counts[dimension]);
     }
-    if (!is_banded || rank > 2) places[slowest] = tile;
+    if ((!is_banded || rank > 2) && slowest != uneven_dimension_) places[slowest] = tile;
     return places;
   }
 
@@ -331,7 +370,10 @@ class TileScheduler {
   std::optional<int> chain_dimension_;   // if a chain is a loop
   std::optional<int> column_dimension_;  // It runs slowest, so that blocks that run together cover whole rows.
   std::vector<Expr> counts_;             // by dimension: a cluster, or a chain that is a loop, counts once
+  std::optional<int> uneven_dimension_;
+  Expr pair_bits_ = 0;  // 1 if uneven tiles go in pairs, which they do unless each has a block
   Expr tiles_ = 0;
+  Expr blocks_ = 0;  // unless they are persistent
 };
 
 }  // namespace

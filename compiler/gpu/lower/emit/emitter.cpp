@@ -11,9 +11,12 @@ Emitter::Emitter(Function& function, const Target& target, layout::Threads threa
     : Builder(function, target.has(Feature::MmaAmpere)),
       target(target),
       threads(threads),
-      thread_(assume(value(inst::Index{}, {}, DType::I32), {0, function.threads - 1})),
-      warp_(assume(shuffle(inst::Shuffle::Mode::Lane, div(thread_, target.wave_width), i32(0)),
-                   {0, function.threads / target.wave_width - 1})),
+      is_packed_(function.packed > 1),
+      in_block_(assume(value(inst::Index{}, {}, DType::I32), {0, function.threads - 1})),
+      thread_(is_packed_ ? bit_and(in_block_, threads.count() - 1) : in_block_),
+      warp_(is_packed_ ? i32(0)
+                       : assume(shuffle(inst::Shuffle::Mode::Lane, div(thread_, target.wave_width), i32(0)),
+                                {0, function.threads / target.wave_width - 1})),
       block_x_(assume(value(inst::Index{inst::Index::Kind::BlockX}, {}, DType::I32), {0, kMaxGridWidth - 1})) {}
 
 Reg Emitter::linear(std::span<const std::uint32_t> columns, Reg input) {
@@ -49,7 +52,7 @@ Reg Emitter::is_in_shape(const ir::Shape& shape, const Layout& layout, int reg) 
 
 Reg Emitter::shuffle(inst::Shuffle::Mode mode, Reg value, Reg lane) {
   const DType type = type_of(value);
-  if (constant_of(value)) return value;
+  if (constant_of(value) || threads.count() == 1) return value;
   if (size_of(type) == 4) return Builder::value(inst::Shuffle{mode}, {value, lane}, type);
   if (size_of(type) == 8) {
     const auto half = [&](int part) { return shuffle(mode, unpack(DType::U32, value, part), lane); };
@@ -99,7 +102,11 @@ int Emitter::allocate(SharedBuffer buffer) {
 
 Reg Emitter::address_of(int buffer) {
   const Range range{0, target.shared_bytes, layout::ceil_log2(buffers[buffer].alignment)};
-  return assume(value(inst::BufferAddress{buffer}, {}, DType::I32), range);
+  const auto address = [&](std::optional<int> of) {
+    return assume(value(inst::BufferAddress{of}, {}, DType::I32), range);
+  };
+  return is_packed_ ? add(address(buffer), mul(address(std::nullopt), div(in_block_, threads.count())))
+                    : address(buffer);
 }
 
 void Emitter::mark(int buffer, inst::MemoryEffect::Mode mode) {

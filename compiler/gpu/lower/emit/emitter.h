@@ -26,10 +26,11 @@ class Emitter : public Builder {
   Emitter(Function& function, const Target& target, layout::Threads threads);
 
   const Target& target;
-  const layout::Threads threads;  ///< those that compute
+  const layout::Threads threads;  ///< those that compute one iteration
   std::vector<SharedBuffer> buffers;
   std::vector<std::pair<ir::Position, layout::Route>> conversions;  ///< the changes of layout that cost something
 
+  /// Where iterations share a block, these count within one of them.
   Reg thread() const { return thread_; }
   Reg lane() { return bit_and(thread_, target.wave_width - 1); }
   /// Known to the vendor's compiler to be the same in every lane.
@@ -61,6 +62,8 @@ class Emitter : public Builder {
   void barrier(inst::Barrier::Scope scope) { emit(inst::Barrier{scope}); }
 
  private:
+  bool is_packed_;
+  Reg in_block_;
   Reg thread_;
   Reg warp_;
   Reg block_x_;

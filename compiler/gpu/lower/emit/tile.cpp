@@ -31,7 +31,7 @@ layout::SharedAccess access_to(const SharedTile& tile, const Layout& layout, boo
   Layout displaced = layout;
   displaced.origin |= Element{1} << shared.columns.size();
   shared.columns.push_back(tile.origin_bits);
-  return layout::widest_access(displaced, shared, matrices);
+  return layout::widest_access(displaced, shared, matrices && !layout.lanes.empty());
 }
 
 }  // namespace

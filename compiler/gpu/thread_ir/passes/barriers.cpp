@@ -108,10 +108,16 @@ class BarrierInserter {
   std::unordered_map<const Block*, Loop> loops_;  // A body stays where it is when its instruction moves.
 };
 
-void remove_marks(Block& block) {
-  std::erase_if(block, [](const Instruction& instruction) { return instruction.as<inst::MemoryEffect>() != nullptr; });
+// Iterations that share a block go their own ways. Each waits for its own warp, and a lone thread for nobody.
+void finish(Block& block, const Function& function) {
+  std::erase_if(block, [&](const Instruction& instruction) {
+    return instruction.as<inst::MemoryEffect>() != nullptr ||
+           (instruction.as<inst::Barrier>() != nullptr && function.packed == function.threads);
+  });
   for (Instruction& instruction : block) {
-    for (Block& inner : instruction.blocks) remove_marks(inner);
+    if (instruction.as<inst::Barrier>() != nullptr && function.packed > 1)
+      instruction.kind = inst::Barrier{inst::Barrier::Scope::Warp};
+    for (Block& inner : instruction.blocks) finish(inner, function);
   }
 }
 
@@ -119,7 +125,7 @@ void remove_marks(Block& block) {
 
 void insert_barriers(Function& function, const std::vector<SharedInterval>& places) {
   BarrierInserter(function, places).visit(function.body, {});
-  remove_marks(function.body);
+  finish(function.body, function);
 }
 
 }  // namespace kiln::gpu

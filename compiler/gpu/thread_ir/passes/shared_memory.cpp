@@ -71,15 +71,16 @@ class Lifetimes {
   std::vector<int> marked_;
 };
 
-void resolve_addresses(Block& block, const std::vector<SharedInterval>& places, Function& function) {
+void resolve_addresses(Block& block, const std::vector<SharedInterval>& places, std::int64_t end, Function& function) {
   std::erase_if(block, [&](const Instruction& instruction) {
     const auto* address = instruction.as<inst::BufferAddress>();
     if (address != nullptr)
-      function.registers[index_of(instruction.results[0])].constant = places[address->buffer].begin;
+      function.registers[index_of(instruction.results[0])].constant =
+          address->buffer ? places[*address->buffer].begin : end;
     return address != nullptr;
   });
   for (Instruction& instruction : block) {
-    for (Block& inner : instruction.blocks) resolve_addresses(inner, places, function);
+    for (Block& inner : instruction.blocks) resolve_addresses(inner, places, end, function);
   }
 }
 
@@ -113,8 +114,12 @@ std::int64_t end_of(const std::vector<SharedInterval>& places) {
 std::vector<SharedInterval> plan_shared_memory(Function& function, const std::vector<SharedBuffer>& buffers,
                                                const Target& target) {
   std::vector<SharedInterval> places = place(buffers, Lifetimes(function, buffers, kSpareBytes).of);
-  if (end_of(places) > target.shared_bytes) places = place(buffers, Lifetimes(function, buffers, 0).of);
-  const std::int64_t total = end_of(places);
+  if (end_of(places) * function.packed > target.shared_bytes)
+    places = place(buffers, Lifetimes(function, buffers, 0).of);
+  std::int64_t alignment = 1;
+  for (const SharedBuffer& buffer : buffers) alignment = std::max<std::int64_t>(alignment, buffer.alignment);
+  const std::int64_t each = (end_of(places) + alignment - 1) / alignment * alignment;
+  const std::int64_t total = each * (function.packed - 1) + end_of(places);
   if (total > target.shared_bytes) {
     const SharedBuffer& largest = *std::ranges::max_element(buffers, {}, &SharedBuffer::bytes);
     throw DoesNotFit(
@@ -122,7 +127,7 @@ std::vector<SharedInterval> plan_shared_memory(Function& function, const std::ve
                     total, target.name, target.shared_bytes, largest.bytes, largest.purpose));
   }
   function.shared_bytes = static_cast<int>(total);
-  resolve_addresses(function.body, places, function);
+  resolve_addresses(function.body, places, each, function);
   return places;
 }
 

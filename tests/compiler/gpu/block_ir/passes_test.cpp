@@ -76,16 +76,28 @@ TEST(PipelineLoops, ReadsAGathersIndicesAheadOfItsCopy) {
   EXPECT_THAT(trace.after("pipeline_loops"), has_in_order({"for ", "load rows", " = B[", "commit", "acquire_full"}));
 }
 
-TEST(AlternateConsumers, GivesTurnsAtASoftmaxAndNotAtAPlainSum) {
-  const Trace trace(R"(kernel k(X: f16[N, 64], out O: f16[N, 64]) {
-    parallel m in tiles(N, 128) {
-      let q = X[m, :]
-      var acc = zeros(f32, 128, 64)
-      for n in tiles(N, 64) { acc += dot(f16(exp2(dot(q, transpose(X[n, :])))), X[n, :]) }
-      O[m, :] = acc
+TEST(PipelineLoops, MixesAGatherWithBulkCopiesInOneRing) {
+  const Trace trace(R"(kernel k(A: f16[L, K], B: f16[K, 128], rows: i32[M], out C: f16[M, 128]) {
+    parallel m in tiles(M, 128) {
+      var acc = zeros(f32, 128, 128)
+      for k in tiles(K, 64) { acc += dot(A[rows[m], k], B[k, :]) }
+      C[m, :] = acc
     }
   })",
                     "sm_90a", kSpecialized);
+  EXPECT_THAT(trace.after("specialize_warps"), has_in_order({"role load", "load rows", "acquire_empty", "by cp.async",
+                                                             "by TMA", "commit", "role math"}));
+}
+
+TEST(PipelineHeldLoad, BringsAnOperandOfEveryTripThroughARingOfOneStage) {
+  const Trace trace(kChainedProducts, "sm_90a", kSpecialized);
+  EXPECT_THAT(trace.before("pipeline_held_load"), HasSubstr("load Q"));
+  EXPECT_THAT(trace.after("pipeline_held_load"),
+              has_in_order({"ring 1 x", "copy.bulk", " = Q[", "acquire_full", "release", "for "}));
+}
+
+TEST(AlternateConsumers, GivesTurnsAtASoftmaxAndNotAtAPlainSum) {
+  const Trace trace(kChainedProducts, "sm_90a", std::string(kSpecialized) + " lookahead=0");
   EXPECT_THAT(trace.after("alternate_consumers"),
               has_in_order({"turns", "wait mma", "take_turn", "exp2", "mma.start", "pass_turn"}));
   EXPECT_THAT(Trace(kPlainGemm, "sm_90a", kSpecialized).after("alternate_consumers"), Not(HasSubstr("turn")));
@@ -119,9 +131,12 @@ TEST(PlaceWaits, KeepsAnAccumulatorInFlightAndReleasesItsStageLate) {
                                                         "yield", "wait mma pending=0", "lag=1", "store"}));
 }
 
-TEST(PlaceWaits, OverlapsAttentionsSecondProductWithItsFirstSoftmax) {
-  EXPECT_THAT(Trace("lib:attention", "sm_90a", "", {"D=128"}).after("place_waits"),
-              has_in_order({"role math", "acquire_full", "mma.start", "mma.start", "wait mma pending=1", "exp2"}));
+TEST(RotateLoops, StartsTheNextTripsFirstProductBeforeThisTripsSecond) {
+  const Trace trace(kChainedProducts, "sm_90a", std::string(kSpecialized) + " lookahead=1");
+  EXPECT_EQ(count_of(trace.before("rotate_loops"), "= mma"), 2);
+  EXPECT_EQ(count_of(trace.after("rotate_loops"), "= mma"), 4);
+  EXPECT_THAT(trace.after("place_waits"), has_in_order({"role math", "= mma", "for ", "exp2", "mma.start", "mma.start",
+                                                        "wait mma pending=1", "yield", "exp2", "= mma"}));
 }
 
 TEST(ScheduleTiles, MakesBlocksPersistentOnlyBesideAProducer) {

@@ -69,7 +69,31 @@ TEST(Choices, MulticastLargeTilesButNotSmallOnes) {
 TEST(Choices, GiveUpStagesForWiderTilesWhereProductsFeedOneAnother) {
   const Extents size = {4, 8, 2048, 256};
   EXPECT_THAT(choice_for("lib:attention", {bf16(size), bf16(size), bf16(size), bf16(size)}),
-              AllOf(HasSubstr("BM=128 BN=32"), HasSubstr("stages=2")));
+              AllOf(HasSubstr("BM=128 BN=64"), HasSubstr("stages=2 "), HasSubstr("lookahead")));
+}
+
+TEST(Choices, SplitOnlyTheLastWaveWhereFewTilesAreLeftForIt) {
+  EXPECT_THAT(gemm_choice(4096, 4096, 8192), testing::Not(HasSubstr("wave")));
+  EXPECT_THAT(gemm_choice(3584, 5120, 16384), HasSubstr("wave=132"));
+}
+
+TEST(Choices, GiveTinyIterationsAThreadOrAWarpEach) {
+  const std::string rows =
+      "kernel k<W>(x: f32[N, W], out y: f32[N, W]) { parallel i in 0..N { y[i, :] = x[i, :] / sum(x[i, :]) } }";
+  EXPECT_THAT(scan_choice(rows, 2, {1 << 20, 8}), HasSubstr("packed=256"));
+  EXPECT_THAT(scan_choice(rows, 2, {1 << 20, 64}), HasSubstr("packed=8"));
+  EXPECT_THAT(scan_choice(rows, 2, {100, 8}), testing::Not(HasSubstr("packed")));
+}
+
+TEST(Choices, KeepTheFewPartsOfARowInOneCluster) {
+  const std::string twice = R"(kernel k(x: f32[R, C], out y: f32[R, C]) {
+    parallel r in 0..R {
+      var total = f32(0)
+      for c in tiles(C, 1024) { total += sum(x[r, c]) }
+      for c in tiles(C, 1024) { y[r, c] = x[r, c] / total }
+    }
+  })";
+  EXPECT_THAT(scan_choice(twice, 2, {64, 32768}), AllOf(HasSubstr("cluster=8"), HasSubstr("splits=8")));
 }
 
 }  // namespace

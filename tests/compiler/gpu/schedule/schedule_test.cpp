@@ -1,4 +1,5 @@
 #include "compiler/gpu/schedule/occupancy.h"
+#include "jit/price_book.h"
 #include "tests/compiler/trace.h"
 
 namespace kiln::test {
@@ -68,6 +69,21 @@ TEST(Schedules, AParallelThatDoesNotFitChangesNoOther) {
     EXPECT_EQ(config.rank(1), 3);
   });
   EXPECT_EQ(refusals, 3);
+}
+
+TEST(Schedules, APriceBookChoosesAsRankingDoesAtAnySizes) {
+  const Trace trace("lib:gemm", "sm_90a", "", {"T=bf16", "M=4096", "N=4096", "K=4096"});
+  CompileRequest request = trace.request();
+  const std::vector<Config> first = rank_configs(request, {});
+  PriceBook book(first);
+  for (const std::int64_t m : {3, 160, 896, 9216}) {
+    for (const std::int64_t k : {64, 30720}) {
+      request.sizes.sizes = {m, k, 5120};
+      EXPECT_EQ(book.cheapest(request.sizes), rank_configs(request, {}).front().text()) << m << " " << k;
+    }
+  }
+  book.refuse(first[0], 0);
+  EXPECT_EQ(book.cheapest(trace.request().sizes), first[1].text());
 }
 
 TEST(Schedules, SplitAReductionOnlyWhereItIsLongAndTheRowsAreFew) {

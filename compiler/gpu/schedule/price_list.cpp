@@ -1,0 +1,185 @@
+// Prices the search space for a class of sizes, with each count of splits that those allow.
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/gpu/gpu.h"
+#include "compiler/gpu/narrow_scans.h"
+#include "compiler/gpu/schedule/search_space.h"
+#include "compiler/passes/defer_scaling.h"
+#include "compiler/passes/pad_k.h"
+#include "compiler/passes/split_k.h"
+#include "compiler/passes/swap_skinny_operands.h"
+
+namespace kiln::gpu {
+namespace {
+
+constexpr double kMaxProductSplits = 32;
+constexpr double kBlocksToFill = 48;             // for each processor
+constexpr double kPartialsOfOneBlock = 1 << 17;  // elements
+constexpr double kPartialsOfEachPart = 1 << 13;
+constexpr double kFewestTrips = 8;
+constexpr double kMaxLastWaveSplits = 6;
+constexpr double kLastResort = 1000;  // a factor on the cost
+
+// A block with a producer has its multiprocessor to itself, so it gains nothing by fewer stages.
+bool is_no_better(const Option& option, const Option& other) {
+  const ParallelSchedule& a = option.schedule;
+  const ParallelSchedule& b = other.schedule;
+  return a.producer && b.producer && a.stages < b.stages && a.warps == b.warps && a.cluster == b.cluster &&
+         a.lookahead == b.lookahead;
+}
+
+class ParallelPrices {
+ public:
+  ParallelPrices(const Analysis& analysis, const ir::Op& parallel, const SplitLoops& loops, const Target& target,
+                 const Machine& machine)
+      : model_(analysis, parallel),
+        options_(search_space(analysis, parallel, target, machine)),
+        largest_cluster_(target.has(Feature::Clusters) ? kLargestCluster : 1),
+        loops_(loops.count()),
+        reductions_(static_cast<int>(loops.reductions.size())),
+        partial_elements_(static_cast<double>(1 + loops.elements)) {
+    if (has_one_chain(parallel)) chain_dimension_ = *across_scans(parallel)[0]->as<ir::Scan>()->across;
+  }
+
+  std::vector<Proposal> propose(const SizeClass& sizes, int processors, double most) const {
+    const Workload work = model_.at(sizes);
+    const bool may_split = loops_ > 0 && !sizes.sizes.empty();
+    std::vector<Proposal> proposals;
+    const auto offer = [&](const Option& option, const Workload& part, CostModel::Split split) {
+      const double cost = option.cost.seconds(part, split, processors) * (option.schedule.sliced ? kLastResort : 1);
+      if (cost > most || std::isinf(cost)) return;
+      ParallelSchedule& schedule = proposals.emplace_back(Proposal{option.schedule, cost}).schedule;
+      schedule.splits = split.parts;
+      schedule.wave = split.only_last_wave ? processors : 0;
+      if (split.in_cluster) schedule.cluster = split.parts;
+      if (split.parts > 1) schedule.group = option.group_if_split;
+    };
+    const std::vector<int> counts = may_split ? counts_of_splits(work, processors) : std::vector<int>{};
+    std::vector<Workload> parts;
+    for (std::size_t i = 0; work.products.empty() && i < counts.size(); ++i)
+      parts.push_back(model_.at(sizes, {loops_, counts[i]}));
+    const int in_last_wave = may_split && work.iterations() > processors
+                                 ? static_cast<int>(std::min(work.load_rounds / kFewestTrips, kMaxLastWaveSplits))
+                                 : 1;
+
+    const Option* too_slow = nullptr;
+    for (const Option& option : options_) {
+      if ((too_slow != nullptr && is_no_better(option, *too_slow)) || !suits(option, work, sizes, processors)) continue;
+      const std::size_t before = proposals.size();
+      if (option.cost.least_seconds(work, processors) <= most) {
+        for (std::size_t i = counts.size(); option.schedule.packed == 1 && i-- > 0;) {
+          offer(option, parts.empty() ? work : parts[i], {.parts = counts[i], .reductions = reductions_});
+          if (!parts.empty() && reductions_ > 0 && counts[i] <= largest_cluster_)
+            offer(option, parts[i],
+                  {.parts = counts[i], .reductions = reductions_, .passes = loops_, .in_cluster = true});
+        }
+        offer(option, work, {.passes = work.products.empty() ? loops_ : 0});
+        if (in_last_wave > 1 && option.schedule.producer)
+          offer(option, work, {.parts = in_last_wave, .only_last_wave = true});
+      }
+      too_slow = proposals.size() == before ? &option : nullptr;
+    }
+    std::ranges::stable_sort(proposals, {}, &Proposal::cost);
+    return proposals;
+  }
+
+ private:
+  bool suits(const Option& option, const Workload& work, const SizeClass& sizes, int processors) const {
+    switch (option.suits) {
+      case Suits::Any: break;
+      case Suits::KnownSizes: return !sizes.sizes.empty();
+      case Suits::FewChains:
+        return !sizes.sizes.empty() && work.iterations() / work.counts[chain_dimension_] < kMaxResident * processors;
+      case Suits::SeveralWaves: return work.iterations() > processors;
+      case Suits::ManyIterations: return work.iterations() > kMaxResident * processors;
+    }
+    return true;
+  }
+
+  // Split-K pays only while processors are idle and each part still has several trips.
+  // With no products, a processor needs many blocks to keep memory busy, and each that reads partial results reads all.
+  std::vector<int> counts_of_splits(const Workload& work, int processors) const {
+    const double idle = processors / work.iterations();
+    double limit = idle > 1 ? std::min({4 * idle, work.load_rounds / kFewestTrips, kMaxProductSplits}) : 1;
+    if (work.products.empty()) {
+      const double readable = loops_ > 1 ? kPartialsOfEachPart : kPartialsOfOneBlock;
+      limit = std::min({kBlocksToFill * idle, work.most_trips, readable / partial_elements_, double{kMaxSplits}});
+    }
+    std::vector<int> counts;
+    for (int count = 2; count <= limit; count *= 2) counts.push_back(count);
+    // A block of products has a multiprocessor to itself, so one more count is that which just fills them all.
+    const auto filling = static_cast<int>(std::min(idle, limit));
+    if (!work.products.empty() && filling > 2 && std::ranges::count(counts, filling) == 0) counts.push_back(filling);
+    return counts;
+  }
+
+  WorkloadModel model_;
+  std::vector<Option> options_;
+  int largest_cluster_;
+  int loops_;  // that can be split
+  int reductions_;
+  double partial_elements_;
+  int chain_dimension_ = 0;
+};
+
+// The passes that shape a plan, whatever the schedule.
+ir::Kernel as_planned(ir::Kernel kernel, const Variant& variant, const Target& target) {
+  swap_skinny_operands(kernel, rows_for_warp_groups(target));
+  pad_k(kernel, rows_for_warp_groups(target));
+  defer_scaling(kernel);
+  narrow_scans(kernel, variant);
+  strip_mine(kernel, variant, kStripMineLimits);
+  return kernel;
+}
+
+class GpuPrices : public PriceList {
+ public:
+  GpuPrices(const ir::Kernel& kernel, const Variant& variant, const Target& target, const Machine& machine)
+      : machine_(machine), typical_processors_(target.typical_processors) {
+    const ir::Kernel planned = as_planned(kernel, variant, target);
+    const Analysis analysis(planned, variant);
+    const std::vector<const ir::Op*> written = ir::parallels_of(kernel);
+    for (const ir::Op* parallel : ir::parallels_of(planned))
+      parallels_.emplace_back(analysis, *parallel, loops_to_split(kernel, variant, *written[parallels_.size()]), target,
+                              machine_);
+  }
+
+  Proposals propose(const SizeClass& sizes, double most) const override {
+    Proposals proposals;
+    for (const ParallelPrices& prices : parallels_)
+      proposals.push_back(prices.propose(sizes, sizes.processors > 0 ? sizes.processors : typical_processors_, most));
+    return proposals;
+  }
+
+ private:
+  Machine machine_;
+  int typical_processors_;
+  std::vector<ParallelPrices> parallels_;
+};
+
+}  // namespace
+
+std::unique_ptr<PriceList> price_list(const ir::Kernel& kernel, const Variant& variant, const Target& target,
+                                      const Machine& machine) {
+  return std::make_unique<GpuPrices>(kernel, variant, target, machine);
+}
+
+void settle(Proposals& proposals, const ir::Kernel& kernel, const Variant& variant, const Target& target) {
+  const ir::Kernel planned = as_planned(kernel, variant, target);
+  const Analysis analysis(planned, variant);
+  const std::vector<const ir::Op*> parallels = ir::parallels_of(planned);
+  for (std::size_t i = 0; i < parallels.size(); ++i) {
+    const bool can_split = loops_to_split(kernel, variant, *ir::parallels_of(kernel)[i]).count() > 0;
+    for (Proposal& proposal : proposals[i]) {
+      if (!can_run(proposal.schedule, *parallels[i], target)) continue;  // `lower` says so
+      if (!can_split) proposal.schedule.splits = 1;
+      Plan plan = plan_dots(analysis, *parallels[i], proposal.schedule, target);
+      plan_pipelines(analysis, target, plan);
+      proposal.schedule = schedule_as_run(analysis, plan, target);
+    }
+  }
+}
+
+}  // namespace kiln::gpu
