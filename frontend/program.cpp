@@ -2,6 +2,7 @@
 
 #include "compiler/passes/split_across_reductions.h"
 #include "frontend/check/kernel.h"
+#include "frontend/check/names.h"
 #include "frontend/check/trial.h"
 #include "frontend/limits.h"
 #include "frontend/syntax/diagnostics.h"
@@ -85,7 +86,9 @@ std::vector<Diagnostic> Program::warnings(std::string_view kernel, const Variant
 
 std::vector<Diagnostic> Program::check(std::string_view kernel, const std::vector<std::optional<Constant>>& given,
                                        bool for_any_size) const {
-  return check::try_out(*sources_, checker_for(*sources_, kernel), given, for_any_size);
+  std::vector<Diagnostic> warnings = check::try_out(*sources_, checker_for(*sources_, kernel), given, for_any_size);
+  if (for_any_size) check::check_names(*sources_);
+  return warnings;
 }
 
 }  // namespace kiln

@@ -15,8 +15,8 @@ else()
 endif()
 
 # Cache keys hold a digest of everything that decides the code, so that a changed compiler never reuses old images.
-set(patterns compiler/*.h compiler/*.cpp frontend/*.h frontend/*.cpp jit/*.h jit/*.cpp templates/*
-             runtime/*.h runtime/*.cpp)
+set(patterns compiler/*.h compiler/*.cpp frontend/*.h frontend/*.cpp frontend/*.kiln jit/*.h jit/*.cpp
+             templates/* runtime/*.h runtime/*.cpp)
 list(TRANSFORM patterns PREPEND "${PROJECT_SOURCE_DIR}/")
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS ${patterns})
 set(digest_list "${CMAKE_CURRENT_BINARY_DIR}/compiler_sources.txt")

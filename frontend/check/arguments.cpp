@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <functional>
 #include <iterator>
 
 #include "frontend/check/builtins.h"
 #include "frontend/scoped.h"
+#include "frontend/syntax/habits.h"
 
 namespace kiln::check {
 namespace {
@@ -28,8 +30,9 @@ Arguments::Arguments(Context& context, std::string_view callee, const std::vecto
       item.label = parameters[next];
       if (!takes_many(item.label)) ++next;
     } else if (std::ranges::count(parameters, item.label) == 0) {
+      const std::string advice = syntax::advice(syntax::Habit::Label, item.label);
       context.error("{} has no parameter {}{}", usage(callee, parameters), syntax::quoted(item.label),
-                    syntax::suggest(item.label, parameters));
+                    advice.empty() ? syntax::suggest(item.label, parameters) : advice);
     }
     if (!takes_many(item.label) && find(item.label) != nullptr) context.error("`{}` is given twice", item.label);
     items_.push_back(std::move(item));
@@ -37,6 +40,12 @@ Arguments::Arguments(Context& context, std::string_view callee, const std::vecto
   for (std::size_t i = 0; i < required; ++i) {
     if (find(parameters[i]) == nullptr) context.error("{} is missing `{}`", usage(callee, parameters), parameters[i]);
   }
+}
+
+void Arguments::drop_none() {
+  std::erase_if(items_, [](const Item& item) {
+    return item.static_value.is<NewAxis>() && (item.label == "axis" || item.label == "across" || item.label == "init");
+  });
 }
 
 const Item* Arguments::find(std::string_view parameter) const {
@@ -81,6 +90,23 @@ std::optional<int> Arguments::axis(int rank) const {
   if (item == nullptr) return std::nullopt;
   const Scoped at(context_.position, item->position);
   return context_.as_axis(item->static_value, rank);
+}
+
+std::vector<int> Arguments::axes(int rank) const {
+  std::vector<int> axes;
+  const Item* item = find("axis");
+  if (item == nullptr) {
+    while (rank > 0) axes.push_back(--rank);
+    return axes;
+  }
+  const Scoped at(context_.position, item->position);
+  const auto* tuple = item->static_value.as<Tuple>();
+  for (const StaticValue& axis : tuple != nullptr ? *tuple : Tuple{item->static_value}) {
+    axes.push_back(context_.as_axis(axis, rank));
+    if (std::ranges::count(axes, axes.back()) > 1) context_.error("axis {} is named twice", axes.back());
+  }
+  std::ranges::sort(axes, std::greater());
+  return axes;
 }
 
 }  // namespace kiln::check

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "frontend/check/numbers.h"
+#include "frontend/check/records.h"
 #include "frontend/check/scans.h"
 #include "frontend/check/spans.h"
 #include "frontend/check/tiles.h"
@@ -31,7 +32,7 @@ StaticValue silu(Context& context, const Arguments& arguments) {
 StaticValue extreme(Context& context, const Arguments& arguments) {
   if (arguments.find("b") == nullptr)
     return reduce(context, *find_builtin(arguments.callee()), arguments["a"], arguments);
-  if (arguments.find("axis") != nullptr || arguments.find("across") != nullptr)
+  if (arguments.find("axis") != nullptr || arguments.find("across") != nullptr || arguments.flag("keepdims"))
     context.error("`{}` takes two values, or one and an axis", arguments.callee());
   return elementwise(context, arguments);
 }
@@ -40,9 +41,10 @@ StaticValue choose(Context& context, const Tile& condition, const StaticValue& a
   const auto* left = a.as<Tuple>();
   const auto* right = b.as<Tuple>();
   if (left != nullptr && right != nullptr && left->size() == right->size()) {
+    const Tuple& named = is_record(*left) ? *left : *right;
     Tuple chosen;
     for (std::size_t i = 0; i < left->size(); ++i)
-      chosen.push_back(choose(context, condition, (*left)[i], (*right)[i]));
+      chosen.push_back(in_place_of(named[i], choose(context, condition, (*left)[i], (*right)[i])));
     return chosen;
   }
   if (a.is<DType>() && b.is<DType>()) return context.as_flag(condition, "a choice between types") ? a : b;
@@ -51,12 +53,31 @@ StaticValue choose(Context& context, const Tile& condition, const StaticValue& a
 }
 
 StaticValue where(Context& context, const Arguments& arguments) {
+  check_fields(context, arguments["a"], arguments["b"]);
   return choose(context, arguments.tile("condition"), arguments["a"], arguments["b"]);
 }
 
-StaticValue reinterpret(Context& context, const Arguments& arguments) {
-  const DType type = arguments.type("type");
-  return bitcast(context, arguments.tile("x"), type);
+StaticValue is_tuple(Context& /*context*/, const Arguments& arguments) {
+  return known_bool(arguments["x"].is<Tuple>());
+}
+
+StaticValue is_known(Context& /*context*/, const Arguments& arguments) {
+  return known_bool(arguments.tile("x").is_known());
+}
+
+StaticValue all_of(Context& context, const Arguments& arguments) {
+  StaticValue masks = arguments["masks"];
+  Tile all = known_bool(true);
+  for (const Tile* mask : tiles_in(masks)) all = apply(context, ScalarOp::And, {all, *mask});
+  return all;
+}
+
+// Of a tile of `true`: the same with `false` in its padding, which must come last along the axis.
+StaticValue live_positions(Context& context, const Arguments& arguments) {
+  const Tile all = arguments.tile("all");
+  const ir::Value marked = context.builder().value(ir::Reshape{}, {*all.value}, all.type);
+  context.span_notes.live_positions[marked] = *arguments.axis(all.type.rank());
+  return context.tile(marked);
 }
 
 StaticValue sum(Context& context, const Arguments& arguments) {
@@ -158,13 +179,19 @@ std::vector<Builtin> make_functions() {
       {"silu", {"x"}, 1, silu},
       {"where", {"condition", "a", "b"}, 3, where},
       {"bitcast", {"type", "x"}, 2, reinterpret},
-      {"min", {"a", "b", "axis", "across"}, 1, extreme},
-      {"max", {"a", "b", "axis", "across"}, 1, extreme},
-      {"sum", {"x", "axis", "across"}, 1, sum},
-      {"reduce", {"op", "xs", "axis", "across"}, 2, reduce_by},
+      {"min", {"a", "b", "axis", "across", "keepdims"}, 1, extreme},
+      {"max", {"a", "b", "axis", "across", "keepdims"}, 1, extreme},
+      {"sum", {"x", "axis", "across", "keepdims"}, 1, sum},
+      {"reduce", {"op", "xs", "axis", "across", "keepdims"}, 2, reduce_by},
       {"scan", {"op", "xs", "axis", "init", "reverse", "exclusive", "across"}, 2, scan_by},
       {"cumsum", {"x", "axis", "init", "reverse", "exclusive", "across"}, 1, cumsum},
       {"print", {"text", "values..."}, 1, print},
+      {"len", {"tuple"}, 1, length},
+      {"_map", {"function", "tuples..."}, 1, map},
+      {"_is_tuple", {"x"}, 1, is_tuple},
+      {"_is_known", {"x"}, 1, is_known},
+      {"_all_of", {"masks"}, 1, all_of},
+      {"_live", {"all", "axis"}, 2, live_positions},
       {"atomic_add"},
       {"atomic_min"},
       {"atomic_max"},

@@ -16,6 +16,9 @@ class Arguments {
   Arguments(Context& context, std::string_view callee, const std::vector<std::string_view>& parameters,
             std::size_t required, Items items);
 
+  /// `None` for an `axis`, an `across` or an `init` is the same as leaving it out.
+  void drop_none();
+
   std::string_view callee() const { return callee_; }
   /// Null if it was not given.
   const Item* find(std::string_view parameter) const;
@@ -27,6 +30,8 @@ class Arguments {
   int extent(std::string_view parameter) const;
   bool flag(std::string_view parameter) const;  ///< false if it was not given
   std::optional<int> axis(int rank) const;
+  /// From the last: those of a tuple, or one, or all if none was given.
+  std::vector<int> axes(int rank) const;
 
  private:
   std::string role_of(std::string_view parameter) const;

@@ -1,6 +1,9 @@
 #include "frontend/check/context.h"
 
+#include <algorithm>
+
 #include "frontend/limits.h"
+#include "frontend/syntax/prelude.h"
 
 namespace kiln::check {
 namespace {
@@ -14,26 +17,40 @@ std::vector<syntax::Note> call_chain(const Context& context) {
   for (std::size_t i = context.calls.size(); i-- > 0;) {
     if (notes.size() >= kCallsShown - 1 && i > 0) continue;
     const auto& [definition, position] = context.calls[i];
+    if (syntax::is_in_prelude(definition->name.position) || syntax::is_in_prelude(position)) continue;
     notes.push_back({position, fmt::format("in {}, {} here", syntax::quoted(definition->name.text),
                                            definition->is_const ? "used" : "called")});
   }
   return notes;
 }
 
+// The latest call that the program itself makes.
+const auto& latest_own_call(const Context& context) {
+  return *std::find_if(context.calls.rbegin(), context.calls.rend(),
+                       [](const auto& call) { return !syntax::is_in_prelude(call.second); });
+}
+
 }  // namespace
 
+ir::Position Context::site() const {
+  return syntax::is_in_prelude(position) ? latest_own_call(*this).second : position;
+}
+
 void Context::abandon(const std::string& message) {
-  diagnostics.add(position, message, call_chain(*this));
+  const std::string callee =
+      syntax::is_in_prelude(position) ? fmt::format("in `{}`: ", latest_own_call(*this).first->name.text) : "";
+  diagnostics.add(site(), callee + message, call_chain(*this));
   throw StatementError{};
 }
 
-void Context::stop(const std::string& message) { diagnostics.stop(position, message, call_chain(*this)); }
+void Context::stop(const std::string& message) { diagnostics.stop(site(), message, call_chain(*this)); }
 
 void Context::note_abandoned() {
   if (++abandoned > kMostAbandoned) diagnostics.throw_if_any();
 }
 
 syntax::Visible Context::global(const syntax::Expression& name) {
+  if (syntax::is_in_prelude(name.position)) return {};
   const auto [entry, is_new] = globals[name.position.file].try_emplace(name.text);
   if (is_new) entry->second = sources.find(name.position.file, name.text);
   return entry->second;

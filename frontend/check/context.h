@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <deque>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -51,6 +52,7 @@ struct Context {
   std::vector<std::pair<const syntax::Definition*, ir::Position>> calls;       ///< from the outermost
   std::unordered_map<const syntax::Definition*, StaticValue> constants;        ///< that were worked out already
   std::vector<std::unordered_map<std::string_view, syntax::Visible>> globals;  ///< that were looked for, by file
+  std::deque<Closure> closures;
 
   DType default_float = DType::F32;  ///< of a float that is made of literals and integers alone
 
@@ -85,7 +87,9 @@ struct Context {
   /// Counts one expression or statement against the limits.
   void step(ir::Position at);
 
-  ir::Builder builder() { return {kernel, *region, position}; }
+  /// `position`, or if that is in the prelude, the program's call that led there.
+  ir::Position site() const;
+  ir::Builder builder() { return {kernel, *region, site()}; }
   /// An error unless this is inside a `parallel`. `what` completes "cannot ...".
   void need_iteration(std::string_view what);
   /// The builder for an op that makes a tile of this shape, which is checked.

@@ -1,14 +1,17 @@
 #include "frontend/check/expressions.h"
 
-#include <algorithm>
 #include <array>
 
 #include "frontend/check/builtins.h"
+#include "frontend/check/functions.h"
+#include "frontend/check/names.h"
 #include "frontend/check/numbers.h"
+#include "frontend/check/records.h"
 #include "frontend/check/spans.h"
-#include "frontend/check/statements.h"
-#include "frontend/limits.h"
+#include "frontend/check/tiles.h"
 #include "frontend/scoped.h"
+#include "frontend/syntax/habits.h"
+#include "frontend/syntax/prelude.h"
 #include "runtime/support/fail.h"
 
 namespace kiln::check {
@@ -17,71 +20,6 @@ namespace {
 using syntax::Expression;
 using syntax::quoted;
 using Kind = Expression::Kind;
-
-// Inlines a `fn`, or works out a `const`. There is an argument for each parameter.
-StaticValue expand(Context& context, const syntax::Definition& definition, const Tuple& arguments) {
-  if (std::ranges::any_of(context.calls, [&](const auto& call) { return call.first == &definition; })) {
-    context.error("{} uses itself, and nothing can be recursive", quoted(definition.name.text));
-  }
-  if (std::ssize(context.calls) == limits::kCallDepth) {
-    context.stop(fmt::format("calls and constants are nested more than {} deep", limits::kCallDepth));
-  }
-  Scope scope;
-  const Scoped in_scope(context.scope, &scope);
-  const Scoped position(context.position, context.position);
-  const int abandoned = context.abandoned;
-  std::optional<StaticValue> result;
-  context.calls.emplace_back(&definition, context.position);
-  context.attempt([&] {
-    for (std::size_t i = 0; i < arguments.size(); ++i) bind_names(context, definition.parameters[i], arguments[i]);
-    result = execute(context, definition.body);
-  });
-  context.calls.pop_back();
-  if (context.abandoned != abandoned) throw StatementError{};
-  return result.value_or(Tuple{});
-}
-
-bool is_known(const StaticValue& static_value) {
-  const auto* tuple = static_value.as<Tuple>();
-  return tuple != nullptr ? std::ranges::all_of(*tuple, is_known) : constant_of(static_value).has_value();
-}
-
-// A constant that emits ops, such as `iota(4)`, is worked out again wherever it is used.
-StaticValue value_of_constant(Context& context, const syntax::Definition& definition) {
-  if (const auto entry = context.constants.find(&definition); entry != context.constants.end()) return entry->second;
-  StaticValue static_value = expand(context, definition, {});
-  if (is_known(static_value)) context.constants.emplace(&definition, static_value);
-  return static_value;
-}
-
-[[noreturn]] void unknown_name(Context& context, std::string_view name) {
-  if (name == "_") context.error("`_` discards a value, and cannot be read");
-  std::vector<std::string_view> names = builtin_names();
-  for (const std::string_view local : context.scope->names()) names.push_back(local);
-  for (const auto& definitions : context.sources.defined) {
-    for (const auto& entry : definitions) names.push_back(entry.first);
-  }
-  context.error("unknown name {}{}", quoted(name), syntax::suggest(name, names));
-}
-
-StaticValue look_up(Context& context, const Expression& name) {
-  if (const Binding* binding = context.scope->find(name.text)) {
-    const auto* unusable = binding->static_value.as<Unusable>();
-    if (unusable == nullptr) return binding->static_value;
-    if (unusable->reason.empty()) throw StatementError{};
-    context.error("{} {}", quoted(name.text), unusable->reason);
-  }
-  const auto [definition, rival] = context.global(name);
-  if (rival != nullptr) {
-    context.error("{} is defined in both {} and {}", quoted(name.text),
-                  context.sources.files[definition->name.position.file].name,
-                  context.sources.files[rival->name.position.file].name);
-  }
-  if (definition != nullptr)
-    return definition->is_const ? value_of_constant(context, *definition) : Function{definition};
-  if (std::optional<StaticValue> builtin = find_builtin(name.text)) return std::move(*builtin);
-  unknown_name(context, name.text);
-}
 
 Tile operand_of(Context& context, std::string_view op, const StaticValue& static_value) {
   const auto* given = static_value.as<Tile>();
@@ -118,22 +56,6 @@ StaticValue evaluate_range(Context& context, const Expression& range) {
     return as_index(context, evaluate(context, range.operands[i]), "a bound of a range");
   };
   return Range{.lo = bound(0), .hi = bound(1)};
-}
-
-int items_in(const Tuple& tuple) {
-  int count = 0;
-  for (const StaticValue& item : tuple) count += 1 + (item.is<Tuple>() ? items_in(*item.as<Tuple>()) : 0);
-  return count;
-}
-
-StaticValue evaluate_tuple(Context& context, const Expression& expression) {
-  Tuple tuple;
-  for (const Expression& item : expression.operands) tuple.push_back(evaluate(context, item));
-  context.position = expression.position;
-  if (items_in(tuple) > limits::kTupleItems) {
-    context.error("a tuple has at most {} items, counting those of the tuples in it", limits::kTupleItems);
-  }
-  return tuple;
 }
 
 // The tensor that a subscript loads from. `user` completes "... a tensor".
@@ -178,6 +100,7 @@ StaticValue evaluate_else(Context& context, const Expression& expression) {
 StaticValue evaluate_member(Context& context, const Expression& expression) {
   const StaticValue base = evaluate(context, expression.operands[0]);
   const std::string_view member = expression.operands[1].text;
+  if (const auto* tuple = base.as<Tuple>()) return (*tuple)[field_of(context, *tuple, expression.operands[1])];
   if (const auto* span = base.as<Span>(); span != nullptr && member == "start") return span->start;
   if (const auto* tensor = base.as<Tensor>()) {
     if (member == "dtype") return tensor->dtype;
@@ -190,8 +113,23 @@ StaticValue evaluate_member(Context& context, const Expression& expression) {
     if (member == "shape") return shape;
   }
   context.position = expression.operands[1].position;
-  context.error("{} has no {}; a span has `start`, and a tile or a tensor has `shape` and `dtype`", describe(base),
-                quoted(member));
+  std::string hint = syntax::advice(syntax::Habit::Member, member);
+  if (hint.empty() && (find_builtin(member) || syntax::prelude().contains(member)))
+    hint = fmt::format("; write `{}(x)`", member);
+  if (hint.empty()) hint = "; a span has `start`, and a tile or a tensor has `shape` and `dtype`";
+  context.error("{} has no {}{}", describe(base), quoted(member), hint);
+}
+
+StaticValue evaluate_list(Context& context, const Expression& expression) {
+  std::vector<Tile> items;
+  for (const Expression& item : expression.operands)
+    items.push_back(context.as_tile(evaluate(context, item), "an item of a tile"));
+  context.position = expression.position;
+  return stack(context, std::move(items));
+}
+
+StaticValue evaluate_function(Context& context, const Expression& expression) {
+  return close_over(context, expression);
 }
 
 StaticValue evaluate_leaf(Context& /*context*/, const Expression& leaf) {
@@ -213,6 +151,8 @@ auto evaluator_of(Kind kind) -> StaticValue (*)(Context&, const Expression&) {
     case Kind::Chain: return evaluate_chain;
     case Kind::Range: return evaluate_range;
     case Kind::Tuple: return evaluate_tuple;
+    case Kind::List: return evaluate_list;
+    case Kind::Function: return evaluate_function;
     case Kind::Call: return evaluate_call;
     case Kind::Subscript: return evaluate_subscript;
     case Kind::Else: return evaluate_else;
@@ -254,24 +194,6 @@ ScalarOp op_of(std::string_view symbol) {
   bug("`{}` is not an operator", symbol);
 }
 
-StaticValue call_definition(Context& context, const syntax::Definition& definition, Items items) {
-  const std::size_t count = definition.parameters.size();
-  if (items.size() != count) {
-    context.error("{} takes {} argument{}, not {}", quoted(definition.name.text), count, count == 1 ? "" : "s",
-                  items.size());
-  }
-  Tuple values;
-  if (std::ranges::all_of(items, [](const Item& item) { return item.label.empty(); })) {
-    for (Item& item : items) values.push_back(std::move(item.static_value));
-  } else {
-    std::vector<std::string_view> parameters;
-    for (const Expression& parameter : definition.parameters) parameters.push_back(parameter.text);
-    const Arguments arguments(context, definition.name.text, parameters, count, std::move(items));
-    for (const std::string_view parameter : parameters) values.push_back(arguments[parameter]);
-  }
-  return expand(context, definition, values);
-}
-
 }  // namespace
 
 StaticValue evaluate(Context& context, const Expression& expression) {
@@ -279,7 +201,7 @@ StaticValue evaluate(Context& context, const Expression& expression) {
   context.step(expression.position);
   StaticValue static_value = evaluator_of(expression.kind)(context, expression);
   context.position = expression.position;
-  if (const auto* tuple = static_value.as<Tuple>()) context.steps += items_in(*tuple);  // each is copied
+  context.steps += items_in(static_value);  // each is copied
   return static_value;
 }
 
@@ -302,6 +224,10 @@ StaticValue apply_operator(Context& context, const syntax::Operator& op, const S
   if (left.is<DType>() && right.is<DType>() && (op.text == "==" || op.text == "!=")) {
     return known_bool((*left.as<DType>() == *right.as<DType>()) == (op.text == "=="));
   }
+  if ((left.is<NewAxis>() || right.is<NewAxis>()) && (op.text == "==" || op.text == "!=")) {
+    if (left.is<Tensor>() || right.is<Tensor>()) context.error("`has(t)` tells whether an optional tensor is there");
+    return known_bool((left.index() == right.index()) == (op.text == "=="));
+  }
   std::vector<Tile> operands = {operand_of(context, op.text, left), operand_of(context, op.text, right)};
   common_shape(context, operands[0].type.shape, operands[1].type.shape);  // so that an error has them in written order
   if (op.text == ">" || op.text == ">=") std::swap(operands[0], operands[1]);
@@ -321,10 +247,12 @@ StaticValue call(Context& context, const StaticValue& callee, Items arguments) {
   }
   const auto* function = callee.as<Function>();
   if (function == nullptr) context.error("{} cannot be called", describe(callee));
-  if (function->definition != nullptr) return call_definition(context, *function->definition, std::move(arguments));
+  if (function->definition != nullptr) return call_definition(context, *function, std::move(arguments));
   const Builtin& builtin = *function->builtin;
   if (builtin.call == nullptr) context.error("`{}` cannot be the `op` of a scan or a reduction", builtin.name);
-  return builtin.call(context, {context, builtin.name, builtin.parameters, builtin.required, std::move(arguments)});
+  Arguments matched(context, builtin.name, builtin.parameters, builtin.required, std::move(arguments));
+  matched.drop_none();
+  return builtin.call(context, matched);
 }
 
 }  // namespace kiln::check

@@ -17,6 +17,7 @@ class CallGraph {
     while (!found_ && !pending_.empty()) {
       const syntax::Definition* definition = pending_.back();
       pending_.pop_back();
+      for (const syntax::Expression& fallback : definition->defaults) visit(fallback);
       visit(definition->body, /*is_inner=*/true);
     }
     return found_;
@@ -24,6 +25,7 @@ class CallGraph {
 
  private:
   void visit(const syntax::Expression& expression) {
+    if (expression.definition != nullptr) return pending_.push_back(expression.definition.get());
     for (const syntax::Expression& operand : expression.operands) visit(operand);
     if (expression.kind != syntax::Expression::Kind::Name || !mentioned_.insert(expression.text).second) return;
     for (const auto& defined : sources_.defined) {

@@ -4,6 +4,7 @@
 
 #include "frontend/check/expressions.h"
 #include "frontend/check/numbers.h"
+#include "frontend/check/records.h"
 #include "frontend/scoped.h"
 
 namespace kiln::check {
@@ -58,6 +59,7 @@ std::vector<ir::Region> combiner(Context& context, const StaticValue& op, const 
   const StaticValue earlier = one_element();
   const StaticValue later = one_element();
   StaticValue combined = combine(context, op, earlier, later);
+  check_fields(context, combined, earlier);
   if (!same_form(combined, earlier)) {
     context.error("`op` must give what it takes two of, which is {}, but gives {}", describe(earlier),
                   describe(combined));
@@ -92,6 +94,7 @@ void emit(Context& context, ir::OpKind kind, const StaticValue& op, StaticValue&
 
 std::vector<ir::Value> initial_values(Context& context, Item init, StaticValue& elements, const ir::Shape& shape) {
   const Scoped at(context.position, init.position);
+  check_fields(context, init.static_value, elements);
   if (!same_form(init.static_value, elements)) {
     context.error("`init` is {}, which does not match the elements: {}", describe(init.static_value),
                   describe(elements));
@@ -131,20 +134,22 @@ const Span& span_across(Context& context, const Item& across, int extent, bool i
 StaticValue reduce(Context& context, const StaticValue& op, const StaticValue& elements, const Arguments& arguments) {
   StaticValue result = prepare(context, op, elements, arguments.callee());
   ir::Shape shape = tiles_in(result)[0]->type.shape;
+  ir::Shape kept = shape;
+  const auto fold = [&](ir::Reduce kind, const std::vector<ir::Value>& more_operands) {
+    shape = without(shape, kind.axis);
+    kept[kind.axis] = 1;
+    emit(context, kind, op, result, shape, more_operands);
+  };
   if (const Item* across = arguments.find("across")) {
     const int axis = named_axis(context, arguments, shape);
     const Span& span = span_across(context, *across, shape[axis], /*is_scan=*/false);
-    emit(context, ir::Reduce{axis, span.dimension}, op, result, without(shape, axis),
-         {context.value_of(span.remaining)});
-    return result;
+    fold({axis, span.dimension}, {context.value_of(span.remaining)});
+  } else {
+    // Going from the last axis keeps the elements in row-major order.
+    for (const int axis : arguments.axes(static_cast<int>(shape.size()))) fold({axis}, {});
   }
-  const std::optional<int> only = arguments.axis(static_cast<int>(shape.size()));
-  // With no axis named, all go, from the last; that keeps the elements in row-major order.
-  do {
-    const int axis = only.value_or(static_cast<int>(shape.size()) - 1);
-    shape = without(shape, axis);
-    emit(context, ir::Reduce{axis}, op, result, shape, {});
-  } while (!only && !shape.empty());
+  if (!arguments.flag("keepdims")) return result;
+  for (Tile* tile : tiles_in(result)) *tile = context.tile(context.builder().reshape(*tile->value, kept));
   return result;
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "frontend/check/static_value.h"
@@ -23,6 +24,12 @@ struct Binding {
   std::optional<Place> variable_of;  ///< where a `var` was declared
   int first_span = 0;                ///< of those that come after the `var`, in `SpanNotes::spans`
   Binding* shadowed = nullptr;
+};
+
+/// What a `fn` takes along from the place where it is written.
+struct Closure {
+  Place place = Place::Host;
+  std::vector<std::pair<std::string_view, StaticValue>> captured;
 };
 
 /// The local names of one kernel, or of one call of a `fn`.

@@ -3,8 +3,10 @@
 #include "frontend/check/control.h"
 #include "frontend/check/expressions.h"
 #include "frontend/check/numbers.h"
+#include "frontend/check/records.h"
 #include "frontend/check/spans.h"
 #include "frontend/scoped.h"
+#include "frontend/syntax/prelude.h"
 #include "runtime/support/fail.h"
 
 namespace kiln::check {
@@ -25,7 +27,7 @@ const Tuple& unpack(Context& context, const StaticValue& static_value, std::size
 StaticValue variable_from(Context& context, const StaticValue& static_value) {
   if (const auto* tuple = static_value.as<Tuple>()) {
     Tuple items;
-    for (const StaticValue& item : *tuple) items.push_back(variable_from(context, item));
+    for (const StaticValue& item : *tuple) items.push_back(in_place_of(item, variable_from(context, item)));
     return items;
   }
   return context.tile(context.value_of(widen(context, context.as_tile(static_value, "the value of a `var`"))));
@@ -63,6 +65,7 @@ void assign_name(Context& context, const Expression& name, const syntax::Operato
   if (binding->variable_of != context.place) {
     context.error("{} is declared outside the `parallel`, whose iterations cannot assign it", quoted(name.text));
   }
+  check_fields(context, old, value);
   overwrite(context, binding->static_value, op.text.empty() ? value : apply_operator(context, op, old, value),
             *binding);
 }
@@ -76,7 +79,8 @@ void assign_part(Context& context, const Expression& target, const syntax::Opera
     return store(context, *tensor, indices, context.as_tile(value, "what is stored"));
   }
   if (auto* tuple = std::get_if<Tuple>(&base)) {
-    (*tuple)[position_in_tuple(context, tuple->size(), indices)] = value;
+    StaticValue& item = (*tuple)[position_in_tuple(context, tuple->size(), indices)];
+    item = in_place_of(item, value);
   } else {
     const Tile whole = settle(context, context.as_tile(base, "what is indexed"));
     const Binding* variable = context.scope->find(root_of(target).text);
@@ -86,11 +90,23 @@ void assign_part(Context& context, const Expression& target, const syntax::Opera
   assign(context, target.operands[0], {}, base);
 }
 
+void assign_field(Context& context, const Expression& target, const syntax::Operator& op, const StaticValue& value) {
+  StaticValue base = evaluate(context, target.operands[0]);
+  auto* record = std::get_if<Tuple>(&base);
+  if (record == nullptr) context.error("only a `var` or a part of a tensor can be assigned");
+  StaticValue& item = (*record)[field_of(context, *record, target.operands[1])];
+  item = in_place_of(item, op.text.empty() ? value : apply_operator(context, op, item, value));
+  assign(context, target.operands[0], {}, base);
+}
+
 void assign(Context& context, const Expression& target, const syntax::Operator& op, const StaticValue& value) {
   context.position = target.position;
   if (target.kind == Expression::Kind::Name) return assign_name(context, target, op, value);
   if (target.kind == Expression::Kind::Subscript) return assign_part(context, target, op, value);
+  if (target.kind == Expression::Kind::Member) return assign_field(context, target, op, value);
   if (target.kind != Expression::Kind::Tuple) context.error("only a `var` or a part of a tensor can be assigned");
+  if (!target.operands.empty() && !target.operands[0].label.empty())
+    context.error("a record unpacks by position, as in `(a, b) = record`");
   const Tuple& items = unpack(context, value, target.operands.size());
   for (std::size_t i = 0; i < items.size(); ++i) assign(context, target.operands[i], op, items[i]);
 }
@@ -113,6 +129,7 @@ void require(Context& context, const Statement& statement) {
   context.position = statement.position;
   if (condition.is_known()) {
     if (condition.bits != 0) return;
+    if (syntax::is_in_prelude(statement.position)) context.abandon(message_of(statement));
     if (context.unmet == nullptr) throw RequireFailed{statement.position, message_of(statement)};
     context.unmet->push_back({statement.position, message_of(statement)});
   } else if (context.place != Place::Host) {
@@ -152,7 +169,8 @@ void scratch(Context& context, const Statement& statement) {
 void call_for_effect(Context& context, const Statement& statement) {
   const Expression& callee = statement.values[0].operands[0];
   const StaticValue result = evaluate(context, statement.values[0]);
-  const bool is_users = context.scope->find(callee.text) != nullptr || context.global(callee).definition != nullptr;
+  const bool is_users = callee.kind != Expression::Kind::Name || context.scope->find(callee.text) != nullptr ||
+                        context.global(callee).definition != nullptr;
   if (!is_users && !result.is<Tuple>()) context.error("the result of {} is not used", quoted(callee.text));
 }
 
@@ -221,7 +239,8 @@ void bind_names(Context& context, const Expression& pattern, const StaticValue& 
 
 const Expression& root_of(const Expression& target) {
   const Expression* root = &target;
-  while (root->kind == Expression::Kind::Subscript) root = root->operands.data();
+  while (root->kind == Expression::Kind::Subscript || root->kind == Expression::Kind::Member)
+    root = root->operands.data();
   return *root;
 }
 

@@ -16,7 +16,7 @@ void bind_names(Context& context, const syntax::Expression& pattern, const Stati
 /// Adds a tensor to the kernel.
 Tensor declare_tensor(Context& context, Tensor tensor, Access access, std::optional<int> parameter);
 
-/// The target of an assignment, less its subscripts.
+/// The target of an assignment, less its subscripts and fields.
 const syntax::Expression& root_of(const syntax::Expression& target);
 
 }  // namespace kiln::check

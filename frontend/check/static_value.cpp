@@ -38,6 +38,14 @@ std::optional<Constant> constant_of(const StaticValue& static_value) {
   return static_cast<std::int64_t>(tile->bits);
 }
 
+int items_in(const StaticValue& static_value) {
+  const auto* tuple = static_value.as<Tuple>();
+  if (tuple == nullptr) return 0;
+  int count = 0;
+  for (const StaticValue& item : *tuple) count += 1 + items_in(item);
+  return count;
+}
+
 std::vector<Tile*> tiles_in(StaticValue& static_value) {
   if (auto* tile = std::get_if<Tile>(&static_value)) return {tile};
   std::vector<Tile*> tiles;
@@ -54,7 +62,8 @@ std::string describe(const StaticValue& static_value) {
   if (const auto* type = static_value.as<DType>()) return fmt::format("the type `{}`", name_of(*type));
   if (const auto* tensor = static_value.as<Tensor>()) return fmt::format("the tensor `{}`", tensor->name);
   if (const auto* tuple = static_value.as<Tuple>()) {
-    return tuple->empty() ? "nothing" : fmt::format("a tuple of {}", tuple->size());
+    return tuple->empty() ? "nothing"
+                          : fmt::format("a {} of {}", is_record(*tuple) ? "record" : "tuple", tuple->size());
   }
   if (static_value.is<Span>()) return "a span";
   if (static_value.is<Range>()) return "a range";

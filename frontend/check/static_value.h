@@ -51,11 +51,13 @@ struct Tensor {
 };
 
 struct Builtin;
+struct Closure;
 
-/// One of the two is set.
+/// A definition, which has a closure unless it stands at the top of a file, or else a builtin.
 struct Function {
   const syntax::Definition* definition = nullptr;
   const Builtin* builtin = nullptr;
+  const Closure* closure = nullptr;
 };
 
 struct Text {
@@ -76,6 +78,8 @@ struct StaticValue
     : std::variant<Tile, DType, Span, Range, Tensor, Tuple, Function, Text, NewAxis, WholeAxis, Unusable> {
   using variant::variant;
 
+  std::string_view field;  ///< its name, as an item of a record
+
   template <typename Kind>
   bool is() const {
     return std::holds_alternative<Kind>(*this);
@@ -95,6 +99,10 @@ inline Tile literal(DType type, Bits bits) { return {.type = {type, {}}, .bits =
 StaticValue static_value_of(const Constant& constant);
 /// Nothing unless it is a type or a scalar that is known.
 std::optional<Constant> constant_of(const StaticValue& static_value);
+
+inline bool is_record(const Tuple& tuple) { return !tuple.empty() && !tuple[0].field.empty(); }
+/// Of a tuple, with those of the tuples in it.
+int items_in(const StaticValue& static_value);
 
 /// The tiles of a meaning, through tuples, in order.
 std::vector<Tile*> tiles_in(StaticValue& static_value);

@@ -1,8 +1,10 @@
 #include "frontend/check/subscripts.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "frontend/check/numbers.h"
+#include "frontend/check/picks.h"
 #include "frontend/check/spans.h"
 #include "frontend/scoped.h"
 
@@ -136,7 +138,8 @@ void check_atomic(Context& context, const Tensor& tensor, ScalarOp op) {
 struct Window {
   std::vector<int> offsets;
   ir::Shape extents;
-  ir::Shape written_shape;  // less the axes that a scalar drops, and with one for each `None`
+  ir::Shape written_shape;                  // less the axes that a known position drops, and with one for each `None`
+  std::vector<std::pair<int, Tile>> picks;  // run-time positions along axes of that shape, which it has whole
 };
 
 int position_along(Context& context, const StaticValue& index, std::int64_t extent) {
@@ -177,6 +180,14 @@ Window window_of(Context& context, const Tile& tile, const Items& indices) {
       take_whole();
     } else if (const auto* range = index.static_value.as<Range>()) {
       narrow(context, window, *range, extent());
+    } else if (const auto* positions = index.static_value.as<Tile>(); positions != nullptr && !positions->is_known()) {
+      if (!is_integer(positions->type.dtype))
+        context.error("a position in a tile must be an integer, but is {}", describe(*positions));
+      const auto is_gather = [](const auto& pick) { return !pick.second.type.is_scalar(); };
+      window.picks.emplace_back(static_cast<int>(window.written_shape.size()), *positions);
+      if (std::ranges::count_if(window.picks, is_gather) > 1)
+        context.error("a gather from a tile takes one integer tile; `reshape` joins axes");
+      take_whole();
     } else {
       window.offsets.push_back(position_along(context, index.static_value, extent()));
       window.extents.push_back(1);
@@ -184,6 +195,29 @@ Window window_of(Context& context, const Tile& tile, const Items& indices) {
   }
   while (window.offsets.size() < tile.type.shape.size()) take_whole();
   return window;
+}
+
+Tile contents_of(Context& context, const Tile& tile, const Window& window) {
+  ir::Builder builder = context.builder_for(window.written_shape);
+  const ir::Value part = builder.slice(context.value_of(settle(context, tile)), window.offsets, window.extents);
+  return context.tile(builder.reshape(part, window.written_shape));
+}
+
+// What the window holds once `part` is assigned to it.
+Tile assigned(Context& context, const Tile& tile, const Window& window, const Tile& part) {
+  if (window.picks.empty()) return broadcast_to(context, part, window.written_shape, "this part");
+  ir::Shape dropped = window.written_shape;
+  ir::Shape kept = window.written_shape;
+  Tile is_picked = known_bool(true);
+  for (const auto& [axis, position] : window.picks | std::views::reverse) {
+    if (!position.type.is_scalar()) context.error("a scatter goes into a tensor or scratch, and not into a tile");
+    dropped.erase(dropped.begin() + axis);
+    kept[axis] = 1;
+    is_picked = apply(context, ScalarOp::And, {is_picked, is_at(context, window.written_shape, axis, position)});
+  }
+  const ir::Value spread = context.value_of(broadcast_to(context, part, dropped, "this part"));
+  return select(context, is_picked, context.tile(context.builder().reshape(spread, kept)),
+                contents_of(context, tile, window));
 }
 
 }  // namespace
@@ -225,18 +259,19 @@ void store(Context& context, const Tensor& tensor, const Items& indices, const T
 
 Tile extract(Context& context, const Tile& tile, const Items& indices) {
   const Window window = window_of(context, tile, indices);
-  ir::Builder builder = context.builder_for(window.written_shape);
-  const ir::Value part = builder.slice(context.value_of(settle(context, tile)), window.offsets, window.extents);
-  return context.tile(builder.reshape(part, window.written_shape));
+  Tile part = contents_of(context, tile, window);
+  for (const auto& [axis, positions] : window.picks | std::views::reverse) part = pick(context, part, axis, positions);
+  return part;
 }
 
 Tile replace(Context& context, const Tile& tile, const Items& indices, const Tile& part, int first_span) {
   const Window window = window_of(context, tile, indices);
-  const Tile spread = broadcast_to(context, coerce(context, part, tile.type.dtype), window.written_shape, "this part");
+  const Tile spread = assigned(context, tile, window, coerce(context, part, tile.type.dtype));
   ir::Builder builder = context.builder();
   ir::Value taken = context.value_of(spread);
   if (first_span < std::ssize(context.span_notes.spans)) {
-    taken = mark_assignment(context, taken, {.old = *extract(context, tile, indices).value, .first_span = first_span});
+    taken =
+        mark_assignment(context, taken, {.old = *contents_of(context, tile, window).value, .first_span = first_span});
   }
   const ir::Value placed = builder.reshape(taken, window.extents);
   if (window.extents == tile.type.shape) return context.tile(placed);

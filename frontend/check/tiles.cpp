@@ -3,23 +3,34 @@
 #include <algorithm>
 #include <numeric>
 
+#include "frontend/check/expressions.h"
 #include "frontend/check/numbers.h"
+#include "frontend/check/picks.h"
+#include "frontend/limits.h"
 #include "frontend/scoped.h"
 
 namespace kiln::check {
 namespace {
 
-// The extents may also come as one tuple, such as another tile's `shape`.
-ir::Shape shape_given(Context& context, const Arguments& arguments) {
+// The extents may also come as one tuple, such as another tile's `shape`. With `elements`, one may be -1, for the rest.
+ir::Shape shape_given(Context& context, const Arguments& arguments, std::optional<std::int64_t> elements = {}) {
   ir::Shape shape;
+  std::optional<std::size_t> open;
   for (const Item& item : arguments.all("extents...")) {
     const Scoped at(context.position, item.position);
     const auto* tuple = item.static_value.as<Tuple>();
     for (const StaticValue& extent : tuple != nullptr ? *tuple : Tuple{item.static_value}) {
-      shape.push_back(context.as_extent(extent, "an extent"));
+      const bool is_open = elements && context.as_known_integer(extent, "an extent") == -1;
+      if (is_open && open) context.error("only one extent can be -1");
+      if (is_open) open = shape.size();
+      shape.push_back(is_open ? 1 : context.as_extent(extent, "an extent"));
     }
   }
   context.builder_for(shape);
+  if (!open) return shape;
+  const std::int64_t others = ir::Type{DType::Bool, shape}.elements();
+  if (*elements % others != 0) context.error("{} elements do not divide by the other extents, {}", *elements, others);
+  shape[*open] = static_cast<int>(*elements / others);
   return shape;
 }
 
@@ -28,6 +39,35 @@ DType product_type(Context& context, DType a, DType b) {
   if (is_integer(a) && is_integer(b) && size_of(a) == 1 && size_of(b) == 1) return DType::I32;
   context.error("`dot` takes two tiles of one float type, or of 8-bit integers, but these hold `{}` and `{}`{}",
                 name_of(a), name_of(b), is_float(a) && is_float(b) ? "; convert one, as in `f16(x)`" : "");
+}
+
+Tile reshaped(Context& context, const Tile& x, const ir::Shape& shape) {
+  return context.tile(context.builder_for(shape).reshape(context.value_of(x), shape));
+}
+
+Tile product(Context& context, const Tile& a, const Tile& b) {
+  const ir::Shape& left = a.type.shape;
+  const ir::Shape& right = b.type.shape;
+  const auto is_matrix = [](const ir::Shape& shape) { return shape.size() == 2 || shape.size() == 3; };
+  if (!is_matrix(left) || !is_matrix(right) || left.back() != right.end()[-2]) {
+    context.error("`dot` takes [M, K] by [K, N], with an optional batch axis in front, but these are {} and {}",
+                  describe(left), describe(right));
+  }
+  if (left.size() == 3 && right.size() == 3 && left[0] != right[0] && left[0] != 1 && right[0] != 1) {
+    context.error("the shapes {} and {} differ in their batch axis", describe(left), describe(right));
+  }
+  const ir::Shape batch = common_shape(context, {left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
+  const auto batched = [&](const Tile& x, int rows, int columns) {
+    ir::Shape shape = batch;
+    shape.insert(shape.end(), {rows, columns});
+    return *broadcast_to(context, x, shape).value;
+  };
+  const int m = left.end()[-2];
+  const int k = left.back();
+  const int n = right.back();
+  const ir::Value zeros = batched(known(product_type(context, a.type.dtype, b.type.dtype), 0), m, n);
+  std::vector<ir::Value> operands = {batched(a, m, k), batched(b, k, n), zeros};
+  return context.tile(context.builder().value(ir::Dot{}, std::move(operands), context.kernel.type_of(zeros)));
 }
 
 }  // namespace
@@ -67,7 +107,7 @@ StaticValue permute(Context& context, const Arguments& arguments) {
 
 StaticValue reshape(Context& context, const Arguments& arguments) {
   const Tile x = settle(context, arguments.tile("x"));
-  const ir::Type result{x.type.dtype, shape_given(context, arguments)};
+  const ir::Type result{x.type.dtype, shape_given(context, arguments, x.type.elements())};
   if (result.elements() != x.type.elements()) {
     context.error("cannot reshape {} to {}: one has {} elements and the other {}", describe(x.type.shape),
                   describe(result.shape), x.type.elements(), result.elements());
@@ -109,28 +149,63 @@ StaticValue concat(Context& context, const Arguments& arguments) {
 StaticValue dot(Context& context, const Arguments& arguments) {
   const Tile a = arguments.tile("a");
   const Tile b = arguments.tile("b");
-  const ir::Shape& left = a.type.shape;
-  const ir::Shape& right = b.type.shape;
-  const auto is_matrix = [](const ir::Shape& shape) { return shape.size() == 2 || shape.size() == 3; };
-  if (!is_matrix(left) || !is_matrix(right) || left.back() != right.end()[-2]) {
-    context.error("`dot` takes [M, K] by [K, N], with an optional batch axis in front, but these are {} and {}",
-                  describe(left), describe(right));
+  if (a.type.rank() != 1 && b.type.rank() != 1) return product(context, a, b);
+  // As in NumPy, a vector is a row on the left and a column on the right, and the result lacks that axis.
+  const Tile result = product(context, a.type.rank() == 1 ? reshaped(context, a, {1, a.type.shape[0]}) : a,
+                              b.type.rank() == 1 ? reshaped(context, b, {b.type.shape[0], 1}) : b);
+  ir::Shape shape = result.type.shape;
+  if (a.type.rank() == 1) shape.erase(shape.end() - 2);
+  if (b.type.rank() == 1) shape.pop_back();
+  return reshaped(context, result, shape);
+}
+
+// Between widths, the last axis grows or shrinks, and the lowest bits come first, as they do in memory.
+StaticValue reinterpret(Context& context, const Arguments& arguments) {
+  const DType to = arguments.type("type");
+  const Tile x = arguments.tile("x");
+  const DType from = x.type.dtype;
+  if (x.type.is_scalar() || size_of(from) == size_of(to) || from == DType::Bool || to == DType::Bool)
+    return bitcast(context, x, to);
+  const bool splits = size_of(to) < size_of(from);
+  const int parts = splits ? size_of(from) / size_of(to) : size_of(to) / size_of(from);
+  if (!splits && x.type.shape.back() % parts != 0) {
+    context.error("one `{}` takes {} of `{}`, and the last axis of {} is no multiple of that", name_of(to), parts,
+                  name_of(from), describe(x));
   }
-  if (left.size() == 3 && right.size() == 3 && left[0] != right[0] && left[0] != 1 && right[0] != 1) {
-    context.error("the shapes {} and {} differ in their batch axis", describe(left), describe(right));
+  ir::Shape shape = x.type.shape;
+  shape.back() = splits ? shape.back() * parts : shape.back() / parts;
+  ir::Shape grouped = splits ? x.type.shape : shape;
+  grouped.push_back(splits ? 1 : parts);
+
+  const DType wide = widened(unsigned_of_size(std::max(size_of(from), size_of(to))));
+  const Tile words =
+      reshaped(context, cast(context, bitcast(context, x, unsigned_of_size(size_of(from))), wide), grouped);
+  const Tile places = cast(context, context.tile(context.builder().iota(parts)), wide);
+  const Tile shifts = apply(context, ScalarOp::Mul, {places, known(wide, std::min(width_of(from), width_of(to)))});
+  Tile moved = apply(context, splits ? ScalarOp::Shr : ScalarOp::Shl, {words, shifts});
+  if (!splits) {
+    const Items last_axis = {{moved, context.position}, {known_integer(-1), context.position}};
+    moved = *call(context, *find_builtin("sum"), last_axis).as<Tile>();
   }
-  const ir::Shape batch = common_shape(context, {left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
-  const auto batched = [&](const Tile& x, int rows, int columns) {
-    ir::Shape shape = batch;
-    shape.insert(shape.end(), {rows, columns});
-    return *broadcast_to(context, x, shape).value;
-  };
-  const int m = left.end()[-2];
-  const int k = left.back();
-  const int n = right.back();
-  const ir::Value zeros = batched(known(product_type(context, a.type.dtype, b.type.dtype), 0), m, n);
-  std::vector<ir::Value> operands = {batched(a, m, k), batched(b, k, n), zeros};
-  return context.tile(context.builder().value(ir::Dot{}, std::move(operands), context.kernel.type_of(zeros)));
+  return bitcast(context, cast(context, reshaped(context, moved, shape), unsigned_of_size(size_of(to))), to);
+}
+
+// Each item is selected by its position, which moves nothing between threads.
+Tile stack(Context& context, std::vector<Tile> items) {
+  if (items.empty() || std::ssize(items) > limits::kTupleItems)
+    context.error("a tile's literal has from 1 to {} items", limits::kTupleItems);
+  unify(context, items);
+  ir::Shape shape = items[0].type.shape;
+  shape.insert(shape.begin(), static_cast<int>(items.size()));
+  Tile result = broadcast_to(context, items[0], shape);
+  for (int i = 1; i < std::ssize(items); ++i) {
+    if (items[i].type.shape != items[0].type.shape) {
+      context.error("the items of a tile must have one shape, but these have {} and {}", describe(items[0].type.shape),
+                    describe(items[i].type.shape));
+    }
+    result = select(context, is_at(context, shape, 0, known_integer(i)), items[i], result);
+  }
+  return result;
 }
 
 }  // namespace kiln::check

@@ -12,6 +12,10 @@ StaticValue transpose(Context& context, const Arguments& arguments);
 StaticValue permute(Context& context, const Arguments& arguments);
 StaticValue reshape(Context& context, const Arguments& arguments);
 StaticValue concat(Context& context, const Arguments& arguments);
+StaticValue reinterpret(Context& context, const Arguments& arguments);  ///< `bitcast`
 StaticValue dot(Context& context, const Arguments& arguments);
+
+/// The literal `[a, b]`: tiles of one shape along a new first axis.
+Tile stack(Context& context, std::vector<Tile> items);
 
 }  // namespace kiln::check

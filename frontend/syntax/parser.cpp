@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 #include <utility>
 
 #include "frontend/limits.h"
 #include "frontend/scoped.h"
+#include "frontend/syntax/habits.h"
 
 namespace kiln::syntax {
 namespace {
@@ -53,6 +55,34 @@ bool is_assignment(const Token& token) {
   return token.kind == Token::Kind::Symbol && token.text.ends_with('=') && precedence_of(token.text) == 0;
 }
 
+// Gathers one mention of each name in a `fn`.
+class Mentions {
+ public:
+  std::vector<Expression> names;
+
+  explicit Mentions(const Definition& definition) {
+    for (const Expression& fallback : definition.defaults) visit(fallback);
+    visit(definition.body);
+  }
+
+ private:
+  void visit(const Block& block) {
+    for (const Statement& statement : block) {
+      for (const Expression& target : statement.targets) visit(target);
+      for (const Expression& value : statement.values) visit(value);
+      visit(statement.body);
+      visit(statement.otherwise);
+    }
+  }
+
+  void visit(const Expression& expression) {
+    if (expression.kind == Kind::Name && seen_.insert(expression.text).second) names.push_back(expression);
+    for (const Expression& operand : expression.operands) visit(operand);
+  }
+
+  std::unordered_set<std::string_view> seen_;
+};
+
 // Unwinds to where parsing can go on. The mistake is recorded already.
 struct Resume {};
 
@@ -83,7 +113,8 @@ class Parser {
 
   bool at_declaration() const {
     if (!peek().starts_line) return false;
-    return at("fn") || at("const") || at("import") || (at("kernel") && peek(1).kind == Token::Kind::Word);
+    if (at("fn")) return peek().position.column == 1;  // One that is indented stands in a block.
+    return at("const") || at("import") || (at("kernel") && peek(1).kind == Token::Kind::Word);
   }
 
   bool accept(std::string_view text) {
@@ -99,7 +130,12 @@ class Parser {
 
   [[noreturn]] void expected(std::string_view what) {
     const std::string found = peek().kind == Token::Kind::End ? "the end of the file" : quoted(peek().text);
-    error(peek().position, fmt::format("expected {}, but found {}", what, found));
+    const std::string_view previous = next_ > 0 ? tokens_[next_ - 1].text : "";
+    std::string hint = at("=") ? advice(Habit::Label, previous) : advice(Habit::Keyword, peek().text);
+    if (previous == "not" || previous == "lambda") hint = advice(Habit::Keyword, previous);
+    if (previous == "*" && at("*")) hint = "; a power is `pow(x, y)`";
+    if (at(":") && what == "`{`") hint = "; a block stands between braces";
+    error(peek().position, fmt::format("expected {}, but found {}{}", what, found, hint));
   }
 
   void expect(std::string_view text) {
@@ -160,7 +196,7 @@ class Parser {
     Expression tuple = leaf(Kind::Tuple);
     list(")", [&] { tuple.operands.push_back(item()); });
     finish(tuple);
-    if (tuple.operands.size() != 1 || tokens_[next_ - 2].text == ",") return tuple;
+    if (tuple.operands.size() != 1 || tokens_[next_ - 2].text == "," || !tuple.operands[0].label.empty()) return tuple;
     Expression inner = std::move(tuple.operands[0]);
     // The text of a name or a string is its meaning, so only that of a compound takes in the brackets.
     if (!inner.operands.empty()) inner.text = tuple.text;
@@ -173,11 +209,30 @@ class Parser {
     return at("(") ? parenthesized([&] { return pattern(); }) : name();
   }
 
+  Expression tile_literal() {
+    Expression node = leaf(Kind::List);
+    list("]", [&] { node.operands.push_back(expression()); });
+    finish(node);
+    return node;
+  }
+
+  // After `fn` and its name, which for one that is written in place is the `fn` itself.
+  Expression inner_function(const Expression& name) {
+    const Scoped deeper(nesting_, nesting_ + 1);
+    Expression node{.kind = Kind::Function, .position = name.position, .text = name.text};
+    node.definition = std::make_shared<Definition>(function(name));
+    node.operands = Mentions(*node.definition).names;
+    finish(node);
+    return node;
+  }
+
   Expression primary() {
     if (peek().kind == Token::Kind::Integer) return leaf(Kind::Integer);
     if (peek().kind == Token::Kind::Real) return leaf(Kind::Real);
     if (peek().kind == Token::Kind::String) return leaf(Kind::String);
-    if (at("(")) return parenthesized([&] { return expression(); });
+    if (at("(")) return parenthesized([&] { return argument(); });
+    if (at("[")) return tile_literal();
+    if (at("fn") && peek(1).text == "(") return inner_function(leaf(Kind::Name));
     if (at("if")) error(peek().position, "`if` is a statement; `where(condition, a, b)` chooses between values");
     if (!at("true") && !at("false")) return name("an expression");
     Expression truth = leaf(Kind::Bool);
@@ -340,11 +395,13 @@ class Parser {
       statement.kind = Statement::Kind::Call;
       statement.values.push_back(std::move(first));
     } else if (first.kind == Kind::Name && line_goes_on() && !at("}") && !at(";")) {
-      const std::string hint =
-          suggest(first.text, {"let", "var", "for", "parallel", "unroll", "return", "require", "assert", "scratch"});
+      std::string hint = advice(Habit::Keyword, first.text);
+      if (hint.empty())
+        hint =
+            suggest(first.text, {"let", "var", "for", "parallel", "unroll", "return", "require", "assert", "scratch"});
       error(first.position, fmt::format("no statement starts with {}{}", quoted(first.text), hint));
     } else {
-      error(first.position, "the value of this expression is not used");
+      error(first.position, "the value of this expression is not used" + advice(Habit::Keyword, first.text));
     }
   }
 
@@ -361,6 +418,9 @@ class Parser {
     }
     if (starts(accept("let"), Let) || starts(accept("var"), Var)) {
       binding(statement);
+    } else if (starts(accept("fn"), Let)) {
+      statement.targets.push_back(name());
+      statement.values.push_back(inner_function(statement.targets[0]));
     } else if (starts(accept("if"), If)) {
       conditional(statement);
     } else if (starts(accept("for"), For) || starts(accept_keyword("parallel"), Parallel)) {
@@ -398,11 +458,12 @@ class Parser {
     check_nesting();
     const Position opener = peek().position;
     expect("{");
+    const Scoped outside(in_brackets_, false);  // A `fn` may be an argument.
     Block statements;
     while (!accept("}")) {
       if (accept(";")) continue;
       if (at("const")) error(peek().position, "a `const` stands at the top of a file; in a block, use `let`");
-      if (peek().kind == Token::Kind::End || at_declaration()) error(opener, "this `{` is not closed");
+      if (peek().kind == Token::Kind::End || (at_declaration() && !at("fn"))) error(opener, "this `{` is not closed");
       const std::size_t start = next_;
       try {
         statements.push_back(statement());
@@ -421,12 +482,11 @@ class Parser {
     Block body(1);
     body[0] = {.kind = Statement::Kind::Return, .position = peek().position};
     body[0].values.push_back(expression());
-    end_statement();
     return body;
   }
 
-  Definition function() {
-    Definition definition{.name = name()};
+  Definition function(const Expression& name) {
+    Definition definition{.name = name};
     expect("(");
     list(")", [&] {
       if (std::ssize(definition.parameters) == limits::kTupleItems) {
@@ -434,6 +494,11 @@ class Parser {
       }
       definition.parameters.push_back(pattern());
       if (at(":")) error(peek().position, "a `fn` is generic, so its parameters have no types");
+      if (accept("=")) {
+        definition.defaults.push_back(expression());
+      } else if (!definition.defaults.empty()) {
+        error(definition.parameters.back().position, "the parameters that have defaults come last");
+      }
     });
     if (!at("=") && !at("{")) expected("`=` or `{`");
     definition.body = accept("=") ? returned_value() : block();
@@ -480,11 +545,13 @@ class Parser {
     if (accept("kernel")) {
       module_.kernels.push_back(kernel());
     } else if (accept("fn")) {
-      module_.definitions.push_back(function());
+      module_.definitions.push_back(function(name()));
+      if (tokens_[next_ - 1].text != "}") end_statement();
     } else if (accept("const")) {
       Definition definition{.is_const = true, .name = name()};
       expect("=");
       definition.body = returned_value();
+      end_statement();
       module_.definitions.push_back(std::move(definition));
     } else if (accept("import")) {
       if (peek().kind != Token::Kind::String) expected("a file's name in quotes");

@@ -3,6 +3,7 @@
 // A program as it was written. Every `string_view` points into `Sources::files`.
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,6 +22,8 @@ struct Operator {
   Position position;
 };
 
+struct Definition;
+
 struct Expression {
   enum class Kind : std::uint8_t {
     Integer,    ///< `bits` is the value
@@ -32,7 +35,9 @@ struct Expression {
     Chain,      ///< (operand...), joined from the left by `operators`; flat, so that a long sum is not a deep tree
     Range,      ///< (lo, hi)
     Whole,      ///< `:` in a subscript
-    Tuple,      ///< (item...)
+    Tuple,      ///< (item...), with labels in a record
+    List,       ///< (item...), of a tile
+    Function,   ///< `definition`, with (name...) for each name that it mentions
     Call,       ///< (callee, argument...)
     Subscript,  ///< (base, index...)
     Else,       ///< (subscript, fill)
@@ -41,10 +46,11 @@ struct Expression {
   Kind kind = Kind::Name;
   Position position;       ///< where it starts
   std::string_view text;   ///< all of it
-  std::string_view label;  ///< of a named argument
+  std::string_view label;  ///< of a named argument or a field
   std::uint64_t bits = 0;
   std::vector<Expression> operands;
   std::vector<Operator> operators;
+  std::shared_ptr<const Definition> definition;
 };
 
 struct Statement;
@@ -53,7 +59,7 @@ using Block = std::vector<Statement>;
 struct Statement {
   /// Below, `[a] (b)` lists `targets` and `values`. A pattern is a name or a tuple of patterns.
   enum class Kind : std::uint8_t {
-    Let,       ///< [pattern] (value)
+    Let,       ///< [pattern] (value), which a `fn` in a block is too
     Var,       ///< [pattern] (value)
     Assign,    ///< [target] (value), with `op`
     Call,      ///< (call)
@@ -80,6 +86,7 @@ struct Definition {
   bool is_const = false;
   Expression name;
   std::vector<Expression> parameters;  ///< patterns
+  std::vector<Expression> defaults;    ///< of the last parameters
   Block body;
 };
 

@@ -30,6 +30,59 @@ void expect_in_blocks(std::initializer_list<Mistake> mistakes) {
   for (const Mistake& mistake : mistakes) expect_one_error(in_kernel(mistake.text), mistake.message);
 }
 
+TEST(Errors, GiveKilnsSpellingOfAHabit) {
+  expect_in_blocks({
+      {"if j > 0 and j < 3 {}", "write `a && b`"},
+      {"if not has(z) {}", "write `!a`"},
+      {"if j > 0 {} elif j < 3 {}", "write `else if`"},
+      {"let a = 1 if j > 0 else 2", "`where(condition, a, b)`"},
+      {"let a = j ** 2", "`pow(x, y)`"},
+      {"let a = half[:, :].T", "write `transpose(x)`"},
+      {"let a = x[m, j].to(f16)", "as in `f16(x)`"},
+      {"let a = x[m, j].sum()", "write `sum(x)`"},
+      {"for i in range(4) {}", "write `lo..hi`"},
+      {"let a = tl.exp(1.0)", "have no prefix"},
+      {"let a = x[m, j, mask = live(m)]", "need no mask"},
+      {"let a = sum(x[m, j], dim = 0)", "write `axis = k`"},
+      {"if z != None {}", "`has(t)`"},
+  });
+}
+
+TEST(Errors, OfRecordsAndInnerFunctions) {
+  expect_in_blocks({
+      {"let a = (b = 1, 2)", "a record names all of its items"},
+      {"let a = (b = 1, b = 2)", "has `b` twice"},
+      {"let a = (b = 1, c = 2).d", "the record `(b, c)` has no field `d`"},
+      {"var a = (b = 1, c = 2)\na = (c = 1, b = 2)", "the same fields in the same order"},
+      {"let a = reduce(fn(p, _) = (c = p.c, b = p.b), (b = iota(2), c = iota(2)))", "the same fields"},
+      {"var a = 1\nfn f() = a\nlet b = f()", "`a` is a `var` from outside this `fn`"},
+      {"let a = reduce(fn(p, q) = p + q + j, iota(4))", "`j` is a run-time value from outside the `op`"},
+      {"let f = fn(g) = g(g)\nlet a = f(f)", "nested more than 64 deep"},
+      {"fn f(a = 1, b) = a", "have defaults come last"},
+  });
+}
+
+TEST(Errors, InThePreludeStandAtTheCall) {
+  EXPECT_EQ(errors_in(in_kernel("let a = sort(iota(4), axis = 1)")),
+            "a.kiln:3:9: error: in `sort`: the tile has no such axis\nlet a = sort(iota(4), axis = 1)\n        ^");
+  expect_in_blocks({
+      {"let a = popcount(1.5)", "in `popcount`: it counts the bits of integers"},
+      {"let a = uniform(0.5, j)", "must be integers"},
+      {"let a = argmax(j)", "a scalar has none"},
+      {"let a = argmux(iota(4))", "did you mean `argmax`?"},
+      {"let a = _ones(j)", "unknown name `_ones`"},
+      {"y[0..8, j] = sort(concat(x[m, j], iota(4)))", "give it a value first"},
+  });
+}
+
+TEST(Errors, OfNamesAreFoundInFunctionsThatNothingCalls) {
+  expect_in_files({
+      {"fn f(a) = a + b\nkernel k() {}", "unknown name `b`"},
+      {"fn f(a) { for i in 0..a { let b = i }\nreturn b }\nkernel k() {}", "unknown name `b`"},
+  });
+  EXPECT_EQ(errors_in("fn f((a, _), t) { fn g(b = a) = mean(b.c)\nfor i in 0..2 { t[i] = g() } }\nkernel k() {}"), "");
+}
+
 TEST(Errors, ShowTheLineWithACaret) {
   EXPECT_EQ(errors_in(in_kernel("\tlet a = iota(3) + iota(4)")),
             "a.kiln:3:18: error: the shapes [3] and [4] do not broadcast together\n"
@@ -238,7 +291,8 @@ TEST(Errors, InNumbers) {
       {"let a = j && true", "`&&` takes `bool`"},
       {"let a = !j", "`~` works on bits"},
       {"let a = where(j, 1, 2)", "must be `bool`"},
-      {"let a = bitcast(i16, x[m, j])", "`f32` has 32 bits and `i16` has 16"},
+      {"let a = bitcast(i16, x[0, j])", "`f32` has 32 bits and `i16` has 16"},
+      {"let a = bitcast(i64, iota(3))", "one `i64` takes 2 of `i32`"},
       {"let a = f32(1, 2)", "too many arguments for `f32(x)`"},
       {"let a = j(1)", "cannot be called"},
   });
@@ -250,7 +304,16 @@ TEST(Errors, InTiles) {
       {"let a = zeros(4, 4)", "`type` of `zeros` must be a type"},
       {"let a = zeros(f32, 2, 2, 2, 2, 2)", "at most 4 axes"},
       {"let a = iota(4)[4]", "position 4 is outside an extent of 4"},
-      {"let a = iota(4)[j]", "known at compile time"},
+      {"let a = (1, 2)[j]", "known at compile time"},
+      {"let a = iota(4)[x[0, j]]", "a position in a tile must be an integer"},
+      {"let a = iota(65)[iota(4)]", "an axis of at most 64, not 65"},
+      {"let a = half[:, :][iota(4), iota(4)]", "takes one integer tile"},
+      {"var a = iota(4)\na[iota(2)] = 0", "a scatter goes into a tensor"},
+      {"let a = [1, iota(2)]", "must have one shape"},
+      {"let a = []", "from 1 to 256 items"},
+      {"let a = reshape(iota(6), -1, 4)", "6 elements do not divide by the other extents, 4"},
+      {"let a = reshape(iota(6), -1, -1)", "only one extent can be -1"},
+      {"let a = sum(half[:, :], axis = (1, -1))", "axis 1 is named twice"},
       {"let a = iota(4)[2..2]", "is empty"},
       {"let a = iota(4)[2..5]", "outside an extent of 4"},
       {"let a = iota(4)[0, 0]", "cannot take 2 indices"},

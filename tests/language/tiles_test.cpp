@@ -40,6 +40,58 @@ TEST_P(Tiles, AreMadeAndBroadcast) {
   EXPECT_TRUE(matches(y, [&](At at) { return x(at.j, at.l) + real(2 * at.k); }));
 }
 
+TEST_P(Tiles, AreWrittenAsLiteralsAndReducedOverSeveralAxes) {
+  const HostTensor x = distinct({2, 3, 4});
+  const HostTensor y = transform(GetParam(), x, R"(let totals = sum(t, axis = (0, -1), keepdims = true)
+                                                   let result = reshape(totals + [[1, 2], [3, 4], [5, 6]], -1))",
+                                 {6});
+  EXPECT_TRUE(
+      matches(y, [&](At at) { return total(8, [&](Int n) { return x(n / 4, at.i / 2, n % 4); }) + real(at.i + 1); }));
+}
+
+TEST_P(Tiles, AreReadAndAssignedAtRunTimePositions) {
+  HostTensor x = whole(F16, {5, 40});
+  x.set_bits({2, 3}, 0x8000);  // -0
+  x.set_bits({1, 3}, 0x7E00);  // NaN, which must not reach its neighbours
+  HostTensor picked(F16, {7, 40});
+  HostTensor changed(F16, {7, 5, 40});
+  run(R"(kernel k(x: f16[5, 40], out picked: f16[7, 40], out changed: f16[7, 5, 40]) {
+    parallel i in -1..6 {
+      var t = x[:, :]
+      picked[i + 1, :] = x[:, :][i]
+      t[i, 0..8] = 9
+      t[4, i * 7] += t[0, i + (1 << 32)] + 1
+      changed[i + 1, :, :] = t
+    } })",
+      {x, picked, changed});
+  EXPECT_TRUE(matches_bits(picked, [&](At at) { return at.i % 6 == 0 ? 0 : x.bits({at.i - 1, at.j}); }));
+  EXPECT_TRUE(matches(changed, [&](At at) {
+    return (at.j == at.i - 1 && at.k < 8 ? 9 : x(at.j, at.k)) + (at.j == 4 && at.k == 7 * (at.i - 1) ? 1 : 0);
+  }));
+}
+
+TEST_P(Tiles, AreGatheredFromByAnIntegerTile) {
+  const HostTensor x = distinct({2, 5, 3});
+  const HostTensor y = transform(GetParam(), x, "let result = t[:, reshape(iota(8) - 1, 2, 4)]", {2, 2, 4, 3});
+  EXPECT_TRUE(matches(y, [&](At at) { return x(at.i, 4 * at.j + at.k - 1, at.l); }));
+}
+
+TEST_P(Tiles, BitcastBetweenWidthsPutsTheLowestBitsFirst) {
+  const HostTensor x = distinct({3, 8}, I16);
+  EXPECT_TRUE(matches(transform(GetParam(), x, "let result = bitcast(u8, t)", {3, 16}),
+                      [&](At at) { return real((integer(x(at.i, at.j / 2)) >> (8 * (at.j % 2))) & 255); }));
+  EXPECT_TRUE(matches(transform(GetParam(), x, "let result = bitcast(i16, bitcast(i64, i16(-t)))", {3, 8}),
+                      [&](At at) { return -x(at); }));
+}
+
+TEST_P(Tiles, AVectorIsARowOnTheLeftOfAProductAndAColumnOnTheRight) {
+  const HostTensor x = whole(F32, {24, 24});
+  const HostTensor y = transform(GetParam(), x, "let result = dot(t[0], t) + 2 * dot(t, t[1]) + dot(t[2], t[3])", {24});
+  EXPECT_TRUE(matches(y, [&](At at) {
+    return total(24, [&](Int k) { return x(0, k) * x(k, at.i) + 2 * x(at.i, k) * x(1, k) + x(2, k) * x(3, k); });
+  }));
+}
+
 TEST_P(Tiles, Transpose) {
   for (const auto& [type, rows, columns] : {std::tuple{I32, 64, 32}, {F16, 48, 3}, {I64, 1, 70}, {U8, 33, 65}}) {
     const HostTensor x = distinct({rows, columns}, type);

@@ -53,6 +53,8 @@ std::optional<Leak> Uses::visit(const ir::Op& op) {
     }
   } else if (op.is<ir::Reshape>() && notes_.assignments.contains(op.result())) {
     assign(op, notes_.assignments.at(op.result()));
+  } else if (op.is<ir::Reshape>() && notes_.live_positions.contains(op.result())) {
+    show_live(op, notes_.live_positions.at(op.result()));
   } else if (!op.results.empty()) {
     facts_.set(op.result(), facts_.of_result(op));
   }
@@ -69,6 +71,18 @@ void Uses::fill(const ir::Op& op, const Fill& fill, ir::Position cut_at) {
   } else if (std::vector<Fill>& fills = edits[&op].fills; std::ranges::count(fills, fill) == 0) {
     fills.push_back(fill);
   }
+}
+
+// The result is what `live` would give for each of the operand's masks.
+void Uses::show_live(const ir::Op& op, int axis) {
+  Facts result;
+  for (const Fact& fact : facts_[op.source()]) {
+    if (!fact.is_padding() || fact.mask.axes.empty()) continue;
+    const bool comes_last = fact.mask.is_whole_span() || !fact.mask.varies_along(axis);
+    fill(op, {0, comes_last ? fact.mask : masks_.lost(fact.mask), Bits{0}}, fact.cut_at);
+    result.push_back({fact.mask, Role::Given, {0}});
+  }
+  facts_.set(op.result(), std::move(result));
 }
 
 // ---- Reductions and scans ----
