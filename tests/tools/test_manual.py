@@ -82,6 +82,37 @@ class Examples(CommandTest):
             np.testing.assert_array_equal(places, expected)
             np.testing.assert_array_equal(values, np.take_along_axis(x, expected, 1))
 
+    def test_sort_rows(self):
+        x = np.random.default_rng(0).integers(-9, 9, (3, 50)).astype("f4")
+        for values, places in self.results("sort_rows", ["values", "places"], x=x):
+            np.testing.assert_array_equal(places, np.argsort(x, kind="stable"))
+            np.testing.assert_array_equal(values, np.sort(x))
+
+    def test_route(self):
+        logits = np.random.default_rng(0).normal(0, 30, (21, 12)).astype("f4")
+        expected = np.argsort(-logits)[:, :3]
+        scores = np.take_along_axis(logits.astype("f8"), expected, 1)
+        for experts, weights in self.results("route", ["experts", "weights"], "-D K=3", logits=logits):
+            np.testing.assert_array_equal(experts, expected)
+            np.testing.assert_allclose(
+                weights, np.exp(scores - np.logaddexp.reduce(scores, 1, keepdims=True)), rtol=1e-5, atol=1e-7
+            )
+
+    def test_dropout(self):
+        x = np.random.default_rng(0).uniform(1, 2, 20001).astype("f4")
+        results = [y for (y,) in self.results("dropout", ["y"], "seed=7 p=0.25", x=x)]
+        is_kept = results[0] != 0
+        self.assertAlmostEqual(is_kept.mean(), 0.75, delta=0.01)
+        for y in results:
+            np.testing.assert_allclose(y, is_kept * x.astype("f8") / 0.75, rtol=1e-6)
+
+    def test_top_p(self):
+        chances = np.array([0.05, 0.5, 0.06, 0.3, 0.09])
+        logits = np.tile(np.log(chances), (150, 1)).astype("f4")
+        for (tokens,) in self.results("top_p", ["tokens"], "-D BV=4 seed=1 p=0.85", logits=logits):
+            self.assertEqual(set(tokens), {1, 3, 4})
+            np.testing.assert_allclose(np.bincount(tokens)[[1, 3, 4]] / 150, chances[[1, 3, 4]] / 0.89, atol=0.1)
+
     def test_conv2d(self):
         random = np.random.default_rng(0)
         x, filters = (random.uniform(-1, 1, shape).astype("f2") for shape in ((1, 3, 70, 40), (3, 5, 40, 24)))
