@@ -30,9 +30,8 @@ Arguments::Arguments(Context& context, std::string_view callee, const std::vecto
       item.label = parameters[next];
       if (!takes_many(item.label)) ++next;
     } else if (std::ranges::count(parameters, item.label) == 0) {
-      const std::string advice = syntax::advice(syntax::Habit::Label, item.label);
       context.error("{} has no parameter {}{}", usage(callee, parameters), syntax::quoted(item.label),
-                    advice.empty() ? syntax::suggest(item.label, parameters) : advice);
+                    syntax::advice(syntax::Habit::Label, item.label, parameters));
     }
     if (!takes_many(item.label) && find(item.label) != nullptr) context.error("`{}` is given twice", item.label);
     items_.push_back(std::move(item));

@@ -128,10 +128,6 @@ StaticValue evaluate_list(Context& context, const Expression& expression) {
   return stack(context, std::move(items));
 }
 
-StaticValue evaluate_function(Context& context, const Expression& expression) {
-  return close_over(context, expression);
-}
-
 StaticValue evaluate_leaf(Context& /*context*/, const Expression& leaf) {
   switch (leaf.kind) {
     case Kind::Integer: return literal(static_cast<std::int64_t>(leaf.bits) < 0 ? DType::U64 : DType::I64, leaf.bits);
@@ -152,7 +148,7 @@ auto evaluator_of(Kind kind) -> StaticValue (*)(Context&, const Expression&) {
     case Kind::Range: return evaluate_range;
     case Kind::Tuple: return evaluate_tuple;
     case Kind::List: return evaluate_list;
-    case Kind::Function: return evaluate_function;
+    case Kind::Function: return close_over;
     case Kind::Call: return evaluate_call;
     case Kind::Subscript: return evaluate_subscript;
     case Kind::Else: return evaluate_else;

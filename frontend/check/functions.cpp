@@ -76,7 +76,7 @@ StaticValue value_of_constant(Context& context, const Definition& definition) {
   return static_value;
 }
 
-Function close_over(Context& context, const syntax::Expression& written) {
+StaticValue close_over(Context& context, const syntax::Expression& written) {
   Closure& closure = context.closures.emplace_back(Closure{context.place});
   for (const syntax::Expression& name : written.operands) {
     ++context.steps;
@@ -86,7 +86,7 @@ Function close_over(Context& context, const syntax::Expression& written) {
     closure.captured.emplace_back(name.text, binding->variable_of ? variable : binding->static_value);
     context.steps += items_in(binding->static_value);
   }
-  return {.definition = written.definition.get(), .closure = &closure};
+  return Function{.definition = written.definition.get(), .closure = &closure};
 }
 
 StaticValue call_definition(Context& context, const Function& function, Items items) {

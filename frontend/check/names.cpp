@@ -2,6 +2,7 @@
 
 #include "frontend/check/builtins.h"
 #include "frontend/check/functions.h"
+#include "frontend/check/statements.h"
 #include "frontend/syntax/habits.h"
 #include "frontend/syntax/prelude.h"
 
@@ -29,8 +30,7 @@ std::optional<StaticValue> built_in(Context& context, const Expression& name) {
   for (const auto& definitions : context.sources.defined) {
     for (const auto& entry : definitions) names.push_back(entry.first);
   }
-  const std::string advice = syntax::advice(syntax::Habit::Name, name);
-  context.error("unknown name {}{}", quoted(name), advice.empty() ? syntax::suggest(name, names) : advice);
+  context.error("unknown name {}{}", quoted(name), syntax::advice(syntax::Habit::Name, name, names));
 }
 
 // Follows the scopes of a definition, and works nothing out.
@@ -44,14 +44,9 @@ class NameChecker {
   }
 
  private:
-  void bind(const Expression& pattern) {
-    if (pattern.kind == Expression::Kind::Name) context_.scope->bind(pattern.text, Unusable{});
-    for (const Expression& item : pattern.operands) bind(item);
-  }
-
   void visit(const syntax::Definition& definition) {
     const Scope::Nested nested(*context_.scope);
-    for (const Expression& parameter : definition.parameters) bind(parameter);
+    for (const Expression& parameter : definition.parameters) bind_unusable(context_, parameter);
     for (const Expression& fallback : definition.defaults) visit(fallback);
     visit(definition.body);
   }
@@ -66,7 +61,7 @@ class NameChecker {
         loop.emplace(*context_.scope);
       }
       for (const Expression& target : statement.targets)
-        statement.kind == Statement::Kind::Assign ? visit(target) : bind(target);
+        statement.kind == Statement::Kind::Assign ? visit(target) : bind_unusable(context_, target);
       visit(statement.body);
       visit(statement.otherwise);
     }

@@ -166,6 +166,10 @@ Tile broadcast_to(Context& context, const Tile& x, const ir::Shape& shape, std::
   return context.tile(builder.broadcast(builder.reshape(context.value_of(x), from), shape));
 }
 
+Tile reshaped(Context& context, const Tile& x, const ir::Shape& shape) {
+  return context.tile(context.builder_for(shape).reshape(context.value_of(x), shape));
+}
+
 void unify(Context& context, std::vector<Tile>& tiles) {
   const auto typed = std::ranges::find(tiles, false, &Tile::is_literal);
   const auto agrees = [&](const Tile& x) {

@@ -29,6 +29,7 @@ Tile as_index(Context& context, const StaticValue& static_value, std::string_vie
 ir::Shape common_shape(Context& context, const ir::Shape& a, const ir::Shape& b);
 /// `target` names what has the shape, for the message if `x` does not fit it.
 Tile broadcast_to(Context& context, const Tile& x, const ir::Shape& shape, std::string_view target = "the result");
+Tile reshaped(Context& context, const Tile& x, const ir::Shape& shape);
 
 /// Converts the tiles to one type. Where no arithmetic is needed for that, they are not widened.
 void unify(Context& context, std::vector<Tile>& tiles);

@@ -1,8 +1,7 @@
 #include "frontend/check/picks.h"
 
-#include "frontend/check/builtins.h"
-#include "frontend/check/expressions.h"
 #include "frontend/check/numbers.h"
+#include "frontend/check/scans.h"
 #include "frontend/limits.h"
 
 namespace kiln::check {
@@ -16,9 +15,7 @@ Tile pick_one(Context& context, const Tile& tile, int axis, const Tile& position
   const DType word = is_float(type) ? unsigned_of_size(size_of(type)) : type;
   const Tile alone =
       select(context, is_at(context, tile.type.shape, axis, position), bitcast(context, tile, word), known(word, 0));
-  const StaticValue total =
-      call(context, *find_builtin("sum"), {{alone, context.position}, {known_integer(axis), context.position}});
-  return bitcast(context, cast(context, *total.as<Tile>(), word), type);
+  return bitcast(context, cast(context, sum_along(context, alone, axis), word), type);
 }
 
 // A tree of selects, with a level for each bit of the positions.
@@ -34,9 +31,8 @@ Tile gather(Context& context, const Tile& tile, int axis, const Tile& positions)
   spread.insert(spread.begin() + axis, positions.type.rank() - 1, 1);
   ir::Shape placed = positions.type.shape;
   placed.insert(placed.end(), tile.type.rank() - 1 - axis, 1);
-  context.builder_for(spread);
-  ir::Builder builder = context.builder_for(placed);
-  const Tile index = widen(context, context.tile(builder.reshape(*positions.value, placed)));
+  ir::Builder builder = context.builder_for(spread);
+  const Tile index = widen(context, reshaped(context, positions, placed));
 
   std::vector<Tile> entries;
   std::vector<int> offsets(shape.size());

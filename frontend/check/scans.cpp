@@ -149,8 +149,13 @@ StaticValue reduce(Context& context, const StaticValue& op, const StaticValue& e
     for (const int axis : arguments.axes(static_cast<int>(shape.size()))) fold({axis}, {});
   }
   if (!arguments.flag("keepdims")) return result;
-  for (Tile* tile : tiles_in(result)) *tile = context.tile(context.builder().reshape(*tile->value, kept));
+  for (Tile* tile : tiles_in(result)) *tile = reshaped(context, *tile, kept);
   return result;
+}
+
+Tile sum_along(Context& context, const Tile& x, int axis) {
+  const Items arguments = {{x, context.position}, {known_integer(axis), context.position}};
+  return *call(context, *find_builtin("sum"), arguments).as<Tile>();
 }
 
 StaticValue scan(Context& context, const StaticValue& op, const StaticValue& elements, const Arguments& arguments,

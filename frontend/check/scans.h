@@ -11,4 +11,7 @@ StaticValue reduce(Context& context, const StaticValue& op, const StaticValue& e
 StaticValue scan(Context& context, const StaticValue& op, const StaticValue& elements, const Arguments& arguments,
                  bool starts_at_zero);
 
+/// `sum(x, axis)`
+Tile sum_along(Context& context, const Tile& x, int axis);
+
 }  // namespace kiln::check

@@ -33,12 +33,6 @@ StaticValue variable_from(Context& context, const StaticValue& static_value) {
   return context.tile(context.value_of(widen(context, context.as_tile(static_value, "the value of a `var`"))));
 }
 
-// After an error, uses of these names are passed over in silence.
-void bind_unusable(Context& context, const Expression& pattern) {
-  if (pattern.kind == Expression::Kind::Name) context.scope->bind(pattern.text, Unusable{});
-  for (const Expression& item : pattern.operands) bind_unusable(context, item);
-}
-
 // In place, since loops hold pointers to the tiles of the variables that they carry.
 void overwrite(Context& context, StaticValue& variable, const StaticValue& value, const Binding& binding) {
   if (auto* tuple = std::get_if<Tuple>(&variable)) {
@@ -235,6 +229,11 @@ void bind_names(Context& context, const Expression& pattern, const StaticValue& 
   } else {
     context.scope->bind(pattern.text, static_value);
   }
+}
+
+void bind_unusable(Context& context, const Expression& pattern) {
+  if (pattern.kind == Expression::Kind::Name) context.scope->bind(pattern.text, Unusable{});
+  for (const Expression& item : pattern.operands) bind_unusable(context, item);
 }
 
 const Expression& root_of(const Expression& target) {

@@ -12,6 +12,8 @@ std::optional<StaticValue> execute(Context& context, const syntax::Block& block)
 /// Binds the names of a pattern in the current scope.
 void bind_names(Context& context, const syntax::Expression& pattern, const StaticValue& static_value,
                 bool is_variable = false);
+/// The same with no values, as after an error: uses of these names are passed over in silence.
+void bind_unusable(Context& context, const syntax::Expression& pattern);
 
 /// Adds a tensor to the kernel.
 Tensor declare_tensor(Context& context, Tensor tensor, Access access, std::optional<int> parameter);

@@ -215,9 +215,8 @@ Tile assigned(Context& context, const Tile& tile, const Window& window, const Ti
     kept[axis] = 1;
     is_picked = apply(context, ScalarOp::And, {is_picked, is_at(context, window.written_shape, axis, position)});
   }
-  const ir::Value spread = context.value_of(broadcast_to(context, part, dropped, "this part"));
-  return select(context, is_picked, context.tile(context.builder().reshape(spread, kept)),
-                contents_of(context, tile, window));
+  const Tile spread = reshaped(context, broadcast_to(context, part, dropped, "this part"), kept);
+  return select(context, is_picked, spread, contents_of(context, tile, window));
 }
 
 }  // namespace

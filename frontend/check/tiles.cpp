@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "frontend/check/expressions.h"
 #include "frontend/check/numbers.h"
 #include "frontend/check/picks.h"
+#include "frontend/check/scans.h"
 #include "frontend/limits.h"
 #include "frontend/scoped.h"
 
@@ -39,10 +39,6 @@ DType product_type(Context& context, DType a, DType b) {
   if (is_integer(a) && is_integer(b) && size_of(a) == 1 && size_of(b) == 1) return DType::I32;
   context.error("`dot` takes two tiles of one float type, or of 8-bit integers, but these hold `{}` and `{}`{}",
                 name_of(a), name_of(b), is_float(a) && is_float(b) ? "; convert one, as in `f16(x)`" : "");
-}
-
-Tile reshaped(Context& context, const Tile& x, const ir::Shape& shape) {
-  return context.tile(context.builder_for(shape).reshape(context.value_of(x), shape));
 }
 
 Tile product(Context& context, const Tile& a, const Tile& b) {
@@ -183,10 +179,7 @@ StaticValue reinterpret(Context& context, const Arguments& arguments) {
   const Tile places = cast(context, context.tile(context.builder().iota(parts)), wide);
   const Tile shifts = apply(context, ScalarOp::Mul, {places, known(wide, std::min(width_of(from), width_of(to)))});
   Tile moved = apply(context, splits ? ScalarOp::Shr : ScalarOp::Shl, {words, shifts});
-  if (!splits) {
-    const Items last_axis = {{moved, context.position}, {known_integer(-1), context.position}};
-    moved = *call(context, *find_builtin("sum"), last_axis).as<Tile>();
-  }
+  if (!splits) moved = sum_along(context, moved, -1);
   return bitcast(context, cast(context, reshaped(context, moved, shape), unsigned_of_size(size_of(to))), to);
 }
 

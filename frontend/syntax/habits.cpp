@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "frontend/syntax/diagnostics.h"
+
 namespace kiln::syntax {
 namespace {
 
@@ -58,12 +60,12 @@ constexpr auto kHabits = std::to_array<Row>({
 
 }  // namespace
 
-std::string advice(Habit kind, std::string_view word) {
+std::string advice(Habit kind, std::string_view word, const std::vector<std::string_view>& known) {
   for (const Row& row : kHabits) {
     if (row.kind == kind && row.words.find(fmt::format(" {} ", word)) != std::string_view::npos)
       return fmt::format("; {}", row.advice);
   }
-  return "";
+  return suggest(word, known);
 }
 
 }  // namespace kiln::syntax

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kiln::syntax {
 
@@ -15,7 +16,7 @@ enum class Habit : std::uint8_t {
   Label,    ///< of an argument or an index
 };
 
-/// "; write ...", or nothing if `word` is no habit of that kind.
-std::string advice(Habit kind, std::string_view word);
+/// "; write ...", or if `word` is no habit of that kind, what `suggest` finds among `known`.
+std::string advice(Habit kind, std::string_view word, const std::vector<std::string_view>& known = {});
 
 }  // namespace kiln::syntax

@@ -395,10 +395,9 @@ class Parser {
       statement.kind = Statement::Kind::Call;
       statement.values.push_back(std::move(first));
     } else if (first.kind == Kind::Name && line_goes_on() && !at("}") && !at(";")) {
-      std::string hint = advice(Habit::Keyword, first.text);
-      if (hint.empty())
-        hint =
-            suggest(first.text, {"let", "var", "for", "parallel", "unroll", "return", "require", "assert", "scratch"});
+      const std::string hint =
+          advice(Habit::Keyword, first.text,
+                 {"let", "var", "for", "parallel", "unroll", "return", "require", "assert", "scratch"});
       error(first.position, fmt::format("no statement starts with {}{}", quoted(first.text), hint));
     } else {
       error(first.position, "the value of this expression is not used" + advice(Habit::Keyword, first.text));

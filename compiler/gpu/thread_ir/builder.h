@@ -137,6 +137,9 @@ class Builder {
   Block nested(const std::function<void()>& body);
   void append(InstructionKind kind, Regs operands, Regs results, std::vector<Block> blocks = {});
 
+  // An integer as a multiple of `unit`, which is a power of two, and a known remainder.
+  std::optional<std::pair<Reg, Bits>> split_remainder(Reg reg, Bits unit, int depth = 5);
+
   // The rewrites of `apply`, in fold.cpp. Each gives nothing if it does not apply.
   std::optional<Reg> fold_conversion(ScalarOp op, DType result, Reg operand);
   std::optional<Reg> fold_select(Reg condition, Reg a, Reg b);

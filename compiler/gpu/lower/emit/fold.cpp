@@ -112,28 +112,29 @@ std::optional<Reg> Builder::fold_select(Reg condition, Reg a, Reg b) {
   return std::nullopt;
 }
 
+std::optional<std::pair<Reg, Bits>> Builder::split_remainder(Reg reg, Bits unit, int depth) {
+  if (const std::optional<Bits> bits = constant_of(reg))
+    return std::pair(constant(type_of(reg), *bits & -unit), *bits % unit);
+  if (range(reg).is_multiple_of(static_cast<std::int64_t>(unit))) return std::pair(reg, Bits{0});
+  const Expression made = definition(reg);
+  const bool converts = made.is(ScalarOp::Convert) && is_integer(type_of(made.operands[0]));
+  if (depth == 0 || !(converts || made.is(ScalarOp::Add))) return std::nullopt;
+  const auto left = split_remainder(made.operands[0], unit, depth - 1);
+  if (!left) return std::nullopt;
+  if (converts) return std::pair(convert(type_of(reg), left->first), left->second);
+  const auto right = split_remainder(made.operands[1], unit, depth - 1);
+  if (!right || left->second + right->second >= unit) return std::nullopt;
+  return std::pair(add(left->first, right->first), left->second + right->second);
+}
+
 std::optional<Reg> Builder::fold_identity(ScalarOp op, Reg a, Reg b) {
   const DType type = type_of(a);
   const std::optional<Bits> right = constant_of(b);
   const Bits all_ones = type == DType::Bool ? 1 : normalize(type, ~Bits{0});
   const auto never_above = [&](Reg x, Reg y) { return x == y || (type != DType::U64 && range(x).max <= range(y).min); };
-  // A value as a multiple of `unit` and a known rest. Neighbours that a shift makes equal then share what follows it.
-  const auto split = [&](const auto& self, Reg x, Bits unit, int depth) -> std::optional<std::pair<Reg, Bits>> {
-    if (const std::optional<Bits> bits = constant_of(x))
-      return std::pair(constant(type_of(x), *bits & -unit), *bits % unit);
-    if (range(x).is_multiple_of(static_cast<std::int64_t>(unit))) return std::pair(x, Bits{0});
-    const Expression made = definition(x);
-    const bool widens = made.is(ScalarOp::Convert) && is_integer(type_of(made.operands[0]));
-    const auto left =
-        depth > 0 && (widens || made.is(ScalarOp::Add)) ? self(self, made.operands[0], unit, depth - 1) : std::nullopt;
-    if (!left) return std::nullopt;
-    if (widens) return std::pair(convert(type_of(x), left->first), left->second);
-    const auto other = self(self, made.operands[1], unit, depth - 1);
-    if (!other || left->second + other->second >= unit) return std::nullopt;
-    return std::pair(add(left->first, other->first), left->second + other->second);
-  };
+  // Neighbours that a shift makes equal share what follows it.
   if (op == ScalarOp::Shr && right && *right > 0 && *right < 8) {
-    if (const auto parts = split(split, a, Bits{1} << *right, 5); parts && parts->second != 0)
+    if (const auto parts = split_remainder(a, Bits{1} << *right); parts && parts->second != 0)
       return binary(op, parts->first, b);
   }
   switch (op) {
