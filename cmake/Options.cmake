@@ -46,9 +46,15 @@ endfunction()
 
 function(kiln_configure_target target)
   kiln_set_compile_options(${target})
+  get_target_property(type ${target} TYPE)
+  if(KILN_PRECOMPILE_HEADERS AND UNIX AND type STREQUAL "EXECUTABLE")
+    # GCC refuses a header that was compiled with -fPIC to a file that has -fPIE.
+    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+    target_compile_options(${target} PRIVATE -fPIC)
+  endif()
   if(KILN_PRECOMPILE_HEADERS AND target MATCHES "_tests$|_test_support$")
     target_precompile_headers(${target} REUSE_FROM kiln_test_headers)
-  elseif(KILN_PRECOMPILE_HEADERS)
+  elseif(KILN_PRECOMPILE_HEADERS AND NOT target MATCHES "fake")  # Those do not use fmt.
     target_precompile_headers(${target} REUSE_FROM kiln_headers)
   endif()
 endfunction()
