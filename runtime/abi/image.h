@@ -52,6 +52,7 @@ struct LaunchStep {
   std::uint32_t shared_bytes = 0;
   std::vector<TensorMap> tensor_maps;
   std::vector<Expr> arguments;
+  bool may_start_early = false;  ///< The entry point itself waits for the launch before it to end.
 };
 
 struct LaunchPlan {

@@ -103,6 +103,7 @@ template <>
 struct Schema<LaunchStep> {
   static void fields(auto& archive, auto& v) {
     archive(v.entry, v.grid_x, v.grid_y, v.threads, v.cluster, v.shared_bytes, v.tensor_maps, v.arguments);
+    archive.since(2, "may_start_early", v.may_start_early);
   }
 };
 

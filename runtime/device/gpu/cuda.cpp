@@ -14,6 +14,7 @@ using api::Cuda;
 
 constexpr std::uint32_t kSharedBytesWithoutOptIn = 48 * 1024;
 constexpr int kLargestPortableCluster = 8;
+constexpr int kGraphsWithEarlyStarts = 12030;  // An older driver cannot capture such a launch.
 
 /// These report 7.5 and do run `mma`, but more slowly than plain multiply-adds.
 bool lacks_tensor_cores(std::string_view name) {
@@ -116,6 +117,17 @@ class CudaDriver final : public Driver {
     if (step.cluster > kLargestPortableCluster) {
       check(cuda_.set_function_attribute(function, Cuda::kNonPortableClusterSizeAllowed, 1), "allow a large cluster");
     }
+  }
+
+  api::Status launch(void* function, const Cuda::LaunchConfig& config, void** parameters,
+                     bool starts_early) const override {
+    if (!starts_early || info.version < kGraphsWithEarlyStarts || cuda_.launch_with_attributes == nullptr)
+      return Driver::launch(function, config, parameters, false);
+    const Cuda::LaunchAttribute attribute;
+    Cuda::LaunchConfig early = config;
+    early.attributes = &attribute;
+    early.attribute_count = 1;
+    return cuda_.launch_with_attributes(&early, function, parameters, nullptr);
   }
 
   void encode(const TensorMap& map, std::span<const Bits> values, Cuda::TensorMap& encoded) override {

@@ -37,6 +37,12 @@ class Driver {
   // These act on the current device.
   virtual void* load_module(const Image& image) = 0;
   virtual void configure(void* /*function*/, const LaunchStep& /*step*/) {}
+  /// With `starts_early`, it may start before the kernel that precedes it in the stream has ended.
+  virtual api::Status launch(void* function, const api::Cuda::LaunchConfig& config, void** parameters,
+                             bool /*starts_early*/) const {
+    return calls.launch(function, config.grid[0], config.grid[1], 1, config.block[0], 1, 1, config.shared_bytes,
+                        config.stream, parameters, nullptr);
+  }
   virtual void encode(const TensorMap& map, std::span<const Bits> values, api::Cuda::TensorMap& encoded);
   /// Points an encoded map at another tensor of the same shape, which costs less than encoding. False if it cannot.
   virtual bool readdress(api::Cuda::TensorMap& /*encoded*/, Bits /*address*/) { return false; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <forward_list>
+#include <utility>
 
 #include "runtime/abi/executor.h"
 #include "runtime/device/gpu/tensor_maps.h"
@@ -45,6 +46,7 @@ class StreamExecutor final : public Executor {
 
   void clear(std::uint64_t address, std::uint64_t bytes) override {
     driver_.check(driver_.calls.set_bytes(address, 0, bytes, options_.stream), "clear memory");
+    follows_launch_ = false;
   }
 
   void launch(std::size_t index, const LaunchStep& step, std::span<const Bits> values) override {
@@ -64,9 +66,12 @@ class StreamExecutor final : public Executor {
     // The driver reads as many low bytes as the parameter has.
     for (const Expr argument : step.arguments) parameters[count++] = const_cast<Bits*>(&values[argument]);
 
-    const api::Status status = driver_.calls.launch(
-        module_.functions[index], static_cast<unsigned>(grid_x), static_cast<unsigned>(grid_y), 1,
-        static_cast<unsigned>(step.threads), 1, 1, step.shared_bytes, options_.stream, parameters.data(), nullptr);
+    const api::Cuda::LaunchConfig config{{static_cast<unsigned>(grid_x), static_cast<unsigned>(grid_y), 1},
+                                         {static_cast<unsigned>(step.threads), 1, 1},
+                                         step.shared_bytes,
+                                         options_.stream};
+    const api::Status status = driver_.launch(module_.functions[index], config, parameters.data(),
+                                              std::exchange(follows_launch_, true) && step.may_start_early);
     if (status == 0) return;
     driver_.refuse(status,
                    fmt::format("launch `{}` on {} ({} by {} blocks of {} threads and {} shared bytes)", step.entry,
@@ -81,6 +86,7 @@ class StreamExecutor final : public Executor {
   const Call& call_;
   const LaunchOptions& options_;
   std::uint64_t scratch_ = 0;
+  bool follows_launch_ = false;  // of this call: another's may still be writing the inputs
 };
 
 class Launcher final : public Runnable {
