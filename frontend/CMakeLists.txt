@@ -1,6 +1,6 @@
 add_library(kiln_frontend STATIC)
 kiln_configure_target(kiln_frontend)
-kiln_add_sources(kiln_frontend . syntax check check/padding)
+kiln_add_sources(kiln_frontend . syntax check check/padding editor)
 file(GLOB library_kernels CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/kernels/*.kiln")
 kiln_embed(kiln_frontend library_files ${library_kernels})
 kiln_embed(kiln_frontend prelude_files "${CMAKE_CURRENT_SOURCE_DIR}/prelude.kiln")

@@ -6,19 +6,36 @@
 #include "frontend/check/trial.h"
 #include "frontend/limits.h"
 #include "frontend/syntax/diagnostics.h"
+#include "frontend/syntax/encoding.h"
 #include "frontend/syntax/loader.h"
 #include "runtime/support/fail.h"
 
 namespace kiln {
 namespace {
 
-check::KernelChecker checker_for(const syntax::Sources& sources, std::string_view kernel) {
+const syntax::KernelDeclaration& declaration_of(const syntax::Sources& sources, std::string_view kernel) {
   std::vector<std::string_view> names;
   for (const syntax::KernelDeclaration& declaration : sources.modules[0].kernels) {
-    if (declaration.name.text == kernel) return {sources, declaration};
+    if (declaration.name.text == kernel) return declaration;
     names.push_back(declaration.name.text);
   }
   fail("{} has no kernel called `{}`{}", sources.files[0].name, kernel, syntax::suggest(kernel, names));
+}
+
+check::KernelChecker checker_for(const syntax::Sources& sources, std::string_view kernel) {
+  return {sources, declaration_of(sources, kernel)};
+}
+
+// It is about to become part of a program, and must not end its parameter and go on with others.
+void expect_one_value(const std::string& declaration, std::string_view parameter) {
+  const auto trial =
+      syntax::load_sources(fmt::format("<{}>", parameter), fmt::format("kernel k<{}>() {{}}", declaration));
+  const syntax::Module& module = trial->modules[0];
+  if (!module.definitions.empty() || !module.imports.empty() || module.kernels.size() != 1 ||
+      module.kernels[0].constants.size() != 1 || !module.kernels[0].functions.empty() ||
+      !module.kernels[0].parameters.empty() || !module.kernels[0].body.empty()) {
+    fail("`{}` takes one function, one value or one list of candidates", parameter);
+  }
 }
 
 }  // namespace
@@ -54,6 +71,33 @@ std::optional<std::vector<std::string>> Program::parameters_of(std::string_view 
   return names;
 }
 
+std::vector<std::string> Program::function_parameters(std::string_view kernel) const {
+  std::vector<std::string> names;
+  for (const auto& function : declaration_of(*sources_, kernel).functions) names.emplace_back(function.name.text);
+  return names;
+}
+
+Program Program::specialized(std::string_view kernel, std::string_view parameter, std::string_view text) const {
+  const syntax::KernelDeclaration& declaration = declaration_of(*sources_, kernel);
+  std::vector<std::string_view> names;
+  for (const auto* list : {&declaration.constants, &declaration.functions}) {
+    for (const syntax::ConstantDeclaration& old : *list) {
+      if (names.emplace_back(old.name.text) != parameter) continue;
+      std::string value = syntax::decode_source(text, parameter);
+      if (value.find("//") != std::string::npos) value += '\n';
+      if (list == &declaration.functions) value = "(" + value + ")";
+      const std::string replacement = fmt::format("{} = {}", parameter, value);
+      expect_one_value(replacement, parameter);
+      std::string whole = files()[0].text;
+      whole.replace(old.text.data() - files()[0].text.data(), old.text.size(), replacement);
+      return Program(syntax::with_first_text(*sources_, std::move(whole)));
+    }
+  }
+  fail("{} has no compile-time parameter `{}`{}", kernel, parameter, syntax::suggest(parameter, names));
+}
+
+bool Program::is_specialized() const { return sources_->is_specialized; }
+
 Signature Program::signature(std::string_view kernel) const { return checker_for(*sources_, kernel).signature(); }
 
 std::vector<std::optional<Constant>> Program::with_defaults(std::string_view kernel,
@@ -86,9 +130,9 @@ std::vector<Diagnostic> Program::warnings(std::string_view kernel, const Variant
 
 std::vector<Diagnostic> Program::check(std::string_view kernel, const std::vector<std::optional<Constant>>& given,
                                        bool for_any_size) const {
-  std::vector<Diagnostic> warnings = check::try_out(*sources_, checker_for(*sources_, kernel), given, for_any_size);
-  if (for_any_size) check::check_names(*sources_);
-  return warnings;
+  return check::try_out(*sources_, checker_for(*sources_, kernel), given, for_any_size);
 }
+
+void Program::check_names() const { check::check_names(*sources_); }
 
 }  // namespace kiln

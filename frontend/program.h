@@ -47,6 +47,12 @@ class Program {
   /// The parameters, as written, of a `fn` of the program's own file. Nothing if there is no such `fn`.
   std::optional<std::vector<std::string>> parameters_of(std::string_view function) const;
 
+  /// The names of the kernel's compile-time parameters that are functions.
+  std::vector<std::string> function_parameters(std::string_view kernel) const;
+  /// The program with `text` after the `=` of one of the kernel's compile-time parameters: a function, or candidates.
+  Program specialized(std::string_view kernel, std::string_view parameter, std::string_view text) const;
+  bool is_specialized() const;
+
   Signature signature(std::string_view kernel) const;
 
   /// For a caller that has no tensors to imply constants: fills in each default, such as `U = T`, that `given` and the
@@ -73,6 +79,9 @@ class Program {
   /// `for_any_size`, a race that only some sizes bring about is an error too; otherwise the launch refuses those.
   std::vector<Diagnostic> check(std::string_view kernel, const std::vector<std::optional<Constant>>& given = {},
                                 bool for_any_size = false) const;
+
+  /// Throws for the unknown names in the functions and constants of the program's own file, used or not.
+  void check_names() const;
 
  private:
   explicit Program(std::shared_ptr<const syntax::Sources> sources) : sources_(std::move(sources)) {}

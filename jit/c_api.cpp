@@ -81,6 +81,14 @@ kiln_status kiln_jit_compile(const kiln_jit* jit, const char* source, const char
                 [&] { return required(jit, "jit")->jit.compile(required(source, "source"), or_empty(kernel_name)); });
 }
 
+kiln_status kiln_jit_specialize(const kiln_jit* jit, const kiln_kernel* kernel, const char* parameter, const char* text,
+                                kiln_kernel** result) {
+  return create(result, [&] {
+    return required(jit, "jit")
+        ->jit.specialize(required(kernel, "kernel")->kernel, required(parameter, "parameter"), required(text, "text"));
+  });
+}
+
 void kiln_jit_free(kiln_jit* jit) { delete jit; }
 
 kiln_status kiln_jit_prepare(const kiln_jit* jit, const kiln_call* calls, size_t count, int threads,

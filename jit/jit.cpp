@@ -86,6 +86,12 @@ Kernel Jit::compile(std::string_view source, std::string_view kernel) const {
   return Kernel(jit_source(engine_, checked({Program::parse(source), kernel})));
 }
 
+Kernel Jit::specialize(const Kernel& kernel, std::string_view parameter, std::string_view text) const {
+  const DefaultFloatMode float_mode;
+  own_source(kernel, *engine_, "specialize");
+  return Kernel(kiln::specialize(*kernel.source(), parameter, text));
+}
+
 TuneResult Jit::tune(Kernel& kernel, const std::vector<Argument>& arguments, const TuneOptions& options) const {
   const DefaultFloatMode float_mode;
   const KernelSource& kernel_source = own_source(kernel, *engine_, "tune");

@@ -38,7 +38,7 @@ std::string relative_to(const std::string& manifest, const std::string& origin) 
 }  // namespace
 
 std::string origin_of(const KernelSource& kernel_source) {
-  if (!kernel_source.program) return "";
+  if (!kernel_source.program || kernel_source.program->is_specialized()) return "";
   const SourceFile& file = kernel_source.files().front();
   if (is_from_library(file)) return file.name;
   return os::status(file.name) ? os::canonical(file.name) : "";

@@ -59,6 +59,7 @@ class JitSource : public VariantSource {
 
   const Signature& signature() const override { return kernel_source_.signature; }
   const KernelSource& kernel_source() const { return kernel_source_; }
+  std::shared_ptr<VariantSource> with(KernelSource other) const { return jit_source(engine_, std::move(other)); }
   Engine& engine() const { return *engine_; }
 
   std::vector<std::optional<Constant>> with_defaults(std::vector<std::optional<Constant>> constants) override {
@@ -147,6 +148,14 @@ std::shared_ptr<VariantSource> jit_source(std::shared_ptr<Engine> engine, Kernel
 const KernelSource* kernel_source_behind(const VariantSource& source, const Engine& engine) {
   const auto* own = dynamic_cast<const JitSource*>(&source);
   return own != nullptr && &own->engine() == &engine ? &own->kernel_source() : nullptr;
+}
+
+std::shared_ptr<VariantSource> specialize(const VariantSource& source, std::string_view parameter,
+                                          std::string_view text) {
+  const auto& own = dynamic_cast<const JitSource&>(source);
+  const KernelSource& old = own.kernel_source();
+  if (!old.program) fail("{} has no text to specialize", old.name());
+  return own.with({old.program->specialized(old.name(), parameter, text), old.name()});
 }
 
 JitParts parts_of(const VariantSource& source) {

@@ -23,6 +23,10 @@ struct JitParts {
 /// What `jit_source` made `source` of.
 JitParts parts_of(const VariantSource& source);
 
+/// As `Jit::specialize`, with the engine that `source` has.
+std::shared_ptr<VariantSource> specialize(const VariantSource& source, std::string_view parameter,
+                                          std::string_view text);
+
 /// The back end for a launch on `device`. `arch` is the caller's override, or empty.
 Backend backend_for(std::string_view arch, Device device);
 

@@ -17,7 +17,7 @@ double working_error(const ir::Kernel& kernel, const Binding& binding) {
   // Sums may be regrouped, and their rounding errors add up like a random walk.
   std::int64_t terms = 1024;
   for (const ir::Tensor& tensor : kernel.tensors) {
-    for (std::size_t axis = 0; tensor.parameter && axis < tensor.extents.size(); ++axis) {
+    for (std::size_t axis = 0; tensor.parameter && !tensor.view && axis < tensor.extents.size(); ++axis) {
       terms = std::max(terms, binding.call.arguments[*tensor.parameter].extents[axis]);
     }
   }
@@ -35,7 +35,11 @@ double working_error(const ir::Kernel& kernel, const Binding& binding) {
         coarsest = std::max(coarsest, (is_narrow_sum ? 8 : 1) * epsilon_of(type));
       }
     }
+    // The roughest of these, `fast_tanh`, and TF32 keep about as many bits as an `f16`.
     const auto* elementwise = op.as<ir::Elementwise>();
+    if ((op.is<ir::Dot>() && op.as<ir::Dot>()->tf32 == true) ||
+        (elementwise != nullptr && elementwise->op >= ScalarOp::FastSin))
+      coarsest = std::max(coarsest, 2 * epsilon_of(DType::F16));
     if (elementwise == nullptr || elementwise->op != ScalarOp::Convert) return;
     const DType from = kernel.type_of(op.operands.front()).dtype;
     const DType to = kernel.type_of(op.result()).dtype;

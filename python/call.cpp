@@ -56,6 +56,8 @@ View view_in(nb::handle capsule) {
   if (managed == nullptr) nb::raise_python_error();
   if (managed->version.major != dlpack::kMajorVersion) fail("it uses DLPack {}", managed->version.major);
   View result = view(managed->tensor);
+  if (is_packed(result.type) && (managed->flags & dlpack::kPadded) != 0)
+    fail("its 4-bit elements have a byte each, and must be packed");
   result.writable = (managed->flags & dlpack::kReadOnly) == 0;
   return result;
 }

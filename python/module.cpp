@@ -83,6 +83,15 @@ std::string explain(const LoadedKernel& self, const nb::args& positional, const 
   return in_kiln([&](GilRelease&) { return explain_call(copy, call.arguments, call.options); });
 }
 
+LoadedKernel specialize(LoadedKernel self, const nb::kwargs& named) {
+  for (const auto [name, value] : named) {
+    const auto parameter = nb::cast<std::string>(name);
+    const auto text = nb::cast<std::string>(nb::module_::import_("kiln._frameworks").attr("source_text")(value));
+    self = in_kiln([&](GilRelease&) { return tools::specialize(self, parameter, text); });
+  }
+  return self;
+}
+
 TuneResult tune(const PythonJit& self, LoadedKernel& kernel, const nb::args& positional, int trials,
                 nb::handle progress, const nb::kwargs& named) {
   Kernel tuned = kernel.kernel;
@@ -132,6 +141,7 @@ void define_kernels(nb::module_& module) {
       .def("__call__", launch)
       .def("prepare", prepare)
       .def("explain", explain)
+      .def("specialize", specialize)
       .def("__reduce__", reduce)
       .def("__copy__", [](const LoadedKernel& self) { return self; })
       .def("__deepcopy__", [](const LoadedKernel& self, nb::handle /*memo*/) { return self; })

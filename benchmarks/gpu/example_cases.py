@@ -1,10 +1,11 @@
 """The examples that sort, select and draw random numbers."""
 
+import re
 from functools import partial
 
 import torch
-from layer_contest import Cases, Problem, normal
-from plain_cases import F32, I32, beside_pytorch, plain, top_k
+from layer_contest import Cases, Problem, normal, uniform
+from plain_cases import EXAMPLES, F32, I32, beside_pytorch, plain, top_k
 from torch import Tensor
 
 WORD = 0xFFFFFFFF
@@ -59,11 +60,23 @@ def top_p(rows: int, vocabulary: int) -> Problem:
     return plain("top_p:top_p", {"logits": logits, "seed": SEED, "p": p}, expected, peer, outputs)
 
 
+def nf4_gemm(m: int, n: int, k: int) -> Problem:
+    table = re.findall(r"-?\d\.\d+", (EXAMPLES / "nf4_gemm.kiln").read_text(encoding="utf-8"))
+    x, scales = normal(m, k), uniform(n, k // 64)
+    codes = torch.randint(16, (n, k), device="cuda")
+    weights = torch.tensor(list(map(float, table)), device="cuda").double()[codes] * scales.repeat_interleave(64, 1)
+    inputs = {"X": x, "W": (codes[:, ::2] | codes[:, 1::2] << 4).to(torch.uint8), "scales": scales}
+    peer = ("cuBLAS in bf16", partial(torch.mm, x, weights.to(x.dtype).T))
+    return plain("nf4_gemm:nf4_gemm", inputs, {"Y": x.double() @ weights.T}, peer, {"Y": x.new_empty(m, n)})
+
+
 CASES: Cases = {
     "examples/dropout/f32": partial(dropout, F32, 1 << 26),
     "examples/dropout/bf16": partial(dropout, torch.bfloat16, 1 << 26),
     "examples/sort_rows/16384x1024": partial(sort_rows, 16384, 1024),
-    "examples/top_k/4096x4096": partial(top_k, 4096, 4096),
+    "examples/top_k/4096x4096": partial(top_k, 4096, 4096, file="top_k"),
+    "examples/top_k/32x128256": partial(top_k, 32, 128256, file="top_k"),
+    "examples/nf4_gemm/16x8192x8192": partial(nf4_gemm, 16, 8192, 8192),
     "examples/route/16384x64x8": partial(route, 16384, 64, 8),
     "examples/top_p/32x128256": partial(top_p, 32, 128256),
 }

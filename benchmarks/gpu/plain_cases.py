@@ -57,9 +57,9 @@ def softmax(name: str, *shape: int) -> Problem:
     return beside_pytorch(name, lambda x: x.softmax(1), {"y": torch.bfloat16}, x=normal(*shape))
 
 
-def top_k(*shape: int) -> Problem:
+def top_k(*shape: int, file: str = "top_k_by_draws") -> Problem:
     results = {"values": F32, "places": I32}
-    return beside_pytorch("top_k:top_k", lambda x: tuple(x.topk(8)), results, x=normal(*shape, dtype=F32))
+    return beside_pytorch(f"{file}:top_k", lambda x: tuple(x.topk(8)), results, x=normal(*shape, dtype=F32))
 
 
 def argmax(*shape: int) -> Problem:

@@ -7,7 +7,6 @@
 
 #include "compiler/gpu/gpu.h"
 #include "runtime/support/fail.h"
-#include "tools/options/programs.h"
 #include "tools/options/variants.h"
 
 namespace kiln::benchmarks {
@@ -31,8 +30,7 @@ CompileRequest request_for(const KernelSource& kernel_source, const std::string&
 
 Case::Case(const std::string& words, const Backend& backend)
     : name_(words),
-      kernel_source_(
-          std::make_unique<KernelSource>(tools::load_kernel_source("lib:" + words.substr(0, words.find(' ')), ""))),
+      kernel_source_(std::make_unique<KernelSource>(Program::load("lib:" + words.substr(0, words.find(' '))), "")),
       request_(request_for(*kernel_source_, words, backend)),
       proposed_(rank_configs(request_, ScheduleOverride(""))) {}
 

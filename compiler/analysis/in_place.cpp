@@ -235,6 +235,11 @@ class PairTest {
 }  // namespace
 
 bool is_safe_in_place(const ir::Kernel& kernel, int input, int output) {
+  // The subscripts of a view say nothing of those of the other tensor.
+  const auto is_view = [&](const ir::Tensor& one) {
+    return one.view && (one.parameter == input || one.parameter == output);
+  };
+  if (std::ranges::any_of(kernel.tensors, is_view)) return false;
   const Survey survey(kernel, input, output);
   IndexBounds bounds(kernel);
   for (const Site& load : survey.loads) {

@@ -83,7 +83,7 @@ class Follower {
     for (std::size_t i = 0; i < results.size(); ++i) join(loop.carried(i), loop.init(i), loop.init(i));
     bool holds = accumulator(loop.count()) == kNone && follow(loop.op.body());
     for (std::size_t i = 0; i < results.size(); ++i) holds = holds && join(results[i], loop.init(i), loop.next(i));
-    return holds;
+    return holds && (!ir::leaves_early(loop.op) || accumulator(loop.goes_on()) == kNone);
   }
 
   bool follow_branch(const ir::IfOp<const Op>& branch) {
@@ -102,7 +102,7 @@ class Follower {
 }  // namespace
 
 std::optional<std::vector<ScalarOp>> reductions_of(const Op& loop, const std::vector<std::size_t>& others) {
-  return loop.results.empty() ? std::nullopt : Follower(loop, others).run();
+  return loop.results.empty() || ir::leaves_early(loop) ? std::nullopt : Follower(loop, others).run();
 }
 
 }  // namespace kiln

@@ -42,13 +42,13 @@ bool ValueTracking::is_never_negative(Value value, int depth) const {
 bool ValueTracking::is_finite(Value value, int depth) const {
   const DType type = kernel.type_of(value).dtype;
   const Op* op = definition(value);
-  if (!is_float(type)) return true;
+  if (!is_float(type) || type == DType::F4E2M1) return true;
   if (const std::optional<Bits> known = constant(value)) return std::isfinite(to_double(type, *known));
   if (op == nullptr || depth == 0) return false;
   if (const Op* conversion = defined_by(value, ScalarOp::Convert)) {
     const DType from = kernel.type_of(conversion->source()).dtype;
-    return (size_of(from) == 1 || size_of(type) >= 4) && size_of(from) <= size_of(type) &&
-           is_finite(conversion->source(), depth - 1);
+    return (size_of(from) == 1 || size_of(type) >= 4) && (from != DType::E8M0 || type != DType::F16) &&
+           size_of(from) <= size_of(type) && is_finite(conversion->source(), depth - 1);
   }
   const bool only_moves = only_repeats(*op) || op->is<Permute>() || op->is<Slice>() || op->is<Insert>() ||
                           defined_by(value, ScalarOp::Select) != nullptr;
@@ -59,7 +59,7 @@ bool ValueTracking::are_same(Value a, Value b, int depth) const {
   if (a == b) return true;
   const Op* left = definition(a);
   const Op* right = definition(b);
-  if (left == nullptr || right == nullptr || depth == 0 || !left->regions.empty()) return false;
+  if (left == nullptr || right == nullptr || depth == 0 || !left->regions.empty() || left->is<Atomic>()) return false;
   return left->kind == right->kind && kernel.type_of(a) == kernel.type_of(b) &&
          std::ranges::equal(left->operands, right->operands,
                             [&](Value x, Value y) { return are_same(x, y, depth - 1); });

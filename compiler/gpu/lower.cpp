@@ -179,14 +179,18 @@ Function lower_and_finish(block::Function& source, Observer& observer) {
   return function;
 }
 
-Function compile_parallel(Analysis& analysis, const ir::Op& parallel, const ParallelSchedule& schedule,
-                          const Target& target, std::string name, Observer& observer) {
+Function compile_parallel(Analysis& analysis, const ir::Op& parallel, const Launch& launch, const Target& target,
+                          std::size_t index, Observer& observer) {
+  const ParallelSchedule& schedule = launch.schedule;
   check_schedule(analysis.kernel, parallel, schedule, target);
   Plan plan = plan_dots(analysis, parallel, schedule, target);
   plan_pipelines(analysis, target, plan);
   block::Function source = run_block_passes(analysis, plan, target, observer);
-  source.launch.entry = std::move(name);
+  source.launch.entry = entry_name(analysis.kernel.name, index);
+  source.launch.may_start_early = index > 0 && !launch.joins_previous && target.has(Feature::Clusters);
   Function function = lower_and_finish(source, observer);
+  function.parallel = launch.origin;
+  function.waits_for_previous = source.launch.may_start_early;
   analysis.host.launch_plan.steps.emplace_back(std::move(source.launch));
   return function;
 }
@@ -206,9 +210,8 @@ Program lower(ir::Kernel kernel, const Variant& variant, const Schedule& schedul
   const std::vector<const ir::Op*> parallels = ir::parallels_of(kernel);
   for (std::size_t index = 0; index < parallels.size(); ++index) {
     try {
-      program.functions.push_back(compile_parallel(analysis, *parallels[index], launches[index].schedule, target,
-                                                   entry_name(kernel.name, index), observer));
-      program.functions.back().parallel = launches[index].origin;
+      program.functions.push_back(
+          compile_parallel(analysis, *parallels[index], launches[index], target, index, observer));
       if (!launches[index].joins_previous) continue;
       fuse_last_launches(program, analysis.host.launch_plan, launches[index].schedule.cluster);
       observer.fused();

@@ -12,11 +12,15 @@ namespace {
 float as_f32(Bits bits) { return std::bit_cast<float>(static_cast<std::uint32_t>(bits)); }
 Bits bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }
 
+bool is_narrow_float(DType type) { return is_float(type) && size_of(type) < 4; }
+
 // The `f32` encoding of every encoding of a narrower float.
 const std::vector<std::uint32_t>& widening_table(DType type) {
   const auto& tables = immortal([] {
     std::array<std::vector<std::uint32_t>, kTypeTable.size()> made;
-    for (const DType from : {DType::F8E4M3, DType::F8E5M2, DType::F16, DType::BF16}) {
+    for (const TypeRow& row : kTypeTable) {
+      const DType from = row.type;
+      if (!is_narrow_float(from)) continue;
       auto& table = made[static_cast<int>(from)];
       table.resize(std::size_t{1} << width_of(from));
       for (Bits bits = 0; bits < table.size(); ++bits)
@@ -26,8 +30,6 @@ const std::vector<std::uint32_t>& widening_table(DType type) {
   });
   return tables[static_cast<int>(type)];
 }
-
-bool is_narrow_float(DType type) { return is_float(type) && size_of(type) < 4; }
 
 template <typename Number>
 std::vector<Number> decode(DType type, const Elements& elements) {

@@ -125,10 +125,21 @@ class Interpreter {
     for (const auto& [value, user] : last_user) freed_after_[user].push_back(value);
   }
 
+  static Memory view_of(const Memory& base, int kept_axes, Memory view) {
+    view.origin = base.origin;
+    view.strides.assign(view.extents.size(), 1);
+    for (auto axis = std::ssize(view.extents) - 2; axis >= 0; --axis) {
+      view.strides[axis] = axis < kept_axes ? base.strides[axis] * size_of(base.dtype) / size_of(view.dtype)
+                                            : view.strides[axis + 1] * view.extents[axis + 1];
+    }
+    return view;
+  }
+
   Memory memory_of(const Tensor& tensor) {
     Memory memory{.dtype = tensor.dtype};
     for (const Value extent : tensor.extents) memory.extents.push_back(integer(extent));
     const std::size_t rank = memory.extents.size();
+    if (tensor.view) return view_of(memories_[tensor.view->base], tensor.view->kept_axes, std::move(memory));
     if (tensor.parameter) {
       const BoundArgument& argument = call_.arguments[*tensor.parameter];
       memory.origin = reinterpret_cast<std::byte*>(argument.value);  // NOLINT(performance-no-int-to-ptr)
@@ -222,8 +233,10 @@ class Interpreter {
 
   void execute(const Argument& argument, const Op& op) {
     const Input& input = argument.input;
-    elements(op.result())[0] = input.kind == Input::Kind::Size ? static_cast<Bits>(call_.sizes[input.index])
-                                                               : call_.arguments[input.index].value;
+    const BoundArgument& bound = call_.arguments[input.index];
+    elements(op.result())[0] = input.kind == Input::Kind::Size     ? static_cast<Bits>(call_.sizes[input.index])
+                               : input.kind == Input::Kind::Stride ? static_cast<Bits>(bound.strides[input.axis])
+                                                                   : bound.value;
   }
 
   void execute(const Iota& /*iota*/, const Op& op) {
@@ -231,6 +244,7 @@ class Interpreter {
   }
 
   void execute(const Elementwise& elementwise, const Op& op) {
+    if (elementwise.op == ScalarOp::Asm) return execute(Reshape{}, op);
     std::array<Stream, 3> operands;
     for (std::size_t i = 0; i < op.operands.size(); ++i) operands[i] = stream(op.operands[i]);
     Elements& out = elements(op.result());
@@ -244,6 +258,21 @@ class Interpreter {
   void execute(const Slice& /*slice*/, const Op& op) { rearrange(op); }
   void execute(const Insert& /*insert*/, const Op& op) { rearrange(op); }
   void rearrange(const Op& op) { interpreter::rearrange(kernel_, op, values_, elements(op.result())); }
+
+  void execute(const Gather& gather, const Op& op) {
+    const Shape& from = kernel_.type_of(GatherOp(op).table()).shape;
+    const Shape& to = kernel_.type_of(op.result()).shape;
+    Elements& out = elements(op.result());
+    for (std::size_t i = 0; i < out.size(); ++i) {
+      std::size_t rest = i;
+      std::size_t place = 0;
+      std::size_t stride = 1;
+      for (int axis = static_cast<int>(to.size()) - 1; axis >= 0; rest /= to[axis], stride *= from[axis--]) {
+        place += stride * (axis == gather.axis ? elements(GatherOp(op).positions())[i] : rest % to[axis] % from[axis]);
+      }
+      out[i] = elements(GatherOp(op).table())[place];
+    }
+  }
 
   void execute(const Dot& /*dot*/, const Op& op) {
     const Value a = DotOp(op).a();
@@ -286,10 +315,13 @@ class Interpreter {
   }
 
   void execute(const Atomic& atomic, const Op& op) {
-    interpreter::combine_into(atomic.op, dtype(AccessOp(op).value()), written(op), elements(AccessOp(op).value()));
+    const Value value = AccessOp(op).value();
+    Elements old = interpreter::update(atomic.op, dtype(value), written(op), elements(value),
+                                       elements(atomic.op == AtomicOp::Cas ? AccessOp(op).expected() : value));
+    if (!op.results.empty()) elements(op.result()) = std::move(old);
   }
 
-  void execute(const For& /*loop*/, const Op& op) {
+  void execute(const For& loop, const Op& op) {
     const Region& body = op.body();
     const std::span<const Value> carried = std::span(body.parameters).subspan(1);
     copy(LoopOp(op).inits(), carried);
@@ -297,6 +329,7 @@ class Interpreter {
       elements(LoopOp(op).index()).assign(1, static_cast<Bits>(index));
       run(body.ops);
       copy(body.yields, carried);
+      if (loop.leaves_early && integer(carried.back()) == 0) break;
     }
     for (std::size_t i = 0; i < carried.size(); ++i) elements(op.results[i]) = std::exchange(elements(carried[i]), {});
   }

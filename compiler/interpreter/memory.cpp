@@ -117,14 +117,15 @@ void store(DType type, const Addresses& addresses, const Elements& elements) {
   store_as<std::uint8_t>(addresses, elements.data());
 }
 
-void combine_into(ScalarOp op, DType type, const Addresses& addresses, const Elements& elements) {
-  const DType wide = widened(type);
+Elements update(AtomicOp op, DType type, const Addresses& addresses, const Elements& elements,
+                const Elements& expected) {
+  Elements old(addresses.size());
   for (std::size_t i = 0; i < addresses.size(); ++i) {
     if (addresses[i] == nullptr) continue;
-    const Bits old = convert(wide, type, load_scalar(type, addresses[i]));
-    store_scalar(type, addresses[i],
-                 convert(type, wide, evaluate(op, wide, wide, old, convert(wide, type, elements[i]))));
+    old[i] = load_scalar(type, addresses[i]);
+    store_scalar(type, addresses[i], updated(op, type, old[i], elements[i], expected[i]));
   }
+  return old;
 }
 
 }  // namespace kiln::ir::interpreter

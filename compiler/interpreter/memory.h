@@ -24,6 +24,8 @@ void find_addresses(const Op& op, const Shape& shape, const Memory& memory, cons
 
 void load(DType type, const Addresses& addresses, Stream fill, Elements& out);
 void store(DType type, const Addresses& addresses, const Elements& elements);
-void combine_into(ScalarOp op, DType type, const Addresses& addresses, const Elements& elements);
+/// Gives the old elements.
+Elements update(AtomicOp op, DType type, const Addresses& addresses, const Elements& elements,
+                const Elements& expected);
 
 }  // namespace kiln::ir::interpreter

@@ -16,6 +16,7 @@
 
 #include "runtime/abi/formula.h"
 #include "runtime/abi/signature.h"
+#include "runtime/types/atomic_op.h"
 
 namespace kiln::ir {
 
@@ -51,7 +52,7 @@ struct Literal {
   bool operator==(const Literal&) const = default;
 };
 
-/// A run-time size or a scalar parameter. Only in the kernel's own body.
+/// A run-time size, a scalar parameter, or a tensor parameter's address or stride. Only in the kernel's own body.
 struct Argument {
   Input input;
   bool operator==(const Argument&) const = default;
@@ -63,8 +64,10 @@ struct Iota {
 };
 
 /// Each operand is a scalar or has the result's shape, and one at least has the result's shape.
+/// (x, input...) for `Asm`: x, which on one target is worked out from the inputs, of any types, by some assembly.
 struct Elementwise {
   ScalarOp op = ScalarOp::Add;
+  int assembly = 0;  ///< an index into `Kernel::assemblies`
   bool operator==(const Elementwise&) const = default;
 };
 
@@ -102,8 +105,16 @@ struct Insert {
   bool operator==(const Insert&) const = default;
 };
 
+/// (x, positions): the elements of x at these `i32` positions along `axis`, all of which are inside it. The positions
+/// have the result's shape, and so does x along each other axis, unless its extent there is 1.
+struct Gather {
+  int axis = 0;
+  bool operator==(const Gather&) const = default;
+};
+
 /// (a, b, accumulator): accumulator + a b. All have rank 2, or rank 3 and one batch extent.
 struct Dot {
+  std::optional<bool> tf32;  ///< in place of `Variant::tf32`
   bool operator==(const Dot&) const = default;
 };
 
@@ -158,17 +169,22 @@ struct Store : TensorAccess {
   bool operator==(const Store&) const = default;
 };
 
-/// As `Store`, but combines with what is there by `Add`, `Min` or `Max`.
+/// As `Store`, and `Cas` has the expected elements as its last operand. If it has a result, that is the old elements,
+/// with zeros for the positions that are left out.
 struct Atomic : TensorAccess {
-  ScalarOp op = ScalarOp::Add;
+  AtomicOp op = AtomicOp::Add;
   bool operator==(const Atomic&) const = default;
 };
 
 /// (count, init...): runs the region `count` times, which is an `i64` and not negative. The region takes the `i64`
 /// index and the carried values, and yields their next values. The results are the last ones.
 struct For {
+  bool leaves_early = false;  ///< The last carried value is a `bool`, at first true. No trip starts once it is false.
   bool operator==(const For&) const = default;
 };
+
+/// The count of a `while`.
+inline constexpr std::int64_t kEndless = std::int64_t{1} << 62;
 
 /// (condition): runs the first region or the second, and gives what that yields.
 struct If {
@@ -200,8 +216,8 @@ struct Print {
   bool operator==(const Print&) const = default;
 };
 
-using OpKind = std::variant<Literal, Argument, Iota, Elementwise, Broadcast, Reshape, Permute, Slice, Insert, Dot,
-                            Reduce, Scan, Load, Store, Atomic, For, If, Parallel, Require, Assert, Print>;
+using OpKind = std::variant<Literal, Argument, Iota, Elementwise, Broadcast, Reshape, Permute, Slice, Insert, Gather,
+                            Dot, Reduce, Scan, Load, Store, Atomic, For, If, Parallel, Require, Assert, Print>;
 
 struct Op;
 
@@ -243,18 +259,35 @@ struct Op {
   Region& body() { return regions[0]; }
 };
 
+/// A parameter's memory as another type or shape. It keeps the first axes of `base`. The others are contiguous there,
+/// and hold the rest of this tensor in row-major order.
+struct TensorView {
+  int base = 0;  ///< an index into `Kernel::tensors`
+  int kept_axes = 0;
+};
+
 struct Tensor {
   std::string name;
   DType dtype = DType::F32;
   Access access = Access::In;
   std::optional<int> parameter;  ///< an index into the signature's parameters; scratch has none
   std::vector<Value> extents;    ///< `i64` scalars of the kernel's own body, never negative
+  std::optional<TensorView> view;
+};
+
+/// One result of an `asm`.
+struct Assembly {
+  std::string target;  ///< as `is_for` takes it
+  std::string text;    ///< in which `$0`, `$1` and so on are the results and then the inputs
+  std::vector<DType> results;
+  int result = 0;
 };
 
 struct Kernel {
   std::string name;
   std::vector<std::string> files;
-  std::vector<Tensor> tensors;  ///< the parameters that are present, and scratch
+  std::vector<Tensor> tensors;  ///< the parameters that are present, their views, and scratch
+  std::vector<Assembly> assemblies;
   std::vector<Type> types;
   /// Holds only `Literal`, `Argument`, scalar `Elementwise`, `Require` and `Parallel`.
   Region body;
@@ -266,6 +299,7 @@ struct Kernel {
 /// The `Parallel` ops of its body, in order.
 std::vector<const Op*> parallels_of(const Kernel& kernel);
 
+inline bool leaves_early(const Op& op) { return op.is<For>() && op.as<For>()->leaves_early; }
 inline bool is_across(const Op& op) { return op.is<Scan>() && op.as<Scan>()->across; }
 
 /// Calls `visit` on each op of `region` and of the regions inside it, an op before its contents.

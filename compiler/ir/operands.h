@@ -38,6 +38,15 @@ struct InsertOp {
   auto& part() const { return op.operands[1]; }
 };
 
+template <typename SomeOp>
+struct GatherOp {
+  explicit GatherOp(SomeOp& op) : op(op) {}
+  SomeOp& op;
+
+  auto& table() const { return op.operands[0]; }
+  auto& positions() const { return op.operands[1]; }
+};
+
 /// A `Reduce` or a `Scan`.
 template <typename SomeOp>
 struct FoldOp {
@@ -65,8 +74,9 @@ struct AccessOp {
   explicit AccessOp(SomeOp& op) : op(op) {}
   SomeOp& op;
 
-  auto& fill() const { return op.operands[0]; }   ///< of a load
-  auto& value() const { return op.operands[0]; }  ///< of a store or an atomic
+  auto& fill() const { return op.operands[0]; }          ///< of a load
+  auto& value() const { return op.operands[0]; }         ///< of a store or an atomic
+  auto& expected() const { return op.operands.back(); }  ///< of a `Cas`
   /// What is loaded or stored.
   Value tile() const { return op.results.empty() ? value() : op.results[0]; }
   /// The operands of all the subscripts.
@@ -88,6 +98,8 @@ struct LoopOp {
   auto& init(std::size_t i) const { return op.operands[i + 1]; }
   auto& carried(std::size_t i) const { return op.regions[0].parameters[i + 1]; }
   auto& next(std::size_t i) const { return op.regions[0].yields[i]; }
+  /// Of a loop that leaves early: whether there may be another trip after this one.
+  auto& goes_on() const { return op.regions[0].yields.back(); }
 };
 
 template <typename SomeOp>

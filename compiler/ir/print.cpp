@@ -1,4 +1,5 @@
 #include "compiler/ir/print.h"
+#include "compiler/ir/operands.h"
 
 #include <fmt/core.h>
 
@@ -73,8 +74,9 @@ class Printer {
         Overloaded{
             [&](const Literal& literal) { return format_scalar(type, literal.value); },
             [](const Argument& argument) {
-              return fmt::format("{} {}", argument.input.kind == Input::Kind::Size ? "size" : "parameter",
-                                 argument.input.index);
+              const auto [kind, index, axis] = argument.input;
+              if (kind == Input::Kind::Stride) return fmt::format("stride {} of parameter {}", axis, index);
+              return fmt::format("{} {}", kind == Input::Kind::Size ? "size" : "parameter", index);
             },
             [](const Iota&) -> Text { return "iota"; },
             [](const Elementwise& elementwise) { return Text(name_of(elementwise.op)); },
@@ -83,15 +85,19 @@ class Printer {
             [](const Permute& permute) { return "permute " + list(permute.axes); },
             [](const Slice& slice) { return "slice " + window(slice.offsets, slice.moving_axis); },
             [](const Insert& insert) { return "insert " + window(insert.offsets, insert.moving_axis); },
-            [](const Dot&) -> Text { return "dot"; },
+            [](const Gather& gather) { return fmt::format("gather axis={}", gather.axis); },
+            [](const Dot& dot) -> Text { return !dot.tf32   ? "dot"
+                                                : *dot.tf32 ? "dot tf32"
+                                                            : "dot exact"; },
             [](const Reduce& reduce) { return fmt::format("reduce axis={}", reduce.axis); },
             [](const Scan& scan) { return scan_heading(scan); },
             [&](const Load&) { return fmt::format("load {} else {}", place(op), operand(op, 0)); },
             [&](const Store&) { return fmt::format("store {} = {}", place(op), operand(op, 0)); },
             [&](const Atomic& atomic) {
-              return fmt::format("atomic_{} {}, {}", name_of(atomic.op), place(op), operand(op, 0));
+              const Text expected = atomic.op == AtomicOp::Cas ? use(AccessOp(op).expected()) + ", " : "";
+              return fmt::format("atomic_{} {}, {}{}", name_of(atomic.op), place(op), expected, operand(op, 0));
             },
-            [](const For&) -> Text { return "for"; },
+            [](const For& loop) -> Text { return loop.leaves_early ? "for.while" : "for"; },
             [](const If&) -> Text { return "if"; },
             [](const Parallel&) -> Text { return "parallel"; },
             [](const Require& require) { return "require " + quote(require.message); },

@@ -121,9 +121,8 @@ class Verifier {
 
   void check(const Argument& argument) const {
     counts(0, 1);
-    expect(argument.input.kind == Input::Kind::Scalar ? result().is_scalar()
-                                                      : argument.input.kind == Input::Kind::Size && result() == kIndex,
-           "an argument is a scalar parameter or an i64 size");
+    expect(argument.input.kind == Input::Kind::Scalar ? result().is_scalar() : result() == kIndex,
+           "an argument is a scalar parameter or an i64");
   }
 
   void check(const Iota& /*iota*/) const {
@@ -134,22 +133,22 @@ class Verifier {
   void check(const Elementwise& elementwise) const {
     using enum ScalarOp;
     const ScalarOp op = elementwise.op;
-    const auto arity = static_cast<std::size_t>(arity_of(op));
+    const auto arity = std::max<std::size_t>(arity_of(op), op == Asm ? op_->operands.size() : 0);
     counts(arity, 1);
-    const DType type = operand(arity - 1).dtype;
+    const DType type = operand(op == Asm ? 0 : arity - 1).dtype;
     bool has_shape = false;
     for (std::size_t i = 0; i < arity; ++i) {
       has_shape = has_shape || operand(i).shape == result().shape;
       expect(operand(i).is_scalar() || operand(i).shape == result().shape,
              "an operand is a scalar or has the result's shape");
-      expect(operand(i).dtype == (op == Select && i == 0 ? DType::Bool : type), "operands have one type");
+      expect(op == Asm || operand(i).dtype == (op == Select && i == 0 ? DType::Bool : type), "operands have one type");
     }
     expect(has_shape, "some operand has the result's shape");
     if (op == Bitcast) {
       expect(size_of(type) == size_of(result().dtype) && type != DType::Bool && result().dtype != DType::Bool,
              "a bitcast keeps the size");
     } else if (op != Convert) {
-      expect(op == Select || accepts(op, type), "the operation takes this type");
+      expect(op == Select || op == Asm || accepts(op, type), "the operation takes this type");
       expect(result().dtype == (op >= Eq && op <= Le ? DType::Bool : type), "the result has the operation's type");
     }
   }
@@ -208,6 +207,17 @@ class Verifier {
     check_window(operand(0), operand(1), insert.offsets, insert.moving_axis);
   }
 
+  void check(const Gather& gather) const {
+    counts(2, 1);
+    expect(operand(0).dtype == result().dtype && operand(1) == Type{DType::I32, result().shape} &&
+               operand(0).rank() == result().rank() && gather.axis >= 0 && gather.axis < result().rank(),
+           "a gather has an i32 position for each element of its result");
+    for (int axis = 0; axis < result().rank(); ++axis) {
+      expect(axis == gather.axis || operand(0).shape[axis] == 1 || operand(0).shape[axis] == result().shape[axis],
+             "a gather keeps or repeats its other axes");
+    }
+  }
+
   void check(const Dot& /*dot*/) const {
     counts(3, 1);
     const Type& a = operand(0);
@@ -220,9 +230,10 @@ class Verifier {
     left[rank - 1] = right[rank - 2] = a.shape.back();
     expect(a.shape == left && b.shape == right, "a dot takes [M, K] by [K, N]");
     const auto is_byte = [](DType type) { return type == DType::I8 || type == DType::U8; };
-    expect((is_float(a.dtype) ? a.dtype == b.dtype : is_byte(a.dtype) && is_byte(b.dtype)) &&
+    expect((is_float(a.dtype) ? a.dtype == b.dtype || (is_f8(a.dtype) && is_f8(b.dtype))
+                              : is_byte(a.dtype) && is_byte(b.dtype)) &&
                result().dtype == widened(a.dtype),
-           "a dot takes one float type or 8-bit integers, and widens");
+           "a dot takes one float type, f8s or 8-bit integers, and widens");
   }
 
   // Gives the shape of the elements without the axis.
@@ -300,26 +311,30 @@ class Verifier {
            "a fill is a scalar or has the result's shape");
   }
 
-  void check(const Store& store) const { check_write(store); }
+  void check(const Store& store) const { check_write(store, 0); }
 
   void check(const Atomic& atomic) const {
-    check_write(atomic);
-    expect(atomic.op == ScalarOp::Add || atomic.op == ScalarOp::Min || atomic.op == ScalarOp::Max,
-           "an atomic is add, min or max");
+    check_write(atomic, op_->results.empty() ? 0 : 1);
+    expect(takes(atomic.op, operand(0).dtype), "the atomic takes this type");
+    expect((op_->results.empty() || result() == operand(0)) &&
+               (atomic.op != AtomicOp::Cas || operand(op_->operands.size() - 1) == operand(0)),
+           "the old and the expected elements have the value's type");
   }
 
-  void check_write(const TensorAccess& access) const {
-    counts(std::max<std::size_t>(op_->operands.size(), 1), 0);
+  void check_write(const TensorAccess& access, std::size_t results) const {
+    counts(std::max<std::size_t>(op_->operands.size(), 1), results);
     check_access(access, operand(0));
   }
 
-  void check(const For& /*loop*/) const {
+  void check(const For& loop) const {
     counts(op_->results.size() + 1, op_->results.size(), 1);
     const Region& body = op_->regions[0];
     const std::vector<Type> carried = types_of(std::span(op_->operands).subspan(1));
     expect(operand(0) == kIndex && types_of(body.parameters) == types_of(op_->operands),
            "a loop takes its index and the carried values");
     expect(types_of(body.yields) == carried && types_of(op_->results) == carried, "carried values keep their types");
+    expect(!loop.leaves_early || (!carried.empty() && carried.back() == kCondition),
+           "a loop that leaves early carries a bool last");
   }
 
   void check(const If& /*branch*/) const {

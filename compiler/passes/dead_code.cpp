@@ -69,6 +69,7 @@ class Liveness {
     if (number == kNone || std::exchange(nodes_[number].is_kept, true)) return;
     keep(nodes_[number].parent);
     const Op& op = *nodes_[number].op;
+    if (ir::leaves_early(op)) pending_.push_back(op.results.back());
     if (has_separate_results(op)) return pending_.push_back(op.operands[0]);
     need(op.operands);
     for (const Region& region : op.regions) need(region.yields);
@@ -114,6 +115,7 @@ int sweep(Region& region, const Liveness& liveness, int number) {
   for (Op& op : region.ops) {
     if (liveness.is_kept(number)) {
       if (has_separate_results(op)) drop_dead_results(op, liveness);
+      if (op.is<ir::Atomic>()) std::erase_if(op.results, [&](Value old) { return !liveness.is_live(old); });
       int first = number + 1;
       for (Region& inner : op.regions) first = sweep(inner, liveness, first);
       if (&*kept != &op) *kept = std::move(op);

@@ -53,6 +53,29 @@ void place_parameter(TensorPlace& place, int parameter, const Variant& variant, 
   }
 }
 
+void place_view(TensorPlace& place, const ir::Kernel& kernel, const ir::Tensor& tensor, HostPlan& plan) {
+  Formula& formula = plan.launch_plan.formula;
+  const auto [base_index, kept] = *tensor.view;
+  const TensorPlace& base = plan.tensors[base_index];
+  const int from = size_of(kernel.tensors[base_index].dtype);
+  const int to = size_of(tensor.dtype);
+  place.address = base.address;
+  place.alias_class = base.alias_class;
+  place.unit_axis = static_cast<int>(place.extents.size()) - 1;
+  place.strides.assign(place.extents.size(), formula.integer(1));
+  for (int axis = place.unit_axis - 1; axis >= 0; --axis) {
+    place.strides[axis] = axis >= kept ? formula.apply(ScalarOp::Mul, place.strides[axis + 1], place.extents[axis + 1])
+                          : from == to ? base.strides[axis]
+                          : from > to  ? formula.apply(ScalarOp::Mul, base.strides[axis], formula.integer(from / to))
+                                       : formula.apply(ScalarOp::Div, base.strides[axis], formula.integer(to / from));
+  }
+  if (base.alignment < Alignment::Rows || base.unit_axis != std::ssize(base.extents) - 1) return;
+  const Formula::Node& row = formula.nodes[place.extents.back()];
+  if (kept == place.unit_axis) place.alignment = base.alignment;
+  if (row.kind == Formula::Node::Kind::Literal && row.literal * to % kVectorBytes == 0)
+    place.alignment = Alignment::Whole;
+}
+
 // Row-major, with rows padded to 16 bytes so that they can be read in vectors.
 void place_scratch(TensorPlace& place, const ir::Tensor& tensor, HostPlan& plan) {
   Formula& formula = plan.launch_plan.formula;
@@ -141,7 +164,9 @@ HostPlan plan_host(const ir::Kernel& kernel, const Variant& variant) {
   for (const ir::Tensor& tensor : kernel.tensors) {
     TensorPlace place;
     for (const ir::Value extent : tensor.extents) place.extents.push_back(plan.values.at(extent));
-    if (tensor.parameter) {
+    if (tensor.view) {
+      place_view(place, kernel, tensor, plan);
+    } else if (tensor.parameter) {
       place_parameter(place, *tensor.parameter, variant, plan.launch_plan.formula);
     } else {
       place.alias_class = kMaxParameters + static_cast<int>(plan.tensors.size());

@@ -82,7 +82,7 @@ class Transposer {
       }
       builder.position = op.position;
       const Value left = transposed(builder, ir::DotOp(op).b());
-      body.yields[carried] = builder.value(ir::Dot{}, {left, transposed(builder, ir::DotOp(op).a()), before}, type);
+      body.yields[carried] = builder.value(op.kind, {left, transposed(builder, ir::DotOp(op).a()), before}, type);
       define_as_transpose(builder, op.result(), body.yields[carried]);
     }
   }

@@ -48,7 +48,7 @@ void add_in_slices(ir::Builder& builder, const ir::Op& dot, std::int64_t bytes) 
   ir::Value sum = ir::DotOp(dot).accumulator();
   for (int start = 0; start < k; start += piece) {
     const ir::Value left = slice(ir::DotOp(dot).a(), result.rank() - 1, start);
-    sum = builder.value(ir::Dot{}, {left, slice(ir::DotOp(dot).b(), result.rank() - 2, start), sum}, result);
+    sum = builder.value(dot.kind, {left, slice(ir::DotOp(dot).b(), result.rank() - 2, start), sum}, result);
   }
   builder.region().ops.back().results = dot.results;
 }

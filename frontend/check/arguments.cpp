@@ -78,6 +78,12 @@ int Arguments::extent(std::string_view parameter) const {
   return context_.as_extent((*this)[parameter], role_of(parameter));
 }
 
+std::string Arguments::text(std::string_view parameter) const {
+  if (const auto* text = (*this)[parameter].as<Text>()) return syntax::unquote(text->literal);
+  context_.position = find(parameter)->position;
+  context_.error("{} must be a string, but is {}", role_of(parameter), describe((*this)[parameter]));
+}
+
 bool Arguments::flag(std::string_view parameter) const {
   if (find(parameter) == nullptr) return false;
   const Scoped at(context_.position, find(parameter)->position);

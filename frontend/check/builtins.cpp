@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include "frontend/check/assembly.h"
 #include "frontend/check/numbers.h"
 #include "frontend/check/records.h"
 #include "frontend/check/scans.h"
@@ -37,23 +38,7 @@ StaticValue extreme(Context& context, const Arguments& arguments) {
   return elementwise(context, arguments);
 }
 
-StaticValue choose(Context& context, const Tile& condition, const StaticValue& a, const StaticValue& b) {
-  const auto* left = a.as<Tuple>();
-  const auto* right = b.as<Tuple>();
-  if (left != nullptr && right != nullptr && left->size() == right->size()) {
-    const Tuple& named = is_record(*left) ? *left : *right;
-    Tuple chosen;
-    for (std::size_t i = 0; i < left->size(); ++i)
-      chosen.push_back(in_place_of(named[i], choose(context, condition, (*left)[i], (*right)[i])));
-    return chosen;
-  }
-  if (a.is<DType>() && b.is<DType>()) return context.as_flag(condition, "a choice between types") ? a : b;
-  const Tile if_true = context.as_tile(a, "`a` of `where`");
-  return select(context, condition, if_true, context.as_tile(b, "`b` of `where`"));
-}
-
 StaticValue where(Context& context, const Arguments& arguments) {
-  check_fields(context, arguments["a"], arguments["b"]);
   return choose(context, arguments.tile("condition"), arguments["a"], arguments["b"]);
 }
 
@@ -78,6 +63,21 @@ StaticValue live_positions(Context& context, const Arguments& arguments) {
   const ir::Value marked = context.builder().value(ir::Reshape{}, {*all.value}, all.type);
   context.span_notes.live_positions[marked] = *arguments.axis(all.type.rank());
   return context.tile(marked);
+}
+
+// The same tile, where the padding along the axis is zeros that count.
+StaticValue zero_padding(Context& context, const Arguments& arguments) {
+  const Tile x = arguments.tile("x");
+  const ir::Value marked = context.builder().value(ir::Reshape{}, {*x.value}, x.type);
+  context.span_notes.zero_padding[marked] = *arguments.axis(x.type.rank());
+  return context.tile(marked);
+}
+
+// Along one axis, with a position inside it for each element of x.
+StaticValue take(Context& context, const Arguments& arguments) {
+  const Tile x = arguments.tile("x");
+  const ir::Gather kind{*arguments.axis(x.type.rank())};
+  return context.tile(context.builder().value(kind, {*x.value, *arguments.tile("positions").value}, x.type));
 }
 
 StaticValue sum(Context& context, const Arguments& arguments) {
@@ -113,6 +113,21 @@ StaticValue tiles(Context& context, const Arguments& arguments) {
 StaticValue reverse(Context& context, const Arguments& arguments) {
   Range range = as_range(context, arguments["range"]);
   range.reversed = !range.reversed;
+  return range;
+}
+
+StaticValue step(Context& context, const Arguments& arguments) {
+  Range range = as_range(context, arguments["range"]);
+  if (range.span_extent || range.step) context.error("`step` takes a plain range, `lo..hi`");
+  const Tile size = as_index(context, arguments["size"], "a step");
+  if (size.is_known() && static_cast<std::int64_t>(size.bits) < 1)
+    context.error("a step is 1 or more, not {}; `reverse` turns a range round", describe(size));
+  range.step = apply(context, ScalarOp::Max, {size, known_integer(0)});
+  if (!range.reversed) return range;
+  // It still starts from the last item.
+  const Tile last = apply(context, ScalarOp::Sub, {range.hi, known_integer(1)});
+  const Tile spare = apply(context, ScalarOp::Mod, {apply(context, ScalarOp::Sub, {last, range.lo}), *range.step});
+  range.lo = apply(context, ScalarOp::Add, {range.lo, spare});
   return range;
 }
 
@@ -159,6 +174,7 @@ std::vector<Builtin> make_functions() {
   std::vector<Builtin> functions = {
       {"tiles", {"bounds..."}, 0, tiles},
       {"reverse", {"range"}, 1, reverse},
+      {"step", {"range", "size"}, 2, step},
       {"span", {"start", "extent"}, 2, span},
       {"index", {"span"}, 1, read_span},
       {"live", {"span"}, 1, read_span},
@@ -170,7 +186,8 @@ std::vector<Builtin> make_functions() {
       {"permute", {"x", "axes..."}, 1, permute},
       {"reshape", {"x", "extents..."}, 1, reshape},
       {"concat", {"tiles...", "axis"}, 1, concat},
-      {"dot", {"a", "b"}, 2, dot},
+      {"dot", {"a", "b", "precision"}, 2, dot},
+      {"asm", {"target", "text", "portable", "inputs..."}, 4, assembly},
       {"add", {"a", "b"}, 2, elementwise},
       {"mul", {"a", "b"}, 2, elementwise},
       {"cdiv", {"a", "b"}, 2, elementwise},
@@ -191,13 +208,19 @@ std::vector<Builtin> make_functions() {
       {"_is_tuple", {"x"}, 1, is_tuple},
       {"_is_known", {"x"}, 1, is_known},
       {"_all_of", {"masks"}, 1, all_of},
+      {"_take", {"x", "positions", "axis"}, 3, take},
       {"_live", {"all", "axis"}, 2, live_positions},
-      {"atomic_add"},
-      {"atomic_min"},
-      {"atomic_max"},
+      {"_zero_padding", {"x", "axis"}, 2, zero_padding},
+      {"atomic_cas", {"place", "expected", "value"}},
   };
-  for (const std::string_view name : {"abs", "floor", "ceil", "round", "exp", "exp2", "log", "log2", "log1p", "sqrt",
-                                      "rsqrt", "sin", "cos", "tanh", "erf", "sigmoid", "softplus"}) {
+  for (const std::string_view name :
+       {"atomic_add", "atomic_min", "atomic_max", "atomic_and", "atomic_or", "atomic_xor", "atomic_exchange"}) {
+    functions.push_back({name, {"place", "value"}});
+  }
+  for (const std::string_view name :
+       {"abs",  "floor",   "ceil",     "round",     "exp",      "exp2",     "log",
+        "log2", "log1p",   "sqrt",     "rsqrt",     "sin",      "cos",      "tanh",
+        "erf",  "sigmoid", "softplus", "fast_sqrt", "fast_sin", "fast_cos", "fast_tanh"}) {
     functions.push_back({name, {"x"}, 1, elementwise});
   }
   return functions;
@@ -227,7 +250,6 @@ std::vector<std::string_view> builtin_names() {
 }
 
 ScalarOp op_named(std::string_view name) {
-  if (name.starts_with("atomic_")) name.remove_prefix(name.find('_') + 1);
   for (int op = 0; op < kScalarOpCount; ++op) {
     if (name_of(static_cast<ScalarOp>(op)) == name) return static_cast<ScalarOp>(op);
   }

@@ -28,6 +28,7 @@ class Arguments {
   Tile tile(std::string_view parameter) const;
   DType type(std::string_view parameter) const;
   int extent(std::string_view parameter) const;
+  std::string text(std::string_view parameter) const;
   bool flag(std::string_view parameter) const;  ///< false if it was not given
   std::optional<int> axis(int rank) const;
   /// From the last: those of a tuple, or one, or all if none was given.
@@ -53,7 +54,7 @@ struct Builtin {
 std::optional<StaticValue> find_builtin(std::string_view name);
 std::vector<std::string_view> builtin_names();
 
-/// The operation that an elementwise or atomic builtin is named for.
+/// The operation that an elementwise builtin is named for.
 ScalarOp op_named(std::string_view name);
 
 }  // namespace kiln::check

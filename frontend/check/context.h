@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <deque>
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -25,6 +26,28 @@ struct RequireFailed {
   std::string message;
 };
 
+/// A `break`, a `continue` or a `return` that has yet to come to where it leads. See exits.h.
+struct Exit {
+  enum class Kind : std::uint8_t { Return, Break, Continue };
+  Kind kind = Kind::Return;
+  Tile is_taken;
+  StaticValue value = Tuple{};
+  ir::Position position;
+};
+
+/// What a statement may leave.
+struct Enclosure {
+  bool loop = false;
+  bool call = false;
+  bool iteration = false;
+};
+
+/// What a name in the program's own file stood for, for an editor to show.
+struct Sighting {
+  ir::Position position;
+  StaticValue static_value;
+};
+
 /// The state of one run of the checker over one kernel.
 struct Context {
   explicit Context(const syntax::Sources& sources)
@@ -45,6 +68,11 @@ struct Context {
   /// If set, a compile-time `require` that is false is noted here, and the checker goes on.
   std::vector<RequireFailed>* unmet = nullptr;
   SpanNotes span_notes;
+  std::vector<Exit> exits;
+  Enclosure may_leave;
+  std::map<std::pair<int, DType>, Tensor> views;            ///< of a tensor as another type
+  std::unordered_map<ir::Value, ir::Value> unpacked_bytes;  ///< for `lower_packed_types`
+  std::vector<Sighting>* sightings = nullptr;
 
   ir::Position position;  ///< of errors and of new ops
   Scope kernel_scope;
@@ -83,6 +111,10 @@ struct Context {
 
   /// What `name` stands for at the top of its file.
   syntax::Visible global(const syntax::Expression& name);
+
+  void note_sighting(const syntax::Expression& name, const StaticValue& static_value) const {
+    if (sightings != nullptr && name.position.file == 0) sightings->push_back({name.position, static_value});
+  }
 
   /// Counts one expression or statement against the limits.
   void step(ir::Position at);

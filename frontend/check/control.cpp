@@ -2,6 +2,8 @@
 
 #include <unordered_set>
 
+#include "frontend/check/branches.h"
+#include "frontend/check/exits.h"
 #include "frontend/check/expressions.h"
 #include "frontend/check/numbers.h"
 #include "frontend/check/spans.h"
@@ -15,91 +17,9 @@ namespace {
 using syntax::Expression;
 using syntax::Statement;
 
-// The variables that a statement may assign, which become the results of its op.
-class Assigned {
- public:
-  Assigned(Context& context, const Statement& statement) : context_(context) { visit(statement); }
-
-  std::vector<ir::Value> values() const {
-    std::vector<ir::Value> values;
-    for (const Tile* tile : tiles_) values.push_back(*tile->value);
-    return values;
-  }
-
-  std::vector<ir::Type> types() const {
-    std::vector<ir::Type> types;
-    for (const Tile* tile : tiles_) types.push_back(tile->type);
-    return types;
-  }
-
-  void set(const std::vector<ir::Value>& values) const {
-    for (std::size_t i = 0; i < tiles_.size(); ++i) tiles_[i]->value = values[i];
-  }
-
-  /// `before` is the values with which the trip began.
-  void end_trip(const StaticValue& item, const std::vector<ir::Value>& before) const {
-    for (std::size_t i = 0; i < tiles_.size() && item.is<Span>(); ++i) {
-      tiles_[i]->value = mark_assignment(context_, *tiles_[i]->value,
-                                         {.old = before[i], .first_span = *item.as<Span>()->origin, .ends_trip = true});
-    }
-  }
-
- private:
-  void visit(const Statement& statement) {
-    ++context_.steps;
-    if (statement.kind == Statement::Kind::Assign) visit(statement.targets[0]);
-    for (const Statement& inner : statement.body) visit(inner);
-    for (const Statement& inner : statement.otherwise) visit(inner);
-  }
-
-  void visit(const Expression& target) {
-    const Expression& root = root_of(target);
-    if (root.kind == Expression::Kind::Tuple) {
-      for (const Expression& item : root.operands) visit(item);
-    }
-    Binding* binding = context_.scope->find(root.text);
-    if (binding == nullptr || binding->variable_of != context_.place || !seen_.insert(binding).second) return;
-    for (Tile* tile : tiles_in(binding->static_value)) tiles_.push_back(tile);
-  }
-
-  Context& context_;
-  std::unordered_set<const Binding*> seen_;
-  std::vector<Tile*> tiles_;
-};
-
-// Runs a block of `statement` of which only the launch knows whether, or how often, it runs.
-void execute_at_run_time(Context& context, const Statement& statement, const syntax::Block& block) {
-  const bool returned = execute(context, block).has_value();
-  context.position = statement.position;
-  if (returned) context.error("a `return` cannot depend on run-time values; assign a `var`, or use `where`");
-}
-
-// Where there are only scalars and no effects, both branches are worked out and a select chooses.
-void flatten_if(Context& context, const Statement& statement, const Tile& condition) {
-  const Assigned assigned(context, statement);
-  const std::vector<ir::Value> before = assigned.values();
-  execute_at_run_time(context, statement, statement.body);
-  std::vector<ir::Value> merged = assigned.values();
-  assigned.set(before);
-  execute_at_run_time(context, statement, statement.otherwise);
-  const std::vector<ir::Value> otherwise = assigned.values();
-  for (std::size_t i = 0; i < merged.size(); ++i) {
-    merged[i] = context.builder().apply(ScalarOp::Select, {*condition.value, merged[i], otherwise[i]});
-  }
-  assigned.set(merged);
-}
-
-void emit_if(Context& context, const Statement& statement, const Tile& condition) {
-  const Assigned assigned(context, statement);
-  const std::vector<ir::Value> before = assigned.values();
-  std::vector<ir::Region> regions;
-  for (const syntax::Block* block : {&statement.body, &statement.otherwise}) {
-    const Scoped inside(context.region, &regions.emplace_back());
-    execute_at_run_time(context, statement, *block);
-    regions.back().yields = assigned.values();
-    assigned.set(before);
-  }
-  assigned.set(context.builder().add(ir::If{}, {*condition.value}, assigned.types(), std::move(regions)));
+void expect_iteration(Context& context, std::string_view loop) {
+  if (context.place == Place::Iteration) return;
+  context.error("a `{}` stands inside a `parallel`, and not in the `op` of a scan; here, use `unroll for`", loop);
 }
 
 std::vector<Range> parallel_ranges(Context& context, const Statement& statement) {
@@ -123,15 +43,18 @@ std::vector<Range> parallel_ranges(Context& context, const Statement& statement)
 
 }  // namespace
 
-std::optional<StaticValue> execute_if(Context& context, const Statement& statement) {
+void execute_if(Context& context, const Statement& statement) {
   const Tile condition = context.as_condition(evaluate(context, statement.values[0]), "the condition of `if`");
   if (condition.is_known()) return execute(context, condition.bits != 0 ? statement.body : statement.otherwise);
-  const Scoped deeper(context.run_time_depth, context.run_time_depth + 1);
-  (context.place == Place::Iteration ? emit_if : flatten_if)(context, statement, condition);
-  return std::nullopt;
+  const std::size_t first = context.exits.size();
+  context.position = statement.position;
+  const auto leave = branch(
+      context, Assigned(context, statement), condition, [&] { execute(context, statement.body); },
+      [&] { execute(context, statement.otherwise); });
+  if (leave.first && leave.second) note_no_way_past(context, first);
 }
 
-std::optional<StaticValue> execute_unrolled(Context& context, const Statement& statement) {
+void execute_unrolled(Context& context, const Statement& statement) {
   const Range range = as_range(context, evaluate(context, statement.values[0]));
   const Tile count = count_of(context, range);
   if (!count.is_known()) context.error("`unroll for` needs bounds that are known at compile time");
@@ -140,44 +63,54 @@ std::optional<StaticValue> execute_unrolled(Context& context, const Statement& s
   }
   const int abandoned = context.abandoned;
   const Assigned carried(context, statement);
-  for (Bits index = 0; index < count.bits && context.abandoned == abandoned; ++index) {
+  const Scoped in_loop(context.may_leave.loop, true);
+  const std::size_t first = context.exits.size();
+  Tile stays = known_bool(true);
+  bool is_last = false;
+  for (Bits index = 0; index < count.bits && context.abandoned == abandoned && !is_last; ++index) {
     context.step(statement.position);
-    const Scope::Nested nested(*context.scope);
-    const StaticValue item = item_of(context, range, count, known(DType::I64, index));
-    const std::vector<ir::Value> before = carried.values();
-    bind_names(context, statement.targets[0], item);
-    if (std::optional<StaticValue> returned = execute(context, statement.body)) return returned;
-    context.position = statement.position;
-    carried.end_trip(item, before);
+    const std::size_t own = context.exits.size();
+    unless_left(context, first, stays, {&statement, 1}, [&] {
+      const Scope::Nested nested(*context.scope);
+      const StaticValue item = item_of(context, range, count, known(DType::I64, index));
+      const std::vector<ir::Value> before = carried.values();
+      bind_names(context, statement.targets[0], item);
+      execute(context, statement.body);
+      context.position = statement.position;
+      arrive(context, own, Exit::Kind::Continue);
+      is_last = has_left(context, own);
+      carried.end_trip(item, before);
+    });
+    if (context.exits.size() > own) stays = apply(context, ScalarOp::And, {stays, none_taken(context, own)});
   }
-  return std::nullopt;
+  arrive(context, first, Exit::Kind::Break);
 }
 
 void execute_for(Context& context, const Statement& statement) {
-  if (context.place != Place::Iteration) {
-    context.error("a `for` stands inside a `parallel`, and not in the `op` of a scan; here, use `unroll for`");
-  }
+  expect_iteration(context, "for");
   const Range range = as_range(context, evaluate(context, statement.values[0]));
   const Tile count = count_of(context, range);
   const Assigned carried(context, statement);
-  std::vector<ir::Value> operands = carried.values();
-  operands.insert(operands.begin(), context.value_of(count));
-  std::vector<ir::Region> regions(1);
-  {
-    const Scoped inside(context.region, regions.data());
-    const Scoped deeper(context.run_time_depth, context.run_time_depth + 1);
-    const Scope::Nested nested(*context.scope);
-    const Tile index = context.tile(context.builder().parameter({DType::I64, {}}));
-    std::vector<ir::Value> parameters;
-    for (const ir::Type& type : carried.types()) parameters.push_back(context.builder().parameter(type));
-    carried.set(parameters);
+  loop(context, carried, count, [&](const Tile& index, const std::vector<ir::Value>& before) {
     const StaticValue item = item_of(context, range, count, index);
     bind_names(context, statement.targets[0], item);
-    execute_at_run_time(context, statement, statement.body);
-    carried.end_trip(item, parameters);
-    regions[0].yields = carried.values();
-  }
-  carried.set(context.builder().add(ir::For{}, std::move(operands), carried.types(), std::move(regions)));
+    execute(context, statement.body);
+    context.position = statement.position;
+    carried.end_trip(item, before);
+  });
+}
+
+// An endless loop whose trips begin with `if !condition { break }`.
+void execute_while(Context& context, const Statement& statement) {
+  expect_iteration(context, "while");
+  loop(context, Assigned(context, statement), known_integer(ir::kEndless), [&](const auto&... /*trip*/) {
+    const Tile condition = context.as_condition(evaluate(context, statement.values[0]), "the condition of `while`");
+    const std::size_t first = context.exits.size();
+    if (!condition.is_known() || condition.bits == 0)
+      context.exits.push_back({Exit::Kind::Break, apply(context, ScalarOp::Not, {condition})});
+    unless_left(context, first, condition, statement.body, [&] { execute(context, statement.body); });
+    context.position = statement.position;
+  });
 }
 
 void execute_parallel(Context& context, const Statement& statement) {
@@ -202,7 +135,11 @@ void execute_parallel(Context& context, const Statement& statement) {
       bind_names(context, statement.targets[i],
                  item_of(context, ranges[i], context.tile(counts[i]), index, static_cast<int>(i)));
     }
-    execute_at_run_time(context, statement, statement.body);
+    const Scoped enclosure(context.may_leave, Enclosure{.iteration = true});
+    const std::size_t first = context.exits.size();
+    execute(context, statement.body);
+    arrive(context, first, Exit::Kind::Return);
+    context.position = statement.position;
   }
   context.builder().add(ir::Parallel{}, std::move(counts), {}, std::move(regions));
 }

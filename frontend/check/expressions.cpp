@@ -1,5 +1,6 @@
 #include "frontend/check/expressions.h"
 
+#include <algorithm>
 #include <array>
 
 #include "frontend/check/builtins.h"
@@ -65,22 +66,28 @@ Tensor tensor_of(Context& context, const Expression& subscript, std::string_view
   return *base.as<Tensor>();
 }
 
-StaticValue evaluate_atomic(Context& context, const Expression& expression, std::string_view name) {
-  if (expression.operands.size() != 3 || expression.operands[1].kind != Kind::Subscript) {
-    context.error("`{0}` takes a part of a tensor and a value, as in `{0}(t[i], v)`", name);
+StaticValue evaluate_atomic(Context& context, const Expression& expression, const Builtin& builtin) {
+  const auto op = static_cast<AtomicOp>(
+      std::ranges::find(kAtomicNames, builtin.name.substr(builtin.name.find('_') + 1)) - kAtomicNames.begin());
+  if (expression.operands.size() != 1 + builtin.parameters.size() || expression.operands[1].kind != Kind::Subscript) {
+    context.error("`{0}` takes a part of a tensor and a value, as in `{0}(t[i], {1}v)`", builtin.name,
+                  op == AtomicOp::Cas ? "expected, " : "");
   }
   const Tensor tensor = tensor_of(context, expression.operands[1], "an atomic works on");
   const Items indices = evaluate_items(context, expression.operands[1]);
-  const Tile value = context.as_tile(evaluate(context, expression.operands[2]), "the value of an atomic");
+  std::vector<Tile> values;
+  for (const Expression& value : std::span(expression.operands).subspan(2)) {
+    values.push_back(context.as_tile(evaluate(context, value), "the value of an atomic"));
+    if (!value.label.empty()) context.error("the arguments of an atomic have no names");
+  }
   context.position = expression.position;
-  store(context, tensor, indices, value, op_named(name));
-  return Tuple{};
+  return update(context, tensor, indices, op, values.back(), values.front());
 }
 
 StaticValue evaluate_call(Context& context, const Expression& expression) {
   const StaticValue callee = evaluate(context, expression.operands[0]);
   const Builtin* builtin = callee.is<Function>() ? callee.as<Function>()->builtin : nullptr;
-  if (builtin != nullptr && builtin->call == nullptr) return evaluate_atomic(context, expression, builtin->name);
+  if (builtin != nullptr && builtin->call == nullptr) return evaluate_atomic(context, expression, *builtin);
   return call(context, callee, evaluate_items(context, expression));
 }
 
@@ -198,6 +205,7 @@ StaticValue evaluate(Context& context, const Expression& expression) {
   StaticValue static_value = evaluator_of(expression.kind)(context, expression);
   context.position = expression.position;
   context.steps += items_in(static_value);  // each is copied
+  if (expression.kind == Kind::Name) context.note_sighting(expression, static_value);
   return static_value;
 }
 

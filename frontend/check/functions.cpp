@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/check/builtins.h"
+#include "frontend/check/exits.h"
 #include "frontend/check/expressions.h"
 #include "frontend/check/statements.h"
 #include "frontend/limits.h"
@@ -21,7 +22,8 @@ bool is_known(const StaticValue& static_value) {
 
 bool holds_run_time_values(const StaticValue& static_value) {
   if (const auto* tuple = static_value.as<Tuple>()) return std::ranges::any_of(*tuple, holds_run_time_values);
-  if (const auto* range = static_value.as<Range>()) return !range->lo.is_known() || !range->hi.is_known();
+  if (const auto* range = static_value.as<Range>())
+    return !range->lo.is_known() || !range->hi.is_known() || (range->step && !range->step->is_known());
   if (const auto* tile = static_value.as<Tile>()) return !tile->is_known();
   return static_value.is<Span>() || static_value.is<Tensor>();
 }
@@ -50,7 +52,9 @@ StaticValue expand(Context& context, const Function& function, const std::vector
   const Scoped in_scope(context.scope, &scope);
   const Scoped position(context.position, context.position);
   const int abandoned = context.abandoned;
-  std::optional<StaticValue> result;
+  const Scoped enclosure(context.may_leave, Enclosure{.call = true});
+  const std::size_t first = context.exits.size();
+  StaticValue result;
   context.calls.emplace_back(&definition, context.position);
   context.attempt([&] {
     if (function.closure != nullptr) bind_captured(context, *function.closure);
@@ -59,11 +63,13 @@ StaticValue expand(Context& context, const Function& function, const std::vector
       bind_names(context, definition.parameters[i],
                  arguments[i] != nullptr ? *arguments[i] : evaluate(context, definition.defaults[i - required]));
     }
-    result = execute(context, definition.body);
+    execute(context, definition.body);
+    if (context.abandoned == abandoned) result = take_result(context, first);
   });
+  context.exits.resize(first);
   context.calls.pop_back();
   if (context.abandoned != abandoned) throw StatementError{};
-  return result.value_or(Tuple{});
+  return result;
 }
 
 }  // namespace

@@ -61,6 +61,7 @@ class Dependence {
     ir::walk(parallel.body(), [&](const Op& op) {
       if (op.is<ir::Load>())
         add(op.result(), std::ranges::count(written, op.access()->tensor) != 0 ? kArguments | kStores : kArguments);
+      if (op.is<ir::Atomic>() && !op.results.empty()) add(op.result(), kArguments | kStores);
       if (ir::is_across(op)) {
         for (const Value result : op.results) add(result, 1U << *op.as<ir::Scan>()->across);
       }
@@ -83,6 +84,7 @@ class Dependence {
       if (!op.is<ir::For>()) continue;
       edge(ir::LoopOp(op).init(i), op.results[i]);
       edge(op.results[i], ir::LoopOp(op).carried(i));
+      if (ir::leaves_early(op)) edge(ir::LoopOp(op).goes_on(), op.results[i]);
     }
     if (op.is<ir::For>()) edge(ir::LoopOp(op).count(), ir::LoopOp(op).index());
   }
@@ -119,7 +121,8 @@ void refuse_unwritten_scratch(const ir::ValueTracking& tracking, syntax::Diagnos
     is_stored.push_back(tensor.parameter || std::ranges::any_of(tensor.extents, is_zero));
   }
   const auto note_store = [&](const Op& op) {
-    if (op.is<ir::Store>() && !is_update(tracking, op)) is_stored[op.access()->tensor] = true;
+    const bool exchanges = op.is<ir::Atomic>() && op.as<ir::Atomic>()->op == AtomicOp::Exchange && op.results.empty();
+    if (exchanges || (op.is<ir::Store>() && !is_update(tracking, op))) is_stored[op.access()->tensor] = true;
   };
   ir::walk(kernel.body, [&](const Op& op) {
     // A load may see the store of an earlier trip.
@@ -143,7 +146,8 @@ void find_clashes(const ir::ValueTracking& tracking, const Dependence& dependenc
                   const ir::Region& region, Causes guards, std::vector<Clash>& clashes) {
   for (const Op& op : region.ops) {
     if (op.is<ir::For>() || op.is<ir::If>()) {
-      const Causes own = dependence.of(ir::IfOp(op).condition());
+      Causes own = dependence.of(ir::IfOp(op).condition());
+      if (ir::leaves_early(op)) own |= dependence.of(ir::LoopOp(op).goes_on());
       if (op.is<ir::If>() && own >= kArguments) continue;
       for (const ir::Region& inner : op.regions)
         find_clashes(tracking, dependence, parallel, inner, guards | own, clashes);

@@ -6,7 +6,9 @@
 #include <utility>
 
 #include "compiler/ir/verify.h"
+#include "compiler/passes/lower_packed_types.h"
 #include "compiler/passes/simplify.h"
+#include "compiler/passes/speculate_loads.h"
 #include "compiler/passes/split_across_reductions.h"
 #include "frontend/check/expressions.h"
 #include "frontend/check/hazards.h"
@@ -117,6 +119,14 @@ void bind_parameter(Context& context, const syntax::ParameterDeclaration& declar
   context.scope->bind(tensor.name, is_absent ? tensor : declare_tensor(context, tensor, declaration.access, index));
 }
 
+// It sees the kernel's other parameters.
+void bind_function(Context& context, const syntax::ConstantDeclaration& declaration) {
+  const StaticValue function = evaluate(context, declaration.values[0]);
+  if (!function.is<Function>() && !function.is<NewAxis>())
+    context.error("`{}` takes a function or `None`, and not {}", declaration.name.text, describe(function));
+  context.scope->bind(declaration.name.text, function);
+}
+
 void run(Context& context, const KernelDeclaration& kernel, const Signature& signature, const Variant& variant,
          const Candidate& candidate) {
   ensure(candidate.size() == signature.constants.size(), "a candidate has a value for each constant");
@@ -142,6 +152,11 @@ void run(Context& context, const KernelDeclaration& kernel, const Signature& sig
     }
     // Only now, since the shapes must come out as they do in the signature, which knows no types.
     context.default_float = default_float_of(signature, variant, candidate);
+    for (const syntax::ConstantDeclaration& function : kernel.functions) bind_function(context, function);
+    for (const auto& constant : kernel.constants)
+      context.note_sighting(constant.name, context.scope->find(constant.name.text)->static_value);
+    for (const auto& parameter : kernel.parameters)
+      context.note_sighting(parameter.name, context.scope->find(parameter.name.text)->static_value);
   });
   try {
     if (has_parameters) execute(context, kernel.body);
@@ -252,14 +267,24 @@ ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candida
                                 std::vector<Diagnostic>* warnings) const {
   Context context(sources_);
   context.kernel.name = signature_.name;
+  std::vector<Sighting> seen;
+  if (sightings != nullptr) context.sightings = &seen;
   for (const SourceFile& file : sources_.files) context.kernel.files.push_back(file.name);
   try {
     run(context, declaration_, signature_, variant, candidate);
   } catch (const RequireFailed& unmet) {
     refuse(sources_, signature_, candidate, unmet, 1);
+  } catch (const SourceError&) {
+    if (sightings != nullptr && sightings->all.empty()) sightings->all = seen;
+    throw;
+  }
+  if (sightings != nullptr) {
+    if (!std::exchange(sightings->is_whole, true)) sightings->all.clear();
+    sightings->all.insert(sightings->all.end(), seen.begin(), seen.end());
   }
   if (warnings != nullptr) add_warnings(context, declaration_, *warnings);
   mask_padding(context.kernel, context.span_notes, context.diagnostics);
+  lower_packed_types(context.kernel, std::move(context.unpacked_bytes));
   return std::move(context.kernel);
 }
 
@@ -267,6 +292,7 @@ ir::Kernel KernelChecker::finish(ir::Kernel kernel, bool for_any_size) const {
   simplify(kernel);
   syntax::Diagnostics diagnostics(sources_);
   if (refuse_hazards(kernel, diagnostics, for_any_size)) simplify(kernel);
+  speculate_loads(kernel);
   split_across_reductions(kernel);
   ir::verify(kernel);
   return kernel;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "frontend/syntax/tree.h"
+#include "frontend/check/context.h"
 #include "runtime/abi/variant.h"
 
 namespace kiln::check {
@@ -21,6 +21,12 @@ class Refused : public SourceError {
 class KernelChecker {
  public:
   KernelChecker(const syntax::Sources& sources, const syntax::KernelDeclaration& declaration);
+
+  /// If set, `lower` adds to it. What it saw in a run that failed gives way to one that does not.
+  struct Sightings {
+    std::vector<Sighting> all;
+    bool is_whole = false;
+  }* sightings = nullptr;
 
   ir::Position position() const { return declaration_.name.position; }
   const Signature& signature() const { return signature_; }

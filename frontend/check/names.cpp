@@ -5,13 +5,13 @@
 #include "frontend/check/statements.h"
 #include "frontend/syntax/habits.h"
 #include "frontend/syntax/prelude.h"
+#include "frontend/syntax/scopes.h"
 
 namespace kiln::check {
 namespace {
 
 using syntax::Expression;
 using syntax::quoted;
-using syntax::Statement;
 
 std::optional<StaticValue> built_in(Context& context, const Expression& name) {
   if (syntax::is_private(name.text) && !syntax::is_in_prelude(name.position)) return std::nullopt;
@@ -32,53 +32,6 @@ std::optional<StaticValue> built_in(Context& context, const Expression& name) {
   }
   context.error("unknown name {}{}", quoted(name), syntax::advice(syntax::Habit::Name, name, names));
 }
-
-// Follows the scopes of a definition, and works nothing out.
-class NameChecker {
- public:
-  explicit NameChecker(const syntax::Sources& sources) : context_(sources) {}
-
-  void run() {
-    for (const syntax::Definition& definition : context_.sources.modules[0].definitions) visit(definition);
-    context_.diagnostics.throw_if_any();
-  }
-
- private:
-  void visit(const syntax::Definition& definition) {
-    const Scope::Nested nested(*context_.scope);
-    for (const Expression& parameter : definition.parameters) bind_unusable(context_, parameter);
-    for (const Expression& fallback : definition.defaults) visit(fallback);
-    visit(definition.body);
-  }
-
-  void visit(const syntax::Block& block) {
-    const Scope::Nested nested(*context_.scope);
-    for (const Statement& statement : block) {
-      for (const Expression& value : statement.values) visit(value);
-      std::optional<Scope::Nested> loop;
-      if (statement.kind == Statement::Kind::For || statement.kind == Statement::Kind::Unroll ||
-          statement.kind == Statement::Kind::Parallel) {
-        loop.emplace(*context_.scope);
-      }
-      for (const Expression& target : statement.targets)
-        statement.kind == Statement::Kind::Assign ? visit(target) : bind_unusable(context_, target);
-      visit(statement.body);
-      visit(statement.otherwise);
-    }
-  }
-
-  void visit(const Expression& expression) {
-    if (expression.kind == Expression::Kind::Function) return visit(*expression.definition);
-    if (expression.kind == Expression::Kind::Member) return visit(expression.operands[0]);
-    for (const Expression& operand : expression.operands) visit(operand);
-    if (expression.kind != Expression::Kind::Name || expression.text == "_") return;
-    if (context_.scope->find(expression.text) != nullptr || context_.global(expression).definition != nullptr) return;
-    context_.position = expression.position;
-    context_.attempt([&] { look_up(context_, expression); });
-  }
-
-  Context context_;
-};
 
 }  // namespace
 
@@ -101,6 +54,22 @@ StaticValue look_up(Context& context, const Expression& name) {
   unknown_name(context, name.text);
 }
 
-void check_names(const syntax::Sources& sources) { NameChecker(sources).run(); }
+void check_names(const syntax::Sources& sources) {
+  Context context(sources);
+  const auto check = [&](const syntax::Mention& mention) {
+    const Expression& name = mention.name;
+    if (mention.local != nullptr || name.text == "_" || context.global(name).definition != nullptr) return;
+    context.position = name.position;
+    context.attempt([&] {
+      if (built_in(context, name)) return;
+      const Scope::Nested nested(*context.scope);
+      for (const Expression* local : mention.locals) bind_unusable(context, *local);
+      unknown_name(context, name.text);
+    });
+  };
+  for (const syntax::Definition& definition : sources.modules[0].definitions)
+    syntax::for_each_mention(definition, check);
+  context.diagnostics.throw_if_any();
+}
 
 }  // namespace kiln::check

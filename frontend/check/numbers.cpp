@@ -222,7 +222,7 @@ Tile select(Context& context, const Tile& condition, const Tile& if_true, const 
 Tile bitcast(Context& context, const Tile& x, DType to) {
   Tile from = x;
   if (x.is_literal && !is_float(x.type.dtype)) {
-    const DType pattern = unsigned_of_size(size_of(to));
+    const DType pattern = bits_type(to);
     from = is_negative(x) && size_of(to) == 4 ? coerce(context, x, DType::I32)
            : is_negative(x)                   ? settle(context, x)
                                               : coerce(context, x, pattern);
@@ -231,7 +231,7 @@ Tile bitcast(Context& context, const Tile& x, DType to) {
   }
   if (from.type.dtype == to) return from;
   if (to == DType::Bool || from.type.dtype == DType::Bool) context.error("`bitcast` does not take or give `bool`");
-  if (size_of(to) != size_of(from.type.dtype)) {
+  if (width_of(to) != width_of(from.type.dtype)) {
     context.error("`bitcast` keeps the width, but `{}` has {} bits and `{}` has {}", name_of(from.type.dtype),
                   width_of(from.type.dtype), name_of(to), width_of(to));
   }

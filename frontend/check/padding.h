@@ -45,6 +45,7 @@ struct SpanNotes {
   std::unordered_map<ir::Value, int> masks;                   ///< the results of `live`
   std::unordered_map<ir::Value, int> indices;                 ///< the results of `index`
   std::unordered_map<ir::Value, int> live_positions;          ///< the results of the prelude's `_live`, with their axes
+  std::unordered_map<ir::Value, int> zero_padding;  ///< likewise, where the padding along the axis becomes zeros
   std::unordered_map<ir::Value, Assignment> assignments;
 };
 

@@ -1,8 +1,10 @@
 #include "frontend/check/picks.h"
 
+#include <functional>
+#include <numeric>
+
 #include "frontend/check/numbers.h"
 #include "frontend/check/scans.h"
-#include "frontend/limits.h"
 
 namespace kiln::check {
 namespace {
@@ -12,47 +14,69 @@ using enum ScalarOp;
 // A sum of bits, all of them 0 but one element's, leaves that as it was, even if it is NaN or -0.
 Tile pick_one(Context& context, const Tile& tile, int axis, const Tile& position) {
   const DType type = tile.type.dtype;
-  const DType word = is_float(type) ? unsigned_of_size(size_of(type)) : type;
+  const DType word = is_float(type) ? bits_type(type) : type;
   const Tile alone =
       select(context, is_at(context, tile.type.shape, axis, position), bitcast(context, tile, word), known(word, 0));
   return bitcast(context, cast(context, sum_along(context, alone, axis), word), type);
 }
 
-// A tree of selects, with a level for each bit of the positions.
-Tile gather(Context& context, const Tile& tile, int axis, const Tile& positions) {
-  const ir::Shape& shape = tile.type.shape;
-  if (shape[axis] > limits::kGatheredExtent) {
-    context.error("a gather from a tile takes an axis of at most {}, not {}; gather from a tensor or from scratch",
-                  limits::kGatheredExtent, shape[axis]);
+// One position along the axes from `axis` on, taken as one, and whether it is inside them all.
+std::pair<Tile, Tile> row_major(Context& context, const ir::Shape& shape, int axis,
+                                const std::vector<Tile>& positions) {
+  Tile place = known(DType::I32, 0);
+  Tile is_inside = known_bool(true);
+  for (const Tile& given : positions) {
+    const Tile position = widen(context, given);
+    const Tile extent = literal(DType::I64, shape[axis++]);
+    const Tile is_below = apply(context, Lt, {cast(context, position, bits_type(position.type.dtype)), extent});
+    is_inside = apply(context, And, {is_inside, is_below});
+    const Tile narrow = cast(context, position, DType::I32);
+    place = apply(context, Add, {apply(context, Mul, {place, extent}), narrow});
   }
-  ir::Shape entry_shape = shape;
-  entry_shape[axis] = 1;
-  ir::Shape spread = entry_shape;
-  spread.insert(spread.begin() + axis, positions.type.rank() - 1, 1);
-  ir::Shape placed = positions.type.shape;
-  placed.insert(placed.end(), tile.type.rank() - 1 - axis, 1);
-  ir::Builder builder = context.builder_for(spread);
-  const Tile index = widen(context, reshaped(context, positions, placed));
+  return {select(context, is_inside, place, known(DType::I32, 0)), is_inside};
+}
 
-  std::vector<Tile> entries;
-  std::vector<int> offsets(shape.size());
-  for (; offsets[axis] < shape[axis]; ++offsets[axis])
-    entries.push_back(context.tile(builder.reshape(builder.slice(*tile.value, offsets, entry_shape), spread)));
-  const auto number = [](std::size_t value) { return literal(DType::I64, value); };
-  for (std::size_t bit = 1; bit < entries.size(); bit *= 2) {
-    const Tile is_set = apply(context, Ne, {apply(context, And, {index, number(bit)}), number(0)});
-    for (std::size_t i = 0; i + bit < entries.size(); i += 2 * bit)
-      entries[i] = select(context, is_set, entries[i + bit], entries[i]);
-  }
-  const Tile is_inside =
-      apply(context, Lt, {cast(context, index, unsigned_of_size(size_of(index.type.dtype))), number(entries.size())});
-  return select(context, is_inside, entries[0], known(tile.type.dtype, 0));
+// `positions` are for the axes from `axis` on.
+Tile gather(Context& context, const Tile& tile, int axis, const std::vector<Tile>& positions) {
+  const auto [place, is_inside] = row_major(context, tile.type.shape, axis, positions);
+  const auto first = tile.type.shape.begin() + axis;
+  const auto end = first + std::ssize(positions);
+  const auto around = [&](const ir::Shape& middle) {
+    ir::Shape shape(tile.type.shape.begin(), first);
+    shape.insert(shape.end(), middle.begin(), middle.end());
+    shape.insert(shape.end(), end, tile.type.shape.end());
+    return shape;
+  };
+  ir::Shape entries(place.type.shape.size(), 1);
+  entries.back() = std::accumulate(first, end, 1, std::multiplies());
+  ir::Shape placed = place.type.shape;
+  placed.insert(placed.end(), tile.type.shape.end() - end, 1);
+
+  const ir::Type result{tile.type.dtype, around(place.type.shape)};
+  const Tile table = reshaped(context, tile, around(entries));
+  const Tile everywhere = broadcast_to(context, reshaped(context, place, placed), result.shape);
+  const ir::Value gathered =
+      context.builder().value(ir::Gather{axis + place.type.rank() - 1}, {*table.value, *everywhere.value}, result);
+  return select(context, reshaped(context, is_inside, placed), context.tile(gathered), known(result.dtype, 0));
 }
 
 }  // namespace
 
-Tile pick(Context& context, const Tile& tile, int axis, const Tile& positions) {
-  return (positions.type.is_scalar() ? pick_one : gather)(context, tile, axis, positions);
+Tile pick(Context& context, Tile tile, const Picks& picks) {
+  std::vector<Tile> gathers;
+  int first = 0;
+  int dropped = 0;
+  for (const auto& [axis, position] : picks) {
+    if (position.type.is_scalar()) {
+      tile = pick_one(context, tile, axis - dropped++, position);
+      continue;
+    }
+    if (gathers.empty()) first = axis - dropped;
+    if (axis - dropped != first + std::ssize(gathers))
+      context.error("the integer tiles that index a tile stand side by side; `permute` brings their axes together");
+    gathers.push_back(position);
+  }
+  return gathers.empty() ? tile : gather(context, tile, first, gathers);
 }
 
 Tile is_at(Context& context, const ir::Shape& shape, int axis, const Tile& position) {

@@ -12,8 +12,9 @@ class CallGraph {
  public:
   explicit CallGraph(const syntax::Sources& sources) : sources_(sources) {}
 
-  bool reaches_require(const syntax::Block& body) {
-    visit(body, /*is_inner=*/false);
+  bool reaches_require(const syntax::KernelDeclaration& kernel) {
+    for (const syntax::ConstantDeclaration& function : kernel.functions) visit(function.values[0]);
+    visit(kernel.body, /*is_inner=*/false);
     while (!found_ && !pending_.empty()) {
       const syntax::Definition* definition = pending_.back();
       pending_.pop_back();
@@ -52,7 +53,7 @@ class CallGraph {
 }  // namespace
 
 bool may_require_in_parallel(const syntax::Sources& sources, const syntax::KernelDeclaration& kernel) {
-  return CallGraph(sources).reaches_require(kernel.body);
+  return CallGraph(sources).reaches_require(kernel);
 }
 
 }  // namespace kiln::check

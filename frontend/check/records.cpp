@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/check/expressions.h"
+#include "frontend/check/numbers.h"
 #include "frontend/limits.h"
 
 namespace kiln::check {
@@ -65,6 +66,29 @@ void check_fields(Context& context, const StaticValue& a, const StaticValue& b) 
   }
   for (std::size_t i = 0; i < std::min(left->size(), right->size()); ++i)
     check_fields(context, (*left)[i], (*right)[i]);
+}
+
+bool same_form(const StaticValue& a, const StaticValue& b) {
+  const auto* left = a.as<Tuple>();
+  const auto* right = b.as<Tuple>();
+  if (left == nullptr || right == nullptr) return a.is<Tile>() && b.is<Tile>();
+  return std::ranges::equal(*left, *right, same_form);
+}
+
+StaticValue choose(Context& context, const Tile& condition, const StaticValue& a, const StaticValue& b) {
+  check_fields(context, a, b);
+  const auto* left = a.as<Tuple>();
+  const auto* right = b.as<Tuple>();
+  if (left != nullptr && right != nullptr && left->size() == right->size()) {
+    const Tuple& named = is_record(*left) ? *left : *right;
+    Tuple chosen;
+    for (std::size_t i = 0; i < left->size(); ++i)
+      chosen.push_back(in_place_of(named[i], choose(context, condition, (*left)[i], (*right)[i])));
+    return chosen;
+  }
+  if (a.is<DType>() && b.is<DType>()) return context.as_flag(condition, "a choice between types") ? a : b;
+  const Tile if_true = context.as_tile(a, "`a` of `where`");
+  return select(context, condition, if_true, context.as_tile(b, "`b` of `where`"));
 }
 
 StaticValue in_place_of(const StaticValue& item, StaticValue value) {

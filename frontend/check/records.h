@@ -14,6 +14,10 @@ std::size_t field_of(Context& context, const Tuple& tuple, const syntax::Express
 /// Items meet by position, so it is an error if two records, at any depth, differ in their fields or their order.
 void check_fields(Context& context, const StaticValue& a, const StaticValue& b);
 
+/// Whether both are tiles, or tuples whose items match in turn.
+bool same_form(const StaticValue& a, const StaticValue& b);
+/// `where`, through tuples.
+StaticValue choose(Context& context, const Tile& condition, const StaticValue& a, const StaticValue& b);
 /// `value`, with the name that `item` has in its record.
 StaticValue in_place_of(const StaticValue& item, StaticValue value);
 

@@ -10,14 +10,6 @@
 namespace kiln::check {
 namespace {
 
-// Whether both are tiles, or tuples whose items match in turn.
-bool same_form(const StaticValue& a, const StaticValue& b) {
-  const auto* left = a.as<Tuple>();
-  const auto* right = b.as<Tuple>();
-  if (left == nullptr || right == nullptr) return a.is<Tile>() && b.is<Tile>();
-  return std::ranges::equal(*left, *right, same_form);
-}
-
 // Widens the tiles and gives them one shape.
 StaticValue prepare(Context& context, const StaticValue& op, StaticValue elements, std::string_view callee) {
   if (!op.is<Function>()) context.error("`op` must be `add`, `mul`, `max`, `min` or a `fn`, but is {}", describe(op));
@@ -124,7 +116,8 @@ const Span& span_across(Context& context, const Item& across, int extent, bool i
                   is_scan ? "scanned" : "reduced", extent);
   }
   if (context.run_time_depth > 0) {
-    context.error("a {} with `across` cannot be inside a `for` or a run-time `if`", is_scan ? "scan" : "reduction");
+    context.error("a {} with `across` cannot be inside a `for` or a run-time `if`, nor follow a `return`",
+                  is_scan ? "scan" : "reduction");
   }
   return *span;
 }

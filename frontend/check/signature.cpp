@@ -25,9 +25,10 @@ class SignatureBuilder {
 
   Signature run() {
     signature_.name = kernel_.name.text;
-    check_count(std::max(kernel_.constants.size(), kernel_.parameters.size()));
+    check_count(std::max(kernel_.constants.size() + kernel_.functions.size(), kernel_.parameters.size()));
     for (const auto& constant : kernel_.constants) context_.attempt([&] { add_constant(constant); });
     for (const auto& parameter : kernel_.parameters) context_.attempt([&] { add_parameter(parameter); });
+    for (const auto& function : kernel_.functions) context_.attempt([&] { declare(function.name); });
     context_.diagnostics.throw_if_any();
     // A shape may use a name that a later parameter binds, so expressions wait until all names are known.
     bind_names_in_shapes();

@@ -13,6 +13,7 @@ Range as_range(Context& context, const StaticValue& static_value) {
 
 Tile count_of(Context& context, const Range& range) {
   const Tile length = apply(context, Max, {apply(context, Sub, {range.hi, range.lo}), known_integer(0)});
+  if (range.step) return apply(context, CeilDiv, {length, *range.step});
   return range.span_extent ? apply(context, CeilDiv, {length, known_integer(*range.span_extent)}) : length;
 }
 
@@ -20,7 +21,8 @@ StaticValue item_of(Context& context, const Range& range, const Tile& count, con
                     std::optional<int> dimension) {
   const Tile rank =
       range.reversed ? apply(context, Sub, {apply(context, Sub, {count, known_integer(1)}), index}) : index;
-  if (!range.span_extent) return apply(context, Add, {range.lo, rank});
+  if (!range.span_extent)
+    return apply(context, Add, {range.lo, range.step ? apply(context, Mul, {rank, *range.step}) : rank});
   const Tile start = apply(context, Add, {range.lo, apply(context, Mul, {rank, known_integer(*range.span_extent)})});
   std::vector<TiledSpan>& spans = context.span_notes.spans;
   spans.push_back({range, start, index, dimension});

@@ -1,13 +1,15 @@
 #include "frontend/check/statements.h"
 
+#include "frontend/check/branches.h"
 #include "frontend/check/control.h"
+#include "frontend/check/exits.h"
 #include "frontend/check/expressions.h"
 #include "frontend/check/numbers.h"
 #include "frontend/check/records.h"
 #include "frontend/check/spans.h"
+#include "frontend/check/views.h"
 #include "frontend/scoped.h"
 #include "frontend/syntax/prelude.h"
-#include "runtime/support/fail.h"
 
 namespace kiln::check {
 namespace {
@@ -165,11 +167,14 @@ void call_for_effect(Context& context, const Statement& statement) {
   const StaticValue result = evaluate(context, statement.values[0]);
   const bool is_users = callee.kind != Expression::Kind::Name || context.scope->find(callee.text) != nullptr ||
                         context.global(callee).definition != nullptr;
-  if (!is_users && !result.is<Tuple>()) context.error("the result of {} is not used", quoted(callee.text));
+  if (!is_users && !result.is<Tuple>() && !callee.text.starts_with("atomic_"))
+    context.error("the result of {} is not used", quoted(callee.text));
 }
 
-void execute_simple(Context& context, const Statement& statement) {
+void execute_one(Context& context, const Statement& statement) {
   using enum Statement::Kind;
+  const Scoped deeper(context.nesting, context.nesting + 1);
+  context.step(statement.position);
   switch (statement.kind) {
     case Let:
     case Var:
@@ -181,39 +186,31 @@ void execute_simple(Context& context, const Statement& statement) {
     case Assert: return assert_true(context, statement);
     case Scratch: return scratch(context, statement);
     case Call: return call_for_effect(context, statement);
-    case If:
-    case Unroll:
-    case Return: bug("a statement that may return is not simple");
+    case If: return execute_if(context, statement);
+    case Unroll: return execute_unrolled(context, statement);
+    case While: return execute_while(context, statement);
+    case Return:
+    case Break:
+    case Continue: return leave(context, statement);
   }
-}
-
-std::optional<StaticValue> execute_one(Context& context, const Statement& statement) {
-  const Scoped deeper(context.nesting, context.nesting + 1);
-  context.step(statement.position);
-  if (statement.kind == Statement::Kind::If) return execute_if(context, statement);
-  if (statement.kind == Statement::Kind::Unroll) return execute_unrolled(context, statement);
-  if (statement.kind == Statement::Kind::Return) {
-    if (context.calls.empty()) context.error("`return` belongs in a `fn`; a kernel stores its results");
-    return evaluate(context, statement.values[0]);
-  }
-  execute_simple(context, statement);
-  return std::nullopt;
 }
 
 }  // namespace
 
-std::optional<StaticValue> execute(Context& context, const syntax::Block& block) {
+void execute(Context& context, std::span<const Statement> block) {
   using enum Statement::Kind;
   const Scope::Nested nested(*context.scope);
-  std::optional<StaticValue> returned;
-  for (const Statement& statement : block) {
-    const bool succeeded = context.attempt([&] { returned = execute_one(context, statement); });
-    if (returned) break;
-    if (!succeeded && (statement.kind == Let || statement.kind == Var || statement.kind == Scratch)) {
+  const std::size_t first = context.exits.size();
+  for (; !block.empty() && context.exits.size() == first; block = block.subspan(1)) {
+    const Statement& statement = block.front();
+    if (context.attempt([&] { execute_one(context, statement); })) continue;
+    context.exits.resize(first);
+    if (statement.kind == Let || statement.kind == Var || statement.kind == Scratch)
       bind_unusable(context, statement.targets[0]);
-    }
   }
-  return returned;
+  if (block.empty()) return;
+  const Scoped deeper(context.nesting, context.nesting + 2);
+  unless_left(context, first, none_taken(context, first), block, [&] { execute(context, block); });
 }
 
 void bind_names(Context& context, const Expression& pattern, const StaticValue& static_value, bool is_variable) {
@@ -229,6 +226,8 @@ void bind_names(Context& context, const Expression& pattern, const StaticValue& 
   } else {
     context.scope->bind(pattern.text, static_value);
   }
+  if (pattern.kind == Expression::Kind::Name)
+    context.note_sighting(pattern, context.scope->find(pattern.text)->static_value);
 }
 
 void bind_unusable(Context& context, const Expression& pattern) {
@@ -244,6 +243,7 @@ const Expression& root_of(const Expression& target) {
 }
 
 Tensor declare_tensor(Context& context, Tensor tensor, Access access, std::optional<int> parameter) {
+  if (!parameter || tensor.extents.empty()) require_whole_bytes(context, tensor);  // A launch checks a parameter's.
   ir::Tensor declared{std::string(tensor.name), tensor.dtype, access, parameter};
   for (const Tile& extent : tensor.extents) declared.extents.push_back(context.value_of(extent));
   tensor.index = static_cast<int>(context.kernel.tensors.size());

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "frontend/check/context.h"
 
 namespace kiln::check {
 
-/// Gives what a `return` gave, if one was reached. After an error it goes on with the next statement.
-std::optional<StaticValue> execute(Context& context, const syntax::Block& block);
+/// After an error it goes on with the next statement.
+void execute(Context& context, std::span<const syntax::Statement> block);
 
 /// Binds the names of a pattern in the current scope.
 void bind_names(Context& context, const syntax::Expression& pattern, const StaticValue& static_value,

@@ -41,6 +41,7 @@ struct Range {
   Tile hi;
   std::optional<int> span_extent;  ///< for `tiles`
   bool reversed = false;
+  std::optional<Tile> step;
 };
 
 struct Tensor {

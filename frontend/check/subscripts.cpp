@@ -6,6 +6,7 @@
 #include "frontend/check/numbers.h"
 #include "frontend/check/picks.h"
 #include "frontend/check/spans.h"
+#include "frontend/check/steps.h"
 #include "frontend/scoped.h"
 
 namespace kiln::check {
@@ -25,13 +26,14 @@ class AccessBuilder {
   ir::Shape shape;
   ir::Shape written_shape;  // with an axis for each `None`
 
-  AccessBuilder(Context& context, const Tensor& tensor, const Items& indices) : context_(context), tensor_(tensor) {
+  AccessBuilder(Context& context, const Tensor& tensor, Items indices) : context_(context), tensor_(tensor) {
     if (!tensor.index) context.error("`{0}` may be absent; use it inside `if has({0}) {{ ... }}`", tensor.name);
     if (axes_indexed(indices) != std::ssize(tensor.extents)) {
       context.error("`{}` has rank {}, and takes as many indices, not {}", tensor.name, tensor.extents.size(),
                     axes_indexed(indices));
     }
     access.tensor = *tensor.index;
+    expand_steps(indices);
     for (const Item& index : indices) {
       const Scoped at(context.position, index.position);
       if (!is_gather(index.static_value)) continue;
@@ -47,6 +49,21 @@ class AccessBuilder {
 
  private:
   static bool is_gather(const StaticValue& index) { return index.is<Tile>() && !index.as<Tile>()->type.is_scalar(); }
+
+  // A range with a step is a gather, so beside another gather the two would share an axis.
+  void expand_steps(Items& indices) {
+    for (Item& index : indices) {
+      const auto* range = index.static_value.as<Range>();
+      if (range == nullptr || !range->step) continue;
+      const Scoped at(context_.position, index.position);
+      if (std::ranges::any_of(indices, is_gather, &Item::static_value))
+        context_.error("a subscript with a `step` has no other, and no gather; write `lo + iota(n) * step`");
+      const int count = span_of(*range).extent;
+      const Tile offsets =
+          apply(context_, ScalarOp::Mul, {context_.tile(context_.builder().iota(count)), *range->step});
+      index.static_value = apply(context_, ScalarOp::Add, {offsets, range->lo});
+    }
+  }
 
   void add(const StaticValue& index) {
     if (index.is<NewAxis>()) return written_shape.push_back(1);
@@ -127,19 +144,30 @@ class AccessBuilder {
   int gather_end_ = 0;  // the axis after those of the gather
 };
 
-void check_atomic(Context& context, const Tensor& tensor, ScalarOp op) {
-  const bool is_half = tensor.dtype == DType::F16 || tensor.dtype == DType::BF16;
-  if (size_of(tensor.dtype) >= 4 || (is_half && op == ScalarOp::Add)) return;
-  context.error("`atomic_{}` takes 32- and 64-bit types{}, but `{}` holds `{}`", name_of(op),
-                op == ScalarOp::Add ? ", `f16` and `bf16`" : "", tensor.name, name_of(tensor.dtype));
+void check_atomic(Context& context, const Tensor& tensor, AtomicOp op) {
+  if (takes(op, tensor.dtype)) return;
+  context.error("`atomic_{}` takes 32- and 64-bit {}{}, but `{}` holds `{}`", name_of(op),
+                takes(op, DType::F32) ? "types" : "integers", takes(op, DType::F16) ? ", `f16` and `bf16`" : "",
+                tensor.name, name_of(tensor.dtype));
+}
+
+// `value` as the operand of a store or an atomic.
+ir::Value written(Context& context, const Tensor& tensor, const AccessBuilder& parts, const Tile& value) {
+  if (context.kernel.tensors[*tensor.index].access == Access::In) {
+    context.error("`{}` is an input; declare it `out` or `inout` to store to it", tensor.name);
+  }
+  const Tile spread = broadcast_to(context, coerce(context, value, tensor.dtype), parts.written_shape,
+                                   fmt::format("this part of `{}`", tensor.name));
+  return context.builder().reshape(context.value_of(spread), parts.shape);
 }
 
 // A box inside a tile.
 struct Window {
   std::vector<int> offsets;
   ir::Shape extents;
-  ir::Shape written_shape;                  // less the axes that a known position drops, and with one for each `None`
-  std::vector<std::pair<int, Tile>> picks;  // run-time positions along axes of that shape, which it has whole
+  ir::Shape written_shape;   // less the axes that a known position drops, and with one for each `None`
+  Picks picks;               // along axes of that shape, which it has whole
+  std::vector<Steps> steps;  // along axes of that shape
 };
 
 int position_along(Context& context, const StaticValue& index, std::int64_t extent) {
@@ -155,10 +183,20 @@ void narrow(Context& context, Window& window, const Range& range, int extent) {
     const std::int64_t position = context.as_known_integer(written, "a bound of a part of a tile");
     return position < 0 ? position + extent : position;
   };
-  const std::int64_t lo = bound(range.lo);
-  const std::int64_t hi = bound(range.hi);
+  std::int64_t lo = bound(range.lo);
+  std::int64_t hi = bound(range.hi);
   if (lo < 0 || hi > extent) context.error("the range {}..{} is outside an extent of {}", lo, hi, extent);
   if (hi <= lo) context.error("the range {}..{} is empty, and a tile cannot be", lo, hi);
+  if (range.step) {
+    // The window holds whole steps where it can, and starts on a multiple of one.
+    const std::int64_t step = std::min(context.as_known_integer(*range.step, "a step through a tile"), hi - lo);
+    const std::int64_t count = (hi - lo + step - 1) / step;
+    const std::int64_t phase = lo % step;
+    window.steps.push_back({static_cast<int>(window.written_shape.size()), static_cast<int>(phase),
+                            static_cast<int>(step), static_cast<int>(count)});
+    lo -= phase;
+    hi = std::min<std::int64_t>(lo + count * step, extent);
+  }
   window.offsets.push_back(static_cast<int>(lo));
   window.extents.push_back(static_cast<int>(hi - lo));
   window.written_shape.push_back(static_cast<int>(hi - lo));
@@ -183,10 +221,7 @@ Window window_of(Context& context, const Tile& tile, const Items& indices) {
     } else if (const auto* positions = index.static_value.as<Tile>(); positions != nullptr && !positions->is_known()) {
       if (!is_integer(positions->type.dtype))
         context.error("a position in a tile must be an integer, but is {}", describe(*positions));
-      const auto is_gather = [](const auto& pick) { return !pick.second.type.is_scalar(); };
       window.picks.emplace_back(static_cast<int>(window.written_shape.size()), *positions);
-      if (std::ranges::count_if(window.picks, is_gather) > 1)
-        context.error("a gather from a tile takes one integer tile; `reshape` joins axes");
       take_whole();
     } else {
       window.offsets.push_back(position_along(context, index.static_value, extent()));
@@ -205,9 +240,11 @@ Tile contents_of(Context& context, const Tile& tile, const Window& window) {
 
 // What the window holds once `part` is assigned to it.
 Tile assigned(Context& context, const Tile& tile, const Window& window, const Tile& part) {
-  if (window.picks.empty()) return broadcast_to(context, part, window.written_shape, "this part");
-  ir::Shape dropped = window.written_shape;
+  if (window.picks.empty() && window.steps.empty())
+    return broadcast_to(context, part, window.written_shape, "this part");
   ir::Shape kept = window.written_shape;
+  for (const Steps& steps : window.steps) kept[steps.axis] = steps.count;
+  ir::Shape dropped = kept;
   Tile is_picked = known_bool(true);
   for (const auto& [axis, position] : window.picks | std::views::reverse) {
     if (!position.type.is_scalar()) context.error("a scatter goes into a tensor or scratch, and not into a tile");
@@ -215,7 +252,11 @@ Tile assigned(Context& context, const Tile& tile, const Window& window, const Ti
     kept[axis] = 1;
     is_picked = apply(context, ScalarOp::And, {is_picked, is_at(context, window.written_shape, axis, position)});
   }
-  const Tile spread = reshaped(context, broadcast_to(context, part, dropped, "this part"), kept);
+  Tile spread = reshaped(context, broadcast_to(context, part, dropped, "this part"), kept);
+  for (const Steps& steps : window.steps) {
+    spread = spread_steps(context, spread, steps, window.written_shape[steps.axis]);
+    is_picked = apply(context, ScalarOp::And, {is_picked, is_on_step(context, window.written_shape, steps)});
+  }
   return select(context, is_picked, spread, contents_of(context, tile, window));
 }
 
@@ -237,30 +278,34 @@ Tile load(Context& context, const Tensor& tensor, const Items& indices, const st
   return context.tile(builder.reshape(loaded, parts.written_shape));
 }
 
-void store(Context& context, const Tensor& tensor, const Items& indices, const Tile& value,
-           std::optional<ScalarOp> atomic) {
+void store(Context& context, const Tensor& tensor, const Items& indices, const Tile& value) {
   context.need_iteration("store");
   AccessBuilder parts(context, tensor, indices);
-  if (context.kernel.tensors[*tensor.index].access == Access::In) {
-    context.error("`{}` is an input; declare it `out` or `inout` to store to it", tensor.name);
+  parts.operands[0] = written(context, tensor, parts, value);
+  if (is_packed(tensor.dtype) && (parts.access.subscripts.back().kind != Kind::Span || parts.shape.back() % 2 != 0)) {
+    context.error("two `{}` share a byte, so a store to `{}` takes a span of even extent along its last axis",
+                  name_of(tensor.dtype), tensor.name);
   }
-  if (atomic) check_atomic(context, tensor, *atomic);
-  const Tile spread = broadcast_to(context, coerce(context, value, tensor.dtype), parts.written_shape,
-                                   fmt::format("this part of `{}`", tensor.name));
+  context.builder().add(ir::Store{parts.access}, parts.operands, {});
+}
+
+Tile update(Context& context, const Tensor& tensor, const Items& indices, AtomicOp op, const Tile& value,
+            const Tile& expected) {
+  context.need_iteration("store");
+  AccessBuilder parts(context, tensor, indices);
+  check_atomic(context, tensor, op);
+  parts.operands[0] = written(context, tensor, parts, value);
+  if (op == AtomicOp::Cas) parts.operands.push_back(written(context, tensor, parts, expected));
   ir::Builder builder = context.builder();
-  parts.operands[0] = builder.reshape(context.value_of(spread), parts.shape);
-  if (atomic) {
-    builder.add(ir::Atomic{parts.access, *atomic}, parts.operands, {});
-  } else {
-    builder.add(ir::Store{parts.access}, parts.operands, {});
-  }
+  const ir::Value old = builder.value(ir::Atomic{parts.access, op}, parts.operands, {tensor.dtype, parts.shape});
+  return context.tile(builder.reshape(old, parts.written_shape));
 }
 
 Tile extract(Context& context, const Tile& tile, const Items& indices) {
   const Window window = window_of(context, tile, indices);
   Tile part = contents_of(context, tile, window);
-  for (const auto& [axis, positions] : window.picks | std::views::reverse) part = pick(context, part, axis, positions);
-  return part;
+  for (const Steps& steps : window.steps) part = take_steps(context, part, steps);
+  return pick(context, part, window.picks);
 }
 
 Tile replace(Context& context, const Tile& tile, const Items& indices, const Tile& part, int first_span) {

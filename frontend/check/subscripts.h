@@ -18,9 +18,10 @@ struct Item {
 using Items = std::vector<Item>;
 
 Tile load(Context& context, const Tensor& tensor, const Items& indices, const std::optional<Tile>& fill = {});
-/// With `atomic`, combines the value with what is there.
-void store(Context& context, const Tensor& tensor, const Items& indices, const Tile& value,
-           std::optional<ScalarOp> atomic = {});
+void store(Context& context, const Tensor& tensor, const Items& indices, const Tile& value);
+/// Gives the old elements. Only `Cas` reads `expected`.
+Tile update(Context& context, const Tensor& tensor, const Items& indices, AtomicOp op, const Tile& value,
+            const Tile& expected);
 
 Tile extract(Context& context, const Tile& tile, const Items& indices);
 /// `tile`, with `part` in place of what `extract` would give.

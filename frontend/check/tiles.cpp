@@ -6,6 +6,7 @@
 #include "frontend/check/numbers.h"
 #include "frontend/check/picks.h"
 #include "frontend/check/scans.h"
+#include "frontend/check/views.h"
 #include "frontend/limits.h"
 #include "frontend/scoped.h"
 
@@ -35,13 +36,14 @@ ir::Shape shape_given(Context& context, const Arguments& arguments, std::optiona
 }
 
 DType product_type(Context& context, DType a, DType b) {
-  if (a == b && is_float(a)) return widened(a);
+  if ((a == b && is_float(a) && a != DType::E8M0) || (is_f8(a) && is_f8(b))) return widened(a);
   if (is_integer(a) && is_integer(b) && size_of(a) == 1 && size_of(b) == 1) return DType::I32;
-  context.error("`dot` takes two tiles of one float type, or of 8-bit integers, but these hold `{}` and `{}`{}",
-                name_of(a), name_of(b), is_float(a) && is_float(b) ? "; convert one, as in `f16(x)`" : "");
+  context.error(
+      "`dot` takes two tiles of one float type, of f8 types or of 8-bit integers, but these hold `{}` and `{}`{}",
+      name_of(a), name_of(b), is_float(a) && is_float(b) ? "; convert one, as in `f16(x)`" : "");
 }
 
-Tile product(Context& context, const Tile& a, const Tile& b) {
+Tile product(Context& context, const Tile& a, const Tile& b, const ir::Dot& kind) {
   const ir::Shape& left = a.type.shape;
   const ir::Shape& right = b.type.shape;
   const auto is_matrix = [](const ir::Shape& shape) { return shape.size() == 2 || shape.size() == 3; };
@@ -63,7 +65,31 @@ Tile product(Context& context, const Tile& a, const Tile& b) {
   const int n = right.back();
   const ir::Value zeros = batched(known(product_type(context, a.type.dtype, b.type.dtype), 0), m, n);
   std::vector<ir::Value> operands = {batched(a, m, k), batched(b, k, n), zeros};
-  return context.tile(context.builder().value(ir::Dot{}, std::move(operands), context.kernel.type_of(zeros)));
+  return context.tile(context.builder().value(kind, std::move(operands), context.kernel.type_of(zeros)));
+}
+
+// Gives the operands the types in which they are multiplied, which hold them exactly.
+ir::Dot settle_operands(Context& context, const Arguments& arguments, Tile& a, Tile& b) {
+  ir::Dot kind;
+  if (arguments.find("precision") != nullptr) {
+    const std::string precision = arguments.text("precision");
+    if (precision != "f32" && precision != "tf32") context.error(R"(the `precision` of `dot` is "f32" or "tf32")");
+    kind.tf32 = precision == "tf32";
+  }
+  const auto is_tiny = [](const Tile& x) { return is_f8(x.type.dtype) || x.type.dtype == DType::F4E2M1; };
+  // Matrix units keep fewer bits in a sum of f8 products than in one of `f16`.
+  if (is_tiny(a) && is_tiny(b) && (kind.tf32 == false || is_packed(a.type.dtype) || is_packed(b.type.dtype))) {
+    a = cast(context, a, DType::F16);
+    b = cast(context, b, DType::F16);
+  }
+  for (const auto& [own, other] : {std::pair(&a, &b), std::pair(&b, &a)}) {
+    const DType beside = other->type.dtype;
+    const bool joins_float = is_float(beside) && size_of(beside) > 1;
+    if (is_packed(own->type.dtype) && (joins_float || is_integer(own->type.dtype)))
+      *own = cast(context, *own, joins_float ? beside : DType::I8);
+  }
+  if (a.type.dtype != DType::F32) kind.tf32.reset();
+  return kind;
 }
 
 }  // namespace
@@ -102,6 +128,8 @@ StaticValue permute(Context& context, const Arguments& arguments) {
 }
 
 StaticValue reshape(Context& context, const Arguments& arguments) {
+  if (const auto* tensor = arguments["x"].as<Tensor>())
+    return view_as_shape(context, *tensor, arguments.all("extents..."));
   const Tile x = settle(context, arguments.tile("x"));
   const ir::Type result{x.type.dtype, shape_given(context, arguments, x.type.elements())};
   if (result.elements() != x.type.elements()) {
@@ -143,12 +171,13 @@ StaticValue concat(Context& context, const Arguments& arguments) {
 }
 
 StaticValue dot(Context& context, const Arguments& arguments) {
-  const Tile a = arguments.tile("a");
-  const Tile b = arguments.tile("b");
-  if (a.type.rank() != 1 && b.type.rank() != 1) return product(context, a, b);
+  Tile a = arguments.tile("a");
+  Tile b = arguments.tile("b");
+  const ir::Dot kind = settle_operands(context, arguments, a, b);
+  if (a.type.rank() != 1 && b.type.rank() != 1) return product(context, a, b, kind);
   // As in NumPy, a vector is a row on the left and a column on the right, and the result lacks that axis.
   const Tile result = product(context, a.type.rank() == 1 ? reshaped(context, a, {1, a.type.shape[0]}) : a,
-                              b.type.rank() == 1 ? reshaped(context, b, {b.type.shape[0], 1}) : b);
+                              b.type.rank() == 1 ? reshaped(context, b, {b.type.shape[0], 1}) : b, kind);
   ir::Shape shape = result.type.shape;
   if (a.type.rank() == 1) shape.erase(shape.end() - 2);
   if (b.type.rank() == 1) shape.pop_back();
@@ -158,12 +187,13 @@ StaticValue dot(Context& context, const Arguments& arguments) {
 // Between widths, the last axis grows or shrinks, and the lowest bits come first, as they do in memory.
 StaticValue reinterpret(Context& context, const Arguments& arguments) {
   const DType to = arguments.type("type");
+  if (const auto* tensor = arguments["x"].as<Tensor>()) return view_as_type(context, *tensor, to);
   const Tile x = arguments.tile("x");
   const DType from = x.type.dtype;
-  if (x.type.is_scalar() || size_of(from) == size_of(to) || from == DType::Bool || to == DType::Bool)
+  if (x.type.is_scalar() || width_of(from) == width_of(to) || from == DType::Bool || to == DType::Bool)
     return bitcast(context, x, to);
-  const bool splits = size_of(to) < size_of(from);
-  const int parts = splits ? size_of(from) / size_of(to) : size_of(to) / size_of(from);
+  const bool splits = width_of(to) < width_of(from);
+  const int parts = splits ? width_of(from) / width_of(to) : width_of(to) / width_of(from);
   if (!splits && x.type.shape.back() % parts != 0) {
     context.error("one `{}` takes {} of `{}`, and the last axis of {} is no multiple of that", name_of(to), parts,
                   name_of(from), describe(x));
@@ -173,14 +203,18 @@ StaticValue reinterpret(Context& context, const Arguments& arguments) {
   ir::Shape grouped = splits ? x.type.shape : shape;
   grouped.push_back(splits ? 1 : parts);
 
-  const DType wide = widened(unsigned_of_size(std::max(size_of(from), size_of(to))));
-  const Tile words =
-      reshaped(context, cast(context, bitcast(context, x, unsigned_of_size(size_of(from))), wide), grouped);
+  const DType wide = widened(bits_type(splits ? from : to));
+  const Tile words = reshaped(context, cast(context, bitcast(context, x, bits_type(from)), wide), grouped);
   const Tile places = cast(context, context.tile(context.builder().iota(parts)), wide);
   const Tile shifts = apply(context, ScalarOp::Mul, {places, known(wide, std::min(width_of(from), width_of(to)))});
   Tile moved = apply(context, splits ? ScalarOp::Shr : ScalarOp::Shl, {words, shifts});
   if (!splits) moved = sum_along(context, moved, -1);
-  return bitcast(context, cast(context, reshaped(context, moved, shape), unsigned_of_size(size_of(to))), to);
+  const Tile result = bitcast(context, cast(context, reshaped(context, moved, shape), bits_type(to)), to);
+  if (!is_packed(to) || from != DType::U8) return result;
+  // A mark of its own, since the ops before it may yet get masks.
+  const ir::Value marked = context.builder().value(ir::Reshape{}, {*result.value}, result.type);
+  context.unpacked_bytes[marked] = *x.value;
+  return context.tile(marked);
 }
 
 // Each item is selected by its position, which moves nothing between threads.

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
+#include <map>
 #include <utility>
 
 #include "frontend/check/static_value.h"
@@ -30,12 +30,16 @@ constexpr std::array<Guess, 9> kGuesses = {{{F32, F32, 16},
                                             {F32, I32, 16},
                                             {I32, F32, 16}}};
 
+// For a kernel that fails with all of those: the first size, and by how much each next one differs.
+constexpr std::array<std::pair<std::int64_t, std::int64_t>, 2> kOtherSizes = {{{48, 48}, {8192, -64}}};
+
 // Gives what was guessed, as in `T = f32, N = 16`. A constant that no tensor implies may be a size or a type.
 std::string fill_in(std::vector<std::optional<Constant>>& constants, const Signature& signature, const Guess& guess,
-                    bool others_are_types) {
+                    bool others_are_types, std::int64_t size_step) {
   constants.resize(signature.constants.size());
   std::string guessed;
   DType type = guess.first_type;
+  std::int64_t size = guess.size;
   for (std::uint32_t i = 0; i < constants.size(); ++i) {
     if (constants[i] || signature.constants[i].fallback || signature.constants[i].compiler_decides) continue;
     const bool is_implied =
@@ -43,7 +47,8 @@ std::string fill_in(std::vector<std::optional<Constant>>& constants, const Signa
     const bool is_type =
         is_implied ? std::ranges::count(signature.parameters, std::optional(i), &Parameter::type_constant) != 0
                    : others_are_types;
-    constants[i] = is_type ? Constant(std::exchange(type, guess.other_types)) : Constant(guess.size);
+    constants[i] =
+        is_type ? Constant(std::exchange(type, guess.other_types)) : Constant(std::exchange(size, size + size_step));
     guessed +=
         fmt::format("{}{} = {}", guessed.empty() ? "" : ", ", signature.constants[i].name, to_string(*constants[i]));
   }
@@ -76,33 +81,92 @@ std::vector<Diagnostic> try_optional_tensors(const KernelChecker& checker, Varia
   return warnings;
 }
 
+// Whether the `others`, which came with other sizes, show that an error is the sizes' fault: the checker got as far as
+// it, and found something else there or nothing.
+bool is_fault_of_sizes(const Diagnostic& error, const std::vector<Diagnostic>& others) {
+  const auto place = [](const Diagnostic& one) {
+    const SourceRange& range = one.notes.empty() ? one.range : one.notes.back().range;
+    return std::pair(range.begin.line, range.begin.column);
+  };
+  return std::ranges::none_of(others, [&](const Diagnostic& other) {
+    return place(other) < place(error) || (place(other) == place(error) && other.message == error.message);
+  });
+}
+
+class Trials {
+ public:
+  Trials(const KernelChecker& checker, const std::vector<std::optional<Constant>>& given, bool for_any_size)
+      : checker_(checker), given_(given), for_any_size_(for_any_size) {}
+
+  /// Neither is set if a `require` refuses the guess.
+  struct Outcome {
+    std::string guessed;
+    std::optional<std::vector<Diagnostic>> warnings;
+    std::optional<SourceError> error;
+  };
+
+  const Outcome& run(const Guess& guess, bool others_are_types, std::int64_t size_step = 0) {
+    Variant variant{.constants = given_};
+    const std::string guessed = fill_in(variant.constants, checker_.signature(), guess, others_are_types, size_step);
+    const auto [entry, is_new] = outcomes_.try_emplace(guessed, Outcome{guessed});
+    try {
+      if (is_new) entry->second.warnings = try_optional_tensors(checker_, variant, for_any_size_);
+    } catch (const Refused&) {
+      if (guessed.empty()) throw;
+    } catch (const SourceError& error) {
+      if (guessed.empty()) throw;
+      entry->second.error = error;
+    }
+    return entry->second;
+  }
+
+ private:
+  const KernelChecker& checker_;
+  const std::vector<std::optional<Constant>>& given_;
+  bool for_any_size_;
+  std::map<std::string, Outcome> outcomes_;
+};
+
 }  // namespace
 
 std::vector<Diagnostic> try_out(const syntax::Sources& sources, const KernelChecker& checker,
                                 const std::vector<std::optional<Constant>>& given, bool for_any_size) {
+  Trials trials(checker, given, for_any_size);
+  for (const bool others_are_types : {false, true}) {
+    for (const Guess& guess : kGuesses) {
+      if (const auto& warnings = trials.run(guess, others_are_types).warnings) return *warnings;
+    }
+  }
+  const auto unchecked = [&](const std::string& reason) {
+    return std::vector{syntax::diagnose(sources, syntax::Severity::Warning, checker.position(),
+                                        "this kernel was not checked, since " + reason + "; give them with -D")};
+  };
   std::optional<SourceError> first_error;
-  std::set<std::string> tried;
-  for (std::size_t i = 0; i < 2 * kGuesses.size(); ++i) {
-    Variant variant{.constants = given};
-    const std::string guessed =
-        fill_in(variant.constants, checker.signature(), kGuesses[i % kGuesses.size()], i >= kGuesses.size());
-    if (guessed.empty()) return try_optional_tensors(checker, variant, for_any_size);
-    if (!tried.insert(guessed).second) continue;
-    try {
-      return try_optional_tensors(checker, variant, for_any_size);
-    } catch (const Refused&) {
-      continue;  // the guess is at fault
-    } catch (const SourceError& error) {
-      if (first_error || i >= kGuesses.size()) continue;
-      first_error.emplace(error.diagnostics,
-                          fmt::format("{}{}`{}` was checked with {}", error.remark, error.remark.empty() ? "" : "\n",
-                                      checker.signature().name, guessed));
+  for (const Guess& guess : kGuesses) {
+    const Trials::Outcome& outcome = trials.run(guess, false);
+    if (!outcome.error) continue;
+    std::vector<Diagnostic> certain = outcome.error->diagnostics;
+    for (const auto& [size, step] : kOtherSizes) {
+      const Trials::Outcome& other = trials.run({guess.first_type, guess.other_types, size}, false, step);
+      if (other.warnings) return *other.warnings;
+      if (!other.error) continue;
+      std::erase_if(certain, [&](const Diagnostic& one) { return is_fault_of_sizes(one, other.error->diagnostics); });
+    }
+    if (certain.empty()) {
+      std::vector<Diagnostic> warning = unchecked("no guess at its sizes fits it");
+      Diagnostic& cause = warning[0].notes.emplace_back(outcome.error->diagnostics[0]);
+      cause.severity = syntax::Severity::Note;
+      cause.message = fmt::format("with {}: {}", outcome.guessed, cause.message);
+      return warning;
+    }
+    const std::string& remark = outcome.error->remark;
+    if (!first_error) {
+      first_error.emplace(certain, fmt::format("{}{}`{}` was checked with {}", remark, remark.empty() ? "" : "\n",
+                                               checker.signature().name, outcome.guessed));
     }
   }
   if (first_error) throw SourceError(*first_error);
-  return {syntax::diagnose(sources, syntax::Severity::Warning, checker.position(),
-                           "this kernel was not checked, since no guess at its compile-time parameters meets its "
-                           "`require`s; give them with -D")};
+  return unchecked("no guess at its compile-time parameters meets its `require`s");
 }
 
 }  // namespace kiln::check

@@ -26,8 +26,8 @@ constexpr auto kHabits = std::to_array<Row>({
     {Keyword, " elif ", "write `else if`"},
     {Keyword, " def ", "write `kernel` or `fn`"},
     {Keyword, " lambda ", "write `fn(a, b) = a + b`"},
-    {Keyword, " while break continue ", "a loop is a `for` over a range, and an `if` skips the rest of a trip"},
-    {Name, " range static_range ", "write `lo..hi`, or `tiles(lo, hi, B)` for steps of B"},
+    {Keyword, " pass ", "a block may be empty"},
+    {Name, " range static_range ", "write `lo..hi`, `step(lo..hi, 2)`, or `tiles(lo, hi, B)` for spans of B"},
     {Name, " arange ", "write `iota(n)`, or `index(s)` for the indices of a span"},
     {Name, " True False ", "write `true` or `false`"},
     {Name, " tl triton torch np jnp math ", "built-in functions have no prefix, as in `exp(x)`"},
@@ -43,6 +43,9 @@ constexpr auto kHabits = std::to_array<Row>({
     {Name, " rand randn randint ", "write `uniform`, `normal` or `random_bits`, of a seed and a counter"},
     {Name, " float double half float16 bfloat16 float32 float64 ", "the floats are `f16`, `bf16`, `f32` and `f64`"},
     {Name, " int long int8 uint8 int16 uint16 int32 uint32 int64 uint64 ", "the integers are `i8` to `u64`"},
+    {Name, " atomic_xchg ", "write `atomic_exchange(t[i], v)`"},
+    {Name, " inline_asm_elementwise ", R"(write `asm("sm_80", "text", portable, x)`)"},
+    {Name, " gather take_along_axis ", "a subscript gathers, as in `x[positions]`"},
     {Name, " nan ", "write `inf - inf`"},
     {Member, " T mT t ", "write `transpose(x)`"},
     {Member, " to astype cast type float half ", "a conversion is a call, as in `f16(x)`"},
@@ -55,6 +58,7 @@ constexpr auto kHabits = std::to_array<Row>({
     {Label, " dim ", "write `axis = k`"},
     {Label, " keep_dims keepdim ", "write `keepdims = true`"},
     {Label, " dtype out_dtype ", "the type comes first, as in `zeros(f32, 8)`, or converts, as in `f32(x)`"},
+    {Label, " input_precision allow_tf32 ", R"(write `precision = "tf32"` or `precision = "f32"`)"},
     {Label, " acc ", "write `acc += dot(a, b)`"},
 });
 

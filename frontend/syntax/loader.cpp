@@ -214,6 +214,35 @@ std::shared_ptr<const Sources> load_sources(const std::string& name, std::string
   return sources;
 }
 
+std::shared_ptr<const Sources> load_sources(const std::string& name, std::string_view bytes,
+                                            std::vector<Diagnostic>& errors) {
+  const auto sources = std::make_shared<Sources>();
+  try {
+    Loader(*sources, {}).run(name, bytes);
+  } catch (const SourceError& error) {
+    errors.insert(errors.end(), error.diagnostics.begin(), error.diagnostics.end());
+  }
+  sources->modules.resize(sources->files.size());
+  return sources;
+}
+
+std::shared_ptr<const Sources> with_first_text(const Sources& sources, std::string text) {
+  const auto copy = std::make_shared<Sources>(Sources{
+      .files = sources.files, .imported_at = sources.imported_at, .imports = sources.imports, .is_specialized = true});
+  copy->files[0].text = std::move(text);
+  // What is known of the library by its name does not hold for this.
+  if (std::string& name = copy->files[0].name; name.starts_with(kLibrary))
+    name = fmt::format("<{}>", name.substr(kLibrary.size()));
+  Diagnostics diagnostics(*copy);
+  for (std::uint32_t file = 0; file < copy->files.size(); ++file) {
+    copy->modules.push_back(parse_module(tokenize(copy->files[file].text, file, diagnostics), diagnostics));
+    auto& defined = copy->defined.emplace_back();
+    for (const Definition& definition : copy->modules.back().definitions) defined[definition.name.text] = &definition;
+  }
+  diagnostics.throw_if_any();
+  return copy;
+}
+
 std::vector<SourceFile> portable_files(const Sources& sources) {
   const auto absolute = [](const std::string& name) { return fs::absolute(path_of(name)).lexically_normal(); };
   const fs::path folder = absolute(sources.files[0].name).parent_path();

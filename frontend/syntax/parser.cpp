@@ -88,7 +88,8 @@ struct Resume {};
 
 class Parser {
  public:
-  Parser(const std::vector<Token>& tokens, Diagnostics& diagnostics) : tokens_(tokens), diagnostics_(diagnostics) {}
+  Parser(const std::vector<Token>& tokens, Diagnostics& diagnostics, std::vector<bool>* is_keyword)
+      : tokens_(tokens), diagnostics_(diagnostics), is_keyword_(is_keyword) {}
 
   Module run() {
     while (peek().kind != Token::Kind::End) {
@@ -119,6 +120,7 @@ class Parser {
 
   bool accept(std::string_view text) {
     if (!at(text)) return false;
+    if (is_keyword_ != nullptr) (*is_keyword_)[next_] = peek().kind == Token::Kind::Word;
     ++next_;
     return true;
   }
@@ -151,6 +153,7 @@ class Parser {
   template <typename Item>
   void list(std::string_view closer, const Item& item) {
     const Scoped inside(in_brackets_, true);
+    const Scoped angled(in_angles_, closer == ">");
     const Token& opener = tokens_[next_ - 1];
     while (!accept(closer)) {
       item();
@@ -252,7 +255,7 @@ class Parser {
   Expression index() {
     Expression item = at(":") ? leaf(Kind::Whole) : expression();
     if (at(":") || (item.kind == Kind::Whole && !at(",") && !at("]"))) {
-      error(item.position, "`:` stands alone, for a whole axis; a part of one is `lo..hi`");
+      error(item.position, "`:` stands alone, for a whole axis; a part of one is `lo..hi`, or `step(lo..hi, 2)`");
     }
     return item;
   }
@@ -273,7 +276,7 @@ class Parser {
         node.operands.push_back(name());
       } else if (at("else")) {
         if (node.kind != Kind::Subscript) error(peek().position, "`else` goes straight after a load: `x[i] else 0`");
-        ++next_;
+        accept("else");
         wrap(node, Kind::Else);
         node.operands.push_back(unary());
       } else {
@@ -301,7 +304,7 @@ class Parser {
     const std::string_view start = peek().text;
     Expression node = unary();
     int previous = kTightest + 1;
-    while (line_goes_on() && precedence_of(peek().text) >= least) {
+    while (line_goes_on() && precedence_of(peek().text) >= least && !(in_angles_ && at(">"))) {
       const Token& op = take();
       const int precedence = precedence_of(op.text);
       if (precedence == kComparison && previous == kComparison) {
@@ -334,6 +337,20 @@ class Parser {
 
   // A word that starts a statement is a keyword unless it is being assigned or indexed.
   bool accept_keyword(std::string_view word) { return peek(1).text != "[" && !is_assignment(peek(1)) && accept(word); }
+
+  bool ends_statement(std::size_t ahead) const {
+    return peek(ahead).starts_line || peek(ahead).text == "}" || peek(ahead).text == ";";
+  }
+
+  // A `fn` may be called `while`, and then nothing follows its arguments.
+  bool accept_while() {
+    if (!at("while") || peek(1).text == ".") return false;
+    std::size_t ahead = 1;
+    for (int depth = 0; (depth > 0 || (ahead == 1 && peek(1).text == "(")) && peek(ahead).kind != Token::Kind::End;
+         ++ahead)
+      depth += peek(ahead).text == "(" ? 1 : peek(ahead).text == ")" ? -1 : 0;
+    return (ahead == 1 || !ends_statement(ahead) || peek(ahead).text == "{") && accept_keyword("while");
+  }
 
   void end_statement() {
     if (!peek().starts_line && !at("}") && !accept(";")) expected("the end of the statement");
@@ -397,7 +414,7 @@ class Parser {
     } else if (first.kind == Kind::Name && line_goes_on() && !at("}") && !at(";")) {
       const std::string hint =
           advice(Habit::Keyword, first.text,
-                 {"let", "var", "for", "parallel", "unroll", "return", "require", "assert", "scratch"});
+                 {"let", "var", "for", "while", "parallel", "unroll", "return", "require", "assert", "scratch"});
       error(first.position, fmt::format("no statement starts with {}{}", quoted(first.text), hint));
     } else {
       error(first.position, "the value of this expression is not used" + advice(Habit::Keyword, first.text));
@@ -427,8 +444,14 @@ class Parser {
     } else if (starts(accept_keyword("unroll"), Unroll)) {
       expect("for");
       loop(statement);
-    } else if (starts(accept("return"), Return)) {
+    } else if (starts(accept_while(), While)) {
       statement.values.push_back(expression());
+      statement.body = block();
+    } else if (starts(ends_statement(1) && accept("break"), Break) ||
+               starts(ends_statement(1) && accept("continue"), Continue)) {
+      return statement;
+    } else if (starts(accept("return"), Return)) {
+      if (!at("}") && !at(";")) statement.values.push_back(expression());
     } else if (starts(accept_keyword("require"), Require) || starts(accept_keyword("assert"), Assert)) {
       claim(statement);
     } else if (starts(accept_keyword("scratch"), Scratch)) {
@@ -458,6 +481,7 @@ class Parser {
     const Position opener = peek().position;
     expect("{");
     const Scoped outside(in_brackets_, false);  // A `fn` may be an argument.
+    const Scoped not_angled(in_angles_, false);
     Block statements;
     while (!accept("}")) {
       if (accept(";")) continue;
@@ -517,6 +541,16 @@ class Parser {
     return constant;
   }
 
+  void compile_time_parameter(KernelDeclaration& kernel) {
+    const bool is_function = accept("fn");
+    ConstantDeclaration declared = constant_parameter();
+    const std::string_view last = tokens_[next_ - 1].text;
+    declared.text = {std::to_address(declared.name.text.begin()), last.data() + last.size()};
+    if (is_function && (declared.values.empty() || declared.has_candidates))
+      error(declared.name.position, "a `fn` parameter has one default, as in `fn act = silu`");
+    (is_function ? kernel.functions : kernel.constants).push_back(std::move(declared));
+  }
+
   ParameterDeclaration parameter() {
     ParameterDeclaration parameter;
     if (peek(1).text != ":")
@@ -533,7 +567,7 @@ class Parser {
 
   KernelDeclaration kernel() {
     KernelDeclaration kernel{.name = name()};
-    if (accept("<")) list(">", [&] { kernel.constants.push_back(constant_parameter()); });
+    if (accept("<")) list(">", [&] { compile_time_parameter(kernel); });
     expect("(");
     list(")", [&] { kernel.parameters.push_back(parameter()); });
     kernel.body = block();
@@ -563,16 +597,18 @@ class Parser {
 
   const std::vector<Token>& tokens_;
   Diagnostics& diagnostics_;
+  std::vector<bool>* is_keyword_;
   Module module_;
   std::size_t next_ = 0;
   int nesting_ = 0;
   bool in_brackets_ = false;
+  bool in_angles_ = false;  // where `>` ends a list
 };
 
 }  // namespace
 
-Module parse_module(const std::vector<Token>& tokens, Diagnostics& diagnostics) {
-  return Parser(tokens, diagnostics).run();
+Module parse_module(const std::vector<Token>& tokens, Diagnostics& diagnostics, std::vector<bool>* is_keyword) {
+  return Parser(tokens, diagnostics, is_keyword).run();
 }
 
 }  // namespace kiln::syntax

@@ -66,11 +66,14 @@ struct Statement {
     If,        ///< (condition), with `body` and `otherwise`
     For,       ///< [name] (range), with `body`
     Unroll,    ///< as `For`
+    While,     ///< (condition), with `body`
     Parallel,  ///< [name...] (range...), with `body`
-    Return,    ///< (value)
-    Require,   ///< (condition, perhaps a message)
-    Assert,    ///< as `Require`
-    Scratch,   ///< [name] (type, extent...)
+    Return,    ///< (perhaps a value)
+    Break,
+    Continue,
+    Require,  ///< (condition, perhaps a message)
+    Assert,   ///< as `Require`
+    Scratch,  ///< [name] (type, extent...)
   };
   Kind kind = Kind::Let;
   Position position;
@@ -94,6 +97,7 @@ struct ConstantDeclaration {
   Expression name;
   std::vector<Expression> values;  ///< the default, or the candidates
   bool has_candidates = false;
+  std::string_view text;  ///< from the name on
 };
 
 struct ParameterDeclaration {
@@ -109,6 +113,7 @@ struct ParameterDeclaration {
 struct KernelDeclaration {
   Expression name;
   std::vector<ConstantDeclaration> constants;
+  std::vector<ConstantDeclaration> functions;  ///< those between `<` and `>` that start with `fn`
   std::vector<ParameterDeclaration> parameters;
   Block body;
 };
@@ -132,6 +137,7 @@ struct Sources {
   std::vector<Module> modules;
   std::vector<std::unordered_map<std::string_view, const Definition*>> defined;
   std::vector<std::vector<std::uint32_t>> imports;  ///< the file that each of its `import`s names
+  bool is_specialized = false;                      ///< The first file's text is no longer what its name leads to.
 
   /// The file's own definition of `name`, or else that of a file which it imports, directly or not.
   Visible find(std::uint32_t file, std::string_view name) const;

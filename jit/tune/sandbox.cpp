@@ -89,14 +89,14 @@ TuningSandbox::TuningSandbox(const ir::Kernel& kernel, const Binding& binding, D
       error_(working_error(kernel, binding)) {
   device.synchronize(options.stream);
   for (const ir::Tensor& tensor : kernel.tensors) {
-    if (tensor.parameter && tensor.access != Access::In) substitute(kernel, tensor, binding);
+    if (tensor.parameter && !tensor.view && tensor.access != Access::In) substitute(kernel, tensor, binding);
   }
   repeated_call_ = call_;
   repeated_call_.ignores_failures = true;
   if (std::ranges::all_of(outputs_, [](const Output& output) { return shows_its_scale(output.view, output.rank); }))
     return;
   for (const ir::Tensor& tensor : kernel.tensors) {
-    if (!tensor.parameter || tensor.access != Access::In || !is_float(tensor.dtype)) continue;
+    if (!tensor.parameter || tensor.view || tensor.access != Access::In || !is_float(tensor.dtype)) continue;
     const BoundArgument& view = binding.call.arguments[*tensor.parameter];
     const int rank = static_cast<int>(tensor.extents.size());
     if (count_elements(view, rank) == 0) continue;

@@ -9,7 +9,14 @@ from typing import Any
 _CUDA, _ROCM, _CUDA_MANAGED = 2, 10, 13  # DLPack's device types
 _NO_WAIT = -1
 _CUDA_DEFAULT_STREAM = 1
-_F8_TYPES = {"torch.float8_e4m3fn": "f8e4m3", "torch.float8_e5m2": "f8e5m2"}
+_F8_TYPES = {
+    "float8_e4m3fn": "f8e4m3",
+    "float8_e5m2": "f8e5m2",
+    "float8_e4m3fnuz": "f8e4m3fnuz",
+    "float8_e5m2fnuz": "f8e5m2fnuz",
+    "float8_e8m0fnu": "e8m0",
+}
+_OTHER_TYPES = {**_F8_TYPES, "float4_e2m1fn": "f4e2m1", "float4_e2m1fn_x2": "f4e2m1", "bool": "bool", "bool_": "bool"}
 
 
 def _is_from(array: object, module: str, name: str) -> bool:
@@ -31,7 +38,7 @@ def export(array: Any, stream: int) -> tuple[object, str | None, bool | None]:
     """
     if _is_from(array, "torch", "Tensor"):
         torch = sys.modules["torch"]
-        f8 = _F8_TYPES.get(str(array.dtype))  # PyTorch before 2.9 cannot export these.
+        f8 = _F8_TYPES.get(str(array.dtype).removeprefix("torch."))  # PyTorch before 2.9 cannot export these.
         # `__dlpack__` refuses a tensor that needs a gradient.
         return torch.utils.dlpack.to_dlpack(array.view(torch.uint8) if f8 else array), f8, None
     if _is_from(array, "jax", "Array"):
@@ -119,8 +126,21 @@ def plain_value(value: Any) -> bool | int | float | str:
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     name = value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
-    if sized := re.fullmatch(r"(i|u|f|bf)(?:nt|int|loat)(8|16|32|64)(?:_(e4m3)fn|_(e5m2))?", name):
+    if sized := re.fullmatch(r"(i|u|f|bf)(?:nt|int|loat)(4|8|16|32|64)", name):
         return "".join(sized.groups(""))
-    if name in ("bool", "bool_"):
-        return "bool"
+    if name in _OTHER_TYPES:
+        return _OTHER_TYPES[name]
     raise TypeError(f"a {type(value).__name__} is not an array, a number or an element type")
+
+
+def source_text(value: Any) -> str:
+    """What `Kernel.specialize` is given, in Kiln's language. A string is in that already."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, (list, tuple, range)):
+        return f"[{', '.join(map(source_text, value))}]"
+    if callable(value) and not isinstance(value, type):
+        raise TypeError("a function is given as Kiln's text, such as 'fn(x) = max(x, 0)'")
+    if value is None:
+        return "None"
+    return str(value if isinstance(value, bool) else plain_value(value)).lower()

@@ -31,6 +31,9 @@ class Kernel:
     def prepare(self, *arguments: object, **named: object) -> int:
         """Does all of a call but run it, and gives the bytes of scratch memory that it needs."""
 
+    def specialize(self, **parameters: object) -> Kernel:
+        """The kernel with other functions or candidates, as in `specialize(act="fn(x) = max(x, 0)", BM=[64, 128])`."""
+
     def explain(self, *arguments: object, **named: object) -> str:
         """What the compiler does with each line, for such a call. Nothing is run.
 

@@ -199,12 +199,24 @@ class Binder {
     }
     const View* view = std::get_if<View>(values_[i]);
     if (view == nullptr) refuse("argument `{}` must be a tensor, and is {}", name(i), describe(*values_[i]));
-    check_type(i, *view);
+    // Few frameworks have 4-bit types, so the bytes will do.
+    const bool is_bytes = view->type == DType::U8 && wants_packed(parameter);
+    if (!is_bytes) check_type(i, *view);
     check_device(i, view->device);
     if (parameter.access != Access::In && !view->writable)
       refuse("argument `{}` is written, and is read-only", name(i));
-    bind_extents(i, view->extents);
-    place(i, *view);
+    is_packed_[i] = is_bytes || is_packed(view->type);
+    bind_extents(i, view->extents, is_bytes ? 2 : 1);
+    if (!is_packed(view->type)) return place(i, *view);
+    const std::optional<View> bytes = bytes_of_packed(*view);
+    if (!bytes) refuse("argument `{}` holds {}, {}", name(i), name_of(view->type), kPackingRule);
+    place(i, *bytes);
+  }
+
+  bool wants_packed(const Parameter& parameter) const {
+    if (!parameter.type_constant) return is_packed(parameter.type);
+    const std::optional<Constant>& known = result_.constants[*parameter.type_constant];
+    return known && std::holds_alternative<DType>(*known) && is_packed(std::get<DType>(*known));
   }
 
   void check_type(int i, const View& view) {
@@ -234,11 +246,12 @@ class Binder {
            list_of(parameters_[i].extents, &Extent::text), cause.empty() ? "" : ", where ", cause);
   }
 
-  void bind_extents(int i, const Dims& extents) {
+  /// Each step along the last of the `extents` is `pack` elements.
+  void bind_extents(int i, const Dims& extents, int pack) {
     if (extents.size() != std::ssize(parameters_[i].extents)) refuse_shape(i, "");
     for (int axis = 0; axis < extents.size(); ++axis) {
       const Extent& declared = parameters_[i].extents[axis];
-      const std::int64_t extent = extents[axis];
+      const auto extent = static_cast<std::int64_t>(Bits(extents[axis]) * (axis == extents.size() - 1 ? pack : 1));
       if (extent < 0) refuse("argument `{}` has a negative extent: {}", name(i), dims_text(extents));
       if (declared.kind == Extent::Kind::Expression) {
         has_expressions_ = true;
@@ -356,7 +369,7 @@ class Binder {
           refuse_shape(i, fmt::format("`{}` does not divide exactly", declared.text));
         }
         const auto wanted = static_cast<std::int64_t>(values[declared.index]);
-        if (wanted == tensors_[i].extent(axis)) continue;
+        if (wanted == tensors_[i].extent(axis) * (is_packed_[i] && axis == tensors_[i].rank - 1 ? 2 : 1)) continue;
         const bool is_number = declared.text == std::to_string(wanted);
         refuse_shape(i, is_number ? "" : fmt::format("{} is {}", declared.text, wanted));
       }
@@ -407,6 +420,7 @@ class Binder {
   std::array<int, kMaxParameters> constant_origins_;
   int first_tensor_ = kNobody;
   bool has_expressions_ = false;
+  ParameterSet is_packed_;  // Those are placed as their bytes.
 };
 
 }  // namespace

@@ -12,7 +12,7 @@
 namespace kiln::c_api {
 namespace {
 
-static_assert(KILN_F64 == static_cast<int>(DType::F64) && KILN_HIP == static_cast<int>(DeviceKind::Hip));
+static_assert(KILN_F4E2M1 == static_cast<int>(DType::F4E2M1) && KILN_HIP == static_cast<int>(DeviceKind::Hip));
 static_assert(KILN_CONSTANT == static_cast<int>(ParameterKind::Constant));
 static_assert(KILN_LOG_DEBUG == static_cast<int>(LogLevel::Debug));
 static_assert(std::extent_v<decltype(kiln_dims::extents)> == Dims::kCapacity);

@@ -35,6 +35,8 @@ int element_bytes(DType type) {
   return size_of(type);
 }
 
+bool is_packed_type(DType type) { return element_bytes(type) == 1 && is_packed(type); }
+
 /// In elements, from the first in memory to the last.
 double reach_of(const Dims& extents, const Axes& strides) {
   double reach = 0;
@@ -68,6 +70,10 @@ int axis_of(const View& tensor, int axis, std::string_view action) {
 
 View derive(const View& tensor, const Axes& extents, const Axes& strides, std::int64_t offset = 0) {
   View result = with_address(tensor);
+  if (is_packed_type(tensor.type)) {
+    if (offset % 2 != 0) fail("a view of {} cannot start in the middle of a byte", name_of(tensor.type));
+    offset /= 2;
+  }
   result.data = reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(result.data) +
                                               static_cast<std::uint64_t>(offset * element_bytes(tensor.type)));
   result.extents = extents;
@@ -174,7 +180,22 @@ View with_address(const View& tensor) {
   return result;
 }
 
-std::uint64_t dense_bytes(DType type, const Dims& extents) { return count_of(extents) * element_bytes(type); }
+std::uint64_t dense_bytes(DType type, const Dims& extents) {
+  return is_packed_type(type) ? (count_of(extents) + 1) / 2 : count_of(extents) * element_bytes(type);
+}
+
+std::optional<View> bytes_of_packed(const View& tensor) {
+  const int last = tensor.extents.size() - 1;
+  if (last < 0 || tensor.extents[last] % 2 != 0) return std::nullopt;
+  View bytes{tensor.data, DType::U8, tensor.writable, tensor.device};
+  for (int axis = 0; axis <= last; ++axis) bytes.extents.push_back(tensor.extents[axis] / (axis == last ? 2 : 1));
+  for (int axis = 0; axis < tensor.strides.size(); ++axis) {
+    const std::int64_t stride = tensor.strides[axis];
+    if (axis <= last && tensor.extents[axis] > 1 && (axis == last ? stride != 1 : stride % 2 != 0)) return std::nullopt;
+    bytes.strides.push_back(axis == last ? 1 : stride / 2);
+  }
+  return bytes;
+}
 
 std::string dims_text(const Dims& dims) {
   std::string text;

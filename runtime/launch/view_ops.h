@@ -5,6 +5,7 @@
 #include <kiln/view_ops.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace kiln {
@@ -23,5 +24,10 @@ std::uint64_t dense_bytes(DType type, const Dims& extents);
 
 /// `[2, 3]`.
 std::string dims_text(const Dims& dims);
+
+/// A view of a 4-bit type as `u8`. Nothing if it breaks the rule below.
+std::optional<View> bytes_of_packed(const View& tensor);
+inline constexpr std::string_view kPackingRule =
+    "of which two share a byte, so its last axis must be contiguous and of even length, and its other strides even";
 
 }  // namespace kiln

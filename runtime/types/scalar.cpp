@@ -70,7 +70,7 @@ Bits evaluate_integer(ScalarOp op, DType type, Bits a, Bits b) {
 }
 
 double evaluate_function(ScalarOp op, double x) {
-  switch (op) {
+  switch (precise_form(op)) {
     case ScalarOp::Floor: return std::floor(x);
     case ScalarOp::Ceil: return std::ceil(x);
     case ScalarOp::Round: return std::nearbyint(x);
@@ -133,10 +133,11 @@ Bits truncate_saturating(DType type, double value) {
 
 std::string_view name_of(ScalarOp op) {
   static constexpr std::array<std::string_view, kScalarOpCount> names = {
-      "add",  "sub",   "mul",     "div",      "mod",    "neg",     "abs",     "min",      "max",   "cdiv", "shl",
-      "shr",  "and",   "or",      "xor",      "not",    "eq",      "ne",      "lt",       "le",    "fma",  "floor",
-      "ceil", "round", "exp",     "exp2",     "log",    "log2",    "log1p",   "sqrt",     "rsqrt", "sin",  "cos",
-      "tanh", "erf",   "sigmoid", "softplus", "select", "convert", "bitcast", "fast_div", "exp4"};
+      "add",      "sub",   "mul",       "div",      "mod",      "neg",       "abs",      "min",    "max",     "cdiv",
+      "shl",      "shr",   "and",       "or",       "xor",      "not",       "eq",       "ne",     "lt",      "le",
+      "fma",      "floor", "ceil",      "round",    "exp",      "exp2",      "log",      "log2",   "log1p",   "sqrt",
+      "rsqrt",    "sin",   "cos",       "tanh",     "erf",      "sigmoid",   "softplus", "select", "convert", "bitcast",
+      "fast_div", "exp4",  "fast_sqrt", "fast_sin", "fast_cos", "fast_tanh", "asm"};
   return names[static_cast<std::size_t>(op)];
 }
 
@@ -146,10 +147,15 @@ int arity_of(ScalarOp op) {
   return op <= ScalarOp::Le || op == ScalarOp::FastDiv ? 2 : 1;
 }
 
+ScalarOp precise_form(ScalarOp op) {
+  using enum ScalarOp;
+  return op == FastSqrt ? Sqrt : op == FastSin ? Sin : op == FastCos ? Cos : op == FastTanh ? Tanh : op;
+}
+
 Bits evaluate(ScalarOp op, DType result, DType operand, Bits a, Bits b, Bits c) {
   if (op == ScalarOp::Select) return a != 0 ? b : c;
   if (op == ScalarOp::Convert) return convert(result, operand, a);
-  if (op == ScalarOp::Bitcast) return normalize(result, a);
+  if (op == ScalarOp::Bitcast || op == ScalarOp::Asm) return normalize(result, a);
   if (operand == DType::F32) return evaluate_float(op, as_f32(a), as_f32(b), as_f32(c));
   if (operand == DType::F64) return evaluate_float(op, as_f64(a), as_f64(b), as_f64(c));
   return normalize(result, evaluate_integer(op, operand, a, b));

@@ -63,11 +63,19 @@ enum class ScalarOp : std::uint8_t {
   Bitcast,  ///< Between types of one size, neither of them `bool`.
   FastDiv,  ///< Floats: a quotient that a target may approximate, within the bounds of docs/numerics.md.
   Exp4,     ///< Floats: 4 to the power. Only `simplify` makes it, from `Exp`.
+  // Floats: as `FastDiv`.
+  FastSqrt,
+  FastSin,
+  FastCos,
+  FastTanh,
+  Asm,  ///< Only in an `ir::Elementwise`, which says what it does.
 };
-inline constexpr int kScalarOpCount = static_cast<int>(ScalarOp::Exp4) + 1;
+inline constexpr int kScalarOpCount = static_cast<int>(ScalarOp::Asm) + 1;
 
 std::string_view name_of(ScalarOp op);
 int arity_of(ScalarOp op);
+/// The operation of which `op` is the fast form, or else `op`.
+ScalarOp precise_form(ScalarOp op);
 
 /// `operand` is the type of the last operand.
 Bits evaluate(ScalarOp op, DType result, DType operand, Bits a, Bits b = 0, Bits c = 0);

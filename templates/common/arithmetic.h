@@ -90,4 +90,33 @@ KILN_DEVICE f8e4m3 to_f8e4m3(f32 x) { return to_f8_emulated<3, 7>(x, 448.f); }
 /// to_f8e5m2: rounds to the nearest, and saturates.
 KILN_DEVICE f8e5m2 to_f8e5m2(f32 x) { return to_f8_emulated<2, 15>(x, 57344.f); }
 
+/// from_f8e4m3fnuz: exact. Its fields fit those of an `f16`, whose exponent's bias is 7 more.
+KILN_DEVICE f32 from_f8e4m3fnuz(f8e4m3fnuz x) {
+  return from_f16(x == 0x80 ? 0x7E00 : (x & 0x80) << 8 | (x & 0x7F) << 7) * 128.f;
+}
+
+/// from_f8e5m2fnuz: exact. In an `f16` its highest exponent would mean infinity, so that goes by way of a lower one.
+KILN_DEVICE f32 from_f8e5m2fnuz(f8e5m2fnuz x) {
+  const bool is_highest = (x & 0x7C) == 0x7C;
+  return from_f16(x == 0x80 ? 0x7E00 : (x - 4 * is_highest) << 8) * (is_highest ? 1.f : 0.5f);
+}
+
+/// to_fnuz: from an encoding that has -0.
+KILN_DEVICE u8 to_fnuz(f32 x, u8 encoding) { return x != x ? 0x80 : encoding == 0x80 ? 0 : encoding; }
+
+/// to_f8e4m3fnuz: rounds to the nearest, and saturates.
+KILN_DEVICE f8e4m3fnuz to_f8e4m3fnuz(f32 x) { return to_fnuz(x, to_f8_emulated<3, 8>(x, 240.f)); }
+
+/// to_f8e5m2fnuz: rounds to the nearest, and saturates.
+KILN_DEVICE f8e5m2fnuz to_f8e5m2fnuz(f32 x) { return to_fnuz(x, to_f8_emulated<2, 16>(x, 57344.f)); }
+
+/// from_e8m0: exact. The lowest, 2^-127, is a subnormal `f32`.
+KILN_DEVICE f32 from_e8m0(e8m0 x) { return bit_cast<f32>(u32(x) << 23 | (x == 0 || x == 0xFF ? 1 << 22 : 0)); }
+
+/// to_e8m0: the nearest power of two to the magnitude, with ties going up. It saturates.
+KILN_DEVICE e8m0 to_e8m0(f32 x) {
+  const u32 size = bit_cast<u32>(x) & 0x7FFFFFFF;
+  return x != x ? 0xFF : size < 3 << 21 ? 0 : minimum((size + (1 << 22)) >> 23, 0xFEu);
+}
+
 }  // namespace kiln

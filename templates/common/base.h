@@ -27,6 +27,11 @@ using u64 = unsigned long long;
 using f32 = float;
 using f64 = double;
 
+/// f8e4m3fnuz, f8e5m2fnuz, e8m0: held as their encodings.
+using f8e4m3fnuz = u8;
+using f8e5m2fnuz = u8;
+using e8m0 = u8;
+
 /// f8e4m3, f8e5m2, f16, bf16: held as their encodings.
 using f8e4m3 = u8;
 using f8e5m2 = u8;

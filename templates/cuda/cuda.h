@@ -155,17 +155,34 @@ KILN_DEVICE void atomic_add_bf16(i64 address, bf16 value) {
   asm volatile("red.global.add.noftz.bf16 [%0], %1;" ::"l"(address), "h"(value) : "memory");
 }
 
-/// atomic_min: on integers.
-template <typename T>
-KILN_DEVICE void atomic_min(i64 address, T value) {
-  ::atomicMin(in_global<T>(address), value);
-}
+/// KILN_ATOMIC: defines an atomic on global memory, which gives the old value, and its twin on shared memory.
+#define KILN_ATOMIC(name, function)                                   \
+  template <typename T>                                               \
+  KILN_DEVICE T name(i64 address, T value) {                          \
+    return ::function(in_global<T>(address), value);                  \
+  }                                                                   \
+  template <typename T>                                               \
+  KILN_DEVICE void name##_shared(i32 address, T value) {              \
+    ::function(reinterpret_cast<T*>(shared_memory + address), value); \
+  }
 
-/// atomic_max: on integers.
-template <typename T>
-KILN_DEVICE void atomic_max(i64 address, T value) {
-  ::atomicMax(in_global<T>(address), value);
-}
+/// atomic_min, atomic_min_shared: on integers.
+KILN_ATOMIC(atomic_min, atomicMin)
+
+/// atomic_max, atomic_max_shared: on integers.
+KILN_ATOMIC(atomic_max, atomicMax)
+
+/// atomic_and, atomic_and_shared: on `u32` and `u64`.
+KILN_ATOMIC(atomic_and, atomicAnd)
+
+/// atomic_or, atomic_or_shared: on `u32` and `u64`.
+KILN_ATOMIC(atomic_or, atomicOr)
+
+/// atomic_xor, atomic_xor_shared: on `u32` and `u64`.
+KILN_ATOMIC(atomic_xor, atomicXor)
+
+/// atomic_exchange: on `u32` and `u64`.
+KILN_ATOMIC(atomic_exchange, atomicExch)
 
 /// atomic_add_shared: on integers, and on `f32`.
 template <typename T>
@@ -173,21 +190,9 @@ KILN_DEVICE void atomic_add_shared(i32 address, T value) {
   ::atomicAdd(reinterpret_cast<T*>(shared_memory + address), value);
 }
 
-/// atomic_min_shared: on integers.
+/// atomic_cas: on `u32` and `u64`. It gives the old value.
 template <typename T>
-KILN_DEVICE void atomic_min_shared(i32 address, T value) {
-  ::atomicMin(reinterpret_cast<T*>(shared_memory + address), value);
-}
-
-/// atomic_max_shared: on integers.
-template <typename T>
-KILN_DEVICE void atomic_max_shared(i32 address, T value) {
-  ::atomicMax(reinterpret_cast<T*>(shared_memory + address), value);
-}
-
-/// compare_and_swap: on `u32` and `u64`. It gives the old value.
-template <typename T>
-KILN_DEVICE T compare_and_swap(i64 address, T expected, T value) {
+KILN_DEVICE T atomic_cas(i64 address, T value, T expected) {
   return ::atomicCAS(in_global<T>(address), expected, value);
 }
 
@@ -373,6 +378,25 @@ KILN_APPROXIMATION(fast_reciprocal, "rcp")
 
 /// fast_rsqrt: approximate.
 KILN_APPROXIMATION(fast_rsqrt, "rsqrt")
+
+/// rough_sqrt: for `fast_sqrt`.
+KILN_APPROXIMATION(rough_sqrt, "sqrt")
+
+/// rough_sin: for `fast_sin`.
+KILN_APPROXIMATION(rough_sin, "sin")
+
+/// rough_cos: for `fast_cos`.
+KILN_APPROXIMATION(rough_cos, "cos")
+
+/// rough_tanh: for the language's `fast_tanh`. The instruction came with sm_75.
+KILN_DEVICE f32 rough_tanh(f32 x) {
+#if __CUDA_ARCH__ >= 750
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return 1.f - 2.f * fast_reciprocal(1.f + fast_exp2(x * 2.88539008f));
+#endif
+}
 
 /// KILN_MATH: a function of the vendor's library, for `f32` and `f64`.
 #define KILN_MATH(name) ::name

@@ -100,6 +100,9 @@ KILN_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::c
 /// fence_mbarrier_init: lets TMA and other blocks see this thread's new mbarriers.
 KILN_DEVICE void fence_mbarrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
+/// wait_for_previous_launch: until it has ended, and its writes can be seen.
+KILN_DEVICE void wait_for_previous_launch() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
 /// mbarrier_init: a phase ends after this many arrivals.
 KILN_DEVICE void mbarrier_init(i32 mbarrier, u32 arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(arrivals) : "memory");

@@ -98,17 +98,34 @@ KILN_DEVICE T atomic_add(i64 address, T value) {
   return __hip_atomic_fetch_add(KILN_IN_GLOBAL(T, address, 0), value, KILN_RELAXED);
 }
 
-/// atomic_min: on integers.
-template <typename T>
-KILN_DEVICE void atomic_min(i64 address, T value) {
-  __hip_atomic_fetch_min(KILN_IN_GLOBAL(T, address, 0), value, KILN_RELAXED);
-}
+/// KILN_ATOMIC: defines an atomic on global memory, which gives the old value, and its twin on shared memory.
+#define KILN_ATOMIC(name, function)                                      \
+  template <typename T>                                                  \
+  KILN_DEVICE T name(i64 address, T value) {                             \
+    return function(KILN_IN_GLOBAL(T, address, 0), value, KILN_RELAXED); \
+  }                                                                      \
+  template <typename T>                                                  \
+  KILN_DEVICE void name##_shared(i32 address, T value) {                 \
+    function((T*)(shared_memory + address), value, KILN_RELAXED);        \
+  }
 
-/// atomic_max: on integers.
-template <typename T>
-KILN_DEVICE void atomic_max(i64 address, T value) {
-  __hip_atomic_fetch_max(KILN_IN_GLOBAL(T, address, 0), value, KILN_RELAXED);
-}
+/// atomic_min, atomic_min_shared: on integers.
+KILN_ATOMIC(atomic_min, __hip_atomic_fetch_min)
+
+/// atomic_max, atomic_max_shared: on integers.
+KILN_ATOMIC(atomic_max, __hip_atomic_fetch_max)
+
+/// atomic_and, atomic_and_shared: on `u32` and `u64`.
+KILN_ATOMIC(atomic_and, __hip_atomic_fetch_and)
+
+/// atomic_or, atomic_or_shared: on `u32` and `u64`.
+KILN_ATOMIC(atomic_or, __hip_atomic_fetch_or)
+
+/// atomic_xor, atomic_xor_shared: on `u32` and `u64`.
+KILN_ATOMIC(atomic_xor, __hip_atomic_fetch_xor)
+
+/// atomic_exchange: on `u32` and `u64`.
+KILN_ATOMIC(atomic_exchange, __hip_atomic_exchange)
 
 /// atomic_add_shared: on integers, and on `f32`.
 template <typename T>
@@ -116,21 +133,9 @@ KILN_DEVICE void atomic_add_shared(i32 address, T value) {
   __hip_atomic_fetch_add((T*)(shared_memory + address), value, KILN_RELAXED);
 }
 
-/// atomic_min_shared: on integers.
+/// atomic_cas: on `u32` and `u64`. It gives the old value.
 template <typename T>
-KILN_DEVICE void atomic_min_shared(i32 address, T value) {
-  __hip_atomic_fetch_min((T*)(shared_memory + address), value, KILN_RELAXED);
-}
-
-/// atomic_max_shared: on integers.
-template <typename T>
-KILN_DEVICE void atomic_max_shared(i32 address, T value) {
-  __hip_atomic_fetch_max((T*)(shared_memory + address), value, KILN_RELAXED);
-}
-
-/// compare_and_swap: on `u32` and `u64`. It gives the old value.
-template <typename T>
-KILN_DEVICE T compare_and_swap(i64 address, T expected, T value) {
+KILN_DEVICE T atomic_cas(i64 address, T value, T expected) {
   __hip_atomic_compare_exchange_strong(KILN_IN_GLOBAL(T, address, 0), &expected, value, __ATOMIC_RELAXED, KILN_RELAXED);
   return expected;
 }
@@ -238,6 +243,18 @@ KILN_DEVICE f32 fast_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
 
 /// fast_rsqrt: approximate.
 KILN_DEVICE f32 fast_rsqrt(f32 x) { return __builtin_amdgcn_rsqf(x); }
+
+/// rough_sqrt: for `fast_sqrt`.
+KILN_DEVICE f32 rough_sqrt(f32 x) { return __builtin_amdgcn_sqrtf(x); }
+
+/// rough_sin: for `fast_sin`. The instruction takes turns, and on some generations at most 256 of them.
+KILN_DEVICE f32 rough_sin(f32 x) { return __builtin_amdgcn_sinf(__builtin_amdgcn_fractf(x * 0.159154943f)); }
+
+/// rough_cos: the same, for `fast_cos`.
+KILN_DEVICE f32 rough_cos(f32 x) { return __builtin_amdgcn_cosf(__builtin_amdgcn_fractf(x * 0.159154943f)); }
+
+/// rough_tanh: for the language's `fast_tanh`.
+KILN_DEVICE f32 rough_tanh(f32 x) { return 1.f - 2.f * fast_reciprocal(1.f + fast_exp2(x * 2.88539008f)); }
 
 /// KILN_MATH: a function of the vendor's library, for `f32` and `f64`.
 #define KILN_MATH(name) ocml_##name

@@ -79,7 +79,11 @@ static void test_arguments(void) {
   kiln_kernel* scale = NULL;
   kiln_kernel* gemm = NULL;
   EXPECT_OK(kiln_jit_compile(jit, kSource, "scale", &scale));
-  EXPECT_OK(kiln_jit_load(jit, "lib:gemm", NULL, &gemm));
+  kiln_kernel* library = NULL;
+  EXPECT_OK(kiln_jit_load(jit, "lib:gemm", NULL, &library));
+  EXPECT_ERROR(kiln_jit_specialize(jit, library, "BX", "[8, 16]", &gemm), "`BX`");
+  EXPECT_OK(kiln_jit_specialize(jit, library, "BM", "[8, 16]", &gemm));
+  kiln_kernel_free(library);
   kiln_jit_free(jit);
 
   EXPECT_OK(kiln_launch(scale, plain, 3, NULL));

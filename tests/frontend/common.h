@@ -33,6 +33,7 @@ inline std::string errors_in(const std::string& text) {
   return error_from([&] {
     const Program program = Program::parse(text, "a.kiln");
     for (const std::string& name : program.kernel_names()) program.check(name, {}, /*for_any_size=*/true);
+    program.check_names();
   });
 }
 

@@ -1,5 +1,7 @@
 // Programs that must fail, each with its message, and programs that deserve a warning.
 
+#include <fmt/core.h>
+
 #include "tests/frontend/common.h"
 
 namespace kiln::test {
@@ -222,8 +224,6 @@ TEST(Errors, InTheKernelsOwnBody) {
       {"fn f(a, b) = a\nkernel k() { let a = f(1) }", "`f` takes 2 arguments, not 1"},
       {"fn f((a, b)) = a\nkernel k() { let a = f(1) }", "expected a tuple of 2"},
       {"fn f() = n\nkernel k(n: i32) { let a = f() }", "unknown name `n`"},
-      {"fn f(a) { if a > 0 { return 1 }\nreturn 2 }\nkernel k(n: i32) { let a = f(n) }",
-       "cannot depend on run-time values"},
   });
 }
 
@@ -250,7 +250,7 @@ TEST(Errors, InStatements) {
       {"parallel i in 0..2 {}", "cannot be inside another"},
       {"require j, \"no\"", "must be `bool`"},
       {"scratch t: f32[4]", "the kernel's own body"},
-      {"return 1", "belongs in a `fn`"},
+      {"return 1", "`return` gives a value in a `fn`"},
       {"print(j)", "takes a string first"},
   });
 }
@@ -306,8 +306,6 @@ TEST(Errors, InTiles) {
       {"let a = iota(4)[4]", "position 4 is outside an extent of 4"},
       {"let a = (1, 2)[j]", "known at compile time"},
       {"let a = iota(4)[x[0, j]]", "a position in a tile must be an integer"},
-      {"let a = iota(65)[iota(4)]", "an axis of at most 64, not 65"},
-      {"let a = half[:, :][iota(4), iota(4)]", "takes one integer tile"},
       {"var a = iota(4)\na[iota(2)] = 0", "a scatter goes into a tensor"},
       {"let a = [1, iota(2)]", "must have one shape"},
       {"let a = []", "from 1 to 256 items"},
@@ -324,7 +322,7 @@ TEST(Errors, InTiles) {
       {"let a = dot(half[:, :], half[0..2, :])", "these are [8, 8] and [2, 8]"},
       {"let a = dot(half[:, :], half[:, :] * 2)", "these hold `f16` and `f32`"},
       {"let a = dot(i32(half[:, :]), i32(half[:, :]))", "8-bit integers"},
-      {"let a = dot(half[:, :])", "`dot(a, b)` is missing `b`"},
+      {"let a = dot(half[:, :])", "`dot(a, b, precision)` is missing `b`"},
       {"let a = sum(iota(4), axis = 1)", "no axis 1 in a tile of rank 1"},
       {"let a = sum(iota(4), axes = 0)", "did you mean `axis`?"},
       {"let a = sum(j, axis = 0)", "a scalar has none"},
@@ -376,6 +374,57 @@ TEST(Warnings, NoneInTheLibrary) {
     const Program program = Program::load("lib:" + name);
     for (const std::string& kernel : program.kernel_names()) EXPECT_THAT(program.check(kernel), IsEmpty());
   }
+}
+
+TEST(Errors, OfExits) {
+  expect_in_blocks({
+      {"break", "`break` belongs in a `for` or a `while`"},
+      {"fn f() { continue }\nfor i in 0..2 { f() }", "`continue` belongs in"},
+      {"while true { print(\"\") }", "this loop never ends"},
+      {"while iota(2) > 0 {}", "the condition of `while` must be a `bool` scalar"},
+      {"fn f(n) { if n > 0 { return 1 } }\nlet a = f(N)", "this `return` may be passed by"},
+      {"fn f(n) { if n > 0 { return (1, 2) }; return 1 }\nlet a = f(N)", "gives a tuple of 2, and a later one `1`"},
+      {"fn f(n) { if n > 0 { return f32 }; return f16 }\nlet a = f(N)", "each gives tiles or tuples of them"},
+      {"for i in step(0..4, -1) {}", "a step is 1 or more"},
+  });
+}
+
+TEST(Errors, OfFormatsAndViews) {
+  expect_in_files({
+      {"kernel k(out y: i4[N]) { parallel i in 0..N { y[i] = 1 } }", "takes a span of even extent"},
+      {"kernel k() { scratch t: u4[3] }", "needs a last axis of even length"},
+      {"kernel k(x: u8[N, 3]) { let v = bitcast(f16, x) }", "one `f16` takes 2 of `u8`"},
+      {"kernel k(x: u8[6]) { let v = reshape(x, 4, -1) }", "do not hold just its elements"},
+      {"kernel k(x: u8[N]) { parallel i in 0..2 { let v = reshape(x, i, -1) } }", "make it outside the `parallel`"},
+      {"kernel k() { scratch t: u8[4]; let v = bitcast(f32, t) }", "scratch has no views"},
+      {"kernel k(inout y: f32[1]) { parallel i in 0..2 { atomic_or(y[0], 1) } }", "takes 32- and 64-bit integers"},
+      {"kernel k(inout y: i32[1]) { parallel i in 0..2 { atomic_cas(y[0], 1) } }", "`atomic_cas(t[i], expected, v)`"},
+      {"kernel k<fn act>() {}", "has one default"},
+      {"kernel k<fn act = 3>() {}", "`act` takes a function or `None`"},
+  });
+  expect_in_blocks({
+      {R"(let a = dot(zeros(f32, 2, 2), zeros(f32, 2, 2), precision = "high"))", R"(is "f32" or "tf32")"},
+      {"let a = dot_scaled(zeros(f16, 2, 8), zeros(f32, 2, 3), zeros(f16, 8, 2), None)", "for blocks of B"},
+  });
+}
+
+TEST(Errors, AssemblyCannotLeaveItsStatement) {
+  const auto expect = [](const char* target, const char* text, const char* message) {
+    expect_one_error(in_kernel(fmt::format(R"(let a = asm("{}", "{}", abs, f32(N)))", target, text)), message);
+  };
+  expect("sm_999", "abs.f32 $0, $1;", "is no target");
+  expect("sm_80", "abs.f32 $0, $2;", "its operands are $0 to $1");
+  expect("sm_80", "abs.f32 $0, $1; } {", "closes nothing");
+  expect("sm_80", "abs.f32 $0, $1; /*", "`/` has no place");
+  expect("sm_80", R"(abs.f32 $0, $1;\"); exit(\")", "`\"` has no place");
+  expect("sm_80", "abs.f32 $0, $1", "ends with `;`");
+  expect("sm_80", "{ @p exit; }", "and not `exit`");
+  expect("sm_80", ".global .b32 x;", "and not `.global`");
+  expect("sm_80", "mov.b32 %r1, $1;", "`%` has no place");
+  expect("gfx942", "s_endpgm", "and not `s_endpgm`");
+  expect("gfx942", "v_label : .text", "and not `v_label`");
+  expect("gfx11", "v_mov_b32 v7, $1", "cannot name the register `v7`");
+  expect_in_blocks({{R"(let a = asm("cuda", "mov.b32 $0, 1;", 1, j))", "needs the `fn` that defines it"}});
 }
 
 }  // namespace

@@ -78,7 +78,7 @@ TEST(Checking, GuessesWhatOnlyACallWouldTell) {
   EXPECT_THAT(errors_in("kernel k(a: f32[N]?) { if !has(a) { let b = nope } }"), HasSubstr("`nope`"));
   EXPECT_THAT(Program::parse("kernel k<N>() { require N == 48 }").check("k"),
               ElementsAre(testing::Field(&Diagnostic::message, HasSubstr("was not checked"))));
-  EXPECT_THAT(errors_in("kernel k<N>() { let a = N[0] }"), HasSubstr("`k` was checked with N = 16"));
+  EXPECT_THAT(errors_in("kernel k<N>() { let a = N + nope }"), HasSubstr("`k` was checked with N = 16"));
   EXPECT_THAT(errors_in("kernel k<T>(inout x: T[N]) { parallel i in 0..N { x[i] = nope } }"), HasSubstr("`nope`"));
 }
 
@@ -123,6 +123,32 @@ TEST(CompileTime, AFunctionMayReturnEarly) {
     }
     kernel k() { require bits(n = 1000) == 10 })"),
             "");
+}
+
+TEST(Checking, NeverBlamesAKernelForAGuessedSize) {
+  const auto with = [](const std::string& statement) {
+    return "kernel k<N, D>(x: f32[N, D], out y: f32[1]) { parallel _ in 0..1 {\n" + statement + "\n} }";
+  };
+  for (const char* right : {"y[0] = sum(reshape(x[:, :], 7, 11))", "y[0] = sum(x[0..N - D, 0])",
+                            "y[0] = sum(zeros(f32, N / 1000))", "y[0] = sum(dot(x[:, :], zeros(f32, 40, 2)))"}) {
+    EXPECT_EQ(errors_in(with(right)), "") << right;
+  }
+  EXPECT_THAT(errors_in(with("y[0] = sum(x[:, :]) + nothing")), testing::HasSubstr("unknown name `nothing`"));
+  EXPECT_THAT(errors_in(with("y[0] = x[0]")), testing::HasSubstr("has rank 2"));
+}
+
+TEST(Specializing, ReplacesFunctionsAndCandidates) {
+  const Program program = Program::parse(R"(kernel k<B = 4, fn act = abs>(x: f32[N], out y: f32[N]) {
+  parallel i in tiles(N, B) { y[i] = act(x[i]) }
+})");
+  const Program changed =
+      program.specialized("k", "B", "[8, 16]").specialized("k", "act", "fn(v) = where(v > 0, v, exp(v))");
+  EXPECT_EQ(changed.candidates("k", {}).size(), 2);
+  EXPECT_THAT(ir::to_string(instantiate(changed)), testing::HasSubstr("f32[8] = exp"));
+  EXPECT_EQ(program.candidates("k", {}).size(), 1);
+  for (const char* text : {"1, C = 2", "1>() {}\nkernel z<C = 2"})
+    EXPECT_THAT(error_from([&] { program.specialized("k", "B", text); }), testing::HasSubstr("takes one function"));
+  EXPECT_THAT(error_from([&] { program.specialized("k", "acts", "exp"); }), testing::HasSubstr("did you mean `act`"));
 }
 
 }  // namespace

@@ -1,9 +1,12 @@
-// The parser and, for what gets past it, the checker and the simplifier. Anything but an `Error` is a finding.
+// The parser and, for what gets past it, the formatter, or the checker and the simplifier. Anything but an `Error` is a
+// finding.
 
 #include <kiln/error.h>
 
 #include <cstdint>
+#include <cstdlib>
 
+#include "frontend/editor/format.h"
 #include "frontend/program.h"
 #include "runtime/support/os/os.h"
 
@@ -15,7 +18,12 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   files[0].text.assign(reinterpret_cast<const char*>(data), size);
   try {
     const kiln::Program program = kiln::Program::from_files(files);
-    if (only_parses) return 0;
+    if (only_parses) {
+      const std::string formatted = kiln::editor::format(files[0].text, "a.kiln");
+      if (kiln::editor::format(formatted, "a.kiln") != formatted) std::abort();
+      return 0;
+    }
+    program.check_names();
     for (const std::string& kernel : program.kernel_names()) program.check(kernel);
   } catch (const kiln::Error&) {
   }

@@ -19,6 +19,7 @@ constexpr const char* kCopy = R"(kernel k<T>(source: T[M, N], out target: T[M, N
 TEST_P(Memory, CopiesEveryType) {
   for (std::size_t index = 0; index < kTypeTable.size(); ++index) {
     const auto type = static_cast<DType>(index);
+    if (is_packed(type)) continue;  // See formats_test.cpp.
     const HostTensor x = whole(type, {9, 80});
     const HostTensor y(type, {9, 80});
     run(kCopy, {x, y});

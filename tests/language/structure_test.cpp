@@ -55,5 +55,15 @@ kernel k<MODULUS = 7>(x: i32[L], out y: i32[L]) {
   EXPECT_TRUE(matches(y, {4081, 4122, 4166, 4203, 4241}));
 }
 
+TEST_P(Structure, AFunctionParameterSeesTheOtherParameters) {
+  const HostTensor x = whole(DType::F32, {10});
+  const HostTensor y(DType::F32, {10});
+  run(R"(kernel k<B = 4, fn act = fn(v) = v * by + B, fn mask = None>(x: f32[N], out y: f32[N], by: f32 = 3) {
+  parallel i in tiles(N, B) { if mask == None { y[i] = act(x[i]) } }
+})",
+      {x, y});
+  EXPECT_TRUE(matches(y, [&](At at) { return x(at) * 3 + 4; }));
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -298,5 +298,45 @@ TEST_P(Tiles, NaNFromAnEarlierTileNeverReachesARaggedOne) {
       matches(c, [&](At at) { return at.i == 0 ? kNan : total(40, [&](Int k) { return a(at.j, k) * a(at.k, k); }); }));
 }
 
+TEST_P(Tiles, GathersFromLongAxesAndBySeveralTiles) {
+  const HostTensor x = whole(DType::F16, {5, 300});
+  const HostTensor places = HostTensor(DType::I32, {5, 300}).randomize(2, -3, 302);
+  const HostTensor y(DType::F32, {3, 5, 300});
+  run(R"(kernel k(x: f16[5, 300], places: i32[5, 300], out y: f32[3, 5, 300]) {
+  parallel _ in 0..1 {
+    let (v, p) = (x[:, :], places[:, :])
+    y[0, :, :] = v[iota(5)[:, None], p]
+    y[1, :, :] = v[:, p[0]]
+    y[2, :, :] = v[:, 7][p % 6]
+  }
+})",
+      {x, places, y});
+  EXPECT_TRUE(matches(y, [&](At at) {
+    const Int place = integer(places(at.i == 1 ? 0 : at.j, at.k));
+    return at.i < 2 ? x(at.j, place) : x((place + 6) % 6, 7);
+  }));
+}
+
+TEST_P(Tiles, StepsTakeAndAssignEveryNthElement) {
+  const HostTensor x = whole(DType::F32, {4, 16});
+  const HostTensor turned(DType::F32, {4, 16});
+  const HostTensor some(DType::F32, {2, 2, 5});
+  run(R"(kernel k(x: f32[4, 16], out turned: f32[4, 16], out some: f32[2, 2, 5]) {
+  parallel _ in 0..1 {
+    var v = x[:, :]
+    some[0, :, :] = v[step(1..4, 2), step(3..16, 3)]
+    some[1, :, :] = x[0..2, step(1..14, 3)]
+    (v[:, step(0..16, 2)], v[:, step(1..16, 2)]) = (-v[:, step(1..16, 2)], v[:, step(0..16, 2)])
+    v[2, step(3..16, 3)] = 9
+    turned[:, :] = v
+  }
+})",
+      {x, turned, some});
+  EXPECT_TRUE(matches(some, [&](At at) { return at.i == 0 ? x(1 + 2 * at.j, 3 + 3 * at.k) : x(at.j, 1 + 3 * at.k); }));
+  EXPECT_TRUE(matches(turned, [&](At at) {
+    return at.i == 2 && at.j > 0 && at.j % 3 == 0 ? 9 : x(at.i, at.j ^ 1) * (at.j % 2 == 0 ? -1 : 1);
+  }));
+}
+
 }  // namespace
 }  // namespace kiln::test

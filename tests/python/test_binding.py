@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 import threading
@@ -79,6 +80,28 @@ def test_f8_tensors_go_where_pytorch_cannot_export_them(scale, monkeypatch, dtyp
     x, y = torch.tensor([1.0, 0, -3, 0]).to(dtype), torch.zeros(2, dtype=dtype)
     scale(x[::2].as_subclass(Older), None, y.as_subclass(Older))
     assert y.float().tolist() == [2, -6]
+
+
+def test_four_bit_tensors_go_as_their_type_or_their_bytes():
+    widen = kiln.Jit().compile("kernel k(x: f4e2m1[N], out y: f32[N]) { parallel i in tiles(N, 8) { y[i] = x[i] } }")
+    codes = torch.tensor([0x21, 0xF7], dtype=torch.uint8)
+    for x in (codes, codes.view(torch.float4_e2m1fn_x2)):
+        y = torch.zeros(4)
+        widen(x, y)
+        assert y.tolist() == [0.5, 1, 6, -6]
+
+
+def test_the_caller_gives_a_function_and_candidates():
+    plain = kiln.Jit().compile(
+        "kernel k<B = 4, fn act = abs>(x: f32[N], out y: f32[N]) { parallel i in tiles(N, B) { y[i] = act(x[i]) } }"
+    )
+    relu = plain.specialize(act="fn(v) = max(v, 0)", B=[16, 32])
+    x, y = np.float32([-1, 2]), np.zeros(2, "f4")
+    for kernel, expected in ((plain, [1, 2]), (relu, [0, 2]), (pickle.loads(pickle.dumps(relu)), [0, 2])):
+        kernel(x, y)
+        assert y.tolist() == expected
+    with pytest.raises(TypeError, match="Kiln's text"):
+        plain.specialize(act=abs)
 
 
 def test_a_jax_array_is_written_until_jax_has_a_copy_of_it(scale, monkeypatch):

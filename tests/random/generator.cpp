@@ -24,7 +24,7 @@ class BlockWriter {
   explicit BlockWriter(Writer& writer) : w_(writer) {}
 
   void run() {
-    const bool fills_scratch = w_.one_in(3);
+    const bool fills_scratch = fills_scratch_ = w_.one_in(3);
     const std::string heading = choose_indices();
     const std::string scratch = w_.fresh("scratch");
     const DType scratch_type = w_.any_type();
@@ -71,7 +71,7 @@ class BlockWriter {
   }
 
   const NamedSpan* maybe_chain(int depth) {
-    if (depth > 0 || chains_.empty() || !w_.one_in(2)) return nullptr;
+    if (depth > 0 || has_returned_ || chains_.empty() || !w_.one_in(2)) return nullptr;
     return &chains_[w_.between(0, static_cast<int>(chains_.size()) - 1)];
   }
 
@@ -99,11 +99,12 @@ class BlockWriter {
   }
 
   void effect() {
-    switch (w_.between(0, 5)) {
+    switch (w_.between(0, 6)) {
       case 0: return store_tiled();
       case 1: return atomic(w_.any());
       case 2: return store_approximate(w_.any());
       case 3: return store_again();
+      case 4: return fetch(w_.any());
       default: return store_own(w_.any());
     }
   }
@@ -184,8 +185,26 @@ class BlockWriter {
       extents[0] = 1;
       place = "0" + place_for(x.shape).substr(3);
     }
-    const char* op = is_half ? "add" : w_.pick({"add", "add", "min", "max"});
+    const char* op = is_half || w_.one_in(3)          ? "add"
+                     : is_float(type) || w_.one_in(2) ? w_.pick({"min", "max"})
+                                                      : w_.pick({"and", "or", "xor"});
     w_.line(fmt::format("atomic_{}({}[{}], {})", op, w_.tensor("inout ", type, extents), place, x.text));
+  }
+
+  // No two positions meet, so the old values do not depend on any order.
+  void fetch(const Term& given) {
+    if (given.shape.size() == 4) return;
+    const Term x = Writer::as(given, w_.wide_type(), kSmall);
+    const std::string place = fmt::format("{}[{}]", w_.tensor("inout ", x.type, room_for(x.shape)), place_for(x.shape));
+    const char* form = w_.pick({"atomic_exchange({}, {})", "atomic_cas({}, 2, {})", "atomic_max({}, {})"});
+    w_.let({fmt::format(fmt::runtime(form), place, x.text), x.type, x.shape});
+  }
+
+  void maybe_leave() {
+    if (!w_.one_in(4)) return;
+    const char* exit = w_.pick({"break", "break", "continue", fills_scratch_ ? "break" : "return"});
+    w_.line(fmt::format("if ({} + row) % 3 == 0 {{ {} }}", Writer::as(w_.shaped({}), I64).text, exit));
+    has_returned_ = has_returned_ || std::string_view(exit) == "return";
   }
 
   void declare_variable() {
@@ -228,12 +247,22 @@ class BlockWriter {
                                     : fmt::format("tiles({}, min({}, {}), {})", w_.pick({0, 0, 3, 8}),
                                                   w_.pick(w_.sizes).first, 3 * extent + 1, extent);
     if (w_.one_in(4)) range = "reverse(" + range + ")";
-    w_.line(fmt::format("{}for {} in {} {{", kind == 0 && w_.one_in(2) ? "unroll " : "", name, range));
+    if (kind == 1 && w_.one_in(2)) {
+      w_.line(fmt::format("var {} = {}", name, trips));
+      w_.line(fmt::format("while {} >= 0 {{", name));
+      w_.line(name + " -= 1");
+    } else {
+      w_.line(fmt::format("{}for {} in {} {{", kind == 0 && w_.one_in(2) ? "unroll " : "", name, range));
+    }
     body(depth, [&] {
+      maybe_leave();
       if (kind >= 2) return w_.spans.push_back({name, extent});
       w_.indices.push_back(name);
       w_.terms.push_back({name, I64});
     });
+    const std::vector<Term> outer = w_.terms;
+    maybe_leave();
+    w_.terms = outer;
     w_.line("}");
   }
 
@@ -270,8 +299,9 @@ class BlockWriter {
     const std::string b = operand(shape[1], false);
     const std::string sum = w_.fresh("v");
     w_.line(fmt::format("var {} = zeros({}, {})", sum, name_of(widened(type)), join(shape)));
-    w_.line(fmt::format("for {} in tiles({}, {}) {{ {} += dot({}, {}) }}", k, depth_name, w_.pick({16, 32, 64, 24}),
-                        sum, a, b));
+    const std::string exit = w_.one_in(4) ? fmt::format("if {}.start > 16 * row {{ break }}; ", k) : "";
+    w_.line(fmt::format("for {} in tiles({}, {}) {{ {}{} += dot({}, {}) }}", k, depth_name, w_.pick({16, 32, 64, 24}),
+                        exit, sum, a, b));
     w_.terms.push_back({sum, widened(type), shape, kSmall * kSmall * std::max(depth, 1)});
     if (w_.one_in(2)) store_own(w_.terms.back());
   }
@@ -279,6 +309,8 @@ class BlockWriter {
   Writer& w_;
   std::string row_;  // numbers the iterations
   int rows_ = 1;
+  bool fills_scratch_ = false;
+  bool has_returned_ = false;
   // By index of the block.
   std::vector<std::string> subscripts_;
   std::vector<std::string> size_names_;

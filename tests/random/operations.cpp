@@ -140,6 +140,38 @@ std::pair<Term, int> tile_and_axis(Writer& w, const NamedSpan* across) {
   return {x, axis};
 }
 
+void write_gather(Writer& w, const Term& x) {
+  const int axis = w.between(0, static_cast<int>(x.shape.size()) - 1);
+  Shape result = x.shape;
+  result[axis] = w.extent();
+  if (elements_of(result) > w.most_elements()) return;
+  std::vector<std::string> indices(axis, ":");
+  const std::string positions = Writer::as(w.shaped({result[axis]}), I32).text;
+  indices.push_back(w.one_in(3) ? "u4(" + positions + ")" : fmt::format("{} % {} - 1", positions, x.shape[axis] + 2));
+  w.let({fmt::format("{}[{}]", x.text, join(indices)), x.type, result, x.bound});
+}
+
+void write_steps(Writer& w, const Term& x) {
+  const int axis = w.between(0, static_cast<int>(x.shape.size()) - 1);
+  const int first = w.between(0, std::min(x.shape[axis] - 1, 3));
+  const int step = w.between(2, 4);
+  Shape result = x.shape;
+  result[axis] = (x.shape[axis] - first + step - 1) / step;
+  std::vector<std::string> indices(axis, ":");
+  indices.push_back(fmt::format("step({}..{}, {})", first, x.shape[axis], step));
+  w.let({fmt::format("{}[{}]", x.text, join(indices)), x.type, result, x.bound});
+}
+
+// Doubled, since an `f4e2m1` may be a half.
+void write_nibbles(Writer& w, const Term& x) {
+  if (x.shape.size() == 4 || 2 * elements_of(x.shape) > w.most_elements()) return;
+  Shape result = x.shape;
+  result.back() *= 2;
+  const char* type = w.pick({"i4", "u4", "f4e2m1"});
+  w.let({fmt::format("{}(bitcast({}, {})) * 2", w.pick({"f16", "bf16", "f32"}), type, Writer::as(x, U8).text), F32,
+         result, 32});
+}
+
 }  // namespace
 
 void write_arithmetic(Writer& w) {
@@ -175,12 +207,15 @@ void write_arithmetic(Writer& w) {
 
 void write_rearrangement(Writer& w) {
   Term x = w.any(1);
-  switch (w.between(0, 5)) {
+  switch (w.between(0, 8)) {
     case 0: return write_permute(w, x);
     case 1: return write_reshape(w, x);
     case 2: return write_concat(w, x);
     case 3: return write_insert(w, x);
     case 4: return write_broadcast(w, x);
+    case 5: return write_gather(w, x);
+    case 6: return write_steps(w, x);
+    case 7: return write_nibbles(w, x);
     default: break;
   }
   const auto [indices, part] = part_of(w, x.shape);
@@ -197,7 +232,11 @@ void write_product(Writer& w) {
   if (x.shape.size() == 4 || std::max(elements_of(right), elements_of(result)) > 2 * w.most_elements()) return;
   const DType type = w.pick({F16, F16, BF16, F32, F64, F8E4M3, F8E5M2, I8, U8});
   const Term a = Writer::as(x, type, 16);
-  const Term b = Writer::as(w.shaped(right), is_float(type) ? type : w.pick({I8, U8}), 16);
+  const Term b = Writer::as(w.shaped(right),
+                            is_f8(type)      ? w.pick({F8E4M3, F8E5M2, F8E4M3FNUZ})
+                            : is_float(type) ? type
+                                             : w.pick({I8, U8}),
+                            16);
   const Term addend = Writer::as(w.fitting(result), widened(type), 16);
   w.let({fmt::format("dot({}, {}){}", a.text, b.text, w.one_in(2) ? " + " + addend.text : ""), widened(type), result,
          a.bound * b.bound * x.shape.back() + addend.bound});

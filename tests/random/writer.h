@@ -70,7 +70,7 @@ class Writer {
     return choices.begin()[engine_() % choices.size()];
   }
 
-  DType any_type() { return static_cast<DType>(between(0, static_cast<int>(DType::F64))); }
+  DType any_type() { return static_cast<DType>(between(0, static_cast<int>(DType::F8E5M2FNUZ))); }
   DType wide_type();
   DType wide_integer() { return pick({DType::I32, DType::I32, DType::U32, DType::I64, DType::U64}); }
   int extent();

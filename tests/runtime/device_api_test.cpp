@@ -181,6 +181,17 @@ TEST_F(DeviceApiTest, CopiesAndClearsJustTheElementsWhateverTheStrides) {
   }
 }
 
+TEST_F(DeviceApiTest, CopiesFourBitElementsAsTheirBytes) {
+  const std::array<std::uint8_t, 6> bytes = {1, 2, 3, 4, 5, 6};
+  std::array<std::uint8_t, 4> back = {};
+  const Buffer buffer(cuda(), DType::U4, {2, 4});
+  const Stream stream(cuda());
+  stream.copy(buffer, slice(view(bytes.data(), DType::U4, {2, 6}), 1, 2, 6));
+  stream.copy(view(back.data(), DType::U4, {2, 4}), buffer);
+  stream.synchronize();
+  EXPECT_THAT(back, ElementsAre(2, 3, 5, 6));
+}
+
 TEST_F(DeviceApiTest, ACopyTakesFewCallsToTheDriver) {
   const Stream stream(cuda());
   const Buffer host = counting({}, 1 << 16);

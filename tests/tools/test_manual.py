@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import statistics
 from pathlib import Path
 
 from harness import KILN, CommandTest, numpy
@@ -76,11 +77,23 @@ class Examples(CommandTest):
             yield [np.load(self.folder / f"{key}.npy") for key in outputs]
 
     def test_top_k(self):
-        x = np.random.default_rng(0).integers(-900, -100, (3, 1500)).astype("f4")
-        expected = np.argsort(-x, kind="stable")[:, :5]
-        for values, places in self.results("top_k", ["values", "places"], "-D K=5", x=x):
-            np.testing.assert_array_equal(places, expected)
-            np.testing.assert_array_equal(values, np.take_along_axis(x, expected, 1))
+        for shape in ((3, 1500), (2, 7), (1, 40001)):
+            x = np.random.default_rng(0).integers(-900, -100, shape).astype("f4")
+            expected = np.argsort(-x, kind="stable")[:, :5]
+            for values, places in self.results("top_k", ["values", "places"], "-D K=5", x=x):
+                np.testing.assert_array_equal(places, expected)
+                np.testing.assert_array_equal(values, np.take_along_axis(x, expected, 1))
+
+    def test_nf4_gemm(self):
+        # The QLoRA paper's construction: evenly spaced quantiles on each side of an exact zero.
+        lower, upper = (np.linspace(0.5, 0.9677083, n)[1:] for n in (8, 9))
+        table = np.vectorize(statistics.NormalDist().inv_cdf)([*(1 - lower[::-1]), 0.5, *upper])
+        random = np.random.default_rng(0)
+        x, codes = random.uniform(-1, 1, (19, 192)).astype("f4"), random.integers(0, 16, (70, 192), "u1")
+        scales = random.uniform(0.5, 2, (70, 3)).astype("f4")
+        weights = table[codes] / table[-1] * scales.repeat(64, 1)
+        for (y,) in self.results("nf4_gemm", ["Y"], X=x, W=codes[:, ::2] | codes[:, 1::2] << 4, scales=scales):
+            np.testing.assert_allclose(y, x @ weights.T, atol=2e-5)
 
     def test_sort_rows(self):
         x = np.random.default_rng(0).integers(-9, 9, (3, 50)).astype("f4")

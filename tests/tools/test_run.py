@@ -47,6 +47,18 @@ class Files(FileTest):
         self.kiln("run k.kiln --interpret x=x.npy y=y.npy")
         self.assertEqual((self.load("y.npy").shape, self.load("y.npy")), ((), 3))
 
+    def test_the_caller_gives_a_function_and_candidates(self):
+        self.write(
+            "k.kiln",
+            "kernel k<B = 4, fn act = abs>(x: f32[N], out y: f32[N]) "
+            "{ parallel i in tiles(N, B) { y[i] = act(x[i]) } }",
+        )
+        self.save("x.npy", np.float32([-1, 2]))
+        line = ["run", "k.kiln", "--interpret", "x=x.npy", "y=y.npy", "-D"]
+        self.kiln([*line, "act=fn(v) = max(v, 0) + B", "-D", "B=[16, 32]"])
+        self.assertEqual(self.load("y.npy").tolist(), [16, 18])
+        self.fails([*line, "act=relu"], "unknown name `relu`")
+
     def test_floats_convert_and_bf16_is_saved_as_f32(self):
         self.save("x.npy", np.array([1, 1 + 2**-9, -3], "f8"))
         self.kiln("run scale.kiln --interpret -D T=bf16 x=x.npy y=y.npy")

@@ -16,6 +16,8 @@ struct Selection {
   std::string program;
   std::string kernel;
   std::vector<std::string> settings;  ///< each `NAME=VALUE`
+  /// The settings that gave a function or candidates, by name. `take_specializations` moves them here.
+  std::vector<std::pair<std::string, std::string>> specializations;
   bool tf32 = false;
   bool debug = false;
   bool huge = false;
@@ -62,6 +64,9 @@ struct Failed {};
 
 void show_target(const std::string& arch, bool json);
 void check(const Selection& selection);
+/// Rewrites the files, or with none filters standard input. With `only_check`, it lists those that would change.
+void format(const std::vector<std::string>& paths, bool only_check);
+void serve_editor();
 void compile(const CompileOptions& options, const std::string& emit);
 /// `layout` is the place of a tile to draw, or empty.
 void explain(const CompileOptions& options, const std::string& layout);

@@ -84,22 +84,25 @@ void show_target(const std::string& arch, bool json) {
   }
 }
 
-void check(const Selection& selection) {
+void check(const Selection& given) {
+  Selection selection = given;
   if (store::is_bundle(selection.program)) {
     const Bundle bundle(selection.program);
     if (!selection.kernel.empty()) store::find_kernel(bundle, selection.kernel);
     return;
   }
   const Program program = Program::load(selection.program);
-  const std::vector<KernelSource> kernel_sources = kernel_sources_in(program, selection.kernel);
+  take_specializations(program, selection);
+  const std::vector<KernelSource> kernel_sources = kernel_sources_in(program, selection);
   expect_all_used(selection.settings, kernel_sources);
   const auto show = [](const std::string& text) { fmt::print(stderr, "{}{}", text, text.ends_with('\n') ? "" : "\n"); };
   std::set<std::string> errors;  // A function's mistake may come up in several kernels.
   for (const KernelSource& kernel_source : kernel_sources) {
     const Signature& signature = kernel_source.signature;
-    const Dimensions given(signature, Settings(signature, settings_for(signature, selection.settings)));
+    const Dimensions dimensions(signature, Settings(signature, settings_for(signature, selection.settings)));
     try {
-      for (const Diagnostic& warning : program.check(kernel_source.name(), given.constants, /*for_any_size=*/true))
+      for (const Diagnostic& warning :
+           kernel_source.program->check(kernel_source.name(), dimensions.constants, /*for_any_size=*/true))
         show(to_string(warning));
     } catch (const Error& error) {
       if (errors.insert(error.what()).second) show(error.what());
@@ -107,6 +110,7 @@ void check(const Selection& selection) {
     }
   }
   if (!errors.empty()) throw Failed();
+  program.check_names();
 }
 
 void compile(const CompileOptions& options, const std::string& emit) {
@@ -115,8 +119,9 @@ void compile(const CompileOptions& options, const std::string& emit) {
   if (form == "ptx" && resolved.target.kind != TargetKind::Cuda) {
     fail("PTX is for NVIDIA targets, and the target is {}; give one such as -arch sm_90a", resolved.target.name);
   }
-  const KernelSource kernel_source = load_kernel_source(options.selection.program, options.selection.kernel);
-  const auto [variant, sizes] = one_variant(kernel_source, options.selection);
+  Selection selection = options.selection;
+  const KernelSource kernel_source = load_kernel_source(selection);
+  const auto [variant, sizes] = one_variant(kernel_source, selection);
   const CompileRequest request{kernel_source, variant, sizes, {resolved.target, form == "ptx" || resolved.ptx}};
   Engine engine(options.jit);
   kernel_source.warn_of(variant);
@@ -131,8 +136,9 @@ void compile(const CompileOptions& options, const std::string& emit) {
 
 void explain(const CompileOptions& options, const std::string& layout) {
   const ResolvedTarget resolved = resolve_target(options.jit.arch);
-  const KernelSource kernel_source = load_kernel_source(options.selection.program, options.selection.kernel);
-  const auto [variant, sizes] = one_variant(kernel_source, options.selection);
+  Selection selection = options.selection;
+  const KernelSource kernel_source = load_kernel_source(selection);
+  const auto [variant, sizes] = one_variant(kernel_source, selection);
   const CompileRequest request{kernel_source, variant, sizes, {resolved.target}};
   Engine engine(options.jit);
   kernel_source.warn_of(variant);

@@ -64,6 +64,12 @@ std::string explain_call(const LoadedKernel& loaded, std::span<const Argument> a
   return explain_with({engine, kernel_source_in(*loaded.bundle, loaded.kernel.name())}, arguments, options);
 }
 
+LoadedKernel specialize(const LoadedKernel& loaded, std::string_view parameter, std::string_view text) {
+  const DefaultFloatMode float_mode;
+  if (loaded.bundle) fail("{} came from a bundle; load its text to specialize it", loaded.kernel.name());
+  return {Kernel(kiln::specialize(*loaded.kernel.source(), parameter, text)), loaded.options};
+}
+
 std::optional<std::string> library_program_of(const LoadedKernel& loaded) {
   const KernelSource& kernel_source = parts_of(*loaded.kernel.source()).kernel_source;
   if (!is_library_kernel(kernel_source)) return std::nullopt;

@@ -25,6 +25,8 @@ std::string explain_call(const LoadedKernel& loaded, std::span<const Argument> a
 
 // These are for a kernel that came from no bundle.
 
+/// As `Jit::specialize`.
+LoadedKernel specialize(const LoadedKernel& loaded, std::string_view parameter, std::string_view text);
 /// `lib:NAME`, if it is the library's.
 std::optional<std::string> library_program_of(const LoadedKernel& loaded);
 /// Its file and its imports, as they were when it was loaded.

@@ -11,11 +11,13 @@ namespace kiln::tools {
 namespace {
 
 /// A setting goes to those of the programs' kernels that have its name.
-void add_programs(BuildPlan& plan, const std::vector<std::string>& programs, const Selection& selection) {
+void add_programs(BuildPlan& plan, const std::vector<std::string>& programs, Selection selection) {
   std::vector<KernelSource> kernel_sources;
   for (const std::string& program : programs) {
     if (store::is_bundle(program)) fail("{} is a bundle already; give the .kiln files that it was made from", program);
-    const std::vector<KernelSource> found = kernel_sources_in(Program::load(program), selection.kernel);
+    const Program text = Program::load(program);
+    take_specializations(text, selection);
+    const std::vector<KernelSource> found = kernel_sources_in(text, selection);
     if (found.empty()) fail("{} holds no kernel", program);
     kernel_sources.insert(kernel_sources.end(), found.begin(), found.end());
   }

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "jit/sources.h"
 #include "jit/tune/stopwatch.h"
 #include "runtime/device/resolve_target.h"
+#include "runtime/store/bundle_source.h"
 #include "runtime/support/fail.h"
 #include "tools/commands/commands.h"
 #include "tools/commands/progress.h"
@@ -27,16 +29,24 @@ Device device_for(const JitOptions& options) {
   }
 }
 
+Kernel load(const Jit& jit, Selection& selection) {
+  Kernel kernel = jit.load(selection.program, selection.kernel);
+  if (store::is_bundle(selection.program)) return kernel;
+  take_specializations(*parts_of(*kernel.source()).kernel_source.program, selection);
+  for (const auto& [name, text] : selection.specializations) kernel = jit.specialize(kernel, name, text);
+  return kernel;
+}
+
 /// A kernel with its arguments on the device.
 class Launch {
  public:
   explicit Launch(const RunOptions& options)
       : options_(options),
         jit_(options.jit),
-        kernel_(jit_.load(options.selection.program, options.selection.kernel)),
+        kernel_(load(jit_, options_.selection)),
         device_(open_device(device_for(options.jit))),
         launch_options_{.threads = options.threads, .tf32 = options.selection.tf32, .debug = options.selection.debug},
-        host_(make_arguments(signature(), options)),
+        host_(make_arguments(signature(), options_)),
         arguments_(host_.on_host()) {
     bind_arguments(signature(), arguments_, launch_options_);  // A mistake is reported before anything is copied.
     for (std::size_t i = 0; on_gpu() && i < host_.tensors.size(); ++i) {
@@ -90,10 +100,11 @@ class Launch {
 
  private:
   KernelSource kernel_source() const {
-    return load_kernel_source(options_.selection.program, options_.selection.kernel);
+    Selection selection = options_.selection;
+    return load_kernel_source(selection);
   }
 
-  const RunOptions& options_;
+  RunOptions options_;
   const Jit jit_;
   Kernel kernel_;
   DeviceApi& device_;

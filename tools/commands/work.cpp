@@ -44,7 +44,7 @@ class DotCounter {
   }
 
   double repeats(const ir::Op& op) const {
-    if (op.is<ir::For>()) return host_value(ir::LoopOp(op).count());
+    if (op.is<ir::For>() && !ir::leaves_early(op)) return host_value(ir::LoopOp(op).count());
     double product = op.is<ir::Parallel>() ? 1 : std::nan("");
     for (const ir::Value count : op.operands) product *= host_value(count);
     return product;

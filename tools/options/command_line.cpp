@@ -38,7 +38,9 @@ void add_arch(CLI::App& app, std::string& arch) {
 
 void add_selection(CLI::App& app, Selection& selection) {
   app.add_option("--kernel", selection.kernel, "One of the program's kernels")->type_name("NAME");
-  repeated(app, "-D,--define", "Sets a compile-time parameter", adding_setting_to(selection))->type_name("NAME=VALUE");
+  repeated(app, "-D,--define", "Sets a compile-time parameter: a value, a function or [candidates]",
+           adding_setting_to(selection))
+      ->type_name("NAME=VALUE");
 }
 
 void add_program(CLI::App& app, Selection& selection) {
@@ -133,6 +135,7 @@ class CommandLine {
     define_run();
     define_bundle();
     define_cache();
+    define_editing();
   }
 
   std::variant<std::function<void()>, int> parse(std::vector<std::string> arguments) {
@@ -174,6 +177,15 @@ class CommandLine {
     }
     const auto [app, selection] = command(app_, "check", "Parses and checks a program", check);
     add_program(app, selection);
+  }
+
+  void define_editing() {
+    const auto [app, paths, only_check] = command(app_, "format", "Lays out programs in the one usual way", format);
+    app.add_option("FILES", paths, "To rewrite; with none, from standard input to standard output");
+    app.add_flag("--check", only_check, "Changes nothing, and fails if anything would change");
+    std::get<0>(command(app_, "lsp", "Serves an editor, by the Language Server Protocol", serve_editor))
+        .add_flag("--stdio")
+        ->description("As some editors ask; it is the only way");
   }
 
   void define_compile() {

@@ -10,15 +10,53 @@
 
 namespace kiln::tools {
 
-KernelSource load_kernel_source(const std::string& program, std::string_view kernel) {
-  return store::is_bundle(program) ? kernel_source_in(Bundle(program), kernel)
-                                   : KernelSource(Program::load(program), kernel);
+namespace {
+
+std::vector<std::string> selected_kernels(const Program& program, const Selection& selection) {
+  if (selection.kernel.empty()) return program.kernel_names();
+  return {KernelSource(program, selection.kernel).name()};
 }
 
-std::vector<KernelSource> kernel_sources_in(const Program& program, std::string_view kernel) {
-  if (!kernel.empty()) return {KernelSource(program, kernel)};
+bool specializes(const Program& program, const std::string& kernel, const std::string& name, std::string_view text) {
+  return std::ranges::count(program.function_parameters(kernel), name) != 0 ||
+         (text.starts_with('[') &&
+          std::ranges::count(program.signature(kernel).constants, name, &ConstantParameter::name) != 0);
+}
+
+KernelSource specialized(Program program, const std::string& kernel, const Selection& selection) {
+  for (const auto& [name, text] : selection.specializations) {
+    if (specializes(program, kernel, name, text)) program = program.specialized(kernel, name, text);
+  }
+  return {program, kernel};
+}
+
+}  // namespace
+
+KernelSource load_kernel_source(Selection& selection) {
+  KernelSource plain = store::is_bundle(selection.program)
+                           ? kernel_source_in(Bundle(selection.program), selection.kernel)
+                           : KernelSource(Program::load(selection.program), selection.kernel);
+  take_specializations(*plain.program, selection);
+  return selection.specializations.empty() ? std::move(plain) : specialized(*plain.program, plain.name(), selection);
+}
+
+void take_specializations(const Program& program, Selection& selection) {
+  if (selection.settings.empty()) return;
+  const std::vector<std::string> kernels = selected_kernels(program, selection);
+  std::erase_if(selection.settings, [&](const std::string& setting) {
+    const std::string name = name_in(setting);
+    const std::string text = setting.substr(name.size() + 1);
+    const bool is_taken = std::ranges::any_of(
+        kernels, [&](const std::string& kernel) { return specializes(program, kernel, name, text); });
+    if (is_taken) selection.specializations.emplace_back(name, text);
+    return is_taken;
+  });
+}
+
+std::vector<KernelSource> kernel_sources_in(const Program& program, const Selection& selection) {
   std::vector<KernelSource> kernel_sources;
-  for (const std::string& name : program.kernel_names()) kernel_sources.emplace_back(program, name);
+  for (const std::string& name : selected_kernels(program, selection))
+    kernel_sources.push_back(specialized(program, name, selection));
   return kernel_sources;
 }
 

@@ -7,14 +7,18 @@
 #include <vector>
 
 #include "jit/kernel_source.h"
+#include "tools/commands/commands.h"
 
 namespace kiln::tools {
 
-/// `program` is a file, `lib:NAME` or a bundle that carries its text.
-KernelSource load_kernel_source(const std::string& program, std::string_view kernel);
+/// From a file, `lib:NAME` or a bundle that carries its text, and with `take_specializations`.
+KernelSource load_kernel_source(Selection& selection);
 
-/// The one that `kernel` names or, if it is empty, all.
-std::vector<KernelSource> kernel_sources_in(const Program& program, std::string_view kernel);
+/// Moves the settings that give one of the program's kernels a function or candidates to `specializations`.
+void take_specializations(const Program& program, Selection& selection);
+
+/// The one that the selection names, or else all, with its `specializations`.
+std::vector<KernelSource> kernel_sources_in(const Program& program, const Selection& selection);
 
 /// Those of `settings` whose names the kernel has.
 std::vector<std::string> settings_for(const Signature& signature, const std::vector<std::string>& settings);

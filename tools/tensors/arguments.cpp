@@ -52,6 +52,15 @@ void split_paths(std::string_view setting, bool is_inout, Given& given) {
   given.save_to = setting;
 }
 
+/// As in a launch, bytes stand for a 4-bit type.
+Array unpacked(const Array& bytes, DType type) {
+  Shape shape = bytes.shape();
+  if (!shape.empty()) shape.back() *= 2;
+  Array array(type, shape);
+  std::copy_n(bytes.data(), array.bytes(), array.data());
+  return array;
+}
+
 Given read_given(const Parameter& parameter, const std::optional<std::string>& setting) {
   Given given{.present = !parameter.optional || setting.value_or("absent") != "absent"};
   if (!parameter.is_tensor || !setting || !given.present || *setting == "present" || *setting == "random") return given;
@@ -66,6 +75,8 @@ Given read_given(const Parameter& parameter, const std::optional<std::string>& s
         fail("an output is saved as an .npy file, and not in {}", extension);
     }
     if (!given.read_from.empty()) given.array = read_tensor_file(given.read_from, given.member, parameter.name);
+    if (given.array && given.array->type() == DType::U8 && !parameter.type_constant && is_packed(parameter.type))
+      given.array = unpacked(*given.array, parameter.type);
   } catch (const Error& error) {
     fail("{}={}: {}", parameter.name, *setting, error.what());
   }
@@ -147,9 +158,9 @@ void complete(Given& given, const Parameter& parameter, const Dimensions& dimens
   if (program) suit_to_kernel(*given.array, parameter, *program, dimensions);
 }
 
-std::optional<Program> text_of(const Selection& selection) {
+std::optional<Program> text_of(Selection selection) {
   try {
-    return load_kernel_source(selection.program, selection.kernel).program;
+    return load_kernel_source(selection).program;
   } catch (const Error&) {
     return std::nullopt;  // A bundle need not carry its text.
   }
@@ -196,7 +207,7 @@ Arguments make_arguments(const Signature& signature, const RunOptions& options) 
     present.push_back(given[i].present);
     if (given[i].array) learn_from(given[i], parameters[i], settings, dimensions);
   }
-  dimensions.settle_constants(present, [&] { return load_kernel_source(selection.program, selection.kernel); });
+  dimensions.settle_constants(present, [copy = selection]() mutable { return load_kernel_source(copy); });
   expect_room(dimensions, given, options.verify ? 2 : 1);
 
   const bool reads_files = std::ranges::any_of(given, [](const Given& one) { return one.array.has_value(); });

@@ -38,6 +38,18 @@ Array::Array(DType type, Shape shape) : type_(type), shape_(std::move(shape)), s
   }
 }
 
+Bits Array::get(std::size_t index) const {
+  if (is_packed(type_)) return normalize(type_, load_scalar(DType::U8, data() + index / 2) >> index % 2 * 4);
+  return load_scalar(type_, data() + index * size_of(type_));
+}
+
+void Array::set(std::size_t index, Bits value) {
+  if (!is_packed(type_)) return store_scalar(type_, data() + index * size_of(type_), value);
+  const std::size_t shift = index % 2 * 4;
+  const Bits other = load_scalar(DType::U8, data() + index / 2) & 0xF0U >> shift;
+  store_scalar(DType::U8, data() + index / 2, other | (value & 0xF) << shift);
+}
+
 Array Array::converted(DType type) const {
   Array result(type, shape_);
   for (std::size_t i = 0; i < size_; ++i) result.set(i, convert(type, type_, get(i)));

@@ -23,12 +23,12 @@ class Array {
   DType type() const { return type_; }
   const Shape& shape() const { return shape_; }
   std::size_t size() const { return size_; }
-  std::size_t bytes() const { return size_ * size_of(type_); }
+  std::size_t bytes() const { return (size_ * width_of(type_) + 7) / 8; }
   char* data() { return reinterpret_cast<char*>(lines_.data()); }
   const char* data() const { return reinterpret_cast<const char*>(lines_.data()); }
 
-  Bits get(std::size_t index) const { return load_scalar(type_, data() + index * size_of(type_)); }
-  void set(std::size_t index, Bits value) { store_scalar(type_, data() + index * size_of(type_), value); }
+  Bits get(std::size_t index) const;
+  void set(std::size_t index, Bits value);
   double number(std::size_t index) const { return to_double(type_, get(index)); }
 
   /// As the language converts.

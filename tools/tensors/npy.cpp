@@ -155,7 +155,7 @@ Array parse_npy(std::string_view file) {
 
 std::string format_npy(const Array& array) {
   const std::string_view code = kTypeCodes[static_cast<std::size_t>(array.type())];
-  if (code.empty()) return format_npy(array.converted(DType::F32));
+  if (code.empty()) return format_npy(array.converted(is_float(array.type()) ? DType::F32 : DType::I8));
 
   std::string shape;
   for (const std::int64_t extent : array.shape()) shape += fmt::format("{}{}", shape.empty() ? "" : ", ", extent);

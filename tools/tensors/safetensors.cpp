@@ -13,7 +13,8 @@ constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limi
 
 /// By `DType`.
 constexpr std::array<std::string_view, kTypeTable.size()> kTypeNames = {
-    "BOOL", "I8", "U8", "I16", "U16", "I32", "U32", "I64", "U64", "F8_E4M3", "F8_E5M2", "F16", "BF16", "F32", "F64"};
+    "BOOL", "I8",   "U8",  "I16", "U16",         "I32",         "U32",     "I64", "U64", "F8_E4M3", "F8_E5M2",
+    "F16",  "BF16", "F32", "F64", "F8_E4M3FNUZ", "F8_E5M2FNUZ", "F8_E8M0", "I4",  "U4",  "F4"};
 
 Array read_tensor(InputFile& file, std::uint64_t start, const std::string& name, const nlohmann::json& entry) {
   const auto type_name = entry.at("dtype").get<std::string>();
@@ -24,7 +25,7 @@ Array read_tensor(InputFile& file, std::uint64_t start, const std::string& name,
   if (shape.size() > kMaxTensorRank) fail("`{}` has more than {} axes", name, kMaxTensorRank);
   const auto [first, end] = entry.at("data_offsets").get<std::pair<std::uint64_t, std::uint64_t>>();
   if (std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; }) || first > end ||
-      end - first != count_elements(type, shape) * size_of(type)) {
+      end - first != (count_elements(type, shape) * width_of(type) + 7) / 8) {
     fail("its header is malformed: `{}` is {}, at bytes {} to {}", name, to_string(type, shape), first, end);
   }
   const std::string bytes = file.read(start + std::min(first, file.size()), end - first);

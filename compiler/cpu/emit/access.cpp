@@ -90,6 +90,14 @@ class Accessor {
     builder_.when(~inside, [&] { store_box(place, staged); }, Builder::Odds::Rare);
   }
 
+  void update_tile() {
+    if (op_.results.empty()) return for_each_box([&](const Point& point) { update_element(point); });
+    if (type_.is_scalar()) return frame_.bind(tile_, update_element({}));
+    const View old = frame_.memory.allocate(type_, lane_axis_);
+    for_each_box([&](const Point& point) { old.write(point, update_element(point)); });
+    frame_.bind(tile_, old);
+  }
+
  private:
   Point origin() const { return {Vecs(type_.shape.size(), builder_.integer(0))}; }
   bool in_box(int axis) const { return std::ranges::count(box_, axis) != 0; }
@@ -210,17 +218,27 @@ class Accessor {
 
   void store_element(const Point& point) {
     const Place place = locate(point);
-    const auto write = [&] {
-      const Vec value = frame_.read(tile_, point);
-      const auto* atomic = op_.as<ir::Atomic>();
-      if (atomic == nullptr) return store(place.address, value);
-      if (!is_float(value.type)) return update_atomically(atomic->op, place.address, value);
-      update_atomically(place.address, value.type, [&](const Vec& old) {
-        const DType wide = widened(value.type);
-        return convert(apply(atomic->op, wide, {convert(old, wide), convert(value, wide)}), value.type);
-      });
-    };
+    const auto write = [&] { store(place.address, frame_.read(ir::AccessOp(op_).value(), point)); };
     builder_.when(place.touched, write, Builder::Odds::Likely);
+  }
+
+  // Gives the old element.
+  Vec update_element(const Point& point) {
+    const Place place = locate(point);
+    const AtomicOp op = op_.as<ir::Atomic>()->op;
+    const auto update = [&]() -> Vecs {
+      const Vec value = frame_.read(ir::AccessOp(op_).value(), point);
+      if (op == AtomicOp::Cas)
+        return {compare_and_swap(place.address, frame_.read(ir::AccessOp(op_).expected(), point), value)};
+      if (!is_float(value.type)) return {update_atomically(op, place.address, value)};
+      return {update_atomically(place.address, value.type, [&](const Vec& old) {
+        if (op == AtomicOp::Exchange) return value;
+        const DType wide = widened(value.type);
+        return convert(apply(*combiner_of(op), wide, {convert(old, wide), convert(value, wide)}), value.type);
+      })};
+    };
+    const auto zero = [&] { return Vecs{builder_.constant(type_.dtype, 0)}; };
+    return builder_.branch(place.touched, update, zero, Builder::Odds::Likely)[0];
   }
 
   bool may_stream() const {
@@ -266,6 +284,7 @@ class Accessor {
 void emit_load(Frame& frame, const ir::Op& op) { Accessor(frame, op).load_tile(); }
 
 void emit_store(Frame& frame, const ir::Op& op) { Accessor(frame, op).store_tile(); }
+void emit_atomic(Frame& frame, const ir::Op& op) { Accessor(frame, op).update_tile(); }
 
 Vec positions_before_end(Frame& frame, const ir::Op& access, int tensor_axis) {
   const int extent =

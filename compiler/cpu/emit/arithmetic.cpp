@@ -109,7 +109,7 @@ Vec apply_to_floats(ScalarOp op, const Vecs& operands) {
     case ScalarOp::Floor:
     case ScalarOp::Ceil:
     case ScalarOp::Round: return round_to_whole(op, a);
-    default: return apply_function(op, a);
+    default: return apply_function(precise_form(op), a);
   }
 }
 
@@ -142,6 +142,7 @@ Vec apply(ScalarOp op, DType result, const Vecs& operands) {
     case ScalarOp::Select: return select(a, operands[1], b);
     case ScalarOp::Convert: return convert(a, result);
     case ScalarOp::Bitcast: return bitcast(a, result);
+    case ScalarOp::Asm: return a;
     case ScalarOp::Neg: return -a;
     case ScalarOp::Eq: return equal(a, b);
     case ScalarOp::Ne: return unequal(a, b);

@@ -100,7 +100,8 @@ void emit_for(Frame& frame, const ir::Op& op) {
     }
     return next;
   };
-  bind(op.results, frame.builder.loop(frame.scalar(ir::LoopOp(op).count()), first, iterate));
+  const auto goes_on = ir::leaves_early(op) ? std::optional(positions.size() - 1) : std::nullopt;
+  bind(op.results, frame.builder.loop(frame.scalar(ir::LoopOp(op).count()), first, iterate, goes_on));
 }
 
 void emit_if(Frame& frame, const ir::Op& op) {

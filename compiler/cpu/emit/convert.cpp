@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "compiler/cpu/emit/arithmetic.h"
+#include "runtime/types/small_float.h"
 
 namespace kiln::cpu {
 namespace {
@@ -11,11 +12,15 @@ constexpr int kF32Infinity = 0x7F800000;
 constexpr int kF32Nan = 0x7FC00000;
 
 // Of f16 or an f8 type.
-struct Format {
+struct Format : SmallFloatFormat {
+  explicit Format(DType type)
+      : SmallFloatFormat(format_of(type)),
+        fraction_bits(row_of(type).fraction_bits),
+        bias(1 - lowest_exponent),
+        sign_bit(width_of(type) - 1) {}
+
   int fraction_bits;
   int bias;
-  int largest;  // finite encoding
-  bool has_infinity;
   int sign_bit;
 
   int dropped_bits() const { return kF32FractionBits - fraction_bits; }
@@ -23,21 +28,28 @@ struct Format {
   double smallest() const { return std::ldexp(1.0, 1 - bias - fraction_bits); }
 };
 
-Format format_of(DType type) {
-  if (type == DType::F8E4M3) return {3, 7, 0x7E, false, 7};
-  if (type == DType::F8E5M2) return {2, 15, 0x7B, true, 7};
-  return {10, 15, 0x7BFF, true, 15};
+// The lowest, 2^-127, is a subnormal `f32`.
+Vec decode_e8m0(const Vec& bits) {
+  return bitcast(select(equal(bits, 0xFF), kF32Nan, greater(bits << kF32FractionBits, 1 << 22)), DType::F32);
+}
+
+Vec encode_e8m0(const Vec& x) {
+  const Vec size = bitcast(magnitude(x), DType::U32);
+  const Vec nearest = select(size < (3 << 21), 0, lesser((size + (1 << 22)) >> kF32FractionBits, 0xFE));
+  return cast(select(is_nan(x), 0xFF, nearest), DType::E8M0);
 }
 
 Vec decode(const Vec& x) {
   if (x.type == DType::F16 && x.builder->machine().converts_f16()) return cast_half(x);
   const Vec bits = cast(x, DType::I32);
   if (x.type == DType::BF16) return bitcast(bits << 16, DType::F32);
-  const Format format = format_of(x.type);
+  if (x.type == DType::E8M0) return decode_e8m0(bits);
+  const Format format(x.type);
   const Vec size = bits & ((1 << format.sign_bit) - 1);
   const Vec subnormal = bitcast(cast(size, DType::F32) * format.smallest(), DType::I32);
   Vec wide = select(size < (1 << format.fraction_bits), subnormal, (size << format.dropped_bits()) + format.rebias());
   wide = select(size > format.largest, kF32Nan, wide);
+  if (format.has_one_zero()) wide = select(equal(bits, format.nan), kF32Nan, wide);
   if (format.has_infinity) wide = select(equal(size, format.largest + 1), kF32Infinity, wide);
   return bitcast(wide | (bits ^ size) << (31 - format.sign_bit), DType::F32);
 }
@@ -50,16 +62,18 @@ Vec encode(const Vec& x, DType to) {
   if (to == DType::F16 && x.builder->machine().converts_f16()) return cast_half(x);
   const Vec bits = bitcast(x, DType::U32);
   if (to == DType::BF16) return cast(select(is_nan(x), 0x7FFF, shift_rounding_to_even(bits, 16)), to);
-  const Format format = format_of(to);
+  if (to == DType::E8M0) return encode_e8m0(x);
+  const Format format(to);
   const Vec size = magnitude(x);
   // The last place of this number is the format's smallest step, so adding it rounds a subnormal.
   const Vec pivot = Operand(format.smallest() * 0x1p23).like(x);
   const Vec subnormal = bitcast(size + pivot, DType::I32) - bitcast(pivot, DType::I32);
   const Vec normal = shift_rounding_to_even(bitcast(size, DType::I32) - format.rebias(), format.dropped_bits());
-  const int overflow = to == DType::F16 ? format.largest + 1 : format.largest;
+  const std::uint32_t overflow = format.largest + (format.saturates ? 0 : 1);
   const Vec narrow = select(size < std::ldexp(1.0, 1 - format.bias), subnormal, lesser(normal, overflow));
-  const Vec sign = cast(bits >> 31 << format.sign_bit, DType::I32);
-  return cast(select(is_nan(x), (1 << format.sign_bit) - 1, narrow | sign), to);
+  Vec sign = cast(bits >> 31 << format.sign_bit, DType::I32);
+  if (format.has_one_zero()) sign = select(equal(narrow, 0), 0, sign);
+  return cast(select(is_nan(x), format.nan, narrow | sign), to);
 }
 
 Vec truncate_saturating(const Vec& x, DType to) {

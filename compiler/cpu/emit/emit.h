@@ -26,6 +26,7 @@ void emit_if(Frame& frame, const ir::Op& op);
 void emit_load(Frame& frame, const ir::Op& op);
 /// Atomics too.
 void emit_store(Frame& frame, const ir::Op& op);
+void emit_atomic(Frame& frame, const ir::Op& op);
 void emit_dot(Frame& frame, const ir::Op& op);
 void emit_reduce(Frame& frame, const ir::Op& op);
 void emit_scan(Frame& frame, const ir::Op& op);

@@ -52,6 +52,26 @@ void emit_rearrangement(Frame& frame, const ir::Op& op) {
   frame.bind(op.result(), row_major_view(to_row_major(frame, op.source()).address, frame.type_of(op.result())));
 }
 
+void emit_gather(Frame& frame, const ir::Op& op) {
+  const View table = to_row_major(frame, ir::GatherOp(op).table());
+  frame.bind(op.result(), [&frame, &op, table](const Point& point) {
+    const ir::Shape& shape = frame.type_of(ir::GatherOp(op).table()).shape;
+    const int axis = op.as<ir::Gather>()->axis;
+    const Vec positions = splat(frame.read(ir::GatherOp(op).positions(), point), point.lanes);
+    Vecs elements;
+    for (int lane = 0; lane < point.lanes; ++lane) {
+      Point source{point.index};
+      if (point.axis != kNoAxis) source.index[point.axis] = point.index[point.axis] + lane;
+      source.index[axis] = cast(point.lanes > 1 ? lane_of(positions, lane) : positions, DType::I64);
+      for (int other = 0; other < std::ssize(shape); ++other) {
+        if (shape[other] == 1) source.index[other] = frame.builder.integer(0);
+      }
+      elements.push_back(table.read(source));
+    }
+    return point.lanes > 1 ? join_lanes(elements) : elements[0];
+  });
+}
+
 void emit_insert(Frame& frame, const ir::Op& op) {
   const View home = frame.home_of(op.result());
   const int axis = frame.plan[op.result()].lane_axis;
@@ -108,12 +128,13 @@ void emit_op(Frame& frame, const ir::Op& op) {
                  [&](const ir::Permute&) { emit_rearrangement(frame, op); },
                  [&](const ir::Slice&) { emit_rearrangement(frame, op); },
                  [&](const ir::Insert&) { emit_insert(frame, op); },
+                 [&](const ir::Gather&) { emit_gather(frame, op); },
                  [&](const ir::Dot&) { emit_dot(frame, op); },
                  [&](const ir::Reduce&) { emit_reduce(frame, op); },
                  [&](const ir::Scan&) { emit_scan(frame, op); },
                  [&](const ir::Load&) { emit_load(frame, op); },
                  [&](const ir::Store&) { emit_store(frame, op); },
-                 [&](const ir::Atomic&) { emit_store(frame, op); },
+                 [&](const ir::Atomic&) { emit_atomic(frame, op); },
                  [&](const ir::For&) { emit_for(frame, op); },
                  [&](const ir::If&) { emit_if(frame, op); },
                  [&](const ir::Assert&) { emit_assert(frame, op); },

@@ -186,7 +186,8 @@ Vecs Builder::merge(const Vecs& a, LLVMBasicBlockRef from_a, const Vecs& b, LLVM
   return merged;
 }
 
-Vecs Builder::loop(const Vec& count, Vecs carried, const std::function<Vecs(const Vec&, const Vecs&)>& body) {
+Vecs Builder::loop(const Vec& count, Vecs carried, const std::function<Vecs(const Vec&, const Vecs&)>& body,
+                   std::optional<std::size_t> goes_on) {
   const std::optional<std::int64_t> trips = count.known();
   if (trips && *trips <= 1) return *trips == 1 ? body(integer(0), carried) : std::move(carried);
   LLVMBasicBlockRef before = LLVMGetInsertBlock(cursor_);
@@ -207,7 +208,8 @@ Vecs Builder::loop(const Vec& count, Vecs carried, const std::function<Vecs(cons
   LLVMBasicBlockRef bottom = LLVMGetInsertBlock(cursor_);
   add_incoming(index, next_index, bottom);
   for (std::size_t i = 0; i < current.size(); ++i) add_incoming(current[i], next[i], bottom);
-  LLVMBuildCondBr(cursor_, unequal(next_index, count).handle, top, after);
+  const Vec has_more = unequal(next_index, count);
+  LLVMBuildCondBr(cursor_, (goes_on ? has_more & next[*goes_on] : has_more).handle, top, after);
 
   continue_in(after);
   return trips ? std::move(next) : merge(carried, before, next, bottom);

@@ -56,7 +56,9 @@ class Builder {
   void finish_streaming();
 
   /// Runs `body` for each index below `count`. It takes the carried values and gives their next ones.
-  Vecs loop(const Vec& count, Vecs carried, const std::function<Vecs(const Vec& index, const Vecs&)>& body);
+  /// With `goes_on`, it also ends after a trip that makes the carried `bool` at that position false.
+  Vecs loop(const Vec& count, Vecs carried, const std::function<Vecs(const Vec& index, const Vecs&)>& body,
+            std::optional<std::size_t> goes_on = {});
   void loop(const Vec& count, const std::function<void(const Vec& index)>& body);
   /// Runs `body` until it gives true.
   void repeat_until(const std::function<Vec()>& body);

@@ -3,6 +3,7 @@
 #include <llvm-c/Core.h>
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 #include <utility>
 
@@ -266,25 +267,40 @@ void prefetch(const Vec& address, int cache_level) {
       {address.handle, int32(address, kRead), int32(address, 4 - cache_level), int32(address, kData)});
 }
 
-void update_atomically(ScalarOp op, const Vec& address, const Vec& value) {
+Vec update_atomically(AtomicOp op, const Vec& address, const Vec& value) {
   const bool is_signed = is_signed_integer(value.type);
-  const LLVMAtomicRMWBinOp least = is_signed ? LLVMAtomicRMWBinOpMin : LLVMAtomicRMWBinOpUMin;
-  const LLVMAtomicRMWBinOp most = is_signed ? LLVMAtomicRMWBinOpMax : LLVMAtomicRMWBinOpUMax;
-  const LLVMAtomicRMWBinOp kind = op == ScalarOp::Add ? LLVMAtomicRMWBinOpAdd : op == ScalarOp::Min ? least : most;
-  LLVMBuildAtomicRMW(cursor(value), kind, address.handle, value.handle, LLVMAtomicOrderingMonotonic, false);
+  const std::array kinds = {LLVMAtomicRMWBinOpAdd,
+                            is_signed ? LLVMAtomicRMWBinOpMin : LLVMAtomicRMWBinOpUMin,
+                            is_signed ? LLVMAtomicRMWBinOpMax : LLVMAtomicRMWBinOpUMax,
+                            LLVMAtomicRMWBinOpAnd,
+                            LLVMAtomicRMWBinOpOr,
+                            LLVMAtomicRMWBinOpXor,
+                            LLVMAtomicRMWBinOpXchg};
+  return {value.builder,
+          LLVMBuildAtomicRMW(cursor(value), kinds.at(static_cast<std::size_t>(op)), address.handle, value.handle,
+                             LLVMAtomicOrderingMonotonic, false),
+          value.type};
 }
 
-void update_atomically(const Vec& address, DType type, const std::function<Vec(const Vec&)>& next) {
-  const DType raw = unsigned_of_size(size_of(type));
+Vec compare_and_swap(const Vec& address, const Vec& expected, const Vec& value) {
+  const DType raw = bits_type(value.type);
+  const Vec from = bitcast(expected, raw);
+  const Vec to = bitcast(value, raw);
+  LLVMValueRef outcome = LLVMBuildAtomicCmpXchg(cursor(value), address.handle, from.handle, to.handle,
+                                                LLVMAtomicOrderingMonotonic, LLVMAtomicOrderingMonotonic, false);
+  return bitcast({value.builder, LLVMBuildExtractValue(cursor(value), outcome, 0, ""), raw}, value.type);
+}
+
+Vec update_atomically(const Vec& address, DType type, const std::function<Vec(const Vec&)>& next) {
+  const DType raw = bits_type(type);
+  Vec seen;
   address.builder->repeat_until([&] {
-    const Vec seen = load(address, raw);
+    seen = load(address, raw);
     LLVMSetAlignment(seen.handle, size_of(type));
     LLVMSetOrdering(seen.handle, LLVMAtomicOrderingMonotonic);
-    const Vec wanted = bitcast(next(bitcast(seen, type)), raw);
-    LLVMValueRef outcome = LLVMBuildAtomicCmpXchg(cursor(seen), address.handle, seen.handle, wanted.handle,
-                                                  LLVMAtomicOrderingMonotonic, LLVMAtomicOrderingMonotonic, false);
-    return Vec{address.builder, LLVMBuildExtractValue(cursor(seen), outcome, 1, ""), DType::Bool};
+    return equal(compare_and_swap(address, seen, bitcast(next(bitcast(seen, type)), raw)), seen);
   });
+  return bitcast(seen, type);
 }
 
 }  // namespace kiln::cpu

@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/types/scalar.h"
+#include "runtime/types/atomic_op.h"
 
 struct LLVMOpaqueValue;
 
@@ -112,9 +112,11 @@ void store_fields(const Vec& address, const Vecs& fields);
 void store_streaming(const Vec& address, const Vec& value);
 void store_releasing(const Vec& address, const Vec& value);
 void prefetch(const Vec& address, int cache_level);
-/// `op` is `Add`, `Min` or `Max`, on integers.
-void update_atomically(ScalarOp op, const Vec& address, const Vec& value);
+// These three give the old value.
+/// On integers, by any `op` but `Cas`.
+Vec update_atomically(AtomicOp op, const Vec& address, const Vec& value);
+Vec compare_and_swap(const Vec& address, const Vec& expected, const Vec& value);
 /// Replaces what is at `address` with `next` of it, by compare and swap.
-void update_atomically(const Vec& address, DType type, const std::function<Vec(const Vec&)>& next);
+Vec update_atomically(const Vec& address, DType type, const std::function<Vec(const Vec&)>& next);
 
 }  // namespace kiln::cpu

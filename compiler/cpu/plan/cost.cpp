@@ -54,7 +54,7 @@ class Estimator {
     } else if (const auto* argument = op.as<ir::Argument>(); argument && argument->input.kind == Input::Kind::Size) {
       const std::size_t index = argument->input.index;
       guess(op.result()) = index < sizes_.sizes.size() ? sizes_.sizes[index] : kLargeSize;
-    } else if (const auto* elementwise = op.as<ir::Elementwise>()) {
+    } else if (const auto* elementwise = op.as<ir::Elementwise>(); elementwise && !op.applies(ScalarOp::Asm)) {
       std::array<Bits, 3> operands = {};
       for (std::size_t i = 0; i < op.operands.size(); ++i) {
         if (!guess(op.operands[i])) return;
@@ -68,7 +68,7 @@ class Estimator {
 
   // The middle iteration stands for all of them.
   double guess_trips(ir::Value count, ir::Value index) {
-    if (!guess(count)) return kLikelyTrips;
+    if (!guess(count) || guess(count) == Bits{ir::kEndless}) return kLikelyTrips;
     guess(index) = *guess(count) / 2;
     return static_cast<double>(*guess(count));
   }

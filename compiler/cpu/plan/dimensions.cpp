@@ -23,6 +23,8 @@ class Grouping {
       for (int axis = 0; axis < std::ssize(*axes); ++axis) join(op.result(), axis, op.source(), (*axes)[axis]);
     } else if (op.is<ir::Elementwise>() || op.is<ir::Insert>() || op.access() != nullptr) {
       for (const ir::Value operand : op.operands) join(op.access() ? ir::AccessOp(op).tile() : op.result(), operand);
+    } else if (op.is<ir::Gather>()) {
+      join(op.result(), ir::GatherOp(op).positions());
     } else if (op.is<ir::Dot>()) {
       visit_dot(op);
     } else if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
@@ -150,7 +152,7 @@ class LimitFinder {
     } else if (op.is<ir::Reshape>() && !renamed_axes(plan_.kernel, op)) {
       keep_whole(op.source());
       keep_whole(op.result());
-    } else if (op.is<ir::Print>() || op.is<ir::Assert>()) {
+    } else if (op.is<ir::Print>() || op.is<ir::Assert>() || op.is<ir::Gather>()) {
       for (const ir::Value operand : op.operands) keep_whole(operand);
     }
   }

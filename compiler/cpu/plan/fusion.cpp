@@ -119,6 +119,9 @@ class FusionPlanner {
     } else if (op.is<ir::Insert>()) {
       build_in(ir::InsertOp(op).whole(), op.result());
       read(ir::InsertOp(op).part(), new_nest(region, plan_[op.result()].lane_axis));
+    } else if (op.is<ir::Gather>()) {
+      read(ir::GatherOp(op).table(), new_nest(region, last_long_axis(plan_.shape_of(ir::GatherOp(op).table()))));
+      read(ir::GatherOp(op).positions(), new_nest(region, plan_[op.result()].walk_axis));
     } else if (!op.regions.empty()) {
       visit_control(op, region);
     } else {

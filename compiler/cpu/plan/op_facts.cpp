@@ -113,6 +113,7 @@ int last_long_axis(const ir::Shape& shape) {
 int axis_without(int axis, int dropped) { return axis == dropped ? kNoAxis : axis > dropped ? axis - 1 : axis; }
 
 int weight_of(ScalarOp op) {
+  op = precise_form(op);
   switch (op) {
     case ScalarOp::Min:
     case ScalarOp::Max:

@@ -45,7 +45,8 @@ std::optional<Layout> operand_layout(const Function& function, const Op& op, std
   if (op.is<Scan>() && position >= ScanOp(op).inputs().size())
     return ScanOp(op).inits_layout(function[op.source()].type.shape);
   if (op.is<For>()) return function[op.results[position - 1]].layout;
-  return op.is<ir::Elementwise, Blend>() ? function[op.result()].layout : op.layout;
+  return op.is<ir::Elementwise, Blend>() || (op.is<Gather>() && position == 1) ? function[op.result()].layout
+                                                                               : op.layout;
 }
 
 }  // namespace kiln::gpu::block

@@ -17,10 +17,10 @@ using ir::Value;
 /// An `ir::Reshape` here is one that no `View` describes.
 using OpKind =
     std::variant<ir::Literal, ir::Iota, ir::Elementwise, ir::Reshape, ir::If, ir::Parallel, ir::Print, View, Convert,
-                 Shift, Blend, Allocate, ReadPart, WritePart, Share, Reduce, Scan, Load, Store, Prefetch, BulkStore,
-                 WaitStores, Check, Mma, ReadyOperand, WaitMma, Ring, InitRings, AcquireEmpty, Copy, BulkLoad, Fill,
-                 Commit, WaitCopies, AcquireFull, Clip, Part, Release, Advance, Free, Turns, TakeTurn, PassTurn, Fence,
-                 Barrier, For, StridedFor, Specialize, GridIndex, Ticket, Assume>;
+                 Shift, Blend, Gather, Allocate, ReadPart, WritePart, Share, Reduce, Scan, Load, Store, Prefetch,
+                 BulkStore, WaitStores, Check, Mma, ReadyOperand, WaitMma, Ring, InitRings, AcquireEmpty, Copy,
+                 BulkLoad, Fill, Commit, WaitCopies, AcquireFull, Clip, Part, Release, Advance, Free, Turns, TakeTurn,
+                 PassTurn, Fence, Barrier, For, StridedFor, Specialize, GridIndex, Ticket, Assume>;
 
 struct Op;
 

@@ -37,6 +37,12 @@ struct Blend {
   ir::Shape part;
 };
 
+/// (x, positions): as in tile IR.
+struct Gather {
+  static constexpr std::string_view kName = "gather";
+  int axis = 0;
+};
+
 /// () or (initial value): a tile in shared memory, for `WritePart` to fill.
 struct Allocate {
   static constexpr std::string_view kName = "allocate";
@@ -101,10 +107,10 @@ struct Load : Access {
   bool realigns = false;  ///< Its rows are unaligned, and worth loading in vectors all the same.
 };
 
-/// (value, ...)
+/// (value, ...), and for an atomic the further operand and the result that it may have in tile IR.
 struct Store : Access {
   static constexpr std::string_view kName = "store";
-  std::optional<ScalarOp> atomic;
+  std::optional<AtomicOp> atomic;
   int site = -1;               ///< as in `inst::MemoryEffect`
   std::optional<Boxes> boxes;  ///< in which a bulk engine could store it
   int private_entries = 0;     ///< of the copy in shared memory in which an atomic gathers first
@@ -290,6 +296,7 @@ struct Barrier {
 struct For {
   static constexpr std::string_view kName = "for";
   bool may_unroll = true;
+  bool leaves_early = false;
 };
 
 /// (begin, end, step): the region takes the index.

@@ -118,8 +118,8 @@ class Printer {
   }
 
   std::string show(
-      const OneOf<View, Convert, Allocate, Share, ReadyOperand, WaitStores, InitRings, Commit, AcquireFull, Advance,
-                  Free, Turns, TakeTurn, PassTurn, Fence, For, StridedFor, Specialize, Ticket> auto& kind,
+      const OneOf<View, Convert, Gather, Allocate, Share, ReadyOperand, WaitStores, InitRings, Commit, AcquireFull,
+                  Advance, Free, Turns, TakeTurn, PassTurn, Fence, For, StridedFor, Specialize, Ticket> auto& kind,
       const Op& op) const {
     return with_operands(kind.kName, op);
   }

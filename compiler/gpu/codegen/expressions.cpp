@@ -129,6 +129,10 @@ std::string compute_float(ScalarOp op, std::span<const Term> operands, const Tar
   const auto from_library = [&](std::string_view name) {
     return applied(fmt::format("KILN_MATH({})", name), operands);
   };
+  if (precise_form(op) != op) {
+    return is_f32 ? applied(fmt::format("rough_{}", name_of(precise_form(op))), operands)
+                  : from_library(name_of(precise_form(op)));
+  }
   switch (op) {
     case ScalarOp::FastDiv:
       return is_f32 ? divide_approximately(operands) : infix(ScalarOp::Div, operands[0], operands[1]);
@@ -206,11 +210,28 @@ std::string convert(DType result, const Term& value, const Target& target) {
     return convert(result, call(F32, function, value), target);
   }
   if (is_small_float(result)) {
-    const bool is_native = size_of(result) == 1 && target.has(Feature::ConvertF8);
+    const bool is_native = (result == F8E4M3 || result == F8E5M2) && target.has(Feature::ConvertF8);
     return fmt::format("to_{}{}({})", name_of(result), is_native ? "_natively" : "", cast(F32, value).text);
   }
   if (result == Bool) return value.text + " != 0";
   return is_float(value.type) && is_integer(result) ? saturated(result, value) : cast(result, value).text;
+}
+
+std::string asm_statement(std::string_view text, std::span<const Term> results, std::span<const Term> inputs,
+                          const Target& target) {
+  const bool is_ptx = target.kind == TargetKind::Cuda;
+  const auto constrained = [&](std::span<const Term> terms, std::string_view modifier) {
+    std::string list;
+    for (const Term& term : terms) {
+      const char in_ptx = term.type == F32 ? 'f' : term.type == F64 ? 'd' : "hrl"[size_of(term.type) / 4];
+      list += fmt::format("{}\"{}{}\"({})", list.empty() ? "" : ", ", modifier, is_ptx ? in_ptx : 'v', term.text);
+    }
+    return list;
+  };
+  std::string body = is_ptx ? fmt::format("{{ {} }}", text) : std::string(text);
+  std::ranges::replace(body, '$', '%');
+  return fmt::format("asm({} : {} : {}{});  // the program's own", string_literal(body),
+                     constrained(results, is_ptx ? "=" : "=&"), constrained(inputs, ""), is_ptx ? "" : R"( : "vcc")");
 }
 
 std::string pack(DType whole, std::span<const Term> parts) {

@@ -27,6 +27,9 @@ std::string string_literal(std::string_view text);
 // Each of these gives an expression to initialise a value of the result's type with.
 std::string compute(ScalarOp op, DType result, std::span<const Term> operands, const Target& target);
 std::string convert(DType result, const Term& value, const Target& target);
+/// Runs `text`, which `flaw_in_assembly` has passed.
+std::string asm_statement(std::string_view text, std::span<const Term> results, std::span<const Term> inputs,
+                          const Target& target);
 std::string pack(DType whole, std::span<const Term> parts);
 std::string unpack(DType result, const Term& whole, int part);
 

@@ -73,6 +73,7 @@ class FunctionPrinter {
     }
     line("extern \"C\" {} void", attributes());
     line("{}({}) {{", function_.name, parameters);
+    if (function_.waits_for_previous) line("  wait_for_previous_launch();");
     print_block(function_.body);
     line("}}");
     return std::move(text_);
@@ -172,6 +173,17 @@ class FunctionPrinter {
     define(compute(kind.op, result_type(), operands_, target_));
   }
 
+  // Each result has a statement of its own. They are equal and have no effects, so the vendor's compiler keeps one.
+  void print(const inst::Asm& kind) {
+    std::vector<Term> results;
+    for (const DType type : kind.assembly.results) {
+      results.push_back({fresh_name(), type});
+      line("{} {};", name_of(type), results.back().text);
+    }
+    whole_line(asm_statement(kind.assembly.text, results, operands_from(1), target_));
+    define(results[kind.assembly.result].text);
+  }
+
   void print(const inst::Pack& /*kind*/) { define(pack(result_type(), operands_)); }
   void print(const inst::Unpack& kind) { define(unpack(result_type(), operands_[0], kind.part)); }
   void print(const inst::PackRounded& kind) {
@@ -238,26 +250,37 @@ class FunctionPrinter {
   }
 
   std::string atomic_function(const inst::Atomic& atomic, DType type) const {
-    const ScalarOp op = atomic.op;
-    const std::string_view bits = name_of(unsigned_of_size(size_of(type)));
-    if (is_integer(type) || atomic.space == Space::Shared) {
+    const AtomicOp op = atomic.op;
+    const std::string_view bits = name_of(bits_type(type));
+    if (is_integer(type) || atomic.space == Space::Shared || !combiner_of(op)) {
+      const bool needs_type = op == AtomicOp::Min || op == AtomicOp::Max || (op == AtomicOp::Add && is_float(type));
       return fmt::format("atomic_{}{}<{}>", name_of(op), pick(atomic.space, {"", "_shared"}),
-                         op == ScalarOp::Add && is_integer(type) ? bits : name_of(type));
+                         needs_type ? name_of(type) : bits);
     }
     if (size_of(type) == 2) {
-      const bool is_native = target_.has(type == DType::F16 ? Feature::AtomicAddF16 : Feature::AtomicAddBF16);
+      const bool is_native =
+          at_->results.empty() && target_.has(type == DType::F16 ? Feature::AtomicAddF16 : Feature::AtomicAddBF16);
       return fmt::format("atomic_add_{}{}", name_of(type), is_native ? "" : "_emulated");
     }
-    if (op == ScalarOp::Add && (type == DType::F32 || target_.has(Feature::AtomicAddF64))) return "atomic_add";
+    if (op == AtomicOp::Add && (type == DType::F32 || target_.has(Feature::AtomicAddF64))) return "atomic_add";
     return fmt::format("atomic_{}_emulated<{}>", name_of(op), bits);
   }
 
   void print(const inst::Atomic& atomic) {
-    const std::string function = operands_.size() > 3 ? fmt::format("atomic_add_f32x{}", operands_.size() - 2)
-                                                      : atomic_function(atomic, operands_[2].type);
-    const std::string call = fmt::format("{}({}, {})", function, operand(0), list_of(operands_from(2)));
+    const DType type = operands_[2].type;
+    const bool is_vector = atomic.op == AtomicOp::Add && operands_.size() > 3;
+    const std::string function =
+        is_vector ? fmt::format("atomic_add_f32x{}", operands_.size() - 2) : atomic_function(atomic, type);
+    const auto bitcast = [&](DType to, const Term& term) {
+      return Term{compute(ScalarOp::Bitcast, to, {&term, 1}, target_), to};
+    };
+    const DType moved = combiner_of(atomic.op) ? type : bits_type(type);
+    std::vector<Term> values;
+    for (const Term& value : operands_from(2)) values.push_back(bitcast(moved, value));
+    const std::string call = fmt::format("{}({}, {})", function, operand(0), list_of(values));
     if (at_->results.empty()) return when(operands_[1], call);
-    define(is_true(operands_[1]) ? call : fmt::format("{} ? {} : 0", operand(1), call));
+    const std::string old = bitcast(type, {call, moved}).text;
+    define(is_true(operands_[1]) ? old : fmt::format("{} ? {} : 0", operand(1), old));
   }
 
   void print(const inst::Shuffle& shuffle) {

@@ -61,9 +61,9 @@ std::string describe(const Instruction& instruction, const Function& function) {
             return describe_access(function, std::span(instruction.operands).subspan(2), store.space, "store");
           },
           [&](const inst::Atomic& atomic) {
-            const char* way = atomic.space == Space::Shared     ? "shared "
-                              : instruction.operands.size() > 3 ? "vector "
-                                                                : "";
+            const char* way = atomic.space == Space::Shared                                   ? "shared "
+                              : instruction.operands.size() > 3 && atomic.op == AtomicOp::Add ? "vector "
+                                                                                              : "";
             return fmt::format("{}atomic {}", way, name_of(atomic.op));
           },
           [](const inst::CopyAsync& copy) { return fmt::format("{}-byte cp.async", copy.bytes); },
@@ -86,10 +86,10 @@ std::string describe(const Instruction& instruction, const Function& function) {
             return Text(barrier.scope == inst::Barrier::Scope::Warp ? "warp barrier" : "barrier");
           },
           [](const inst::Prefetch& /*prefetch*/) { return Text("prefetch"); },
-          [&](const OneOf<inst::Index, inst::Pack, inst::Unpack, inst::PackRounded, inst::Declare, inst::Assign,
-                          inst::Pause, inst::Commit, inst::Await, inst::Fence, inst::MbarrierInit, inst::MbarrierArrive,
-                          inst::MbarrierWait, inst::PrefetchTensorMap, inst::SetRegisters, inst::If, inst::For,
-                          inst::While, inst::Print, inst::Trap, inst::MemoryEffect,
+          [&](const OneOf<inst::Index, inst::Asm, inst::Pack, inst::Unpack, inst::PackRounded, inst::Declare,
+                          inst::Assign, inst::Pause, inst::Commit, inst::Await, inst::Fence, inst::MbarrierInit,
+                          inst::MbarrierArrive, inst::MbarrierWait, inst::PrefetchTensorMap, inst::SetRegisters,
+                          inst::If, inst::For, inst::While, inst::Print, inst::Trap, inst::MemoryEffect,
                           inst::BufferAddress> auto& /*other*/) { return Text(name_of(instruction)); }},
       instruction.kind);
 }

@@ -25,6 +25,19 @@ Regs run_roles_from(Lowering& l, const block::Op& op, std::size_t first) {
                     [&] { return run_roles_from(l, op, first + 1); });
 }
 
+// Runs `trip` for each index below `count`, until it has made `goes_on` false.
+void loop_while(Emitter& e, Reg count, Builder::Variable goes_on, const std::function<void(Reg)>& trip) {
+  const Reg end = e.convert(e.range(count).fits(DType::I32) ? DType::I32 : DType::I64, count);
+  const Builder::Variable index = e.declare(e.constant(e.type_of(end), 0));
+  const Builder::Variable is_running = e.declare(e.less(0, end));
+  e.loop_while(is_running, [&] {
+    const Reg now = e.assume(e.read(index), {0, std::max<std::int64_t>(e.range(end).max, 1) - 1});
+    trip(e.convert(e.type_of(count), now));
+    e.assign(index, e.add(now, 1));
+    e.assign(is_running, e.bit_and(e.read(goes_on), e.less(e.add(now, 1), end)));
+  });
+}
+
 // A trip may wait for the product of the trip before, ahead of its own.
 Regs written_by(const Emitter& e, const block::Region& body, ir::Value product, const Variables& accumulator) {
   const DotPlan& plan = *std::ranges::find(body.ops, std::vector{product}, &block::Op::results)->as<block::Mma>()->plan;
@@ -80,7 +93,11 @@ void translate(Lowering& l, const block::For& kind, const block::Op& op) {
     e.assign(variables, l.flatten(next, carried));
   };
   const Regs held = held_operands(l, op.body());
-  e.loop(l.scalar(loop.count()), trip, kind.may_unroll ? 0 : 1);
+  if (kind.leaves_early) {
+    loop_while(e, l.scalar(loop.count()), variables.back(), trip);
+  } else {
+    e.loop(l.scalar(loop.count()), trip, kind.may_unroll ? 0 : 1);
+  }
   e.position = op.position;
   if (!held.empty()) e.emit(inst::Fence{inst::Fence::Kind::Liveness}, held);
   l.define_all(results, e.read(variables));

@@ -92,6 +92,7 @@ void translate(Lowering& l, const block::View& view, const block::Op& op);
 void translate(Lowering& l, const block::Convert& conversion, const block::Op& op);
 void translate(Lowering& l, const block::Shift& shift, const block::Op& op);
 void translate(Lowering& l, const block::Blend& blend, const block::Op& op);
+void translate(Lowering& l, const block::Gather& kind, const block::Op& op);
 void translate(Lowering& l, const block::Allocate& allocate, const block::Op& op);
 void translate(Lowering& l, const block::ReadPart& read, const block::Op& op);
 void translate(Lowering& l, const block::WritePart& write, const block::Op& op);

@@ -1,5 +1,6 @@
 // Loads, stores and copies between a tensor and the block, and what orders them.
 
+#include "compiler/gpu/lower/emit/convert.h"
 #include "compiler/gpu/lower/emit/privatize.h"
 #include "compiler/gpu/lower/lowering.h"
 
@@ -10,11 +11,14 @@ using Mode = inst::MemoryEffect::Mode;
 
 TensorWindow window_of(Lowering& l, const block::Access& access, const block::Op& op) {
   const TensorPlace& place = l.source.host.tensors[access.tensor];
+  // ptxas may move a read-only load above the wait for the launch before.
+  const bool may_change =
+      l.source.launch.may_start_early && l.source.kernel.tensors[access.tensor].access != Access::In;
   TensorWindow window{.type = access.tile.dtype,
                       .shape = access.tile.shape,
                       .layout = op.layout,
                       .address = l.argument(place.address),
-                      .read_only = access.read_only,
+                      .read_only = access.read_only && !may_change,
                       .enabled = l.guard(op)};
   for (std::size_t axis = 0; axis < access.subscripts.size(); ++axis) {
     const ir::Subscript& subscript = access.subscripts[axis];
@@ -67,6 +71,11 @@ void translate(Lowering& l, const block::Store& store, const block::Op& op) {
   mark_access(l, store, Mode::Write, store.site);
   if (store.private_entries > 0) {
     update_privatized(l.e, window, *store.atomic, values, store.private_entries);
+  } else if (store.atomic && (!op.results.empty() || store.atomic == AtomicOp::Cas)) {
+    const Regs expected = store.atomic == AtomicOp::Cas ? l.tile(ir::AccessOp(op).expected(), op.layout).regs : Regs{};
+    const RegisterTile old{op.layout, fetch_and_update_global(l.e, window, *store.atomic, values, expected)};
+    // Of the threads that hold an element, only one has seen it.
+    if (!op.results.empty()) l.define(op.result(), op.layout.replica_bits() != 0 ? exchange(l.e, old, op.layout) : old);
   } else if (store.atomic) {
     update_global(l.e, window, *store.atomic, values);
   } else {

@@ -5,6 +5,7 @@
 #include "compiler/gpu/lower/emit/convert.h"
 #include "compiler/gpu/lower/emit/divide.h"
 #include "compiler/gpu/lower/lowering.h"
+#include "compiler/ir/assembly.h"
 #include "compiler/layout/views.h"
 
 namespace kiln::gpu {
@@ -77,11 +78,18 @@ void translate(Lowering& l, const ir::Elementwise& elementwise, const block::Op&
   RegisterTile result{l.source[op.result()].layout};
   std::vector<Regs> operands;
   for (const ir::Value operand : op.operands) operands.push_back(l.tile(operand, result.layout).regs);
+  if (elementwise.op == ScalarOp::Asm &&
+      !ir::is_for(l.source.kernel.assemblies[elementwise.assembly].target, l.e.target))
+    return l.define(op.result(), {result.layout, operands[0]});
   if (elementwise.op == ScalarOp::Div && type == DType::F32)
     return l.define(op.result(), {result.layout, divide(l.e, operands[0], operands[1])});
   for (int reg = 0; reg < result.layout.register_count(); ++reg) {
     Regs arguments;
     for (const Regs& operand : operands) arguments.push_back(operand[reg]);
+    if (elementwise.op == ScalarOp::Asm) {
+      result.regs.push_back(l.e.value(inst::Asm{l.source.kernel.assemblies[elementwise.assembly]}, arguments, type));
+      continue;
+    }
     const bool makes_float = elementwise.op == ScalarOp::Convert && type == DType::F32;
     result.regs.push_back(makes_float ? to_f32(l.e, arguments[0])
                                       : l.e.apply(elementwise.op, type, std::move(arguments)));
@@ -170,9 +178,31 @@ void translate(Lowering& l, const block::Blend& blend, const block::Op& op) {
       const Reg is_before_end = e.less(coordinate, blend.offsets[axis] + blend.part[axis]);
       inside = e.bit_and(inside, e.bit_and(e.less_equal(blend.offsets[axis], coordinate), is_before_end));
     }
-    tile.regs[reg] = e.select(inside, part.regs[reg], tile.regs[reg]);
+    tile.regs[reg] = e.blend(inside, part.regs[reg], tile.regs[reg]);
   }
   l.define(op.result(), tile);
+}
+
+void translate(Lowering& l, const block::Gather& kind, const block::Op& op) {
+  Emitter& e = l.e;
+  const Layout& layout = l.source[op.result()].layout;
+  const Numbering from(l.source[op.source()].type.shape);
+  const Numbering to(l.source[op.result()].type.shape);
+  const RegisterTile table = l.tile(op.source(), op.layout);
+  Regs elements = l.tile(ir::GatherOp(op).positions(), layout).regs;
+  for (int reg = 0; reg < layout.register_count(); ++reg) {
+    Reg element = e.i32(0);
+    for (int axis = 0; axis < to.rank(); ++axis) {
+      const Reg coordinate = axis == kind.axis ? elements[reg] : e.coordinate(layout, to, axis, reg);
+      element = e.add(e.mul(element, 1 << from.bits(axis)), e.bit_and(coordinate, (1 << from.bits(axis)) - 1));
+    }
+    elements[reg] = element;
+  }
+  std::vector<Element> in_lanes = layout::bits_of(from.mask());
+  in_lanes.resize(std::max(in_lanes.size(), op.layout.lanes.size()));
+  if (op.layout.lanes != in_lanes) return l.define(op.result(), {layout, gather(e, table, elements)});
+  for (Reg& element : elements) element = e.shuffle(inst::Shuffle::Mode::Lane, table.regs[0], element);
+  l.define(op.result(), {layout, elements});
 }
 
 void translate(Lowering& l, const ir::Reshape& /*reshape*/, const block::Op& op) {

@@ -67,9 +67,10 @@ bool fits_tensor_map(const Analysis& analysis, int tensor, bool is_stored) {
   const TensorPlace& place = analysis.host.tensors[tensor];
   const int element_bytes = size_of(analysis.kernel.tensors[tensor].dtype);
   // A store must not clip inside a vector of 16 bytes. Its starts and limits are checked as it runs.
+  const auto is_compact = [&](Expr size) { return analysis.host.range(size).max < kCompactLimit; };
+  if (analysis.kernel.tensors[tensor].view && !std::ranges::all_of(place.extents, is_compact)) return false;
   if (analysis.kernel.tensors[tensor].parameter)
     return analysis.variant.compact && place.alignment >= (is_stored ? Alignment::Whole : Alignment::Rows);
-  const auto is_compact = [&](Expr size) { return analysis.host.range(size).max < kCompactLimit; };
   return std::ranges::all_of(place.extents, is_compact) &&
          (!is_stored || analysis.host.range(place.extents.back()).is_multiple_of(kVectorBytes / element_bytes));
 }

@@ -117,7 +117,7 @@ Range Analysis::range_of_result(const ir::Op& op, const ir::Op* owner) const {
   if (owner == nullptr) return host.range(host.values.at(op.result()));
   if (const auto* literal = op.as<ir::Literal>()) return Range::exactly(type, literal->value);
   const auto* elementwise = op.as<ir::Elementwise>();
-  if (elementwise == nullptr) return Range::of(type);
+  if (elementwise == nullptr || elementwise->op == ScalarOp::Asm) return Range::of(type);
   std::vector<Range> operands;
   for (const ir::Value operand : op.operands) operands.push_back(range(operand));
   return range_of(elementwise->op, type, type_of(op.operands.back()).dtype, operands);

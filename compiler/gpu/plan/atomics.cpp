@@ -18,8 +18,9 @@ constexpr std::int64_t kMostBytes = 8192;
 int private_entries(const Analysis& analysis, const ir::Op& atomic) {
   const auto& [tensor, subscripts] = *atomic.access();
   const ir::Type& tile = analysis.access_type(atomic);
-  const bool has_instruction =
-      is_integer(tile.dtype) || (tile.dtype == DType::F32 && atomic.as<ir::Atomic>()->op == ScalarOp::Add);
+  const AtomicOp op = atomic.as<ir::Atomic>()->op;
+  const bool has_instruction = atomic.results.empty() && combiner_of(op) &&
+                               (is_integer(tile.dtype) || (tile.dtype == DType::F32 && op == AtomicOp::Add));
   const auto count = [&](Kind kind) {
     return std::ranges::count(atomic.access()->subscripts, kind, &ir::Subscript::kind);
   };

@@ -104,7 +104,7 @@ Plan plan_dots(const Analysis& analysis, const ir::Op& parallel, const ParallelS
     const DotProblem problem{analysis.type_of(ir::DotOp(op).a()),
                              analysis.type_of(ir::DotOp(op).b()),
                              result,
-                             analysis.variant.tf32,
+                             op.as<ir::Dot>()->tf32.value_or(analysis.variant.tf32),
                              whole_rows,
                              is_contiguous_along(analysis, ir::DotOp(op).a(), result.rank() - 2),
                              is_contiguous_along(analysis, ir::DotOp(op).b(), result.rank() - 1)};

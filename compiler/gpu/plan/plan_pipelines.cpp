@@ -53,10 +53,11 @@ class Slice {
 
   bool holds(const ir::Op* op) const { return ops_.contains(op); }
 
-  // Adds the counts and conditions of `op` and of the loops and branches around it.
+  // Adds the counts and conditions of `op` and of the loops and branches around it. Where a loop may leave early, a
+  // producer could not tell when to stop.
   bool add_control(const ir::Op& op) {
     for (const ir::Op* around = &op; around != &boundary_; around = analysis_.parent(*around)) {
-      if (!add({around->source()})) return false;
+      if (ir::leaves_early(*around) || !add({around->source()})) return false;
     }
     return true;
   }

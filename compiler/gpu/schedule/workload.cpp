@@ -47,7 +47,9 @@ class WorkloadModel::Builder {
 
   Expr enter(const ir::Op& op, std::size_t dimension, std::int64_t otherwise) {
     Expr trips = formula_.integer(op.is<ir::For>() || !guess(op.operands[dimension]) ? otherwise : 1);
-    if (const std::optional<Expr> count = guess(op.operands[dimension])) {
+    if (analysis_.literal(op.operands[dimension]) == Bits{ir::kEndless}) {
+      trips = formula_.integer(kUnknownTrips);
+    } else if (const std::optional<Expr> count = guess(op.operands[dimension])) {
       const Expr has_any = formula_.apply(Lt, DType::Bool, {formula_.integer(0), *count});
       trips = otherwise == 1 || !op.is<ir::For>() ? formula_.apply(Max, *count, trips)
                                                   : formula_.apply(Select, DType::I64, {has_any, *count, trips});
@@ -83,7 +85,8 @@ class WorkloadModel::Builder {
     for (const ir::Value operand : op.operands) {
       if (const std::optional<Expr> guessed = guess(operand)) known.push_back(*guessed);
     }
-    if (known.size() == op.operands.size()) return formula_.apply(op.as<ir::Elementwise>()->op, type, known);
+    if (known.size() == op.operands.size() && !op.applies(Asm))
+      return formula_.apply(op.as<ir::Elementwise>()->op, type, known);
     // A loaded bound is taken to reach the limit that it is held to.
     const bool is_bound = (op.applies(Min) || op.applies(Max)) &&
                           std::ranges::any_of(op.operands, [&](ir::Value operand) { return is_loaded(operand); });
@@ -132,9 +135,9 @@ class WorkloadModel::Builder {
     Amounts amounts;
     for (const ir::Op& op : region.ops) {
       if (op.is<ir::For>()) {
-        visit(
-            op.body(),
-            {.parent = own, .trips = enter(op, 0, likely_trips(op)), .may_be_shared = own == 0 && !is_strip_mined(op)});
+        visit(op.body(), {.parent = own,
+                          .trips = enter(op, 0, likely_trips(op)),
+                          .may_be_shared = own == 0 && !is_strip_mined(op) && !ir::leaves_early(op)});
       } else if (op.is<ir::If>()) {
         const std::optional<int> likely = likely_branch(analysis_, op);
         for (int branch = 0; branch < 2; ++branch)

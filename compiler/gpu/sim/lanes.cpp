@@ -205,6 +205,9 @@ const float* values_of(DType type) {
   switch (type) {
     case DType::F8E4M3: return table_of<DType::F8E4M3>();
     case DType::F8E5M2: return table_of<DType::F8E5M2>();
+    case DType::F8E4M3FNUZ: return table_of<DType::F8E4M3FNUZ>();
+    case DType::F8E5M2FNUZ: return table_of<DType::F8E5M2FNUZ>();
+    case DType::E8M0: return table_of<DType::E8M0>();
     case DType::F16: return table_of<DType::F16>();
     default: return table_of<DType::BF16>();
   }

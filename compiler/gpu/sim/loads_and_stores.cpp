@@ -71,8 +71,8 @@ void execute(Warp& warp, const inst::Store& store) {
 void execute(Warp& warp, const inst::Atomic& atomic) {
   const Instruction& instruction = warp.instruction();
   const DType type = warp.slot(instruction.operands[2]).type;
-  const DType wide = widened(type);
-  const std::span<const Reg> values = std::span(instruction.operands).subspan(2);
+  const std::span<const Reg> values =
+      std::span(instruction.operands).subspan(2, atomic.op == AtomicOp::Cas ? 1 : std::dynamic_extent);
   const int bytes = size_of(type);
   const auto claim = [&](const Accessor& by, std::int64_t address) {
     if (atomic.space == Space::Global) {
@@ -83,14 +83,15 @@ void execute(Warp& warp, const inst::Atomic& atomic) {
     write_shared(by, warp.block, address, bytes, nullptr);
     return warp.block.shared.data() + address;
   };
+  if (!instruction.results.empty())
+    for_each_lane(warp.active, [&](int lane) { warp.set(instruction.results[0], lane, 0); });
   for_each_lane(warp.where(instruction.operands[1]), [&](int lane) {
     std::int64_t address = aligned_address(warp, lane, 0, bytes * static_cast<int>(values.size()));
     for (const Reg value : values) {
       std::byte* place = claim({warp, lane, warp.stamp(lane), AccessKind::Atomic}, address);
       const Bits old = load_scalar(type, place);
-      const Bits combined =
-          evaluate(atomic.op, wide, wide, convert(wide, type, old), convert(wide, type, warp.get(value, lane)));
-      store_scalar(type, place, convert(type, wide, combined));
+      const Bits expected = warp.get(instruction.operands.back(), lane);
+      store_scalar(type, place, updated(atomic.op, type, old, warp.get(value, lane), expected));
       if (!instruction.results.empty()) warp.set(instruction.results[0], lane, old);
       address += bytes;
     }

@@ -48,6 +48,10 @@ void execute(Warp& warp, const inst::Index& index) {
   });
 }
 
+void execute(Warp& warp, const inst::Asm& /*assembly*/) {
+  produce(warp, [&](int lane) { return warp.get(warp.instruction().operands[0], lane); });
+}
+
 void execute(Warp& warp, const inst::Compute& compute) {
   const std::vector<Reg>& operands = warp.instruction().operands;
   const DType result = result_type(warp);

@@ -45,6 +45,12 @@ class Builder {
   /// wrapped.
   std::pair<Reg, std::int64_t> split_offset(Reg reg, int depth = 2) const;
 
+  /// The two values between which it chooses, if it is a `select`.
+  std::optional<std::pair<Reg, Reg>> sides_of(Reg reg) const {
+    const Expression made = definition(reg);
+    return made.is(ScalarOp::Select) ? std::optional(std::pair(made.operands[1], made.operands[2])) : std::nullopt;
+  }
+
   /// An integer as one byte of a word, if it was unpacked from one. Masks and shifts are then done on the whole word.
   struct Byte {
     Reg word{};

@@ -45,6 +45,11 @@ struct Compute {
   ScalarOp op = ScalarOp::Add;
 };
 
+/// (x, input...) -> r: the program's own assembly, which stands for x. The simulator gives x.
+struct Asm {
+  ir::Assembly assembly;
+};
+
 /// (part...) -> whole: the bits of 2 or 4 values of one type, as one of 2, 4 or 8 bytes. None is `bool`.
 struct Pack {};
 
@@ -99,10 +104,11 @@ struct Prefetch {
   std::int64_t offset = 0;
 };
 
-/// (address, predicate, value...), or -> the old value for an integer `Add`. Relaxed, at device scope. Only a global
-/// `Add` of `f32` may have two or four values, each of which is added atomically by itself.
+/// (address, predicate, value, expected value for `Cas`), perhaps -> the old value, or 0 where the predicate is false.
+/// Relaxed, at device scope. A global `Add` of `f32` with no result may have two or four values, each of which is added
+/// atomically by itself.
 struct Atomic {
-  ScalarOp op = ScalarOp::Add;
+  AtomicOp op = AtomicOp::Add;
   Space space = Space::Global;
 };
 
@@ -288,10 +294,10 @@ struct BufferAddress {
 }  // namespace inst
 
 using InstructionKind =
-    std::variant<inst::Index, inst::Compute, inst::Pack, inst::Unpack, inst::PackRounded, inst::ComputePair, inst::Dot4,
-                 inst::Declare, inst::Assign, inst::Load, inst::Store, inst::Prefetch, inst::Atomic, inst::Shuffle,
-                 inst::Barrier, inst::Pause, inst::CopyAsync, inst::Commit, inst::Await, inst::LoadMatrix,
-                 inst::StoreMatrix, inst::Mma, inst::WarpgroupMma, inst::Fence, inst::MbarrierInit,
+    std::variant<inst::Index, inst::Compute, inst::Asm, inst::Pack, inst::Unpack, inst::PackRounded, inst::ComputePair,
+                 inst::Dot4, inst::Declare, inst::Assign, inst::Load, inst::Store, inst::Prefetch, inst::Atomic,
+                 inst::Shuffle, inst::Barrier, inst::Pause, inst::CopyAsync, inst::Commit, inst::Await,
+                 inst::LoadMatrix, inst::StoreMatrix, inst::Mma, inst::WarpgroupMma, inst::Fence, inst::MbarrierInit,
                  inst::MbarrierArrive, inst::MbarrierWait, inst::TensorLoad, inst::TensorStore, inst::PrefetchTensorMap,
                  inst::SetRegisters, inst::If, inst::For, inst::While, inst::Print, inst::Trap, inst::MemoryEffect,
                  inst::BufferAddress>;
@@ -317,8 +323,9 @@ inline constexpr std::int64_t kMaxGridWidth = 1 << 21;  ///< HIP counts a grid's
 
 /// One entry point. Its grid is two-dimensional and its blocks one-dimensional.
 struct Function {
-  std::string name;  ///< a safe identifier
-  int parallel = 0;  ///< the index, in the kernel as written, of the one that it comes from
+  std::string name;                 ///< a safe identifier
+  int parallel = 0;                 ///< the index, in the kernel as written, of the one that it comes from
+  bool waits_for_previous = false;  ///< launch, at its start, so it may be launched before that has ended
   int threads = 0;
   int consumer_threads = 0;  ///< fewer than `threads` only if the rest are a producer
   int packed = 1;            ///< iterations that share the block, each with its own threads and shared memory

@@ -162,6 +162,10 @@ class Verifier {
     form({{type, static_cast<std::size_t>(arity_of(op))}}, {{compares ? Bool : type}});
   }
 
+  void check(const inst::Asm& /*assembly*/) const {
+    expect(results() == 1 && result() == operand(0), "it gives one value, like the one that it stands for");
+  }
+
   void check(const inst::Pack& /*pack*/) const {
     form({{operand(0), operands()}}, {{result()}});
     expect((operands() == 2 || operands() == 4) && operand(0) != Bool &&
@@ -216,17 +220,17 @@ class Verifier {
 
   void check(const inst::Atomic& atomic) const {
     const DType type = operand(2);
-    const bool adds = atomic.op == ScalarOp::Add;
     const std::size_t count = at_->operands.size() - 2;
-    if (count > 1) need(Feature::AtomicAddVector);
-    const bool adds_f32 = adds && type == F32;
-    expect(count == 1 || (adds_f32 && atomic.space == Space::Global && (count == 2 || count == 4)),
+    const bool is_vector = count != (atomic.op == AtomicOp::Cas ? 2 : 1);
+    if (is_vector) need(Feature::AtomicAddVector);
+    const bool adds_f32 = atomic.op == AtomicOp::Add && type == F32;
+    expect(!is_vector || (adds_f32 && atomic.space == Space::Global && (count == 2 || count == 4) && results() == 0),
            "there is no such vector atomic");
-    expect(atomic.space == Space::Global || is_integer(type) || adds_f32, "there is no such atomic in shared memory");
-    form({{address_in(atomic.space)}, {Bool}, {type, count}},
-         {{type, adds && is_integer(type) && results() > 0 ? 1U : 0U}});
-    expect(adds || atomic.op == ScalarOp::Min || atomic.op == ScalarOp::Max, "there is no such atomic");
-    expect(size_of(type) >= 4 || (adds && (type == F16 || type == BF16)), "there is no atomic on this type");
+    expect(
+        atomic.space == Space::Global || ((is_integer(type) || adds_f32) && combiner_of(atomic.op) && results() == 0),
+        "there is no such atomic in shared memory");
+    form({{address_in(atomic.space)}, {Bool}, {type, count}}, {{type, results() > 0 ? 1U : 0U}});
+    expect(kiln::takes(atomic.op, type), "there is no atomic on this type");
   }
 
   void check(const inst::Shuffle& /*shuffle*/) const {
@@ -387,15 +391,45 @@ void verify(const Program& program, const Target& target) {
 }
 
 std::string_view name_of(const Instruction& instruction) {
-  static constexpr auto names = std::to_array<std::string_view>(
-      {"Index",          "Compute",      "Pack",         "Unpack",      "PackRounded",
-       "ComputePair",    "Dot4",         "Declare",      "Assign",      "Load",
-       "Store",          "Prefetch",     "Atomic",       "Shuffle",     "Barrier",
-       "Pause",          "CopyAsync",    "Commit",       "Await",       "LoadMatrix",
-       "StoreMatrix",    "Mma",          "WarpgroupMma", "Fence",       "MbarrierInit",
-       "MbarrierArrive", "MbarrierWait", "TensorLoad",   "TensorStore", "PrefetchTensorMap",
-       "SetRegisters",   "If",           "For",          "While",       "Print",
-       "Trap",           "MemoryEffect", "BufferAddress"});
+  static constexpr auto names = std::to_array<std::string_view>({"Index",
+                                                                 "Compute",
+                                                                 "Asm",
+                                                                 "Pack",
+                                                                 "Unpack",
+                                                                 "PackRounded",
+                                                                 "ComputePair",
+                                                                 "Dot4",
+                                                                 "Declare",
+                                                                 "Assign",
+                                                                 "Load",
+                                                                 "Store",
+                                                                 "Prefetch",
+                                                                 "Atomic",
+                                                                 "Shuffle",
+                                                                 "Barrier",
+                                                                 "Pause",
+                                                                 "CopyAsync",
+                                                                 "Commit",
+                                                                 "Await",
+                                                                 "LoadMatrix",
+                                                                 "StoreMatrix",
+                                                                 "Mma",
+                                                                 "WarpgroupMma",
+                                                                 "Fence",
+                                                                 "MbarrierInit",
+                                                                 "MbarrierArrive",
+                                                                 "MbarrierWait",
+                                                                 "TensorLoad",
+                                                                 "TensorStore",
+                                                                 "PrefetchTensorMap",
+                                                                 "SetRegisters",
+                                                                 "If",
+                                                                 "For",
+                                                                 "While",
+                                                                 "Print",
+                                                                 "Trap",
+                                                                 "MemoryEffect",
+                                                                 "BufferAddress"});
   static_assert(names.size() == std::variant_size_v<InstructionKind>);
   return names[instruction.kind.index()];
 }

@@ -80,6 +80,8 @@ Output Compiler::run(std::string_view source, const std::vector<std::string>& op
   if (compilation.status == api::Rtc::kCompilationFailed) {
     if (const std::size_t at = output.log.find("Insufficient registers"); at != std::string::npos)
       throw TooFewRegisters(output.log.substr(at));
+    if (source.find("// the program's own") != std::string_view::npos)
+      fail("{} rejected the kernel, most likely for the text of an `asm`:\n{}", name_, output.log);
     bug("{} rejected the generated source:\n{}", name_, output.log);
   }
   compilation.check(compilation.status);

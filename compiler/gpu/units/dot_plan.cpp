@@ -78,9 +78,8 @@ class Planner {
   // f16 holds every f8 exactly, and f32 every f16. A matrix unit on those still beats FMA.
   void choose_instruction() {
     const DType type = problem_.a.dtype;
-    const bool is_f8 = is_float(type) && width_of(type) == 8;
-    const bool chosen = choose_for(type, problem_.b.dtype) || (is_f8 && choose_for(DType::F16, DType::F16)) ||
-                        ((is_f8 || type == DType::F16) && choose_for(DType::F32, DType::F32));
+    const bool chosen = choose_for(type, problem_.b.dtype) || (is_f8(type) && choose_for(DType::F16, DType::F16)) ||
+                        ((is_f8(type) || type == DType::F16) && choose_for(DType::F32, DType::F32));
     if (chosen) return;
     plan_.a.type = plan_.b.type = problem_.c.dtype;
     plan_.instruction = matrix_instructions(target_, plan_.a.type, plan_.b.type, false).back();

@@ -64,7 +64,7 @@ std::optional<Value> integer_identity(Numbering& ops, ScalarOp op, Value a, Valu
 // Whether every value of `from` is the same number in `to`. An `f8e5m2` infinity would not come back.
 bool is_lossless(DType from, DType to) {
   if (size_of(to) <= size_of(from) || from == DType::F8E5M2) return false;
-  if (is_float(from)) return is_float(to);
+  if (is_float(from)) return is_float(to) && (from != DType::E8M0 || to != DType::F16);
   return is_integer(to) && (is_signed_integer(to) || !is_signed_integer(from));
 }
 

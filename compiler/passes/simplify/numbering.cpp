@@ -44,7 +44,8 @@ Value Numbering::make(ir::OpKind kind, std::vector<Value> operands, ir::Type typ
     }
   }
   // No scalar operation can trap, so one may leave a branch or a loop that never runs.
-  const bool is_hoisted = type.is_scalar() && (op.is<ir::Literal>() || op.is<ir::Elementwise>());
+  const bool is_hoisted =
+      type.is_scalar() && (op.is<ir::Literal>() || op.is<ir::Elementwise>()) && !op.applies(ScalarOp::Asm);
   const std::size_t depth = is_hoisted ? least : open_.size() - 1;
   const Value value = new_value(std::move(type));
   op.results = {value};

@@ -65,7 +65,7 @@ class Rebuilder {
     std::vector<Value> operands = renamed(old.operands);
     if (old.is<ir::For>()) return rebuild_for(old, operands);
     if (old.is<ir::If>()) return rebuild_if(old, operands[0]);
-    if (old.regions.empty() && old.results.size() == 1) {
+    if (old.regions.empty() && old.results.size() == 1 && !old.is<ir::Atomic>()) {
       renamed_[ir::index_of(old.result())] = fold(old, std::move(operands));
       return;
     }
@@ -80,7 +80,7 @@ class Rebuilder {
 
   Value fold(const Op& old, std::vector<Value> operands) {
     const ir::Type& type = old_.type_of(old.result());
-    if (const auto* kind = old.as<ir::Elementwise>()) {
+    if (const auto* kind = old.as<ir::Elementwise>(); kind != nullptr && kind->op != ScalarOp::Asm) {
       const std::optional<Value> dot = kind->op == ScalarOp::Add ? add_into_dot(old, operands) : std::nullopt;
       return dot ? *dot : elementwise(ops_, kind->op, std::move(operands), type);
     }
@@ -102,7 +102,7 @@ class Rebuilder {
         continue;
       if (ops_.literal_of(unrepeated(ops_, ir::DotOp(*dot).accumulator())) != 0 || ops_.is_scalar(other)) continue;
       ops_.position = dot->position;
-      return ops_.make(ir::Dot{}, {ir::DotOp(*dot).a(), ir::DotOp(*dot).b(), other}, ops_.type_of(other));
+      return ops_.make(dot->kind, {ir::DotOp(*dot).a(), ir::DotOp(*dot).b(), other}, ops_.type_of(other));
     }
     return std::nullopt;
   }
@@ -125,12 +125,13 @@ class Rebuilder {
         if (is_constant) renamed_[ir::index_of(carried[i])] = operands[i + 1];
       }
     };
-    Op op{ir::For{}, operands, {}, std::vector<Region>(1), old.position};
+    Op op{old.kind, operands, {}, std::vector<Region>(1), old.position};
     ops_.open();
     op.body().parameters = define(body.parameters);
     keep_constants(std::span(body.parameters).subspan(1));
     op.body().yields = rebuild_in_place(body);
     op.body().ops = ops_.close();
+    if (ir::leaves_early(op) && ops_.literal_of(ir::LoopOp(op).goes_on()) == 1) op.kind = ir::For{};
     op.results = define(old.results);
     keep_constants(old.results);
     ops_.append(std::move(op));
@@ -144,8 +145,16 @@ class Rebuilder {
     for (const Region& region : old.regions) op.regions.push_back(rebuild(region, false));
     op.results = define(old.results);
     for (std::size_t i = 0; i < old.results.size(); ++i) {
-      if (ir::IfOp(op).then().yields[i] == ir::IfOp(op).otherwise().yields[i])
-        renamed_[ir::index_of(old.results[i])] = ir::IfOp(op).then().yields[i];
+      const Value taken = ir::IfOp(op).then().yields[i];
+      const Value otherwise = ir::IfOp(op).otherwise().yields[i];
+      const ir::Type type = ops_.type_of(taken);
+      if (taken == otherwise) {
+        renamed_[ir::index_of(old.results[i])] = taken;
+      } else if (type.dtype == DType::Bool && ops_.literal_of(taken) && ops_.literal_of(otherwise)) {
+        // It only says which branch was taken, as after a `break`.
+        renamed_[ir::index_of(old.results[i])] =
+            ops_.literal_of(taken) == 1 ? condition : elementwise(ops_, ScalarOp::Not, {condition}, type);
+      }
     }
     ops_.append(std::move(op));
   }
@@ -162,7 +171,7 @@ class Rebuilder {
 
 void simplify(ir::Kernel& kernel) {
   for (int round = 0; round < simplifier::kMostRounds; ++round) {
-    const ir::Kernel old = std::exchange(kernel, {kernel.name, kernel.files, kernel.tensors});
+    const ir::Kernel old = std::exchange(kernel, {kernel.name, kernel.files, kernel.tensors, kernel.assemblies});
     simplifier::Rebuilder(old, kernel).run();
     remove_dead_code(kernel);
     if (round > 0 && kernel.types.size() == old.types.size()) break;

@@ -34,6 +34,7 @@ std::optional<OpAxis> direction(const ir::Kernel& kernel, const ir::Op& op, cons
     if (scan->across || scan->axis == axis) return std::nullopt;
     for (std::size_t i = op.results.size(); i < op.operands.size(); ++i) along.operands[i] = without(axis, scan->axis);
   }
+  if (op.is<ir::Gather>() && op.as<ir::Gather>()->axis == axis) along.operands[0].reset();
   const bool moves_elements = op.is<ir::Reshape>() || op.is<ir::Slice>() || op.is<ir::Insert>();
   if (moves_elements && !along.operands.back()) return std::nullopt;
   return along;

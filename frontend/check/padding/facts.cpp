@@ -300,8 +300,29 @@ Facts FactTable::of_insert(const ir::Op& op) {
   return facts;
 }
 
+Facts FactTable::of_gather(const ir::Op& op) const {
+  Facts facts;
+  for (Fact fact : (*this)[ir::GatherOp(op).table()]) {
+    fact.content = constant_of(fact.content);
+    if (fact.mask.varies_along(op.as<ir::Gather>()->axis))
+      fact = {masks_.lost(fact.mask), fact.role, fact.content, op.position};
+    facts.push_back(fact);
+  }
+  for (const Fact& fact : (*this)[ir::GatherOp(op).positions()])
+    facts.push_back({fact.mask, fact.is_padding() ? Role::Padding : fact.role, {}, fact.cut_at});
+  return facts;
+}
+
+Facts FactTable::of_old_elements(const ir::Op& atomic) const {
+  Facts facts = of_load(atomic);
+  std::ranges::copy_if((*this)[ir::AccessOp(atomic).value()], std::back_inserter(facts), &Fact::is_padding);
+  for (Fact& fact : facts) fact = {fact.mask, fact.is_padding() ? Role::Padding : Role::Data, {}, fact.cut_at};
+  return facts;
+}
+
 Facts FactTable::of_result(const ir::Op& op) {
   if (op.is<ir::Load>()) return of_load(op);
+  if (op.is<ir::Atomic>()) return of_old_elements(op);
   if (const auto span = notes_.masks.find(op.result()); span != notes_.masks.end())
     return of_span(span->second, 0, Role::Given, {0});
   if (const auto span = notes_.indices.find(op.result()); span != notes_.indices.end()) {
@@ -309,7 +330,8 @@ Facts FactTable::of_result(const ir::Op& op) {
     return of_span(span->second, 0, is_shifted ? Role::Padding : Role::Index, {});
   }
   if (std::ranges::all_of(op.operands, [&](Value operand) { return (*this)[operand].empty(); })) return {};
-  if (op.is<ir::Elementwise>()) return of_elementwise(op);
+  if (op.is<ir::Elementwise>() && !op.applies(Asm)) return of_elementwise(op);
+  if (op.is<ir::Gather>()) return of_gather(op);
   if (op.is<ir::Slice>()) return of_slice(op);
   if (op.is<ir::Insert>()) return of_insert(op);
   Facts facts = (*this)[op.source()];

@@ -44,7 +44,7 @@ class FactTable {
   /// Joins facts that have the same mask, and drops those that say nothing.
   void set(ir::Value value, Facts facts);
 
-  /// The facts of the result of a load, an elementwise op or an op that only moves elements.
+  /// The facts of the result of a load, an atomic, an elementwise op or an op that only moves elements.
   Facts of_result(const ir::Op& op);
   /// Those of a value that is now `a` and now `b`.
   Facts join(ir::Value a, ir::Value b, ir::Position position) const;
@@ -66,6 +66,8 @@ class FactTable {
   std::optional<Fact> mix_parts(const ir::Op& op, std::vector<Facts>& operands, int span) const;
   Facts of_slice(const ir::Op& op);
   Facts of_insert(const ir::Op& op);
+  Facts of_gather(const ir::Op& op) const;
+  Facts of_old_elements(const ir::Op& atomic) const;
 
   const SpanNotes& notes_;
   const ir::ValueTracking& tracking_;

@@ -76,7 +76,7 @@ class Flow {
       if (leak_of(operand)) leak = leak_of(operand);
     }
     for (const Value result : op.results) leak_of(result) = leak;
-    if (op.access() != nullptr && op.results.empty() && !effect_of_leak_) effect_of_leak_ = leak;
+    if (op.access() != nullptr && !op.is<ir::Load>() && !effect_of_leak_) effect_of_leak_ = leak;
   }
 
   void visit_branch(const ir::Op& op) {
@@ -98,6 +98,7 @@ class Flow {
     }
     visit(body);
     if (!effect_of_leak_) effect_of_leak_ = leak_of(ir::LoopOp(op).count());
+    if (!effect_of_leak_ && ir::leaves_early(op)) effect_of_leak_ = leak_of(ir::LoopOp(op).goes_on());
     for (std::size_t i = 0; i < op.results.size(); ++i) {
       const Value carried = ir::LoopOp(op).carried(i);
       const std::optional<Leak> leak =

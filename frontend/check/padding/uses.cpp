@@ -35,6 +35,29 @@ bool is_unpacked(const ir::ValueTracking& tracking, Value value, int depth = 12)
   return std::ranges::any_of(op->operands, [&](Value operand) { return is_unpacked(tracking, operand, depth - 1); });
 }
 
+// Whether a tile is 4-bit elements that have at most been looked up in a table, and scaled and shifted by what is
+// loaded.
+bool is_scaled_nibbles(const ir::ValueTracking& tracking, Value value) {
+  constexpr std::size_t kMostSearched = 64;
+  bool has_nibbles = false;
+  std::vector<Value> seen = {value};
+  for (std::size_t i = 0; i < seen.size(); ++i) {
+    const DType type = tracking.kernel.type_of(seen[i]).dtype;
+    const ir::Op* op = tracking.definition(seen[i]);
+    has_nibbles = has_nibbles || is_packed(type);
+    if (is_packed(type) || (op == nullptr && !is_float(type)) || (op != nullptr && op->is<ir::Load>())) continue;
+    if (op == nullptr || !op->regions.empty() || op->is<ir::Dot>() || i == kMostSearched) return false;
+    const auto* kind = op->as<ir::Elementwise>();
+    if (kind != nullptr && is_float(type) &&
+        std::ranges::count(std::array{Add, Sub, Mul, Fma, Convert, Select}, kind->op) == 0)
+      return false;
+    for (const Value operand : std::span(op->operands).subspan(op->is<ir::Gather>() ? 1 : 0)) {
+      if (std::ranges::count(seen, operand) == 0) seen.push_back(operand);
+    }
+  }
+  return has_nibbles;
+}
+
 }  // namespace
 
 std::optional<Leak> Uses::visit(const ir::Op& op) {
@@ -47,6 +70,7 @@ std::optional<Leak> Uses::visit(const ir::Op& op) {
     dot(op);
   } else if (op.is<ir::Store>() || op.is<ir::Atomic>()) {
     store(op);
+    if (!op.results.empty()) facts_.set(op.result(), facts_.of_result(op));
   } else if (op.is<ir::Assert>() || op.is<ir::Require>()) {
     for (const Fact& fact : facts_[op.source()]) {
       if (fact.is_padding() && fact.mask.is_usable() && fact.content.constant != 1) fill(op, {0, fact.mask, Bits{1}});
@@ -55,6 +79,8 @@ std::optional<Leak> Uses::visit(const ir::Op& op) {
     assign(op, notes_.assignments.at(op.result()));
   } else if (op.is<ir::Reshape>() && notes_.live_positions.contains(op.result())) {
     show_live(op, notes_.live_positions.at(op.result()));
+  } else if (op.is<ir::Reshape>() && notes_.zero_padding.contains(op.result())) {
+    zero_padding(op, notes_.zero_padding.at(op.result()));
   } else if (!op.results.empty()) {
     facts_.set(op.result(), facts_.of_result(op));
   }
@@ -81,6 +107,16 @@ void Uses::show_live(const ir::Op& op, int axis) {
     const bool comes_last = fact.mask.is_whole_span() || !fact.mask.varies_along(axis);
     fill(op, {0, comes_last ? fact.mask : masks_.lost(fact.mask), Bits{0}}, fact.cut_at);
     result.push_back({fact.mask, Role::Given, {0}});
+  }
+  facts_.set(op.result(), std::move(result));
+}
+
+void Uses::zero_padding(const ir::Op& op, int axis) {
+  Facts result = facts_[op.source()];
+  for (Fact& fact : result) {
+    if (!fact.is_padding() || !fact.mask.varies_along(axis)) continue;
+    if (fact.content.constant != 0) fill(op, {0, fact.mask, Bits{0}}, fact.cut_at);
+    fact = {fact.mask, Role::Given, {0}};
   }
   facts_.set(op.result(), std::move(result));
 }
@@ -188,11 +224,13 @@ void Uses::leave_out_of_depth(const ir::Op& op, int side, const Fact& fact) {
   const ir::Type& type = kernel_.type_of(other);
   const bool has_twin = fact.mask.axes.size() == 1;
   const Fact twin = has_twin ? facts_.under(other, {fact.mask.pattern, {type.rank() - 2 + side}}) : Fact{};
+  const bool ends_tensor = ends_with_a_tensor(fact.mask.span());
   const auto is_zero = [&](const Fact& factor) { return holds(factor.content, 0, type.dtype); };
   const auto is_finite = [&](const Fact& factor, Value value) {
     if (factor.content.constant && is_float(type.dtype))
       return std::isfinite(to_double(type.dtype, *factor.content.constant));
-    return factor.role == Role::Given || tracking_.is_finite(value);
+    return factor.role == Role::Given || tracking_.is_finite(value) ||
+           (ends_tensor && is_scaled_nibbles(tracking_, value));
   };
   if (!fact.mask.is_usable()) {
     if (!is_zero(fact)) fill(op, {.mask = fact.mask}, fact.cut_at);
@@ -200,8 +238,7 @@ void Uses::leave_out_of_depth(const ir::Op& op, int side, const Fact& fact) {
   }
   if (!is_zero(fact) && !(is_zero(twin) && is_finite(fact, op.operands[side]))) clear(op, side, fact.mask);
   // Past the end of their tensor, quantised weights are unpacked from zeros. A mask would cost as much as that does.
-  const bool is_made_of_zeros =
-      !twin.is_padding() && ends_with_a_tensor(fact.mask.span()) && is_unpacked(tracking_, other);
+  const bool is_made_of_zeros = !twin.is_padding() && ends_tensor && is_unpacked(tracking_, other);
   if (has_twin && !is_finite(twin, other) && !is_made_of_zeros) clear(op, 1 - side, twin.mask);
 }
 
@@ -261,7 +298,7 @@ void Uses::store(const ir::Op& op) {
   const std::vector<ir::Subscript>& subscripts = op.access()->subscripts;
   const Value value = ir::AccessOp(op).value();
   const DType type = kernel_.type_of(value).dtype;
-  const auto* atomic = op.as<ir::Atomic>();
+  const std::optional<ScalarOp> combiner = op.is<ir::Atomic>() ? combiner_of(op.as<ir::Atomic>()->op) : std::nullopt;
   std::vector<Mask> done;
   const auto needs_mask = [&](const Fact& fact) {
     if (!fact.is_padding() || std::ranges::count(done, fact.mask) != 0 || goes_through_span(op, fact.mask))
@@ -270,7 +307,7 @@ void Uses::store(const ir::Op& op) {
       if (facts_.is_outside(op, axis, fact.mask)) return false;
     }
     done.push_back(fact.mask);
-    return atomic == nullptr || !holds(facts_.under(value, fact.mask).content, *identity_of(atomic->op, type), type);
+    return !combiner || !holds(facts_.under(value, fact.mask).content, *identity_of(*combiner, type), type);
   };
   for (const ir::Subscript& subscript : subscripts) {
     for (const Fact& fact : facts_[ir::AccessOp(op).index(subscript)]) {
@@ -286,8 +323,8 @@ void Uses::store(const ir::Op& op) {
     if (!needs_mask(fact)) continue;
     if (fact.mask.is_usable() && std::ranges::any_of(fact.mask.axes, is_scattered)) {
       fill(op, {gather->operand, fact.mask, kOutside});
-    } else if (atomic != nullptr) {
-      fill(op, {0, fact.mask, *identity_of(atomic->op, type)}, fact.cut_at);
+    } else if (combiner) {
+      fill(op, {0, fact.mask, *identity_of(*combiner, type)}, fact.cut_at);
     } else if (const ir::Op* load = tracking_.updated_by(op);
                load != nullptr && fact.content.copy_of != load->result()) {
       fill(op, {0, fact.mask, Stored{}}, fact.cut_at);

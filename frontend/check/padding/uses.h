@@ -36,6 +36,7 @@ class Uses {
   void store(const ir::Op& op);
   bool goes_through_span(const ir::Op& store, const Mask& mask) const;
   void show_live(const ir::Op& op, int axis);
+  void zero_padding(const ir::Op& op, int axis);
   void assign(const ir::Op& op, const SpanNotes::Assignment& assignment);
   bool mask_terms(ir::Value value, ir::Value old, const Mask& mask);
   bool is_summary(ir::Value value, const Mask& mask) const;

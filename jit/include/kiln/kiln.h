@@ -81,6 +81,10 @@ class Jit {
   Kernel load(const Bundle& bundle, std::string_view kernel = {}) const;
   Kernel compile(std::string_view source, std::string_view kernel = {}) const;
 
+  /// `kernel` with `text` after the `=` of a compile-time parameter: a function such as `fn(x) = max(x, 0)` or `silu`,
+  /// or candidates such as `[64, 128]`.
+  Kernel specialize(const Kernel& kernel, std::string_view parameter, std::string_view text) const;
+
   /// Times candidates and schedules on these arguments, writing only to copies of the outputs. The fastest is kept in
   /// the cache, for this target and size class. `kernel` uses it from now on, as does any that is loaded later.
   TuneResult tune(Kernel& kernel, const std::vector<Argument>& arguments, const TuneOptions& options = {}) const;

@@ -50,7 +50,13 @@ typedef enum kiln_dtype {
   KILN_F16,
   KILN_BF16,
   KILN_F32,
-  KILN_F64
+  KILN_F64,
+  KILN_F8E4M3FNUZ,
+  KILN_F8E5M2FNUZ,
+  KILN_E8M0,
+  KILN_I4,
+  KILN_U4,
+  KILN_F4E2M1
 } kiln_dtype;
 
 typedef enum kiln_device_kind { KILN_CPU, KILN_CUDA, KILN_HIP } kiln_device_kind;
@@ -264,6 +270,9 @@ kiln_status kiln_jit_load(const kiln_jit* jit, const char* program, const char* 
 kiln_status kiln_jit_load_bundle(const kiln_jit* jit, const kiln_bundle* bundle, const char* kernel_name,
                                  kiln_kernel** result);
 kiln_status kiln_jit_compile(const kiln_jit* jit, const char* source, const char* kernel_name, kiln_kernel** result);
+/* `kernel` with `text` after the `=` of a compile-time parameter: a function, or a list of candidates. */
+kiln_status kiln_jit_specialize(const kiln_jit* jit, const kiln_kernel* kernel, const char* parameter, const char* text,
+                                kiln_kernel** result);
 void kiln_jit_free(kiln_jit* jit);
 
 /* A call to compile ahead. Its tensors' addresses may be null, and nothing need outlive the function that takes it. */

@@ -34,6 +34,9 @@ struct SmallFloat {
 };
 using F8E4M3 = SmallFloat<DType::F8E4M3, std::uint8_t>;
 using F8E5M2 = SmallFloat<DType::F8E5M2, std::uint8_t>;
+using F8E4M3FNUZ = SmallFloat<DType::F8E4M3FNUZ, std::uint8_t>;
+using F8E5M2FNUZ = SmallFloat<DType::F8E5M2FNUZ, std::uint8_t>;
+using E8M0 = SmallFloat<DType::E8M0, std::uint8_t>;
 using F16 = SmallFloat<DType::F16, std::uint16_t>;
 using BF16 = SmallFloat<DType::BF16, std::uint16_t>;
 
@@ -133,8 +136,10 @@ View view(const T& tensor) {
               {},
               {}};
   for (int axis = 0; axis < tensor.ndim; ++axis) {
-    result.extents.push_back(tensor.shape[axis]);
-    if (tensor.strides != nullptr) result.strides.push_back(tensor.strides[axis]);
+    // Only a pair of 4-bit elements has lanes, and DLPack then counts the pairs.
+    const bool is_last = axis == tensor.ndim - 1;
+    result.extents.push_back(tensor.shape[axis] * (is_last ? tensor.dtype.lanes : 1));
+    if (tensor.strides != nullptr) result.strides.push_back(tensor.strides[axis] * (is_last ? 1 : tensor.dtype.lanes));
   }
   return result;
 }

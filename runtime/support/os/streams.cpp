@@ -61,6 +61,16 @@ std::size_t send_some([[maybe_unused]] std::intptr_t socket, [[maybe_unused]] st
 #endif
 }
 
+std::string read_standard_input(std::size_t bytes) {
+#ifdef _WIN32
+  _setmode(_fileno(stdin), _O_BINARY);
+#endif
+  std::string text(bytes, '\0');
+  text.resize(std::fread(text.data(), 1, bytes, stdin));
+  if (std::ferror(stdin) != 0) fail("cannot read standard input");
+  return text;
+}
+
 void write_standard_output(std::string_view bytes) {
 #ifdef _WIN32
   std::fflush(stdout);

@@ -15,6 +15,8 @@ void append_file(const std::string& path, std::string_view bytes);
 /// Sends some of `bytes` on a connected socket and gives how many. A closed connection raises no signal.
 std::size_t send_some(std::intptr_t socket, std::string_view bytes);
 
+/// That many bytes, or fewer at the end, with no change to line ends.
+std::string read_standard_input(std::size_t bytes);
 /// All of `bytes`, with no change to line ends.
 void write_standard_output(std::string_view bytes);
 

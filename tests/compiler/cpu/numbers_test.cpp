@@ -60,7 +60,9 @@ void expect_exact(Arrays arrays, const std::string& inputs, const std::vector<st
 
 TEST(CpuNumbers, EveryConversionIsExact) {
   std::vector<std::pair<DType, std::string>> outputs;
-  for (const TypeRow& row : kTypeTable) outputs.emplace_back(row.type, fmt::format("{}(x[n])", row.name));
+  for (const TypeRow& row : kTypeTable) {
+    if (!is_packed(row.type)) outputs.emplace_back(row.type, fmt::format("{}(x[n])", row.name));
+  }
   for (const auto& output : outputs)
     expect_exact({array_of(output.first, awkward_values(output.first))}, "x: T[N]", outputs);
 }

@@ -33,7 +33,7 @@ class Alternator {
   bool is_slow(const Op& op) const {
     using enum ScalarOp;
     const auto* kind = op.as<ir::Elementwise>();
-    return kind != nullptr && std::ranges::count(std::array{Exp, Exp2, Exp4, Tanh, Sigmoid}, kind->op) != 0 &&
+    return kind != nullptr && std::ranges::count(std::array{Exp, Exp2, Exp4, Tanh, FastTanh, Sigmoid}, kind->op) != 0 &&
            function_[op.result()].type.rank() > 1;
   }
 

@@ -52,7 +52,7 @@ bool is_loop_invariant(const ir::UseDef& defs, const ir::Op& user, Value value) 
     pending.pop_back();
     if (!defs.is_inside(next, *loop) || !seen.insert(next).second) continue;
     const ir::Op* op = defs.definition(next);
-    if (op == nullptr || op->is<ir::Dot>() || !op->regions.empty()) return false;
+    if (op == nullptr || op->is<ir::Dot>() || op->is<ir::Atomic>() || !op->regions.empty()) return false;
     pending.insert(pending.end(), op->operands.begin(), op->operands.end());
   }
   return true;
@@ -216,6 +216,13 @@ class Assigner {
     b.add(Blend{insert.offsets, shape_of(part)}, {whole, shifted}, op.results);
   }
 
+  void translate(Builder& b, const ir::Gather& gather, const ir::Op& op) {
+    put_in_registers(op.result(), chosen_layout(op.result()));
+    const auto chosen = choice_.op_layouts.find(&op);
+    b.add(Gather{gather.axis}, op.operands, op.results).layout =
+        chosen != choice_.op_layouts.end() ? chosen->second : natural_layout(op.source());
+  }
+
   Value mma_operand(Builder& b, Value value, const DotPlan& dot, const DotOperand& operand) {
     const MatrixUnit& unit = dot.unit();
     // For a unit that cannot read shared memory, threads fetch the fragments one step along k at a time.
@@ -307,11 +314,14 @@ class Assigner {
     b.add(store, op.operands).layout = store.boxes ? layout : access_layout(analysis_, op, layout);
   }
 
-  // Atomics of one kind commute, so they count as one site.
+  // Atomics that combine in one way commute, so they count as one site unless a result shows their order.
   void translate(Builder& b, const ir::Atomic& atomic, const ir::Op& op) {
-    Store store{access_of(op), atomic.op, static_cast<int>(atomic.op)};
+    const bool commutes = op.results.empty() && combiner_of(atomic.op);
+    Store store{access_of(op), atomic.op, commutes ? static_cast<int>(atomic.op) : -1};
     store.private_entries = private_entries(analysis_, op);
-    b.add(store, op.operands).layout = access_layout(analysis_, op, stored_layout(op));
+    const Layout layout = access_layout(analysis_, op, stored_layout(op));
+    for (const Value old : op.results) put_in_registers(old, layout);
+    b.add(store, op.operands, op.results).layout = layout;
   }
 
   // A tile that a strip-mined loop puts together part by part lies in shared memory, and is not carried.
@@ -332,9 +342,9 @@ class Assigner {
     return true;
   }
 
-  void translate(Builder& b, const ir::For& /*kind*/, const ir::Op& op) {
+  void translate(Builder& b, const ir::For& kind, const ir::Op& op) {
     const ir::LoopOp loop(op);
-    Op result{For{}, {loop.count()}, {}, {}, op.position};
+    Op result{For{.leaves_early = kind.leaves_early}, {loop.count()}, {}, {}, op.position};
     std::vector<Value> parameters = {loop.index()};
     std::vector<Value> yields;
     std::vector<std::size_t> assembled;

@@ -189,6 +189,7 @@ class Chooser {
     if (op.is<ir::Dot>()) return visit_dot(op);
     if (op.access() != nullptr) return visit_access(op);
     if (moving_axis(op)) return visit_moving(op);
+    if (op.is<ir::Gather>()) return visit_gather(op);
     if (op.results.empty() || analysis_.type_of(op.result()).is_scalar() || analysis_.view(op.result())) return;
     if ((op.is<ir::Iota>() || op.is<ir::Elementwise>()) && is_rematerialized(op)) return;
     // An odd slice or reshape, and the part of an insert, are read in whatever layout they have.
@@ -227,7 +228,21 @@ class Chooser {
           std::min(group(node).most_vector_bits, layout::ceil_log2(kVectorBytes / size_of(type.dtype)));
     }
     suggest_access(node, op, {layout::bits_of(Numbering(type.shape).mask())});
-    if (op.is<ir::Load>()) value_nodes_[op.result()] = node;
+    if (!op.results.empty()) value_nodes_[op.result()] = node;
+  }
+
+  // A table that one warp's lanes can hold is read by shuffles.
+  void visit_gather(const ir::Op& op) {
+    const ir::GatherOp gather(op);
+    use(define(op.result()), gather.positions());
+    const Numbering table(analysis_.type_of(gather.table()).shape);
+    if (table.bits() > plan_.threads.lane_bits) return;
+    Layout in_lanes{{}, layout::bits_of(table.mask()), std::vector<Element>(plan_.threads.warp_bits)};
+    in_lanes.lanes.resize(plan_.threads.lane_bits);
+    choice_.op_layouts[&op] = in_lanes;
+    const int node = add_node(analysis_.type_of(gather.table()).shape);
+    nodes_[node].layout = in_lanes;
+    use(node, gather.table());
   }
 
   // Both ends go through shared memory, so the part and the whole have layouts of their own.

@@ -72,7 +72,7 @@ class LoopExpander {
     channels_.push_back({function_.new_value({}), pipeline.early_loads, static_cast<int>(pipeline.loads.size())});
     for (const PipelinedLoad& ahead : pipeline.loads)
       loads_.push_back(&find_definition(original_, ahead.load->result()));
-    loop_.kind = For{.may_unroll = false};
+    loop_.as<For>()->may_unroll = false;
   }
 
   // The rings last as long as the block, so that the producer can run on into the next tile.

@@ -143,7 +143,8 @@ Regs gather(Emitter& e, const RegisterTile& tile, const Regs& elements) {
   const Element fixed = all & ~within;
   layout::SharedLayout row_major{size_of(type), layout::bits_of(within * size_of(type))};
   row_major.columns.resize(std::bit_width(all));
-  const SharedTile buffer = allocate_tile(e, type, row_major, "a reshape or slice at odd positions");
+  const SharedTile buffer =
+      allocate_tile(e, type, row_major, "a gather from a tile, or a reshape or slice at odd positions");
 
   const DType stored = e.memory_form(type, 1)[0];
   Regs result(elements.size());

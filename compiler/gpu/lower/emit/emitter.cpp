@@ -51,8 +51,24 @@ Reg Emitter::is_in_shape(const ir::Shape& shape, const Layout& layout, int reg) 
 }
 
 Reg Emitter::shuffle(inst::Shuffle::Mode mode, Reg value, Reg lane) {
-  const DType type = type_of(value);
   if (constant_of(value) || threads.count() == 1) return value;
+  const Reg result = shuffle_words(mode, value, lane);
+  if (mode == inst::Shuffle::Mode::Lane) shuffled_.emplace(result, FromLane{value, lane});
+  return result;
+}
+
+Reg Emitter::blend(Reg condition, Reg a, Reg b) {
+  const Reg chosen = select(condition, a, b);
+  const auto sides = sides_of(chosen);
+  if (!sides || !shuffled_.contains(sides->first) || !shuffled_.contains(sides->second)) return chosen;
+  const FromLane first = shuffled_.at(sides->first);
+  const FromLane second = shuffled_.at(sides->second);
+  if (chosen == a || chosen == b || first.value != second.value) return chosen;
+  return shuffle(inst::Shuffle::Mode::Lane, first.value, select(condition, first.lane, second.lane));
+}
+
+Reg Emitter::shuffle_words(inst::Shuffle::Mode mode, Reg value, Reg lane) {
+  const DType type = type_of(value);
   if (size_of(type) == 4) return Builder::value(inst::Shuffle{mode}, {value, lane}, type);
   if (size_of(type) == 8) {
     const auto half = [&](int part) { return shuffle(mode, unpack(DType::U32, value, part), lane); };

@@ -50,6 +50,8 @@ class Emitter : public Builder {
 
   /// A value of any type, from another lane.
   Reg shuffle(inst::Shuffle::Mode mode, Reg value, Reg lane);
+  /// `select`, but where both sides are one value from two lanes, as in a butterfly, it chooses the lane.
+  Reg blend(Reg condition, Reg a, Reg b);
   /// The operands of one access to these consecutive elements: words, or a single narrower or wider value.
   Regs to_memory_form(std::span<const Reg> elements);
   Regs from_memory_form(DType type, const Regs& parts);
@@ -62,6 +64,14 @@ class Emitter : public Builder {
   void barrier(inst::Barrier::Scope scope) { emit(inst::Barrier{scope}); }
 
  private:
+  struct FromLane {
+    Reg value;
+    Reg lane;
+  };
+
+  Reg shuffle_words(inst::Shuffle::Mode mode, Reg value, Reg lane);
+
+  std::unordered_map<Reg, FromLane> shuffled_;
   bool is_packed_;
   Reg in_block_;
   Reg thread_;

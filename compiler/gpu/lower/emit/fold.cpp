@@ -109,6 +109,13 @@ std::optional<Reg> Builder::fold_select(Reg condition, Reg a, Reg b) {
   if (is_true(condition) || a == b) return a;
   if (is_false(condition)) return b;
   if (type_of(a) == DType::Bool && is_false(b)) return bit_and(condition, a);
+  // x <= y ? a : (y < x ? c : d) never gives d. The last part of a concatenation has this form.
+  const Expression test = definition(condition);
+  const Expression other = definition(b);
+  if (!test.is(ScalarOp::Le) || is_float(type_of(test.operands[0])) || !other.is(ScalarOp::Select)) return std::nullopt;
+  const Expression opposite = definition(other.operands[0]);
+  if (opposite.is(ScalarOp::Lt) && opposite.operands[0] == test.operands[1] && opposite.operands[1] == test.operands[0])
+    return select(condition, a, other.operands[1]);
   return std::nullopt;
 }
 

@@ -72,7 +72,7 @@ void store_global(Emitter& e, const TensorWindow& window, const Regs& values) {
   e.branch(whole, [&] { return store_all(width); }, [&] { return store_all(1); });
 }
 
-void update_global(Emitter& e, const TensorWindow& window, ScalarOp op, const Regs& values) {
+void update_global(Emitter& e, const TensorWindow& window, AtomicOp op, const Regs& values) {
   Addressing addressing(e, window);
   const auto update_all = [&](int width) {
     for (const std::vector<int>& vector : addressing.vectors(width)) {
@@ -85,10 +85,25 @@ void update_global(Emitter& e, const TensorWindow& window, ScalarOp op, const Re
     }
     return Regs{};
   };
-  const bool has_vectors = e.target.has(Feature::AtomicAddVector) && window.type == DType::F32 && op == ScalarOp::Add;
+  const bool has_vectors = e.target.has(Feature::AtomicAddVector) && window.type == DType::F32 && op == AtomicOp::Add;
   const int width = has_vectors ? addressing.whole_vector_width() : 1;
   const Reg whole = width == 1 ? e.boolean(true) : addressing.vectors_are_whole(width);
   e.branch(whole, [&] { return update_all(width); }, [&] { return update_all(1); });
+}
+
+Regs fetch_and_update_global(Emitter& e, const TensorWindow& window, AtomicOp op, const Regs& values,
+                             const Regs& expected) {
+  Addressing addressing(e, window);
+  Regs old(values.size(), e.constant(window.type, 0));
+  for (int reg = 0; reg < std::ssize(values); ++reg) {
+    const Addressing::Place place = addressing.place(reg);
+    if (e.is_false(place.inside)) continue;
+    Regs operands = {e.add(place.address, place.offset), e.bit_and(place.inside, e.is_owner(window.layout)),
+                     values[reg]};
+    if (!expected.empty()) operands.push_back(expected[reg]);
+    old[reg] = e.value(inst::Atomic{op}, std::move(operands), window.type);
+  }
+  return old;
 }
 
 void prefetch(Emitter& e, const TensorWindow& window, int contiguous_axis) {

@@ -35,7 +35,10 @@ struct TensorWindow {
 /// In aligned vectors where it can, and otherwise element by element.
 Regs load_global(Emitter& e, const TensorWindow& window, const Regs& fill);
 void store_global(Emitter& e, const TensorWindow& window, const Regs& values);
-void update_global(Emitter& e, const TensorWindow& window, ScalarOp op, const Regs& values);
+void update_global(Emitter& e, const TensorWindow& window, AtomicOp op, const Regs& values);
+/// Gives the old elements, in the threads that own them. Only `Cas` has `expected` ones.
+Regs fetch_and_update_global(Emitter& e, const TensorWindow& window, AtomicOp op, const Regs& values,
+                             const Regs& expected);
 
 /// Asks for one element of each thread's run of neighbours in memory, which brings the rest of its line.
 void prefetch(Emitter& e, const TensorWindow& window, int contiguous_axis);

@@ -11,12 +11,12 @@ using Mode = inst::MemoryEffect::Mode;
 
 class PrivateTable {
  public:
-  PrivateTable(Emitter& e, const TensorWindow& window, std::size_t axis, ScalarOp op, int entries)
+  PrivateTable(Emitter& e, const TensorWindow& window, std::size_t axis, AtomicOp op, int entries)
       : e_(e),
         window_(window),
         axis_(axis),
         op_(op),
-        identity_(e.constant(window.type, *identity_of(op, window.type))),
+        identity_(e.constant(window.type, *identity_of(*combiner_of(op), window.type))),
         length_(e.convert(DType::I32, e.clamp(window.axes[axis].extent, 0, entries))),
         buffer_(e.allocate({.bytes = std::int64_t{entries} * size_of(window.type),
                             .purpose = "a private copy of a table",
@@ -70,7 +70,7 @@ class PrivateTable {
   Emitter& e_;
   const TensorWindow& window_;
   std::size_t axis_;
-  ScalarOp op_;
+  AtomicOp op_;
   Reg identity_;
   Reg length_;
   int buffer_;
@@ -78,7 +78,7 @@ class PrivateTable {
 
 }  // namespace
 
-void update_privatized(Emitter& e, const TensorWindow& window, ScalarOp op, const Regs& values, int entries) {
+void update_privatized(Emitter& e, const TensorWindow& window, AtomicOp op, const Regs& values, int entries) {
   const auto gather = std::ranges::find(window.axes, ir::Subscript::Kind::Gather, &TensorWindow::Axis::kind);
   const auto in_shared_memory = [&] {
     PrivateTable table(e, window, gather - window.axes.begin(), op, entries);

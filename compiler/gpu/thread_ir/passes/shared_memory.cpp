@@ -46,7 +46,8 @@ class Lifetimes {
       const int start = now_;
       const int earlier_loops = loops_;
       for (const Block& inner : instruction.blocks) visit(inner);
-      if (instruction.as<inst::For>() == nullptr) continue;
+      if (instruction.as<inst::For>() == nullptr && (instruction.as<inst::While>() == nullptr || now_ == start))
+        continue;
       // What a loop finds in memory, it needs again on its next trip.
       for (int time = start; time < now_; ++time) {
         if (of[marked_[time]].first < start) of[marked_[time]].last = now_ - 1;

@@ -39,6 +39,21 @@ TEST(PipelineLoops, StartsCopiesAheadOfTheTripThatReadsThem) {
   EXPECT_THAT(after, Not(HasSubstr("load A")));
 }
 
+TEST(PipelineLoops, RunsAheadOfABreak) {
+  const Trace trace(R"(kernel k(A: f16[M, K], B: f16[K, N], out C: f16[M, N]) {
+    parallel m in tiles(M, 64), n in tiles(N, 64) {
+      var acc = zeros(f32, 64, 64)
+      for k in tiles(K, 64) {
+        if max(acc) > 100 { break }
+        acc += dot(A[m, k], B[k, n])
+      }
+      C[m, n] = acc
+    }
+  })",
+                    "sm_80", "warps=4 stages=3");
+  EXPECT_THAT(trace.after("pipeline_loops"), has_in_order({"ring 3 x", "by cp.async", "for ", "by cp.async", "mma"}));
+}
+
 TEST(PipelineLoops, KnowsThatAnAlignedStartStaysAlignedWhenItIsHalved) {
   const Trace trace(R"(kernel k(A: f16[M, K], B: f16[N, L], out C: f16[M, N]) {
     parallel m in tiles(M, 64), n in tiles(N, 64) {

@@ -154,6 +154,10 @@ void launch(int grid_x, int grid_y, int block_threads, const unsigned long long*
 #define __hip_atomic_fetch_add(place, value, ...) shim::exchange(place, *(place) + (value))
 #define __hip_atomic_fetch_min(place, value, ...) shim::exchange(place, (value) < *(place) ? (value) : *(place))
 #define __hip_atomic_fetch_max(place, value, ...) shim::exchange(place, (value) > *(place) ? (value) : *(place))
+#define __hip_atomic_fetch_and(place, value, ...) shim::exchange(place, *(place) & (value))
+#define __hip_atomic_fetch_or(place, value, ...) shim::exchange(place, *(place) | (value))
+#define __hip_atomic_fetch_xor(place, value, ...) shim::exchange(place, *(place) ^ (value))
+#define __hip_atomic_exchange(place, value, ...) shim::exchange(place, value)
 #define __hip_atomic_compare_exchange_strong(place, expected, value, ...) \
   __atomic_compare_exchange_n(place, expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)
 
@@ -165,6 +169,10 @@ void launch(int grid_x, int grid_y, int block_threads, const unsigned long long*
 #define __builtin_amdgcn_logf(x) log2f(shim::flush(x))
 #define __builtin_amdgcn_rcpf(x) shim::flush(1 / shim::flush(x))
 #define __builtin_amdgcn_rsqf(x) (1 / sqrtf(shim::flush(x)))
+#define __builtin_amdgcn_sqrtf(x) sqrtf(shim::flush(x))
+#define __builtin_amdgcn_fractf(x) ((x) - floorf(x))
+#define __builtin_amdgcn_sinf(turns) sinf((turns) * 6.28318531F)
+#define __builtin_amdgcn_cosf(turns) cosf((turns) * 6.28318531F)
 
 #define SHIM_MATRIX(name)                                                    \
   template <typename Operand, typename Sums, typename... Modifiers>          \

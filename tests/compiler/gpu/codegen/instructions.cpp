@@ -118,8 +118,8 @@ void Instructions::add_atomics() {
   for (const DType type : {I32, U32, I64, U64, F16, BF16, F32, F64}) {
     // Sums of these floats are exact in any order.
     const Reg value = is_float(type) ? a.convert(type, a.apply(Sub, a.apply(Mod, a.thread, 4), 1)) : input(type, 0);
-    for (const ScalarOp op : {Add, Min, Max}) {
-      if (op != Add && size_of(type) == 2) continue;
+    for (const AtomicOp op : {AtomicOp::Add, AtomicOp::Min, AtomicOp::Max, AtomicOp::Or, AtomicOp::Xor}) {
+      if (!takes(op, type)) continue;
       const Reg index = size_of(type) == 2 ? a.apply(And, a.thread, 1) : a.i32(0);
       a.emit(inst::Atomic{op}, {a.element(a.apply(Add, base, 8 * used++), index, 2), a.below(100), value});
     }
@@ -127,7 +127,7 @@ void Instructions::add_atomics() {
   for (const DType type : {I32, U64}) {
     const int offset = 8 * kept_++;
     a.emit(inst::Store{.offset = offset, .coherent = true}, {to_, a.yes(), input(type, 1)});
-    keep(a.value(inst::Atomic{Add}, {a.apply(Add, to_, offset), a.yes(), input(type, 2)}, type));
+    keep(a.value(inst::Atomic{AtomicOp::Add}, {a.apply(Add, to_, offset), a.yes(), input(type, 2)}, type));
     keep(a.value(inst::Load{.offset = offset, .coherent = true}, {to_, a.below(50), a.zero(type)}, type));
   }
 }

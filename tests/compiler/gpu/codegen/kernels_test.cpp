@@ -209,6 +209,26 @@ TEST(Products, TakeEachGenerationsFastPath) {
   }
 }
 
+TEST(Assembly, ReachesOnlyItsOwnTargets) {
+  const KernelSource kernel = kernel_source_of(R"(
+fn on_amd(a) = asm("gfx11", "v_bfrev_b32 $0, $1", fn(a) = ~a, a)
+kernel k(inout x: u32[N], inout seen: u64[1]) {
+  parallel i in tiles(N, 256) {
+    var v = asm("sm_75", "brev.b32 $0, $1;", on_amd, x[i])
+    while any(v > 9) { v = u32(atomic_cas(seen[0], 0, sum(v))) + v[v % 256] / 2 }
+    x[i] = v
+  }
+})");
+  for (const auto& [arch, is_named] :
+       {std::pair{"sm_61", false}, {"sm_90a", true}, {"gfx942", false}, {"gfx1100", true}}) {
+    const Target target = parse_target(arch);
+    if (!has_tools_for(target)) return;
+    const std::string source = print_source(lowered_for(kernel, target), target);
+    const std::string listing = listing_of(vendor::compile(source, {target, target.kind == TargetKind::Cuda}));
+    EXPECT_EQ(testing::Value(listing, ContainsRegex("brev.b32|v_bfrev_b32[_e32]* v[0-9]+, v")), is_named) << arch;
+  }
+}
+
 TEST(Products, OfUnalignedRowsStillUseTheTensorCores) {
   const Target target = parse_target("sm_90a");
   const Program program =

@@ -14,7 +14,8 @@ namespace {
 using enum DType;
 using enum ScalarOp;
 
-constexpr std::size_t kTypes = kTypeTable.size();
+constexpr std::size_t kTypes =
+    static_cast<std::size_t>(DType::I4);  // No back end sees the 4-bit types, which come last.
 constexpr std::size_t kSamples = Operations::kThreads * Operations::kBlocks;
 
 std::size_t input_index(std::size_t sample, DType type, int operand) {
@@ -50,7 +51,7 @@ Bits random_value(DType type, std::mt19937_64& random) {
 
 /// How far from the exact result `y` of `x` a GPU may be.
 double allowed_error(ScalarOp op, DType type, double x, double y) {
-  const bool is_function = (op >= Exp && op <= Softplus && op != Sqrt) || op == Exp4;
+  const bool is_function = (op >= Exp && op <= Softplus && op != Sqrt) || (op >= Exp4 && op <= FastTanh);
   if (type == F64) return is_function ? std::abs(y) * 0x1p-50 + 0x1p-1022 : 0;
   if (type != F32 || !(is_function || op == FastDiv)) return 0;
   const auto relative = [&](double bound) { return std::abs(y) * bound + 0x1p-126; };
@@ -63,6 +64,9 @@ double allowed_error(ScalarOp op, DType type, double x, double y) {
     case Log1p: return relative(0x1p-17);
     case Softplus: return relative(0x1p-17 + growth);
     case Tanh: return relative(0x1p-19);
+    case FastTanh: return 0x1p-10;
+    case FastSin:
+    case FastCos: return 0x1p-20 + std::abs(x) * 0x1p-22;
     default: return relative(0x1p-21);
   }
 }
@@ -103,7 +107,9 @@ void Operations::list_cases() {
       if (size_of(type) == size_of(result) && type != Bool && result != Bool) cases_.push_back({Bitcast, result, type});
     }
     if (type == F32 || type == F64) cases_.push_back({FastDiv, type, type});
-    if (type == F32) cases_.push_back({Exp4, type, type});
+    for (const ScalarOp op : {Exp4, FastSqrt, FastSin, FastCos, FastTanh}) {
+      if (type == F32) cases_.push_back({op, type, type});
+    }
     for (int number = 0; type == widened(type) && number <= static_cast<int>(Softplus); ++number) {
       const auto op = static_cast<ScalarOp>(number);
       const bool takes_integers_only = op >= CeilDiv && op <= Not;

@@ -125,7 +125,7 @@ TEST_P(Threads, GlobalMemoryRacesWithinABlockOnly) {
 }
 
 TEST_P(Threads, AtomicsApplyAll) {
-  a.emit(inst::Atomic{Add}, {out_address, a.yes(), a.i32(2)});
+  a.emit(inst::Atomic{AtomicOp::Add}, {out_address, a.yes(), a.i32(2)});
   ASSERT_EQ(fault_of(a, 3), "");
   EXPECT_EQ(out[0], 3 * kThreads * 2 - 1);
   a.load(Global, out_address);
@@ -225,7 +225,7 @@ INSTANTIATE_TEST_SUITE_P(Waves, Chains, testing::Values("sm_61", "gfx942"), [](c
 TEST_P(Chains, ThatTakeTicketsEnd) {
   std::vector<std::int32_t> counter(1);
   const Reg tickets = a.tensor(counter);
-  a.when(a.below(1), [&] { pass_on(a.value(inst::Atomic{Add}, {tickets, a.yes(), a.i32(1)}, DType::I32)); });
+  a.when(a.below(1), [&] { pass_on(a.value(inst::Atomic{AtomicOp::Add}, {tickets, a.yes(), a.i32(1)}, DType::I32)); });
   ASSERT_EQ(fault_of(a, 50), "");
   EXPECT_EQ(out[50], 49);
 }
