@@ -40,6 +40,8 @@ double working_error(const ir::Kernel& kernel, const Binding& binding) {
     if ((op.is<ir::Dot>() && op.as<ir::Dot>()->tf32 == true) ||
         (elementwise != nullptr && elementwise->op >= ScalarOp::FastSin))
       coarsest = std::max(coarsest, 2 * epsilon_of(DType::F16));
+    // Ada's and Hopper's matrix units keep 13 bits of a sum of f8 products.
+    if (op.is<ir::Dot>() && is_f8(kernel.type_of(op.operands.front()).dtype)) coarsest = std::max(coarsest, 0x1p-11);
     if (elementwise == nullptr || elementwise->op != ScalarOp::Convert) return;
     const DType from = kernel.type_of(op.operands.front()).dtype;
     const DType to = kernel.type_of(op.result()).dtype;

@@ -13,6 +13,7 @@
 #include "compiler/cpu/plan/remarks.h"
 #include "compiler/ir/print.h"
 #include "compiler/ir/verify.h"
+#include "compiler/passes/select_scaled_products.h"
 #include "compiler/passes/simplify.h"
 #include "compiler/passes/split_across.h"
 #include "compiler/passes/split_k.h"
@@ -52,6 +53,7 @@ bool has_crossing_scans(const ir::Op& parallel) {
 
 // Gives, for each `parallel`, the index of the one that it came from.
 std::vector<int> prepare(ir::Kernel& kernel, const Variant& variant, const Schedule& schedule) {
+  select_scaled_products(kernel);
   std::vector<Split> splits(ir::parallels_of(kernel).size());
   for (std::size_t i = 0; i < schedule.size(); ++i) splits[i].parts = schedule[i].splits;
   const std::vector<int> before_split_k = split_k(kernel, variant, splits);
@@ -145,7 +147,9 @@ std::string identity(const Target& target) {
 }
 
 std::unique_ptr<PriceList> price_list(const ir::Kernel& kernel, const Variant& variant, const Target& target) {
-  return std::make_unique<CpuPrices>(kernel, variant, target);
+  ir::Kernel plain = kernel;
+  select_scaled_products(plain);
+  return std::make_unique<CpuPrices>(std::move(plain), variant, target);
 }
 
 Image compile(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {

@@ -52,6 +52,8 @@ struct Launch {
 std::vector<Launch> run_tile_passes(ir::Kernel& kernel, const Variant& variant, const Schedule& schedule,
                                     const Target& target, Observer& observer) {
   ensure(ir::parallels_of(kernel).size() == schedule.size(), "each parallel has a schedule");
+  select_scaled_products(kernel, target);
+  observer.after("select_scaled_products", kernel);
   swap_skinny_operands(kernel, rows_for_warp_groups(target));
   observer.after("swap_skinny_operands", kernel);
 
@@ -111,6 +113,8 @@ block::Function run_block_passes(Analysis& analysis, const Plan& plan, const Tar
   observer.after("pipeline_held_load", function);
   block::pipeline_stores(function);
   observer.after("pipeline_stores", function);
+  block::allocate_tensor_memory(function, plan);
+  observer.after("allocate_tensor_memory", function);
   block::specialize_warps(function, plan);
   block::remove_dead_code(function);
   observer.after("specialize_warps", function);

@@ -112,9 +112,20 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
+inline constexpr int kScaleBlock = 32;
+
 /// (a, b, accumulator): accumulator + a b. All have rank 2, or rank 3 and one batch extent.
 struct Dot {
+  enum class Form : std::uint8_t {
+    Plain,
+    /// (a, b, accumulator, a's scales, b's scales): each `kScaleBlock` elements along k are multiplied by an `e8m0`.
+    /// They are f8, or else `u8` that each hold two `f4e2m1`. Only a back end with such an instruction sees this form.
+    Scaled,
+    /// `Plain`, followed by the scales and then the a and b of a `Scaled` product that gives the same.
+    Both,
+  };
   std::optional<bool> tf32;  ///< in place of `Variant::tf32`
+  Form form = Form::Plain;
   bool operator==(const Dot&) const = default;
 };
 

@@ -17,6 +17,10 @@ struct DotOp {
   auto& a() const { return op.operands[0]; }
   auto& b() const { return op.operands[1]; }
   auto& accumulator() const { return op.operands[2]; }
+  auto& a_scales() const { return op.operands[3]; }
+  auto& b_scales() const { return op.operands[4]; }
+  auto& a_codes() const { return op.operands[5]; }
+  auto& b_codes() const { return op.operands[6]; }
 };
 
 template <typename SomeOp>

@@ -86,9 +86,10 @@ class Printer {
             [](const Slice& slice) { return "slice " + window(slice.offsets, slice.moving_axis); },
             [](const Insert& insert) { return "insert " + window(insert.offsets, insert.moving_axis); },
             [](const Gather& gather) { return fmt::format("gather axis={}", gather.axis); },
-            [](const Dot& dot) -> Text { return !dot.tf32   ? "dot"
-                                                : *dot.tf32 ? "dot tf32"
-                                                            : "dot exact"; },
+            [](const Dot& dot) -> Text {
+              if (dot.form != Dot::Form::Plain) return "dot scaled";
+              return !dot.tf32 ? "dot" : *dot.tf32 ? "dot tf32" : "dot exact";
+            },
             [](const Reduce& reduce) { return fmt::format("reduce axis={}", reduce.axis); },
             [](const Scan& scan) { return scan_heading(scan); },
             [&](const Load&) { return fmt::format("load {} else {}", place(op), operand(op, 0)); },

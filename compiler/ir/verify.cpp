@@ -218,8 +218,8 @@ class Verifier {
     }
   }
 
-  void check(const Dot& /*dot*/) const {
-    counts(3, 1);
+  void check(const Dot& dot) const {
+    counts(3 + 2 * static_cast<std::size_t>(dot.form), 1);
     const Type& a = operand(0);
     const Type& b = operand(1);
     const int rank = result().rank();
@@ -229,6 +229,12 @@ class Verifier {
     Shape right = result().shape;
     left[rank - 1] = right[rank - 2] = a.shape.back();
     expect(a.shape == left && b.shape == right, "a dot takes [M, K] by [K, N]");
+    if (dot.form != Dot::Form::Plain) {
+      const int blocks = operand(3).shape.back();
+      expect(operand(3) == Type{DType::E8M0, {left[0], blocks}} && operand(4) == Type{DType::E8M0, {blocks, right[1]}},
+             "a dot has a scale for each block");
+    }
+    if (dot.form == Dot::Form::Scaled) return;
     const auto is_byte = [](DType type) { return type == DType::I8 || type == DType::U8; };
     expect((is_float(a.dtype) ? a.dtype == b.dtype || (is_f8(a.dtype) && is_f8(b.dtype))
                               : is_byte(a.dtype) && is_byte(b.dtype)) &&

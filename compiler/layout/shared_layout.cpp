@@ -144,6 +144,14 @@ SharedLayout for_exchange(const Layout& writer, const Layout& reader, int elemen
   });
 }
 
+SharedLayout for_operand(Layout writer, Layout reader, Element axis, int element_bytes) {
+  const Element all = writer.covered();
+  reader.registers = bits_of(axis);
+  reader.registers.resize(std::min<std::size_t>(reader.registers.size(), ceil_log2(kVectorBytes / element_bytes)));
+  std::erase_if(writer.registers, [&](Element bit) { return position_of(reader.registers, bit) < 0; });
+  return led_by(reader, writer, all, element_bytes, kVectorBytes);
+}
+
 SharedAccess widest_access(const Layout& layout, const SharedLayout& shared, bool matrices) {
   SharedAccess access{SharedAccess::Kind::Vector, vector_bits(layout, shared, kVectorBytes), layout.lanes};
   while (!stays_aligned(layout, shared, span_of(access.moved), shared.element_bytes << access.moved.size())) {

@@ -30,6 +30,9 @@ SharedLayout tiled(const Shape& shape, int inner_axis, int element_bytes);
 /// A layout for passing the elements of `writer` to `reader`, with wide accesses and few bank conflicts for both.
 SharedLayout for_exchange(const Layout& writer, const Layout& reader, int element_bytes);
 
+/// A layout in which `reader` finds vectors along the axis that has those bits, with few bank conflicts for either.
+SharedLayout for_operand(Layout writer, Layout reader, Element axis, int element_bytes);
+
 /// The shape of the instructions that move a tile between registers and shared memory.
 struct SharedAccess {
   enum class Kind : std::uint8_t { Vector, Matrix, TransposedMatrix };

@@ -48,7 +48,7 @@ Growths find_growths(const ir::Kernel& kernel, int instruction_rows) {
   const ir::UseDef defs(kernel);
   Growths all;
   ir::walk(kernel.body, [&](const Op& op) {
-    if (!op.is<ir::Dot>()) return;
+    if (!op.is<ir::Dot>() || op.as<ir::Dot>()->form != ir::Dot::Form::Plain) return;
     const ir::Type& a = kernel.type_of(ir::DotOp(op).a());
     const int step = kStepBytes / size_of(a.dtype);
     if (a.rank() != 2 || size_of(a.dtype) > 2 || a.shape[0] % instruction_rows != 0 || a.shape[1] % step == 0) return;

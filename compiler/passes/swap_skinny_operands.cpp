@@ -33,7 +33,7 @@ bool is_loaded_in(const ir::UseDef& defs, const Op& loop, Value value) {
 bool is_skinny(const ir::UseDef& defs, const Op& loop, std::size_t i, int instruction_rows) {
   const ir::Shape& shape = defs.type_of(loop.results[i]).shape;
   const Op* op = defs.defined_by<ir::Dot>(ir::LoopOp(loop).next(i));
-  if (op == nullptr || shape.size() != 2) return false;
+  if (op == nullptr || shape.size() != 2 || op->as<ir::Dot>()->form != ir::Dot::Form::Plain) return false;
   const auto shares_out = [&](int rows) {
     return rows >= instruction_rows && std::has_single_bit(static_cast<unsigned>(rows));
   };

@@ -30,7 +30,8 @@ std::int64_t operand_bytes(const ir::Kernel& kernel, const ir::Op& dot, const Ro
 }
 
 bool is_too_large(const ir::Kernel& kernel, const ir::Op& op, std::int64_t bytes) {
-  return op.is<ir::Dot>() && operand_bytes(kernel, op, padded) > bytes;
+  return op.is<ir::Dot>() && op.as<ir::Dot>()->form == ir::Dot::Form::Plain &&
+         operand_bytes(kernel, op, padded) > bytes;
 }
 
 void add_in_slices(ir::Builder& builder, const ir::Op& dot, std::int64_t bytes) {

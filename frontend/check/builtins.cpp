@@ -209,6 +209,7 @@ std::vector<Builtin> make_functions() {
       {"_is_known", {"x"}, 1, is_known},
       {"_all_of", {"masks"}, 1, all_of},
       {"_take", {"x", "positions", "axis"}, 3, take},
+      {"_dot_of_blocks", {"a", "b", "a_scales", "b_scales", "rows", "columns"}, 6, dot_of_blocks},
       {"_live", {"all", "axis"}, 2, live_positions},
       {"_zero_padding", {"x", "axis"}, 2, zero_padding},
       {"atomic_cas", {"place", "expected", "value"}},

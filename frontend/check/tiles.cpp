@@ -184,6 +184,18 @@ StaticValue dot(Context& context, const Arguments& arguments) {
   return reshaped(context, result, shape);
 }
 
+StaticValue dot_of_blocks(Context& context, const Arguments& arguments) {
+  const Tile result = product(context, arguments.tile("a"), arguments.tile("b"), {});
+  const ir::Type type = result.type;
+  std::vector<ir::Value> operands = context.region->ops.back().operands;
+  for (const char* name : {"a_scales", "b_scales", "rows"}) operands.push_back(*arguments.tile(name).value);
+  const Tile columns = arguments.tile("columns");
+  ir::Builder builder = context.builder();
+  operands.push_back(
+      builder.value(ir::Permute{{1, 0}}, {*columns.value}, {columns.type.dtype, arguments.tile("b").type.shape}));
+  return context.tile(builder.value(ir::Dot{.form = ir::Dot::Form::Both}, std::move(operands), type));
+}
+
 // Between widths, the last axis grows or shrinks, and the lowest bits come first, as they do in memory.
 StaticValue reinterpret(Context& context, const Arguments& arguments) {
   const DType to = arguments.type("type");
@@ -209,7 +221,7 @@ StaticValue reinterpret(Context& context, const Arguments& arguments) {
   const Tile shifts = apply(context, ScalarOp::Mul, {places, known(wide, std::min(width_of(from), width_of(to)))});
   Tile moved = apply(context, splits ? ScalarOp::Shr : ScalarOp::Shl, {words, shifts});
   if (!splits) moved = sum_along(context, moved, -1);
-  const Tile result = bitcast(context, cast(context, reshaped(context, moved, shape), bits_type(to)), to);
+  Tile result = bitcast(context, cast(context, reshaped(context, moved, shape), bits_type(to)), to);
   if (!is_packed(to) || from != DType::U8) return result;
   // A mark of its own, since the ops before it may yet get masks.
   const ir::Value marked = context.builder().value(ir::Reshape{}, {*result.value}, result.type);

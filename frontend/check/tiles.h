@@ -14,6 +14,8 @@ StaticValue reshape(Context& context, const Arguments& arguments);
 StaticValue concat(Context& context, const Arguments& arguments);
 StaticValue reinterpret(Context& context, const Arguments& arguments);  ///< `bitcast`
 StaticValue dot(Context& context, const Arguments& arguments);
+/// For the prelude: `dot` of scaled operands, which also names the codes and the scales that they were made of.
+StaticValue dot_of_blocks(Context& context, const Arguments& arguments);
 
 /// The literal `[a, b]`: tiles of one shape along a new first axis.
 Tile stack(Context& context, std::vector<Tile> items);

@@ -11,6 +11,7 @@
 #include "runtime/support/fail.h"
 #include "runtime/support/immortal.h"
 #include "runtime/support/os/process.h"
+#include "runtime/target/switches.h"
 #include "runtime/target/target.h"
 
 namespace kiln {
@@ -102,6 +103,7 @@ std::optional<std::string> why_not_runnable(const Image& image, const DeviceInfo
   const Target own = target_of(device);
   const bool is_ptx = image.format == CodeFormat::Ptx;
   if (!(is_ptx ? ptx_runs_on(code, own) : binary_runs_on(code, own))) return built_for;
+  if (std::string reason = switch_against(code, own); !reason.empty()) return reason;
   if (const std::uint32_t needed = most_shared_bytes(image.launch_plan); std::cmp_greater(needed, own.shared_bytes)) {
     return fmt::format("it needs {} KiB of shared memory, and the limit is {} KiB", (needed + 1023) / 1024,
                        own.shared_bytes / 1024);

@@ -6,6 +6,7 @@
 #include "runtime/support/fail.h"
 #include "runtime/support/os/os.h"
 #include "runtime/support/target_words.h"
+#include "runtime/target/switches.h"
 
 namespace kiln {
 namespace {
@@ -98,6 +99,7 @@ std::optional<ResolvedTarget> fit(const Entry& entry, const Target& own, TargetS
   Target target = entry.request->target;
   const bool as_binary = entry.request->binary && binary_runs_on(target, own);
   if (!as_binary && !ptx_runs_on(target, own)) return std::nullopt;
+  target = parse_target(target.name + forbidding_suffixes(own));
   // A later card can have less shared memory than an earlier one.
   if (target.shared_bytes > own.shared_bytes) {
     target = parse_target(fmt::format("{}:smem{}", target.name, own.shared_bytes / 1024));

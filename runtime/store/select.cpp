@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <optional>
 #include <tuple>
@@ -51,7 +52,8 @@ int suitability(const Image& image, const DeviceInfo& device) {
   if (const std::optional<std::string> why = why_not_runnable(image, device)) throw Error(*why);
   if (image.format == CodeFormat::CpuBlob) return cpu::capability_of(image);
   const Target code = parse_target(image.arch);
-  return code.version * 8 + static_cast<int>(code.forward_compatibility) * 2 + int{image.format != CodeFormat::Ptx};
+  const int rank = code.version * 8 + static_cast<int>(code.forward_compatibility) * 2;
+  return (rank + int{image.format != CodeFormat::Ptx}) * 64 + std::popcount(code.features);
 }
 
 }  // namespace

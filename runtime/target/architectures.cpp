@@ -10,8 +10,6 @@ namespace {
 
 using enum Feature;
 
-constexpr Features kMatrixUnits = ~(set_of(MmaVolta) - 1);
-
 // Each of these NVIDIA sets is also true of every later card.
 constexpr Features kSm60 = set_of(AtomicAddF64);
 constexpr Features kSm61 = kSm60 | set_of(Dot4, Dot4MixedSigns);
@@ -19,16 +17,18 @@ constexpr Features kSm70 = kSm61 | set_of(AtomicAddF16, Sleep);
 constexpr Features kSm75 = kSm70 | set_of(MmaTuring, LoadMatrix);
 constexpr Features kSm80 = kSm75 | set_of(MmaAmpere, Prefetch, AsyncCopy, ConvertBF16, MinMaxNaN);
 constexpr Features kSm89 = kSm80 | set_of(MmaF8, ConvertF8);
-constexpr Features kSm90 = kSm89 | set_of(StoreMatrix, TensorCopy, Clusters, AtomicAddBF16, AtomicAddVector);
+constexpr Features kSm90 = kSm89 | set_of(StoreMatrix, Mbarriers, TensorCopy, Clusters, AtomicAddBF16, AtomicAddVector);
 
 constexpr Features kAda = kSm89 | set_of(MmaF8Native);
 constexpr Features kHopper = kSm90 | set_of(MmaF64, MmaF64Wide);
 constexpr Features kSm120 = kSm90 | set_of(MmaF8Native);
 constexpr Features kCdna1 = set_of(Dot4, Mfma, MfmaI8K16, MfmaKeepsSubnormals);
 constexpr Features kCdna2 = set_of(Dot4, Mfma, MfmaI8K16, MfmaBF16);
-constexpr Features kCdna3 = set_of(Dot4, Mfma, MfmaBF16, MfmaI8K32, MfmaKeepsSubnormals);
+constexpr Features kSinceCdna3 = set_of(Dot4, Mfma, MfmaBF16, MfmaI8K32, MfmaKeepsSubnormals);
+constexpr Features kCdna3 = kSinceCdna3 | set_of(MfmaF8Fnuz);
+constexpr Features kCdna4 = kSinceCdna3 | set_of(MfmaF8, MfmaDoubleK);
 constexpr Features kRdna3 = set_of(Dot4, Dot4MixedSigns, WmmaRdna3);
-constexpr Features kRdna4 = set_of(Dot4, Dot4MixedSigns, WmmaRdna4);
+constexpr Features kRdna4 = set_of(Dot4, Dot4MixedSigns, WmmaRdna4, WmmaF8);
 
 struct Row {
   int version;
@@ -75,7 +75,7 @@ constexpr auto kAmd = std::to_array<Row>({
     { 0x908, kCdna1,        64,  64,  64, 256, 2560, 16, 120},
     { 0x90a, kCdna2,        64,  64, 128, 512, 2048, 16, 104},
     { 0x942, kCdna3,        64,  64, 128, 512, 2048, 16, 304},
-    { 0x950, kCdna3,       160, 160, 128, 512, 2048, 16, 256},
+    { 0x950, kCdna4,       160, 160, 128, 512, 2048, 16, 256},
     {0x1010, 0,             64, 128, 128, 256, 2560, 32,  20},
     {0x1011, set_of(Dot4),  64, 128, 128, 256, 2560, 32,  18},
     {0x1030, set_of(Dot4),  64, 128, 128, 256, 2048, 32,  40},
@@ -113,7 +113,7 @@ constexpr auto kAmdAliases = std::to_array<ArchAlias>({{0x902, 0x902, 0x900},
 Target target_from(const Row& row, TargetKind kind, int version, int wave_width) {
   return {.kind = kind,
           .version = version,
-          .features = row.features,
+          .features = row.features | set_of(LookBack),
           .wave_width = wave_width,
           .shared_bytes = row.block_shared_kib * 1024,
           .shared_bytes_per_processor = row.processor_shared_kib * 1024,
@@ -155,8 +155,8 @@ std::optional<Target> nvidia_architecture(int version, ForwardCompatibility forw
 
   Target target = target_from(row, TargetKind::Cuda, version, 32);
   target.forward_compatibility = forward_compatibility;
-  if (version == 90 && forward_compatibility == ForwardCompatibility::Exact)
-    target.features |= set_of(Wgmma, SetRegisters);
+  if (version == 90 && forward_compatibility == ForwardCompatibility::Exact) target.features |= set_of(Wgmma);
+  if (forward_compatibility != ForwardCompatibility::Later) target.features |= set_of(SetRegisters);
   return target;
 }
 
@@ -165,7 +165,11 @@ std::optional<Target> amd_architecture(int version) {
       std::ranges::find_if(kAmdAliases, [&](ArchAlias k) { return k.first <= version && version <= k.last; });
   const auto row = std::ranges::find(kAmd, alias == kAmdAliases.end() ? version : alias->row, &Row::version);
   const int wave_width = version < 0x1000 ? 64 : 32;
-  if (row != kAmd.end()) return target_from(*row, TargetKind::Hip, version, wave_width);
+  if (row != kAmd.end()) {
+    Target target = target_from(*row, TargetKind::Hip, version, wave_width);
+    target.features |= set_of(BufferLoads, Dpp);
+    return target;
+  }
   if (version >= 0x1160 && version < 0x2000) return target_from(kLaterAmd, TargetKind::Hip, version, wave_width);
   return std::nullopt;
 }
@@ -176,8 +180,6 @@ bool amd_has_sramecc(int version) {
   return version == 0x906 || version == 0x908 || version == 0x90a || (version >= 0x940 && version < 0x1000) ||
          version >= 0x1250;
 }
-
-void remove_matrix_units(Target& target) { target.features &= ~kMatrixUnits; }
 
 std::vector<Target> known_targets() {
   std::vector<Target> targets;

@@ -18,6 +18,4 @@ std::optional<Target> amd_architecture(int version);
 bool amd_has_xnack(int version);
 bool amd_has_sramecc(int version);
 
-void remove_matrix_units(Target& target);
-
 }  // namespace kiln

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <set>
 
 #include "runtime/support/fail.h"
 #include "runtime/support/target_words.h"
 #include "runtime/target/architectures.h"
+#include "runtime/target/switches.h"
 
 namespace kiln {
 namespace {
@@ -109,6 +111,7 @@ void apply_settings(Target& target, std::string_view word, std::string_view text
   std::string xnack;
   std::string matrix_units;
   std::string shared;
+  std::set<std::string> switched;
   while (take_prefix(text, ":")) {
     std::string_view setting = text.substr(0, text.find(':'));
     text.remove_prefix(setting.size());
@@ -122,7 +125,9 @@ void apply_settings(Target& target, std::string_view word, std::string_view text
       set(xnack);
     } else if (setting == "notensor") {
       set(matrix_units);
-      remove_matrix_units(target);
+      target.features &= ~kMatrixUnits;
+    } else if (std::ranges::count(switches(), fmt::format(":{}", setting), &Switch::suffix) != 0) {
+      switched.insert(fmt::format(":{}", setting));
     } else if (const int kib = setting.starts_with("smem") ? number(setting.substr(4)).value_or(0) : 0; kib > 0) {
       if (kib >= target.shared_bytes / 1024) continue;
       shared = fmt::format(":smem{}", kib);
@@ -132,7 +137,7 @@ void apply_settings(Target& target, std::string_view word, std::string_view text
     }
   }
   target.arch += sramecc + xnack;
-  target.name = target.arch + matrix_units + shared;
+  target.name = target.arch + matrix_units + apply_switches(target, switched) + shared;
 }
 
 TargetRequest parse_word(std::string_view word) {

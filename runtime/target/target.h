@@ -22,7 +22,8 @@ enum class Feature : std::uint8_t {
   StoreMatrix,     ///< stmatrix
   Prefetch,        ///< a prefetch into L2 that is worth its instruction
   AsyncCopy,       ///< cp.async
-  TensorCopy,      ///< TMA and mbarriers
+  Mbarriers,       ///< and the fences of the async proxy
+  TensorCopy,      ///< TMA
   Clusters,
   SetRegisters,  ///< setmaxnreg
   ConvertBF16,   ///< one instruction rounds f32 to bf16
@@ -33,6 +34,9 @@ enum class Feature : std::uint8_t {
   AtomicAddBF16,
   AtomicAddVector,  ///< on two or four f32
   Sleep,            ///< nanosleep
+  LookBack,         ///< A block may wait for one that has started before it.
+  BufferLoads,      ///< AMD's, which give zeros past a bound, so that a mask needs no branch
+  Dpp,              ///< AMD's moves between the lanes of a row, which take no trip through shared memory
 
   // From here on are the matrix units, which `:notensor` turns off.
   MmaVolta,     ///< mma m8n8k4 on f16, at full speed
@@ -43,13 +47,19 @@ enum class Feature : std::uint8_t {
   MmaF64,       ///< mma m8n8k4 on f64, where it beats FMA
   MmaF64Wide,   ///< mma m16n8k4, m16n8k8 and m16n8k16 on f64, where they beat m8n8k4
   Wgmma,
+  Tcgen05,
+  BlockScales,          ///< products of f8 or f4 with an e8m0 for each 32: by tcgen05 where there is that, else by mma
   Mfma,                 ///< mfma 16x16x16 and 32x32x8 on f16, 16x16x4 on f32
   MfmaBF16,             ///< mfma 16x16x16 and 32x32x8 on bf16 ("1k")
   MfmaI8K16,            ///< mfma 16x16x16 on i8
   MfmaI8K32,            ///< mfma 16x16x32 on i8
   MfmaKeepsSubnormals,  ///< of f16 and bf16 operands, which gfx90a takes for 0
+  MfmaF8Fnuz,           ///< mfma 16x16x32 on AMD's f8 encodings
+  MfmaF8,               ///< the same on OCP's
+  MfmaDoubleK,          ///< mfma 16x16x32 and 32x32x16 on f16 and bf16, 16x16x64 on i8
   WmmaRdna3,
   WmmaRdna4,
+  WmmaF8,
 };
 
 using Features = std::uint64_t;
@@ -58,6 +68,9 @@ template <typename... Members>
 constexpr Features set_of(Members... members) {
   return ((Features{1} << static_cast<int>(members)) | ...);
 }
+
+inline constexpr Features kMatrixUnits = ~(set_of(Feature::MmaVolta) - 1);
+inline constexpr int kDppRowLanes = 16;
 
 /// Which NVIDIA cards can run a target's code: later ones, later ones of its family (`f`), or its own alone (`a`).
 enum class ForwardCompatibility : std::uint8_t { Later, Family, Exact };
@@ -72,6 +85,7 @@ struct Target {
   int version = 0;  ///< 86 for `sm_86`, 0x90a for `gfx90a`
   ForwardCompatibility forward_compatibility = ForwardCompatibility::Later;
   Features features = 0;
+  Features forbidden = 0;  ///< by the suffixes of switches.h
   int wave_width = 0;
   int shared_bytes = 0;  ///< the most that one block can have
   int shared_bytes_per_processor = 0;

@@ -144,6 +144,38 @@ KILN_DEVICE void mbarrier_wait(i32 mbarrier, u32 parity) {
                : "memory");
 }
 
+/// tmem_allocate: waits for columns of tensor memory, and leaves their address in shared memory.
+template <int kColumns>
+KILN_DEVICE void tmem_allocate(i32 slot) {
+  asm volatile("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], %1;" ::"r"(shared_address(slot)),
+               "n"(kColumns)
+               : "memory");
+  asm volatile("tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;" ::: "memory");
+}
+
+/// tmem_free: before the block ends.
+template <int kColumns>
+KILN_DEVICE void tmem_free(i32 address) {
+  asm volatile("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, %1;" ::"r"(address), "n"(kColumns) : "memory");
+}
+
+/// tmem_commit: arrives once this thread's products so far are done.
+KILN_DEVICE void tmem_commit(i32 mbarrier) {
+  asm volatile(
+      "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::"r"(shared_address(mbarrier))
+      : "memory");
+}
+
+/// fence_tmem_loads: waits for this thread's.
+KILN_DEVICE void fence_tmem_loads() { asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory"); }
+
+/// fence_tmem_stores: waits for this thread's.
+KILN_DEVICE void fence_tmem_stores() { asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory"); }
+
+/// fence_before_sync, fence_after_sync: between these, a barrier orders accesses to tensor memory too.
+KILN_DEVICE void fence_before_sync() { asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory"); }
+KILN_DEVICE void fence_after_sync() { asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory"); }
+
 /// TensorMap: the driver's `CUtensorMap`.
 struct alignas(64) TensorMap {
   u64 opaque[16];

@@ -79,6 +79,62 @@ KILN_DEVICE T load_global_if(bool wanted, i64 address, T value) {
   return bit_cast<T>(raw);
 }
 
+/// buffer_load: LLVM's intrinsics, by name, since Clang has built-in functions for them only from version 19.
+#define KILN_BUFFER_LOAD(name, suffix, ...)                                            \
+  __attribute__((device)) __VA_ARGS__ name(Vector<i32, 4> buffer, i32 own, i32 common, \
+                                           i32 policy) __asm("llvm.amdgcn.raw.buffer.load." suffix);
+KILN_BUFFER_LOAD(buffer_load_1, "i8", u8)
+KILN_BUFFER_LOAD(buffer_load_2, "i16", u16)
+KILN_BUFFER_LOAD(buffer_load_4, "i32", u32)
+KILN_BUFFER_LOAD(buffer_load_8, "v2i32", Vector<u32, 2>)
+KILN_BUFFER_LOAD(buffer_load_16, "v4i32", Vector<u32, 4>)
+template <int kBytes>
+KILN_DEVICE auto buffer_load(Vector<i32, 4> buffer, i32 own, i32 common) {
+  if constexpr (kBytes == 1) return buffer_load_1(buffer, own, common, 0);
+  if constexpr (kBytes == 2) return buffer_load_2(buffer, own, common, 0);
+  if constexpr (kBytes == 4) return buffer_load_4(buffer, own, common, 0);
+  if constexpr (kBytes == 8) return buffer_load_8(buffer, own, common, 0);
+  if constexpr (kBytes == 16) return buffer_load_16(buffer, own, common, 0);
+}
+
+/// load_buffer: gives zeros unless `wanted`, by an offset past the buffer's end.
+template <typename T, int kOffset>
+KILN_DEVICE T load_buffer(i64 address, i32 own, i32 common, bool wanted) {
+#ifdef __GFX9__
+  constexpr i32 kFormat = 0x00027000;  // of 32-bit data
+#else
+  constexpr i32 kFormat = 0x31027000;  // the same, with bounds in bytes
+#endif
+  const Vector<i32, 4> buffer = {i32(__builtin_amdgcn_readfirstlane(i32(address))),
+                                 i32(__builtin_amdgcn_readfirstlane(i32(address >> 32 & 0xFFFF))), 0x7FFFFFFF, kFormat};
+  const u32 offset = (wanted ? u32(own) : 0x80000000u) + kOffset;
+  return bit_cast<T>(buffer_load<sizeof(T)>(buffer, offset, __builtin_amdgcn_readfirstlane(common)));
+}
+
+/// opaque: the same value, which the compiler cannot work with ahead of this place.
+KILN_DEVICE i32 opaque(i32 value) { return pin_result(value); }
+
+/// keep_live: waits here for the loads that give these.
+template <typename T>
+KILN_DEVICE void use_value([[maybe_unused]] T value) {
+#ifdef __AMDGCN__
+  asm volatile("" ::"v"(+value));
+#endif
+}
+template <typename... Values>
+KILN_DEVICE void keep_live(Values... values) {
+  (use_value(values), ...);
+}
+
+/// uniform: a quotient that all lanes share. Only the vector unit divides, and LLVM would keep all that follows there.
+KILN_DEVICE u32 uniform(u32 value) { return __builtin_amdgcn_readfirstlane(value); }
+
+/// join_halves: LLVM makes one v_perm_b32 of a vector, and three instructions of shifts and masks.
+template <typename T>
+KILN_DEVICE u32 join_halves(T low, T high) {
+  return bit_cast<u32>(Vector<u16, 2>{bit_cast<u16>(low), bit_cast<u16>(high)});
+}
+
 /// KILN_RELAXED: the order and the scope of every atomic. The compiler numbers the agent's scope 4.
 #define KILN_RELAXED __ATOMIC_RELAXED, 4
 
@@ -169,6 +225,49 @@ KILN_DEVICE T shuffle_down(T value, i32 n) {
   return shuffle_lane(value, thread_index() + n);
 }
 
+/// dpp_move: by one of the data-parallel primitives' patterns, which stay within a row of 16 lanes.
+template <int kPattern, typename T>
+KILN_DEVICE T dpp_move(T value) {
+  return bit_cast<T>(__builtin_amdgcn_update_dpp(0, bit_cast<i32>(value), kPattern, 15, 15, true));
+}
+
+/// dpp_up: the value of lane - n, if that is in this row.
+template <int kDistance, typename T>
+KILN_DEVICE T dpp_up(T value) {
+  return dpp_move<0x110 + kDistance>(value);
+}
+
+/// dpp_down: the value of lane + n, if that is in this row.
+template <int kDistance, typename T>
+KILN_DEVICE T dpp_down(T value) {
+  return dpp_move<0x100 + kDistance>(value);
+}
+
+/// dpp_xor: the value of lane ^ n, with no trip through shared memory where the generation has a way.
+template <int kMask, typename T>
+KILN_DEVICE T dpp_xor(T value) {
+  if constexpr (kMask < 4) return dpp_move<0xE4 ^ kMask * 0x55>(value);  // a permutation of each four lanes
+#ifndef __GFX9__
+  if constexpr (kMask < 16) return dpp_move<0x160 + kMask % 16>(value);
+  if constexpr (kMask == 16) {
+    const u32 bits = bit_cast<u32>(value);
+    return bit_cast<T>(__builtin_amdgcn_permlanex16(bits, bits, 0x76543210, 0xFEDCBA98, false, false));
+  }
+#else
+  if constexpr (kMask == 4) return dpp_move<0x141>(dpp_xor<3>(value));  // each eight lanes, mirrored
+  if constexpr (kMask == 8) return dpp_move<0x128>(value);              // the row, rotated
+#endif
+#ifdef __gfx950__
+  if constexpr (kMask == 16 || kMask == 32) {
+    const u32 bits = bit_cast<u32>(value);
+    const auto swapped = kMask == 16 ? __builtin_amdgcn_permlane16_swap(bits, bits, false, false)
+                                     : __builtin_amdgcn_permlane32_swap(bits, bits, false, false);
+    return bit_cast<T>((thread_index() & kMask) != 0 ? u32(swapped[0]) : u32(swapped[1]));
+  }
+#endif
+  return shuffle_xor(value, kMask);
+}
+
 /// sync_warp: a barrier.
 KILN_DEVICE void sync_warp() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
@@ -218,7 +317,13 @@ KILN_DEVICE f32 from_f16(f16 x) { return bit_cast<_Float16>(x); }
 KILN_DEVICE f16 to_f16(f32 x) { return bit_cast<f16>(_Float16(x)); }
 
 /// to_bf16: rounds to the nearest.
-KILN_DEVICE bf16 to_bf16(f32 x) { return to_bf16_emulated(x); }
+KILN_DEVICE bf16 to_bf16(f32 x) {
+#ifdef __gfx950__
+  return bit_cast<bf16>(__bf16(x));
+#else
+  return to_bf16_emulated(x);
+#endif
+}
 
 /// pack_f16: rounds two values into a word.
 KILN_DEVICE u32 pack_f16(f32 low, f32 high) { return to_f16(low) | u32(to_f16(high)) << 16; }

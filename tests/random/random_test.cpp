@@ -20,6 +20,7 @@ namespace {
 
 using Random = BackendTest;
 KILN_ON_EVERY_BACKEND(Random);
+INSTANTIATE_TEST_SUITE_P(Newer, Random, testing::Values("sm_100a:tcgen05", "gfx1201@stages=1"), BackendTest::label_of);
 INSTANTIATE_TEST_SUITE_P(Packed, Random, testing::Values("sm_80@warps=2 packed=64", "gfx942@warps=2 packed=2"),
                          BackendTest::label_of);
 

@@ -108,7 +108,7 @@ TEST(TargetTable, FeaturesDoNotRiseWithTheNumber) {
 TEST(TargetTable, ANewerCardGetsWhatIsSureToRun) {
   EXPECT_EQ(parse_target("13.0").name, "sm_130");
   EXPECT_EQ(parse_target("13.0").features, parse_target("12.1").features);
-  EXPECT_EQ(parse_target("gfx1300").features, 0U);
+  EXPECT_EQ(parse_target("gfx1300").features, set_of(Feature::LookBack));
 }
 
 TEST(TargetTable, TensorCoresCanBeTurnedOff) {

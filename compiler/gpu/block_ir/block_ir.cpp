@@ -31,9 +31,10 @@ std::optional<Layout> operand_layout(const Function& function, const Op& op, std
   const Home home = function[op.operands[position]].home;
   const bool takes_whole = op.is<ReadPart, WritePart>() && position == 0;
   if (op.is<Convert>() && function[op.result()].home == Home::Registers) return std::nullopt;
-  if (home == Home::Uniform || home == Home::InFlight || takes_whole || op.is<WaitMma>()) return std::nullopt;
+  if (home == Home::Uniform || is_in_flight(home) || takes_whole || op.is<WaitMma>()) return std::nullopt;
   if (const auto* mma = op.as<Mma>()) {
     if (position == 2) return mma->plan->accumulator;
+    if (position > 2) return (position == 3 ? mma->plan->scaled->a : mma->plan->scaled->b).whole_layout();
     if (home == Home::Shared) return std::nullopt;
     return (position == 0 ? mma->plan->a : mma->plan->b).whole_layout();
   }

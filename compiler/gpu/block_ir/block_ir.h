@@ -15,12 +15,12 @@ namespace kiln::gpu::block {
 using ir::Value;
 
 /// An `ir::Reshape` here is one that no `View` describes.
-using OpKind =
-    std::variant<ir::Literal, ir::Iota, ir::Elementwise, ir::Reshape, ir::If, ir::Parallel, ir::Print, View, Convert,
-                 Shift, Blend, Gather, Allocate, ReadPart, WritePart, Share, Reduce, Scan, Load, Store, Prefetch,
-                 BulkStore, WaitStores, Check, Mma, ReadyOperand, WaitMma, Ring, InitRings, AcquireEmpty, Copy,
-                 BulkLoad, Fill, Commit, WaitCopies, AcquireFull, Clip, Part, Release, Advance, Free, Turns, TakeTurn,
-                 PassTurn, Fence, Barrier, For, StridedFor, Specialize, GridIndex, Ticket, Assume>;
+using OpKind = std::variant<ir::Literal, ir::Iota, ir::Elementwise, ir::Reshape, ir::If, ir::Parallel, ir::Print, View,
+                            Convert, Shift, Blend, Gather, Allocate, ReadPart, WritePart, Share, Reduce, Scan, Load,
+                            Store, Prefetch, BulkStore, WaitStores, Check, Mma, ReadyOperand, WaitMma,
+                            AllocateTensorMemory, FreeTensorMemory, Ring, InitRings, AcquireEmpty, Copy, BulkLoad, Fill,
+                            Commit, WaitCopies, AcquireFull, Clip, Part, Release, Advance, Free, Turns, TakeTurn,
+                            PassTurn, Fence, Barrier, For, StridedFor, Specialize, GridIndex, Ticket, Assume>;
 
 struct Op;
 
@@ -96,7 +96,7 @@ struct ScanOp {
 struct ValueInfo {
   ir::Type type;
   Home home = Home::Uniform;
-  Layout layout;                 ///< if it is in `Registers` or `InFlight`
+  Layout layout;                 ///< if it is in `Registers` or in flight
   layout::SharedLayout shared;   ///< if it is `Shared`
   bool is_displaced = false;     ///< It is a part of a shared tile that does not begin at that tile's corner.
   std::optional<Expr> argument;  ///< The host works it out, so no op defines it.

@@ -141,7 +141,8 @@ struct Check {
 
 // Matrix units
 
-/// (a, b, accumulator). If its result is `InFlight`, it only starts the product.
+/// (a, b, accumulator), and the scales of a and b if its plan has any. If its result is in flight, it only starts the
+/// product.
 struct Mma {
   static constexpr std::string_view kName = "mma";
   const DotPlan* plan = nullptr;
@@ -161,6 +162,16 @@ struct WaitMma {
   static constexpr std::string_view kName = "wait mma";
   const MatrixUnit* unit = nullptr;
   int pending = 0;
+};
+
+/// For the whole block, before any role.
+struct AllocateTensorMemory {
+  static constexpr std::string_view kName = "allocate_tmem";
+  int columns = 0;
+};
+
+struct FreeTensorMemory {
+  static constexpr std::string_view kName = "free_tmem";
 };
 
 // Rings. A ring has a cursor for the side that fills it and one for the side that reads it.
@@ -292,7 +303,7 @@ struct Barrier {
 
 // Control, and the grid
 
-/// (count, init...): as in tile IR, but the count may be `i32`. A carried tile that is `InFlight` is updated in place.
+/// (count, init...): as in tile IR, but the count may be `i32`. A carried tile that is in flight is updated in place.
 struct For {
   static constexpr std::string_view kName = "for";
   bool may_unroll = true;

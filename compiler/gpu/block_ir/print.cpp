@@ -82,6 +82,7 @@ class Printer {
       case Home::Uniform: break;
       case Home::Registers: return typed + " " + layout_name(info.layout, info.type.shape);
       case Home::InFlight: return typed + " " + layout_name(info.layout, info.type.shape) + " in flight";
+      case Home::TensorMemory: return typed + " " + layout_name(info.layout, info.type.shape) + " in tensor memory";
       case Home::Shared: return typed + " shared";
       case Home::Deferred: return typed + " deferred";
     }
@@ -117,10 +118,10 @@ class Printer {
                        flag(bulk.boxes.multicast, "multicast"));
   }
 
-  std::string show(
-      const OneOf<View, Convert, Gather, Allocate, Share, ReadyOperand, WaitStores, InitRings, Commit, AcquireFull,
-                  Advance, Free, Turns, TakeTurn, PassTurn, Fence, For, StridedFor, Specialize, Ticket> auto& kind,
-      const Op& op) const {
+  std::string show(const OneOf<View, Convert, Gather, Allocate, Share, ReadyOperand, WaitStores, InitRings, Commit,
+                               AcquireFull, Advance, Free, Turns, TakeTurn, PassTurn, Fence, For, StridedFor,
+                               Specialize, Ticket, FreeTensorMemory> auto& kind,
+                   const Op& op) const {
     return with_operands(kind.kName, op);
   }
   std::string show(const OneOf<ReadPart, WritePart, Reduce> auto& kind, const Op& op) const {
@@ -187,11 +188,15 @@ class Printer {
 
   std::string show(const Mma& mma, const Op& op) const {
     const DotPlan& plan = *mma.plan;
-    const std::string operands = with_operands(function_[op.result()].home == Home::InFlight ? "mma.start" : "mma", op);
+    const std::string operands = with_operands(is_in_flight(function_[op.result()].home) ? "mma.start" : "mma", op);
     return fmt::format("{} by {} m{}n{}k{}", operands, plan.unit().name, plan.instruction->m, plan.n, plan.k_step());
   }
   std::string show(const OneOf<WaitMma, WaitCopies> auto& wait, const Op& op) const {
     return with_operands(fmt::format("{} pending={}", wait.kName, wait.pending), op);
+  }
+
+  static std::string show(const AllocateTensorMemory& allocate, const Op& /*op*/) {
+    return fmt::format("{} columns={}", AllocateTensorMemory::kName, allocate.columns);
   }
 
   static std::string show(const Ring& ring, const Op& /*op*/) {

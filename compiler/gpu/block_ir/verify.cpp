@@ -79,8 +79,8 @@ class Verifier {
     const Value operand = op.operands[i];
     if (const std::optional<Layout> layout = operand_layout(function_, op, i))
       expect(is_in(operand, *layout), "a tile is in the layout in which its op takes it");
-    if (function_[operand].home == Home::InFlight) {
-      expect(op.is<WaitMma>() || (op.is<Mma>() && i == 2 && function_[op.result()].home == Home::InFlight),
+    if (is_in_flight(function_[operand].home)) {
+      expect(op.is<WaitMma>() || (op.is<Mma>() && i == 2 && is_in_flight(function_[op.result()].home)),
              "a tile in flight is only waited for, or taken over as an accumulator");
       hide({operand});
     }
@@ -124,7 +124,7 @@ class Verifier {
   }
 
   void check_waits(const Op& op, std::vector<const Op*>& unfinished) const {
-    if (op.is<Mma>() && function_[op.result()].home == Home::InFlight) {
+    if (op.is<Mma>() && is_in_flight(function_[op.result()].home)) {
       expect(op.as<Mma>()->plan->can_overlap(), "only an asynchronous unit starts a product");
       unfinished.push_back(&op);
     }

@@ -9,6 +9,7 @@
 
 #include "compiler/gpu/codegen/expressions.h"
 #include "compiler/gpu/codegen/primitives.h"
+#include "compiler/gpu/codegen/uniformity.h"
 #include "compiler/gpu/codegen/wrappers.h"
 #include "compiler/gpu/thread_ir/verify.h"
 #include "runtime/support/fail.h"
@@ -59,6 +60,7 @@ class FunctionPrinter {
     for (const Register& reg : function.registers) {
       terms_.push_back(reg.constant ? literal(reg.type, *reg.constant) : Term{"", reg.type});
     }
+    if (target.kind == TargetKind::Hip) is_uniform_ = print::find_uniform_registers(function);
   }
 
   std::string run() && {
@@ -165,8 +167,11 @@ class FunctionPrinter {
   }
 
   void print(const inst::Compute& kind) {
-    if (function_.divides_without_branches && (kind.op == ScalarOp::Div || kind.op == ScalarOp::Mod) &&
-        result_type() == DType::U32 && !operands_[1].constant) {
+    const bool is_uniform = target_.kind == TargetKind::Hip && is_uniform_[index_of(at_->results[0])];
+    const bool divides = kind.op == ScalarOp::Div || kind.op == ScalarOp::Mod;
+    if (is_uniform && divides && result_type() == DType::U32 && !operands_[1].constant)
+      return define(fmt::format("uniform({})", compute(kind.op, result_type(), operands_, target_)));
+    if (function_.divides_without_branches && divides && result_type() == DType::U32 && !operands_[1].constant) {
       return define(
           fmt::format("{}_unbranched({})", kind.op == ScalarOp::Div ? "divide" : "modulo", list_of(operands_)));
     }
@@ -184,7 +189,11 @@ class FunctionPrinter {
     define(results[kind.assembly.result].text);
   }
 
-  void print(const inst::Pack& /*kind*/) { define(pack(result_type(), operands_)); }
+  void print(const inst::Pack& /*kind*/) {
+    if (target_.kind == TargetKind::Hip && operands_.size() == 2 && result_type() == DType::U32)
+      return define(fmt::format("join_halves({})", list_of(operands_)));
+    define(pack(result_type(), operands_));
+  }
   void print(const inst::Unpack& kind) { define(unpack(result_type(), operands_[0], kind.part)); }
   void print(const inst::PackRounded& kind) {
     define(fmt::format("pack_{}({})", name_of(kind.type), list_of(operands_)));
@@ -228,13 +237,20 @@ class FunctionPrinter {
     return is_true(predicate) ? call : fmt::format("{} ? {} : {}", predicate.text, call, joined(fallbacks));
   }
 
-  void print(const inst::Load& load) {
-    if (at_->results.size() == 1) return define(loaded(load));
+  void define_loaded(const std::string& expression) {
+    if (at_->results.size() == 1) return define(expression);
     const std::string name = fresh_name();
-    line("const u32x{} {} = {};", at_->results.size(), name, loaded(load));
+    line("const u32x{} {} = {};", at_->results.size(), name, expression);
     for (std::size_t i = 0; i < at_->results.size(); ++i) {
       terms_[index_of(at_->results[i])].text = fmt::format("{}.{}", name, "xyzw"[i]);
     }
+  }
+
+  void print(const inst::Load& load) { define_loaded(loaded(load)); }
+
+  void print(const inst::LoadBuffer& load) {
+    const std::string type = type_of_access(std::vector(at_->results.size(), Term{"", result_type()}));
+    define_loaded(fmt::format("load_buffer<{}, {}>({})", type, load.offset, list_of(operands_)));
   }
 
   void print(const inst::Store& store) {
@@ -284,7 +300,12 @@ class FunctionPrinter {
   }
 
   void print(const inst::Shuffle& shuffle) {
-    define(fmt::format("shuffle_{}({})", pick(shuffle.mode, {"lane", "xor", "up", "down"}), list_of(operands_)));
+    const std::string_view mode = pick(shuffle.mode, {"lane", "xor", "up", "down"});
+    if (target_.has(Feature::Dpp) && operands_[1].constant &&
+        (shuffle.is_in_row || shuffle.mode == inst::Shuffle::Mode::Xor)) {
+      return define(fmt::format("dpp_{}<{}>({})", mode, operand(1), operand(0)));
+    }
+    define(fmt::format("shuffle_{}({})", mode, list_of(operands_)));
   }
 
   void print(const inst::Barrier& barrier) {
@@ -341,9 +362,32 @@ class FunctionPrinter {
 
   void print(const inst::Fence& fence) {
     if (fence.kind == inst::Fence::Kind::Liveness) return line("keep_live({});", list_of(operands_));
-    pin_operands();
-    line("fence_{}();", pick(fence.kind, {"multiplies", "", "async_proxy", "mbarrier_init"}));
+    if (fence.kind == inst::Fence::Kind::WarpgroupMma) pin_operands();
+    line("fence_{}();", pick(fence.kind, {"multiplies", "", "async_proxy", "mbarrier_init", "tmem_loads", "tmem_stores",
+                                          "before_sync", "after_sync"}));
+    if (fence.kind == inst::Fence::Kind::TmemLoads) pin_operands();
   }
+
+  void print(const inst::TmemAllocate& kind) { line("tmem_allocate<{}>({});", kind.columns, operand(0)); }
+  void print(const inst::TmemFree& kind) { line("tmem_free<{}>({});", kind.columns, operand(0)); }
+  void print(const inst::TmemCommit& /*commit*/) { line("tmem_commit({});", operand(0)); }
+
+  void print(const inst::TmemLoad& load) {
+    const std::string results = declare_results();
+    line("{}({}, {});", use(wrap(load, result_type(), at_->results.size())), results, operand(0));
+  }
+
+  void print(const inst::TmemStore& store) {
+    line("{}({});", use(wrap(store, operands_[1].type, operands_.size() - 1)), list_of(operands_));
+  }
+
+  void print(const inst::TmemMma& multiply) {
+    const std::string scales = operands_.size() > 3 ? ", " + list_of(operands_from(3)) : "";
+    line("{}({}, descriptor({}) + {:#x}ull, descriptor({}) + {:#x}ull, {}u{});", use(wrap(multiply)), operand(0),
+         operand(1), multiply.a, operand(2), multiply.b, multiply.descriptor, scales);
+  }
+
+  void print(const inst::Opaque& /*opaque*/) { define(fmt::format("opaque({})", operand(0))); }
 
   void print(const inst::MbarrierInit& init) { line("mbarrier_init({}, {});", operand(0), init.arrivals); }
 
@@ -368,9 +412,9 @@ class FunctionPrinter {
     line("{}_registers<{}>();", set.increase ? "increase" : "decrease", set.count);
   }
 
-  void print(const inst::If& /*kind*/) {
+  void print(const inst::If& kind) {
     const std::vector<Block>& blocks = at_->blocks;
-    line("if ({}) {{", operand(0));
+    line("if ({}) {{", kind.is_likely ? fmt::format("__builtin_expect({}, true)", operand(0)) : operand(0));
     print_block(blocks[0]);
     if (blocks.size() > 1 && !blocks[1].empty()) {
       line("}} else {{");
@@ -434,6 +478,7 @@ class FunctionPrinter {
   bool line_info_;
   Wrappers& wrappers_;
   std::vector<Term> terms_;  ///< by register
+  std::vector<bool> is_uniform_;
   const Instruction* at_ = nullptr;
   std::vector<Term> operands_;  ///< of `at_`
   std::string text_;

@@ -94,6 +94,7 @@ std::string_view ptx_operand_type(DType type) {
     case DType::I8: return "s8";
     case DType::F8E4M3: return "e4m3";
     case DType::F8E5M2: return "e5m2";
+    case DType::F4E2M1: return "e2m1";
     default: return name_of(type);
   }
 }
@@ -122,6 +123,7 @@ constexpr auto kMmaSpellings = std::to_array<MmaSpelling>({
     {MatrixUnit::Mma, 16, 8, 8, F32, 4, 2, 4, Feature::MmaAmpere},
     {MatrixUnit::Mma, 16, 8, 32, I8, 4, 2, 4, Feature::MmaAmpere},
     {MatrixUnit::Mma, 16, 8, 32, F8E4M3, 4, 2, 4, Feature::MmaF8},
+    {MatrixUnit::Mma, 16, 8, 64, F4E2M1, 4, 2, 4, Feature::BlockScales},
     {MatrixUnit::Mma, 8, 8, 4, F64, 1, 1, 2, Feature::MmaF64},
     {MatrixUnit::Mma, 16, 8, 4, F64, 2, 1, 4, Feature::MmaF64Wide},
     {MatrixUnit::Mma, 16, 8, 8, F64, 4, 2, 4, Feature::MmaF64Wide},
@@ -133,18 +135,26 @@ constexpr auto kMmaSpellings = std::to_array<MmaSpelling>({
     {MatrixUnit::Mfma, 32, 32, 8, BF16, 2, 2, 16, Feature::MfmaBF16},
     {MatrixUnit::Mfma, 16, 16, 16, I8, 1, 1, 4, Feature::MfmaI8K16},
     {MatrixUnit::Mfma, 16, 16, 32, I8, 2, 2, 4, Feature::MfmaI8K32},
+    {MatrixUnit::Mfma, 16, 16, 32, F8E4M3FNUZ, 2, 2, 4, Feature::MfmaF8Fnuz},
+    {MatrixUnit::Mfma, 16, 16, 32, F8E4M3, 2, 2, 4, Feature::MfmaF8},
+    {MatrixUnit::Mfma, 16, 16, 32, F16, 4, 4, 4, Feature::MfmaDoubleK},
+    {MatrixUnit::Mfma, 16, 16, 32, BF16, 4, 4, 4, Feature::MfmaDoubleK},
+    {MatrixUnit::Mfma, 32, 32, 16, F16, 4, 4, 16, Feature::MfmaDoubleK},
+    {MatrixUnit::Mfma, 32, 32, 16, BF16, 4, 4, 16, Feature::MfmaDoubleK},
+    {MatrixUnit::Mfma, 16, 16, 64, I8, 4, 4, 4, Feature::MfmaDoubleK},
     {MatrixUnit::WmmaRdna3, 16, 16, 16, F16, 8, 8, 8, Feature::WmmaRdna3},
     {MatrixUnit::WmmaRdna3, 16, 16, 16, BF16, 8, 8, 8, Feature::WmmaRdna3},
     {MatrixUnit::WmmaRdna3, 16, 16, 16, I8, 4, 4, 8, Feature::WmmaRdna3},
     {MatrixUnit::WmmaRdna4, 16, 16, 16, F16, 4, 4, 8, Feature::WmmaRdna4},
     {MatrixUnit::WmmaRdna4, 16, 16, 16, BF16, 4, 4, 8, Feature::WmmaRdna4},
     {MatrixUnit::WmmaRdna4, 16, 16, 16, I8, 2, 2, 8, Feature::WmmaRdna4},
+    {MatrixUnit::WmmaRdna4, 16, 16, 16, F8E4M3, 2, 2, 8, Feature::WmmaF8},
 });
 
 void check_exists(const inst::Mma& multiply, std::size_t accumulators, const Target& target) {
   const auto has_type = [&](const MmaSpelling& row, DType type) {
     return type == row.type || (type == U8 && row.type == I8 && row.unit != MatrixUnit::Mfma) ||
-           (type == F8E5M2 && row.type == F8E4M3);
+           (type == F8E5M2 && row.type == F8E4M3) || (type == F8E5M2FNUZ && row.type == F8E4M3FNUZ);
   };
   const auto row = std::ranges::find_if(kMmaSpellings, [&](const MmaSpelling& r) {
     return r.unit == multiply.unit && r.m == multiply.m && r.n == multiply.n && r.k == multiply.k &&
@@ -154,6 +164,26 @@ void check_exists(const inst::Mma& multiply, std::size_t accumulators, const Tar
   ensure(row != kMmaSpellings.end(), "there is a matrix instruction of this shape, type and count of registers");
   if (!target.has(row->feature))
     bug("m{}n{}k{} for {}: the target lacks this instruction", row->m, row->n, row->k, target.name);
+}
+
+// The scales are the lowest bytes of the words of a quad's first lanes.
+Wrapper wrap_scaled_mma(const inst::Mma& multiply) {
+  PtxFunction function;
+  const std::string d = function.registers(Write, DType::F32, "d", 4);
+  const std::string a = function.registers(Read, DType::U32, "a", 4);
+  const std::string b = function.registers(Read, DType::U32, "b", 2);
+  const std::string a_scales = function.value(Read, DType::U32, "a_scales");
+  const std::string b_scales = function.value(Read, DType::U32, "b_scales");
+  const std::string c = function.registers(Read, DType::F32, "c", 4);
+  const std::string_view a_type = ptx_operand_type(multiply.a_type);
+  const std::string_view b_type = ptx_operand_type(multiply.b_type);
+  return function.finish(
+      fmt::format("mma_scaled_{}_{}", a_type, b_type),
+      fmt::format("mma.sync.aligned.m16n8k{}.row.col.kind::{}.block_scale.scale_vec::{}X.f32.{}.{}.f32.ue8m0 "
+                  "{}, {}, {}, {}, {}, {{0, 0}}, {}, {{0, 0}};",
+                  multiply.k, multiply.k == 32 ? "mxf8f6f4" : "mxf4", multiply.k / 32, a_type, b_type, d, a, b, c,
+                  a_scales, b_scales),
+      false);
 }
 
 Wrapper wrap_mma(const inst::Mma& multiply, std::size_t accumulators) {
@@ -173,16 +203,24 @@ Wrapper wrap_mma(const inst::Mma& multiply, std::size_t accumulators) {
                          false);
 }
 
+std::string amd_operand_type(const inst::Mma& multiply) {
+  const auto encoding = [](DType type) { return type == DType::F8E4M3 || type == DType::F8E4M3FNUZ ? "fp8" : "bf8"; };
+  if (is_f8(multiply.a_type)) return fmt::format("{}_{}", encoding(multiply.a_type), encoding(multiply.b_type));
+  return is_float(multiply.a_type) || multiply.unit == inst::MatrixUnit::Mfma ? std::string(name_of(multiply.a_type))
+                                                                              : "iu8";
+}
+
 /// The name of the built-in function, after `__builtin_amdgcn_`.
 std::string amd_builtin(const inst::Mma& multiply) {
   const DType type = multiply.a_type;
   const std::string shape = fmt::format("{}_{}x{}x{}", name_of(widened(type)), multiply.m, multiply.n, multiply.k);
   if (multiply.unit != inst::MatrixUnit::Mfma) {
-    return fmt::format("wmma_{}_{}_w32{}", shape, is_float(type) ? name_of(type) : "iu8",
+    return fmt::format("wmma_{}_{}_w32{}", shape, amd_operand_type(multiply),
                        multiply.unit == inst::MatrixUnit::WmmaRdna4 ? "_gfx12" : "");
   }
-  return fmt::format("mfma_{}{}{}{}", shape, multiply.k == 32 ? "_" : "", name_of(type),
-                     type == DType::BF16 ? "_1k" : "");
+  const bool is_since_cdna3 = multiply.m * multiply.k > 256;
+  return fmt::format("mfma_{}{}{}{}", shape, is_since_cdna3 ? "_" : "", amd_operand_type(multiply),
+                     type == DType::BF16 && !is_since_cdna3 ? "_1k" : "");
 }
 
 /// Words as the type that the built-in function takes.
@@ -193,9 +231,12 @@ std::string amd_operand(const inst::Mma& multiply, std::string_view prefix, DTyp
   const auto as = [&](std::string_view to) {
     return fmt::format("bit_cast<{}>(Vector<u32, {}>{{{}}})", to, words, list);
   };
-  if (is_float(type)) return as(fmt::format("Vector<{}, {}>", type == DType::F16 ? "_Float16" : "i16", 2 * words));
-  if (multiply.unit == inst::MatrixUnit::Mfma) return as("i64");
-  return fmt::format("{}, {}", type == DType::I8, as(fmt::format("Vector<i32, {}>", words)));
+  const bool is_mfma = multiply.unit == inst::MatrixUnit::Mfma;
+  const char* brain_float = is_mfma && words == 4 ? "__bf16" : "i16";
+  if (size_of(type) == 2)
+    return as(fmt::format("Vector<{}, {}>", type == DType::F16 ? "_Float16" : brain_float, 2 * words));
+  const std::string bytes = as(is_mfma && words == 2 ? "i64" : fmt::format("Vector<i32, {}>", words));
+  return is_mfma || is_float(type) ? bytes : fmt::format("{}, {}", type == DType::I8, bytes);
 }
 
 Wrapper wrap_amd(const inst::Mma& multiply, std::size_t accumulators) {
@@ -224,6 +265,7 @@ Wrapper wrap_amd(const inst::Mma& multiply, std::size_t accumulators) {
 
 Wrapper wrap(const inst::Mma& multiply, std::size_t accumulators, const Target& target) {
   check_exists(multiply, accumulators, target);
+  if (multiply.is_scaled) return wrap_scaled_mma(multiply);
   return multiply.unit == inst::MatrixUnit::Mma ? wrap_mma(multiply, accumulators) : wrap_amd(multiply, accumulators);
 }
 
@@ -249,6 +291,42 @@ Wrapper wrap(const inst::WarpgroupMma& multiply) {
                          fmt::format("wgmma.mma_async.sync.aligned.{}.{}.{}.{} {}, {}, {}, {};", shape,
                                      ptx_sum_type(type), a_type, b_type, d, a, b, immediates),
                          false);
+}
+
+Wrapper wrap(const inst::TmemMma& multiply) {
+  constexpr auto kKinds = std::to_array<std::string_view>({"f16", "tf32", "f8f6f4", "mxf8f6f4", "mxf4"});
+  const std::string_view kind = kKinds[static_cast<std::size_t>(multiply.kind)];
+  PtxFunction function;
+  std::string operands = fmt::format("[{}]", function.value(Read, DType::I32, "d"));
+  for (const char* name : {"a", "b"}) append(operands, function.value(Read, DType::U64, name));
+  append(operands, function.value(Read, DType::U32, "shape"));
+  std::string scaling;
+  if (multiply.kind >= inst::TmemMma::Kind::ScaledF8) {
+    scaling = fmt::format(".block_scale.scale_vec::{}X", multiply.kind == inst::TmemMma::Kind::ScaledF8 ? 1 : 2);
+    for (const char* name : {"a_scales", "b_scales"})
+      append(operands, fmt::format("[{}]", function.value(Read, DType::I32, name)));
+  }
+  return function.finish(
+      fmt::format("tmem_mma_{}{}", kind, multiply.overwrite ? "_overwrite" : ""),
+      fmt::format("{{ .reg .pred adds; setp.eq.u32 adds, 0, {:d}; tcgen05.mma.cta_group::1.kind::{}{} {}, adds; }}",
+                  multiply.overwrite, kind, scaling, operands),
+      true);
+}
+
+Wrapper wrap(const inst::TmemLoad& /*load*/, DType type, std::size_t count) {
+  PtxFunction function;
+  const std::string values = function.registers(Write, type, "v", count);
+  const std::string address = function.value(Read, DType::I32, "address");
+  return function.finish(fmt::format("tmem_load_{}x{}", name_of(type), count),
+                         fmt::format("tcgen05.ld.sync.aligned.32x32b.x{}.b32 {}, [{}];", count, values, address), true);
+}
+
+Wrapper wrap(const inst::TmemStore& /*store*/, DType type, std::size_t count) {
+  PtxFunction function;
+  const std::string address = function.value(Read, DType::I32, "address");
+  const std::string values = function.registers(Read, type, "v", count);
+  return function.finish(fmt::format("tmem_store_{}x{}", name_of(type), count),
+                         fmt::format("tcgen05.st.sync.aligned.32x32b.x{}.b32 [{}], {};", count, address, values), true);
 }
 
 Wrapper wrap(const inst::LoadMatrix& load, std::size_t count) {

@@ -20,6 +20,11 @@ Wrapper wrap(const inst::Mma& multiply, std::size_t accumulators, const Target& 
 /// It takes whole descriptors in place of addresses.
 Wrapper wrap(const inst::WarpgroupMma& multiply);
 
+/// It takes whole descriptors too, and then that of the instruction.
+Wrapper wrap(const inst::TmemMma& multiply);
+Wrapper wrap(const inst::TmemLoad& load, DType type, std::size_t count);
+Wrapper wrap(const inst::TmemStore& store, DType type, std::size_t count);
+
 // These two are templates over the offset.
 Wrapper wrap(const inst::LoadMatrix& load, std::size_t count);
 Wrapper wrap(const inst::StoreMatrix& store, std::size_t count);

@@ -57,6 +57,12 @@ std::string describe(const Instruction& instruction, const Function& function) {
       Overloaded{
           [](const inst::Compute& compute) { return Text(name_of(compute.op)); },
           [&](const inst::Load& load) { return describe_access(function, instruction.results, load.space, "load"); },
+          [&](const inst::LoadBuffer& /*load*/) {
+            return describe_access(function, instruction.results, Space::Global, "buffer load");
+          },
+          [](const inst::TmemMma& /*product*/) { return Text("tcgen05.mma"); },
+          [](const inst::TmemLoad& /*load*/) { return Text("tcgen05.ld"); },
+          [](const inst::TmemStore& /*store*/) { return Text("tcgen05.st"); },
           [&](const inst::Store& store) {
             return describe_access(function, std::span(instruction.operands).subspan(2), store.space, "store");
           },
@@ -89,7 +95,8 @@ std::string describe(const Instruction& instruction, const Function& function) {
           [&](const OneOf<inst::Index, inst::Asm, inst::Pack, inst::Unpack, inst::PackRounded, inst::Declare,
                           inst::Assign, inst::Pause, inst::Commit, inst::Await, inst::Fence, inst::MbarrierInit,
                           inst::MbarrierArrive, inst::MbarrierWait, inst::PrefetchTensorMap, inst::SetRegisters,
-                          inst::If, inst::For, inst::While, inst::Print, inst::Trap, inst::MemoryEffect,
+                          inst::TmemAllocate, inst::TmemFree, inst::TmemCommit, inst::Opaque, inst::If, inst::For,
+                          inst::While, inst::Print, inst::Trap, inst::MemoryEffect,
                           inst::BufferAddress> auto& /*other*/) { return Text(name_of(instruction)); }},
       instruction.kind);
 }

@@ -38,16 +38,6 @@ void loop_while(Emitter& e, Reg count, Builder::Variable goes_on, const std::fun
   });
 }
 
-// A trip may wait for the product of the trip before, ahead of its own.
-Regs written_by(const Emitter& e, const block::Region& body, ir::Value product, const Variables& accumulator) {
-  const DotPlan& plan = *std::ranges::find(body.ops, std::vector{product}, &block::Op::results)->as<block::Mma>()->plan;
-  Regs written;
-  for (const int first : accumulator_fragments(plan)) {
-    for (int reg = first; reg < first + fragment_registers(e, plan); ++reg) written.push_back(accumulator[reg].reg);
-  }
-  return written;
-}
-
 }  // namespace
 
 void translate(Lowering& l, const ir::If& /*branch*/, const block::Op& op) {
@@ -74,13 +64,14 @@ void translate(Lowering& l, const block::For& kind, const block::Op& op) {
   std::vector<ir::Value> results;
   Variables variables;
   for (std::size_t i = 0; i < op.results.size(); ++i) {
-    const Variables own = e.declare(l.tile(loop.init(i), l.source.layout_of(op.results[i])).regs);
-    if (l.source[op.results[i]].home == Home::InFlight) {
+    const Regs initial = l.tile(loop.init(i), l.source.layout_of(op.results[i])).regs;
+    if (is_in_flight(l.source[op.results[i]].home)) {
+      const block::Op& product = *std::ranges::find(op.body().ops, std::vector{loop.next(i)}, &block::Op::results);
       l.in_flight[op.results[i]] = l.in_flight[loop.carried(i)] = l.in_flight[loop.next(i)] =
-          std::make_shared<Lowering::Accumulator>(
-              Lowering::Accumulator{own, written_by(e, op.body(), loop.next(i), own)});
+          new_accumulator(l, *product.as<block::Mma>()->plan, initial);
       continue;
     }
+    const Variables own = e.declare(initial);
     carried.push_back(loop.carried(i));
     next.push_back(loop.next(i));
     results.push_back(op.results[i]);

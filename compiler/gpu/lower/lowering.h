@@ -8,16 +8,16 @@
 
 #include "compiler/gpu/block_ir/block_ir.h"
 #include "compiler/gpu/lower/emit/wide_loads.h"
+#include "compiler/gpu/units/mma.h"
 
 namespace kiln::gpu {
 
 /// The registers or the memory that stand for each value of block IR.
 class Lowering {
  public:
-  /// Registers that a matrix unit updates in place.
-  struct Accumulator {
-    Variables variables;
-    Regs written;  ///< those that a wait must name
+  struct InFlight {
+    const DotPlan* plan = nullptr;
+    Accumulator accumulator;
   };
 
   struct Ring {
@@ -53,7 +53,8 @@ class Lowering {
   Emitter e;
   Loader loader{e};
   std::unordered_map<ir::Value, SharedTile> shared;
-  std::unordered_map<ir::Value, std::shared_ptr<Accumulator>> in_flight;
+  std::unordered_map<ir::Value, std::shared_ptr<InFlight>> in_flight;
+  std::optional<TensorMemory> tensor_memory;
   std::unordered_map<ir::Value, Ring> rings;
   std::unordered_map<ir::Value, Stage> stages;
   std::unordered_map<ir::Value, Turns> turns;
@@ -119,6 +120,11 @@ void translate(Lowering& l, const block::Barrier& barrier, const block::Op& op);
 void translate(Lowering& l, const block::Mma& mma, const block::Op& op);
 void translate(Lowering& l, const block::ReadyOperand& ready, const block::Op& op);
 void translate(Lowering& l, const block::WaitMma& wait, const block::Op& op);
+void translate(Lowering& l, const block::AllocateTensorMemory& allocate, const block::Op& op);
+void translate(Lowering& l, const block::FreeTensorMemory& free, const block::Op& op);
+/// With no `initial` values, the first product must overwrite it.
+std::shared_ptr<Lowering::InFlight> new_accumulator(Lowering& l, const DotPlan& plan,
+                                                    const std::optional<Regs>& initial);
 /// The words of the As that wait in registers throughout a loop, for a `Fence` of liveness after it.
 Regs held_operands(Lowering& l, const block::Region& body);
 

@@ -2,6 +2,7 @@
 
 #include "compiler/gpu/lower/lowering.h"
 #include "compiler/gpu/units/mma.h"
+#include "compiler/gpu/units/tcgen05.h"
 
 namespace kiln::gpu {
 namespace {
@@ -49,25 +50,29 @@ Regs held_operands(Lowering& l, const block::Region& body) {
 void translate(Lowering& l, const block::Mma& mma, const block::Op& op) {
   const DotPlan& plan = *mma.plan;
   const ir::DotOp dot(op);
-  const DotSource a = source_of(l, dot.a(), plan.a);
-  const DotSource b = source_of(l, dot.b(), plan.b);
+  DotSources sources{source_of(l, dot.a(), plan.a), source_of(l, dot.b(), plan.b)};
+  if (plan.scaled) {
+    sources.a_scales = l.tile(dot.a_scales(), plan.scaled->a.whole_layout());
+    sources.b_scales = l.tile(dot.b_scales(), plan.scaled->b.whole_layout());
+  }
   // A barrier that b needs would stand between a's mark and its reads, so a is marked again.
   for (const ir::Value operand : {dot.a(), dot.b(), dot.a()}) mark_read(l, operand);
 
   if (needs_keeping(l, op) && !l.kept_live.contains(&op))
     l.e.emit(inst::Fence{inst::Fence::Kind::Liveness}, words_of_a(l, plan, dot.a()));
   const auto initial = [&] { return l.tile(dot.accumulator(), plan.accumulator).regs; };
-  if (l.source[op.result()].home != Home::InFlight)
-    return l.define(op.result(), {plan.accumulator, multiply(l.e, plan, a, b, initial())});
-  std::shared_ptr<Lowering::Accumulator>& accumulator = l.in_flight[op.result()];
-  if (l.source[dot.accumulator()].home == Home::InFlight) {
-    accumulator = l.in_flight.at(dot.accumulator());
-  } else if (accumulator != nullptr) {  // A loop carries it.
-    l.e.assign(accumulator->variables, initial());
+  if (!is_in_flight(l.source[op.result()].home))
+    return l.define(op.result(), {plan.accumulator, multiply(l.e, plan, sources, initial())});
+  std::shared_ptr<Lowering::InFlight>& sums = l.in_flight[op.result()];
+  if (is_in_flight(l.source[dot.accumulator()].home)) {
+    sums = l.in_flight.at(dot.accumulator());
+  } else if (sums != nullptr) {  // A loop carries it.
+    plan.unit().emitter->assign(l.e, plan, sums->accumulator, initial());
   } else {
-    accumulator = std::make_shared<Lowering::Accumulator>(Lowering::Accumulator{l.e.declare(initial())});
+    const bool needs_values = !mma.overwrites || plan.unit().sums_in == Home::InFlight;
+    sums = new_accumulator(l, plan, needs_values ? std::optional(initial()) : std::nullopt);
   }
-  accumulator->written = start_multiply(l.e, plan, a, b, accumulator->variables, mma.overwrites);
+  start_multiply(l.e, plan, sources, sums->accumulator, mma.overwrites);
 }
 
 void translate(Lowering& l, const block::ReadyOperand& ready, const block::Op& op) {
@@ -77,12 +82,31 @@ void translate(Lowering& l, const block::ReadyOperand& ready, const block::Op& o
 void translate(Lowering& l, const block::WaitMma& wait, const block::Op& op) {
   const std::span<const ir::Value> finished = std::span(op.operands).first(op.results.size());
   Regs written;
-  for (const ir::Value tile : finished) std::ranges::copy(l.in_flight.at(tile)->written, std::back_inserter(written));
-  wait.unit->emitter->wait(l.e, wait.pending, written);
+  for (const ir::Value tile : finished)
+    std::ranges::copy(l.in_flight.at(tile)->accumulator.written, std::back_inserter(written));
+  wait.unit->emitter->wait(l.e, l.tensor_memory ? &*l.tensor_memory : nullptr, wait.pending, written);
   // The operands were in use until now, whatever barriers have passed since their products started.
   for (const ir::Value operand : op.operands) mark_read(l, operand);
-  for (std::size_t i = 0; i < finished.size(); ++i)
-    l.define(op.results[i], {l.source[op.results[i]].layout, l.e.read(l.in_flight.at(finished[i])->variables)});
+  for (std::size_t i = 0; i < finished.size(); ++i) {
+    const auto& [plan, accumulator] = *l.in_flight.at(finished[i]);
+    l.define(op.results[i], {l.source[op.results[i]].layout, wait.unit->emitter->read(l.e, *plan, accumulator)});
+  }
+}
+
+void translate(Lowering& l, const block::AllocateTensorMemory& allocate, const block::Op& /*op*/) {
+  l.tensor_memory = allocate_tensor_memory(l.e, allocate.columns);
+}
+
+void translate(Lowering& l, const block::FreeTensorMemory& /*free*/, const block::Op& /*op*/) {
+  free_tensor_memory(l.e, *l.tensor_memory);
+}
+
+std::shared_ptr<Lowering::InFlight> new_accumulator(Lowering& l, const DotPlan& plan,
+                                                    const std::optional<Regs>& initial) {
+  auto sums = std::make_shared<Lowering::InFlight>(Lowering::InFlight{
+      &plan, {.memory = l.tensor_memory ? &*l.tensor_memory : nullptr, .column = plan.first_column}});
+  if (initial) plan.unit().emitter->assign(l.e, plan, sums->accumulator, *initial);
+  return sums;
 }
 
 }  // namespace kiln::gpu

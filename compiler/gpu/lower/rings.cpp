@@ -142,6 +142,7 @@ void translate(Lowering& l, const block::Advance& /*advance*/, const block::Op& 
   const Ring& ring = l.rings.at(op.source());
   if (ring.shape->has_mbarriers()) return move_cursor(e, ring);
   e.mark(ring.buffer, Mode::Hold);
+  if (ring.shape->stages == 1) return;
   const Reg offset = e.read(ring.reading);
   e.assign(ring.filling, offset);
   const Reg next = e.add(offset, ring.shape->stage_bytes);

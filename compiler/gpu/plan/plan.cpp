@@ -43,7 +43,13 @@ bool Plan::has_asynchronous_mma() const {
 
 bool can_run(const ParallelSchedule& schedule, const ir::Op& parallel, const Target& target) {
   const auto is_power_of_two = [](int value) { return value > 0 && std::has_single_bit(static_cast<unsigned>(value)); };
-  return is_power_of_two(schedule.warps) &&
+  const auto needs_more_warps = [&](const ir::Op& op) {
+    return op.is<ir::Dot>() && op.as<ir::Dot>()->form == ir::Dot::Form::Scaled &&
+           schedule.warps < matrix_instructions(target, DType::U8, DType::U8, false, true).at(0)->unit->warps;
+  };
+  const bool looks_back = !schedule.carry_across && has_one_chain(parallel);
+  return (!looks_back || target.has(Feature::LookBack)) && !ir::holds(parallel, needs_more_warps) &&
+         is_power_of_two(schedule.warps) &&
          schedule.warps * target.wave_width <= (schedule.producer ? kMaxConsumerThreads : kMaxThreads) &&
          is_power_of_two(schedule.cluster) && schedule.cluster <= kLargestCluster && schedule.resident >= 1 &&
          (!schedule.carry_across || has_one_chain(parallel) || across_scans(parallel).empty());

@@ -44,6 +44,8 @@ struct PipelinedLoad {
   layout::SharedLayout layout;
   int offset = 0;  ///< within a stage
   Boxes boxes;     ///< for a bulk engine
+  /// If it is transposed on its way, each thread loads neighbours along this axis, so that it can store them together.
+  std::optional<int> run_axis;
 
   bool is_bulk() const { return !boxes.corners.empty(); }
   int bulk_bytes() const {
@@ -64,6 +66,7 @@ struct Plan {
   layout::Threads threads;  ///< that compute one iteration
   int packed = 1;           ///< iterations in a block
   bool has_across = false;
+  int tensor_memory_columns = 0;
   std::unordered_map<const ir::Op*, PlannedDot> dots;
 
   std::unordered_map<const ir::Op*, Pipeline> pipelines;  ///< by loop
@@ -85,6 +88,12 @@ struct Plan {
   /// Whether one block runs a whole chain, as a loop.
   bool loops_along_chain() const { return has_across && schedule.carry_across; }
 };
+
+/// In which threads copy it.
+layout::Layout copying_layout(const Analysis& analysis, const PipelinedLoad& ahead, layout::Threads threads);
+
+/// `select_scaled_products`, by the target's instructions.
+void select_scaled_products(ir::Kernel& kernel, const Target& target);
 
 bool can_run(const ParallelSchedule& schedule, const ir::Op& parallel, const Target& target);
 

@@ -1,9 +1,12 @@
 // Instruction selection for all the products of a `parallel`, which depends on what is done with their results.
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/gpu/plan/plan.h"
+#include "compiler/gpu/units/tcgen05.h"
 #include "compiler/ir/operands.h"
+#include "compiler/passes/select_scaled_products.h"
 
 namespace kiln::gpu {
 namespace {
@@ -27,6 +30,18 @@ bool is_contiguous_along(const Analysis& analysis, ir::Value operand, int axis) 
 bool wants_whole_rows(const Analysis& analysis, const ir::Op& parallel) {
   std::unordered_set<ir::Value> products;
   bool wanted = false;
+  // A mask may stand in a branch, whose result is then a product too.
+  const auto add = [&](ir::Value value) {
+    for (std::vector pending = {value}; !pending.empty();) {
+      const ir::Value next = pending.back();
+      pending.pop_back();
+      const ir::Op* around = analysis.owner(next);
+      if (!products.insert(next).second || !around->is<ir::If>()) continue;
+      for (std::size_t i = 0; i < around->results.size(); ++i) {
+        if (analysis.region(next)->yields[i] == next) pending.push_back(around->results[i]);
+      }
+    }
+  };
   ir::walk(parallel.body(), [&](const ir::Op& op) {
     const auto* reduce = op.as<ir::Reduce>();
     const bool takes_rows =
@@ -34,7 +49,7 @@ bool wants_whole_rows(const Analysis& analysis, const ir::Op& parallel) {
     wanted = wanted || (takes_rows && products.contains(op.source()));
     const auto is_product = [&](ir::Value operand) { return products.contains(operand); };
     if (op.is<ir::Dot>() || (op.is<ir::Elementwise>() && std::ranges::any_of(op.operands, is_product))) {
-      products.insert(op.result());
+      add(op.result());
     }
   });
   return wanted;
@@ -72,7 +87,9 @@ std::vector<const ir::Op*> products_in_operands(const Analysis& analysis, const 
 // A matrix instruction takes A from registers if that is small, and is not loaded afresh for it.
 int registers_for_a(const Analysis& analysis, const ir::Op& op, const DotPlan& dot) {
   const ir::Op* load = analysis.defined_by<ir::Load>(analysis.view_chain(ir::DotOp(op).a()).root);
-  if (dot.unit().is_per_thread() || (load != nullptr && analysis.parent(*load) == analysis.parent(op))) return 0;
+  if (dot.unit().is_per_thread() || !dot.unit().takes_a_in_registers ||
+      (load != nullptr && analysis.parent(*load) == analysis.parent(op)))
+    return 0;
   const int words = dot.a.whole_layout().register_count() * size_of(dot.a.type) / 4;
   return words <= kMaxRegistersForA ? words : 0;
 }
@@ -85,7 +102,38 @@ PlannedDot::SharedOperand shared_operand(const Analysis& analysis, const ir::Op&
           around.is<ir::For>() && !analysis.is_inside(root, around)};
 }
 
+// Products take tensor memory in turn, for as long as it lasts.
+DotPlan plan_beside_others(DotProblem problem, const Target& target, Plan& plan) {
+  DotPlan dot = plan_dot(problem, target, plan.threads);
+  if (dot.unit().sums_in != Home::TensorMemory) return dot;
+  if (plan.tensor_memory_columns + tensor_memory_columns(dot) > kTensorMemoryColumns) {
+    problem.may_use_tensor_memory = false;
+    return plan_dot(problem, target, plan.threads);
+  }
+  dot.first_column = std::exchange(plan.tensor_memory_columns, plan.tensor_memory_columns + tensor_memory_columns(dot));
+  return dot;
+}
+
 }  // namespace
+
+void select_scaled_products(ir::Kernel& kernel, const Target& target) {
+  // In tensor memory there is no other way to fall back on, so it must have that to itself.
+  std::unordered_set<const ir::Op*> lone;
+  for (const ir::Op* parallel : ir::parallels_of(kernel)) {
+    std::vector<const ir::Op*> products;
+    ir::walk(parallel->body(), [&](const ir::Op& op) {
+      if (op.is<ir::Dot>()) products.push_back(&op);
+    });
+    if (products.size() == 1) lone.insert(products[0]);
+  }
+  kiln::select_scaled_products(kernel, [&](const ir::Op& op) {
+    return can_scale({.a = kernel.type_of(ir::DotOp(op).a_codes()),
+                      .b = kernel.type_of(ir::DotOp(op).b_codes()),
+                      .c = kernel.type_of(op.result()),
+                      .may_use_tensor_memory = lone.contains(&op)},
+                     target);
+  });
+}
 
 Plan plan_dots(const Analysis& analysis, const ir::Op& parallel, const ParallelSchedule& schedule,
                const Target& target) {
@@ -107,9 +155,10 @@ Plan plan_dots(const Analysis& analysis, const ir::Op& parallel, const ParallelS
                              op.as<ir::Dot>()->tf32.value_or(analysis.variant.tf32),
                              whole_rows,
                              is_contiguous_along(analysis, ir::DotOp(op).a(), result.rank() - 2),
-                             is_contiguous_along(analysis, ir::DotOp(op).b(), result.rank() - 1)};
+                             is_contiguous_along(analysis, ir::DotOp(op).b(), result.rank() - 1),
+                             op.as<ir::Dot>()->form == ir::Dot::Form::Scaled};
     PlannedDot& dot =
-        plan.dots[&op] = {plan_dot(problem, target, plan.threads), start_of(analysis, ir::DotOp(op).accumulator()),
+        plan.dots[&op] = {plan_beside_others(problem, target, plan), start_of(analysis, ir::DotOp(op).accumulator()),
                           products_in_operands(analysis, op)};
     dot.a_registers = registers_for_a(analysis, op, dot);
     if (dot.a_registers == 0) dot.shared_operands.push_back(shared_operand(analysis, op, ir::DotOp(op).a()));

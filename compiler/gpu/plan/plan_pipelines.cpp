@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "compiler/gpu/plan/access.h"
 #include "compiler/gpu/plan/plan.h"
@@ -90,7 +91,9 @@ class Planner {
     visit(plan_.parallel->body());
     if (has_one_chain(*plan_.parallel)) plan_prefetches(*plan_.parallel);
     if (plan_.has_producer()) plan_held_load();
-    if (plan_.schedule.cluster > 1 && target_.has(Feature::Clusters)) choose_cluster();
+    // The blocks of two clusters could each hold the tensor memory that the other waits for.
+    if (plan_.schedule.cluster > 1 && target_.has(Feature::Clusters) && plan_.tensor_memory_columns == 0)
+      choose_cluster();
   }
 
  private:
@@ -111,7 +114,7 @@ class Planner {
 
   bool plan_loop(const ir::Op& loop) {
     if (analysis_.range(ir::LoopOp(loop).count()).max < 2) return false;
-    if (plan_.schedule.stages == 1) {
+    if (plan_.schedule.stages == 1 && (target_.has(Feature::Prefetch) || !ir::holds<ir::Dot>(loop))) {
       const bool prefetches = plan_prefetches(loop);
       if (prefetches) plan_first_trip(loop);
       return prefetches;
@@ -157,7 +160,8 @@ class Planner {
       if (op.is<ir::Dot>() || op.is<ir::For>()) products.push_back(&op);
     });
     const auto overlaps = [&](const ir::Op* op) {
-      return op->is<ir::Dot>() && analysis_.parent(*op) == &loop && plan_.dots.at(op).can_overlap();
+      return op->is<ir::Dot>() && analysis_.parent(*op) == &loop && plan_.dots.at(op).can_overlap() &&
+             plan_.dots.at(op).unit().sums_in == Home::InFlight;
     };
     if (products.size() != 2 || !std::ranges::all_of(products, overlaps)) return 0;
     const ir::DotOp first(*products[0]);
@@ -230,7 +234,8 @@ class Planner {
   bool producer_can_copy(const ir::Op& load) const {
     const ir::Type& type = analysis_.access_type(load);
     const int width = aligned_vector_width(analysis_, load, coalesced_layout(analysis_, load, kProducerThreads));
-    return width * size_of(type.dtype) >= thread_engine(target_).least_bytes &&
+    return thread_engine(target_).is_asynchronous &&
+           width * size_of(type.dtype) >= thread_engine(target_).least_bytes &&
            type.elements() <= std::int64_t{kMostCopiesOfProducer} * width * kProducerThreads.count() &&
            Slice(analysis_, *plan_.parallel, /*is_for_threads=*/true).add(load.operands);
   }
@@ -279,8 +284,30 @@ class Planner {
     return layout::tiled(type.shape, inner_axis, size_of(type.dtype));
   }
 
+  // A tile that waits in registers can be stored in any order. With no instruction that transposes as it reads, it lies
+  // as its one product takes it.
+  void suit_reader(PipelinedLoad& ahead) const {
+    const std::vector<const ir::Op*> readers = readers_of(ahead.load->result());
+    if (readers.size() != 1 || !readers[0]->is<ir::Dot>()) return;
+    const DotPlan& dot = plan_.dots.at(readers[0]);
+    const ir::Type& type = analysis_.access_type(*ahead.load);
+    const auto is_operand = [&](ir::Value value) { return analysis_.view_chain(value).root == ahead.load->result(); };
+    const int side = is_operand(ir::DotOp(*readers[0]).a()) ? 0 : 1;
+    if (!is_operand(readers[0]->operands[side]) || dot.transposes_reads || dot.k_step() == 1) return;
+    const DotOperand& operand = side == 0 ? dot.a : dot.b;
+    const layout::View view = analysis_.view_chain(readers[0]->operands[side]).view;
+    const layout::Element along_k = layout::xor_of(view.images, layout::Numbering(operand.shape).mask(operand.k_axis));
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      if (layout::Numbering(type.shape).mask(axis) == along_k && axis != analysis_.contiguous_axis(*ahead.load))
+        ahead.run_axis = axis;
+    }
+    ahead.layout = layout::for_operand(copying_layout(analysis_, ahead, plan_.threads),
+                                       layout::pull_back(operand.whole_layout(), view), along_k, size_of(type.dtype));
+  }
+
   void add_load(Pipeline& pipeline, const ir::Op& load, bool is_bulk) {
     PipelinedLoad ahead{&load, layout_in_ring(load, is_bulk), pipeline.stage_bytes};
+    if (!pipeline.engine->is_asynchronous) suit_reader(ahead);
     const int bytes = is_bulk ? cut_into_boxes(ahead) : static_cast<int>(ahead.layout.bytes());
     if (!pipeline.engine->is_bulk && !pipeline.loads.empty()) {  // a small tile may fit in what the last one left over
       const PipelinedLoad& last = pipeline.loads.back();
@@ -373,6 +400,19 @@ std::optional<std::string_view> obstacle_to_running_ahead(const Analysis& analys
   if (!Slice(analysis, loop).add(load.operands))
     return "its subscripts need a `var` of the loop, or more than loads and integer arithmetic";
   return std::nullopt;
+}
+
+layout::Layout copying_layout(const Analysis& analysis, const PipelinedLoad& ahead, layout::Threads threads) {
+  layout::Layout layout = coalesced_layout(analysis, *ahead.load, threads);
+  if (!ahead.run_axis) return layout;
+  const layout::Element axis = layout::Numbering(analysis.access_type(*ahead.load).shape).mask(*ahead.run_axis);
+  layout::Element next = axis & -axis;
+  for (auto* level : {&layout.registers, &layout.lanes, &layout.warps}) {
+    for (layout::Element& bit : *level) {
+      if ((bit & axis) != 0) bit = std::exchange(next, next << 1);
+    }
+  }
+  return layout;
 }
 
 void plan_pipelines(const Analysis& analysis, const Target& target, Plan& plan) {

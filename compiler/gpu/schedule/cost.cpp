@@ -16,9 +16,13 @@ constexpr double kFragmentBytes = 16;         // of A, that one thread gives a w
 constexpr int kLeastMulticastSums = 8192;     // Smaller tiles have been timed to lose by it.
 constexpr int kRoundsOfExchange = 2;          // to store a part's total, and to load them all
 constexpr int kOperationsOfExchange = 40000;  // a barrier, and two reductions across the block
-constexpr int kSchedulers = 4;                // of a multiprocessor, each of which needs a warp
-constexpr int kPartialSumSlowdown = 3;        // Partial sums are read back at about a third of the cache's rate.
-constexpr int kTotalsInOnePoll = 8;  // words of a tile's totals, which cost as much as one more block that polls
+constexpr int kMaskOperations = 16;           // in a trip, counted in AMD's code
+constexpr int kStageOperations = 12;          // likewise
+constexpr int kChainOperations = 320;         // that the wait between two products is worth, as timed in attention
+constexpr double kLoneChainStall = 0.9;  // `overlapped` adds a fifth, and attention by mma.sync was timed to lose 7%
+constexpr int kSchedulers = 4;           // of a multiprocessor, each of which needs a warp
+constexpr int kPartialSumSlowdown = 3;   // Partial sums are read back at about a third of the cache's rate.
+constexpr int kTotalsInOnePoll = 8;      // words of a tile's totals, which cost as much as one more block that polls
 
 // Units that work side by side overlap well, but never perfectly.
 double overlapped(std::initializer_list<double> clocks) {
@@ -74,6 +78,11 @@ double product_clocks(const DotPlan& dot, int threads, const Machine& machine) {
                       std::max(lanes, 4) + static_cast<int>(operand.layout.warps.size())) /
            machine.datasheet.shared_bytes;
   };
+  if (!dot.unit().takes_a_in_registers) {
+    const double bytes = steps * dot.k_step() * size_of(dot.a.type) * static_cast<double>(dot.result.elements()) *
+                         (1.0 / dot.instruction->m + 1.0 / std::min(dot.result.shape[1], dot.instruction->widest_n));
+    return overlapped({arithmetic, bytes / machine.datasheet.shared_bytes});
+  }
   // The warps of a group read B once for each instruction's rows.
   if (dot.unit().reads_shared) {
     const double reads = dot.a.layout.register_count() * size_of(dot.a.type) / kFragmentBytes;
@@ -83,22 +92,37 @@ double product_clocks(const DotPlan& dot, int threads, const Machine& machine) {
   return arithmetic + (reading(dot.a) + reading(dot.b)) / 2;
 }
 
-double stall_factor(const Plan& plan, int resident, const Fit& fit) {
-  if (plan.dots.empty() || plan.has_producer()) return 1;
-  if (plan.pipelines.empty()) return fit.unpipelined_stall;
-  return (plan.has_asynchronous_mma() ? fit.asynchronous_mma_stall : 1) * (resident == 1 ? fit.lone_block_stall : 1) *
-         (plan.schedule.stages == 2 ? fit.two_stage_stall : 1) *
-         (resident << plan.threads.warp_bits < 2 * kSchedulers ? fit.few_warps_stall : 1);
-}
-
 bool has_chained_products(const Plan& plan) {
   return std::ranges::any_of(plan.dots, [](const auto& dot) { return !dot.second.used_up.empty(); });
 }
 
+double stall_factor(const Plan& plan, int resident, const Target& target, const Fit& fit) {
+  if (plan.dots.empty() || plan.has_producer()) return 1;
+  if (plan.pipelines.empty()) return fit.unpipelined_stall;
+  const double lone =
+      has_chained_products(plan) && !target.has(Feature::Wgmma) ? kLoneChainStall : fit.lone_block_stall;
+  return (plan.has_asynchronous_mma() ? fit.asynchronous_mma_stall : 1) * (resident == 1 ? lone : 1) *
+         (plan.schedule.stages <= 2 ? fit.two_stage_stall : 1) *
+         (resident << plan.threads.warp_bits < 2 * kSchedulers ? fit.few_warps_stall : 1);
+}
+
+// With no producer, each thread masks its loads in every trip, and finds its places in the trip's stage. Hopper's own
+// code was fitted with all that included.
+double trip_operations(const Plan& plan, const Target& target) {
+  if (plan.dots.empty() || plan.has_producer() || target.has(Feature::Wgmma)) return 0;
+  const int slots = target.kind == TargetKind::Hip ? 2 : 1;  // AMD's datasheets count lanes that only floats can pair
+  return slots * plan.threads.count() *
+         (kMaskOperations + (plan.schedule.stages > 1 ? kStageOperations : 0) +
+          (has_chained_products(plan) ? kChainOperations : 0));
+}
+
 // Looking ahead needs two warp groups that take turns.
-double trip_clocks(const Plan& plan, const Target& target, const Fit& fit) {
+double trip_clocks(const Plan& plan, const Target& target, const Machine& machine) {
+  const Fit& fit = machine.fit;
   const double lanes = std::min(1.0 * plan.threads.count() / target.wave_width, 1.0);
-  if (!plan.has_asynchronous_mma() || !has_chained_products(plan)) return lanes * fit.trip_clocks;
+  const int barriers = !plan.pipelines.empty() && plan.schedule.stages == 1 ? 2 : 1;
+  if (!plan.has_asynchronous_mma() || !has_chained_products(plan))
+    return barriers * lanes * fit.trip_clocks + trip_operations(plan, target) / machine.datasheet.f32_lanes;
   return fit.trip_clocks + fit.chained_trip_clocks * (plan.looks_ahead() && plan.schedule.warps == kSchedulers ? 2 : 1);
 }
 
@@ -128,7 +152,7 @@ CostModel::CostModel(const Plan& plan, const Demands& demands, const Target& tar
       short_rows_(short_row_factor(plan)),
       wait_in_each_trip_(wait_in_each_trip(plan, demands, machine.fit)),
       lone_slowdown_(std::max(1.0 * kSchedulers * target.wave_width / plan.threads.count(), 1.0)),
-      trip_clocks_(trip_clocks(plan, target, machine.fit)),
+      trip_clocks_(trip_clocks(plan, target, machine)),
       packed_(plan.packed),
       cluster_(plan.cluster_dimension ? plan.schedule.cluster : 1),
       cluster_dimension_(plan.cluster_dimension),
@@ -143,7 +167,7 @@ CostModel::CostModel(const Plan& plan, const Demands& demands, const Target& tar
     products_.push_back(product_clocks(dot, plan.threads.count(), machine));
     partial_bytes_ += static_cast<double>(dot.result.elements() * size_of(dot.result.dtype));
   }
-  const int wanted = estimate_peak_registers(plan, demands);
+  const int wanted = estimate_peak_registers(plan, demands, target);
   const int kept =
       has_producer_ ? kProducerThreads.count() * std::max(producer_registers(plan) + kRegisterGranule, 48) : 0;
   const int allowed = std::min(target.registers_per_thread, (target.registers_per_processor - kept) / threads);
@@ -154,8 +178,8 @@ CostModel::CostModel(const Plan& plan, const Demands& demands, const Target& tar
                                    target)
                           .blocks;
   resident_ = packed_ * std::max(is_bounded ? std::min(fitting, plan.schedule.resident) : fitting, 1);
-  slowdown_ =
-      (1 + std::max(wanted - allowed, 0) / fit.spilled_registers_to_double) * stall_factor(plan, resident_, fit);
+  slowdown_ = (1 + std::max(wanted - allowed, 0) / fit.spilled_registers_to_double) *
+              stall_factor(plan, resident_, target, fit);
   if (plan.loops_along_chain()) chain_dimension_ = across_scans(*plan.parallel)[0]->as<ir::Scan>()->across;
   if (looks_back_) {
     const double polling =

@@ -126,6 +126,7 @@ class ParallelPrices {
 
 // The passes that shape a plan, whatever the schedule.
 ir::Kernel as_planned(ir::Kernel kernel, const Variant& variant, const Target& target) {
+  select_scaled_products(kernel, target);
   swap_skinny_operands(kernel, rows_for_warp_groups(target));
   pad_k(kernel, rows_for_warp_groups(target));
   defer_scaling(kernel);

@@ -40,6 +40,15 @@ double accumulator_registers(const Plan& plan, const Demands& demands) {
   return always + most;
 }
 
+// In registers, of the results that become another product's operand.
+int largest_used_up(const Plan& plan) {
+  int most = 0;
+  for (const auto& [op, dot] : plan.dots) {
+    for (const ir::Op* earlier : dot.used_up) most = std::max(most, plan.dots.at(earlier).accumulator.register_count());
+  }
+  return most;
+}
+
 // An operand that stays throughout a loop lies beside all the others. The rest are there for one product at a time.
 std::int64_t staged_operand_bytes(const Plan& plan) {
   std::unordered_set<ir::Value> lasting;
@@ -98,8 +107,10 @@ int estimate_registers(const Plan& plan, const Demands& demands) {
     operand_registers = std::max<double>(operand_registers, dot.a_registers);
     if (dot.unit().reads_shared) continue;
     const int buffered = dot.unit().is_per_thread() ? 3 : 2;  // steps along k
-    const int step_bytes =
-        dot.a.layout.register_count() * size_of(dot.a.type) + dot.b.layout.register_count() * size_of(dot.b.type);
+    const int of_a = dot.a.layout.register_count() * size_of(dot.a.type);
+    const int of_b = dot.b.layout.register_count() * size_of(dot.b.type);
+    // The fragments of a warp's longer side stream past those of its shorter one.
+    const int step_bytes = dot.unit().is_per_thread() ? of_a + of_b : std::min(of_a + of_b, 2 * std::min(of_a, of_b));
     operand_registers = std::max(operand_registers, buffered * step_bytes / 4.0);
   }
   // The first product's A is wanted again while the second still reads its own.
@@ -111,9 +122,15 @@ int estimate_registers(const Plan& plan, const Demands& demands) {
   return static_cast<int>(std::min(registers, 1e6)) + kBookkeepingRegisters;
 }
 
-int estimate_peak_registers(const Plan& plan, const Demands& demands) {
+int estimate_peak_registers(const Plan& plan, const Demands& demands, const Target& target) {
   const int threads = plan.threads.count();
   int wanted = estimate_registers(plan, demands);
+  // AMD's compiler keeps a result whole while it makes the next product's operand of it.
+  if (target.kind == TargetKind::Hip) wanted += largest_used_up(plan) / 2;
+  // With no tensor cores to weave it into, the work between products is done on whole tiles too.
+  const auto is_by_fma = [](const auto& dot) { return dot.second.unit().is_per_thread(); };
+  if (plan.dots.size() > 1 && std::ranges::all_of(plan.dots, is_by_fma))
+    wanted = std::max(wanted, static_cast<int>(demands.peak_words * 5 / 4 / threads));
   // A scan holds its tile beside the prefixes of its parts, and in a loop or without vectors the addresses of both too.
   if (plan.has_across && (!plan.looks_back() || demands.moves_lone_elements))
     wanted += static_cast<int>(2 * demands.peak_words / threads);

@@ -10,7 +10,7 @@ namespace kiln::gpu {
 /// For each thread's tiles and addresses.
 int estimate_registers(const Plan& plan, const Demands& demands);
 /// With those that hold tiles on their way from memory.
-int estimate_peak_registers(const Plan& plan, const Demands& demands);
+int estimate_peak_registers(const Plan& plan, const Demands& demands, const Target& target);
 
 /// Of one stage of every pipeline that is in use at once.
 int stage_bytes(const Plan& plan);

@@ -17,6 +17,7 @@ constexpr int kNearlyLeanRegisters = 152;
 constexpr int kLookBackRegisters = 20;
 constexpr int kRegistersPerComponent = 8;
 constexpr int kGroupRows = 8;
+constexpr int kProducerWarps = 1 << kProducerThreads.warp_bits;
 constexpr int kPackedWarps = 8;
 constexpr int kElementsOfOneThread = 16;
 
@@ -99,6 +100,15 @@ class Proposer {
     add_pipelined(schedule.stages);
   }
 
+  // Left alone, AMD's compiler takes all 512 of a CDNA's registers, half of which arithmetic cannot use.
+  void ask_for_two_waves() {
+    constexpr int kSimds = 4;
+    const int blocks = 2 * kSimds / plan_.schedule.warps;
+    const bool fits = 2 * estimate_peak_registers(plan_, demands_, target_) <= target_.registers_per_thread &&
+                      blocks * estimate_shared_bytes(plan_, demands_, target_) <= target_.shared_bytes_per_processor;
+    plan_.schedule.resident = fits && target_.wave_width == 64 ? std::max(blocks, 1) : 1;
+  }
+
   // There is no gain in capping registers for more blocks than shared memory lets in.
   void ask_for_occupancy(int blocks) {
     if (target_.kind != TargetKind::Cuda) return;
@@ -113,10 +123,10 @@ class Proposer {
     const bool has_chain = has_one_chain(parallel_);
     replan({.warps = warps_for(32), .carry_across = has_chain});
     if (!has_chain) return propose_without_chain();
-    add(Suits::KnownSizes);
+    add(target_.has(Feature::LookBack) ? Suits::KnownSizes : Suits::Any);
     replan({.warps = plan_.schedule.warps, .stages = 1, .carry_across = true});
     if (plan_.prefetches.contains(&parallel_)) add(Suits::FewChains);
-    propose_looking_back();
+    if (target_.has(Feature::LookBack)) propose_looking_back();
   }
 
   // A tile waits long for its chain, so as much as possible should be in registers meanwhile.
@@ -146,6 +156,8 @@ class Proposer {
 
   void propose_for_products(int warps, bool may_slice) {
     ParallelSchedule schedule{.warps = warps, .group = kGroupRows};
+    schedule.carry_across = !target_.has(Feature::LookBack) && has_one_chain(parallel_);
+    if (!can_run(schedule, parallel_, target_)) return;
     replan(schedule);
     const bool is_last = 2 * warps * target_.wave_width > kMaxThreads;
     if (estimate_registers(plan_, demands_) > target_.registers_per_thread + kToleratedSpills && !is_last) return;
@@ -158,9 +170,8 @@ class Proposer {
     replan(schedule);
     add_pipelined(demands_.is_aligned ? thread_engine(target_).most_stages : 2);
 
-    // A producer has been timed to pay only beside a matrix unit that reads the ring itself.
     const CopyEngine* bulk = bulk_engine(target_);
-    if (bulk == nullptr || !plan_.has_asynchronous_mma() || warps * target_.wave_width > kMaxConsumerThreads) return;
+    if (bulk == nullptr || warps < kProducerWarps || warps * target_.wave_width > kMaxConsumerThreads) return;
     schedule.producer = true;
     for (schedule.cluster = 1; schedule.cluster <= 2; schedule.cluster *= 2) {
       replan(schedule);
@@ -179,8 +190,12 @@ class Proposer {
   void add_pipelined(int most_stages) {
     if (plan_.pipelines.empty()) return;
     const int fitting = (target_.shared_bytes - lasting_buffer_bytes(plan_, target_)) / stage_bytes(plan_);
-    for (plan_.schedule.stages = std::min(most_stages, fitting); plan_.schedule.stages >= 2; --plan_.schedule.stages)
+    const int fewest = target_.has(Feature::Prefetch) || plan_.dots.empty() ? 2 : 1;
+    for (plan_.schedule.stages = std::min(most_stages, fitting); plan_.schedule.stages >= fewest;
+         --plan_.schedule.stages) {
+      if (target_.kind == TargetKind::Hip && !plan_.dots.empty()) ask_for_two_waves();
       add();
+    }
   }
 
   const Analysis& analysis_;

@@ -64,7 +64,13 @@ class Decoder {
         }
         code_.uses_async_proxy = true;
       }
-      if (instruction.as<inst::TensorLoad>() != nullptr || instruction.as<inst::TensorStore>() != nullptr) {
+      for (const Reg result : instruction.as<inst::TmemLoad>() != nullptr ? instruction.results : std::vector<Reg>{}) {
+        watch(result);
+        code_.slots[index_of(result)].is_accumulator = true;
+      }
+      if (instruction.as<inst::TmemAllocate>() != nullptr) note_write(Space::Shared, 4);
+      if (instruction.as<inst::TmemMma>() != nullptr || instruction.as<inst::TensorLoad>() != nullptr ||
+          instruction.as<inst::TensorStore>() != nullptr) {
         code_.uses_async_proxy = true;
       }
       for (const Block& inner : instruction.blocks) survey(inner);

@@ -24,7 +24,7 @@ Element mma_element(const inst::Mma& multiply, Matrix matrix, int lane, int i) {
   const int group = lane / 4;
   const int in_group = lane % 4;
   if (matrix == Matrix::D) return {group + i / 2 % 2 * 8, i / 4 * 8 + in_group * 2 + i % 2};
-  const int packed = std::max(4 / size_of(multiply.a_type), 1);
+  const int packed = std::max(32 / width_of(multiply.a_type), 1);
   const int reg = i / packed;
   const int row_blocks = matrix == Matrix::A ? multiply.m / 8 : 1;
   return operand_element(matrix, group + reg % row_blocks * 8, (reg / row_blocks * 4 + in_group) * packed + i % packed);

@@ -207,6 +207,7 @@ const float* values_of(DType type) {
     case DType::F8E5M2: return table_of<DType::F8E5M2>();
     case DType::F8E4M3FNUZ: return table_of<DType::F8E4M3FNUZ>();
     case DType::F8E5M2FNUZ: return table_of<DType::F8E5M2FNUZ>();
+    case DType::F4E2M1: return table_of<DType::F4E2M1>();
     case DType::E8M0: return table_of<DType::E8M0>();
     case DType::F16: return table_of<DType::F16>();
     default: return table_of<DType::BF16>();

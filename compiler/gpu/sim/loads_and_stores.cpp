@@ -50,6 +50,28 @@ void execute(Warp& warp, const inst::Load& load) {
   });
 }
 
+void execute(Warp& warp, const inst::LoadBuffer& load) {
+  const std::vector<Reg>& operands = warp.instruction().operands;
+  const std::vector<Reg>& results = warp.instruction().results;
+  const DType type = warp.slot(results[0]).type;
+  const int bytes = size_of(type) * static_cast<int>(results.size());
+  const std::int64_t corner = warp.uniform(operands[0]);
+  const std::int64_t common = warp.uniform(operands[2]);
+  for_each_lane(warp.active, [&](int lane) {
+    for (const Reg result : results) warp.set(result, lane, 0);
+  });
+  for_each_lane(warp.where(operands[3]), [&](int lane) {
+    const std::int64_t own = warp.integer(operands[1], lane);
+    const std::int64_t offset = own + common + load.offset;
+    if (own < 0 || common < 0 || offset + bytes > INT32_MAX)
+      fault("out of bounds: {} and {} are no offsets in a buffer", own, common);
+    require_aligned(corner + offset, bytes);
+    const std::byte* data =
+        read_global({warp, lane, warp.stamp(lane)}, static_cast<std::uint64_t>(corner + offset), bytes);
+    for (std::size_t i = 0; i < results.size(); ++i) warp.set(results[i], lane, load_scalar(type, data + 4 * i));
+  });
+}
+
 void execute(Warp& warp, const inst::Store& store) {
   const std::vector<Reg>& operands = warp.instruction().operands;
   const std::span<const Reg> values = std::span(operands).subspan(2);

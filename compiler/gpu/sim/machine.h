@@ -63,6 +63,22 @@ struct StoreQueue {
   Time committed = 0;
 };
 
+/// A block's columns of tensor memory. Each of four warps has 32 of its lanes.
+struct TensorMemory {
+  int columns = 0;
+  std::vector<std::uint32_t> words;  ///< by column, and then by lane
+  std::vector<Cell> cells;           ///< by column, and then by warp
+  Actor products = 0;                ///< of one thread's tcgen05.mmas; the time is the number of the commit, from 1
+  std::optional<Actor> issuer;
+  Time commits = 0;
+};
+
+/// One warp's loads or stores of tensor memory. The time of the actor is the number of the wait, from 1.
+struct TensorQueue {
+  std::optional<Actor> actor;
+  Time waits = 0;
+};
+
 struct Cluster;
 
 struct BlockState {
@@ -81,6 +97,7 @@ struct BlockState {
   std::map<Actor, StoreQueue> store_queues;
   std::map<int, Actor> group_actors;  ///< of the wgmmas of each four warps; the time is the number of the group, from 1
   std::map<Actor, Stamp> visitors;    ///< Work from outside its threads that must end before the block does.
+  TensorMemory tensor_memory;
   Clock at_exit;
 };
 
@@ -127,6 +144,10 @@ struct Warp {
   Time groups_complete = 0;
   int group_fences = 0;
   int register_limit = 0;
+  TensorQueue tensor_loads;
+  TensorQueue tensor_stores;
+  Clock
+      tensor_clock;  ///< what its accesses to tensor memory know: `clock` as of its last fence after a synchronisation
 
   int width() const { return launch.target.wave_width; }
   const Instruction& instruction() const { return *launch.code.steps[step].source; }
@@ -223,6 +244,7 @@ void complete_copies_at(Warp& warp, int lane, const Mbarrier& mbarrier);
 void visit(BlockState& block, Stamp stamp);
 
 void execute(Warp& warp, const inst::Load& load);
+void execute(Warp& warp, const inst::LoadBuffer& load);
 void execute(Warp& warp, const inst::Store& store);
 void execute(Warp& warp, const inst::Atomic& atomic);
 void execute(Warp& warp, const inst::LoadMatrix& load);
@@ -244,5 +266,13 @@ Outcome execute(Warp& warp, const inst::SetRegisters& set);
 void execute(Warp& warp, const inst::Mma& multiply);
 void execute(Warp& warp, const inst::WarpgroupMma& multiply);
 Outcome await_group_multiplies(Warp& warp, int pending);
+
+void execute(Warp& warp, const inst::TmemAllocate& allocate);
+void execute(Warp& warp, const inst::TmemFree& free);
+void execute(Warp& warp, const inst::TmemLoad& load);
+void execute(Warp& warp, const inst::TmemStore& store);
+void execute(Warp& warp, const inst::TmemMma& multiply);
+void execute(Warp& warp, const inst::TmemCommit& commit);
+void fence_tensor_memory(Warp& warp, inst::Fence::Kind kind);
 
 }  // namespace kiln::gpu::sim

@@ -8,6 +8,7 @@
 #include "compiler/gpu/sim/fragments.h"
 #include "compiler/gpu/sim/machine.h"
 #include "compiler/gpu/sim/matrix_sums.h"
+#include "compiler/gpu/sim/shared_operand.h"
 #include "runtime/support/fma.h"
 
 namespace kiln::gpu::sim {
@@ -15,7 +16,6 @@ namespace {
 
 constexpr int kGroupWarps = 4;
 constexpr int kWarpRows = 16;
-constexpr int kChunkBytes = 16;
 
 /// Turns encodings into the type that products are summed in: `float`, `double` or a wrapping `std::uint32_t`.
 template <typename Sum>
@@ -95,29 +95,23 @@ class Product {
   void read(Matrix matrix, Reg address, const inst::MatrixDescriptor& descriptor, DType type, Stamp stamp) {
     const Widener<Sum> widen(type, true);
     const Accessor by = {warp_, 0, stamp, AccessKind::AsyncProxy};
-    const std::int64_t start = warp_.uniform(address) + descriptor.offset;
-    require_aligned(start, kChunkBytes);
     const bool is_a = matrix == Matrix::A;
-    const int first = is_a ? warp_.index % kGroupWarps * kWarpRows : 0;
-    const int outers = is_a ? kWarpRows : shape_.n;
-    const int bytes = size_of(type);
-    const int run = kChunkBytes / bytes;
-    const int line = descriptor.swizzle_bytes;
-    const int outer_stride = is_a ? shape_.k : 1;
-    const int k_stride = is_a ? 1 : shape_.n;
-    for (int outer = 0; outer < outers; outer += descriptor.transposed ? run : 1) {
-      for (int k = 0; k < shape_.k; k += descriptor.transposed ? 1 : run) {
-        const int at = first + outer;
-        const int offset = descriptor.transposed ? at * bytes % line + at * bytes / line * descriptor.leading_bytes +
-                                                       k % 8 * line + k / 8 * descriptor.stride_bytes
-                                                 : at % 8 * line + at / 8 * descriptor.stride_bytes + k * bytes;
-        const std::byte* chunk = read_shared(by, swizzled(start + offset, line), kChunkBytes);
-        Sum* value = array_of(matrix) + outer * outer_stride + k * k_stride;
-        for (int byte = 0; byte < kChunkBytes; byte += bytes) {
-          *value = widen(read_lane<std::uint32_t>(chunk, byte / 4) >> (byte % 4 * 8));
-          value += descriptor.transposed ? outer_stride : k_stride;
-        }
-      }
+    const OperandPart part{is_a ? warp_.index % kGroupWarps * kWarpRows : 0, is_a ? kWarpRows : shape_.n,
+                           size_of(type)};
+    Sum* values = array_of(matrix);
+    read_operand(by, warp_.uniform(address), descriptor, part, [&](int outer, int k, std::uint32_t bits) {
+      values[is_a ? outer * shape_.k + k : k * shape_.n + outer] = widen(bits);
+    });
+  }
+
+  /// From the "Block Scaling" of `mma`, with both selectors 0: lanes 0 and 1 of each quad give A's, and lane 0 B's.
+  void scale(Reg a_scales, Reg b_scales) {
+    const auto factor = [&](Reg scales, int lane, int k) {
+      return values_of(DType::E8M0)[warp_.word(scales, lane) >> k / 32 * 8 & 0xFF];
+    };
+    for (int k = 0; k < shape_.k; ++k) {
+      for (int row = 0; row < shape_.m; ++row) a_[row * shape_.k + k] *= factor(a_scales, row % 8 * 4 + row / 8, k);
+      for (int column = 0; column < shape_.n; ++column) b_[k * shape_.n + column] *= factor(b_scales, column * 4, k);
     }
   }
 
@@ -166,7 +160,7 @@ class Product {
   const inst::Mma& shape_;
   const FragmentTables& tables_;
   // Large enough for a warp's part of the largest wgmma.
-  std::array<Sum, 512> a_;
+  std::array<Sum, 1024> a_;
   std::array<Sum, 8192> b_;
   std::array<Sum, 4096> d_;
 };
@@ -180,6 +174,9 @@ void multiply_fragments(Warp& warp, const inst::Mma& multiply) {
   product.gather(Matrix::A, operands.first(a_count), multiply.a_type);
   product.gather(Matrix::B, operands.subspan(a_count, static_cast<std::size_t>(multiply.b_registers)), multiply.b_type);
   product.gather(Matrix::D, operands.last(results.size()), warp.slot(results[0]).type);
+  if constexpr (std::is_same_v<Sum, float>) {
+    if (multiply.is_scaled) product.scale(operands.end()[-6], operands.end()[-5]);
+  }
   product.multiply_into(results);
 }
 

@@ -44,8 +44,8 @@ constexpr int kColumns = 8;
 template <typename T>
 using Columns = std::array<T, kColumns>;
 
-constexpr int kMostOfA = 16 * 32;
-constexpr int kMostOfB = 32 * 256;
+constexpr int kMostOfA = 16 * 64;
+constexpr int kMostOfB = 64 * 256;
 constexpr std::int16_t kExponentOfZero = -1000;
 
 int lowest_exponent_of(DType type) {
@@ -94,8 +94,9 @@ class Sums {
   void add_to(float* d) {
     if (adder_.kind == Rounded) return for_each_group<&Sums::add_rounded>(d);
     if (adder_.kind == Flushed) return for_each_group<&Sums::add_flushed>(d);
-    const bool a_is_moderate = find_exponents(a_, shape_.m * shape_.k, shape_.a_type, a_exponents_.data());
-    const bool b_is_moderate = find_exponents(b_, shape_.k * shape_.n, shape_.b_type, b_exponents_.data());
+    const auto range_of = [&](DType type) { return shape_.is_scaled ? DType::F32 : type; };
+    const bool a_is_moderate = find_exponents(a_, shape_.m * shape_.k, range_of(shape_.a_type), a_exponents_.data());
+    const bool b_is_moderate = find_exponents(b_, shape_.k * shape_.n, range_of(shape_.b_type), b_exponents_.data());
     int extreme_sums = 0;
     for (int i = 0; i < shape_.m * shape_.n; ++i) extreme_sums += is_outside(exponent_of(d[i]), 100);
     if (a_is_moderate && b_is_moderate && extreme_sums == 0) return for_each_group<&Sums::add_aligned<float>>(d);

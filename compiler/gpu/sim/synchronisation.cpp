@@ -74,6 +74,7 @@ Outcome execute(Warp& warp, const inst::Barrier& barrier) {
 
 void execute(Warp& warp, const inst::Fence& fence) {
   if (fence.kind == inst::Fence::Kind::Liveness) return;
+  if (fence.kind >= inst::Fence::Kind::TmemLoads) return fence_tensor_memory(warp, fence.kind);
   if (fence.kind == inst::Fence::Kind::WarpgroupMma) {
     warp.require_all_lanes();
     ++warp.group_fences;
@@ -171,6 +172,7 @@ Outcome execute(Warp& warp, const inst::SetRegisters& set) {
 }
 
 void retire(const Warp& last) {
+  if (last.block.tensor_memory.columns > 0) fault("the block ends without freeing its tensor memory");
   for (const auto& [actor, stamp] : last.block.visitors) {
     if (actor >= last.block.at_exit.actors() || last.block.at_exit[actor] < stamp.time()) {
       fault("race: the block may end while its shared memory is used by {}", describe(last, stamp));

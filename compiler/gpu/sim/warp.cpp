@@ -23,10 +23,11 @@ void Warp::require_all_lanes() const {
 }
 
 std::int64_t Warp::uniform(Reg reg) {
-  const std::int64_t value = integer(reg, 0);
-  for (int lane = 1; lane < width(); ++lane) {
-    if (integer(reg, lane) != value) fault("divergent: lanes 0 and {} give different addresses", lane);
-  }
+  const int first = std::countr_zero(active) % width();
+  const std::int64_t value = integer(reg, first);
+  for_each_lane(active, [&](int lane) {
+    if (integer(reg, lane) != value) fault("divergent: lanes {} and {} give different addresses", first, lane);
+  });
   return value;
 }
 
@@ -48,7 +49,7 @@ void execute(Warp& warp, const inst::Index& index) {
   });
 }
 
-void execute(Warp& warp, const inst::Asm& /*assembly*/) {
+void execute(Warp& warp, const OneOf<inst::Asm, inst::Opaque> auto& /*kind*/) {
   produce(warp, [&](int lane) { return warp.get(warp.instruction().operands[0], lane); });
 }
 
@@ -133,7 +134,8 @@ void execute(Warp& warp, const inst::Shuffle& shuffle) {
     const std::int64_t n = warp.integer(instruction.operands[1], lane);
     const std::array sources = {n, lane ^ n, lane - n, lane + n};
     const std::int64_t source = sources[static_cast<std::size_t>(shuffle.mode)];
-    const bool exists = n >= 0 && source >= 0 && source < warp.width();
+    const bool exists = n >= 0 && source >= 0 && source < warp.width() &&
+                        (!shuffle.is_in_row || source / kDppRowLanes == lane / kDppRowLanes);
     warp.set_word(instruction.results[0], lane,
                   exists ? warp.word(instruction.operands[0], static_cast<int>(source)) : arbitrary);
   }

@@ -116,7 +116,8 @@ void Builder::when(Reg condition, const std::function<void()>& then) {
   append(inst::If{}, {condition}, {}, std::move(blocks));
 }
 
-Regs Builder::branch(Reg condition, const std::function<Regs()>& then, const std::function<Regs()>& otherwise) {
+Regs Builder::branch(Reg condition, const std::function<Regs()>& then, const std::function<Regs()>& otherwise,
+                     inst::If kind) {
   if (constant_of(condition)) return is_true(condition) ? then() : otherwise();
   std::vector<Variable> results;
   std::vector<Block> blocks;
@@ -128,7 +129,7 @@ Regs Builder::branch(Reg condition, const std::function<Regs()>& then, const std
   blocks.push_back(nested([&] { assign(results, otherwise()); }));
   Regs regs;
   for (const Variable result : results) append(inst::Declare{}, {}, {regs.emplace_back(result.reg)});
-  append(inst::If{}, {condition}, {}, std::move(blocks));
+  append(kind, {condition}, {}, std::move(blocks));
   return regs;  // nothing assigns them from here on
 }
 

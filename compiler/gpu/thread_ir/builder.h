@@ -101,7 +101,8 @@ class Builder {
 
   void when(Reg condition, const std::function<void()>& then);
   /// Gives what the branch that is taken gives.
-  Regs branch(Reg condition, const std::function<Regs()>& then, const std::function<Regs()>& otherwise);
+  Regs branch(Reg condition, const std::function<Regs()>& then, const std::function<Regs()>& otherwise,
+              inst::If kind = {});
   void loop(Reg begin, Reg end, Reg step, const std::function<void(Reg)>& body, int unroll = 0);
   void loop(Reg count, const std::function<void(Reg)>& body, int unroll = 0);
   void loop_while(Variable condition, const std::function<void()>& body);

@@ -91,6 +91,13 @@ struct Load {
   bool read_only = false;  ///< Nothing writes this memory during the launch.
 };
 
+/// (address, `i32` offset, `i32` offset, predicate) -> value...: a `Load` of global memory with zeros for fallbacks,
+/// and no branch. All lanes have the same address and second offset. The offsets are not negative, and their sum is
+/// below 2^31.
+struct LoadBuffer {
+  int offset = 0;
+};
+
 /// (address, predicate, value...): as `Load`.
 struct Store {
   Space space = Space::Global;
@@ -117,6 +124,7 @@ struct Atomic {
 struct Shuffle {
   enum class Mode : std::uint8_t { Lane, Xor, Up, Down };
   Mode mode = Mode::Lane;
+  bool is_in_row = false;  ///< Lanes that are not among its own aligned `kDppRowLanes` count as missing.
 };
 
 /// Waits for other threads, and orders shared and global accesses among them.
@@ -185,6 +193,8 @@ struct Mma {
   DType b_type = DType::F16;
   int a_registers = 0;
   int b_registers = 0;
+  /// Two more words follow b, with the `e8m0` scales of a's rows and of b's columns: a byte for each 32 along k.
+  bool is_scaled = false;
 };
 
 /// The constant fields of a wgmma matrix descriptor.
@@ -207,12 +217,49 @@ struct WarpgroupMma {
   bool overwrite = false;  ///< The variables become the product alone, so they may be unassigned.
 };
 
+/// Blackwell's tensor memory has 128 lanes of 32-bit columns. An address is an `i32`, with the lane above bit 16. A
+/// warp reaches only the 32 lanes that its place in a group of four gives it.
+///
+/// (shared address): one whole warp takes a power of two of columns, and leaves their address there.
+struct TmemAllocate {
+  int columns = 32;
+};
+
+/// (address): the same warp gives them back.
+struct TmemFree {
+  int columns = 32;
+};
+
+/// (address) -> a power of two of 4-byte values: each lane starts to read that many columns.
+struct TmemLoad {};
+
+/// (address, value...): as `TmemLoad`.
+struct TmemStore {};
+
+/// (address of d, shared address of a, shared address of b, perhaps the addresses of a's and b's scales): one thread
+/// starts a tcgen05.mma. The descriptors are encoded as the PTX manual has them, less the operands' base addresses.
+struct TmemMma {
+  enum class Kind : std::uint8_t { F16, Tf32, F8, ScaledF8, ScaledF4 };
+  Kind kind = Kind::F16;
+  std::uint32_t descriptor = 0;
+  std::uint64_t a = 0;
+  std::uint64_t b = 0;
+  bool overwrite = false;
+};
+
+/// (mbarrier's shared address): it gets an arrival once this thread's earlier `TmemMma`s are done.
+struct TmemCommit {};
+
 struct Fence {
   enum class Kind : std::uint8_t {
     WarpgroupMma,  ///< (register...): wgmma.fence. Writes to the operands stay above it.
     Liveness,      ///< (word...): does nothing, but the vendor's compiler must have the words here
     AsyncProxy,    ///< fence.proxy.async.shared::cta
     MbarrierInit,  ///< fence.mbarrier_init.release.cluster
+    TmemLoads,     ///< (register...): tcgen05.wait::ld, for the values that the loads gave
+    TmemStores,    ///< tcgen05.wait::st
+    BeforeSync,    ///< tcgen05.fence::before_thread_sync
+    AfterSync,     ///< tcgen05.fence::after_thread_sync
   };
   Kind kind = Kind::AsyncProxy;
 };
@@ -256,7 +303,12 @@ struct SetRegisters {
 };
 
 /// (condition): runs the first block, or else the second if there is one.
-struct If {};
+struct If {
+  bool is_likely = false;
+};
+
+/// (x) -> x, but the vendor's compiler cannot tell, so it leaves what is made of the result in its rarely run block.
+struct Opaque {};
 
 /// (begin, end, step) -> index, visible in the block only. All have one signed type, and the step is positive.
 struct For {
@@ -295,12 +347,13 @@ struct BufferAddress {
 
 using InstructionKind =
     std::variant<inst::Index, inst::Compute, inst::Asm, inst::Pack, inst::Unpack, inst::PackRounded, inst::ComputePair,
-                 inst::Dot4, inst::Declare, inst::Assign, inst::Load, inst::Store, inst::Prefetch, inst::Atomic,
-                 inst::Shuffle, inst::Barrier, inst::Pause, inst::CopyAsync, inst::Commit, inst::Await,
-                 inst::LoadMatrix, inst::StoreMatrix, inst::Mma, inst::WarpgroupMma, inst::Fence, inst::MbarrierInit,
+                 inst::Dot4, inst::Declare, inst::Assign, inst::Load, inst::LoadBuffer, inst::Store, inst::Prefetch,
+                 inst::Atomic, inst::Shuffle, inst::Barrier, inst::Pause, inst::CopyAsync, inst::Commit, inst::Await,
+                 inst::LoadMatrix, inst::StoreMatrix, inst::Mma, inst::WarpgroupMma, inst::TmemAllocate, inst::TmemFree,
+                 inst::TmemLoad, inst::TmemStore, inst::TmemMma, inst::TmemCommit, inst::Fence, inst::MbarrierInit,
                  inst::MbarrierArrive, inst::MbarrierWait, inst::TensorLoad, inst::TensorStore, inst::PrefetchTensorMap,
-                 inst::SetRegisters, inst::If, inst::For, inst::While, inst::Print, inst::Trap, inst::MemoryEffect,
-                 inst::BufferAddress>;
+                 inst::SetRegisters, inst::If, inst::Opaque, inst::For, inst::While, inst::Print, inst::Trap,
+                 inst::MemoryEffect, inst::BufferAddress>;
 
 struct Instruction;
 using Block = std::vector<Instruction>;

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <initializer_list>
 #include <span>
 
 #include "runtime/support/fail.h"
+#include "runtime/support/overloaded.h"
 
 namespace kiln::gpu {
 namespace {
@@ -212,6 +214,12 @@ class Verifier {
     expect(!load.coherent || load.space == Space::Global, "only global memory is coherent");
   }
 
+  void check(const inst::LoadBuffer& /*load*/) const {
+    need(Feature::BufferLoads);
+    form({{I64}, {I32, 2}, {Bool}}, {{result(), results()}});
+    check_access(result(), results(), false);
+  }
+
   void check(const inst::Store& store) const {
     form({{address_in(store.space)}, {Bool}, {operand(2), operands() - 2}});
     check_access(operand(2), operands() - 2, store.coherent);
@@ -284,7 +292,7 @@ class Verifier {
 
   void check(const inst::Mma& multiply) const {
     const Run accumulators = {widened(multiply.a_type), results()};
-    const auto words = static_cast<std::size_t>(multiply.a_registers + multiply.b_registers);
+    const auto words = static_cast<std::size_t>(multiply.a_registers + multiply.b_registers + 2 * multiply.is_scaled);
     form({{multiply.a_type == F64 ? F64 : U32, words}, accumulators}, {accumulators});
   }
 
@@ -313,21 +321,57 @@ class Verifier {
     check_descriptor(multiply.b, type);
   }
 
+  void check(const OneOf<inst::TmemAllocate, inst::TmemFree> auto& kind) const {
+    need(Feature::Tcgen05);
+    form({{I32}});
+    expect(is_one_of(kind.columns, {32, 64, 128, 256, 512}), "the columns are a power of two, from 32 to 512");
+  }
+
+  void check_columns(DType type, std::size_t count) const {
+    need(Feature::Tcgen05);
+    expect(size_of(type) == 4 && std::has_single_bit(count) && count <= 128, "it moves a power of two of words");
+  }
+
+  void check(const inst::TmemLoad& /*load*/) const {
+    form({{I32}}, {{result(), results()}});
+    check_columns(result(), results());
+  }
+
+  void check(const inst::TmemStore& /*store*/) const {
+    form({{I32}, {operand(1), operands() - 1}});
+    check_columns(operand(1), operands() - 1);
+  }
+
+  void check(const inst::TmemMma& multiply) const {
+    const bool is_scaled = multiply.kind >= inst::TmemMma::Kind::ScaledF8;
+    need(Feature::Tcgen05);
+    if (is_scaled) need(Feature::BlockScales);
+    form({{I32, is_scaled ? 5U : 3U}});
+  }
+
+  void check(const inst::TmemCommit& /*commit*/) const {
+    need(Feature::Tcgen05);
+    form({{I32}});
+  }
+
+  void check(const inst::Opaque& /*opaque*/) const { form({{I32}}, {{I32}}); }
+
   void check(const inst::Fence& fence) const {
-    if (fence.kind == inst::Fence::Kind::WarpgroupMma || fence.kind == inst::Fence::Kind::Liveness)
-      return need(Feature::Wgmma);
-    need(Feature::TensorCopy);
+    if (fence.kind >= inst::Fence::Kind::TmemLoads) return need(Feature::Tcgen05);
+    if (fence.kind == inst::Fence::Kind::Liveness) return;
+    if (fence.kind == inst::Fence::Kind::WarpgroupMma) return need(Feature::Wgmma);
+    need(Feature::Mbarriers);
     form({});
   }
 
   void check(const inst::MbarrierInit& init) const {
-    need(Feature::TensorCopy);
+    need(Feature::Mbarriers);
     form({{I32}});
     expect(init.arrivals >= 1 && init.arrivals < 1 << 20, "the count is out of range");
   }
 
   void check(const inst::MbarrierArrive& arrive) const {
-    need(Feature::TensorCopy);
+    need(Feature::Mbarriers);
     form({{I32, operands() > 1 ? 2U : 1U}});
     expect(!arrive.after_copies || (operands() == 1 && arrive.expected_bytes == 0),
            "copies arrive in their own block, and expect no bytes");
@@ -335,7 +379,7 @@ class Verifier {
   }
 
   void check(const inst::MbarrierWait& /*wait*/) const {
-    need(Feature::TensorCopy);
+    need(Feature::Mbarriers);
     form({{I32}, {operand(1) == U32 ? U32 : I32}});
   }
 
@@ -391,44 +435,29 @@ void verify(const Program& program, const Target& target) {
 }
 
 std::string_view name_of(const Instruction& instruction) {
-  static constexpr auto names = std::to_array<std::string_view>({"Index",
-                                                                 "Compute",
-                                                                 "Asm",
-                                                                 "Pack",
-                                                                 "Unpack",
-                                                                 "PackRounded",
-                                                                 "ComputePair",
-                                                                 "Dot4",
-                                                                 "Declare",
-                                                                 "Assign",
-                                                                 "Load",
-                                                                 "Store",
-                                                                 "Prefetch",
-                                                                 "Atomic",
-                                                                 "Shuffle",
-                                                                 "Barrier",
-                                                                 "Pause",
-                                                                 "CopyAsync",
-                                                                 "Commit",
-                                                                 "Await",
-                                                                 "LoadMatrix",
-                                                                 "StoreMatrix",
-                                                                 "Mma",
-                                                                 "WarpgroupMma",
-                                                                 "Fence",
-                                                                 "MbarrierInit",
-                                                                 "MbarrierArrive",
-                                                                 "MbarrierWait",
-                                                                 "TensorLoad",
-                                                                 "TensorStore",
-                                                                 "PrefetchTensorMap",
-                                                                 "SetRegisters",
-                                                                 "If",
-                                                                 "For",
-                                                                 "While",
-                                                                 "Print",
-                                                                 "Trap",
-                                                                 "MemoryEffect",
+  static constexpr auto names = std::to_array<std::string_view>({"Index",        "Compute",
+                                                                 "Asm",          "Pack",
+                                                                 "Unpack",       "PackRounded",
+                                                                 "ComputePair",  "Dot4",
+                                                                 "Declare",      "Assign",
+                                                                 "Load",         "LoadBuffer",
+                                                                 "Store",        "Prefetch",
+                                                                 "Atomic",       "Shuffle",
+                                                                 "Barrier",      "Pause",
+                                                                 "CopyAsync",    "Commit",
+                                                                 "Await",        "LoadMatrix",
+                                                                 "StoreMatrix",  "Mma",
+                                                                 "WarpgroupMma", "TmemAllocate",
+                                                                 "TmemFree",     "TmemLoad",
+                                                                 "TmemStore",    "TmemMma",
+                                                                 "TmemCommit",   "Fence",
+                                                                 "MbarrierInit", "MbarrierArrive",
+                                                                 "MbarrierWait", "TensorLoad",
+                                                                 "TensorStore",  "PrefetchTensorMap",
+                                                                 "SetRegisters", "If",
+                                                                 "Opaque",       "For",
+                                                                 "While",        "Print",
+                                                                 "Trap",         "MemoryEffect",
                                                                  "BufferAddress"});
   static_assert(names.size() == std::variant_size_v<InstructionKind>);
   return names[instruction.kind.index()];

@@ -1,5 +1,7 @@
 #include "compiler/gpu/units/dot_plan.h"
 
+#include "runtime/support/fail.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -68,8 +70,10 @@ class Planner {
     pool_.take_lowest(accumulator.registers, 64, result_.mask());
     lay_out(plan_.a, instruction.a, "mk");
     lay_out(plan_.b, instruction.b, "kn");
-    if (problem_.a_along_m && size_of(problem_.a.dtype) == 1 && plan_.unit().warps == 1 &&
-        std::has_single_bit(static_cast<unsigned>(problem_.c.shape[m_axis_])))
+    plan_.transposes_reads = target_.has(Feature::LoadMatrix);
+    if (problem_.is_scaled) lay_out_scales();
+    if (problem_.a_along_m && size_of(problem_.a.dtype) == 1 && plan_.transposes_reads && !problem_.is_scaled &&
+        plan_.unit().warps == 1 && std::has_single_bit(static_cast<unsigned>(problem_.c.shape[m_axis_])))
       deal_rows();
     return std::move(plan_);
   }
@@ -81,6 +85,7 @@ class Planner {
     const bool chosen = choose_for(type, problem_.b.dtype) || (is_f8(type) && choose_for(DType::F16, DType::F16)) ||
                         ((is_f8(type) || type == DType::F16) && choose_for(DType::F32, DType::F32));
     if (chosen) return;
+    ensure(!problem_.is_scaled, "a scaled product has an instruction");
     plan_.a.type = plan_.b.type = problem_.c.dtype;
     plan_.instruction = matrix_instructions(target_, plan_.a.type, plan_.b.type, false).back();
   }
@@ -89,16 +94,27 @@ class Planner {
     plan_.a.type = a;
     plan_.b.type = b;
     const bool is_widened = a != problem_.a.dtype;
-    for (const MatrixInstruction* row : matrix_instructions(target_, a, b, problem_.tf32 && !is_widened)) {
+    for (const MatrixInstruction* row :
+         matrix_instructions(target_, a, b, problem_.tf32 && !is_widened, problem_.is_scaled)) {
       if (is_widened && row->unit->reads_shared) continue;  // Only threads can convert.
       const std::string obstacle = obstacle_to(*row);
       if (obstacle.empty()) {
         plan_.instruction = row;
+        if (row->unit == passed_over_ && !is_widened) plan_.passed_over.clear();
         return true;
       }
-      if (plan_.passed_over.empty()) plan_.passed_over = fmt::format("not {}: {}", row->unit->name, obstacle);
+      if (passed_over_ != nullptr) continue;
+      passed_over_ = row->unit;
+      plan_.passed_over = fmt::format("not {}: {}", row->unit->name, obstacle);
     }
     return false;
+  }
+
+  bool fills_every_warp(const MatrixInstruction& row) const {
+    const ir::Shape& shape = problem_.c.shape;
+    if (shape[m_axis_] % row.m != 0 || shape.back() % row.n != 0) return false;
+    const std::int64_t tiles = problem_.c.elements() / row.m / (problem_.whole_rows ? shape.back() : row.n);
+    return tiles >= 1 << threads_.warp_bits;
   }
 
   // One warp's instruction is padded to fit. One that warps share is not.
@@ -109,7 +125,12 @@ class Planner {
       return fmt::format("the rows of the result are not a multiple of {}", row.m);
     if ((warps > 1 || row.has(MatrixInstruction::kNeedsWholeK)) && problem_.a.shape.back() % row.k != 0)
       return fmt::format("k is not a multiple of {}", row.k);
+    if (row.has(MatrixInstruction::kNeedsWholeTiles) && !fills_every_warp(row)) return "the result is too small";
     if (warps <= 1) return {};
+    if (row.unit->sums_in == Home::TensorMemory) {
+      if (!problem_.may_use_tensor_memory) return "tensor memory has no room for the result";
+      if (!std::has_single_bit(static_cast<unsigned>(problem_.c.shape[0]))) return "the rows are not a power of two";
+    }
     if (1 << threads_.warp_bits < warps) return fmt::format("the schedule has fewer than {} warps", warps);
     const int n = problem_.c.shape[1];
     const int row_splits = result_.bits(0) - layout::ceil_log2(row.m);
@@ -184,6 +205,25 @@ class Planner {
     operand.k_positions = parse_fragment(fragment, "k", Numbering({plan_.k_step()}));
   }
 
+  // For mma, the first lanes of each quad give them. For tensor memory, every warp holds them all.
+  void lay_out_scales() {
+    DotScales& scales = plan_.scaled.emplace(DotScales{.has_nibbles = problem_.a.dtype == DType::U8});
+    const int blocks = problem_.a.shape[1] / plan_.k_step() * scales.per_step();
+    scales.a = {MmaOperand::A, {problem_.c.shape[0], blocks}, 1, DType::E8M0};
+    scales.b = {MmaOperand::B, {blocks, problem_.c.shape[1]}, 0, DType::E8M0};
+    if (plan_.unit().sums_in != Home::TensorMemory) {
+      lay_out(scales.a, {"", "m3 - m0 m1 m2"}, "mk");
+      lay_out(scales.b, {"", "- - n0 n1 n2"}, "kn");
+      return;
+    }
+    for (DotOperand* operand : {&scales.a, &scales.b}) {
+      const Numbering numbering(operand->shape);
+      operand->layout = {layout::bits_of(numbering.element(1 - operand->k_axis, -32)),
+                         layout::bits_of(numbering.element(1 - operand->k_axis, 31)),
+                         std::vector<Element>(threads_.warp_bits)};
+    }
+  }
+
   // No instruction transposes bytes as it reads them. But the rows of A and of the result may be numbered in any way,
   // so each thread's rows are made neighbours, and it reads those in words.
   void deal_rows() {
@@ -214,6 +254,7 @@ class Planner {
   Element rows_;
   Element columns_;
   DotPlan plan_;
+  const MatrixUnit* passed_over_ = nullptr;
 };
 
 }  // namespace
@@ -227,6 +268,17 @@ Layout DotOperand::whole_layout() const {
 
 DotPlan plan_dot(const DotProblem& problem, const Target& target, layout::Threads threads) {
   return Planner(problem, target, threads).run();
+}
+
+bool can_scale(const DotProblem& problem, const Target& target) {
+  const auto rows = matrix_instructions(target, problem.a.dtype, problem.b.dtype, false, true);
+  if (rows.empty() || problem.a.shape[1] % rows[0]->k != 0) return false;
+  if (rows[0]->unit->sums_in != Home::TensorMemory) return true;
+  // Scales lie in tensor memory in groups of four blocks of 128 rows, beside the accumulator.
+  const int depth = problem.a.shape[1] * (problem.a.dtype == DType::U8 ? 2 : 1);
+  const auto suits = [&](int extent) { return extent >= 128 && std::has_single_bit(static_cast<unsigned>(extent)); };
+  const bool fits = problem.may_use_tensor_memory && problem.c.elements() <= std::int64_t{128} * 256 && depth <= 512;
+  return fits && suits(depth) && std::ranges::all_of(problem.c.shape, suits);
 }
 
 int rows_for_warp_groups(const Target& target) {

@@ -22,12 +22,14 @@ struct MatrixUnit {
   inst::MatrixUnit code = {};
   bool is_asynchronous = false;  ///< Its warps go on while it works.
   bool reads_shared = false;     ///< It can take both operands from shared memory, with no thread reading them.
+  bool takes_a_in_registers = true;
   bool takes_b_in_registers = true;
+  Home sums_in = Home::InFlight;  ///< while an asynchronous one works
 
   bool is_per_thread() const { return warps == 0; }
   bool accepts(MmaOperand operand, Home home) const {
     if (home == Home::Shared) return reads_shared;
-    return home == Home::Registers && (operand == MmaOperand::A || takes_b_in_registers);
+    return home == Home::Registers && (operand == MmaOperand::A ? takes_a_in_registers : takes_b_in_registers);
   }
 };
 
@@ -45,6 +47,11 @@ struct MatrixInstruction {
     /// Ada and Hopper sum f8 products in 13 bits, so short runs of them start from zero and are then added in f32.
     kSumsNarrowly = 2,
     kNeedsWholeK = 4,  ///< The product's k must be a multiple of the instruction's.
+    kScaled = 8,       ///< It takes block scales. Its k counts bytes.
+    /// The hardware gets the transposed product, B'A', so that a row of the result stays in few lanes.
+    kSwapsOperands = 16,
+    kInTwoHalves = 32,  ///< along k, which are two of the hardware's instructions. A lane then reads 16 bytes at once.
+    kNeedsWholeTiles = 64,  ///< A smaller instruction is better than one that is padded, or that leaves a warp idle.
   };
 
   const MatrixUnit* unit;
@@ -65,7 +72,8 @@ struct MatrixInstruction {
 };
 
 /// The instructions of `target` that take these types, best first. `f32` operands get exact ones unless `tf32`.
-std::vector<const MatrixInstruction*> matrix_instructions(const Target& target, DType a, DType b, bool tf32);
+std::vector<const MatrixInstruction*> matrix_instructions(const Target& target, DType a, DType b, bool tf32,
+                                                          bool is_scaled = false);
 
 std::string_view name_of(inst::MatrixUnit code);
 

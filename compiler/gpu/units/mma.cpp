@@ -40,23 +40,53 @@ void update_by_dot4(Emitter& e, const DotPlan& plan, const Regs& a, const Regs& 
 
 void update_by_warp(Emitter& e, const DotPlan& plan, const Regs& a, const Regs& b, std::span<Reg> c) {
   const MatrixInstruction& row = *plan.instruction;
-  const inst::Mma instruction{.unit = row.unit->code,
-                              .m = row.m,
-                              .n = row.n,
-                              .k = row.k,
-                              .a_type = plan.a.type,
-                              .b_type = plan.b.type,
-                              .a_registers = static_cast<int>(a.size()),
-                              .b_registers = static_cast<int>(b.size())};
-  Regs operands = a;
-  operands.insert(operands.end(), b.begin(), b.end());
-  for (const Reg sum : c) operands.push_back(plan.sums_narrowly() ? e.constant(plan.result.dtype, 0) : sum);
-  const Regs d = e.emit(instruction, std::move(operands), std::vector(c.size(), plan.result.dtype));
-  for (std::size_t i = 0; i < c.size(); ++i) c[i] = plan.sums_narrowly() ? e.add(c[i], d[i]) : d[i];
+  const int halves = row.has(MatrixInstruction::kInTwoHalves) ? 2 : 1;
+  const int scales = plan.scaled ? 1 : 0;  // which end a fragment
+  inst::Mma instruction{.unit = row.unit->code,
+                        .m = row.m,
+                        .n = row.n,
+                        .k = row.k / halves,
+                        .a_type = plan.a.type,
+                        .b_type = plan.b.type,
+                        .a_registers = static_cast<int>(a.size()) / halves - scales,
+                        .b_registers = static_cast<int>(b.size()) / halves - scales,
+                        .is_scaled = plan.scaled.has_value()};
+  if (plan.scaled && plan.scaled->has_nibbles) {
+    instruction.a_type = instruction.b_type = DType::F4E2M1;
+    instruction.k *= 2;
+  }
+  const bool swaps = row.has(MatrixInstruction::kSwapsOperands);
+  if (swaps) std::swap(instruction.a_type, instruction.b_type);
+  for (int half = 0; half < halves; ++half) {
+    Regs operands;
+    const auto append = [&](const Regs& words, std::size_t count) {
+      std::ranges::copy(std::span(words).subspan(half * count, count), std::back_inserter(operands));
+    };
+    append(swaps ? b : a, instruction.a_registers);
+    append(swaps ? a : b, instruction.b_registers);
+    if (plan.scaled) operands.insert(operands.end(), {a.back(), b.back()});
+    for (const Reg sum : c) operands.push_back(plan.sums_narrowly() ? e.constant(plan.result.dtype, 0) : sum);
+    const Regs d = e.emit(instruction, std::move(operands), std::vector(c.size(), plan.result.dtype));
+    for (std::size_t i = 0; i < c.size(); ++i) c[i] = plan.sums_narrowly() ? e.add(c[i], d[i]) : d[i];
+  }
+}
+
+// The word of scales for one instruction.
+Reg scales_at(Emitter& e, const DotPlan& plan, const DotOperand& operand, const RegisterTile& scales, Element result,
+              int k) {
+  const Numbering numbering(operand.shape);
+  const int outer_axis = 1 - operand.k_axis;
+  const Element outer = numbering.element(outer_axis, Numbering(plan.result.shape).coordinate(result, outer_axis));
+  const int count = plan.scaled->per_step();
+  Regs bytes(4, e.constant(DType::E8M0, 0));
+  for (int i = 0; i < count; ++i)
+    bytes[i] = scales.at(outer | numbering.element(operand.k_axis, k / plan.k_step() * count + i));
+  return e.pack(DType::U32, bytes);
 }
 
 // Multiplies the first `total` positions along k.
-void multiply_unrolled(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b, int total, Regs& c) {
+void multiply_unrolled(Emitter& e, const DotPlan& plan, const DotSources& sources, int total, Regs& c) {
+  const auto& [a, b, a_scales, b_scales] = sources;
   const int chunk = chunk_along_k(plan, a);
   const std::vector<int> fragments = accumulator_fragments(plan);
   for (int first = 0; first < total; first += chunk) {
@@ -74,8 +104,12 @@ void multiply_unrolled(Emitter& e, const DotPlan& plan, const DotSource& a, cons
       };
       for (const int reg : fragments) {
         const Element result = plan.accumulator.element(reg);
-        const Regs left = fragment(rows, plan.a, a_chunk, result);
-        const Regs right = fragment(columns, plan.b, b_chunk, result);
+        Regs left = fragment(rows, plan.a, a_chunk, result);
+        Regs right = fragment(columns, plan.b, b_chunk, result);
+        if (plan.scaled) {
+          left.push_back(scales_at(e, plan, plan.scaled->a, a_scales, result, k));
+          right.push_back(scales_at(e, plan, plan.scaled->b, b_scales, result, k));
+        }
         plan.unit().emitter->update(e, plan, left, right,
                                     std::span(c).subspan(reg, std::size_t{1} << plan.fragment_bits));
       }
@@ -84,21 +118,22 @@ void multiply_unrolled(Emitter& e, const DotPlan& plan, const DotSource& a, cons
 }
 
 // For an asynchronous unit that sums narrowly: each short run starts from zero, and is waited for and added.
-Regs multiply_in_short_runs(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b, Regs accumulator) {
+Regs multiply_in_short_runs(Emitter& e, const DotPlan& plan, const DotSources& sources, Regs accumulator) {
   const MmaEmitter& emitter = *plan.unit().emitter;
-  Variables product(accumulator.size());
+  Accumulator product{Variables(accumulator.size())};
   const int total = plan.a.shape[plan.a.k_axis];
   for (int begin = 0; begin < total; begin += kLongestNarrowSum) {
     for (const int first : accumulator_fragments(plan)) {
       const int end = first + fragment_registers(e, plan);
-      for (int reg = first; reg < end; ++reg) product[reg] = {e.value(inst::Declare{}, {}, DType::F32)};
+      for (int reg = first; reg < end; ++reg) product.variables[reg] = {e.value(inst::Declare{}, {}, DType::F32)};
       const MmaPart run{.fragments = {first},
                         .k_begin = begin,
                         .k_end = std::min(begin + kLongestNarrowSum, total),
                         .overwrites = true};
-      emitter.wait(e, 0, emitter.start(e, plan, a, b, product, run));
+      emitter.start(e, plan, sources, product, run);
+      emitter.wait(e, nullptr, 0, product.written);
       for (int reg = first; reg < end; ++reg) {
-        const Reg sum = e.read(product[reg]);
+        const Reg sum = e.read(product.variables[reg]);
         accumulator[reg] = e.constant_of(accumulator[reg]) == Bits{0} ? sum : e.add(accumulator[reg], sum);
       }
     }
@@ -149,25 +184,25 @@ Regs operand_fragment(Emitter& e, const DotPlan& plan, const DotOperand& operand
   return elements.size() == 1 ? Regs{e.bitcast(DType::U32, elements[0])} : e.to_memory_form(elements);
 }
 
-Regs start_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b,
-                    const Variables& accumulator, bool overwrites) {
-  return plan.unit().emitter->start(e, plan, a, b, accumulator,
-                                    {.fragments = accumulator_fragments(plan),
-                                     .k_begin = 0,
-                                     .k_end = plan.a.shape[plan.a.k_axis],
-                                     .overwrites = overwrites});
+void start_multiply(Emitter& e, const DotPlan& plan, const DotSources& sources, Accumulator& accumulator,
+                    bool overwrites) {
+  plan.unit().emitter->start(e, plan, sources, accumulator,
+                             {.fragments = accumulator_fragments(plan),
+                              .k_begin = 0,
+                              .k_end = plan.a.shape[plan.a.k_axis],
+                              .overwrites = overwrites});
 }
 
-Regs multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b, Regs accumulator) {
-  if (plan.unit().is_asynchronous) return multiply_in_short_runs(e, plan, a, b, std::move(accumulator));
+Regs multiply(Emitter& e, const DotPlan& plan, const DotSources& sources, Regs accumulator) {
+  if (plan.unit().is_asynchronous) return multiply_in_short_runs(e, plan, sources, std::move(accumulator));
   const int total = plan.a.shape[plan.a.k_axis];
   const int unrolled = std::min(plan.most_unrolled, e.target.kind == TargetKind::Hip ? kMaxUnrolledOnAmd : INT32_MAX);
   const int steps = std::max(unrolled / (plan.accumulator.register_count() >> plan.fragment_bits), 1);
-  const int part = std::max(chunk_along_k(plan, a), steps * plan.k_step());
-  const auto* shared_a = std::get_if<SharedTile>(&a);
-  const auto* shared_b = std::get_if<SharedTile>(&b);
-  if (total <= part || total % part != 0 || shared_a == nullptr || shared_b == nullptr) {
-    multiply_unrolled(e, plan, a, b, total, accumulator);
+  const int part = std::max(chunk_along_k(plan, sources.a), steps * plan.k_step());
+  const auto* shared_a = std::get_if<SharedTile>(&sources.a);
+  const auto* shared_b = std::get_if<SharedTile>(&sources.b);
+  if (total <= part || total % part != 0 || shared_a == nullptr || shared_b == nullptr || plan.scaled) {
+    multiply_unrolled(e, plan, sources, total, accumulator);
     return accumulator;
   }
   const Variables variables = e.declare(accumulator);
@@ -178,7 +213,7 @@ Regs multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSour
     const SharedTile left = part_at(*shared_a, plan.a);
     const SharedTile right = part_at(*shared_b, plan.b);
     Regs partial = e.read(variables);
-    multiply_unrolled(e, plan, left, right, part, partial);
+    multiply_unrolled(e, plan, {left, right}, part, partial);
     e.assign(variables, partial);
   };
   e.loop(e.i32(total / part), multiply_part, 1);

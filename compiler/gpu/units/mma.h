@@ -12,6 +12,29 @@ namespace kiln::gpu {
 /// In shared memory, and marked as read, or in the operand's `whole_layout`.
 using DotSource = std::variant<SharedTile, RegisterTile>;
 
+struct DotSources {
+  DotSource a;
+  DotSource b;
+  RegisterTile a_scales;
+  RegisterTile b_scales;
+};
+
+/// A block's columns of it, and what counts the products that have been started there.
+struct TensorMemory {
+  int columns = 0;
+  Reg address{};
+  Reg mbarriers{};
+  Builder::Variable commits{};
+};
+
+/// What an asynchronous unit updates in place: registers, or columns of tensor memory.
+struct Accumulator {
+  Variables variables;
+  Regs written;  ///< those that a wait must name
+  const TensorMemory* memory = nullptr;
+  int column = 0;
+};
+
 /// Some of a product: the accumulator's `fragments`, over a range of k.
 struct MmaPart {
   std::vector<int> fragments;
@@ -29,11 +52,13 @@ struct MmaEmitter {
   bool (*can_read)(const layout::SharedLayout&, const DotOperand&) = nullptr;
   /// Ends the writes to registers that a later `start` reads.
   void (*ready)(Emitter&, const Regs& operand) = nullptr;
-  /// Starts one group of instructions, and gives the registers that they write.
-  Regs (*start)(Emitter&, const DotPlan&, const DotSource& a, const DotSource& b, const Variables& accumulator,
-                const MmaPart&) = nullptr;
+  /// From and to the registers of the plan's accumulator layout.
+  void (*assign)(Emitter&, const DotPlan&, Accumulator&, const Regs& values) = nullptr;
+  Regs (*read)(Emitter&, const DotPlan&, const Accumulator&) = nullptr;
+  /// Starts one group of instructions.
+  void (*start)(Emitter&, const DotPlan&, const DotSources&, Accumulator&, const MmaPart&) = nullptr;
   /// Waits until at most `pending` groups are unfinished. After it, the `written` registers may be read.
-  void (*wait)(Emitter&, int pending, const Regs& written) = nullptr;
+  void (*wait)(Emitter&, const TensorMemory*, int pending, const Regs& written) = nullptr;
 };
 
 extern const MmaEmitter kFmaEmitter;
@@ -41,11 +66,11 @@ extern const MmaEmitter kDot4Emitter;
 extern const MmaEmitter kWarpEmitter;  ///< for `inst::Mma`
 
 /// Adds a b to the registers of the plan's accumulator.
-Regs multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b, Regs accumulator);
+Regs multiply(Emitter& e, const DotPlan& plan, const DotSources& sources, Regs accumulator);
 
-/// Starts a product that `can_overlap`, and gives the registers that it writes.
-Regs start_multiply(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b,
-                    const Variables& accumulator, bool overwrites);
+/// Starts a product that `can_overlap`.
+void start_multiply(Emitter& e, const DotPlan& plan, const DotSources& sources, Accumulator& accumulator,
+                    bool overwrites);
 
 /// The words or `f64`s that one instruction takes for the result at `result`, in the step that starts at `k`.
 Regs operand_fragment(Emitter& e, const DotPlan& plan, const DotOperand& operand, const RegisterTile& source,

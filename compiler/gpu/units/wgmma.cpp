@@ -26,27 +26,26 @@ Reg group_address(Emitter& e, const SharedTile& tile, const DotOperand& operand)
   return e.add(tile.address, e.linear(columns, e.warp()));
 }
 
-inst::MatrixDescriptor descriptor_at(const SharedTile& tile, const DotOperand& operand, int k, int position) {
-  const Numbering numbering(operand.shape);
-  inst::MatrixDescriptor descriptor = *describe(tile.layout, operand);
-  descriptor.offset =
-      tile.layout.offset(numbering.element(operand.k_axis, k) | numbering.element(1 - operand.k_axis, position));
-  return descriptor;
+void assign(Emitter& e, const DotPlan& plan, Accumulator& accumulator, const Regs& values) {
+  if (!accumulator.variables.empty()) return e.assign(accumulator.variables, values);
+  accumulator.variables = e.declare(values);
+  // A trip may wait for the product of the trip before, ahead of its own.
+  for (const int first : accumulator_fragments(plan)) {
+    for (int reg = first; reg < first + fragment_registers(e, plan); ++reg)
+      accumulator.written.push_back(accumulator.variables[reg].reg);
+  }
 }
 
-bool can_read(const layout::SharedLayout& layout, const DotOperand& operand) {
-  return describe(layout, operand).has_value();
-}
+Regs read(Emitter& e, const DotPlan& /*plan*/, const Accumulator& accumulator) { return e.read(accumulator.variables); }
 
-Regs start(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource& b, const Variables& accumulator,
-           const MmaPart& part) {
+void start(Emitter& e, const DotPlan& plan, const DotSources& sources, Accumulator& accumulator, const MmaPart& part) {
   const Numbering numbering(plan.result.shape);
-  const auto* shared_a = std::get_if<SharedTile>(&a);
-  const auto& shared_b = std::get<SharedTile>(b);
+  const auto* shared_a = std::get_if<SharedTile>(&sources.a);
+  const auto& shared_b = std::get<SharedTile>(sources.b);
   const auto append_fragment = [&](Regs& regs, int first) {
-    for (int reg = 0; reg < fragment_registers(e, plan); ++reg) regs.push_back(accumulator[first + reg].reg);
+    for (int reg = 0; reg < fragment_registers(e, plan); ++reg) regs.push_back(accumulator.variables[first + reg].reg);
   };
-  Regs written;
+  Regs& written = accumulator.written = {};
   for (const int first : part.fragments) append_fragment(written, first);
 
   std::vector<std::pair<inst::WarpgroupMma, Regs>> products;
@@ -62,7 +61,7 @@ Regs start(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource&
         product.a = descriptor_at(*shared_a, plan.a, k, numbering.coordinate(corner, 0));
         operands = {group_address(e, *shared_a, plan.a)};
       } else {
-        for (const Reg word : operand_fragment(e, plan, plan.a, std::get<RegisterTile>(a), corner, k)) {
+        for (const Reg word : operand_fragment(e, plan, plan.a, std::get<RegisterTile>(sources.a), corner, k)) {
           operands.push_back(fenced.emplace_back(e.declare(word).reg));
         }
       }
@@ -75,17 +74,29 @@ Regs start(Emitter& e, const DotPlan& plan, const DotSource& a, const DotSource&
   e.emit(inst::Fence{inst::Fence::Kind::WarpgroupMma}, fenced);
   for (auto& [product, operands] : products) e.emit(product, std::move(operands));
   e.emit(inst::Commit{inst::Queue::WarpgroupMma});
-  return written;
 }
 
 void ready(Emitter& e, const Regs& operand) { e.emit(inst::Fence{inst::Fence::Kind::WarpgroupMma}, operand); }
 
-void wait(Emitter& e, int pending, const Regs& written) {
+void wait(Emitter& e, const TensorMemory* /*memory*/, int pending, const Regs& written) {
   e.emit(inst::Await{inst::Queue::WarpgroupMma, pending}, written);
 }
 
 }  // namespace
 
-const MmaEmitter kWgmmaEmitter{.can_read = can_read, .ready = ready, .start = start, .wait = wait};
+inst::MatrixDescriptor descriptor_at(const SharedTile& tile, const DotOperand& operand, int k, int position) {
+  const Numbering numbering(operand.shape);
+  inst::MatrixDescriptor descriptor = *describe(tile.layout, operand);
+  descriptor.offset =
+      tile.layout.offset(numbering.element(operand.k_axis, k) | numbering.element(1 - operand.k_axis, position));
+  return descriptor;
+}
+
+bool has_descriptor(const layout::SharedLayout& layout, const DotOperand& operand) {
+  return describe(layout, operand).has_value();
+}
+
+const MmaEmitter kWgmmaEmitter{
+    .can_read = has_descriptor, .ready = ready, .assign = assign, .read = read, .start = start, .wait = wait};
 
 }  // namespace kiln::gpu

@@ -8,4 +8,8 @@ namespace kiln::gpu {
 
 extern const MmaEmitter kWgmmaEmitter;
 
+// tcgen05 reads the same layouts.
+bool has_descriptor(const layout::SharedLayout& layout, const DotOperand& operand);
+inst::MatrixDescriptor descriptor_at(const SharedTile& tile, const DotOperand& operand, int k, int position);
+
 }  // namespace kiln::gpu

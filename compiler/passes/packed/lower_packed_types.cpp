@@ -93,11 +93,26 @@ class Legalizer {
         for (Value& operand : copy.operands) {
           if (op.is<ir::Print>() && old_type(operand) == F4E2M1) operand = packed::convert(b, operand, F4E2M1, F32);
         }
+        if (op.is<ir::Dot>() && op.as<ir::Dot>()->form == ir::Dot::Form::Both) pack_codes(b, copy);
         for (const ir::Region& inner : op.regions) copy.regions.push_back(rewrite(inner));
         region.ops.push_back(std::move(copy));
       }
     }
     return region;
+  }
+
+  // Two to a byte along k, as a block-scaled instruction takes them.
+  void pack_codes(Builder& b, Op& op) const {
+    const ir::DotOp dot(op);
+    if (!is_packed(old_type(dot.a_codes()))) return;
+    const auto bytes_of = [&](Value rows) { return bytes_.contains(rows) ? bytes_.at(rows) : packed::pack(b, rows); };
+    // `b` is given as the transpose of its columns, which may be that of a load.
+    Value columns = old_.definition(dot.b_codes())->source();
+    if (const Op* outer = old_.defined_by<ir::Permute>(columns)) {
+      if (const Op* inner = old_.defined_by<ir::Permute>(outer->source())) columns = inner->source();
+    }
+    dot.a_codes() = bytes_of(dot.a_codes());
+    dot.b_codes() = b.permute(bytes_of(columns), {1, 0});
   }
 
   Value change_type(Builder& b, const Op& op) const {

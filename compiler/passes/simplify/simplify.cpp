@@ -102,7 +102,9 @@ class Rebuilder {
         continue;
       if (ops_.literal_of(unrepeated(ops_, ir::DotOp(*dot).accumulator())) != 0 || ops_.is_scalar(other)) continue;
       ops_.position = dot->position;
-      return ops_.make(dot->kind, {ir::DotOp(*dot).a(), ir::DotOp(*dot).b(), other}, ops_.type_of(other));
+      Op sum = *dot;
+      ir::DotOp(sum).accumulator() = other;
+      return ops_.make(sum.kind, std::move(sum.operands), ops_.type_of(other));
     }
     return std::nullopt;
   }

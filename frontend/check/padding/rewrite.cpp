@@ -24,12 +24,32 @@ class Rewriter {
         ir::Builder builder(kernel_, region, op.position);
         for (const Fill& one : edit->second.fills) fill(builder, op, one);
         if (!edit->second.skipped.empty()) skip(builder, op, edit->second.skipped);
+        if (edit->second.drops_codes) {
+          op.kind = ir::Dot{};
+          op.operands.resize(3);
+        } else {
+          for (const Mask& mask : edit->second.depth) mask_scales(builder, op, mask);
+        }
       }
       region.ops.push_back(std::move(op));
     }
   }
 
  private:
+  // A block that is all padding gets a scale of 1, since 0 times NaN is NaN.
+  void mask_scales(ir::Builder& builder, ir::Op& op, const Mask& mask) const {
+    const ir::DotOp dot(op);
+    const int blocks = builder.type_of(dot.b_scales()).shape[0];
+    const Value live =
+        builder.reshape(masks_.emit(builder, mask, {blocks * ir::kScaleBlock}), {blocks, ir::kScaleBlock});
+    const Value firsts = builder.slice(live, {0, 0}, {blocks, 1});
+    const Value one = builder.literal(DType::E8M0, from_double(DType::E8M0, 1));
+    for (const auto& [scales, is_live] :
+         {std::pair(&dot.a_scales(), builder.reshape(firsts, {1, blocks})), std::pair(&dot.b_scales(), firsts)})
+      *scales =
+          builder.apply(ScalarOp::Select, {builder.broadcast(is_live, builder.type_of(*scales).shape), *scales, one});
+  }
+
   void fill(ir::Builder& builder, ir::Op& op, const Fill& fill) const {
     const ir::Type type = builder.type_of(op.operands[fill.operand]);
     const Overloaded value_of{

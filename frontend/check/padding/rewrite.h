@@ -26,6 +26,9 @@ struct Edit {
   std::vector<Fill> fills;
   /// For a reduction or a scan whose combiner has no identity. Each element gains a flag that says if it is live.
   std::vector<Mask> skipped;
+  /// For a `Dot` of both forms: the depth's padding, whose scales must be made finite; or that it becomes plain.
+  std::vector<Mask> depth;
+  bool drops_codes = false;
 };
 
 using Edits = std::unordered_map<const ir::Op*, Edit>;

@@ -203,7 +203,25 @@ void Uses::add_folded(const ir::Op& op, int axis, const Facts& items, std::vecto
 
 // ---- Products ----
 
+// The codes stand for the masked operands only where both are zeros in the same padding.
+void Uses::check_codes(const ir::Op& op) {
+  const std::array codes = {ir::DotOp(op).a_codes(), ir::DotOp(op).b_codes()};
+  Edit& edit = edits[&op];
+  for (int side = 0; side < 2; ++side) {
+    for (const Fact& fact : facts_[op.operands[side]]) {
+      if (!fact.is_padding() || !fact.mask.varies_along(1 - side)) continue;
+      const auto is_zero = [&](int which) {
+        return facts_.under(codes[which], {fact.mask.pattern, {1 - which}}).content.constant == 0;
+      };
+      edit.drops_codes = edit.drops_codes || !fact.mask.is_whole_span() || !is_zero(0) || !is_zero(1);
+      const Mask along{fact.mask.pattern, {0}};
+      if (std::ranges::count(edit.depth, along) == 0) edit.depth.push_back(along);
+    }
+  }
+}
+
 void Uses::dot(const ir::Op& op) {
+  if (op.as<ir::Dot>()->form == ir::Dot::Form::Both) check_codes(op);
   Facts result;
   for (int side = 0; side < 2; ++side) {
     const ir::Type& type = kernel_.type_of(op.operands[side]);

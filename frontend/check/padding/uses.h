@@ -29,6 +29,7 @@ class Uses {
   Facts leave_out(const ir::Op& op, Facts items, bool both_sides);
   void add_folded(const ir::Op& op, int axis, const Facts& items, std::vector<Facts>& results);
   void dot(const ir::Op& op);
+  void check_codes(const ir::Op& op);
   void leave_out_of_depth(const ir::Op& op, int side, const Fact& fact);
   bool ends_with_a_tensor(int span) const;
   void clear(const ir::Op& op, int operand, Mask mask);

@@ -1,5 +1,6 @@
 #include "runtime/device/gpu/driver.h"
 
+#include "runtime/device/device_record.h"
 #include "runtime/support/fail.h"
 #include "runtime/support/log.h"
 #include "runtime/support/os/files.h"
@@ -68,6 +69,7 @@ void Driver::list_devices(const os::Library& library) {
     DeviceInfo& device = info.devices.emplace_back();
     try {
       device = describe(index);
+      device.arch = recorded_arch(device);
     } catch (const Error& error) {
       device.name = error.what();  // one broken card must not hide the others
       device.arch = "unknown";

@@ -3,9 +3,12 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <link.h>
@@ -14,8 +17,10 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <climits>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
@@ -23,6 +28,7 @@
 
 #include "runtime/support/fail.h"
 #include "runtime/support/immortal.h"
+#include "runtime/support/os/child.h"
 #include "runtime/support/os/files.h"
 #include "runtime/support/os/native.h"
 #include "runtime/support/os/os.h"
@@ -99,6 +105,39 @@ int processors() {
 std::int64_t process_id() { return getpid(); }
 
 bool standard_error_is_terminal() { return isatty(STDERR_FILENO) != 0; }
+
+ChildResult run_child(const std::vector<std::string>& command, std::chrono::seconds limit) {
+  std::array<int, 2> ends = {};
+  if (pipe(ends.data()) != 0) fail("cannot make a pipe: {}", last_error());
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) posix_spawn_file_actions_adddup2(&actions, ends[1], stream);
+  std::vector<char*> words(command.size() + 1);
+  std::ranges::transform(command, words.begin(),
+                         [](const std::string& word) { return const_cast<char*>(word.c_str()); });
+  pid_t child = 0;
+  const int error = posix_spawn(&child, words[0], &actions, nullptr, words.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  close(ends[1]);
+
+  ChildResult result;
+  const auto deadline = std::chrono::steady_clock::now() + limit;
+  while (error == 0 && !result.status && std::chrono::steady_clock::now() < deadline) {
+    pollfd source{ends[0], POLLIN, 0};
+    std::array<char, 4096> bytes;
+    const ssize_t count = poll(&source, 1, 20) > 0 ? read(ends[0], bytes.data(), bytes.size()) : 0;
+    int status = 0;
+    if (count > 0) {
+      result.output.append(bytes.data(), count);
+    } else if (waitpid(child, &status, WNOHANG) == child) {
+      result.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    }
+  }
+  close(ends[0]);
+  if (error != 0) fail("cannot start {}: {}", command[0], std::generic_category().message(error));
+  if (!result.status) kill(child, SIGKILL);  // It is not waited for, since a hung driver may never let it go.
+  return result;
+}
 
 std::string executable_path() { return native::real_path("/proc/self/exe"); }
 

@@ -18,6 +18,7 @@
 #include <memory>
 
 #include "runtime/support/fail.h"
+#include "runtime/support/os/child.h"
 #include "runtime/support/os/files.h"
 #include "runtime/support/os/native.h"
 #include "runtime/support/os/os.h"
@@ -247,6 +248,38 @@ int processors() {
 std::int64_t process_id() { return GetCurrentProcessId(); }
 
 bool standard_error_is_terminal() { return _isatty(_fileno(stderr)) != 0; }
+
+ChildResult run_child(const std::vector<std::string>& command, std::chrono::seconds limit) {
+  std::wstring line;
+  for (const std::string& word : command) {
+    ensure(word.find('"') == std::string::npos && !word.ends_with('\\'), "quotes around a word keep it whole");
+    line += L'"' + wide(word) + L"\" ";
+  }
+  SECURITY_ATTRIBUTES inherited{sizeof inherited, nullptr, TRUE};
+  HANDLE source = nullptr;
+  STARTUPINFOW start{.cb = sizeof start, .dwFlags = STARTF_USESTDHANDLES};
+  if (!CreatePipe(&source, &start.hStdOutput, &inherited, 0)) fail("cannot make a pipe: {}", last_error());
+  start.hStdError = start.hStdOutput;
+  PROCESS_INFORMATION child{};
+  if (!CreateProcessW(nullptr, line.data(), nullptr, nullptr, TRUE, 0, nullptr, nullptr, &start, &child))
+    fail("cannot start {}: {}", command[0], last_error());
+  CloseHandle(start.hStdOutput);
+
+  ChildResult result;
+  const auto deadline = std::chrono::steady_clock::now() + limit;
+  while (!result.status && std::chrono::steady_clock::now() < deadline) {
+    DWORD status = 0;
+    if (WaitForSingleObject(child.hProcess, 20) == WAIT_OBJECT_0 && GetExitCodeProcess(child.hProcess, &status))
+      result.status = static_cast<int>(status);
+    for (DWORD count = 0; PeekNamedPipe(source, nullptr, 0, nullptr, &count, nullptr) && count > 0;) {
+      std::string bytes(count, '\0');
+      if (ReadFile(source, bytes.data(), count, &count, nullptr)) result.output.append(bytes, 0, count);
+    }
+  }
+  if (!result.status) TerminateProcess(child.hProcess, 1);
+  for (HANDLE handle : {source, child.hThread, child.hProcess}) CloseHandle(handle);
+  return result;
+}
 
 std::string executable_path() { return path_of(nullptr); }
 

@@ -243,6 +243,7 @@ class Assigner {
     const ir::DotOp dot(op);
     std::vector<Value> operands = {mma_operand(b, dot.a(), plan, plan.a), mma_operand(b, dot.b(), plan, plan.b),
                                    dot.accumulator()};
+    if (plan.scaled) operands.insert(operands.end(), {dot.a_scales(), dot.b_scales()});
     put_in_registers(op.result(), plan.accumulator);
     b.add(Mma{&plan, analysis_.literal(analysis_.view_chain(dot.accumulator()).root) == Bits{0},
               is_loop_invariant(analysis_, op, dot.a())},
@@ -287,7 +288,7 @@ class Assigner {
     if (const PipelinedLoad* ahead = plan_.pipelined(op.result())) {
       function_[op.result()].home = Home::Shared;
       function_[op.result()].shared = ahead->layout;
-      b.add(Load{access_of(op)}, op.operands, op.results).layout = coalesced_layout(analysis_, op, plan_.threads);
+      b.add(Load{access_of(op)}, op.operands, op.results).layout = copying_layout(analysis_, *ahead, plan_.threads);
       return;
     }
     const Layout layout = access_layout(analysis_, op, chosen_layout(op.result()));

@@ -220,7 +220,8 @@ class Chooser {
     const int node = reads(op, op.operands, type.shape);
     if (op.is<ir::Load>() && plan_.pipelined(op.result()) != nullptr) {
       // A gather's indices are best worked out by the threads that copy.
-      if (!group(node).layout) group(node).layout = coalesced_layout(analysis_, op, plan_.threads);
+      if (!group(node).layout)
+        group(node).layout = copying_layout(analysis_, *plan_.pipelined(op.result()), plan_.threads);
       return;
     }
     if (op.is<ir::Store>() && size_of(type.dtype) >= 4) {
@@ -294,6 +295,12 @@ class Chooser {
     const int node = define(op.result());
     group(node).layout = layout::distinct(dot.accumulator);
     use(node, ir::DotOp(op).accumulator());
+    for (int side = 0; dot.scaled && side < 2; ++side) {
+      const DotOperand& scales = side == 0 ? dot.scaled->a : dot.scaled->b;
+      const int taken = add_node(scales.shape);
+      nodes_[taken].layout = layout::distinct(scales.whole_layout());
+      use(taken, side == 0 ? ir::DotOp(op).a_scales() : ir::DotOp(op).b_scales());
+    }
     for (int side = 0; side < 2; ++side) {
       DotUse operand{op.operands[side], &dot, side == 0 ? &dot.a : &dot.b, op.operands[side]};
       if (plan_.pipelined(analysis_.view_chain(operand.value).root) != nullptr) continue;
@@ -416,9 +423,9 @@ class Chooser {
     while (source != nullptr && source->is<ir::Reshape>() && analysis_.view(source->result()))
       source = analysis_.definition(source->source());
     const Layout wanted = layout::distinct(use.operand->whole_layout());
-    if (use.operand->side != MmaOperand::A || use.plan->unit().is_per_thread() || source == nullptr ||
-        !source->is<ir::Elementwise>() || plan_.pipelines.empty() || layout::position_of(wanted.warps, 0) >= 0 ||
-        group(use.node).layout) {
+    if (use.operand->side != MmaOperand::A || use.plan->unit().is_per_thread() ||
+        !use.plan->unit().takes_a_in_registers || source == nullptr || !source->is<ir::Elementwise>() ||
+        plan_.pipelines.empty() || layout::position_of(wanted.warps, 0) >= 0 || group(use.node).layout) {
       return;
     }
     group(use.node).layout = wanted;
@@ -487,8 +494,7 @@ class Chooser {
     for (ir::Value value = use.value; value != use.untransposed; value = analysis_.definition(value)->source()) {
       inner_axis = analysis_.definition(value)->as<ir::Permute>()->axes[inner_axis];
     }
-    // Only 16-bit fragments can be transposed as they are read; the others want k contiguous.
-    if (size_of(type.dtype) == 2 || use.plan->k_step() == 1) {
+    if (use.plan->reads_either_order(type.dtype)) {
       for (int axis = 0; axis < type.rank(); ++axis) {
         const bool is_wider =
             layout::register_run(writer, numbering, axis) > layout::register_run(writer, numbering, inner_axis);

@@ -40,7 +40,7 @@ class Converter {
     }
     for (std::size_t i = 0; i < results.size(); ++i) {
       const Home home = function_[region.yields[i]].home;
-      if (home != Home::Uniform && home != Home::InFlight)
+      if (home != Home::Uniform && !is_in_flight(home))
         region.yields[i] = read(b, region.yields[i], function_.layout_of(results[i]));
     }
     // What was made in this region is out of scope after it.

@@ -13,6 +13,7 @@ Function assign_layouts(Analysis& analysis, const Plan& plan, const Target& targ
 void pipeline_loops(Function& function, const Analysis& analysis, const Plan& plan);
 void pipeline_held_load(Function& function, const Plan& plan);
 void pipeline_stores(Function& function);
+void allocate_tensor_memory(Function& function, const Plan& plan);
 void specialize_warps(Function& function, const Plan& plan);
 void rotate_loops(Function& function);
 void place_waits(Function& function);

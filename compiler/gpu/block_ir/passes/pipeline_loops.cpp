@@ -14,7 +14,7 @@
 //                                           advance %r
 //                                         }
 //
-// A loop with one stage has no ring: each trip prefetches the next one's tiles into L2.
+// On a target that can prefetch, a loop with one stage has no ring: each trip brings the next one's tiles into L2.
 
 #include <algorithm>
 #include <utility>
@@ -22,13 +22,15 @@
 #include "compiler/gpu/block_ir/passes/passes.h"
 #include "compiler/gpu/block_ir/passes/slices.h"
 #include "compiler/gpu/plan/access.h"
+#include "compiler/gpu/units/mma.h"
 
 namespace kiln::gpu::block {
 namespace {
 
 using enum ScalarOp;
 
-constexpr int kFewReaders = 2;  // They run side by side, so the second still finds the tile in the cache.
+constexpr int kLargeBlock = 256;  // threads
+constexpr int kFewReaders = 2;    // They run side by side, so the second still finds the tile in the cache.
 
 // Threads and asynchronous units see shared memory through different proxies, and a fence must stand between the two.
 struct Readers {
@@ -94,17 +96,19 @@ class LoopExpander {
     around_.region.ops.push_back(std::move(loop_));
   }
 
-  // Each trip starts to fill the stage that the trip before it read, so one barrier a trip orders everything.
+  // Each trip starts to fill the stage that the trip before it read, so one barrier a trip orders everything. A lone
+  // stage takes a second, before it is filled again from registers.
   void expand_for_threads() {
     const bool is_asynchronous = pipeline_.engine->is_asynchronous;
     around_.add(make_ring(channels_[0], 0), {}, {ring()});
-    for (int stage = 0; stage < stages_ - 1; ++stage)
+    const int distance = std::max(stages_ - 1, 1);
+    for (int stage = 0; stage < distance; ++stage)
       append(around_, start_copies(around_, around_.literal(DType::I64, stage), stage));
     if (is_asynchronous) trip_.add(WaitCopies{stages_ - 2});
     trip_.add(Barrier{});
     Region copies;
     Builder ahead(function_, copies, trip_.position);
-    std::vector<Op> fills = start_copies(ahead, ahead.apply(Add, index(), stages_ - 1), std::nullopt);
+    std::vector<Op> fills = start_copies(ahead, ahead.apply(Add, index(), distance), std::nullopt);
     std::vector<Op>& ops = trip_.region.ops;
     auto place = std::ssize(ops);
     read_stage();
@@ -112,7 +116,12 @@ class LoopExpander {
     const auto product = std::ranges::find_if(ops, &Op::is<Mma>);
     if (fills.empty() && std::ranges::count_if(ops, &Op::is<Mma>) == 1 && product->as<Mma>()->plan->can_overlap())
       place = product - ops.begin() + 1;
+    // A barrier would leave all of a large block's warps with that work at once, and the tensor cores with none.
+    if (fills.empty() && product != ops.end() && stages_ > 2 && function_.threads.count() >= kLargeBlock &&
+        product->as<Mma>()->plan->unit().emitter == &kWarpEmitter && !function_.target.has(Feature::Wgmma))
+      place = std::ssize(ops);
     ops.insert(ops.begin() + place, copies.ops.begin(), copies.ops.end());
+    if (stages_ == 1) trip_.add(Barrier{});
     append(trip_, std::move(fills));
     trip_.add(Advance{}, {ring()});
     around_.region.ops.push_back(std::move(loop_));

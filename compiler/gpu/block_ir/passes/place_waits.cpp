@@ -57,9 +57,9 @@ class WaitPlacer {
     const Op* acquire = nullptr;     // of a producer's ring
   };
 
-  Value in_flight_like(Value value) {
+  Value in_flight_like(Value value, const Op& mma) {
     ValueInfo info = function_[value];
-    info.home = Home::InFlight;
+    info.home = plan_of(mma).unit().sums_in;
     return function_.new_value(std::move(info));
   }
 
@@ -146,7 +146,7 @@ class WaitPlacer {
     Value& accumulator = ir::DotOp(op).accumulator();
     const auto earlier = std::ranges::find(scope.started, defs_.definition(accumulator), &Started::mma);
     if (earlier != scope.started.end()) accumulator = *std::exchange(earlier->in_flight, std::nullopt);
-    op.results = {in_flight_like(mma.result())};
+    op.results = {in_flight_like(mma.result(), mma)};
     scope.started.push_back({&mma, op.result()});
   }
 
@@ -167,8 +167,8 @@ class WaitPlacer {
       const Op* mma = carried_product(op, i);
       if (mma == nullptr) continue;
       carried.push_back(mma);
-      function_[loop.carried(i)].home = function_[loop.next(i)].home = Home::InFlight;
-      result.results[i] = in_flight_like(op.results[i]);
+      function_[loop.carried(i)].home = function_[loop.next(i)].home = plan_of(*mma).unit().sums_in;
+      result.results[i] = in_flight_like(op.results[i], *mma);
       Op& wait = waits.emplace_back(
           Op{WaitMma{&plan_of(*mma).unit(), 0}, {result.results[i]}, {op.results[i]}, {}, op.position});
       std::ranges::copy_if(buffers_of(*mma), std::back_inserter(wait.operands),
@@ -196,7 +196,7 @@ class WaitPlacer {
       b.position = op.position;
       if (acquires_from_producer(op)) scope.acquire = &op;
       if (op.is<Advance>()) scope.acquire = nullptr;
-      if (op.is<Mma>() && plan_of(op).can_overlap() && function_[op.result()].home != Home::InFlight) {
+      if (op.is<Mma>() && plan_of(op).can_overlap() && !is_in_flight(function_[op.result()].home)) {
         start(scope, op);
       } else if (op.is<For>()) {
         rewrite_loop(b, op);

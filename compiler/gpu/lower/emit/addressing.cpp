@@ -8,7 +8,7 @@ namespace kiln::gpu {
 
 using Kind = ir::Subscript::Kind;
 
-Addressing::Addressing(Emitter& e, const TensorWindow& window)
+Addressing::Addressing(Emitter& e, const TensorWindow& window, bool is_rare)
     : e_(e),
       window_(window),
       numbering_(window.shape),
@@ -17,6 +17,9 @@ Addressing::Addressing(Emitter& e, const TensorWindow& window)
       bounds_(window.shape.size()) {
   for (int axis = 0; axis < numbering_.rank(); ++axis) {
     bounds_[axis] = {e.i32(0), e.i32(window.shape[axis]), e.thread_coordinate(window.layout, numbering_, axis)};
+    Reg& thread = bounds_[axis].thread;
+    if (is_rare && !e.constant_of(thread))
+      thread = e.assume(e.value(inst::Opaque{}, {thread}, DType::I32), e.range(thread));
   }
   // What does not change from one trip of a loop to the next comes first, so that it can be hoisted.
   for (const TensorWindow::Axis& axis : window.axes) {
@@ -52,6 +55,35 @@ Addressing::Place Addressing::place(int reg, int run) {
         place.address = advance(place.address, axis, e_.constant(DType::I64, static_cast<Bits>(coordinate)));
       }
     }
+  }
+  return place;
+}
+
+Reg Addressing::is_near_corner() {
+  const std::int64_t elements = INT32_MAX / size_of(window_.type) / std::max(numbering_.rank(), 1);
+  Reg is_near = e_.boolean(true);
+  for (const TensorWindow::Axis& axis : window_.axes) {
+    if (axis.kind != Kind::Span || numbering_.bits(axis.tile_axis) == 0) continue;
+    const Reg is_short = e_.less(axis.stride, elements >> numbering_.bits(axis.tile_axis));
+    is_near = e_.bit_and(is_near, e_.bit_and(e_.less_equal(0, axis.stride), is_short));
+  }
+  return is_near;
+}
+
+Addressing::Displaced Addressing::displaced(int reg) {
+  Displaced place{window_.address, e_.i32(0), e_.i32(0)};
+  for (const TensorWindow::Axis& axis : window_.axes) {
+    if (axis.kind != Kind::Span || numbering_.bits(axis.tile_axis) == 0) {
+      place.corner = advance(place.corner, axis, axis.start);
+      continue;
+    }
+    // With a step that is known to be short and positive, the corner's arithmetic stays in the scalar unit.
+    const Reg step = e_.mul(e_.convert(DType::I32, axis.stride), size_of(window_.type));
+    place.corner = e_.add(place.corner, e_.mul(axis.start, e_.convert(DType::I64, e_.convert(DType::U32, step))));
+    place.own = e_.add(place.own, e_.mul(bounds_[axis.tile_axis].thread, step));
+    if (e_.constant_of(axis.stride) != Bits{1})
+      place.common =
+          e_.add(place.common, e_.mul(step, numbering_.coordinate(window_.layout.element(reg), axis.tile_axis)));
   }
   return place;
 }

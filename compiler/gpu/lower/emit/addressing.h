@@ -14,10 +14,23 @@ class Addressing {
     Reg inside{};
   };
 
-  Addressing(Emitter& e, const TensorWindow& window);
+  /// A place as the tile's corner, and the offsets from there of the thread and of the register.
+  struct Displaced {
+    Reg corner{};
+    Reg own{};
+    Reg common{};
+  };
+
+  /// With `is_rare`, nothing that depends on the thread is worked out ahead of this block.
+  Addressing(Emitter& e, const TensorWindow& window, bool is_rare = false);
 
   /// With a `run`, it is inside if any of that many elements from there along memory is.
   Place place(int reg, int run = 1);
+
+  /// Of a window with no gather: whether every place is less than 2 GiB past the corner.
+  Reg is_near_corner();
+  /// If it is: the address of `place(reg)`.
+  Displaced displaced(int reg);
 
   /// The most elements that are side by side both in registers and in aligned memory, and divide the tile's extent.
   int whole_vector_width() const;

@@ -12,10 +12,17 @@ using Shuffle = inst::Shuffle::Mode;
 
 using layout::Run;
 
-Partial shuffle(Emitter& e, Shuffle mode, Partial partial, Reg lane) {
-  for (Reg& value : partial.values) value = e.shuffle(mode, value, lane);
-  partial.present = e.shuffle(mode, partial.present, lane);
+Partial shuffle(Emitter& e, inst::Shuffle kind, Partial partial, Reg lane) {
+  for (Reg& value : partial.values) value = e.shuffle(kind, value, lane);
+  partial.present = e.shuffle(kind, partial.present, lane);
   return partial;
+}
+
+// To the next lane of a run in one direction. Between two lanes that is an exchange, which DPP can do across rows too.
+inst::Shuffle along(const Emitter& e, const Run& run, Shuffle mode) {
+  if (!e.target.has(Feature::Dpp)) return {mode};
+  if (run.length() == 2) return {Shuffle::Xor};
+  return {mode, run.length() << run.first_lane_bit <= kDppRowLanes};
 }
 
 // Gives every warp of the run the partials of all of them, in registers.
@@ -46,7 +53,8 @@ PartialTile fold_registers(const Monoid& monoid, const PartialTile& tile, const 
 // Empty partials come after all others, so the earlier of two is never empty unless both are.
 PartialTile fold_lanes(const Monoid& monoid, PartialTile tile, const Run& run) {
   Emitter& e = monoid.emitter();
-  const Shuffle mode = monoid.commutes() ? Shuffle::Xor : Shuffle::Down;
+  // The lanes whose results are used have the later partial in their partner, so an exchange serves any operator.
+  const inst::Shuffle mode{monoid.commutes() || e.target.has(Feature::Dpp) ? Shuffle::Xor : Shuffle::Down};
   for (int step = 1; step < run.length(); step *= 2) {
     for (Partial& mine : tile.partials) {
       mine.values =
@@ -55,7 +63,7 @@ PartialTile fold_lanes(const Monoid& monoid, PartialTile tile, const Run& run) {
   }
   const Reg first_lane = e.bit_and(e.lane(), ~((run.length() - 1) << run.first_lane_bit));
   for (Partial& partial : tile.partials) {
-    if (!monoid.commutes()) partial = shuffle(e, Shuffle::Lane, partial, first_lane);
+    if (!monoid.commutes()) partial = shuffle(e, {Shuffle::Lane}, partial, first_lane);
   }
   tile.layout = layout::distinct(tile.layout, run.mask());
   return tile;
@@ -69,7 +77,10 @@ class Scanner {
 
   PartialTile scan(const PartialTile& tile, Element axis) {
     if (axis == 0) return seed_(tile);
-    const Run run = lowest_run(tile.layout, axis);
+    Run run = lowest_run(tile.layout, axis);
+    const int bits_in_row = layout::ceil_log2(kDppRowLanes) - run.first_lane_bit;
+    if (run.level == Run::Level::Lanes && e_.target.has(Feature::Dpp) && bits_in_row > 0)
+      run.bits.resize(std::min<std::size_t>(run.bits.size(), bits_in_row));
     const Element above = axis & ~run.mask();
     if (run.level == Run::Level::Registers) return scan_registers(tile, run, above);
     return run.level == Run::Level::Lanes ? scan_lanes(tile, run, above) : scan_warps(tile, run, above);
@@ -95,7 +106,7 @@ class Scanner {
     const Reg place = e_.bit_xor(e_.bit_and(e_.thread(), run_lanes), reverse_ ? run_lanes : 0);
     const auto from_behind = [&](const Partial& partial, int steps) {
       const int distance = steps << run.first_lane_bit;
-      return shuffle(e_, reverse_ ? Shuffle::Down : Shuffle::Up, partial, e_.i32(distance));
+      return shuffle(e_, along(e_, run, reverse_ ? Shuffle::Down : Shuffle::Up), partial, e_.i32(distance));
     };
     const auto has_behind = [&](int steps) { return e_.less_equal(steps << run.first_lane_bit, place); };
 
@@ -108,7 +119,7 @@ class Scanner {
     const Reg last_lane = reverse_ ? e_.bit_and(e_.lane(), ~run_lanes) : e_.bit_or(e_.lane(), run_lanes);
     PartialTile totals{layout::distinct(tile.layout, run.mask())};
     for (const Partial& partial : result.partials)
-      totals.partials.push_back(shuffle(e_, Shuffle::Lane, partial, last_lane));
+      totals.partials.push_back(shuffle(e_, {Shuffle::Lane}, partial, last_lane));
     const PartialTile before = scan(totals, above);
     for (std::size_t reg = 0; reg < result.partials.size(); ++reg) {
       const Partial behind = from_behind(monoid_.combine(before.partials[reg], result.partials[reg]), 1);

@@ -50,10 +50,10 @@ Reg Emitter::is_in_shape(const ir::Shape& shape, const Layout& layout, int reg) 
   return inside;
 }
 
-Reg Emitter::shuffle(inst::Shuffle::Mode mode, Reg value, Reg lane) {
+Reg Emitter::shuffle(inst::Shuffle kind, Reg value, Reg lane) {
   if (constant_of(value) || threads.count() == 1) return value;
-  const Reg result = shuffle_words(mode, value, lane);
-  if (mode == inst::Shuffle::Mode::Lane) shuffled_.emplace(result, FromLane{value, lane});
+  const Reg result = shuffle_words(kind, value, lane);
+  if (kind.mode == inst::Shuffle::Mode::Lane) shuffled_.emplace(result, FromLane{value, lane});
   return result;
 }
 
@@ -67,15 +67,15 @@ Reg Emitter::blend(Reg condition, Reg a, Reg b) {
   return shuffle(inst::Shuffle::Mode::Lane, first.value, select(condition, first.lane, second.lane));
 }
 
-Reg Emitter::shuffle_words(inst::Shuffle::Mode mode, Reg value, Reg lane) {
+Reg Emitter::shuffle_words(inst::Shuffle kind, Reg value, Reg lane) {
   const DType type = type_of(value);
-  if (size_of(type) == 4) return Builder::value(inst::Shuffle{mode}, {value, lane}, type);
+  if (size_of(type) == 4) return Builder::value(kind, {value, lane}, type);
   if (size_of(type) == 8) {
-    const auto half = [&](int part) { return shuffle(mode, unpack(DType::U32, value, part), lane); };
+    const auto half = [&](int part) { return shuffle(kind, unpack(DType::U32, value, part), lane); };
     return pack(type, {half(0), half(1)});
   }
   const DType raw = is_float(type) ? unsigned_of_size(size_of(type)) : type;
-  return bitcast(type, convert(raw, shuffle(mode, convert(DType::U32, bitcast(raw, value)), lane)));
+  return bitcast(type, convert(raw, shuffle(kind, convert(DType::U32, bitcast(raw, value)), lane)));
 }
 
 std::vector<DType> Emitter::memory_form(DType type, int count) const {

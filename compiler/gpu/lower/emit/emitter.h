@@ -49,7 +49,8 @@ class Emitter : public Builder {
   Layout scalar_layout() const { return layout::blocked({}, threads, {}); }
 
   /// A value of any type, from another lane.
-  Reg shuffle(inst::Shuffle::Mode mode, Reg value, Reg lane);
+  Reg shuffle(inst::Shuffle kind, Reg value, Reg lane);
+  Reg shuffle(inst::Shuffle::Mode mode, Reg value, Reg lane) { return shuffle(inst::Shuffle{mode}, value, lane); }
   /// `select`, but where both sides are one value from two lanes, as in a butterfly, it chooses the lane.
   Reg blend(Reg condition, Reg a, Reg b);
   /// The operands of one access to these consecutive elements: words, or a single narrower or wider value.
@@ -69,7 +70,7 @@ class Emitter : public Builder {
     Reg lane;
   };
 
-  Reg shuffle_words(inst::Shuffle::Mode mode, Reg value, Reg lane);
+  Reg shuffle_words(inst::Shuffle kind, Reg value, Reg lane);
 
   std::unordered_map<Reg, FromLane> shuffled_;
   bool is_packed_;

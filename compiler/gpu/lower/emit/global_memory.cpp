@@ -23,29 +23,64 @@ Regs load_vector(Emitter& e, const TensorWindow& window, const Addressing::Place
                 e.memory_form(window.type, static_cast<int>(fill.size())));
 }
 
-}  // namespace
-
-Regs load_global(Emitter& e, const TensorWindow& window, const Regs& fill) {
-  Addressing addressing(e, window);
+// `load` takes the registers of one access. Both ways give words, so that nothing waits for a load before its value is
+// used.
+template <typename Load>
+Regs load_vectors(Emitter& e, Addressing& addressing, const Load& load) {
   const int width = addressing.whole_vector_width();
-  const std::vector<std::vector<int>> vectors = addressing.vectors(width);
-  // Both ways give words, so that nothing waits for a load before its value is used.
   const auto load_all = [&](bool whole) {
     Regs parts;
-    for (const std::vector<int>& vector : vectors) {
+    for (const std::vector<int>& vector : addressing.vectors(width)) {
       Regs elements;
-      for (const int reg : whole ? std::vector<int>{} : vector) {
-        elements.push_back(load_vector(e, window, addressing.place(reg), {fill[reg]})[0]);
-      }
-      const Regs loaded =
-          whole ? load_vector(e, window, addressing.place(vector[0]), pick(fill, vector)) : e.to_memory_form(elements);
-      parts.insert(parts.end(), loaded.begin(), loaded.end());
+      for (const int reg : whole ? std::vector<int>{} : vector) elements.push_back(load({reg})[0]);
+      std::ranges::copy(whole ? load(vector) : e.to_memory_form(elements), std::back_inserter(parts));
     }
     return parts;
   };
   const Reg whole = width == 1 ? e.boolean(true) : addressing.vectors_are_whole(width);
-  const Regs elements =
-      e.from_memory_form(window.type, e.branch(whole, [&] { return load_all(true); }, [&] { return load_all(false); }));
+  return e.branch(whole, [&] { return load_all(true); }, [&] { return load_all(false); });
+}
+
+Regs load_by_address(Emitter& e, const TensorWindow& window, Addressing addressing, const Regs& fill) {
+  return load_vectors(e, addressing, [&](const std::vector<int>& vector) {
+    return load_vector(e, window, addressing.place(vector[0]), pick(fill, vector));
+  });
+}
+
+Regs load_by_buffer(Emitter& e, const TensorWindow& window, Addressing& addressing, const Regs& zeros) {
+  return load_vectors(e, addressing, [&](const std::vector<int>& vector) {
+    const Addressing::Place place = addressing.place(vector[0]);
+    if (e.is_false(place.inside)) return e.to_memory_form(pick(zeros, vector));
+    const auto [corner, own, common] = addressing.displaced(vector[0]);
+    return e.emit(inst::LoadBuffer{static_cast<int>(place.offset)}, {corner, own, common, place.inside},
+                  e.memory_form(window.type, static_cast<int>(vector.size())));
+  });
+}
+
+// All the lanes must have one corner.
+bool suits_buffer(const Emitter& e, const TensorWindow& window, const Regs& fill) {
+  return e.target.has(Feature::BufferLoads) && !window.shape.empty() && e.threads.count() >= e.target.wave_width &&
+         std::ranges::count(window.axes, Kind::Gather, &TensorWindow::Axis::kind) == 0 &&
+         std::ranges::all_of(fill, [&](Reg reg) { return e.constant_of(reg) == Bits{0}; });
+}
+
+}  // namespace
+
+Regs load_global(Emitter& e, const TensorWindow& window, const Regs& fill) {
+  Addressing addressing(e, window);
+  const std::vector<std::vector<int>> vectors = addressing.vectors(addressing.whole_vector_width());
+  const bool may_buffer = suits_buffer(e, window, fill);
+  const Regs words = e.branch(
+      may_buffer ? addressing.is_near_corner() : e.boolean(false),
+      [&] { return load_by_buffer(e, window, addressing, fill); },
+      [&] {
+        const Regs loaded = load_by_address(e, window, {e, window, /*is_rare=*/may_buffer}, fill);
+        // Otherwise the usual way would wait for whatever this one might have left in flight.
+        if (may_buffer) e.emit(inst::Fence{inst::Fence::Kind::Liveness}, loaded);
+        return loaded;
+      },
+      {.is_likely = true});
+  const Regs elements = e.from_memory_form(window.type, words);
   Regs result(fill.size());
   auto next = elements.begin();
   for (const std::vector<int>& vector : vectors) {

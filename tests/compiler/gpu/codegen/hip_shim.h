@@ -63,6 +63,40 @@ inline int permute(int address, int value) {
   return value;
 }
 
+/// The patterns that Kiln uses, from the "DPP_CTRL" table of AMD's manuals. A lane with no source gets 0.
+inline int dpp(int value, int pattern) {
+  const int lane = thread % 16;
+  const int n = pattern % 16;
+  int from = lane / 4 * 4 + (pattern >> lane % 4 * 2 & 3);
+  if (pattern / 16 == 0x10) from = lane + n;
+  if (pattern / 16 == 0x11) from = lane - n;
+  if (pattern / 16 == 0x12) from = (lane + 16 - n) % 16;
+  if (pattern == 0x141) from = lane / 8 * 8 + 7 - lane % 8;
+  if (pattern / 16 == 0x16) from = lane ^ n;
+  const int moved = permute((thread % kWave - lane + (from & 15)) * 4, value);
+  return from == (from & 15) ? moved : 0;
+}
+
+using Buffer = int __attribute__((vector_size(16)));
+
+template <typename T>
+T load_buffer(Buffer buffer, unsigned own, unsigned common) {
+  const auto* base = reinterpret_cast<const char*>((unsigned long long)buffer[1] << 32 | unsigned(buffer[0]));
+  T value = {};
+  if (own < unsigned(buffer[2])) memcpy(&value, base + own + common, sizeof value);
+  return value;
+}
+
+#define SHIM_BUFFER_LOAD(suffix, T)                                                                                 \
+  [[gnu::visibility("hidden")]] T load_##suffix(Buffer, int, int, int) asm("llvm.amdgcn.raw.buffer.load." #suffix); \
+  T load_##suffix(Buffer buffer, int own, int common, int) { return load_buffer<T>(buffer, own, common); }
+using Pair = int __attribute__((vector_size(8)));
+SHIM_BUFFER_LOAD(i8, unsigned char)
+SHIM_BUFFER_LOAD(i16, unsigned short)
+SHIM_BUFFER_LOAD(i32, unsigned)
+SHIM_BUFFER_LOAD(v2i32, Pair)
+SHIM_BUFFER_LOAD(v4i32, Buffer)
+
 template <typename Operand, typename Sums>
 Sums multiply(const char* name, bool a_signed, Operand a, bool b_signed, Operand b, Sums sums) {
   memcpy(fragments[thread].a, &a, sizeof a);
@@ -148,6 +182,9 @@ void launch(int grid_x, int grid_y, int block_threads, const unsigned long long*
 #define __builtin_amdgcn_s_barrier() shim::wait_at(shim::block_barrier, shim::threads)
 #define __builtin_amdgcn_s_sleep(count) shim::yield()
 #define __builtin_amdgcn_ds_bpermute shim::permute
+#define __builtin_amdgcn_update_dpp(old, value, pattern, ...) shim::dpp(value, pattern)
+#define __builtin_amdgcn_permlanex16(old, value, ...) shim::permute((shim::thread % 32 ^ 16) * 4, value)
+#define __builtin_amdgcn_readfirstlane(value) (value)
 
 #define __hip_atomic_load(place, ...) (*(place))
 #define __hip_atomic_store(place, value, ...) (*(place) = (value))
@@ -191,10 +228,12 @@ SHIM_MATRIX(mfma_f32_16x16x16bf16_1k)
 SHIM_MATRIX(mfma_f32_32x32x8bf16_1k)
 SHIM_MATRIX(mfma_i32_16x16x16i8)
 SHIM_MATRIX(mfma_i32_16x16x32_i8)
+SHIM_MATRIX(mfma_f32_16x16x32_fp8_bf8)
 SHIM_MATRIX(wmma_f32_16x16x16_f16_w32)
 SHIM_MATRIX(wmma_f32_16x16x16_bf16_w32)
 SHIM_MATRIX(wmma_f32_16x16x16_f16_w32_gfx12)
 SHIM_MATRIX(wmma_f32_16x16x16_bf16_w32_gfx12)
+SHIM_MATRIX(wmma_f32_16x16x16_fp8_bf8_w32_gfx12)
 SHIM_MIXED_MATRIX(wmma_i32_16x16x16_iu8_w32)
 SHIM_MIXED_MATRIX(wmma_i32_16x16x16_iu8_w32_gfx12)
 

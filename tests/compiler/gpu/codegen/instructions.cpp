@@ -24,6 +24,7 @@ bool has(const Target& target, const MatrixInstruction& row) {
   if (target.kind == TargetKind::Cuda) return target.version >= oldest.version;
   if (row.multiply.unit == inst::MatrixUnit::WmmaRdna3) return target.has(Feature::WmmaRdna3);
   if (row.multiply.unit == inst::MatrixUnit::WmmaRdna4) return target.has(Feature::WmmaRdna4);
+  if (row.multiply.a_type == F8E4M3FNUZ) return target.has(Feature::MfmaF8Fnuz);
   if (row.multiply.a_type == I8) return target.has(row.multiply.k == 16 ? Feature::MfmaI8K16 : Feature::MfmaI8K32);
   return target.has(row.multiply.a_type == BF16 ? Feature::MfmaBF16 : Feature::Mfma);
 }

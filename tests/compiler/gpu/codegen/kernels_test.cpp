@@ -157,6 +157,9 @@ INSTANTIATE_TEST_SUITE_P(Vendors, Quality,
 // With a pipeline, the first tile is loaded before the loop, and each trip starts a load before it multiplies.
 TEST(Prefetching, TheGemmLoadsItsNextTileBeforeItMultiplies) {
   const auto loads = [](const Instruction& instruction) {
+    if (instruction.as<inst::If>() != nullptr)
+      return std::ranges::any_of(instruction.blocks[0],
+                                 [](const Instruction& inner) { return inner.as<inst::LoadBuffer>() != nullptr; });
     return instruction.as<inst::Load>() != nullptr && instruction.as<inst::Load>()->space == Space::Global;
   };
   const auto reads_operands = [](const Instruction& instruction) {
@@ -194,6 +197,11 @@ TEST(Products, TakeEachGenerationsFastPath) {
                                                 {"sm_80", "bf16", "mma.sync.aligned.m16n8k16"},
                                                 {"sm_90a", "bf16", "wgmma.mma_async"},
                                                 {"sm_120", "bf16", "mma.sync.aligned.m16n8k16"},
+                                                {"sm_100a:tcgen05", "bf16", "tcgen05.mma"},
+                                                {"gfx942", "f16", "v_mfma_f32_32x32x8"},
+                                                {"gfx942", "f8e4m3fnuz", "v_mfma_f32_[0-9x]*_fp8_fp8"},
+                                                {"gfx1100", "f16", "buffer_load_b128"},
+                                                {"gfx1201", "f8e4m3", "v_wmma_f32_16x16x16_fp8_fp8"},
                                                 {"gfx906", "i8", "v_dot4_i32_i8"},
                                                 {"gfx908", "f16", "v_mfma_f32"},
                                                 {"gfx90a", "bf16", "v_mfma_f32_[0-9x]*bf16_1k"},
@@ -206,6 +214,20 @@ TEST(Products, TakeEachGenerationsFastPath) {
     const vendor::Request request{target, target.kind == TargetKind::Cuda};
     const std::string listing = listing_of(vendor::compile(print_source(program, target), request));
     EXPECT_TRUE(testing::Value(listing, ContainsRegex(instruction))) << arch << " in " << type;
+  }
+}
+
+TEST(Products, TakeBlockScalesOnlyWhereThatIsTurnedOn) {
+  for (const auto& [arch, is_on] :
+       {std::pair{"sm_120a:blockscale", true}, {"sm_100a:tcgen05:blockscale", true}, {"sm_120a", false}}) {
+    const Target target = parse_target(arch);
+    if (!has_tools_for(target)) return;
+    for (const char* type : {"T=f8e4m3", "T=f4e2m1"}) {
+      const std::string source = print_source(lowered_for(kernel_source_of("lib:scaled_gemm"), target, {type}), target);
+      EXPECT_EQ(testing::Value(listing_of(vendor::compile(source, {target, true})), ContainsRegex("block_scale")),
+                is_on)
+          << arch << type;
+    }
   }
 }
 
@@ -225,7 +247,7 @@ kernel k(inout x: u32[N], inout seen: u64[1]) {
     if (!has_tools_for(target)) return;
     const std::string source = print_source(lowered_for(kernel, target), target);
     const std::string listing = listing_of(vendor::compile(source, {target, target.kind == TargetKind::Cuda}));
-    EXPECT_EQ(testing::Value(listing, ContainsRegex("brev.b32|v_bfrev_b32[_e32]* v[0-9]+, v")), is_named) << arch;
+    EXPECT_EQ(testing::Value(listing, ContainsRegex("brev[.]b32|v_bfrev_b32[_e32]* v[0-9]+, v")), is_named) << arch;
   }
 }
 
@@ -344,7 +366,8 @@ TEST_P(Quality, HasNoSpillsAndLoadsSixteenBytesAtATime) {
   }
   const std::string listing =
       listing_of(target.kind == TargetKind::Cuda ? vendor::compile(source, {target, true}) : output);
-  EXPECT_TRUE(testing::Value(listing, ContainsRegex("ld\\.global[.:A-Za-z1_]*\\.v4|global_load_(dwordx4|b128)")));
+  EXPECT_TRUE(
+      testing::Value(listing, ContainsRegex("ld\\.global[.:A-Za-z1_]*\\.v4|(global|buffer)_load_(dwordx4|b128)")));
 }
 
 }  // namespace

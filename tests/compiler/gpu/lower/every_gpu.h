@@ -6,8 +6,9 @@ namespace kiln::test {
 
 /// One simulated target for each family of instructions, and the live GPU.
 inline std::vector<std::string> gpu_backends() {
-  return {"sm_50",  "sm_61",  "sm_70",  "sm_75",  "sm_80",   "sm_89",   "sm_90a",  "sm_120", "gfx900",
-          "gfx906", "gfx908", "gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201", "gpu"};
+  return {"sm_50",  "sm_61",           "sm_70",   "sm_75",   "sm_80",  "sm_89",  "sm_90a",
+          "sm_120", "sm_100a:tcgen05", "gfx900",  "gfx906",  "gfx908", "gfx90a", "gfx942",
+          "gfx950", "gfx1030",         "gfx1100", "gfx1201", "gpu"};
 }
 
 /// On a live GPU that is no Hopper, the schedules that these tests force fall back to what it has.

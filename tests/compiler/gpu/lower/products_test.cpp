@@ -99,8 +99,23 @@ TEST(GroupProducts, ReadOnlyTheRowsThatTheirStagesHold) {
   expect_exact(backend, {DType::F16, {384, 128, 256}, {192, 128, 128}});
 }
 
+TEST(TensorMemoryProducts, TakeEveryShapeAndPipeline) {
+  for (const char* schedule : {"warps=4 stages=0", "warps=8 stages=3 producer=0", "warps=8 stages=3 producer=1"}) {
+    const std::string backend = std::string("sm_100a:tcgen05@") + schedule;
+    for (const bool transposed : {false, true}) {
+      expect_exact(backend, {DType::BF16, {136, 264, 200}, {128, 256, 64}, transposed, !transposed, DType::BF16});
+      expect_exact(backend, {DType::F16, {264, 104, 72}, {256, 64, 32}, transposed, transposed});
+    }
+    expect_exact(backend, {DType::F16, {136, 200, 72}, {128, 160, 64}});
+    expect_exact(backend, {DType::F8E5M2, {136, 72, 272}, {128, 64, 128}, false, true});
+    expect_exact(
+        backend,
+        {.type = DType::F32, .size = {136, 72, 72}, .tile = {128, 64, 32}, .b_transposed = true, .tf32 = true});
+  }
+}
+
 TEST_P(Products, TakeEveryType) {
-  for (const DType type : {DType::F16, DType::BF16, DType::F32, DType::F8E4M3, DType::F8E5M2}) {
+  for (const DType type : {DType::F16, DType::BF16, DType::F32, DType::F8E4M3, DType::F8E5M2, DType::F8E4M3FNUZ}) {
     expect_exact(GetParam(), {type, {70, 40, 100}, {64, 32, 64}, false, true});
   }
   expect_exact(GetParam(), {DType::F64, {70, 40, 50}, {32, 32, 16}, false, false, DType::F64});
@@ -128,6 +143,7 @@ TEST_P(Products, TakeTilesSmallerThanTheInstructionAndOddOnes) {
 
 TEST_P(Products, RunAPipelineOfAnyNumberOfTrips) {
   for (const int trips : {0, 1, 2, 4}) {
+    expect_exact(GetParam() + "@warps=4 stages=1", {DType::F16, {64, 64, 32 * trips}, {64, 64, 32}});
     expect_exact(GetParam() + "@warps=4 stages=3", {DType::F16, {64, 64, 32 * trips}, {64, 64, 32}});
   }
 }

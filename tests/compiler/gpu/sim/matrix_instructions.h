@@ -39,12 +39,14 @@ inline constexpr auto kMatrixInstructions = [] {
       {"gfx90a",  {Mfma,      16, 16, 16, BF16,   BF16,   2, 2},  4, "v_mfma_f32_16x16x16bf16_1k"},
       {"gfx90a",  {Mfma,      32, 32,  8, BF16,   BF16,   2, 2}, 16, "v_mfma_f32_32x32x8bf16_1k"},
       {"gfx942",  {Mfma,      16, 16, 32, I8,     I8,     2, 2},  4, "v_mfma_i32_16x16x32_i8"},
+      {"gfx942",  {Mfma,      16, 16, 32, F8E4M3FNUZ, F8E5M2FNUZ, 2, 2}, 4, "v_mfma_f32_16x16x32_fp8_bf8"},
       {"gfx1100", {WmmaRdna3, 16, 16, 16, F16,    F16,    8, 8},  8, "v_wmma_f32_16x16x16_f16"},
       {"gfx1100", {WmmaRdna3, 16, 16, 16, BF16,   BF16,   8, 8},  8, "v_wmma_f32_16x16x16_bf16"},
       {"gfx1100", {WmmaRdna3, 16, 16, 16, U8,     I8,     4, 4},  8, "v_wmma_i32_16x16x16_iu8"},
       {"gfx1200", {WmmaRdna4, 16, 16, 16, F16,    F16,    4, 4},  8, "v_wmma_f32_16x16x16_f16"},
       {"gfx1200", {WmmaRdna4, 16, 16, 16, BF16,   BF16,   4, 4},  8, "v_wmma_f32_16x16x16_bf16"},
       {"gfx1200", {WmmaRdna4, 16, 16, 16, I8,     U8,     2, 2},  8, "v_wmma_i32_16x16x16_iu8"},
+      {"gfx1200", {WmmaRdna4, 16, 16, 16, F8E4M3, F8E5M2, 2, 2},  8, "v_wmma_f32_16x16x16_fp8_bf8"},
   });
 }();
 // clang-format on

@@ -81,6 +81,7 @@ class Victim {
     for_each_block(function.body, [&](Block& block) {
       for (Instruction& each : block) {
         if (is<Kind>(each) && each.as<Kind>()->space == Space::Global) each.operands[1] = always;
+        if (std::is_same_v<Kind, inst::Load> && is<inst::LoadBuffer>(each)) each.operands[3] = always;
       }
     });
     return fault_of(program);
@@ -170,6 +171,18 @@ kernel scaled(A: f16[M, K], B: f16[K, N], E: f32[G, N], out C: f32[M, N]) {
                       "sm_90a", "warps=4 stages=2 producer=1 cluster=1");
   EXPECT_THAT(victim.without(is_fence(inst::Fence::Kind::AsyncProxy)),
               testing::AllOf(HasSubstr("no async proxy fence"), HasSubstr("read by the Load")));
+}
+
+TEST(Sabotages, OfTensorMemory) {
+  using enum inst::Fence::Kind;
+  const Victim victim = product("sm_100a:tcgen05", "warps=4 stages=3 producer=0");
+  for (const auto kind : {TmemStores, BeforeSync, AfterSync})
+    EXPECT_THAT(victim.without(is_fence(kind)), HasSubstr("race"));
+  EXPECT_NE(victim.without(is_fence(TmemLoads)), "");
+  EXPECT_THAT(victim.without(is_fence(AsyncProxy)), HasSubstr("no async proxy fence"));
+  EXPECT_THAT(victim.without(is<inst::MbarrierWait>), HasSubstr("race"));
+  EXPECT_THAT(victim.without(is<inst::TmemCommit>), HasSubstr("deadlock"));
+  EXPECT_THAT(victim.without(is<inst::TmemFree>), HasSubstr("tensor memory"));
 }
 
 TEST(Sabotages, OfAComputedOperandOfWgmma) {
