@@ -191,7 +191,8 @@ int run_command(const nb::list& words) {
   std::vector<std::string> arguments;
   for (const nb::handle word : words) arguments.push_back(text_of_path(word));
   const WarningHandler handler = redirect_warnings(nullptr);  // The command prints its own.
-  const int status = tools::run_command(std::move(arguments));
+  const int status = tools::run_command(std::move(arguments),
+                                        {text_of_path(nb::module_::import_("sys").attr("executable")), "-m", "kiln"});
   redirect_warnings(handler);
   return status;
 }

@@ -24,11 +24,11 @@ int report(std::string_view message) {
 
 }  // namespace
 
-int run_command(std::vector<std::string> arguments) {
+int run_command(std::vector<std::string> arguments, std::vector<std::string> own_command) {
   const DefaultFloatMode float_mode;
   const os::Utf8Console console;
   try {
-    const auto parsed = parse_command_line(std::move(arguments));
+    const auto parsed = parse_command_line(std::move(arguments), std::move(own_command));
     if (const int* status = std::get_if<int>(&parsed)) return *status;
     std::get<std::function<void()>>(parsed)();
     os::write_standard_output({});  // so that a full disk is a failure

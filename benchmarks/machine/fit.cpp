@@ -1,4 +1,4 @@
-// Fits a family's machine model to a sweep's timings by coordinate descent, starting from the row that Kiln has, and
+// Fits a family's machine model to a selftest's timings by coordinate descent, starting from the row that Kiln has, and
 // prints the row for compiler/gpu/schedule/machine.cpp.
 
 #include <fmt/core.h>

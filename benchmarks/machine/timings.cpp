@@ -65,6 +65,7 @@ std::vector<Case> read_timings(const std::string& path) {
   std::optional<Backend> card;
   std::vector<Case> cases;
   for (std::string line; std::getline(file, line);) {
+    if (line.starts_with('#')) continue;
     const std::vector<std::string> fields = split(line, '\t');
     if (fields.size() == 6 && fields[0] == "card") {
       card = {.target = parse_target(fields[2]),
@@ -74,12 +75,12 @@ std::vector<Case> read_timings(const std::string& path) {
     } else if (fields.size() == 2 && !cases.empty()) {
       cases.back().add(fields[1], std::stod(fields[0]) * 1e-6);
     } else {
-      fail("{} has a line that the sweep does not write: {}", path, line);
+      fail("{} has a line that `kiln selftest` does not write: {}", path, line);
     }
   }
   if (cases.empty()) fail("{} has no cases", path);
   for (const Case& one : cases) {
-    if (one.measured().empty()) fail("Kiln no longer proposes any config of `{}`; run the sweep again", one.name());
+    if (one.measured().empty()) fail("Kiln no longer proposes any config of `{}`; time it again", one.name());
   }
   return cases;
 }

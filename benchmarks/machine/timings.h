@@ -1,6 +1,6 @@
 #pragma once
 
-// Reads what sweep.py printed, and prices the same configs on any machine model.
+// Reads what `kiln selftest` printed, and prices the same configs on any machine model.
 
 #include <memory>
 #include <string>
@@ -13,7 +13,7 @@ namespace kiln::benchmarks {
 /// One kernel and shape on one card.
 class Case {
  public:
-  /// `words` is a line of cases.txt.
+  /// `words` are a library kernel and its settings.
   Case(const std::string& words, const Backend& backend);
 
   /// Does nothing if Kiln no longer proposes the config.
@@ -34,7 +34,7 @@ class Case {
   std::vector<double> measured_;
 };
 
-/// The file may hold the sweeps of several cards of one family, one after another.
+/// The file may hold the reports of several cards of one family, one after another.
 std::vector<Case> read_timings(const std::string& path);
 
 }  // namespace kiln::benchmarks

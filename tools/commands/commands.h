@@ -56,8 +56,16 @@ struct BundleOptions : AheadOfTimeOptions {
   bool no_ptx = false;
 };
 
+struct SelftestOptions {
+  std::vector<std::string> own_command;  ///< that starts another `kiln`
+  std::string simulated;                 ///< a target, in place of the live device
+  bool is_quick = false;
+  int timeout_seconds = 120;
+};
+
 /// The subcommand to run, or the exit status if there is nothing more to do: help was printed, or the usage was wrong.
-std::variant<std::function<void()>, int> parse_command_line(std::vector<std::string> arguments);
+std::variant<std::function<void()>, int> parse_command_line(std::vector<std::string> arguments,
+                                                            std::vector<std::string> own_command = {"kiln"});
 
 /// Ends the command with status 1, when it has said why already.
 struct Failed {};
@@ -67,6 +75,7 @@ void check(const Selection& selection);
 /// Rewrites the files, or with none filters standard input. With `only_check`, it lists those that would change.
 void format(const std::vector<std::string>& paths, bool only_check);
 void serve_editor();
+void run_selftest(const SelftestOptions& options);
 void compile(const CompileOptions& options, const std::string& emit);
 /// `layout` is the place of a tile to draw, or empty.
 void explain(const CompileOptions& options, const std::string& layout);

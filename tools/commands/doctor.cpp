@@ -12,6 +12,7 @@
 #include "runtime/device/resolve_target.h"
 #include "runtime/support/os/files.h"
 #include "runtime/support/os/os.h"
+#include "runtime/target/switches.h"
 #include "tools/options/variants.h"
 
 namespace kiln::tools {
@@ -61,6 +62,20 @@ void check_compiler(const vendor::Request& request, std::string_view purpose, Fa
                                  : remedy});
 }
 
+void check_switches(const DeviceInfo& device, Facts& facts) try {
+  const Target own = parse_target(device.arch);
+  for (const Switch& one : switches()) {
+    const std::string subject = fmt::format("`{}` is off on {}", one.name, to_string(device.device));
+    if (one.is_unproven && (unproven_features(own) & one.features & ~own.features) != 0) {
+      facts.findings.push_back({subject + " until `kiln selftest` has passed it there", "kiln selftest", false});
+    } else if (own.name.find(one.suffix()) != std::string::npos && !one.is_unproven) {
+      facts.findings.push_back(
+          {subject + ", where it failed `kiln selftest`", "update the driver, and run that again", false});
+    }
+  }
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): `check_device` has said that it is not supported
+}
+
 void check_device(const DeviceInfo& device, std::string_view flag, Facts& facts) {
   try {
     const ResolvedTarget resolved = resolve_target(flag, device.device);
@@ -68,6 +83,7 @@ void check_device(const DeviceInfo& device, std::string_view flag, Facts& facts)
   } catch (const Error& error) {
     facts.findings.push_back({error.what(), {}, false});
   }
+  check_switches(device, facts);
   if (framework_check == nullptr) return;
   if (const std::optional<Finding> finding = framework_check(device)) facts.findings.push_back(*finding);
 }

@@ -127,10 +127,12 @@ void diagnose(const std::string& arch, bool json) {
 
 class CommandLine {
  public:
-  CommandLine() : app_("Compiles and runs tile programs on NVIDIA and AMD GPUs and on the CPU.", "kiln") {
+  explicit CommandLine(std::vector<std::string> own_command)
+      : app_("Compiles and runs tile programs on NVIDIA and AMD GPUs and on the CPU.", "kiln") {
     app_.require_subcommand(0, 1);
     app_.set_version_flag("--version", "kiln " KILN_VERSION);
     define_inquiries();
+    define_selftest(std::move(own_command));
     define_compile();
     define_run();
     define_bundle();
@@ -177,6 +179,16 @@ class CommandLine {
     }
     const auto [app, selection] = command(app_, "check", "Parses and checks a program", check);
     add_program(app, selection);
+  }
+
+  void define_selftest(std::vector<std::string> own_command) {
+    const auto [app, options] =
+        command(app_, "selftest", "Checks each part of the GPU, and turns off what fails", run_selftest);
+    options.own_command = std::move(own_command);
+    app.add_flag("--quick", options.is_quick, "Leaves out the timings");
+    app.add_option("--timeout", options.timeout_seconds, "The seconds that each check may take")
+        ->check(CLI::PositiveNumber);
+    app.add_option("--simulate", options.simulated, "Checks that target's code in the simulator")->type_name("ARCH");
   }
 
   void define_editing() {
@@ -253,8 +265,9 @@ class CommandLine {
 
 }  // namespace
 
-std::variant<std::function<void()>, int> parse_command_line(std::vector<std::string> arguments) {
-  return CommandLine().parse(std::move(arguments));
+std::variant<std::function<void()>, int> parse_command_line(std::vector<std::string> arguments,
+                                                            std::vector<std::string> own_command) {
+  return CommandLine(std::move(own_command)).parse(std::move(arguments));
 }
 
 }  // namespace kiln::tools
