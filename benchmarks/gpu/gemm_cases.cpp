@@ -183,6 +183,7 @@ std::vector<Case> gemm_cases() {
       gemms.push_back({{size, size, size, DType::BF16, false, b_transposed}, Form::BiasAndRelu});
     gemms.push_back({{4096, 4096, 4096, DType::BF16, true, b_transposed}});
     gemms.push_back({{4096, 4096, 4096, DType::BF16, false, b_transposed}, Form::Plain, "sm_80"});
+    gemms.push_back({{4096, 4096, 4096, DType::BF16, false, b_transposed}, Form::Plain, "sm_90"});
     gemms.push_back({{4096, 4096, 4096, DType::F32, false, b_transposed}});
   }
   gemms.insert(gemms.end(), {{{4096, 4096, 4096, DType::F16}},

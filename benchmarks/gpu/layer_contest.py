@@ -29,6 +29,7 @@ class Problem:
     peer: Run
     reset: Run = lambda: None  # restores what the kernel updates in place
     program: str | None = None  # if it is not the library's
+    arch: str = ""  # if it is not the device's own
 
     def error(self) -> float:
         return max(relative_error(self.arguments[name], wanted) for name, wanted in self.expected.items())
@@ -93,7 +94,7 @@ def time_interleaved(runs: list[Run], rounds: int = ROUNDS) -> list[float]:
 
 def _prepare(problem: Problem, setting: str) -> Run:
     constants, _, schedule = setting.partition(";")
-    jit = kiln.Jit(no_cache=True, schedule=schedule)
+    jit = kiln.Jit(problem.arch, no_cache=True, schedule=schedule)
     kernel = jit.load(problem.program or f"lib:{problem.kernel}", problem.kernel)
     words = [] if setting == "tuned" else constants.split()
     forced: dict[str, Any] = {name: int(value) for name, value in (word.split("=") for word in words)}

@@ -71,7 +71,14 @@ def layer_contests() -> dict[str, Contest]:
         else:
             importlib.import_module("layer_contest").run_case(problem, settings, report)
 
-    modules = ("mamba_cases", "sequence_cases", "plain_cases", "plain_product_cases", "example_cases")
+    modules = (
+        "mamba_cases",
+        "sequence_cases",
+        "plain_cases",
+        "plain_product_cases",
+        "example_cases",
+        "older_card_cases",
+    )
     cases = {name: make for module in modules for name, make in importlib.import_module(module).CASES.items()}
     return {name: functools.partial(contest, name) for name in cases}
 
