@@ -95,7 +95,9 @@ class LanguageServer(CommandTest):
 
         async def session():
             client, reports = LanguageClient("test", "1"), asyncio.Queue()
-            client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(lambda report: reports.put_nowait(report.diagnostics))
+            client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(
+                lambda report: reports.put_nowait(report.diagnostics)
+            )
             await client.start_io(KILN, "lsp", "--stdio")
             await client.initialize_async(types.InitializeParams(types.ClientCapabilities()))
             client.initialized(types.InitializedParams())
