@@ -28,6 +28,7 @@ struct Explanation {
   std::vector<Remark> remarks;
   std::vector<Tile> tiles;
   std::vector<Stage> stages;
+  std::vector<int> spills;  ///< bytes in each thread, by `parallel`, if a vendor's compiler has counted them
 };
 
 }  // namespace kiln

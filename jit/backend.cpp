@@ -50,6 +50,15 @@ std::string resources_of(const gpu::Function& function, const vendor::EntryRepor
                      entry->spill_bytes, entry->stack_bytes);
 }
 
+std::vector<int> spills_of(const vendor::Output& output, const gpu::Program& program) {
+  std::vector<int> spills;
+  for (const gpu::Function& function : program.functions) {
+    spills.resize(function.parallel + 1);
+    if (const vendor::EntryReport* entry = entry_for(function, output)) spills.back() += entry->spill_bytes;
+  }
+  return spills;
+}
+
 std::string report_of(const vendor::Output& output, const gpu::Program& program) {
   std::string report = output.compiler;
   for (const gpu::Function& function : program.functions)
@@ -110,7 +119,9 @@ Backend::Output Backend::compile(const ir::Kernel& kernel, const Variant& varian
   const gpu::Program program = gpu::lower(kernel, variant, schedule, target);
   try {
     const vendor::Output output = compile_program(*this, program, line_info);
-    return {{target.name, output.format, output.code, program.launch_plan}, report_of(output, program)};
+    return {{target.name, output.format, output.code, program.launch_plan},
+            report_of(output, program),
+            spills_of(output, program)};
   } catch (const vendor::NoCompiler& error) {
     return without_lacked_feature(*this, error).compile(kernel, variant, schedule, line_info);
   }
@@ -139,6 +150,7 @@ Explanation Backend::explain(const ir::Kernel& kernel, const Variant& variant, c
   for (const std::string& notice : output.notices)
     launches.push_back({parallels[0], output.compiler + " says: " + notice});
   explanation.remarks.insert(explanation.remarks.begin(), launches.begin(), launches.end());
+  explanation.spills = spills_of(output, program);
   return explanation;
 }
 

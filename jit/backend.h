@@ -19,7 +19,8 @@ namespace kiln {
 struct Backend {
   struct Output {
     Image image;
-    std::string report;  ///< the compiler's name, and registers, spills and shared memory
+    std::string report;       ///< the compiler's name, and registers, spills and shared memory
+    std::vector<int> spills;  ///< as in `Explanation`
   };
 
   /// Changes whenever the code might: with Kiln's own sources and with the compiler under it. Nothing if this machine

@@ -1,7 +1,11 @@
 #include "jit/choose.h"
 
 #include <algorithm>
+#include <limits>
+#include <numeric>
+#include <tuple>
 #include <unordered_set>
+#include <utility>
 
 #include "compiler/analysis/in_place.h"
 #include "jit/parallel.h"
@@ -15,6 +19,8 @@ namespace kiln {
 namespace {
 
 constexpr int kMaxPricingThreads = 8;
+constexpr int kMostCompiled = 4;
+constexpr double kSpilledBytesToDouble = 512;  // the time
 
 std::string describe_candidate(const Signature& signature, const Candidate& candidate) {
   std::vector<std::string> words;
@@ -64,12 +70,21 @@ class Queue {
     return rest_.empty() ? std::nullopt : std::optional(rest_.front());
   }
 
-  void refuse(const Config& config, std::size_t parallel) {
+  // With `fewer_warps`, so go the schedules that give the same tiles no more threads.
+  void refuse(const Config& config, std::size_t parallel, bool fewer_warps = false) {
     const std::vector<Proposal>& proposals = config.menu().proposals[parallel];
-    unfit_.insert(&proposals[config.rank(parallel)]);
+    const Proposal& own = proposals[config.rank(parallel)];
+    for (const Proposal& one : proposals) {
+      const bool is_tighter =
+          one.schedule.warps <= own.schedule.warps && one.schedule.resident >= own.schedule.resident;
+      if ((&one == &own || (fewer_warps && is_tighter)) && unfit_.insert(&one).second)
+        refusals.push_back({&config.menu(), parallel, one.schedule});
+    }
     const auto other = std::ranges::find_if(proposals, [&](const Proposal& one) { return !unfit_.contains(&one); });
     if (other != proposals.end()) mended_.push_back(config.with(parallel, other - proposals.begin()));
   }
+
+  std::vector<std::tuple<const Menu*, std::size_t, ParallelSchedule>> refusals;
 
  private:
   bool has_unfit_part(const Config& config) const {
@@ -84,6 +99,17 @@ class Queue {
   std::vector<Config> mended_;
   std::unordered_set<const Proposal*> unfit_;
 };
+
+[[noreturn]] void report_misfits(const CompileRequest& request, std::vector<std::string> misfits) {
+  constexpr std::ptrdiff_t shown_at_each_end = 2;
+  if (std::ssize(misfits) > 2 * shown_at_each_end + 1) {
+    const std::ptrdiff_t left_out = std::ssize(misfits) - 2 * shown_at_each_end;
+    misfits.erase(misfits.begin() + shown_at_each_end + 1, misfits.end() - shown_at_each_end);
+    misfits[shown_at_each_end] = fmt::format("({} more)", left_out);
+  }
+  fail("kernel {} does not fit {}; give it smaller tiles. These were tried:\n  {}", request.kernel_source.name(),
+       request.backend.target.name, store::join(misfits, "\n  "));
+}
 
 }  // namespace
 
@@ -154,25 +180,42 @@ bool is_safe_in_place(const CompileRequest& request) {
 
 void use_first_that_fits(const CompileRequest& request, const std::vector<Config>& configs,
                          const std::function<void(const Config&)>& use) {
-  std::vector<std::string> refusals;
-  for (Queue queue(configs); const std::optional<Config> config = queue.next();) {
+  choose_by_compiling(request, configs, [&](const Config& config) {
+    use(config);
+    return std::vector<int>{};
+  });
+}
+
+Config choose_by_compiling(const CompileRequest& request, const std::vector<Config>& configs,
+                           const CountSpills& compile, const OnRefusal& refused) {
+  std::vector<std::string> misfits;
+  std::optional<Config> best;
+  double least = std::numeric_limits<double>::infinity();
+  Queue queue(configs);
+  for (int compiled = 0; compiled < kMostCompiled;) {
+    const std::optional<Config> config = queue.next();
+    if (!config || (best && config->cost() >= least)) break;
     try {
-      return use(*config);
+      const std::vector<int> spills = compile(*config);
+      const int bytes = std::accumulate(spills.begin(), spills.end(), 0);
+      if (const double cost = config->cost() * (1 + bytes / kSpilledBytesToDouble); !best || cost < least) {
+        std::tie(best, least) = std::pair(config, cost);
+        for (const auto& [menu, parallel, schedule] : std::exchange(queue.refusals, {})) {
+          if (refused) refused(*menu, parallel, schedule);
+        }
+      }
+      if (bytes == 0) break;
+      log_at(LogLevel::Debug, "spills {} bytes: {}", bytes, config->text());
+      queue.refuse(*config, std::ranges::max_element(spills) - spills.begin(), /*fewer_warps=*/true);
+      ++compiled;
     } catch (const DoesNotFit& error) {
       queue.refuse(*config, error.parallel);
-      refusals.push_back(fmt::format("{}: {}", config->text(), error.what()));
-      log_at(LogLevel::Debug, "does not fit: {}", refusals.back());
+      misfits.push_back(fmt::format("{}: {}", config->text(), error.what()));
+      log_at(LogLevel::Debug, "does not fit: {}", misfits.back());
     }
   }
-
-  constexpr std::ptrdiff_t shown_at_each_end = 2;
-  if (std::ssize(refusals) > 2 * shown_at_each_end + 1) {
-    const std::ptrdiff_t left_out = std::ssize(refusals) - 2 * shown_at_each_end;
-    refusals.erase(refusals.begin() + shown_at_each_end + 1, refusals.end() - shown_at_each_end);
-    refusals[shown_at_each_end] = fmt::format("({} more)", left_out);
-  }
-  fail("kernel {} does not fit {}; give it smaller tiles. These were tried:\n  {}", request.kernel_source.name(),
-       request.backend.target.name, store::join(refusals, "\n  "));
+  if (!best) report_misfits(request, std::move(misfits));
+  return *best;
 }
 
 }  // namespace kiln

@@ -72,4 +72,14 @@ bool is_safe_in_place(const CompileRequest& request);
 void use_first_that_fits(const CompileRequest& request, const std::vector<Config>& configs,
                          const std::function<void(const Config&)>& use);
 
+/// Takes a config, and gives the bytes that each of its `parallel`s spills.
+using CountSpills = std::function<std::vector<int>(const Config&)>;
+/// Takes a `parallel`'s index and a schedule for it, in one candidate.
+using OnRefusal = std::function<void(const Menu&, std::size_t, const ParallelSchedule&)>;
+
+/// The first that fits, unless it spills and one of the next few turns out cheaper: the cost model only estimates
+/// registers. `refused` learns which schedules were passed over for it.
+Config choose_by_compiling(const CompileRequest& request, const std::vector<Config>& configs,
+                           const CountSpills& compile, const OnRefusal& refused = nullptr);
+
 }  // namespace kiln

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <tuple>
 
 #include "compiler/gpu/toolchain/vendor.h"
@@ -75,6 +76,10 @@ std::vector<Config> Engine::configs(const CompileRequest& request) {
   if (const std::optional<store::Tuning> tuning = lookup_tuning(request, keys_of(request)))
     put_first(*tuning, request, all);
   return all;
+}
+
+bool Engine::trusts_cost_model(const CompileRequest& request) {
+  return forced_.empty() && !lookup_tuning(request, keys_of(request));
 }
 
 std::shared_ptr<const Runnable> Engine::load(const CompileRequest& request, const Config& config, DeviceApi& device) {
@@ -184,14 +189,13 @@ Engine::Built Engine::choose_and_compile(const CompileRequest& request, const Ke
     std::unique_lock lock(mutex_);
     PriceBook& book = books_.try_emplace(keys.variant, all).first->second;
     lock.unlock();
-    use_first_that_fits(request, all, [&](const Config& config) {
-      try {
-        built = lookup_or_compile(request, keys, config);
-      } catch (const DoesNotFit& error) {
-        book.refuse(config, error.parallel);
-        throw;
-      }
-    });
+    const bool heeds_spills = trusts_cost_model(request);
+    const auto compile = [&](const Config& config) {
+      const Built tried = lookup_or_compile(request, keys, config);
+      return heeds_spills ? tried->spills : std::vector<int>{};
+    };
+    const Config chosen = choose_by_compiling(request, all, compile, std::bind_front(&PriceBook::refuse, &book));
+    built = lookup_or_compile(request, keys, chosen);
     remember_choice(request, keys, built->name);
   });
   return built;
@@ -213,8 +217,12 @@ Engine::Built Engine::lookup_or_compile(const CompileRequest& request, const Key
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
   output.image.warnings = request.kernel_source.warn_of(request.variant);
   output.image.in_place = safe_aliases(request, config.kernel());
-  store::ImageEntry entry{name, request.kernel_source.signature, request.variant, config.text() + "; " + output.report,
-                          std::move(output.image)};
+  store::ImageEntry entry{name,
+                          request.kernel_source.signature,
+                          request.variant,
+                          config.text() + "; " + output.report,
+                          std::move(output.image),
+                          std::move(output.spills)};
   log_at(LogLevel::Info, "compiled {} for {} in {:.0f} ms: {}", request.kernel_source.name(), request.backend.name(),
          took.count(), entry.notes);
   ++compiled_;

@@ -37,6 +37,8 @@ class Engine {
 
   /// `rank_configs`, with the winner of an earlier search first.
   std::vector<Config> configs(const CompileRequest& request);
+  /// False if their order rests on a search or a forced schedule, which spills must not overrule.
+  bool trusts_cost_model(const CompileRequest& request);
   /// The code of one of `configs`. Throws `DoesNotFit`.
   std::shared_ptr<const Runnable> load(const CompileRequest& request, const Config& config, DeviceApi& device);
   /// Makes `winner` the choice for this request from now on.

@@ -16,10 +16,10 @@ PriceBook::PriceBook(const std::vector<Config>& configs) : latest_(configs.front
   }
 }
 
-void PriceBook::refuse(const Config& config, std::size_t parallel) {
+void PriceBook::refuse(const Menu& menu, std::size_t parallel, const ParallelSchedule& schedule) {
   const std::scoped_lock lock(mutex_);
-  auto& unfit = pages_[config.menu().place].unfit;
-  const std::pair part(parallel, config.schedule()[parallel]);
+  auto& unfit = pages_[menu.place].unfit;
+  const std::pair part(parallel, schedule);
   if (std::ranges::count(unfit, part) == 0) unfit.push_back(part);
 }
 

@@ -16,10 +16,10 @@ class PriceBook {
   /// `configs` are all those of one request, with no schedule forced.
   explicit PriceBook(const std::vector<Config>& configs);
 
-  /// Notes that the schedule of that `parallel` does not fit.
-  void refuse(const Config& config, std::size_t parallel);
+  /// Notes that the schedule of that `parallel` does not fit, or spills too much.
+  void refuse(const Menu& menu, std::size_t parallel, const ParallelSchedule& schedule);
 
-  /// The text of the config that `use_first_that_fits` would come to, unless that one turns out not to fit either.
+  /// The text of the config that `choose_by_compiling` would come to, unless that one turns out to be refused too.
   std::optional<std::string> cheapest(const SizeClass& sizes);
 
  private:

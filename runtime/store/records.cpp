@@ -8,7 +8,10 @@ namespace kiln::store {
 
 template <>
 struct Schema<ImageEntry> {
-  static void fields(auto& archive, auto& v) { archive(v.name, v.signature, v.variant, v.notes, v.image); }
+  static void fields(auto& archive, auto& v) {
+    archive(v.name, v.signature, v.variant, v.notes, v.image);
+    archive.since(2, "spills", v.spills);
+  }
 };
 
 template <>

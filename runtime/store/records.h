@@ -21,6 +21,7 @@ struct ImageEntry {
   Variant variant;
   std::string notes;  ///< for people: the candidate, the schedule, the compiler and its report
   Image image;
+  std::vector<int> spills;  ///< bytes in each thread, by `parallel`
 };
 
 /// A cache entry that says which image was chosen for a size class.

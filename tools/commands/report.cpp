@@ -49,11 +49,12 @@ std::string report_by_line(const Explanation& explanation, std::span<const Sourc
 }  // namespace
 
 std::pair<Config, Explanation> explain_config(const CompileRequest& request, Engine& engine, bool compiles) {
-  std::optional<std::pair<Config, Explanation>> result;
-  use_first_that_fits(request, engine.configs(request), [&](const Config& config) {
-    result = {config, request.backend.explain(config.kernel(), request.variant, config.schedule(), compiles)};
+  std::map<std::string, Explanation> tried;
+  const Config chosen = choose_by_compiling(request, engine.configs(request), [&](const Config& config) {
+    tried[config.text()] = request.backend.explain(config.kernel(), request.variant, config.schedule(), compiles);
+    return engine.trusts_cost_model(request) ? tried[config.text()].spills : std::vector<int>{};
   });
-  return *result;
+  return {chosen, std::move(tried[chosen.text()])};
 }
 
 std::string explain_in_words(const CompileRequest& request, Engine& engine) {
