@@ -148,6 +148,7 @@ struct Mma {
   const DotPlan* plan = nullptr;
   bool overwrites = false;  ///< The accumulator is zeros, so it is not read.
   bool repeats_a = false;   ///< A is the same in every trip of the loop around it.
+  bool lags = false;        ///< Its last step along k is left to that loop's next trip, or to its end.
 };
 
 /// (a): packs a later `Mma`'s A as its instruction takes it, which frees the registers that it was worked out in.

@@ -189,7 +189,8 @@ class Printer {
   std::string show(const Mma& mma, const Op& op) const {
     const DotPlan& plan = *mma.plan;
     const std::string operands = with_operands(is_in_flight(function_[op.result()].home) ? "mma.start" : "mma", op);
-    return fmt::format("{} by {} m{}n{}k{}", operands, plan.unit().name, plan.instruction->m, plan.n, plan.k_step());
+    return fmt::format("{} by {} m{}n{}k{}{}", operands, plan.unit().name, plan.instruction->m, plan.n, plan.k_step(),
+                       mma.lags ? " lags" : "");
   }
   std::string show(const OneOf<WaitMma, WaitCopies> auto& wait, const Op& op) const {
     return with_operands(fmt::format("{} pending={}", wait.kName, wait.pending), op);

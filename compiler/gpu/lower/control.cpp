@@ -84,6 +84,7 @@ void translate(Lowering& l, const block::For& kind, const block::Op& op) {
     e.assign(variables, l.flatten(next, carried));
   };
   const Regs held = held_operands(l, op.body());
+  begin_lagging(l, op);
   if (kind.leaves_early) {
     loop_while(e, l.scalar(loop.count()), variables.back(), trip);
   } else {
@@ -92,6 +93,7 @@ void translate(Lowering& l, const block::For& kind, const block::Op& op) {
   e.position = op.position;
   if (!held.empty()) e.emit(inst::Fence{inst::Fence::Kind::Liveness}, held);
   l.define_all(results, e.read(variables));
+  end_lagging(l, op);
 }
 
 void translate(Lowering& l, const block::StridedFor& /*loop*/, const block::Op& op) {

@@ -58,7 +58,8 @@ class Lowering {
   std::unordered_map<ir::Value, Ring> rings;
   std::unordered_map<ir::Value, Stage> stages;
   std::unordered_map<ir::Value, Turns> turns;
-  std::unordered_set<const block::Op*> kept_live;  ///< products whose A is used once more after their loop
+  std::unordered_map<const block::Op*, PendingStep> pending;  ///< of the products that lag
+  std::unordered_set<const block::Op*> kept_live;             ///< products whose A is used once more after their loop
 
   void lower(const block::Region& region);
 
@@ -127,6 +128,9 @@ std::shared_ptr<Lowering::InFlight> new_accumulator(Lowering& l, const DotPlan& 
                                                     const std::optional<Regs>& initial);
 /// The words of the As that wait in registers throughout a loop, for a `Fence` of liveness after it.
 Regs held_operands(Lowering& l, const block::Region& body);
+/// Before a loop and after it, for its product that lags, if it has one.
+void begin_lagging(Lowering& l, const block::Op& loop);
+void end_lagging(Lowering& l, const block::Op& loop);
 
 // rings.cpp
 void translate(Lowering& l, const block::Ring& shape, const block::Op& op);

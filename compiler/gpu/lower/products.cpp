@@ -47,6 +47,24 @@ Regs held_operands(Lowering& l, const block::Region& body) {
   return words;
 }
 
+void begin_lagging(Lowering& l, const block::Op& loop) {
+  for (const block::Op& op : loop.body().ops) {
+    if (const auto* mma = op.as<block::Mma>(); mma != nullptr && mma->lags)
+      l.pending[&op] = no_pending_step(l.e, *mma->plan);
+  }
+}
+
+void end_lagging(Lowering& l, const block::Op& loop) {
+  const std::vector<ir::Value>& yields = loop.body().yields;
+  for (const block::Op& op : loop.body().ops) {
+    if (!l.pending.contains(&op)) continue;
+    const ir::Value result = loop.results[std::ranges::find(yields, op.result()) - yields.begin()];
+    RegisterTile sums = l.tile(result);
+    multiply_pending(l.e, *op.as<block::Mma>()->plan, l.pending.at(&op), sums.regs);
+    l.define(result, sums);
+  }
+}
+
 void translate(Lowering& l, const block::Mma& mma, const block::Op& op) {
   const DotPlan& plan = *mma.plan;
   const ir::DotOp dot(op);
@@ -61,8 +79,9 @@ void translate(Lowering& l, const block::Mma& mma, const block::Op& op) {
   if (needs_keeping(l, op) && !l.kept_live.contains(&op))
     l.e.emit(inst::Fence{inst::Fence::Kind::Liveness}, words_of_a(l, plan, dot.a()));
   const auto initial = [&] { return l.tile(dot.accumulator(), plan.accumulator).regs; };
+  const PendingStep* pending = mma.lags ? &l.pending.at(&op) : nullptr;
   if (!is_in_flight(l.source[op.result()].home))
-    return l.define(op.result(), {plan.accumulator, multiply(l.e, plan, sources, initial())});
+    return l.define(op.result(), {plan.accumulator, multiply(l.e, plan, sources, initial(), pending)});
   std::shared_ptr<Lowering::InFlight>& sums = l.in_flight[op.result()];
   if (is_in_flight(l.source[dot.accumulator()].home)) {
     sums = l.in_flight.at(dot.accumulator());

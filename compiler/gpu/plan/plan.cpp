@@ -60,6 +60,24 @@ bool splits_in_cluster(const ParallelSchedule& schedule, const ir::Op& parallel,
          target.has(Feature::Clusters) && !ir::holds<ir::Dot>(parallel);
 }
 
+// Tensor cores gain only in a block so large that no other runs beside it, and which has barriers. AMD's compiler
+// orders the reads for itself.
+bool gains_by_lagging(const Plan& plan, const Target& target) {
+  constexpr int kLargeSums = 128;      // registers
+  constexpr int kMostRegisters = 192;  // of the sums and two steps
+  if (target.kind != TargetKind::Cuda || plan.dots.size() != 1 || plan.pipelines.empty() || plan.schedule.resident > 1)
+    return false;
+  const PlannedDot& dot = plan.dots.begin()->second;
+  const auto words = [](const layout::Layout& layout, DType type) {
+    return layout.register_count() * size_of(type) / 4;
+  };
+  const int sums = words(dot.accumulator, dot.result.dtype);
+  const int step = words(dot.a.layout, dot.a.type) + words(dot.b.layout, dot.b.type);
+  return !dot.unit().is_asynchronous && !dot.scaled && !dot.sums_narrowly() && dot.a_registers == 0 &&
+         dot.a.shape[dot.a.k_axis] % dot.k_step() == 0 && sums >= kLargeSums && sums + 2 * step <= kMostRegisters &&
+         (dot.unit().is_per_thread() || (plan.schedule.warps >= 8 && !plan.has_producer()));
+}
+
 // A thread that copies keeps an address and a mask for each of its rows.
 int producer_registers(const Plan& plan) {
   const int copies = plan.copies_by_producer();
@@ -89,7 +107,7 @@ ParallelSchedule schedule_as_run(const Analysis& analysis, const Plan& plan, con
   if (!plan.cluster_dimension && !is_fused) run.cluster = 1;
   if (plan.has_across || is_fused || ir::ParallelOp(parallel).rank() + (run.splits > 1 ? 1 : 0) < 2) run.group = 1;
   if (run.scan_lanes > 0 && !ir::holds<ir::Scan>(parallel)) run.scan_lanes = 0;
-  if (run.splits == 1 || plan.dots.empty()) run.wave = 0;
+  if (run.splits == 1 || is_fused) run.wave = 0;
   run.packed = plan.packed;
   run.lookahead = plan.looks_ahead();
   run.producer = plan.has_producer();

@@ -100,6 +100,9 @@ bool can_run(const ParallelSchedule& schedule, const ir::Op& parallel, const Tar
 /// Whether the parts of a split `parallel` make one cluster, and so need just one launch.
 bool splits_in_cluster(const ParallelSchedule& schedule, const ir::Op& parallel, const Target& target);
 
+/// Whether its one product should leave a step of each trip to the next, as `lag_products` arranges.
+bool gains_by_lagging(const Plan& plan, const Target& target);
+
 /// That each thread of the plan's producer keeps.
 int producer_registers(const Plan& plan);
 

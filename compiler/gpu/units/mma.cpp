@@ -1,6 +1,10 @@
 #include "compiler/gpu/units/mma.h"
 
 #include <algorithm>
+#include <map>
+#include <utility>
+
+#include "compiler/analysis/combiner.h"
 
 namespace kiln::gpu {
 namespace {
@@ -84,34 +88,69 @@ Reg scales_at(Emitter& e, const DotPlan& plan, const DotOperand& operand, const 
   return e.pack(DType::U32, bytes);
 }
 
+// A multiply-add finds an operand in the reuse cache if the one before it took that too. So threads go down one column
+// and up the next.
+std::vector<int> fragments_in_order(const DotPlan& plan) {
+  std::vector<int> fragments = accumulator_fragments(plan);
+  if (!plan.unit().is_per_thread()) return fragments;
+  const Numbering numbering(plan.result.shape);
+  std::map<Element, std::vector<int>> columns;
+  for (const int reg : fragments)
+    columns[plan.accumulator.element(reg) & ~numbering.mask(plan.b.k_axis)].push_back(reg);
+  fragments.clear();
+  for (bool is_upwards = false; auto& [corner, column] : columns) {
+    if (std::exchange(is_upwards, !is_upwards)) std::ranges::reverse(column);
+    fragments.insert(fragments.end(), column.begin(), column.end());
+  }
+  return fragments;
+}
+
+// The step that starts at `k`, of operands that are in registers.
+void multiply_step(Emitter& e, const DotPlan& plan, const DotSources& sources, int k, Regs& c) {
+  // Many results share a fragment of an operand.
+  std::unordered_map<int, Regs> rows;
+  std::unordered_map<int, Regs> columns;
+  const Numbering numbering(plan.result.shape);
+  const auto fragment = [&](auto& known, const DotOperand& operand, const DotSource& source, Element result) {
+    const auto [entry, is_new] = known.try_emplace(static_cast<int>(result & ~numbering.mask(operand.k_axis)));
+    if (is_new) entry->second = operand_fragment(e, plan, operand, std::get<RegisterTile>(source), result, k);
+    return entry->second;
+  };
+  for (const int reg : fragments_in_order(plan)) {
+    const Element result = plan.accumulator.element(reg);
+    Regs left = fragment(rows, plan.a, sources.a, result);
+    Regs right = fragment(columns, plan.b, sources.b, result);
+    if (plan.scaled) {
+      left.push_back(scales_at(e, plan, plan.scaled->a, sources.a_scales, result, k));
+      right.push_back(scales_at(e, plan, plan.scaled->b, sources.b_scales, result, k));
+    }
+    plan.unit().emitter->update(e, plan, left, right, std::span(c).subspan(reg, std::size_t{1} << plan.fragment_bits));
+  }
+}
+
+// As a `PendingStep` holds them.
+Regs words_of_step(Emitter& e, const DotOperand& operand, const DotSource& chunk, int k) {
+  const Element corner = Numbering(operand.shape).element(operand.k_axis, k);
+  Regs elements;
+  for (int reg = 0; reg < operand.layout.register_count(); ++reg)
+    elements.push_back(e.convert(operand.type, std::get<RegisterTile>(chunk).at(corner ^ operand.layout.element(reg))));
+  return e.to_memory_form(elements);
+}
+
 // Multiplies the first `total` positions along k.
-void multiply_unrolled(Emitter& e, const DotPlan& plan, const DotSources& sources, int total, Regs& c) {
-  const auto& [a, b, a_scales, b_scales] = sources;
-  const int chunk = chunk_along_k(plan, a);
-  const std::vector<int> fragments = accumulator_fragments(plan);
-  for (int first = 0; first < total; first += chunk) {
-    const RegisterTile a_chunk = read_chunk(e, plan.a, a, first, chunk);
-    const RegisterTile b_chunk = read_chunk(e, plan.b, b, first, chunk);
-    for (int k = first; k < std::min(first + chunk, total); k += plan.k_step()) {
-      // Many results share a fragment of an operand.
-      std::unordered_map<int, Regs> rows;
-      std::unordered_map<int, Regs> columns;
-      const Numbering numbering(plan.result.shape);
-      const auto fragment = [&](auto& known, const DotOperand& operand, const RegisterTile& source, Element result) {
-        const auto [entry, is_new] = known.try_emplace(static_cast<int>(result & ~numbering.mask(operand.k_axis)));
-        if (is_new) entry->second = operand_fragment(e, plan, operand, source, result, k);
-        return entry->second;
-      };
-      for (const int reg : fragments) {
-        const Element result = plan.accumulator.element(reg);
-        Regs left = fragment(rows, plan.a, a_chunk, result);
-        Regs right = fragment(columns, plan.b, b_chunk, result);
-        if (plan.scaled) {
-          left.push_back(scales_at(e, plan, plan.scaled->a, a_scales, result, k));
-          right.push_back(scales_at(e, plan, plan.scaled->b, b_scales, result, k));
-        }
-        plan.unit().emitter->update(e, plan, left, right,
-                                    std::span(c).subspan(reg, std::size_t{1} << plan.fragment_bits));
+void multiply_unrolled(Emitter& e, const DotPlan& plan, const DotSources& sources, int total, Regs& c,
+                       const PendingStep* pending) {
+  const int length = chunk_along_k(plan, sources.a);
+  for (int first = 0; first < total; first += length) {
+    const DotSources chunk{read_chunk(e, plan.a, sources.a, first, length),
+                           read_chunk(e, plan.b, sources.b, first, length), sources.a_scales, sources.b_scales};
+    if (pending != nullptr && first == 0) multiply_pending(e, plan, *pending, c);
+    for (int k = first; k < std::min(first + length, total); k += plan.k_step()) {
+      if (pending == nullptr || k + plan.k_step() < total) {
+        multiply_step(e, plan, chunk, k, c);
+      } else {
+        e.assign(pending->a, words_of_step(e, plan.a, chunk.a, k));
+        e.assign(pending->b, words_of_step(e, plan.b, chunk.b, k));
       }
     }
   }
@@ -193,7 +232,22 @@ void start_multiply(Emitter& e, const DotPlan& plan, const DotSources& sources, 
                               .overwrites = overwrites});
 }
 
-Regs multiply(Emitter& e, const DotPlan& plan, const DotSources& sources, Regs accumulator) {
+PendingStep no_pending_step(Emitter& e, const DotPlan& plan) {
+  const auto declare = [&](const DotOperand& operand, Bits value) {
+    return e.declare(e.to_memory_form(Regs(operand.layout.register_count(), e.constant(operand.type, value))));
+  };
+  return {declare(plan.a, *identity_of(ScalarOp::Add, plan.a.type)), declare(plan.b, 0)};  // -0 keeps a sum's sign.
+}
+
+void multiply_pending(Emitter& e, const DotPlan& plan, const PendingStep& pending, Regs& accumulator) {
+  const auto tile = [&](const DotOperand& operand, const Variables& words) {
+    return RegisterTile{operand.layout, e.from_memory_form(operand.type, e.read(words))};
+  };
+  multiply_step(e, plan, {tile(plan.a, pending.a), tile(plan.b, pending.b)}, 0, accumulator);
+}
+
+Regs multiply(Emitter& e, const DotPlan& plan, const DotSources& sources, Regs accumulator,
+              const PendingStep* pending) {
   if (plan.unit().is_asynchronous) return multiply_in_short_runs(e, plan, sources, std::move(accumulator));
   const int total = plan.a.shape[plan.a.k_axis];
   const int unrolled = std::min(plan.most_unrolled, e.target.kind == TargetKind::Hip ? kMaxUnrolledOnAmd : INT32_MAX);
@@ -202,7 +256,7 @@ Regs multiply(Emitter& e, const DotPlan& plan, const DotSources& sources, Regs a
   const auto* shared_a = std::get_if<SharedTile>(&sources.a);
   const auto* shared_b = std::get_if<SharedTile>(&sources.b);
   if (total <= part || total % part != 0 || shared_a == nullptr || shared_b == nullptr || plan.scaled) {
-    multiply_unrolled(e, plan, sources, total, accumulator);
+    multiply_unrolled(e, plan, sources, total, accumulator, pending);
     return accumulator;
   }
   const Variables variables = e.declare(accumulator);
@@ -213,7 +267,7 @@ Regs multiply(Emitter& e, const DotPlan& plan, const DotSources& sources, Regs a
     const SharedTile left = part_at(*shared_a, plan.a);
     const SharedTile right = part_at(*shared_b, plan.b);
     Regs partial = e.read(variables);
-    multiply_unrolled(e, plan, {left, right}, part, partial);
+    multiply_unrolled(e, plan, {left, right}, part, partial, pending);
     e.assign(variables, partial);
   };
   e.loop(e.i32(total / part), multiply_part, 1);

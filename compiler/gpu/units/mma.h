@@ -65,8 +65,19 @@ extern const MmaEmitter kFmaEmitter;
 extern const MmaEmitter kDot4Emitter;
 extern const MmaEmitter kWarpEmitter;  ///< for `inst::Mma`
 
-/// Adds a b to the registers of the plan's accumulator.
-Regs multiply(Emitter& e, const DotPlan& plan, const DotSources& sources, Regs accumulator);
+/// The operands of one step along k, which have been read and not yet multiplied.
+struct PendingStep {
+  Variables a;
+  Variables b;
+};
+
+/// One that adds nothing.
+PendingStep no_pending_step(Emitter& e, const DotPlan& plan);
+
+/// Adds a b to the registers of the plan's accumulator. A `pending` step goes first, and the last one takes its place.
+Regs multiply(Emitter& e, const DotPlan& plan, const DotSources& sources, Regs accumulator,
+              const PendingStep* pending = nullptr);
+void multiply_pending(Emitter& e, const DotPlan& plan, const PendingStep& pending, Regs& accumulator);
 
 /// Starts a product that `can_overlap`.
 void start_multiply(Emitter& e, const DotPlan& plan, const DotSources& sources, Accumulator& accumulator,

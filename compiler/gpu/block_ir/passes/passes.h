@@ -21,5 +21,6 @@ void schedule_tiles(Function& function, const Plan& plan);
 void remove_dead_code(Function& function);
 void insert_conversions(Function& function);
 void alternate_consumers(Function& function);
+void lag_products(Function& function, const Plan& plan);
 
 }  // namespace kiln::gpu::block
