@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import sequence_cases
 import torch
-from layer_contest import Cases, Problem, copy_of, normal, uniform
+from layer_contest import Cases, Problem, bind, copy_of, normal, uniform
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import kiln
 from kiln.dropins._references.scans import selective_scan_ref
 
 
@@ -59,6 +60,50 @@ def causal_conv1d(batch: int, channels: int, length: int) -> Problem:
     return beside_a_copy("causal_conv1d", {"x": x, "weight": weight, "y": torch.empty_like(x)}, {"y": wanted})
 
 
+def beside_own_code(kernel: str, inputs: dict[str, object], outputs: dict[str, Tensor]) -> Problem:
+    """The peer is the code that this card gets for itself, which mamba_cases.py checks against Mamba's."""
+    expected = {name: torch.empty_like(like) for name, like in outputs.items()}
+    peer = bind(kiln.Jit().load(f"lib:{kernel}", kernel), inputs | expected)
+    peer()
+    arguments = inputs | {name: torch.empty_like(like) for name, like in outputs.items()}
+    return Problem(kernel, arguments, expected, 1e-2, "own code", peer)
+
+
+def gradients_of(model: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {f"d{name}": tensor for name, tensor in model.items()}
+
+
+def selective_scan_backward(batch: int, channels: int, length: int) -> Problem:
+    u, delta, z, dy = (normal(batch, channels, length, dtype=torch.float16) for _ in range(4))
+    B, C = (normal(batch, 1, 16, length, dtype=torch.float16) for _ in range(2))
+    model = {"u": u, "delta": delta, "A": uniform(channels, 16, low=-4, high=-0.1), "B": B, "C": C, "z": z}
+    gradients = gradients_of(model | {"B": B.float(), "C": C.float()})
+    return beside_own_code("selective_scan_backward", {**model, "dy": dy, "SOFTPLUS": True}, gradients)
+
+
+def causal_conv1d_backward(batch: int, channels: int, length: int) -> Problem:
+    x, dy = (normal(batch, channels, length, dtype=torch.float16) for _ in range(2))
+    model = {"x": x, "weight": uniform(channels, 4, low=-1)}
+    return beside_own_code("causal_conv1d_backward", {**model, "dy": dy, "SILU": True}, gradients_of(model))
+
+
+def mamba2_inputs(batch: int, length: int, heads: int) -> dict[str, Tensor]:
+    B, C = (normal(batch, length, 1, 128, dtype=torch.float16) for _ in range(2))
+    dt = uniform(batch, length, heads, high=0.1).half()
+    x = normal(batch, length, heads, 64, dtype=torch.float16)
+    return {"x": x, "dt": dt, "A": uniform(heads, low=-4, high=-0.1), "B": B, "C": C}
+
+
+def chunked_scan(*sizes: int) -> Problem:
+    model = mamba2_inputs(*sizes)
+    return beside_own_code("chunked_scan", {**model}, {"y": model["x"]})
+
+
+def chunked_scan_backward(*sizes: int) -> Problem:
+    model = mamba2_inputs(*sizes)
+    return beside_own_code("chunked_scan_backward", {**model, "dy": torch.randn_like(model["x"])}, gradients_of(model))
+
+
 CASES: Cases = {}
 
 
@@ -75,5 +120,7 @@ for _arch in ("compute_80", "compute_86"):
 for _arch in ("compute_61", "compute_86"):
     add(_arch, cumsum, 1, 2**27)
     add(_arch, cumsum, 16384, 8192)
-    add(_arch, selective_scan, 8, 4096, 2048)
-    add(_arch, causal_conv1d, 8, 4096, 2048)
+    for _make in (selective_scan, selective_scan_backward, causal_conv1d, causal_conv1d_backward):
+        add(_arch, _make, 8, 4096, 2048)
+    for _make in (chunked_scan, chunked_scan_backward):
+        add(_arch, _make, 4, 4096, 80)

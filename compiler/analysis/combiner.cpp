@@ -38,6 +38,14 @@ std::optional<std::vector<Bits>> identity_of(const ir::Kernel& kernel, const ir:
   return identity;
 }
 
+bool reduces_by(const ir::Op& op, ScalarOp operation) {
+  if (!op.is<ir::Reduce>() || op.results.size() != 1) return false;
+  const ir::Region& combiner = op.body();
+  return combiner.ops.size() == 1 && combiner.ops[0].applies(operation) &&
+         combiner.yields[0] == combiner.ops[0].result() &&
+         std::ranges::is_permutation(combiner.ops[0].operands, combiner.parameters);
+}
+
 ir::Region flipped(ir::Region combiner) {
   std::ranges::rotate(combiner.parameters, combiner.parameters.begin() + std::ssize(combiner.yields));
   return combiner;

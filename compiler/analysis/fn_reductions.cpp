@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "compiler/analysis/combiner.h"
+#include "compiler/analysis/running_values.h"
 #include "compiler/ir/operands.h"
 
 namespace kiln {
@@ -22,21 +23,6 @@ constexpr std::size_t kMostOps = 128;
 constexpr std::size_t kMostCarried = 16;
 constexpr int kMostSteps = 4096;
 constexpr int kMostAxes = 3;  // Partial results are read several at a time, which takes one more.
-
-// The values of the loop's own region that depend on a carried one.
-Values running_values(const Op& loop) {
-  Values running(loop.body().parameters.begin() + 1, loop.body().parameters.end());
-  const auto is_running = [&](Value value) { return running.contains(value); };
-  const auto uses_one = [&](const Op& op) {
-    return std::ranges::any_of(op.operands, is_running) ||
-           std::ranges::any_of(op.regions,
-                               [&](const ir::Region& inner) { return std::ranges::any_of(inner.yields, is_running); });
-  };
-  for (const Op& op : loop.body().ops) {
-    if (ir::holds(op, uses_one)) running.insert(op.results.begin(), op.results.end());
-  }
-  return running;
-}
 
 // Undoes `skipping`, which the checker puts around a combiner that has no identity to pad with.
 std::optional<ir::Region> without_skipping(const ir::UseDef& defs, ir::Region combiner) {

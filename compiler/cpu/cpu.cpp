@@ -73,6 +73,7 @@ double seconds_of(double iterations, double cycles) {
 }
 
 // Each part repeats what lies outside the loops, and one thread may have to run them all, so that must be little.
+// Nor is a recurrence split, for the same reason: its parts do more work than the whole.
 std::optional<Proposal> propose_split(const ParallelCost& cost, const SplitLoops& loops) {
   const double inside = std::reduce(cost.loop_cycles.begin(), cost.loop_cycles.begin() + loops.count());
   const double repeated = (cost.cycles - inside + static_cast<double>(loops.elements)) * loops.count() + kTaskCycles;
@@ -88,8 +89,12 @@ class CpuPrices : public PriceList {
       : kernel_(std::move(kernel)),
         tensors_(plan_host(kernel_, variant).tensors),
         plan_(make_plan(kernel_, tensors_, machine_for(target).lanes())) {
-    for (const ir::Op* parallel : ir::parallels_of(kernel_))
-      loops_.push_back(ir::holds<ir::Dot>(*parallel) ? SplitLoops{} : loops_to_split(kernel_, variant, *parallel));
+    for (const ir::Op* parallel : ir::parallels_of(kernel_)) {
+      // A GEMM's candidates have tiles small enough for every thread.
+      const SplitLoops loops = loops_to_split(kernel_, variant, *parallel);
+      const bool is_gemm = ir::holds<ir::Dot>(*parallel) && !loops.has_softmax();
+      loops_.push_back(is_gemm || loops.has_recurrence() ? SplitLoops{} : loops);
+    }
   }
 
   Proposals propose(const SizeClass& sizes, double /*most*/) const override {

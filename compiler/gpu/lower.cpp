@@ -42,6 +42,11 @@ bool scans_both_ways(const ir::Op& parallel) {
   });
 }
 
+bool has_product_loop(const ir::Op& parallel) {
+  return std::ranges::any_of(parallel.body().ops,
+                             [](const ir::Op& op) { return op.is<ir::For>() && ir::holds<ir::Dot>(op); });
+}
+
 // A `parallel` after the passes that split one into several.
 struct Launch {
   int origin = 0;
@@ -72,7 +77,8 @@ std::vector<Launch> run_tile_passes(ir::Kernel& kernel, const Variant& variant, 
   for (const int origin : origins) {
     const std::size_t i = after_split_k.size();
     const bool is_last = i + 1 == origins.size() || origins[i + 1] != origin;
-    const bool adds_up = is_last && i > 0 && origins[i - 1] == origin && ir::holds<ir::Dot>(*split[i - 1]);
+    const bool adds_up =
+        is_last && i > 0 && origins[i - 1] == origin && has_product_loop(*split[i - 1]) && !has_product_loop(*split[i]);
     after_split_k.push_back(
         {origin, adds_up ? ParallelSchedule{.warps = std::max(schedule[origin].warps, kAddingWarps)} : schedule[origin],
          splits[origin].in_cluster && i > 0 && origins[i - 1] == origin});
@@ -129,6 +135,8 @@ block::Function run_block_passes(Analysis& analysis, const Plan& plan, const Tar
   observer.after("insert_conversions", function);
   block::alternate_consumers(function);
   observer.after("alternate_consumers", function);
+  block::lag_products(function, plan);
+  observer.after("lag_products", function);
   block::verify(function);
   return function;
 }

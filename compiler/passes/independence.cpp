@@ -57,7 +57,7 @@ bool Independence::can_move(const Op& op) const {
 }
 
 bool Independence::has_independent_trips(const ir::UseDef& defs, const Op& loop) const {
-  return loop.results.empty() && can_move(loop) && !ir::holds(loop, [&](const Op& op) {
+  return can_move(loop) && !ir::holds(loop, [&](const Op& op) {
            return op.is<ir::Atomic>() || (op.is<ir::Store>() && !moves_past_itself(defs, loop, op));
          });
 }

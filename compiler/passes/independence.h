@@ -14,7 +14,7 @@ class Independence {
   Independence(const ir::Op& parallel, const HostPlan& host);
 
   bool can_move(const ir::Op& op) const;
-  /// Whether the trips of `loop` may run in any order: it carries nothing, and each stores to a place of its own.
+  /// Whether the trips of `loop` may run in any order: as far as memory goes: each stores to a place of its own.
   bool has_independent_trips(const ir::UseDef& defs, const ir::Op& loop) const;
 
  private:

@@ -75,7 +75,7 @@ bool sink_in(ir::Kernel& kernel, ir::Region& region) {
     for (ir::Region& inner : op.regions) changed = sink_in(kernel, inner) || changed;
     ir::Region later;
     Builder before(kernel, region, op.position);
-    const auto operations = op.is<ir::For>() && ir::holds<ir::Reduce>(op) ? reductions_of(op) : std::nullopt;
+    const auto operations = op.is<ir::For>() && ir::holds<ir::Reduce>(op) ? reductions_of(kernel, op) : std::nullopt;
     for (std::size_t i = 0; operations && i < operations->size(); ++i) {
       // Each axis of a reduction over several sinks in turn, and the last to sink is the first to be done.
       while (const std::optional<Sinkable> found = sinkable(kernel, op, i, (*operations)[i])) {

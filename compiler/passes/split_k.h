@@ -3,25 +3,46 @@
 #include <vector>
 
 #include "compiler/analysis/fn_reductions.h"
+#include "compiler/analysis/online_softmax.h"
+#include "compiler/analysis/recurrences.h"
 #include "compiler/passes/last_wave.h"
 #include "runtime/abi/variant.h"
 
 namespace kiln {
 
-/// A loop that only accumulates.
-struct ReductionLoop {
+/// A carried value that only accumulates, by one operation.
+struct OpReduction {
+  std::size_t carried = 0;
+  ScalarOp operation = ScalarOp::Add;
+  const ir::Op* fold = nullptr;  ///< a `Reduce` by that operation which is the result's only use, and so shrinks it
+};
+
+/// A loop whose trips can be shared out, although it carries values. Each of them is in one of these.
+struct CarryingLoop {
   const ir::Op* loop = nullptr;
-  std::vector<std::optional<ScalarOp>> operations;  ///< by carried value; nothing for those of `by_fn`
+  std::vector<OpReduction> by_op;
   std::vector<FnReduction> by_fn;
+  std::vector<Recurrence> recurrences;
+  std::optional<OnlineSoftmax> softmax;
+  /// A loop in it does all of its work, and is shared out too where there are more parts than outer trips.
+  bool is_nest = false;
 };
 
 /// Which of the loops that stand directly in a `parallel` can be shared out among several iterations.
 struct SplitLoops {
-  std::vector<ReductionLoop> reductions;  ///< in order, and before anything is written
-  const ir::Op* stores = nullptr;         ///< the last loop, if its trips are independent and all others are reductions
-  std::int64_t elements = 0;              ///< of the results of the reductions
+  std::vector<CarryingLoop> carrying;  ///< in order, and before any other op writes
+  const ir::Op* stores = nullptr;      ///< the last loop, if its trips are independent and all others are `carrying`
+  std::int64_t elements = 0;           ///< of the results of those
+  std::int64_t bytes = 0;
 
-  int count() const { return static_cast<int>(reductions.size()) + (stores != nullptr ? 1 : 0); }
+  int count() const { return static_cast<int>(carrying.size()) + (stores != nullptr ? 1 : 0); }
+  /// Whether a launch must first find the state from which each part starts.
+  bool has_recurrence() const;
+  /// Whether it has an online softmax of so few rows that it waits for memory and for itself, as in decoding.
+  bool has_skinny_softmax = false;
+  bool has_softmax() const;
+  /// Whether a loop both carries values and stores.
+  bool has_scan_like_loop() const;
 };
 
 /// Of a `parallel` with products, only a lone loop of products is split. Of any other, its first `count()` loops.
@@ -30,12 +51,13 @@ SplitLoops loops_to_split(const ir::Kernel& kernel, const Variant& variant, cons
 /// How one `parallel` is split.
 struct Split {
   int parts = 1;
-  Wave wave;  ///< With products: if it has blocks, only the last wave is split.
-  /// With none: each new `parallel` has the parts as its last dimension, so that a cluster can run them all in turn.
+  Wave wave;  ///< If it has blocks, only the last wave is split.
+  /// With no products: each new `parallel` has the parts as its last dimension, so that a cluster can run them all in
+  /// turn.
   bool in_cluster = false;
 };
 
-/// Rewrites each `parallel` that has several parts as one for each of its `reductions`, and one for the rest. Gives,
+/// Rewrites each `parallel` that has several parts as one or two for each `carrying` loop, and one for the rest. Gives,
 /// for each `parallel` of the new kernel, the index of the one that it came from. The result is simplified.
 std::vector<int> split_k(ir::Kernel& kernel, const Variant& variant, const std::vector<Split>& splits);
 

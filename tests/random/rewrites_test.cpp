@@ -148,6 +148,75 @@ Case random_rows(Dice& dice) {
   return {program, fmt::format("splits={} cluster={}", splits, dice.pick({1, splits, splits}))};
 }
 
+std::string random_split(Dice& dice) {
+  const int splits = dice.pick({2, 3, 8, 40});
+  return fmt::format("splits={} wave={}", splits, dice.pick({0, 0, 16}));
+}
+
+// A state that decays, flips or grows, with a product or without.
+Case random_recurrence(Dice& dice) {
+  const int length = dice.between(1, 900);
+  const char* factor =
+      dice.pick({"-1", "f32(x2[t.start] % 3 - 1)", "f32(x2[t] % 2)[:, None]", "f32(1 + i32(t.start == 64))"});
+  const char* term = dice.pick({"f32(v)", "dot(v, transpose(v))"});
+  const char* store = dice.pick({"", "y3[r, t, :] = h", "y3[r, t, :] = h; total += sum(h, axis = 0)"});
+  RandomProgram program{
+      "kernel k(x1: f16[R, L, 32], x2: i32[L], inout y3: f32[R, L, 32], out y4: f32[R, 32])",
+      {"parallel r in 0..R {", "var (h, total) = (full(f32, r, 32, 32), zeros(f32, 32))",
+       dice.pick({"for u in tiles(L, 32) {", "for u in reverse(tiles(L, 32)) {"}),
+       "let t = span(u.start, 32); let v = x1[r, t, :] else 0",
+       fmt::format("h = h * {} + {}; {} }}", factor, term, store), "y4[r, :] = h[3] + total }"},
+      {{"x1", F16, {2, length, 32}}, {"x2", I32, {length}}, {"y3", F32, {2, length, 32}}, {"y4", F32, {2, 32}}}};
+  return {program, random_split(dice)};
+}
+
+// Attention of a few rows or many. Scores are small integers, so that no weight is rounded.
+Case random_decoding(Dice& dice) {
+  const int rows = dice.pick({4, 16, 64});
+  const int m = dice.between(1, 2 * rows);
+  const int n = dice.between(1, 600);
+  const char* visible = dice.pick({"live(n)", "live(n) && index(n) <= 5 * index(m)[:, None]"});
+  RandomProgram program{
+      "kernel k(x1: f16[M, 32], x2: f16[N, 32], x3: f16[N, 32], out y4: f32[M, 32])",
+      {fmt::format("parallel m in tiles(M, {}) {{", rows),
+       fmt::format("var (acc, top, total) = (zeros(f32, {0}, 32), full(f32, -inf, {0}), zeros(f32, {0}))", rows),
+       "for n in tiles(N, 32) {",
+       fmt::format("let s = where({}, dot(x1[m, :] else 0, transpose(x2[n, :] else 0)) % 4, -inf)", visible),
+       "let higher = max(top, max(s, axis = 1))", "let (shrink, p) = (exp2(top - higher), exp2(s - higher[:, None]))",
+       "acc = acc * shrink[:, None] + dot(f16(p), x3[n, :] else 0)",
+       "(top, total) = (higher, total * shrink + sum(p, axis = 1)) }", "y4[m, :] = acc + (top + total)[:, None] }"},
+      {{"x1", F16, {m, 32}}, {"x2", F16, {n, 32}}, {"x3", F16, {n, 32}}, {"y4", F32, {m, 32}}}};
+  return {program, random_split(dice)};
+}
+
+// Two loops in a nest, which store and add up.
+Case random_nest(Dice& dice) {
+  const int batch = dice.between(1, 9);
+  const int length = dice.between(1, 700);
+  RandomProgram program{"kernel k(x1: f32[B, 3, L], out y2: f32[B, 3, L], out y3: f32[3, 2])",
+                        {"parallel d in 0..3 {", "var sums = zeros(f32, 2, 64)",
+                         "for b in 0..B { for l in tiles(L, 64) { let v = x1[b, d, l] else 0",
+                         "y2[b, d, l] = v + b; sums[0] += v; sums[1] += v * v } }", "y3[d, :] = sum(sums, axis = 1) }"},
+                        {{"x1", F32, {batch, 3, length}}, {"y2", F32, {batch, 3, length}}, {"y3", F32, {3, 2}}}};
+  return {program, random_split(dice)};
+}
+
+// Tiles large enough for their products to lag, by tensor cores or by FMA.
+Case random_large_gemm(Dice& dice) {
+  const DType type = dice.pick({F16, F16, F32});
+  const int m = dice.between(1, 140);
+  const int k = 8 * dice.between(1, 12);
+  const bool is_transposed = dice.between(0, 1) == 1;
+  RandomProgram program{
+      fmt::format("kernel k(x1: {0}[M, K], x2: {0}[K, 256], x3: {0}[256, K], out y4: f32[M, 256])", name_of(type)),
+      {"parallel m in tiles(M, 128) {", "var acc = full(f32, 1, 128, 256)",
+       fmt::format("for k in tiles(m.start, K, {}) {{", dice.pick({16, 32})),
+       fmt::format("acc += dot(x1[m, k], {}) }}", is_transposed ? "transpose(x3[:, k])" : "x2[k, :]"),
+       "y4[m, :] = acc }"},
+      {{"x1", type, {m, k}}, {"x2", type, {k, 256}}, {"x3", type, {256, k}}, {"y4", F32, {m, 256}}}};
+  return {program, fmt::format("warps=8 stages=2 producer={}", dice.between(0, 1))};
+}
+
 // Taps at any offset of rows that may be unaligned, and a scatter into a small table.
 Case random_stencil(Dice& dice) {
   const DType type = dice.pick({F16, F32, I8});
@@ -185,6 +254,12 @@ TEST_P(Rewrites, KeepTheResultsOfTinyIterations) {
   if (!is_live_gpu(GetParam())) check("gfx942", random_tiny);
 }
 TEST_P(Rewrites, KeepTheResultsOfLongRows) { check(GetParam(), random_rows); }
+TEST_P(Rewrites, KeepTheResultsOfRecurrences) { check(GetParam(), random_recurrence); }
+TEST_P(Rewrites, KeepTheResultsOfDecoding) { check(GetParam(), random_decoding); }
+TEST_P(Rewrites, KeepTheResultsOfNests) { check(GetParam(), random_nest); }
+TEST_P(Rewrites, KeepTheResultsOfLaggingProducts) {
+  check(is_live_gpu(GetParam()) ? GetParam() : "sm_86", random_large_gemm);
+}
 TEST_P(Rewrites, KeepTheResultsOfStencils) { check(GetParam(), random_stencil); }
 
 }  // namespace

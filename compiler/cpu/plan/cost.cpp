@@ -55,6 +55,11 @@ class Estimator {
       const std::size_t index = argument->input.index;
       guess(op.result()) = index < sizes_.sizes.size() ? sizes_.sizes[index] : kLargeSize;
     } else if (const auto* elementwise = op.as<ir::Elementwise>(); elementwise && !op.applies(ScalarOp::Asm)) {
+      // A loaded bound is taken to reach the limit that it is held to.
+      if (op.applies(ScalarOp::Min) && guess(op.lhs()).has_value() != guess(op.rhs()).has_value()) {
+        guess(op.result()) = guess(op.lhs()) ? guess(op.lhs()) : guess(op.rhs());
+        return;
+      }
       std::array<Bits, 3> operands = {};
       for (std::size_t i = 0; i < op.operands.size(); ++i) {
         if (!guess(op.operands[i])) return;

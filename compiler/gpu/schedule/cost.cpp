@@ -20,9 +20,14 @@ constexpr int kMaskOperations = 16;           // in a trip, counted in AMD's cod
 constexpr int kStageOperations = 12;          // likewise
 constexpr int kChainOperations = 320;         // that the wait between two products is worth, as timed in attention
 constexpr double kLoneChainStall = 0.9;  // `overlapped` adds a fifth, and attention by mma.sync was timed to lose 7%
-constexpr int kSchedulers = 4;           // of a multiprocessor, each of which needs a warp
-constexpr int kPartialSumSlowdown = 3;   // Partial sums are read back at about a third of the cache's rate.
-constexpr int kTotalsInOnePoll = 8;      // words of a tile's totals, which cost as much as one more block that polls
+constexpr double kLaggingStall = 0.85;   // and a block that keeps its units busy, to lose nothing
+// Of a recurrence's time, that the launch before it takes: it makes most of the loads, but only the state's arithmetic.
+constexpr double kSeedingShare = 0.7;
+constexpr double kSeedingShareOfProducts = 0.4;
+constexpr double kDecodingTripClocks = 1700;  // from one product through the softmax to the next, with few rows
+constexpr int kSchedulers = 4;                // of a multiprocessor, each of which needs a warp
+constexpr int kPartialSumSlowdown = 3;        // Partial sums are read back at about a third of the cache's rate.
+constexpr int kTotalsInOnePoll = 8;  // words of a tile's totals, which cost as much as one more block that polls
 
 // Units that work side by side overlap well, but never perfectly.
 double overlapped(std::initializer_list<double> clocks) {
@@ -96,7 +101,16 @@ bool has_chained_products(const Plan& plan) {
   return std::ranges::any_of(plan.dots, [](const auto& dot) { return !dot.second.used_up.empty(); });
 }
 
+// Whether one block's warps always have a product to start, although they feed the unit themselves. Where there may be
+// a producer, it was timed to be better still.
+bool keeps_units_busy(const Plan& plan, const Target& target) {
+  return plan.schedule.warps >= 2 * kSchedulers && gains_by_lagging(plan, target) &&
+         plan.pipelines.begin()->second.engine->is_asynchronous &&
+         plan.has_producer() == (bulk_engine(target) != nullptr);
+}
+
 double stall_factor(const Plan& plan, int resident, const Target& target, const Fit& fit) {
+  if (resident == 1 && keeps_units_busy(plan, target)) return kLaggingStall;
   if (plan.dots.empty() || plan.has_producer()) return 1;
   if (plan.pipelines.empty()) return fit.unpipelined_stall;
   const double lone =
@@ -143,7 +157,8 @@ double round_up(double value, double multiple) { return std::ceil(value / multip
 // One iteration's work.
 struct CostModel::Block : Amounts {
   double arithmetic = 0;  // of its products
-  double chain = 1;       // iterations that it runs in turn
+  double least_trip_clocks = 0;
+  double chain = 1;  // iterations that it runs in turn
 };
 
 CostModel::CostModel(const Plan& plan, const Demands& demands, const Target& target, const Machine& machine)
@@ -162,11 +177,8 @@ CostModel::CostModel(const Plan& plan, const Demands& demands, const Target& tar
       runs_ahead_(!plan.pipelines.empty() || (!plan.prefetches.empty() && !looks_back_)) {
   const Fit& fit = machine.fit;
   const int threads = plan.threads.count() * packed_;
-  for (const ir::Op* op : demands.products) {
-    const DotPlan& dot = plan.dots.at(op);
-    products_.push_back(product_clocks(dot, plan.threads.count(), machine));
-    partial_bytes_ += static_cast<double>(dot.result.elements() * size_of(dot.result.dtype));
-  }
+  for (const ir::Op* op : demands.products)
+    products_.push_back(product_clocks(plan.dots.at(op), plan.threads.count(), machine));
   const int wanted = estimate_peak_registers(plan, demands, target);
   const int kept =
       has_producer_ ? kProducerThreads.count() * std::max(producer_registers(plan) + kRegisterGranule, 48) : 0;
@@ -204,7 +216,7 @@ double CostModel::block_busy(const Block& block) const {
 
 // From one block's start to its end, with no other to fill its waits.
 double CostModel::block_latency(const Block& block, double busy, double memory) const {
-  const double waiting = block.load_rounds * wait_in_each_trip_ + wait_for_chain_;
+  const double waiting = block.load_rounds * std::max(wait_in_each_trip_, block.least_trip_clocks) + wait_for_chain_;
   // A block that loads in place moves nothing while it computes.
   const double alone = busy * lone_slowdown_ + memory / (runs_ahead_ || looks_back_ ? 2 : 1);
   return runs_ahead_ ? overlapped({alone, waiting}) + (has_producer_ ? 0 : machine_->fit.memory_latency_clocks)
@@ -236,17 +248,21 @@ double CostModel::launch(const Block& block, double blocks, double footprint_byt
          (looks_back_ ? 2 : 1) * fit.launch_clocks + (cluster_dimension_ ? fit.cluster_launch_clocks : 0);
 }
 
-double CostModel::split_launches(Block whole, double tiles, int parts, double footprint_bytes, int processors) const {
+double CostModel::split_launches(Block whole, double tiles, const Split& split, double footprint_bytes,
+                                 int processors) const {
+  const int parts = split.parts;
   for (double* total : {&whole.loaded_bytes, &whole.operations, &whole.load_rounds, &whole.arithmetic}) *total /= parts;
-  whole.stored_bytes = partial_bytes_;
+  whole.stored_bytes = split.partial_bytes + (split.is_seeded ? whole.stored_bytes / parts : 0);
   const Fit& fit = machine_->fit;
-  const double adding_up = parts * partial_bytes_ * kPartialSumSlowdown *
+  const double adding_up = parts * split.partial_bytes * kPartialSumSlowdown *
                            (1 / fit.cache_bytes_per_clock + tiles / processors / fit.busy_cache_bytes_per_clock);
-  return launch(whole, tiles * parts, footprint_bytes, processors) + fit.launch_clocks + adding_up;
+  return launch(whole, tiles * parts, footprint_bytes, processors) *
+             (split.is_seeded ? 1 + kSeedingShareOfProducts : 1) +
+         fit.launch_clocks + adding_up;
 }
 
 // As `peel_last_wave` cuts.
-double CostModel::with_last_wave(const Workload& work, const Block& block, int most_parts, int processors) const {
+double CostModel::with_last_wave(const Workload& work, const Block& block, Split split, int processors) const {
   const double last = work.counts.back();
   const double before_last = work.counts.size() > 1 ? work.counts.end()[-2] : 1;
   const double length = std::max(last, before_last);
@@ -256,9 +272,9 @@ double CostModel::with_last_wave(const Workload& work, const Block& block, int m
       std::floor(std::floor(length * breadth / processors) * processors / breadth / cluster_) * cluster_;
   const double left = round_up(length - whole, cluster_) * breadth;
   if (whole == 0 || left == 0 || 2 * left > processors) return std::numeric_limits<double>::infinity();
-  const int parts = std::min(most_parts, static_cast<int>(processors / left));
+  split.parts = std::min(split.parts, static_cast<int>(processors / left));
   return launch(block, whole * breadth, work.footprint_bytes * whole / length, processors) +
-         split_launches(block, left, parts, work.footprint_bytes * (1 - whole / length), processors);
+         split_launches(block, left, split, work.footprint_bytes * (1 - whole / length), processors);
 }
 
 // Loops in turn mostly read the same rows, and find in L2 what the resident blocks have left room for.
@@ -270,15 +286,16 @@ void CostModel::reuse_rows(Block& block, double blocks_of_processor, int passes)
 }
 
 double CostModel::seconds(const Workload& work, Split split, int processors) const {
-  Block block{work, arithmetic(work), chain_dimension_ ? work.counts[*chain_dimension_] : 1};
+  Block block{work, arithmetic(work), split.is_decoding ? kDecodingTripClocks : 0,
+              chain_dimension_ ? work.counts[*chain_dimension_] : 1};
   double blocks = work.iterations() / block.chain;
   if (cluster_dimension_)
     blocks = blocks / work.counts[*cluster_dimension_] * round_up(work.counts[*cluster_dimension_], cluster_);
   double clocks = 0;
   if (split.only_last_wave) {
-    clocks = with_last_wave(work, block, split.parts, processors);
+    clocks = with_last_wave(work, block, split, processors);
   } else if (split.parts > 1 && !products_.empty()) {
-    clocks = split_launches(block, blocks, split.parts, work.footprint_bytes, processors);
+    clocks = split_launches(block, blocks, split, work.footprint_bytes, processors);
   } else {
     const Fit& fit = machine_->fit;
     if (split.parts == 1 || split.in_cluster) reuse_rows(block, blocks / processors, split.passes);
@@ -286,7 +303,7 @@ double CostModel::seconds(const Workload& work, Split split, int processors) con
       block.load_rounds += split.reductions * kRoundsOfExchange;
       block.operations += split.reductions * kOperationsOfExchange;
     }
-    clocks = launch(block, blocks, work.footprint_bytes, processors) +
+    clocks = launch(block, blocks, work.footprint_bytes, processors) * (split.is_seeded ? 1 + kSeedingShare : 1) +
              (split.in_cluster ? fit.cluster_launch_clocks : split.reductions * fit.split_k_clocks);
   }
   return clocks / machine_->clocks_per_second();

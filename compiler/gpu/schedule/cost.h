@@ -16,14 +16,19 @@ class CostModel {
   /// In how many launches, and how, a loop is shared out.
   struct Split {
     int parts = 1;
-    int reductions = 0;  ///< each of which takes another launch
-    int passes = 0;      ///< loops in turn, with no products
+    int reductions = 0;        ///< each of which takes another launch
+    int passes = 0;            ///< loops in turn, with no products
+    double partial_bytes = 0;  ///< that each part hands on
+    bool is_seeded = false;    ///< An earlier launch finds the state from which each part starts.
+    bool is_decoding = false;  ///< as `SplitLoops::has_skinny_softmax`
     bool in_cluster = false;
     bool only_last_wave = false;
   };
 
   /// A workload with no products is that of one part. Infinite for a last wave that would not be split.
   double seconds(const Workload& work, Split split, int processors) const;
+  /// That the device runs at once.
+  int slots(int processors) const { return resident_ * processors; }
   /// A quick lower bound, however it is split.
   double least_seconds(const Workload& work, int processors) const;
 
@@ -34,14 +39,13 @@ class CostModel {
   double block_busy(const Block& block) const;
   double block_latency(const Block& block, double busy, double memory) const;
   double launch(const Block& block, double blocks, double footprint_bytes, int processors) const;
-  double split_launches(Block whole, double tiles, int parts, double footprint_bytes, int processors) const;
+  double split_launches(Block whole, double tiles, const Split& split, double footprint_bytes, int processors) const;
   void reuse_rows(Block& block, double blocks_of_processor, int passes) const;
-  double with_last_wave(const Workload& work, const Block& block, int most_parts, int processors) const;
+  double with_last_wave(const Workload& work, const Block& block, Split split, int processors) const;
 
   // All times are in clocks.
   const Machine* machine_;
   std::vector<double> products_;  // of each, by all threads together
-  double partial_bytes_ = 0;      // of the results of the products
   double slowdown_ = 1;           // by spills and stalls
   double own_share_ = 1;          // of the loaded bytes, that no other block multicasts
   double short_rows_ = 1;         // a factor on the loaded bytes

@@ -16,9 +16,12 @@ namespace {
 
 constexpr double kMaxProductSplits = 32;
 constexpr double kBlocksToFill = 48;             // for each processor
-constexpr double kPartialsOfOneBlock = 1 << 17;  // elements
+constexpr double kPartialsOfOneBlock = 9 << 14;  // elements
 constexpr double kPartialsOfEachPart = 1 << 13;
+constexpr double kTotalsOfEachPart = 1 << 15;
+constexpr int kPartsOfUnknownSizes = 32;
 constexpr double kFewestTrips = 8;
+constexpr double kFewestSoftmaxTrips = 2;
 constexpr double kMaxLastWaveSplits = 6;
 constexpr double kLastResort = 1000;  // a factor on the cost
 
@@ -38,29 +41,42 @@ class ParallelPrices {
         options_(search_space(analysis, parallel, target, machine)),
         largest_cluster_(target.has(Feature::Clusters) ? kLargestCluster : 1),
         loops_(loops.count()),
-        reductions_(static_cast<int>(loops.reductions.size())),
+        reductions_(static_cast<int>(loops.carrying.size())),
+        partial_bytes_(static_cast<double>(loops.bytes)),
+        is_nest_(loops.count() == 1 && std::ranges::any_of(loops.carrying, &CarryingLoop::is_nest)),
+        has_recurrence_(loops.has_recurrence()),
+        has_softmax_(loops.has_softmax()),
+        is_decoding_(loops.has_skinny_softmax),
+        is_often_narrow_(loops.has_skinny_softmax || loops.has_scan_like_loop()),
         partial_elements_(static_cast<double>(1 + loops.elements)) {
     if (has_one_chain(parallel)) chain_dimension_ = *across_scans(parallel)[0]->as<ir::Scan>()->across;
   }
 
   std::vector<Proposal> propose(const SizeClass& sizes, int processors, double most) const {
-    const Workload work = model_.at(sizes);
+    const Workload work = model_.at(sizes, {.is_nest = is_nest_});
     const bool may_split = loops_ > 0 && !sizes.sizes.empty();
     std::vector<Proposal> proposals;
     const auto offer = [&](const Option& option, const Workload& part, CostModel::Split split) {
+      split.partial_bytes = partial_bytes_;
+      split.is_decoding = is_decoding_;
+      split.is_seeded = has_recurrence_ && split.parts > 1;
       const double cost = option.cost.seconds(part, split, processors) * (option.schedule.sliced ? kLastResort : 1);
       if (cost > most || std::isinf(cost)) return;
       ParallelSchedule& schedule = proposals.emplace_back(Proposal{option.schedule, cost}).schedule;
       schedule.splits = split.parts;
       schedule.wave = split.only_last_wave ? processors : 0;
       if (split.in_cluster) schedule.cluster = split.parts;
-      if (split.parts > 1) schedule.group = option.group_if_split;
+      if (sizes.sizes.empty() && is_often_narrow_ && schedule.packed == 1) {
+        schedule.splits = kPartsOfUnknownSizes;
+        schedule.wave = option.cost.slots(processors);
+      }
+      if (schedule.splits > 1) schedule.group = option.group_if_split;
     };
     const std::vector<int> counts = may_split ? counts_of_splits(work, processors) : std::vector<int>{};
     std::vector<Workload> parts;
     for (std::size_t i = 0; work.products.empty() && i < counts.size(); ++i)
-      parts.push_back(model_.at(sizes, {loops_, counts[i]}));
-    const int in_last_wave = may_split && work.iterations() > processors
+      parts.push_back(model_.at(sizes, {loops_, counts[i], is_nest_}));
+    const int in_last_wave = may_split && work.iterations() > processors && !has_recurrence_ && !has_softmax_
                                  ? static_cast<int>(std::min(work.load_rounds / kFewestTrips, kMaxLastWaveSplits))
                                  : 1;
 
@@ -71,7 +87,8 @@ class ParallelPrices {
       if (option.cost.least_seconds(work, processors) <= most) {
         for (std::size_t i = counts.size(); option.schedule.packed == 1 && i-- > 0;) {
           offer(option, parts.empty() ? work : parts[i], {.parts = counts[i], .reductions = reductions_});
-          if (!parts.empty() && reductions_ > 0 && counts[i] <= largest_cluster_)
+          if (!parts.empty() && reductions_ > 0 && !has_recurrence_ && !is_often_narrow_ &&
+              counts[i] <= largest_cluster_)
             offer(option, parts[i],
                   {.parts = counts[i], .reductions = reductions_, .passes = loops_, .in_cluster = true});
         }
@@ -103,8 +120,13 @@ class ParallelPrices {
   std::vector<int> counts_of_splits(const Workload& work, int processors) const {
     const double idle = processors / work.iterations();
     double limit = idle > 1 ? std::min({4 * idle, work.load_rounds / kFewestTrips, kMaxProductSplits}) : 1;
-    if (work.products.empty()) {
-      const double readable = loops_ > 1 ? kPartialsOfEachPart : kPartialsOfOneBlock;
+    if (has_softmax_ && !work.products.empty()) {
+      limit = std::min({kBlocksToFill * idle, work.most_trips / kFewestSoftmaxTrips,
+                        std::max(kPartialsOfOneBlock / partial_elements_, kMaxProductSplits)});
+    } else if (work.products.empty()) {
+      const double readable = has_recurrence_ ? kTotalsOfEachPart
+                              : loops_ > 1    ? kPartialsOfEachPart
+                                              : kPartialsOfOneBlock;
       limit = std::min({kBlocksToFill * idle, work.most_trips, readable / partial_elements_, double{kMaxSplits}});
     }
     std::vector<int> counts;
@@ -120,6 +142,13 @@ class ParallelPrices {
   int largest_cluster_;
   int loops_;  // that can be split
   int reductions_;
+  double partial_bytes_;
+  bool is_nest_;
+  bool has_recurrence_;
+  bool has_softmax_;
+  bool is_decoding_;
+  bool is_often_narrow_;  // It tends to have few iterations, so that with no sizes the count of parts is left to each
+                          // call.
   double partial_elements_;
   int chain_dimension_ = 0;
 };

@@ -188,7 +188,10 @@ Workload WorkloadModel::at(const SizeClass& sizes, Sharing sharing) const {
     const Nest& nest = nests_[i];
     double trips = value_of(nest.trips);
     if (nest.may_be_shared) work.most_trips = std::max(work.most_trips, trips);
-    if (nest.may_be_shared && sharing.loops-- > 0) trips = std::ceil(trips / sharing.parts);
+    if (sharing.is_nest && nests_[nest.parent].may_be_shared)
+      work.most_trips = std::max(work.most_trips, value_of(nests_[nest.parent].trips) * trips);
+    if (nest.may_be_shared && sharing.loops-- > 0)
+      trips = sharing.is_nest && trips < sharing.parts ? trips / sharing.parts : std::ceil(trips / sharing.parts);
     runs[i] = runs[nest.parent] * nest.share * trips;
     for (const auto amount :
          {&Amounts::loaded_bytes, &Amounts::stored_bytes, &Amounts::rows, &Amounts::operations, &Amounts::load_rounds})
@@ -200,6 +203,8 @@ Workload WorkloadModel::at(const SizeClass& sizes, Sharing sharing) const {
     for (const Expr extent : tensor.extents) bytes *= value_of(extent);
     work.footprint_bytes += bytes;
   }
+  // Of a paged cache, say, it touches only a part.
+  work.footprint_bytes = std::min(work.footprint_bytes, work.iterations() * (work.loaded_bytes + work.stored_bytes));
   return work;
 }
 

@@ -27,6 +27,7 @@ struct Workload : Amounts {
 struct Sharing {
   int loops = 0;
   int parts = 1;
+  bool is_nest = false;  ///< So are the loops in those.
 };
 
 /// A `parallel`'s workload as a function of the sizes. It needs no IR once it is made, and takes under a microsecond.

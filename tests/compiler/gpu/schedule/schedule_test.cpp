@@ -71,6 +71,37 @@ TEST(Schedules, AParallelThatDoesNotFitChangesNoOther) {
   EXPECT_EQ(refusals, 3);
 }
 
+TEST(Schedules, ThatSpillGiveWayToMoreWarpsIfThatIsCheaper) {
+  const Trace trace("lib:gemm", "sm_80", "", {"T=f16", "BM=128", "BN=128", "BK=32"});
+  const std::vector<Config> configs = rank_configs(trace.request(), {});
+  const int warps = configs[0].schedule()[0].warps;
+  const auto choose = [&](int own_bytes, int other_bytes) {
+    const auto compile = [&](const Config& config) {
+      EXPECT_TRUE(config == configs[0] || config.schedule()[0].warps > warps) << config.text();
+      return std::vector{config == configs[0] ? own_bytes : other_bytes};
+    };
+    return choose_by_compiling(trace.request(), configs, compile);
+  };
+  EXPECT_EQ(choose(0, 0), configs[0]);
+  EXPECT_GT(choose(2000, 0).schedule()[0].warps, warps);
+  EXPECT_EQ(choose(2000, 2000), configs[0]);
+}
+
+TEST(Schedules, SplitDecodingAndRecurrencesOnlyWhereTheirIterationsAreFew) {
+  const auto decoding = [](const char* batch) {
+    const Trace trace("lib:decode_attention", "sm_90a", "", {"D=128", "PAGE=64", "H=32", "G=8", "R=1", "W=512", batch});
+    return trace.config().schedule()[0].splits;
+  };
+  EXPECT_GE(decoding("B=1"), 16);
+  EXPECT_EQ(decoding("B=64"), 1);
+  const auto scan = [](const char* batch) {
+    const Trace trace("lib:chunked_scan", "sm_90a", "", {"P=64", "N=128", "HEADS=24", "GROUPS=1", "L=8192", batch});
+    return trace.config().schedule()[1].splits;
+  };
+  EXPECT_EQ(scan("BATCH=1"), 5);
+  EXPECT_EQ(scan("BATCH=16"), 1);
+}
+
 TEST(Schedules, APriceBookChoosesAsRankingDoesAtAnySizes) {
   const Trace trace("lib:gemm", "sm_90a", "", {"T=bf16", "M=4096", "N=4096", "K=4096"});
   CompileRequest request = trace.request();
@@ -82,7 +113,7 @@ TEST(Schedules, APriceBookChoosesAsRankingDoesAtAnySizes) {
       EXPECT_EQ(book.cheapest(request.sizes), rank_configs(request, {}).front().text()) << m << " " << k;
     }
   }
-  book.refuse(first[0], 0);
+  book.refuse(first[0].menu(), 0, first[0].schedule()[0]);
   EXPECT_EQ(book.cheapest(trace.request().sizes), first[1].text());
 }
 
