@@ -26,7 +26,7 @@ struct Parts {
   ir::Value rows(ir::Builder& host) const;
   ir::Value row(ir::Builder& builder, ir::Value part) const;
   /// The rows from that of part `first` to the last one, as `load_rows` takes them.
-  std::vector<ir::Value> rows_from(ir::Builder& builder, int first) const;
+  std::vector<ir::Value> rows_from(ir::Builder& builder, ir::Value first) const;
   /// How many rows to read as one tile, if each has that many elements.
   int rows_at_once(std::int64_t elements) const;
 

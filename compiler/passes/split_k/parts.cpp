@@ -30,8 +30,8 @@ Value Parts::row(Builder& builder, Value part) const {
   return builder.apply(Add, {builder.apply(Mul, {number_iteration(builder, parallel), count}), part});
 }
 
-std::vector<Value> Parts::rows_from(Builder& builder, int first) const {
-  return {row(builder, builder.integer(first)), row(builder, count)};
+std::vector<Value> Parts::rows_from(Builder& builder, Value first) const {
+  return {row(builder, first), row(builder, count)};
 }
 
 int Parts::rows_at_once(std::int64_t elements) const {

@@ -60,7 +60,7 @@ class OpPartials : public Partials {
   Value gather(Builder& builder) const {
     const int at_once = parts_.rows_at_once(table_.tile.elements());
     const auto load = [&](int first) {
-      return load_rows(builder, table_, parts_.rows_from(builder, first), at_once, start_);
+      return load_rows(builder, table_, parts_.rows_from(builder, builder.integer(first)), at_once, start_);
     };
     Value rows = load(0);
     for (int first = at_once; first < parts_.most; first += at_once)
@@ -109,7 +109,7 @@ class FnPartials : public Partials {
   }
 
   void combine(Builder& builder) const override {
-    const std::vector<Value> rows = parts_.rows_from(builder, 0);
+    const std::vector<Value> rows = parts_.rows_from(builder, builder.integer(0));
     const Monoid::Element parts = monoid_.reduce_rows(
         builder, tables_, rows[0], rows[1], parts_.rows_at_once(tables_[0].tile.elements() * std::ssize(tables_)));
     std::vector<Value> inits;

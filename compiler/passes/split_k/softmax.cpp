@@ -45,26 +45,36 @@ class SoftmaxPartials : public Partials {
     const auto finish = [&](std::size_t i, Value total) {
       define(builder, loop_.results[i], builder.apply(Select, {has_run, total, ir::LoopOp(loop_).init(i)}));
     };
-    const Value top = builder.reduce(Max, load_tops(builder, 0, parts_.most), 0);
+    const Value top =
+        builder.reduce(Max, load_tops(builder, parts_.rows_from(builder, builder.integer(0)), parts_.most), 0);
     finish(softmax_.maximum, top);
-    for (const OnlineSoftmax::Sum& sum : softmax_.sums) {
-      const int at_once = parts_.rows_at_once(tables_[sum.carried].tile.elements());
-      Value rows = rescaled_rows(builder, sum, top, 0, at_once);
-      for (int first = at_once; first < parts_.most; first += at_once)
-        rows = builder.apply(Add, {rows, rescaled_rows(builder, sum, top, first, at_once)});
-      finish(sum.carried, builder.reduce(Add, rows, 0));
-    }
+    for (const OnlineSoftmax::Sum& sum : softmax_.sums) finish(sum.carried, add_up(builder, sum, top));
   }
 
  private:
   Bits minus_infinity() const { return *identity_of(Max, top_.dtype); }
 
-  Value load_tops(Builder& builder, int first, int count) const {
-    return load_rows(builder, tables_[softmax_.maximum], parts_.rows_from(builder, first), count, minus_infinity());
+  Value load_tops(Builder& builder, const std::vector<Value>& span, int count) const {
+    return load_rows(builder, tables_[softmax_.maximum], span, count, minus_infinity());
   }
 
-  Value rescaled_rows(Builder& builder, const OnlineSoftmax::Sum& sum, Value top, int first, int count) const {
-    const Value tops = load_tops(builder, first, count);
+  Value add_up(Builder& builder, const OnlineSoftmax::Sum& sum, Value top) const {
+    ir::Type type = tables_[sum.carried].tile;
+    const int at_once = parts_.rows_at_once(type.elements());
+    type.shape.insert(type.shape.begin(), at_once);
+    ir::Region body;
+    Builder inner(builder.kernel(), body, builder.position);
+    const Value first = inner.apply(Mul, {inner.parameter({DType::I64, {}}), inner.integer(at_once)});
+    const Value before = inner.parameter(type);
+    body.yields = {inner.apply(Add, {before, rescaled_rows(inner, sum, top, parts_.rows_from(inner, first), at_once)})};
+    const Value trips = builder.apply(CeilDiv, {parts_.count, builder.integer(at_once)});
+    const Value zeros = builder.broadcast(builder.literal(type.dtype, 0), type.shape);
+    return builder.reduce(Add, builder.add(ir::For{}, {trips, zeros}, {type}, {body})[0], 0);
+  }
+
+  Value rescaled_rows(Builder& builder, const OnlineSoftmax::Sum& sum, Value top, const std::vector<Value>& span,
+                      int count) const {
+    const Value tops = load_tops(builder, span, count);
     const ir::Shape shape = builder.type_of(tops).shape;
     Value gap = builder.apply(Sub, {tops, builder.broadcast(top, shape)});
     for (const Value factor : softmax_.factors) gap = builder.apply(Mul, {gap, builder.broadcast(factor, shape)});
@@ -72,7 +82,7 @@ class SoftmaxPartials : public Partials {
     const Value shrink =
         builder.apply(Select, {is_absent, builder.literal(top_.dtype, 0), builder.apply(softmax_.exponential, {gap})});
 
-    const Value rows = load_rows(builder, tables_[sum.carried], parts_.rows_from(builder, first), count);
+    const Value rows = load_rows(builder, tables_[sum.carried], span, count);
     ir::Shape along(builder.type_of(rows).rank(), 1);
     along[0] = count;
     if (sum.axis) along[*sum.axis + 1] = top_.shape[0];
