@@ -125,8 +125,9 @@ Bundle Jit::bundle(const std::vector<Launch>& launches, const BundleOptions& opt
   for (const Launch& launch : launches) {
     const KernelSource& kernel_source = own_source(launch.kernel, *engine_, "bundle");
     const CheckedCall checked(kernel_source.signature, launch.arguments, Demand::Shapes);
-    const Variant variant = variant_of(checked, launch.options);
-    const SizeClass sizes = size_class_of(kernel_source.signature, checked.call);
+    Variant variant = variant_of(checked, launch.options);
+    SizeClass sizes = size_class_of(kernel_source.signature, checked.call);
+    forget_batch(kernel_source.signature, variant, sizes);
     plan.add(kernel_source, variant, sizes);
     plan.add(kernel_source, for_any_alignment(variant), sizes);
     plan.add(kernel_source, for_any_strides(variant), {});

@@ -127,7 +127,11 @@ void PythonCall::mark_written() const {
 
 // A kernel's own parameters hide these.
 bool PythonCall::take_option(std::string_view name, nb::handle value) {
-  if (name != "stream" && name != "threads" && name != "tf32" && name != "debug" && name != "scratch") return false;
+  bool* const flag = name == "tf32"              ? &options.tf32
+                     : name == "debug"           ? &options.debug
+                     : name == "batch_invariant" ? &options.batch_invariant
+                                                 : nullptr;
+  if (flag == nullptr && name != "stream" && name != "threads" && name != "scratch") return false;
   const Signature& signature = kernel_.source()->signature();
   if (std::ranges::count(signature.parameters, name, &Parameter::name) != 0 ||
       std::ranges::count(signature.constants, name, &ConstantParameter::name) != 0) {
@@ -145,7 +149,7 @@ bool PythonCall::take_option(std::string_view name, nb::handle value) {
   } else if (name == "threads") {
     if (!nb::try_cast(value, options.threads)) throw nb::type_error("`threads` must be an integer");
   } else {
-    (name == "tf32" ? options.tf32 : options.debug) = static_cast<bool>(nb::bool_(value));
+    *flag = static_cast<bool>(nb::bool_(value));
   }
   return true;
 }

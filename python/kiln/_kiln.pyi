@@ -25,7 +25,7 @@ class Kernel:
         """Runs where the arrays are, on their framework's current stream.
 
         Arguments are arrays, numbers, types, or None for one that is left out. Compile-time parameters go by name, as
-        do the options `stream`, `threads`, `tf32`, `debug` and `scratch`.
+        do the options `stream`, `threads`, `tf32`, `debug`, `batch_invariant` and `scratch`.
         """
 
     def prepare(self, *arguments: object, **named: object) -> int:

@@ -39,9 +39,10 @@ struct Variant {
   std::vector<std::optional<Constant>> constants;  ///< by `Signature::constants`; empty where the compiler decides
   std::vector<TensorFacts> tensors;                ///< by `Signature::parameters`; a scalar's entry says nothing
   bool compact = false;
-  bool may_alias = false;  ///< Any output may be the same view as any input, whatever `same_as` says.
-  bool tf32 = false;       ///< `f32` products may round their operands to TF32.
-  bool debug = false;      ///< `assert` is checked.
+  bool may_alias = false;        ///< Any output may be the same view as any input, whatever `same_as` says.
+  bool tf32 = false;             ///< `f32` products may round their operands to TF32.
+  bool debug = false;            ///< `assert` is checked.
+  bool batch_invariant = false;  ///< No choice depends on the sizes, so neither does the order of any sum.
 
   bool operator==(const Variant&) const = default;
 };

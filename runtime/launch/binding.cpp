@@ -445,7 +445,8 @@ Variant variant_of(const CheckedCall& checked, const LaunchOptions& options) {
           .tensors = {checked.tensors.begin(), checked.tensors.end()},
           .compact = checked.compact,
           .tf32 = options.tf32,
-          .debug = options.debug};
+          .debug = options.debug,
+          .batch_invariant = options.batch_invariant};
 }
 
 SizeClass size_class_of(const Signature& signature, const Call& call) {
@@ -454,9 +455,21 @@ SizeClass size_class_of(const Signature& signature, const Call& call) {
   return result;
 }
 
+// A vector may be as long as the batch. Rows of a ragged length are aligned only if there is just one.
+void forget_batch(const Signature& signature, Variant& variant, SizeClass& sizes) {
+  if (!variant.batch_invariant) return;
+  sizes.sizes.clear();
+  for (std::size_t i = 0; i < variant.tensors.size(); ++i) {
+    Alignment& alignment = variant.tensors[i].alignment;
+    if (alignment == Alignment::Rows || signature.parameters[i].extents.size() == 1) alignment = Alignment::Element;
+  }
+}
+
 Binding bind_arguments(const Signature& signature, std::span<const Argument> arguments, const LaunchOptions& options) {
   const CheckedCall checked(signature, arguments);
-  return {checked.call, variant_of(checked, options), size_class_of(signature, checked.call), checked.device};
+  Binding binding{checked.call, variant_of(checked, options), size_class_of(signature, checked.call), checked.device};
+  forget_batch(signature, binding.variant, binding.sizes);
+  return binding;
 }
 
 }  // namespace kiln

@@ -48,6 +48,9 @@ Variant variant_of(const CheckedCall& checked, const LaunchOptions& options);
 /// With `processors` left at 0.
 SizeClass size_class_of(const Signature& signature, const Call& call);
 
+/// For a variant that is `batch_invariant`, drops the sizes and the facts that might change with the batch's size.
+void forget_batch(const Signature& signature, Variant& variant, SizeClass& sizes);
+
 /// All of the above at once, for tools and tests.
 struct Binding {
   Call call;

@@ -127,7 +127,8 @@ LaunchOptions options_from(const kiln_launch_options* options) {
           .tf32 = options->tf32 != 0,
           .debug = options->debug != 0,
           .scratch = options->scratch,
-          .scratch_bytes = options->scratch_bytes};
+          .scratch_bytes = options->scratch_bytes,
+          .batch_invariant = options->batch_invariant != 0};
 }
 
 kiln_status record_failure() noexcept {

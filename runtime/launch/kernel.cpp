@@ -23,8 +23,8 @@ class CallKey {
  public:
   CallKey(const Signature& signature, const CheckedCall& checked, const LaunchOptions& options) {
     const bool on_host = checked.device.kind == DeviceKind::Cpu;
-    add(static_cast<Bits>(checked.device.kind) << 3 | Bits{checked.compact} << 2 | Bits{options.tf32} << 1 |
-        Bits{options.debug});
+    add(static_cast<Bits>(checked.device.kind) << 4 | Bits{options.batch_invariant} << 3 | Bits{checked.compact} << 2 |
+        Bits{options.tf32} << 1 | Bits{options.debug});
     add(static_cast<Bits>(on_host ? options.threads : checked.device.index));
     add(Bits{checked.overlapped.to_ullong()});
     for (const std::optional<Constant>& constant : checked.constants) add(constant);
@@ -69,6 +69,7 @@ class Kernel::State {
       const bool counts_threads = checked.device.kind == DeviceKind::Cpu && options.threads > 0;
       sizes.processors = counts_threads ? options.threads : open_device(checked.device).info().processors;
       Variant variant = variant_of(checked, options);
+      forget_batch(signature, variant, sizes);
       const auto runs_in_place = [&](const Variant& aliased) {
         return source->runs_in_place(aliased, sizes, checked.device);
       };

@@ -31,7 +31,8 @@ Bits* write_tensor(const View& tensor, Bits* next) {
 CallForm::CallForm(Bits kernel, std::span<const Argument> arguments, const LaunchOptions& options) {
   Bits* next = words_.data();
   *next++ = kernel;
-  *next++ = static_cast<Bits>(options.threads) << 2 | Bits{options.tf32} << 1 | Bits{options.debug};
+  *next++ = static_cast<Bits>(options.threads) << 3 | Bits{options.batch_invariant} << 2 | Bits{options.tf32} << 1 |
+            Bits{options.debug};
   for (const Argument& argument : arguments) {
     const std::size_t name_words = (argument.name.size() + sizeof(Bits) - 1) / sizeof(Bits);
     if (name_words + kMostWordsOfAValue > kCapacity - (next - words_.data())) return;

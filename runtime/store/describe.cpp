@@ -60,6 +60,7 @@ std::string describe_essentials(const Signature& signature, const Variant& varia
   }
   for (std::string& word : words) word.insert(0, "-D ");
   if (variant.debug) words.emplace_back("--debug");
+  if (variant.batch_invariant) words.emplace_back("--batch-invariant");
   return join(words);
 }
 
@@ -76,6 +77,7 @@ std::string describe(const Signature& signature, const Variant& variant, const S
   if (variant.may_alias) words.emplace_back("--may-alias");
   if (variant.tf32) words.emplace_back("--tf32");
   if (variant.debug) words.emplace_back("--debug");
+  if (variant.batch_invariant) words.emplace_back("--batch-invariant");
   return join(words);
 }
 

@@ -69,6 +69,7 @@ template <>
 struct Schema<Variant> {
   static void fields(auto& archive, auto& v) {
     archive(v.constants, v.tensors, v.compact, v.may_alias, v.tf32, v.debug);
+    archive.since(2, "batch_invariant", v.batch_invariant);
   }
 };
 

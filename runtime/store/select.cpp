@@ -26,7 +26,7 @@ bool serves(const TensorFacts& built, const TensorFacts& wanted) {
 }
 
 int specificity(const Variant& variant) {
-  int facts = int{variant.compact} + int{!variant.may_alias} + int{variant.tf32};
+  int facts = int{variant.compact} + int{!variant.may_alias} + int{variant.tf32} + int{!variant.batch_invariant};
   for (const TensorFacts& tensor : variant.tensors) {
     facts += (tensor.unit_axis >= 0 ? 4 : 0) + static_cast<int>(tensor.alignment) + int{tensor.same_as < 0};
   }
@@ -60,6 +60,7 @@ int suitability(const Image& image, const DeviceInfo& device) {
 
 bool serves(const Variant& built, const Variant& wanted) {
   if (built.constants != wanted.constants || built.tensors.size() != wanted.tensors.size()) return false;
+  if (wanted.batch_invariant && !built.batch_invariant) return false;
   if (built.debug != wanted.debug || (built.tf32 && !wanted.tf32) || (built.compact && !wanted.compact)) return false;
   return std::ranges::equal(built.tensors, wanted.tensors,
                             [](const TensorFacts& a, const TensorFacts& b) { return serves(a, b); });

@@ -20,6 +20,7 @@ struct Selection {
   std::vector<std::pair<std::string, std::string>> specializations;
   bool tf32 = false;
   bool debug = false;
+  bool batch_invariant = false;
   bool huge = false;
   bool may_alias = false;
 };

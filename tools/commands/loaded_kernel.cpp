@@ -16,7 +16,7 @@ namespace {
 
 /// The command line's form of a call that has no arrays.
 Selection selection_of(std::span<const Argument> arguments, const LaunchOptions& options) {
-  Selection selection{.tf32 = options.tf32, .debug = options.debug};
+  Selection selection{.tf32 = options.tf32, .debug = options.debug, .batch_invariant = options.batch_invariant};
   for (const Argument& argument : arguments) {
     if (argument.name.empty()) fail("with no arrays, `explain` takes only compile-time parameters and sizes, by name");
     const auto add = [&]<typename T>(const T& value) {

@@ -44,7 +44,8 @@ void add_selected(BuildPlan& plan, const AheadOfTimeOptions& options) {
   add_programs(plan, programs, given);
   for (const std::string& manifest : options.manifests) {
     for (auto& [place, selection] : read_manifest(manifest)) {
-      for (const auto flag : {&Selection::tf32, &Selection::debug, &Selection::huge, &Selection::may_alias})
+      for (const auto flag :
+           {&Selection::tf32, &Selection::debug, &Selection::batch_invariant, &Selection::huge, &Selection::may_alias})
         selection.*flag = selection.*flag || given.*flag;
       try {
         add_programs(plan, {selection.program}, selection);

@@ -45,7 +45,10 @@ class Launch {
         jit_(options.jit),
         kernel_(load(jit_, options_.selection)),
         device_(open_device(device_for(options.jit))),
-        launch_options_{.threads = options.threads, .tf32 = options.selection.tf32, .debug = options.selection.debug},
+        launch_options_{.threads = options.threads,
+                        .tf32 = options.selection.tf32,
+                        .debug = options.selection.debug,
+                        .batch_invariant = options.selection.batch_invariant},
         host_(make_arguments(signature(), options_)),
         arguments_(host_.on_host()) {
     bind_arguments(signature(), arguments_, launch_options_);  // A mistake is reported before anything is copied.

@@ -67,6 +67,7 @@ void add_compiler_options(CLI::App& app, JitOptions& jit, Selection& selection) 
   add_cache_folder(app, jit);
   app.add_flag("--tf32", selection.tf32, "Lets f32 products round their operands to TF32");
   app.add_flag("--debug", selection.debug, "Checks the kernel's asserts");
+  app.add_flag("--batch-invariant", selection.batch_invariant, "Gives a row the same bits in any batch");
   app.add_flag("--lineinfo", jit.line_info, "Makes GPU code name its source lines, for profilers");
   app.add_option("--schedule", jit.schedule, "Forces fields of the schedule, as in \"warps=8 stages=4\"");
 }

@@ -37,6 +37,7 @@ Selection parse_selection(const std::vector<std::string>& words, const std::stri
   Selection selection{.program = is_relative(words.front()) ? os::join(folder, words.front()) : words.front()};
   const std::map<std::string_view, bool*> flags = {{"--tf32", &selection.tf32},
                                                    {"--debug", &selection.debug},
+                                                   {"--batch-invariant", &selection.batch_invariant},
                                                    {"--huge", &selection.huge},
                                                    {"--may-alias", &selection.may_alias}};
   for (auto word = words.begin() + 1; word != words.end(); ++word) {
@@ -47,7 +48,8 @@ Selection parse_selection(const std::vector<std::string>& words, const std::stri
     } else if (word->find('=') != std::string::npos) {
       selection.settings.push_back(word->substr(word->starts_with("-D") ? 2 : 0));
     } else if (*word != "-D") {
-      fail("expected NAME=VALUE, --kernel NAME, --tf32, --debug, --huge or --may-alias, not '{}'", *word);
+      fail("expected NAME=VALUE, --kernel NAME, --tf32, --debug, --batch-invariant, --huge or --may-alias, not '{}'",
+           *word);
     }
   }
   return selection;

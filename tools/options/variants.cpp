@@ -103,13 +103,16 @@ WantedVariant one_variant(const KernelSource& kernel_source, const Selection& se
                   .compact = !selection.huge,
                   .may_alias = selection.may_alias,
                   .tf32 = selection.tf32,
-                  .debug = selection.debug};
+                  .debug = selection.debug,
+                  .batch_invariant = selection.batch_invariant};
   for (std::size_t i = 0; i < signature.parameters.size(); ++i) {
     variant.tensors.push_back(signature.parameters[i].is_tensor && present[i]
                                   ? parse_layout(dimensions, i, settings.parameters[i].value_or("present"))
                                   : TensorFacts{.present = present[i]});
   }
-  return {std::move(variant), size_class_of(dimensions)};
+  SizeClass sizes = size_class_of(dimensions);
+  forget_batch(signature, variant, sizes);
+  return {std::move(variant), std::move(sizes)};
 }
 
 std::vector<WantedVariant> all_variants(const KernelSource& kernel_source, const Selection& selection) {

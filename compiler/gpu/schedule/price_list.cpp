@@ -35,8 +35,8 @@ bool is_no_better(const Option& option, const Option& other) {
 
 class ParallelPrices {
  public:
-  ParallelPrices(const Analysis& analysis, const ir::Op& parallel, const SplitLoops& loops, const Target& target,
-                 const Machine& machine)
+  ParallelPrices(const Analysis& analysis, const ir::Op& parallel, const SplitLoops& loops, const Variant& variant,
+                 const Target& target, const Machine& machine)
       : model_(analysis, parallel),
         options_(search_space(analysis, parallel, target, machine)),
         largest_cluster_(target.has(Feature::Clusters) ? kLargestCluster : 1),
@@ -48,6 +48,7 @@ class ParallelPrices {
         has_softmax_(loops.has_softmax()),
         is_decoding_(loops.has_skinny_softmax),
         is_often_narrow_(loops.has_skinny_softmax || loops.has_scan_like_loop()),
+        splits_at_each_call_(is_often_narrow_ && !variant.batch_invariant),
         partial_elements_(static_cast<double>(1 + loops.elements)) {
     if (has_one_chain(parallel)) chain_dimension_ = *across_scans(parallel)[0]->as<ir::Scan>()->across;
   }
@@ -66,7 +67,7 @@ class ParallelPrices {
       schedule.splits = split.parts;
       schedule.wave = split.only_last_wave ? processors : 0;
       if (split.in_cluster) schedule.cluster = split.parts;
-      if (sizes.sizes.empty() && is_often_narrow_ && schedule.packed == 1) {
+      if (sizes.sizes.empty() && splits_at_each_call_ && schedule.packed == 1) {
         schedule.splits = kPartsOfUnknownSizes;
         schedule.wave = option.cost.slots(processors);
       }
@@ -147,8 +148,8 @@ class ParallelPrices {
   bool has_recurrence_;
   bool has_softmax_;
   bool is_decoding_;
-  bool is_often_narrow_;  // It tends to have few iterations, so that with no sizes the count of parts is left to each
-                          // call.
+  bool is_often_narrow_;      // It tends to have few iterations.
+  bool splits_at_each_call_;  // With no sizes, the host works out the count of parts.
   double partial_elements_;
   int chain_dimension_ = 0;
 };
@@ -172,8 +173,8 @@ class GpuPrices : public PriceList {
     const Analysis analysis(planned, variant);
     const std::vector<const ir::Op*> written = ir::parallels_of(kernel);
     for (const ir::Op* parallel : ir::parallels_of(planned))
-      parallels_.emplace_back(analysis, *parallel, loops_to_split(kernel, variant, *written[parallels_.size()]), target,
-                              machine_);
+      parallels_.emplace_back(analysis, *parallel, loops_to_split(kernel, variant, *written[parallels_.size()]),
+                              variant, target, machine_);
   }
 
   Proposals propose(const SizeClass& sizes, double most) const override {

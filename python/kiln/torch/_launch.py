@@ -6,6 +6,7 @@ import kiln
 
 _jit: kiln.Jit | None = None
 _bundle: kiln.Bundle | None = None
+_options: dict[str, object] = {}
 _kernels: dict[str, kiln.Kernel] = {}
 _SOME_SCRATCH = torch.empty(1, device="cpu")  # Told of any, `prepare` sets none aside in Kiln's own pool.
 _INDICES = frozenset(
@@ -13,10 +14,13 @@ _INDICES = frozenset(
 )
 
 
-def use(jit: kiln.Jit | None = None, bundle: kiln.Bundle | None = None) -> None:
-    """From now on the operators take their code from `bundle`, and have `jit` compile what it lacks."""
-    global _jit, _bundle
-    _jit, _bundle = jit, bundle
+def use(jit: kiln.Jit | None = None, bundle: kiln.Bundle | None = None, *, batch_invariant: bool = False) -> None:
+    """From now on the operators take their code from `bundle`, and have `jit` compile what it lacks.
+
+    With `batch_invariant`, a row of a result has the same bits in any batch.
+    """
+    global _jit, _bundle, _options
+    _jit, _bundle, _options = jit, bundle, {"batch_invariant": True} if batch_invariant else {}
     _kernels.clear()
 
 
@@ -46,6 +50,7 @@ def launch(name: str, first: torch.Tensor, /, *arguments: object, **named: objec
     """Runs `lib:NAME`. Indices that are given by name may have any integer type."""
     for key in _INDICES.intersection(named):
         named[key] = _as_i32(key, named[key])
+    named |= _options
     kernel = _kernels.get(name) or _kernels.setdefault(name, _load(name))
     # Scratch comes from PyTorch, whose allocator keeps all the memory that it has ever had.
     if first.is_cuda and (size := kernel.prepare(first, *arguments, **named, scratch=_SOME_SCRATCH)):

@@ -62,6 +62,7 @@ struct LaunchOptions {
   /// Memory on the tensors' device, at a multiple of 256 and as large as `prepare` says. If null, Kiln provides it.
   void* scratch = nullptr;
   std::size_t scratch_bytes = 0;
+  bool batch_invariant = false;  ///< A row's bits do not depend on the rest of its batch, nor on its size.
 };
 
 enum class ParameterKind : std::uint8_t { Input, Output, InOut, Scalar, Constant };

@@ -131,10 +131,11 @@ typedef struct kiln_launch_options {
   void* stream;  /* kiln_stream_handle, or a cudaStream_t or hipStream_t, of the tensors' device */
   void* scratch; /* at a multiple of 256 and as large as kiln_prepare says; if null, Kiln provides it */
   size_t scratch_bytes;
-  int32_t threads; /* on the CPU */
-  int32_t tf32;    /* f32 products may round their operands to TF32 */
-  int32_t debug;   /* the kernel's asserts are checked */
-  int32_t reserved[15];
+  int32_t threads;         /* on the CPU */
+  int32_t tf32;            /* f32 products may round their operands to TF32 */
+  int32_t debug;           /* the kernel's asserts are checked */
+  int32_t batch_invariant; /* a row's bits do not depend on the rest of its batch, nor on its size */
+  int32_t reserved[14];
 } kiln_launch_options;
 
 /* `options` may be null. On the CPU the work is done when this returns; on a GPU it is queued on the stream. */
