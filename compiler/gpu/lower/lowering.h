@@ -8,6 +8,7 @@
 
 #include "compiler/gpu/block_ir/block_ir.h"
 #include "compiler/gpu/lower/emit/wide_loads.h"
+#include "compiler/gpu/units/bulk_copy.h"
 #include "compiler/gpu/units/mma.h"
 
 namespace kiln::gpu {
@@ -58,6 +59,7 @@ class Lowering {
   std::unordered_map<ir::Value, Ring> rings;
   std::unordered_map<ir::Value, Stage> stages;
   std::unordered_map<ir::Value, Turns> turns;
+  StoreBuffers store_buffers;
   std::unordered_map<const block::Op*, PendingStep> pending;  ///< of the products that lag
   std::unordered_set<const block::Op*> kept_live;             ///< products whose A is used once more after their loop
 

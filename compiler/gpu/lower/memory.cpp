@@ -120,7 +120,8 @@ void translate(Lowering& l, const block::Clip& clip, const block::Op& op) {
 
 void translate(Lowering& l, const block::BulkStore& store, const block::Op& op) {
   const Regs starts = starts_of(l, store, store.bulk, op);
-  start_bulk_store(l.e, store.bulk, store.tile.shape, starts, l.tile(ir::AccessOp(op).value(), op.layout), l.guard(op));
+  start_bulk_store(l.e, store.bulk, store.tile.shape, starts, l.tile(ir::AccessOp(op).value(), op.layout), l.guard(op),
+                   l.store_buffers);
 }
 
 void translate(Lowering& l, const block::WaitCopies& wait, const block::Op& /*op*/) {

@@ -12,6 +12,7 @@ namespace kiln::gpu {
 namespace {
 
 constexpr int kMaxRegistersForA = 32;
+constexpr int kMaxRegistersInLoop = 192;        // for the results of its products, and an A that outlasts it
 constexpr std::size_t kUnrolledInBlock = 1024;  // instructions, of all its products
 constexpr int kFewestUnrolled = 64;
 
@@ -102,6 +103,24 @@ PlannedDot::SharedOperand shared_operand(const Analysis& analysis, const ir::Op&
           around.is<ir::For>() && !analysis.is_inside(root, around)};
 }
 
+// A warp group can as well read A from shared memory. So an A that outlasts its loop gives way to the results of the
+// loop's products, since ptxas would otherwise spill, and wait for each instruction before it starts the next.
+void make_room_for_results(const Analysis& analysis, Plan& plan) {
+  std::unordered_map<const ir::Op*, int> results;  // registers, by loop
+  for (const auto& [op, dot] : plan.dots) {
+    if (dot.start != PlannedDot::Start::Product) results[analysis.parent(*op)] += dot.accumulator.register_count();
+  }
+  for (auto& [op, dot] : plan.dots) {
+    const PlannedDot::SharedOperand a = shared_operand(analysis, *op, ir::DotOp(*op).a());
+    if (dot.a_registers == 0 || !dot.unit().reads_shared || !a.outlasts_loop ||
+        results[analysis.parent(*op)] + dot.a_registers <= kMaxRegistersInLoop) {
+      continue;
+    }
+    dot.a_registers = 0;
+    dot.shared_operands.push_back(a);
+  }
+}
+
 // Products take tensor memory in turn, for as long as it lasts.
 DotPlan plan_beside_others(DotProblem problem, const Target& target, Plan& plan) {
   DotPlan dot = plan_dot(problem, target, plan.threads);
@@ -164,6 +183,7 @@ Plan plan_dots(const Analysis& analysis, const ir::Op& parallel, const ParallelS
     if (dot.a_registers == 0) dot.shared_operands.push_back(shared_operand(analysis, op, ir::DotOp(op).a()));
     dot.shared_operands.push_back(shared_operand(analysis, op, ir::DotOp(op).b()));
   });
+  make_room_for_results(analysis, plan);
   // Many products, each unrolled in full, overflow the instruction cache and take minutes to compile.
   const auto share = static_cast<int>(std::bit_floor(kUnrolledInBlock / std::max<std::size_t>(plan.dots.size(), 1)));
   for (auto& [op, dot] : plan.dots) dot.most_unrolled = std::min(dot.most_unrolled, std::max(share, kFewestUnrolled));

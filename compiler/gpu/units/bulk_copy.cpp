@@ -111,7 +111,7 @@ void start_bulk_load(Emitter& e, const BulkAccess& access, const BulkLoad& load)
 // Each warp sends its own part, a piece at a time through two small buffers. So no warp waits for another, and the
 // last pieces drain while the next iteration runs.
 void start_bulk_store(Emitter& e, const BulkAccess& access, const ir::Shape& shape, const Regs& starts,
-                      const RegisterTile& tile, Reg enabled) {
+                      const RegisterTile& tile, Reg enabled, StoreBuffers& buffers) {
   const Boxes& boxes = access.boxes;
   const DType type = e.type_of(tile.regs[0]);
   const Numbering numbering(shape);
@@ -124,19 +124,24 @@ void start_bulk_store(Emitter& e, const BulkAccess& access, const ir::Shape& sha
         numbering.coordinate(bit, *boxes.outer_axis) * boxes.width + numbering.coordinate(bit, boxes.inner_axis);
     shared.columns.push_back((bit & piece) != 0 ? box.offset(place) : 0);
   }
-  const int piece_bytes = static_cast<int>(box.bytes());
-  const int buffer = e.allocate({.bytes = 2 * piece_bytes << e.threads.warp_bits,
-                                 .alignment = layout::kSwizzlePeriod,
-                                 .permanent = true,
-                                 .purpose = fmt::format("the store at line {}", e.position.line)});
-  const Reg warp_offset = e.mul(e.warp(), 2 * piece_bytes);
-  const Reg own_buffers = e.add(e.address_of(buffer), warp_offset);
-
   const Layout corners = layout::distinct(tile.layout, piece);
   std::vector<int> pieces;
   for (int reg = 0; reg < corners.register_count(); ++reg) {
     if (!e.is_false(e.is_in_shape(shape, corners, reg))) pieces.push_back(reg);
   }
+  const int piece_bytes = static_cast<int>(box.bytes());
+  const auto allocate = [&] {
+    return e.allocate({.bytes = 2 * piece_bytes << e.threads.warp_bits,
+                       .alignment = layout::kSwizzlePeriod,
+                       .permanent = true,
+                       .purpose = fmt::format("the store at line {}", e.position.line)});
+  };
+  // An even count of pieces ends in the second buffer, so another such store can go on in the first.
+  const bool can_share = pieces.size() % 2 == 0;
+  if (can_share && !buffers.contains(piece_bytes)) buffers[piece_bytes] = allocate();
+  const int buffer = can_share ? buffers.at(piece_bytes) : allocate();
+  const Reg warp_offset = e.mul(e.warp(), 2 * piece_bytes);
+  const Reg own_buffers = e.add(e.address_of(buffer), warp_offset);
   const Reg is_sender = e.equal(e.lane(), 0);
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     const Reg address = e.add(own_buffers, static_cast<int>(i % 2) * piece_bytes);

@@ -2,6 +2,8 @@
 
 // A bulk copy engine in thread IR. NVIDIA's is TMA, whose descriptors are tensor maps.
 
+#include <unordered_map>
+
 #include "compiler/gpu/lower/emit/tile.h"
 #include "compiler/gpu/plan/host.h"
 #include "compiler/gpu/units/copy_engines.h"
@@ -37,9 +39,12 @@ struct BulkLoad {
 /// For one thread to run.
 void start_bulk_load(Emitter& e, const BulkAccess& access, const BulkLoad& load);
 
+/// The shared memory that a function's bulk stores take turns with, by the bytes of a piece.
+using StoreBuffers = std::unordered_map<int, int>;
+
 /// For every thread to run. The tile's place must not start below 0, nor be clipped but by the tensor's end.
 void start_bulk_store(Emitter& e, const BulkAccess& access, const ir::Shape& shape, const Regs& starts,
-                      const RegisterTile& tile, Reg enabled);
+                      const RegisterTile& tile, Reg enabled, StoreBuffers& buffers);
 
 /// Until they no longer need the block's shared memory.
 void await_bulk_stores(Emitter& e);

@@ -59,6 +59,25 @@ TEST(Stores, GoByTmaBesideAnotherThatOnlyTheOtherBranchMakes) {
   EXPECT_GT(by_tma, 0);
 }
 
+// The pass over the keys has two large accumulators, two operands that outlast its loop, and two stores.
+TEST(Gradients, LeaveRegistersAndSharedMemoryToTheirProducts) {
+  const KernelSource kernel_source = gpu::kernel_source_of("lib:attention_backward");
+  const auto rows = [] { return HostTensor(BF16, {1, 1, 8, 128}); };
+  const HostTensor x = rows();
+  const Binding binding =
+      gpu::bind_tensors(kernel_source, {x, x, x, x, HostTensor(F32, {1, 1, 8}), x, rows(), rows(), rows()});
+  const gpu::Function keys =
+      gpu::lowered({kernel_source, binding.variant, {}, {parse_target("sm_90a")}}).functions.at(1);
+  int from_shared = 0;
+  visit(keys.body, [&](const gpu::Instruction& instruction) {
+    const auto* product = instruction.as<inst::WarpgroupMma>();
+    from_shared += product != nullptr && product->a;
+  });
+  EXPECT_EQ(from_shared, 2 * 128 / 16);
+  EXPECT_EQ(std::ranges::count_if(keys.buffers, [](const auto& one) { return one.purpose.starts_with("the store"); }),
+            1);
+}
+
 TEST(Streams, ThatAreReshapedFeedAProductInPlace) {
   const auto product_with = [](const std::string& operand) {
     const std::string program = R"(
