@@ -8,6 +8,8 @@ from layer_contest import Cases, Problem, copy_of, normal, relative_error, unifo
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import kiln.torch
+
 
 def _circular(u: Tensor, k: Tensor) -> Tensor:
     result: Tensor = torch.fft.irfft(torch.fft.rfft(u) * torch.fft.rfft(k))
@@ -57,6 +59,51 @@ def attention(is_causal: bool, batch: int, heads: int, length: int, size: int) -
     return Problem("attention", arguments, expected, 5e-3, "cuDNN", peer)
 
 
+def attention_backward(is_causal: bool, batch: int, heads: int, length: int, size: int) -> Problem:
+    Q, K, V, dO = normal(4, batch, heads, length, size)
+    attend = partial(torch.nn.functional.scaled_dot_product_attention, is_causal=is_causal)
+    leaves = [one.detach().requires_grad_() for one in (Q, K, V)]
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        peer = partial(torch.autograd.grad, attend(*leaves), leaves, dO, retain_graph=True)
+    exact = [one[:1, :2].double().requires_grad_() for one in (Q, K, V)]
+    expected = dict(
+        zip(("dQ", "dK", "dV"), torch.autograd.grad(attend(*exact), exact, dO[:1, :2].double()), strict=True)
+    )
+    arguments = {"Q": Q, "K": K, "V": V, "dO": dO, "CAUSAL": is_causal}
+    arguments["O"], arguments["lse"] = kiln.torch.attention(Q, K, V, causal=is_causal, return_lse=True)
+    arguments |= {name: torch.empty_like(Q) for name in expected}
+    return Problem("attention_backward", arguments, expected, 5e-3, "cuDNN", peer)
+
+
+def _shuffled_pages(batch: int, length: int, page: int) -> dict[str, Tensor]:
+    pages = torch.randperm(batch * length // page, dtype=torch.int32, device="cuda").view(batch, -1)
+    return {"pages": pages, "lengths": pages.new_full((batch,), length)}
+
+
+def paged(dtype: torch.dtype, batch: int, heads: int, groups: int, length: int, size: int, page: int) -> Problem:
+    """The cache lies as vLLM's does, with the heads of a token side by side."""
+    Q, table = normal(batch, heads, 1, size), _shuffled_pages(batch, length, page)
+    K, V = normal(2, batch * length // page, page, groups, size).to(dtype).transpose(2, 3)
+    keys, values = (cache.bfloat16()[table["pages"][0]].double().transpose(0, 1).flatten(1, 2) for cache in (K, V))
+    weights = (Q[0].double().view(groups, -1, size) @ keys.mT * size**-0.5).softmax(-1)
+    arguments = {"Q": Q, "K": K, "V": V, **table, "O": torch.empty_like(Q)}
+    expected = {"O": (weights @ values).view(1, heads, 1, size)}
+    return Problem("paged_attention", arguments, expected, 5e-3, "copy", copy_of(2 * K.nbytes))
+
+
+def latent(batch: int, heads: int, length: int) -> Problem:
+    """DeepSeek's sizes. The peer is a product of as many operations."""
+    size, rope, page, scale = 512, 64, 64, 192**-0.5
+    queries, table = normal(batch, heads, 1, size + rope), _shuffled_pages(batch, length, page)
+    cache = normal(batch * length // page, page, size + rope)
+    keys = cache[table["pages"][0]].flatten(0, 1).double()
+    expected = {"O": ((queries[:1].double() @ keys.T * scale).softmax(-1) @ keys[:, :size])}
+    arguments = {"Q": queries[..., :size], "Q_rope": queries[..., size:], "KV": cache[..., :size]}
+    arguments |= {"K_rope": cache[..., size:], **table, "O": normal(batch, heads, 1, size)}
+    product = partial(torch.mm, normal(batch * heads, length), normal(length, 2 * size + rope))
+    return Problem("latent_attention", arguments | {"scale": scale}, expected, 5e-3, "cuBLAS", product)
+
+
 def decode(batch: int, heads: int, groups: int, length: int, size: int, page: int) -> Problem:
     count = batch * length // page
     Q = normal(batch, heads, 1, size)
@@ -98,6 +145,14 @@ CASES: Cases = {
     "fft-conv-forward/f16/4x48x1048576": partial(long_fft_conv, 4, 48, 1 << 20),
     "attention-full/4x16x4096x128": partial(attention, False, 4, 16, 4096, 128),
     "attention-causal/4x16x4096x128": partial(attention, True, 4, 16, 4096, 128),
+    "attention-backward-full/4x16x4096x128": partial(attention_backward, False, 4, 16, 4096, 128),
+    "attention-backward-causal/4x16x4096x128": partial(attention_backward, True, 4, 16, 4096, 128),
+    **{
+        f"decode-{name}-pages-of-{page}/{batch}x32x{length}x128": partial(paged, dtype, batch, 32, 8, length, 128, page)
+        for name, dtype in (("bf16", torch.bfloat16), ("f8", torch.float8_e4m3fn))
+        for batch, length, page in ((32, 4096, 16), (8, 32768, 64))
+    },
+    "decode-latent/132x128x8192": partial(latent, 132, 128, 8192),
     "decode-int8/8x32x32768x128": partial(decode, 8, 32, 8, 32768, 128, 64),
     "delta-step/64x32x128x128": partial(delta_step, 64, 32, 128),
 }

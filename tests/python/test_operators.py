@@ -259,10 +259,8 @@ def test_attention():
         return F.scaled_dot_product_attention(Q, K, V, is_causal=causal, enable_gqa=True)
 
     Q, K, V = randn(1, 4, 50, 32), randn(1, 2, 50, 32), randn(1, 2, 50, 32)
-    (whole,) = check(kt.attention, reference, gradients=False, Q=Q, K=K, V=V, causal=True)
+    (whole,) = check(kt.attention, reference, Q=Q, K=K, V=V, causal=True)
     assert_near(kt.packed_attention(Q[0], K[0], V[0], ints(0, 50), ints(0, 50), causal=True), whole[0], 1e-4)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        kt.attention(Q.requires_grad_(), K, V, causal=True).sum().backward()
 
 
 def test_decoding():
@@ -449,11 +447,9 @@ EDGES = {
 @pytest.mark.parametrize("case", EDGES)
 def test_every_element_of_a_result_is_written(poisoned, case):
     function, arguments, named = EDGES[case]()
-    has_gradients = "attention" not in function.__name__
     tensors = [value for value in (*arguments, *named.values()) if torch.is_tensor(value) and value.is_floating_point()]
-    leaves = [tensor.requires_grad_() for tensor in tensors if has_gradients]
+    leaves = [tensor.requires_grad_() for tensor in tensors]
     results = function(*arguments, **named)
     results = list(results) if isinstance(results, tuple) else [results]
-    if has_gradients:
-        results += torch.autograd.grad(results, leaves, [torch.ones_like(result) for result in results])
+    results += torch.autograd.grad(results, leaves, [torch.ones_like(result) for result in results])
     assert [result.isfinite().all().item() for result in results] == [True] * len(results)
