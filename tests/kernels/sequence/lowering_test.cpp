@@ -59,8 +59,8 @@ TEST(Stores, GoByTmaBesideAnotherThatOnlyTheOtherBranchMakes) {
   EXPECT_GT(by_tma, 0);
 }
 
-// The pass over the keys has two large accumulators, two operands that outlast its loop, and two stores.
-TEST(Gradients, LeaveRegistersAndSharedMemoryToTheirProducts) {
+// The pass over the keys has two large accumulators, and two operands that outlast its loop.
+TEST(Gradients, LeaveTheRegistersToTheirAccumulators) {
   const KernelSource kernel_source = gpu::kernel_source_of("lib:attention_backward");
   const auto rows = [] { return HostTensor(BF16, {1, 1, 8, 128}); };
   const HostTensor x = rows();
@@ -74,8 +74,6 @@ TEST(Gradients, LeaveRegistersAndSharedMemoryToTheirProducts) {
     from_shared += product != nullptr && product->a;
   });
   EXPECT_EQ(from_shared, 2 * 128 / 16);
-  EXPECT_EQ(std::ranges::count_if(keys.buffers, [](const auto& one) { return one.purpose.starts_with("the store"); }),
-            1);
 }
 
 TEST(Streams, ThatAreReshapedFeedAProductInPlace) {

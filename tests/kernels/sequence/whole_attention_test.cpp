@@ -214,7 +214,7 @@ TEST(Gradients, AreRefusedWhereTheLogSumIsTooCoarse) {
       testing::ThrowsMessage<Error>(HasSubstr("a score is too large")));
 }
 
-// Small problems get small tiles, so these are forced.
+// Small problems get small tiles, so these are forced. Three stages fit only if the two stores share their buffers.
 TEST(Gradients, AreRightInTheTilesOfLargeProblems) {
   expect_training("sm_90a@warps=8 stages=3 producer", BF16, {2, 1, 100, 150, 128, 128}, {.causal = true},
                   {arg("HELD", 128), arg("BM", 64), arg("BN", 64)});
