@@ -38,7 +38,11 @@ SETTINGS = {
     "fft_conv": ["-D N=4096"],
     "fft_conv_backward": ["-D N=4096"],
     "attention": ["-D D=128", "-D D=128 -D CAUSAL=true"],
+    "attention_backward": ["-D D=128 -D CAUSAL=true"],
     "packed_attention": ["-D D=128"],
+    "packed_attention_backward": ["-D D=128"],
+    "paged_attention": ["-D D=128 -D PAGE=16"],
+    "latent_attention": ["-D D=512 -D ROPE=64 -D PAGE=64"],
     "decode_attention": ["-D D=128 -D PAGE=64"],
     "delta_step": ["-D DK=128"],
 }

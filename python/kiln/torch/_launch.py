@@ -1,5 +1,7 @@
 """Where the operators' kernels come from, and how they are launched."""
 
+from collections.abc import Mapping
+
 import torch
 
 import kiln
@@ -7,7 +9,7 @@ import kiln
 _jit: kiln.Jit | None = None
 _bundle: kiln.Bundle | None = None
 _options: dict[str, object] = {}
-_kernels: dict[str, kiln.Kernel] = {}
+_kernels: dict[tuple[object, ...], kiln.Kernel] = {}
 _SOME_SCRATCH = torch.empty(1, device="cpu")  # Told of any, `prepare` sets none aside in Kiln's own pool.
 _INDICES = frozenset(
     ("offsets", "query_offsets", "key_offsets", "pages", "lengths", "positions", "sequence_ids", "state_indices")
@@ -46,12 +48,21 @@ def _as_i32(name: str, indices: object) -> object:
     return narrow
 
 
-def launch(name: str, first: torch.Tensor, /, *arguments: object, **named: object) -> None:
-    """Runs `lib:NAME`. Indices that are given by name may have any integer type."""
+def _specialized(name: str, functions: Mapping[str, str]) -> kiln.Kernel:
+    key = (name, *functions.items())
+    if key not in _kernels:
+        _kernels[key] = _specialized(name, {}).specialize(**functions) if functions else _load(name)
+    return _kernels[key]
+
+
+def launch(
+    name: str, first: torch.Tensor, /, *arguments: object, functions: Mapping[str, str] | None = None, **named: object
+) -> None:
+    """Runs `lib:NAME`, with text for its `fn` parameters. Indices that are given by name may have any integer type."""
     for key in _INDICES.intersection(named):
         named[key] = _as_i32(key, named[key])
     named |= _options
-    kernel = _kernels.get(name) or _kernels.setdefault(name, _load(name))
+    kernel = _specialized(name, functions or {})
     # Scratch comes from PyTorch, whose allocator keeps all the memory that it has ever had.
     if first.is_cuda and (size := kernel.prepare(first, *arguments, **named, scratch=_SOME_SCRATCH)):
         named["scratch"] = torch.empty(size, dtype=torch.uint8, device=first.device)
