@@ -30,6 +30,8 @@ class Problem:
     reset: Run = lambda: None  # restores what the kernel updates in place
     program: str | None = None  # if it is not the library's
     arch: str = ""  # if it is not the device's own
+    before: Run = lambda: None  # Kiln's other kernels, where the peer's one call does their work too
+    after: Run = lambda: None
 
     def error(self) -> float:
         return max(relative_error(self.arguments[name], wanted) for name, wanted in self.expected.items())
@@ -101,7 +103,8 @@ def _prepare(problem: Problem, setting: str) -> Run:
     arguments = problem.arguments | forced
     if setting == "tuned":
         jit.tune(kernel, trials=16, **arguments)
-    return bind(kernel, arguments)
+    run = bind(kernel, arguments)
+    return lambda: (problem.before(), run(), problem.after())
 
 
 def run_case(problem: Problem, settings: list[str], report: Report) -> None:

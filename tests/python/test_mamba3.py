@@ -93,8 +93,12 @@ def test_single_input(length):
     check(operator, reference, **model(SISO, length=length))
 
 
-def test_f64_with_nothing_optional():
-    check(operator, reference, torch.float64, **model("", torch.float64, length=67, A=6))
+def test_many_heads():
+    check(operator, reference, **model(SISO, batch=1, length=3, heads=1606))
+
+
+def test_f64_with_wide_heads_and_nothing_optional():
+    check(operator, reference, torch.float64, **model("", torch.float64, length=67, heads=2, P=70, A=6))
 
 
 def test_packed_ranks():
@@ -143,6 +147,11 @@ def test_a_long_sequence_keeps_its_phase():
     total = given["angle"] + math.pi * (inputs[2].double().tanh() * given["dt"][..., None]).sum(1)
     assert ((angle >= 0) & (angle <= 2 * math.pi)).all()
     assert (torch.exp(1j * angle) - torch.exp(1j * total)).abs().max() < 1e-7 * total.max()
+
+
+def test_compiles():
+    compiled = torch.compile(operator, backend="aot_eager", fullgraph=True)
+    check(compiled, reference, **model(SISO))
 
 
 def test_bad_input_is_refused():
