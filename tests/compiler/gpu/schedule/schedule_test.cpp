@@ -102,6 +102,24 @@ TEST(Schedules, SplitDecodingAndRecurrencesOnlyWhereTheirIterationsAreFew) {
   EXPECT_EQ(scan("BATCH=16"), 1);
 }
 
+TEST(Schedules, ALoopOfLoadedLengthCostsTheSameOverTilesOrTheirNumbers) {
+  const auto cost = [](const std::string& loop) {
+    const Trace trace(R"(kernel k(A: f16[M, K], B: f16[K, 64], ends: i32[M], out C: f16[M, 64]) {
+      parallel m in tiles(M, 64) {
+        var acc = zeros(f32, 64, 64)
+        let end = i64(ends[m.start]))" +
+                          loop + R"(
+          acc += dot(A[m, k], B[k, :])
+        }
+        C[m, :] = acc
+      }})",
+                      "sm_80");
+    return trace.config().cost();
+  };
+  EXPECT_NEAR(cost("; for i in 0..cdiv(end, 16) { let k = span(i * 16, 16)") / cost("; for k in tiles(end, 16) {"), 1,
+              0.25);
+}
+
 TEST(Schedules, APriceBookChoosesAsRankingDoesAtAnySizes) {
   const Trace trace("lib:gemm", "sm_90a", "", {"T=bf16", "M=4096", "N=4096", "K=4096"});
   CompileRequest request = trace.request();
