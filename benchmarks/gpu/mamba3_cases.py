@@ -24,7 +24,7 @@ def _gradients_like(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def mamba3(form: str, batch: int, length: int, heads: int) -> Problem:
-    """The authors' backward pass starts from the turned `B` and `C` that their forward pass kept, and so does Kiln's."""
+    """On both sides, the backward pass starts from the turned `B` and `C` that the forward pass kept."""
     module = importlib.import_module("mamba_ssm.ops.triton.mamba3.mamba3_siso_combined")
     original: Callable[..., Tensor] = module.mamba3_siso_combined
     dt = uniform(batch, heads, length, low=1e-3, high=0.1)

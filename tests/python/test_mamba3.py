@@ -225,9 +225,11 @@ def test_drop_in_prefills_and_decodes_several_ranks(has_norm):
     assert_near(found, y[:, prompt, 0], TOLERANCES[torch.float32])
 
     x, z, log_decay, dt, trap, B, C, angles = (
-        given[name][:, 19] for name in "x z log_decay dt trap B C angles".split()
+        given[name][:, 19] for name in ["x", "z", "log_decay", "dt", "trap", "B", "C", "angles"]
     )
-    C_bias, B_bias, up, z_up, down = (given[name].transpose(0, 1) for name in "C_bias B_bias x_up z_up y_down".split())
+    C_bias, B_bias, up, z_up, down = (
+        given[name].transpose(0, 1) for name in ["C_bias", "B_bias", "x_up", "z_up", "y_down"]
+    )
     C, B, _ = drop_in.apply_rotary_qk_inference_fwd(C, B, angle, angles, dt, C_bias, B_bias, rotate_pairwise=False)
     out = torch.empty_like(last_B[..., :5] if has_norm else x)
     gate = {} if has_norm else {"outproj": down, "z": z, "zproj": z_up}

@@ -160,7 +160,7 @@ def mamba3(
     initial_states: tuple[Tensor, Tensor, Tensor, Tensor] | None = None,
     return_final_states: bool = False,
 ) -> Any:
-    """Gives `y`, or `(y, final_states)`. The states are `(angle, state, last_B, last_x)`, with a row for each sequence."""
+    """Gives `y`, or `(y, final_states)`. Each sequence has the states `(angle, state, last_B, last_x)`."""
     expect_rank("x", x, 4)
     angle, state, last_B, last_x = initial_states or (None, None, None, None)
     B, C, final_angle = mamba3_rotary(
@@ -212,7 +212,7 @@ def mamba3_update(
     z_up: Tensor | None = None,
     y_down: Tensor | None = None,
 ) -> Tensor:
-    """One step, on `state` in place. `B` and `C` come from `mamba3_rotary`; `B` and `x` are the next call's last ones."""
+    """One step, on `state` in place. `B` and `C` come from `mamba3_rotary`, and so did `last_B`."""
     expect_rank("x", x, 3)
     expect_rank("B", B, 4)
     y: Tensor = _update(state, last_B, last_x, *_model(x, (log_decay, dt, trap), B, C, D, z, x_up, z_up, y_down))
