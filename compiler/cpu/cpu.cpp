@@ -11,6 +11,7 @@
 #include "compiler/cpu/plan/cost.h"
 #include "compiler/cpu/plan/op_facts.h"
 #include "compiler/cpu/plan/remarks.h"
+#include "compiler/cpu/plan/thin_products.h"
 #include "compiler/ir/print.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/select_scaled_products.h"
@@ -52,11 +53,12 @@ bool has_crossing_scans(const ir::Op& parallel) {
 }
 
 // Gives, for each `parallel`, the index of the one that it came from.
-std::vector<int> prepare(ir::Kernel& kernel, const Variant& variant, const Schedule& schedule) {
+std::vector<int> prepare(ir::Kernel& kernel, const Variant& variant, const Schedule& schedule, int lanes) {
   select_scaled_products(kernel);
   std::vector<Split> splits(ir::parallels_of(kernel).size());
   for (std::size_t i = 0; i < schedule.size(); ++i) splits[i].parts = schedule[i].splits;
   const std::vector<int> before_split_k = split_k(kernel, variant, splits);
+  expand_thin_products(kernel, variant, lanes);
   bool removed = false;
   if (!variant.debug) remove_asserts(kernel.body, removed);
   if (removed) simplify(kernel);
@@ -83,15 +85,20 @@ std::optional<Proposal> propose_split(const ParallelCost& cost, const SplitLoops
   return Proposal{{.splits = splits}, seconds_of(cost.iterations * splits, inside / splits + repeated)};
 }
 
+ir::Kernel with_thin_products_expanded(ir::Kernel kernel, const Variant& variant, const Target& target) {
+  expand_thin_products(kernel, variant, machine_for(target).lanes());
+  return kernel;
+}
+
 class CpuPrices : public PriceList {
  public:
-  CpuPrices(ir::Kernel kernel, const Variant& variant, const Target& target)
-      : kernel_(std::move(kernel)),
+  CpuPrices(const ir::Kernel& kernel, const Variant& variant, const Target& target)
+      : kernel_(with_thin_products_expanded(kernel, variant, target)),
         tensors_(plan_host(kernel_, variant).tensors),
         plan_(make_plan(kernel_, tensors_, machine_for(target).lanes())) {
-    for (const ir::Op* parallel : ir::parallels_of(kernel_)) {
+    for (const ir::Op* parallel : ir::parallels_of(kernel)) {
       // A GEMM's candidates have tiles small enough for every thread.
-      const SplitLoops loops = loops_to_split(kernel_, variant, *parallel);
+      const SplitLoops loops = loops_to_split(kernel, variant, *parallel);
       const bool is_gemm = ir::holds<ir::Dot>(*parallel) && !loops.has_softmax();
       loops_.push_back(is_gemm || loops.has_recurrence() ? SplitLoops{} : loops);
     }
@@ -124,7 +131,7 @@ struct Emitted {
 };
 
 Emitted emit(Builder& builder, ir::Kernel kernel, const Variant& variant, const Schedule& schedule) {
-  const std::vector<int> origins = prepare(kernel, variant, schedule);
+  const std::vector<int> origins = prepare(kernel, variant, schedule, builder.machine().lanes());
   ir::verify(kernel);
   HostPlan host = plan_host(kernel, variant);
   const Plan plan = make_plan(kernel, host.tensors, builder.machine().lanes());
@@ -154,7 +161,7 @@ std::string identity(const Target& target) {
 std::unique_ptr<PriceList> price_list(const ir::Kernel& kernel, const Variant& variant, const Target& target) {
   ir::Kernel plain = kernel;
   select_scaled_products(plain);
-  return std::make_unique<CpuPrices>(std::move(plain), variant, target);
+  return std::make_unique<CpuPrices>(plain, variant, target);
 }
 
 Image compile(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {
@@ -173,7 +180,7 @@ std::string emit_source(ir::Kernel kernel, const Variant& variant, const Schedul
 
 Explanation explain(ir::Kernel kernel, const Variant& variant, const Schedule& schedule, const Target& target) {
   std::string emitted = emit_source(kernel, variant, schedule, target);
-  prepare(kernel, variant, schedule);
+  prepare(kernel, variant, schedule, machine_for(target).lanes());
   const HostPlan host = plan_host(kernel, variant);
   return {.remarks = remarks_on(make_plan(kernel, host.tensors, machine_for(target).lanes())),
           .stages = {{"split_across", ir::to_string(kernel)}, {"emit", std::move(emitted)}}};

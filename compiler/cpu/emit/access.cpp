@@ -16,6 +16,7 @@ namespace {
 constexpr double kLeastStreamedTensor = 64 << 20;
 constexpr int kLeastStreamedRow = 1024;
 constexpr int kLookahead = 4096;
+constexpr int kLargestPrefetchedRows = 256 << 10;
 constexpr int kLargestPrefetchedTile = 64 << 10;
 
 struct Span {
@@ -63,16 +64,7 @@ class Accessor {
       fill_with_tile(staged);
       for_each_box([&](const Point& point) { load_box(locate(point), staged.from(point.index)); });
     } else {
-      const Place place = locate(origin());
-      const Vec inside = is_inside(place);
-      const auto stage = [&] {
-        fill_with_tile(staged);
-        load_box(place, staged);
-      };
-      builder_.when(~inside, stage, Builder::Odds::Rare);
-      View view = choose_view(inside, place, staged);
-      view.lookahead = lookahead_of(view, place);
-      return frame_.bind(tile_, view);
+      return load_one_box(staged);
     }
     frame_.bind(tile_, staged);
   }
@@ -109,6 +101,70 @@ class Accessor {
     return elements == type_.elements();
   }
 
+  void load_one_box(const View& staged) {
+    const Place place = locate(origin());
+    const auto stage = [&] {
+      fill_with_tile(staged);
+      load_box(place, staged);
+    };
+    if (is_strided(frame_.plan, op_)) {
+      builder_.either(is_within_ends(place), [&] { gather_box(place, staged); }, stage, Builder::Odds::Likely);
+      return frame_.bind(tile_, staged);
+    }
+    const Vec inside = is_inside(place);
+    builder_.when(~inside, stage, Builder::Odds::Rare);
+    View view = choose_view(inside, place, staged);
+    if (const int rows_axis = streamed_rows_axis(frame_.plan, op_); rows_axis != kNoAxis) {
+      prefetch_next_rows(rows_axis);
+    } else {
+      view.lookahead = lookahead_of(view, place);
+    }
+    frame_.bind(tile_, view);
+  }
+
+  void gather_box(const Place& place, const View& staged) {
+    View view{place.address, type_.dtype, staged.strides};
+    Vecs corner = origin().index;
+    for (const auto& [axis, span, stride] : place.axes) {
+      view.strides[axis] = stride;
+      corner[axis] = span.start;
+    }
+    view = view.from(corner);
+    for_each_point(builder_, frame_.domain_of(tile_), lane_axis_, frame_.plan.lanes,
+                   [&](const Point& point) { staged.write(point, view.read(point)); });
+  }
+
+  // The next iteration's rows lie one after another, so each trip fetches its share of them in the order of memory.
+  // Long rows are left to the processor's own prefetcher.
+  void prefetch_next_rows(int rows_axis) {
+    const std::vector<ir::Subscript>& subscripts = op_.access()->subscripts;
+    const int size = size_of(type_.dtype);
+    const int rows = type_.shape[subscripts[rows_axis].tile_axis];
+    const int moving = moving_axis(frame_.plan, op_);
+    Vec elements = builder_.integer(0);
+    std::int64_t share = 0;  // in bytes
+    for (int axis = 0; axis < std::ssize(subscripts); ++axis) {
+      if (subscripts[axis].kind == ir::Subscript::Kind::Gather) return;
+      const Vec stride = frame_.argument(tensor_.strides[axis]);
+      Vec start = frame_.scalar(ir::AccessOp(op_).index(subscripts[axis]));
+      if (axis == rows_axis) {
+        start = start + rows;
+      } else if (subscripts[axis].kind == ir::Subscript::Kind::Span && subscripts[axis].tile_axis == moving) {
+        start = start * rows;
+        share = stride.known().value_or(0) * type_.shape[moving] * rows * size;
+      }
+      elements = elements + start * stride;
+    }
+    if (share <= 0 || 2 * type_.elements() * size <= share) return;  // Another load takes most of those bytes.
+    const Vec first = offset(builder_.to_address(frame_.argument(tensor_.address)), elements, type_.dtype);
+    const int lines = static_cast<int>((share + kCacheLine - 1) / kCacheLine);
+    builder_.when(frame_.argument(tensor_.strides[rows_axis]) <= kLargestPrefetchedRows / (rows * size), [&] {
+      for_each_piece(builder_, {lines}, 8, [&](const Vec& line, int count) {
+        for (int i = 0; i < count; ++i) prefetch(offset(first, (line + i) * kCacheLine), 2);
+      });
+    });
+  }
+
   void fill_with_tile(const View& staged) {
     if (fills_with_tile()) frame_.copy(ir::AccessOp(op_).fill(), staged, lane_axis_);
   }
@@ -143,8 +199,10 @@ class Accessor {
     return place;
   }
 
-  Vec is_inside(const Place& place) const {
-    Vec inside = place.touched & equal(place.axes.back().stride, 1);
+  Vec is_inside(const Place& place) const { return is_within_ends(place) & equal(place.axes.back().stride, 1); }
+
+  Vec is_within_ends(const Place& place) const {
+    Vec inside = place.touched;
     for (const auto& [axis, span, stride] : place.axes) {
       inside = inside & (span.start >= 0) & (span.start <= span.end - type_.shape[axis]);
     }

@@ -6,6 +6,7 @@
 
 #include "compiler/cpu/emit/arithmetic.h"
 #include "compiler/cpu/emit/emit.h"
+#include "compiler/cpu/emit/short_integers.h"
 #include "compiler/cpu/plan/op_facts.h"
 #include "compiler/ir/operands.h"
 
@@ -24,17 +25,6 @@ RegisterBlock choose_block(const Machine& machine, DType type, int rows, int vec
   // NEON has short vectors and many of them. A few rows need more vectors to keep the multipliers busy.
   const int across = std::min(vectors, rows <= 1 ? 8 : machine.is_arm() || 4 * rows <= sums ? 4 : 2);
   return {std::min({rows, sums / across, 12}), across};
-}
-
-// The instruction, if there is one, that multiplies pairs of 16-bit operands and sums each pair into one lane. Where
-// the machine has VNNI, LLVM joins the integer one to the addition that follows.
-const char* pair_instruction(const Machine& machine, DType operand) {
-  const Platform& platform = machine.platform;
-  if (operand == DType::BF16 && platform.has(Extension::Avx512Bf16)) return "llvm.x86.avx512bf16.dpbf16ps.512";
-  if (is_float(operand) || machine.is_arm()) return nullptr;
-  if (machine.vector_bytes() == 64) return platform.has(Extension::Avx512Bw) ? "llvm.x86.avx512.pmaddw.d.512" : nullptr;
-  if (machine.vector_bytes() == 32) return platform.has(Extension::Avx2) ? "llvm.x86.avx2.pmadd.wd" : nullptr;
-  return "llvm.x86.sse2.pmadd.wd";
 }
 
 // The load that gives `tile`, perhaps by way of renamings, with the axis of it that `axis` walks.

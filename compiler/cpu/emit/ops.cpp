@@ -28,16 +28,10 @@ void emit_elementwise(Frame& frame, const ir::Op& op) {
   });
 }
 
-void emit_renaming(Frame& frame, const ir::Op& op, const std::vector<int>& axes) {
-  frame.bind(op.result(), [&frame, &op, axes](const Point& point) {
-    const auto* slice = op.as<ir::Slice>();
-    Point source{Vecs(frame.type_of(op.source()).shape.size(), frame.builder.integer(0))};
-    for (int axis = 0; axis < std::ssize(axes); ++axis) {
-      if (axes[axis] == kNoAxis) continue;
-      source.index[axes[axis]] = point.index[axis] + (slice == nullptr ? 0 : slice->offsets[axis]);
-      if (axis == point.axis) source = {source.index, axes[axis], point.lanes};
-    }
-    return frame.read(op.source(), source);
+void emit_renaming(Frame& frame, const ir::Op& op) {
+  frame.bind(op.result(), [&frame, &op](const Point& point) {
+    const auto [source, place] = origin_of(frame, op, point);
+    return frame.read(source, place);
   });
 }
 
@@ -48,7 +42,7 @@ View to_row_major(Frame& frame, ir::Value value) {
 }
 
 void emit_rearrangement(Frame& frame, const ir::Op& op) {
-  if (const auto axes = renamed_axes(frame.plan.kernel, op)) return emit_renaming(frame, op, *axes);
+  if (renamed_axes(frame.plan.kernel, op)) return emit_renaming(frame, op);
   frame.bind(op.result(), row_major_view(to_row_major(frame, op.source()).address, frame.type_of(op.result())));
 }
 
@@ -73,6 +67,7 @@ void emit_gather(Frame& frame, const ir::Op& op) {
 }
 
 void emit_insert(Frame& frame, const ir::Op& op) {
+  if (frame.plan[op.result()].fused) return emit_renaming(frame, op);
   const View home = frame.home_of(op.result());
   const int axis = frame.plan[op.result()].lane_axis;
   Vecs corner;
@@ -115,6 +110,24 @@ void emit_print(Frame& frame, const ir::Op& op) {
 
 }  // namespace
 
+std::pair<ir::Value, Point> origin_of(Frame& frame, const ir::Op& op, const Point& point) {
+  if (const auto* insert = op.as<ir::Insert>()) {
+    const std::int64_t within = point.index[point.axis].known().value() - insert->offsets[point.axis];
+    const ir::Value part = ir::InsertOp(op).part();
+    if (within < 0 || within >= frame.type_of(part).shape[point.axis]) return {ir::InsertOp(op).whole(), point};
+    return {part, point.with(point.axis, frame.builder.integer(within))};
+  }
+  const std::vector<int> axes = renamed_axes(frame.plan.kernel, op).value();
+  const auto* slice = op.as<ir::Slice>();
+  Point source{Vecs(frame.type_of(op.source()).shape.size(), frame.builder.integer(0))};
+  for (int axis = 0; axis < std::ssize(axes); ++axis) {
+    if (axes[axis] == kNoAxis) continue;
+    source.index[axes[axis]] = point.index[axis] + (slice == nullptr ? 0 : slice->offsets[axis]);
+    if (axis == point.axis) source = {source.index, axes[axis], point.lanes};
+  }
+  return {op.source(), source};
+}
+
 void emit_op(Frame& frame, const ir::Op& op) {
   const auto emit_literal = [&](const ir::Literal& literal) {
     frame.bind(op.result(), frame.builder.constant(frame.type_of(op.result()).dtype, literal.value));
@@ -130,7 +143,9 @@ void emit_op(Frame& frame, const ir::Op& op) {
                  [&](const ir::Insert&) { emit_insert(frame, op); },
                  [&](const ir::Gather&) { emit_gather(frame, op); },
                  [&](const ir::Dot&) { emit_dot(frame, op); },
-                 [&](const ir::Reduce&) { emit_reduce(frame, op); },
+                 [&](const ir::Reduce&) {
+                   has_short_rows(frame.plan, op) ? emit_short_rows(frame, op) : emit_reduce(frame, op);
+                 },
                  [&](const ir::Scan&) { emit_scan(frame, op); },
                  [&](const ir::Load&) { emit_load(frame, op); },
                  [&](const ir::Store&) { emit_store(frame, op); },

@@ -127,6 +127,10 @@ class Estimator {
     }
     if (op.access() != nullptr) return cycles_of_access(op);
     if (op.is<ir::Dot>()) return cycles_of_dot(op);
+    if (has_short_rows(plan_, op)) {
+      const double folds = vectors(op.source()) + 3 * vectors(op.result()) * plan_.lanes;
+      return folds * weight_of(ir::FoldOp(op).combiner()) * kInstruction;
+    }
     if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
       const bool along_lanes = plan_[op.source()].walk_axis == ir::FoldOp(op).axis();
       const double each_vector = weight_of(ir::FoldOp(op).combiner()) * (along_lanes && op.is<ir::Scan>() ? 4 : 1);
@@ -147,6 +151,8 @@ class Estimator {
   double cycles_of_access(const ir::Op& op) const {
     const ir::Value tile = ir::AccessOp(op).tile();
     if (box_axes(plan_, op).empty()) return elements(tile) * (op.is<ir::Atomic>() ? 20 : 2);
+    if (op.is<ir::Load>() && is_strided(plan_, op)) return kNest + elements(tile);
+    if (op.is<ir::Load>() && streamed_rows_axis(plan_, op) != kNoAxis) return kNest + bytes(tile) * kByteOfTensor;
     const double rows = elements(tile) / plan_.shape_of(tile)[staged_axis(plan_, op)];
     return rows * kRowOfTensor + bytes(tile) * kByteOfTensor;
   }

@@ -1,6 +1,8 @@
 // Walks each region backwards, so that every reader of a tile is known before its producer is planned.
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "compiler/cpu/plan/op_facts.h"
 #include "compiler/cpu/plan/plan.h"
@@ -20,6 +22,7 @@ struct Reading {
   bool repeats = false;
   int depth = 0;
   int renamings = 0;
+  bool is_unrolled = false;  // Each vector starts at a known place along `axis`, and lies within one `kRowPiece`.
 };
 
 class FusionPlanner {
@@ -41,6 +44,7 @@ class FusionPlanner {
     for (Reading& other : readings) {
       if (other.nest != reading.nest || other.axis != reading.axis) continue;
       other.repeats |= reading.repeats;
+      other.is_unrolled &= reading.is_unrolled;
       other.depth = std::max(other.depth, reading.depth);
       other.renamings = std::max(other.renamings, reading.renamings);
       return;
@@ -56,12 +60,35 @@ class FusionPlanner {
     }
   }
 
+  bool may_fuse(ir::Value tile) const {
+    const std::vector<Reading>& readings = readings_[ir::index_of(tile)];
+    return readings.size() == 1 && !readings[0].repeats && readings[0].region == plan_.defs.region(tile) &&
+           readings[0].axis == plan_[tile].walk_axis && readings[0].depth < kDeepestFusion;
+  }
+
+  // A load that widens integers costs no more than one that does not, so every reader may as well do it.
+  bool widens_loaded_integers(const ir::Op& op) const {
+    if (!op.applies(ScalarOp::Convert) || plan_.defs.defined_by<ir::Load>(op.source()) == nullptr) return false;
+    const DType from = plan_.kernel.type_of(op.source()).dtype;
+    return is_integer(from) && size_of(from) < 4 && plan_.kernel.type_of(op.result()).dtype == DType::I32;
+  }
+
+  // A concatenation needs no memory if each vector that is read is known to lie in one operand.
+  bool is_read_by_parts(const ir::Op& op) const {
+    if (!op.is<ir::Insert>() || !may_fuse(op.result())) return false;
+    const Reading& reading = readings_[ir::index_of(op.result())][0];
+    if (!reading.is_unrolled || reading.axis == kNoAxis) return false;
+    ir::Shape shape = plan_.shape_of(ir::InsertOp(op).part());
+    const int length = std::exchange(shape[reading.axis], plan_.shape_of(op.result())[reading.axis]);
+    return shape == plan_.shape_of(op.result()) && length % kRowPiece == 0 &&
+           op.as<ir::Insert>()->offsets[reading.axis] % kRowPiece == 0;
+  }
+
   // Gives the reading by which the tile's own operands are read.
   Reading fuse_or_store(ir::Value tile) {
     const std::vector<Reading>& readings = readings_[ir::index_of(tile)];
     TilePlan& planned = plan_[tile];
-    planned.fused = readings.size() == 1 && !readings[0].repeats && readings[0].region == plan_.defs.region(tile) &&
-                    readings[0].axis == planned.walk_axis && readings[0].depth < kDeepestFusion;
+    planned.fused = may_fuse(tile);
     if (!planned.fused) {
       keep_in_memory(tile);
       return new_nest(*plan_.defs.region(tile), planned.walk_axis);
@@ -75,6 +102,16 @@ class FusionPlanner {
     if (const auto axes = renamed_axes(plan_.kernel, op)) return visit_renaming(op, *axes, region);
     if (op.is<ir::Iota>()) {
       plan_[op.result()].fused = true;
+    } else if (widens_loaded_integers(op)) {
+      std::vector<int> same_axes(plan_.shape_of(op.result()).size());
+      std::iota(same_axes.begin(), same_axes.end(), 0);
+      visit_renaming(op, same_axes, region);
+    } else if (is_read_by_parts(op)) {
+      Reading reading = fuse_or_store(op.result());
+      for (const ir::Value operand : op.operands) {
+        reading.nest = ++nests_;
+        read(operand, reading);
+      }
     } else if (op.is<ir::Elementwise>()) {
       const Reading reading = fuse_or_store(op.result());
       for (const ir::Value operand : op.operands) read(operand, reading);
@@ -98,6 +135,7 @@ class FusionPlanner {
       if (reading.axis != kNoAxis) reading.axis = axes[reading.axis];
       if (!op.is<ir::Reshape>()) reading.nest = ++nests_;
       reading.repeats |= op.is<ir::Broadcast>();
+      reading.is_unrolled &= !op.is<ir::Slice>();
       read(op.source(), reading);
     }
   }
@@ -107,7 +145,8 @@ class FusionPlanner {
       visit_access(op, region);
     } else if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
       const int axis = plan_[op.source()].walk_axis;
-      const Reading reading = new_nest(region, axis);
+      Reading reading = new_nest(region, axis);
+      reading.is_unrolled = has_short_rows(plan_, op) && plan_.shape_of(op.source())[axis] <= kUnrolledRow;
       for (const ir::Value input : ir::FoldOp(op).inputs()) read(input, reading);
       for (const ir::Value init : ir::FoldOp(op).inits())
         read(init, new_nest(region, axis_without(axis, ir::FoldOp(op).axis())));
@@ -164,6 +203,8 @@ class FusionPlanner {
 
 void weigh(Plan& plan, const ir::Op& op) {
   constexpr int kHeaviest = 1000;
+  if (op.is<ir::Insert>() && plan[op.result()].fused)
+    plan[op.result()].work = std::max(plan[ir::InsertOp(op).whole()].weight(), plan[ir::InsertOp(op).part()].weight());
   if (!op.is<ir::Elementwise>() && !renamed_axes(plan.kernel, op)) return;
   TilePlan& tile = plan[op.result()];
   tile.work = op.is<ir::Elementwise>() ? weight_of(op.as<ir::Elementwise>()->op) : 0;

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/combiner.h"
 #include "compiler/ir/operands.h"
 
 namespace kiln::cpu {
 namespace {
 
 constexpr int kShortestRowCopy = 8;
+constexpr int kLongestShortRow = 256;
 
 std::vector<int> long_axes(const ir::Shape& shape) {
   std::vector<int> axes;
@@ -97,6 +99,34 @@ int moving_axis(const Plan& plan, const ir::Op& access) {
     moving = subscript.tile_axis;
   }
   return moving;
+}
+
+bool has_short_rows(const Plan& plan, const ir::Op& op) {
+  if (!op.is<ir::Reduce>() || op.results.size() != 1 || plan[op.result()].lane_axis == kNoAxis) return false;
+  const int axis = ir::FoldOp(op).axis();
+  const int extent = plan.shape_of(op.source())[axis];
+  return plan[op.source()].walk_axis == axis && extent % kRowPiece == 0 && extent <= kLongestShortRow &&
+         identity_of(plan.kernel, ir::FoldOp(op).combiner());
+}
+
+bool is_strided(const Plan& plan, const ir::Op& load) {
+  return plan.tensors[load.access()->tensor].unit_axis >= 0 && contiguous_axis(plan, load) == kNoAxis;
+}
+
+int streamed_rows_axis(const Plan& plan, const ir::Op& load) {
+  const ir::Op* loop = plan.defs.parent(load);
+  const ir::Op* parallel = loop->is<ir::For>() ? plan.defs.parent(*loop) : nullptr;
+  const int moving = moving_axis(plan, load);
+  if (parallel == nullptr || !parallel->is<ir::Parallel>() || moving == kNoAxis) return kNoAxis;
+  if (std::ranges::none_of(loop->body().ops, [&](const ir::Op& op) { return has_short_rows(plan, op); }))
+    return kNoAxis;
+  const std::vector<ir::Subscript>& subscripts = load.access()->subscripts;
+  for (int axis = 0; axis < std::ssize(subscripts) && axis < plan.tensors[load.access()->tensor].unit_axis; ++axis) {
+    if (subscripts[axis].kind != ir::Subscript::Kind::Span || subscripts[axis].tile_axis >= moving) continue;
+    const ir::Op* start = plan.defs.defined_by(ir::AccessOp(load).index(subscripts[axis]), ScalarOp::Mul);
+    if (start != nullptr && std::ranges::count(start->operands, parallel->body().parameters.back()) != 0) return axis;
+  }
+  return kNoAxis;
 }
 
 DotRoles roles_of(const Plan& plan, const ir::Op& dot) {

@@ -22,6 +22,19 @@ int staged_axis(const Plan& plan, const ir::Op& access);
 /// The axis of that tile along which it moves from one trip of the innermost loop to the next, if it is just one.
 int moving_axis(const Plan& plan, const ir::Op& access);
 
+/// Short rows are whole pieces of `kRowPiece` positions, which no vector straddles. Up to `kUnrolledRow` positions,
+/// their code has no loop along them.
+inline constexpr int kRowPiece = 16;
+inline constexpr int kUnrolledRow = 32;
+/// Whether the op reduces one tile along its lanes, in any order, and has many short rows. Those are folded together.
+bool has_short_rows(const Plan& plan, const ir::Op& op);
+
+/// Whether the elements of a load lie apart in its tensor along every axis, as one field of many records does.
+bool is_strided(const Plan& plan, const ir::Op& load);
+/// For a load by which a matrix-vector product walks along a few rows, while its `parallel` goes on to the next few:
+/// the axis of the tensor that numbers those rows. Otherwise `kNoAxis`.
+int streamed_rows_axis(const Plan& plan, const ir::Op& load);
+
 /// A dot keeps rows of its result in registers, a few vectors to a row. Each step of the depth loads vectors of the
 /// wide operand and repeats single elements of the narrow one. Either of a and b may be the wide one.
 struct DotRoles {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "compiler/cpu/plan/op_facts.h"
 #include "compiler/ir/print.h"
 
 namespace kiln::cpu {
@@ -12,6 +13,7 @@ std::vector<Explanation::Remark> remarks_on(const Plan& plan) {
     if (op.is<ir::Parallel>())
       remarks.push_back({op.position, fmt::format("threads share the iterations; a vector has {} lanes", plan.lanes)});
     if (op.is<ir::Dot>()) remarks.push_back({op.position, "the product uses a register-blocked microkernel"});
+    if (has_short_rows(plan, op)) remarks.push_back({op.position, "several rows are reduced together"});
     for (const ir::Value result : op.results) {
       const ir::Type& type = plan.kernel.type_of(result);
       const TilePlan& tile = plan[result];
