@@ -19,6 +19,8 @@ add_executable(ahead_of_time ahead_of_time.cpp)
 kiln_add_bundle(ahead_of_time NAME example_kernels PROGRAMS softmax.kiln ARCH ${EXAMPLE_ARCH} DEFINES T=f32)
 add_test(NAME examples.ahead_of_time COMMAND ahead_of_time)
 
+add_subdirectory(generate)
+
 find_package(CUDAToolkit QUIET)
 if(CUDAToolkit_FOUND)
   add_executable(cuda_streams cuda_streams.cpp)

@@ -17,6 +17,7 @@ ALLOWED = {  # The longest match holds. A folder may also include itself, but fo
     "3rdparty/": [],
     "templates/": [],
     "examples/": ["example_kernels.h"],
+    "examples/generate/": [path.name for path in ROOT.glob("examples/generate/*.h")],
     "runtime/support/": SUPPORT,
     "runtime/types/": SUPPORT,
     "runtime/target/": [*SUPPORT, "runtime/types/"],
@@ -36,8 +37,8 @@ ALLOWED = {  # The longest match holds. A folder may also include itself, but fo
     "tools/": JIT,
     "python/": [*RUNTIME, "tools/command.h", "tools/commands/doctor.h", "tools/commands/loaded_kernel.h"],
 }
-CONFINED = {"llvm": "compiler/cpu/llvm/", "nanobind/": "python/", "CLI/": "tools/", "hiredis/": "jit/cache/redis/"}
-CONFINED |= {"zlib.h": "tools/"}
+CONFINED = {"llvm": "compiler/cpu/llvm/", "nanobind/": "python/", "hiredis/": "jit/cache/redis/"}
+CONFINED |= {"zlib.h": "tools/", "CLI/": ("tools/", "examples/generate/")}
 CONFINED |= dict.fromkeys(("windows.h", "unistd.h", "dlfcn.h", "sys/mman.h", "sys/stat.h"), "runtime/support/os/")
 
 
