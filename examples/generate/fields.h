@@ -20,6 +20,14 @@ struct Fields {
 
   Fields in(const std::string& key) const { return {file, at(key)}; }
 
+  /// The objects in a list, which may be absent.
+  std::vector<Fields> items(const std::string& key) const {
+    std::vector<Fields> result;
+    if (!has(key)) return result;
+    for (const Json& item : at(key)) result.push_back({file, item});
+    return result;
+  }
+
   template <typename T>
   T get(const std::string& key) const try {
     return at(key).get<T>();

@@ -63,10 +63,7 @@ Config read_config(const Fields& fields) {
 /// The stages of a part of the tokenizer, which is one stage or a sequence of them.
 std::vector<Fields> stages(const Fields& top, const std::string& part, const std::string& sequence) {
   if (!top.has(part)) return {};
-  if (!top.in(part).has(sequence)) return {top.in(part)};
-  std::vector<Fields> result;
-  for (const Json& stage : top.in(part).at(sequence)) result.push_back({top.file, stage});
-  return result;
+  return top.in(part).has(sequence) ? top.in(part).items(sequence) : std::vector{top.in(part)};
 }
 
 std::vector<std::string> read_patterns(const Fields& top) {
@@ -105,16 +102,16 @@ Vocabulary read_vocabulary(const Fields& top) {
       vocabulary.merges.push_back(left + ' ' + right);
     }
   }
-  for (const Json& item : top.get("added_tokens", Json::array())) {
-    const Fields token = {top.file, item};
+  for (const Fields& token : top.items("added_tokens")) {
     for (const char* option : {"lstrip", "rstrip", "single_word"}) token.only(option, false);
     vocabulary.added[token.get<std::string>("content")] = token.get<int>("id");
   }
   for (const Fields& stage : stages(top, "post_processor", "processors")) {
     if (stage.at("type") == "ByteLevel") continue;
     stage.only("type", "TemplateProcessing");
-    for (const Json& item : stage.at("single")) {
-      const Fields piece = {top.file, item};
+    const std::vector<Fields> pieces = stage.items("single");
+    for (const Fields& piece : pieces) {
+      if (piece.has("Sequence") && &piece != &pieces.back()) top.file.refuse("it puts tokens after the text");
       if (piece.has("Sequence")) break;
       const Fields token = stage.in("special_tokens").in(piece.in("SpecialToken").get<std::string>("id"));
       for (const int id : token.get<std::vector<int>>("ids")) vocabulary.start.push_back(id);
@@ -123,10 +120,10 @@ Vocabulary read_vocabulary(const Fields& top) {
   return vocabulary;
 }
 
-std::vector<int> read_stops(const Fields& fields) {
+std::vector<int> read_stops(const Fields& fields, const std::vector<int>& fallback = {}) {
   const std::string key = "eos_token_id";
   if (fields.has(key) && fields.at(key).is_number()) return {fields.get<int>(key)};
-  return fields.get<std::vector<int>>(key, {});
+  return fields.get<std::vector<int>>(key, fallback);
 }
 
 std::string gguf_name(std::string name) {
@@ -182,9 +179,9 @@ std::set<std::string> shards(const std::filesystem::path& folder) {
 Checkpoint read_hugging_face(const std::filesystem::path& folder) {
   const JsonFile config(folder / "config.json");
   Checkpoint checkpoint = {read_config(config.fields), read_vocabulary(JsonFile(folder / "tokenizer.json").fields), {}};
-  const std::filesystem::path generation = folder / "generation_config.json";
-  checkpoint.vocabulary.stops =
-      exists(generation) ? read_stops(JsonFile(generation).fields) : read_stops(config.fields);
+  std::vector<int>& stops = checkpoint.vocabulary.stops = read_stops(config.fields);
+  if (const auto path = folder / "generation_config.json"; exists(path))
+    stops = read_stops(JsonFile(path).fields, stops);
   for (const std::string& name : shards(folder)) read_safetensors(folder / name, checkpoint.tensors);
   if (checkpoint.tensors.contains("output.weight")) checkpoint.config.tied = false;
   return checkpoint;

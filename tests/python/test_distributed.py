@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from references import TOLERANCES
 
 
 @pytest.mark.skipif(not torch.distributed.is_available(), reason="this PyTorch has no torch.distributed")
@@ -13,7 +14,8 @@ def test_operators_and_drop_ins_train_under_ddp_and_fsdp(python):
     )
     assert len(reports) == 2
     for report in reports:
+        assert report["errors"].pop("operators, fsdp2_in_bf16") < TOLERANCES[torch.bfloat16]
         assert len(report["errors"]) == 9
-        assert max(report["errors"].values()) < 1e-3, report["errors"]
+        assert max(report["errors"].values()) < TOLERANCES[torch.float32], report["errors"]
         trained = {"embedding", "swiglu", "norm", "recurrence", "causal_conv1d", "selective_scan", "chunked_scan"}
         assert {f"{name}_backward" for name in trained} <= report["launches"].keys()

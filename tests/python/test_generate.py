@@ -26,7 +26,10 @@ pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="the example is not
 TEXT = (
     "It's 2024;  I'LL pay €3.50\tfor naïve café—日本語 ١٢٣ ½ 🙂👍🏽\r\n\n  <|im_end|>aaaaaaa<|im_\x04 x\u00a0\u2003y  "
 )
-LLAMA_3_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA_3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
+    r"|\s+(?!\S)|\s+"
+)
 
 
 def run(*words, **env):

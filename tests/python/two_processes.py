@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor import DTensor
 
@@ -41,7 +41,7 @@ class Operators(nn.Module):
 
     def forward(self, tokens, labels, use_cache):
         logits = kt.linear(self.layers(kt.embedding(self.table, tokens)), self.table)
-        return {"loss": F.cross_entropy(logits[:, :-1].mT, labels[:, 1:])}
+        return {"loss": F.cross_entropy(logits[:, :-1].mT.float(), labels[:, 1:])}
 
 
 def ddp(model, layers):
@@ -53,11 +53,15 @@ def fsdp1(model, layers):
     return FullyShardedDataParallel(model, auto_wrap_policy=policy, device_id=torch.device("cpu"), use_orig_params=True)
 
 
-def fsdp2(model, layers):
+def fsdp2(model, layers, dtype=None):
     mesh = dist.init_device_mesh("cpu", (2,))
     for module in (*layers, model):
-        fully_shard(module, mesh=mesh)
+        fully_shard(module, mesh=mesh, mp_policy=MixedPrecisionPolicy(dtype, torch.float32))
     return model
+
+
+def fsdp2_in_bf16(model, layers):
+    return fsdp2(model, layers, torch.bfloat16)
 
 
 def weights(model):
@@ -82,7 +86,7 @@ def work(rank):
     with hugging_face.counting_launches() as launches:
         for name, original in MODELS.items():
             expected = train(copy.deepcopy(original), TOKENS)
-            for wrap in (ddp, fsdp1, fsdp2):
+            for wrap in [ddp, fsdp1, fsdp2] + ([fsdp2_in_bf16] if name == "operators" else []):
                 model = copy.deepcopy(original)
                 moved = train(wrap(model, getattr(model, "backbone", model).layers), TOKENS.chunk(2)[rank])
                 error = (moved - expected).abs().max() / expected.abs().max()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kiln.torch._checks import checked, expect_broadcast
 from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, like, rows, widened
+from kiln.torch._tensors import autocast, like, rows, sum_type, widened
 
 
 def _along(dim: int, scan: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
@@ -71,6 +71,8 @@ _recurrence = define(
 
 @checked()
 def recurrence(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
-    """`h[t] = a[t] h[t - 1] + b[t]`, from 0, in f32."""
+    """`h[t] = a[t] h[t - 1] + b[t]`, from 0. It is worked out in f32, also for floats of 16 bits."""
     expect_broadcast("a", a, "b", b)
-    return _along(dim, _recurrence, autocast(a, torch.float32), autocast(b, torch.float32))
+    a, b = autocast(a, torch.float32), autocast(b, torch.float32)
+    h = _along(dim, _recurrence, a.to(sum_type(a)), b.to(sum_type(b)))
+    return h.to(torch.promote_types(a.dtype, b.dtype))
