@@ -16,6 +16,7 @@ Pieces split(const Pieces& pieces, const std::string& pattern) {
   icu::RegexMatcher matcher(icu::UnicodeString::fromUTF8(pattern), 0, status);
   Pieces result;
   for (const std::string_view piece : pieces) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size follows
     const icu::LocalUTextPointer text(utext_openUTF8(nullptr, piece.data(), std::ssize(piece), &status));
     if (U_FAILURE(status)) break;
     std::size_t done = 0;
