@@ -116,10 +116,19 @@ class Accessor {
     View view = choose_view(inside, place, staged);
     if (const int rows_axis = streamed_rows_axis(frame_.plan, op_); rows_axis != kNoAxis) {
       prefetch_next_rows(rows_axis);
-    } else {
+    } else if (!is_reused_vector()) {
       view.lookahead = lookahead_of(view, place);
     }
     frame_.bind(tile_, view);
+  }
+
+  // Beside a matrix that streams by. Every iteration reads it, so it is in the cache.
+  bool is_reused_vector() const {
+    const auto streams = [&](const ir::Op& op) {
+      return op.is<ir::Load>() && streamed_rows_axis(frame_.plan, op) != kNoAxis;
+    };
+    const ir::Op* loop = frame_.plan.defs.parent(op_);
+    return loop->is<ir::For>() && std::ranges::any_of(loop->body().ops, streams);
   }
 
   void gather_box(const Place& place, const View& staged) {

@@ -41,9 +41,34 @@ View to_row_major(Frame& frame, ir::Value value) {
   return view;
 }
 
+// The same, from vectors along `axis`, which comes just before a last axis of 2 or 4.
+View interleaved(Frame& frame, ir::Value tile, int axis) {
+  const ir::Type& type = frame.type_of(tile);
+  const int last = last_long_axis(type.shape);
+  View view = frame.memory.allocate_row_major(type);
+  Domain rows = frame.domain_of(tile);
+  rows[last] = {};
+  for_each_point(frame.builder, rows, axis, frame.plan.lanes, [&](const Point& point) {
+    Vecs parts;
+    for (int i = 0; i < type.shape[last]; ++i)
+      parts.push_back(splat(frame.read(tile, point.with(last, frame.builder.integer(i))), point.lanes));
+    for (std::size_t half = parts.size() / 2; half > 0; half /= 2) {
+      for (std::size_t i = 0; i < half; ++i) {
+        const int lanes = parts[i].lanes;
+        parts[i] = shuffle(parts[i], parts[i + half], 2 * lanes, [&](int lane) { return lane % 2 * lanes + lane / 2; });
+      }
+    }
+    store(view.address_of(point.index), parts[0]);
+  });
+  return view;
+}
+
 void emit_rearrangement(Frame& frame, const ir::Op& op) {
   if (renamed_axes(frame.plan.kernel, op)) return emit_renaming(frame, op);
-  frame.bind(op.result(), row_major_view(to_row_major(frame, op.source()).address, frame.type_of(op.result())));
+  const int axis = reshape_axis(frame.plan, op.source());
+  const View copy = axis == last_long_axis(frame.type_of(op.source()).shape) ? to_row_major(frame, op.source())
+                                                                             : interleaved(frame, op.source(), axis);
+  frame.bind(op.result(), row_major_view(copy.address, frame.type_of(op.result())));
 }
 
 void emit_gather(Frame& frame, const ir::Op& op) {

@@ -149,7 +149,7 @@ class LimitFinder {
       keep_whole(ir::DotOp(op).b(), last - 1);
     } else if (op.is<ir::Slice>() || op.is<ir::Insert>()) {
       keep_unequal_axes_whole(op.result(), op.operands.back());
-    } else if (op.is<ir::Reshape>() && !renamed_axes(plan_.kernel, op)) {
+    } else if (is_row_major_copy(plan_.kernel, op)) {
       keep_whole(op.source());
       keep_whole(op.result());
     } else if (op.is<ir::Print>() || op.is<ir::Assert>() || op.is<ir::Gather>()) {

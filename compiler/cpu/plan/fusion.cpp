@@ -68,7 +68,8 @@ class FusionPlanner {
 
   // A load that widens integers costs no more than one that does not, so every reader may as well do it.
   bool widens_loaded_integers(const ir::Op& op) const {
-    if (!op.applies(ScalarOp::Convert) || plan_.defs.defined_by<ir::Load>(op.source()) == nullptr) return false;
+    const ir::Op* source = op.applies(ScalarOp::Convert) ? plan_.defs.definition(op.source()) : nullptr;
+    if (source == nullptr || !(source->is<ir::Load>() || is_row_major_copy(plan_.kernel, *source))) return false;
     const DType from = plan_.kernel.type_of(op.source()).dtype;
     return is_integer(from) && size_of(from) < 4 && plan_.kernel.type_of(op.result()).dtype == DType::I32;
   }
@@ -161,6 +162,8 @@ class FusionPlanner {
     } else if (op.is<ir::Gather>()) {
       read(ir::GatherOp(op).table(), new_nest(region, last_long_axis(plan_.shape_of(ir::GatherOp(op).table()))));
       read(ir::GatherOp(op).positions(), new_nest(region, plan_[op.result()].walk_axis));
+    } else if (op.is<ir::Reshape>()) {
+      read(op.source(), new_nest(region, reshape_axis(plan_, op.source())));
     } else if (!op.regions.empty()) {
       visit_control(op, region);
     } else {

@@ -47,7 +47,9 @@ class Charges {
       if (const auto* elementwise = op.as<ir::Elementwise>()) {
         charge_idle_lanes(op.result(), times * weight_of(elementwise->op));
       } else if (op.access() != nullptr) {
-        visit_access(op, times);
+        charge_transposes(ir::AccessOp(op).tile(), contiguous_axis(plan_, op), times);
+      } else if (is_row_major_copy(plan_.kernel, op)) {
+        charge_transposes(op.result(), last_long_axis(plan_.shape_of(op.result())), times);
       } else if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
         visit_fold(op, times);
       } else if (op.is<ir::Dot>()) {
@@ -60,11 +62,10 @@ class Charges {
     }
   }
 
-  void visit_access(const ir::Op& op, double times) {
-    const int contiguous = contiguous_axis(plan_, op);
+  void charge_transposes(ir::Value tile, int contiguous, double times) {
     if (contiguous == kNoAxis) return;
-    for (int axis = 0; axis < std::ssize(plan_.shape_of(ir::AccessOp(op).tile())); ++axis) {
-      if (axis != contiguous) charge(ir::AccessOp(op).tile(), axis, times * kTransposeCost);
+    for (int axis = 0; axis < std::ssize(plan_.shape_of(tile)); ++axis) {
+      if (axis != contiguous) charge(tile, axis, times * kTransposeCost);
     }
   }
 

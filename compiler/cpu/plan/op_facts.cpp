@@ -51,6 +51,18 @@ std::optional<std::vector<int>> renamed_axes(const ir::Kernel& kernel, const ir:
   return axes;
 }
 
+bool is_row_major_copy(const ir::Kernel& kernel, const ir::Op& op) {
+  return op.is<ir::Reshape>() && !renamed_axes(kernel, op);
+}
+
+int reshape_axis(const Plan& plan, ir::Value operand) {
+  const ir::Shape& shape = plan.shape_of(operand);
+  const std::vector<int> axes = long_axes(shape);
+  const bool interleaves = axes.size() >= 2 && plan[operand].walk_axis == axes.end()[-2] &&
+                           (shape[axes.back()] == 2 || shape[axes.back()] == 4);
+  return interleaves ? axes.end()[-2] : last_long_axis(shape);
+}
+
 int contiguous_axis(const Plan& plan, const ir::Op& access) {
   const std::vector<ir::Subscript>& subscripts = access.access()->subscripts;
   if (subscripts.empty()) return kNoAxis;

@@ -13,6 +13,13 @@ namespace kiln::cpu {
 /// or `kNoAxis` where the operand stays at 0.
 std::optional<std::vector<int>> renamed_axes(const ir::Kernel& kernel, const ir::Op& op);
 
+/// Whether it is a reshape that does more than that, and so goes through memory.
+bool is_row_major_copy(const ir::Kernel& kernel, const ir::Op& op);
+
+/// The axis along which such a reshape reads its operand. Where a last axis of a few elements is not the operand's walk
+/// axis and the one before it is, vectors along that one are interleaved.
+int reshape_axis(const Plan& plan, ir::Value operand);
+
 /// The axis of the accessed tile along which the tensor is, or most likely is, contiguous.
 int contiguous_axis(const Plan& plan, const ir::Op& access);
 /// The axes of that tile which form a box in the tensor wherever the others stand. The others take a loop.

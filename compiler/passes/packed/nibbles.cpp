@@ -1,5 +1,7 @@
 #include "compiler/passes/packed/nibbles.h"
 
+#include <fmt/core.h>
+
 #include <limits>
 
 namespace kiln::packed {
@@ -53,6 +55,17 @@ Value as_f16_fields(Builder& b, Value words, int ones) {
 
 Value low_half(Builder& b, Value words, DType type) { return b.convert(bitcast(b, b.convert(words, U16), type), F32); }
 
+// (words & mask) ^ flips. That is one instruction of NVIDIA's, but ptxas takes two unless a constant is in a register.
+Value mask_and_flip(Builder& b, Value words, std::uint32_t mask, std::uint32_t flips) {
+  std::vector<ir::Assembly>& assemblies = b.kernel().assemblies;
+  const std::string text = fmt::format("lop3.b32 $0, $1, {:#x}, {:#x}, 0x6a;", mask, flips);
+  auto assembly = std::ranges::find(assemblies, text, &ir::Assembly::text);
+  if (assembly == assemblies.end()) assembly = assemblies.insert(assembly, {"cuda", text, {I32}});
+  const Value portable = with(b, Xor, with(b, And, words, mask), flips);
+  return b.value(ir::Elementwise{Asm, static_cast<int>(assembly - assemblies.begin())}, {portable, words},
+                 b.type_of(words));
+}
+
 // The steps between neighbours are 0.5 up to 2, then 1 up to 4, and then 2.
 Value encode_f4(Builder& b, Value x) {
   const Value size = with(b, Min, b.apply(Abs, {x}), 6);
@@ -97,13 +110,13 @@ std::optional<Value> unpack_as(Builder& b, Value bytes, DType type, DType to) {
   if (is_packed(to) || (type != F4E2M1 && to != F16 && to != BF16)) return std::nullopt;
   constexpr int kOnes = 0x10001;
   const ir::Shape shape = b.type_of(bytes).shape;
-  const Value words = with(b, And, with(b, Mul, b.convert(bytes, I32), 0x1001), 15 * kOnes);
+  const Value words = with(b, Mul, b.convert(bytes, I32), 0x1001);
   Value values{};
   if (type == F4E2M1) {
     values = with(b, Mul, low_half(b, both_fields(b, as_f16_fields(b, words, kOnes), 16), F16), kF4Scale);
   } else {
     const double zero = (1 << row_of(to).fraction_bits) + (type == I4 ? 8 : 0);
-    const Value biased = with(b, Xor, words, static_cast<double>(from_double(to, zero) * kOnes));
+    const Value biased = mask_and_flip(b, words, 15 * kOnes, static_cast<std::uint32_t>(from_double(to, zero) * kOnes));
     values = with(b, Sub, low_half(b, both_fields(b, biased, 16), to), zero);
   }
   return b.convert(b.reshape(values, with_last(shape, 2 * shape.back())), to);

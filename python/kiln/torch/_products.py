@@ -101,10 +101,11 @@ def _linear_backward(
             dY = torch.ops.aten.threshold_backward(dY, before, 0)
         else:
             dY = getattr(torch.ops.aten, f"{_ACTIVATIONS[ACTIVATION]}_backward")(dY, before)
-    rounded = dY.to(X.dtype)
+    dtype = X.dtype if X.dtype == W.dtype else sum_type(X, W)
+    rounded = dY.to(dtype)
     return {
-        "dX": _product(launch, rounded, W, X.dtype) if "X" in wanted else None,
-        "dW": _product(launch, rounded.mT, X, X.dtype) if "W" in wanted else None,
+        "dX": _product(launch, rounded, W.to(dtype), X.dtype) if "X" in wanted else None,
+        "dW": _product(launch, rounded.mT, X.to(dtype), W.dtype) if "W" in wanted else None,
         "dbias": dY.sum(0, dtype=sum_type(X)) if "bias" in wanted else None,
     }
 
@@ -127,14 +128,15 @@ def linear(
 ) -> Tensor:
     """`activation(x_scale w_scale (X @ W.T) + bias)`. With a scale there is no gradient.
 
-    By default 8-bit operands give `float32`, or `int32` if they are integers and the result is sure to be one.
+    `W` may have another type than `X`. By default the result has that of `X`, but an 8-bit `X` gives `float32`, or
+    `int32` if the result is sure to be an integer.
     """
     if activation not in _ACTIVATIONS:
         raise ValueError(f"`activation` is one of {_ACTIVATIONS}, and not {activation!r}")
     expect_axes("X", X)
     expect_rank("W", W, 2)
     has_fractions = activation in ("gelu", "silu") or bias is not None or x_scale is not None or w_scale is not None
-    if dtype is None and has_fractions and not X.is_floating_point():
+    if dtype is None and (has_fractions or W.is_floating_point()) and not X.is_floating_point():
         dtype = torch.float32
     bias, x_scale, w_scale = (converted(tensor, sum_type(X)) for tensor in (bias, x_scale, w_scale))
     arguments = rows(autocast(X)), autocast(W), bias, _ACTIVATIONS.index(activation), dtype
@@ -142,22 +144,4 @@ def linear(
         Y: Tensor = _linear(*arguments)
     else:
         Y = _scaled_linear(*arguments, None if x_scale is None else x_scale.flatten(), w_scale)
-    return Y.view(*X.shape[:-1], W.shape[0])
-
-
-def _quantized_forward(launch: Launch, X: Tensor, W: Tensor, **given: Any) -> Results:
-    Y = X.new_empty((X.shape[0], W.shape[0]), dtype=widened(X.dtype))
-    launch("quantized_gemm", X, W, Y=Y, **given)
-    return {"Y": Y}
-
-
-_quantized = define("quantized_gemm", "Tensor X, Tensor W, Tensor scales, int BITS, int GROUP", "Y", _quantized_forward)
-
-
-@checked(may_be_integers="W")
-def quantized_gemm(X: Tensor, W: Tensor, scales: Tensor, *, bits: int = 4, group: int = 128) -> Tensor:
-    """`X @ W.T` for packed integer weights. It has no gradient."""
-    expect_axes("X", X)
-    expect_rank("W", W, 2)
-    Y: Tensor = _quantized(rows(autocast(X)), W, autocast(scales), bits, group)
     return Y.view(*X.shape[:-1], W.shape[0])
