@@ -1,8 +1,12 @@
 """Embedding, RoPE, SwiGLU, the cache's update and sampling, against float64."""
 
+import subprocess
+
 import pytest
+import quantized_references
 import torch
 import torch.nn.functional as F
+from conftest import BUILD
 from references import DEVICE, assert_near, check, ints, rand, randn
 
 import kiln
@@ -30,6 +34,14 @@ def test_embedding_of_nothing_and_of_what_is_not_there():
         refused(lambda bad=bad: kt.embedding(table, ints(0, bad)), "outside the table")
     with pytest.raises(TypeError, match="ids"):
         kt.embedding(table, rand(2))
+
+
+@pytest.mark.parametrize("name", quantized_references.GGUF)
+def test_gguf_embedding(name):
+    table, weights = quantized_references.random_gguf(name, 5, 3)
+    table, ids = table.to(DEVICE), ints([4, 0, 4], [1, 2, 0])
+    assert torch.equal(kt.gguf_embedding(table, ids, format=name).cpu(), weights[ids.cpu()].float())
+    refused(lambda: kt.gguf_embedding(table, ids + 1, format=name), "outside the table")
 
 
 @pytest.mark.parametrize(("interleaved", "pairs"), [(False, 12), (True, 12), (False, 5), (True, 5)])
@@ -134,3 +146,23 @@ def test_they_trace_whole():
         y, tokens = function(table, *inputs, *caches, draws)
         outcomes.append((y, tokens, *caches, *torch.autograd.grad(y.sum(), table)))
     torch.testing.assert_close(*outcomes, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_61", "gfx942"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "embedding -D T=bf16 V=11 D=515 M=7",
+        "embedding_backward V=11 D=300 M=9",
+        "gguf_embedding V=11 D=96 M=7",
+        "rope -D T=f16 -D D=24 -D R=5 -D INTERLEAVED=true M=3 H=9",
+        "swiglu M=3 N=1027",
+        "swiglu_backward -D T=bf16 M=3 N=1027",
+        "append_to_cache -D C=f16 -D D=24 B=2 G=5 R=3 P=4 PAGE=4 W=2",
+        "sample M=2 V=2500 draws=random top_k=40 top_p=0.8",
+    ],
+)
+def test_simulated_gpus_agree_with_the_interpreter(call, arch):
+    words = f"run lib:{call} --simulate -arch {arch} --verify".split()
+    result = subprocess.run([BUILD / "kiln", *words], capture_output=True, text=True)
+    assert result.returncode == 0 and ": ok;" in result.stdout, result.stdout + result.stderr

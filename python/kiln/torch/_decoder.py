@@ -7,6 +7,7 @@ from torch import Tensor
 
 from kiln.torch._checks import checked, expect_axes, expect_broadcast, expect_rank
 from kiln.torch._operator import Launch, Results, define, result_like_input
+from kiln.torch._quantized import _gguf_format
 from kiln.torch._tensors import like, rows
 
 
@@ -39,6 +40,27 @@ def embedding(table: Tensor, ids: Tensor) -> Tensor:
     _expect_integers("ids", ids)
     y: Tensor = _embedding(table, ids.flatten())
     return y.view(*ids.shape, table.shape[1])
+
+
+def _gguf_embedding_forward(launch: Launch, table: Tensor, ids: Tensor, FORMAT: int, dtype: torch.dtype) -> Results:
+    _, length, size = _gguf_format(FORMAT)
+    y = table.new_empty((ids.shape[0], table.shape[1] // size * length), dtype=dtype)
+    launch("gguf_embedding", table, ids, y, FORMAT=FORMAT)
+    return {"y": y}
+
+
+_gguf_embedding = define(
+    "gguf_embedding", "Tensor table, Tensor ids, int FORMAT, ScalarType dtype", "y", _gguf_embedding_forward
+)
+
+
+@checked(may_be_integers="table ids")
+def gguf_embedding(table: Tensor, ids: Tensor, *, format: str | int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """`table[ids]`, where each row of `table` is the bytes that lie in a GGUF file."""
+    expect_rank("table", table, 2)
+    _expect_integers("ids", ids)
+    y: Tensor = _gguf_embedding(table, ids.flatten(), _gguf_format(format)[0], dtype)
+    return y.view(*ids.shape, y.shape[1])
 
 
 def _rope_forward(launch: Launch, x: Tensor, positions: Tensor, frequencies: Tensor, **options: Any) -> Results:
