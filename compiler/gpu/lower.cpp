@@ -22,6 +22,7 @@
 #include "compiler/passes/split_k.h"
 #include "compiler/passes/swap_skinny_operands.h"
 #include "compiler/passes/tile_k.h"
+#include "compiler/passes/widen_loads.h"
 #include "runtime/support/fail.h"
 
 namespace kiln::gpu {
@@ -95,6 +96,8 @@ std::vector<Launch> run_tile_passes(ir::Kernel& kernel, const Variant& variant, 
 
   defer_scaling(kernel);
   observer.after("defer_scaling", kernel);
+  widen_loads(kernel, variant);
+  observer.after("widen_loads", kernel);
   narrow_scans(kernel, variant);
   observer.after("narrow_scans", kernel);
   strip_mine(kernel, variant, kStripMineLimits);

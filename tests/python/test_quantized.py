@@ -122,6 +122,21 @@ def test_integer_weights(bits, group, has_zero_points, setting):
     assert_product(Y, X, codes * scales[groups].T.double())
 
 
+@pytest.mark.parametrize(
+    ("arch", "BM", "K", "dtype"),
+    [("sm_90a", 128, 288, BF16), ("sm_90a", 4, 288, F16), ("sm_86:smem48", 128, 262, F16), ("gfx1100", 4, 288, BF16)],
+)
+def test_codes_taken_a_word_at_a_time(arch, BM, K, dtype):
+    """With K of 262 the rows are not aligned, so the words are put together from bytes."""
+    X, W, scales = torch.randn(5, K).to(dtype), random_bytes(N, K // 2), torch.randn(3, N)
+    zero_points, groups, Y = random_bytes(3, N) % 16, torch.arange(K) // 128, torch.empty(5, N, dtype=dtype)
+    kernel = kiln.Jit(arch, mode="simulate").load("lib:quantized_gemm")
+    kernel(X, W, scales, Y, BM=BM, BN=64, GROUPS=1)
+    assert_product(Y, X, ((formats.nibbles(W) + 8) % 16 - 8) * scales[groups].T.double())
+    kernel(X, W, scales, Y, zero_points, BM=BM, BN=64, GROUPS=1)
+    assert_product(Y, X, (formats.nibbles(W) - zero_points[groups].T) * scales[groups].T.double())
+
+
 @pytest.mark.parametrize("is_scaled", [False, True], ids=["plain X", "f8 X"])
 def test_block_scaled_f8(is_scaled, setting):
     rows, dtype, run = setting

@@ -21,6 +21,9 @@ constexpr int kStageOperations = 12;          // likewise
 constexpr int kChainOperations = 320;         // that the wait between two products is worth, as timed in attention
 constexpr double kLoneChainStall = 0.9;  // `overlapped` adds a fifth, and attention by mma.sync was timed to lose 7%
 constexpr double kLaggingStall = 0.85;   // and a block that keeps its units busy, to lose nothing
+// A producer cannot bring a tile that is not aligned, so its consumers wait for memory in each trip. Timed on GGUF's
+// blocks.
+constexpr double kOwnLoadsStall = 2.2;
 // Of a recurrence's time, that the launch before it takes: it makes most of the loads, but only the state's arithmetic.
 constexpr double kSeedingShare = 0.7;
 constexpr double kSeedingShareOfProducts = 0.4;
@@ -109,7 +112,8 @@ bool keeps_units_busy(const Plan& plan, const Target& target) {
          plan.has_producer() == (bulk_engine(target) != nullptr);
 }
 
-double stall_factor(const Plan& plan, int resident, const Target& target, const Fit& fit) {
+double stall_factor(const Plan& plan, const Demands& demands, int resident, const Target& target, const Fit& fit) {
+  if (plan.has_producer() && !demands.is_aligned) return kOwnLoadsStall;
   if (resident == 1 && keeps_units_busy(plan, target)) return kLaggingStall;
   if (plan.dots.empty() || plan.has_producer()) return 1;
   if (plan.pipelines.empty()) return fit.unpipelined_stall;
@@ -191,7 +195,7 @@ CostModel::CostModel(const Plan& plan, const Demands& demands, const Target& tar
                           .blocks;
   resident_ = packed_ * std::max(is_bounded ? std::min(fitting, plan.schedule.resident) : fitting, 1);
   slowdown_ = (1 + std::max(wanted - allowed, 0) / fit.spilled_registers_to_double) *
-              stall_factor(plan, resident_, target, fit);
+              stall_factor(plan, demands, resident_, target, fit);
   if (plan.loops_along_chain()) chain_dimension_ = across_scans(*plan.parallel)[0]->as<ir::Scan>()->across;
   if (looks_back_) {
     const double polling =
