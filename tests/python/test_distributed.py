@@ -17,5 +17,6 @@ def test_operators_and_drop_ins_train_under_ddp_and_fsdp(python):
         assert report["errors"].pop("operators, fsdp2_in_bf16") < TOLERANCES[torch.bfloat16]
         assert len(report["errors"]) == 9
         assert max(report["errors"].values()) < TOLERANCES[torch.float32], report["errors"]
-        trained = {"embedding", "swiglu", "norm", "recurrence", "causal_conv1d", "selective_scan", "chunked_scan"}
+        trained = ["embedding", "swiglu", "norm", "attention", "recurrence"]
+        trained += ["causal_conv1d", "selective_scan", "chunked_scan"]  # through the drop-ins
         assert {f"{name}_backward" for name in trained} <= report["launches"].keys()

@@ -30,7 +30,8 @@ class Layer(nn.Module):
 
     def forward(self, x):
         gate, up = kt.linear(kt.norm(x, self.scale, rms=True), self.weight, self.bias).chunk(2, -1)
-        up = kt.rope(up.unflatten(-1, (2, 16)), torch.arange(x.shape[1]), 0.5 ** torch.arange(8.0)).flatten(-2)
+        heads = kt.rope(up.unflatten(-1, (2, 16)), torch.arange(x.shape[1]), 0.5 ** torch.arange(8.0)).transpose(1, 2)
+        up = kt.attention(heads, heads, heads, causal=True).transpose(1, 2).flatten(-2)
         return x + kt.recurrence(gate.sigmoid(), kt.swiglu(gate, up), dim=1)
 
 
