@@ -25,6 +25,7 @@ constexpr double kFoldStep = 3;  // for the result of the step before, however m
 // In bytes: about half of a core's first and second caches.
 constexpr double kNearCache = 16 << 10;
 constexpr double kFarCache = 256 << 10;
+constexpr double kHiddenPrefetches = 4 << 10;  // A longer burst of prefetches stalls the arithmetic after it.
 
 class Estimator {
  public:
@@ -121,8 +122,15 @@ class Estimator {
     return cycles;
   }
 
+  // It becomes part of a load, or of the mask beside it.
+  bool is_fused_integer_cast(const ir::Op& op) const {
+    return op.applies(ScalarOp::Convert) && plan_[op.result()].fused &&
+           is_integer(plan_.kernel.type_of(op.source()).dtype) && is_integer(plan_.kernel.type_of(op.result()).dtype);
+  }
+
   double cycles_of(const ir::Op& op) {
     if (const auto* elementwise = op.as<ir::Elementwise>()) {
+      if (is_fused_integer_cast(op)) return 0;
       return vectors(op.result()) * weight_of(elementwise->op) * kInstruction;
     }
     if (op.access() != nullptr) return cycles_of_access(op);
@@ -152,7 +160,8 @@ class Estimator {
     const ir::Value tile = ir::AccessOp(op).tile();
     if (box_axes(plan_, op).empty()) return elements(tile) * (op.is<ir::Atomic>() ? 20 : 2);
     if (op.is<ir::Load>() && is_strided(plan_, op)) return kNest + elements(tile);
-    if (op.is<ir::Load>() && streamed_rows_axis(plan_, op) != kNoAxis) return kNest + bytes(tile) * kByteOfTensor;
+    if (op.is<ir::Load>() && streamed_rows_axis(plan_, op) != kNoAxis)
+      return kNest + (bytes(tile) + 2 * std::max(bytes(tile) - kHiddenPrefetches, 0.0)) * kByteOfTensor;
     const double rows = elements(tile) / plan_.shape_of(tile)[staged_axis(plan_, op)];
     return rows * kRowOfTensor + bytes(tile) * kByteOfTensor;
   }
