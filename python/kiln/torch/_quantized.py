@@ -62,7 +62,7 @@ def block_scaled_gemm(
 
 
 def _scaled_forward(launch: Launch, X: Tensor, W: Tensor, x_scales: Tensor | None, **given: Any) -> Results:
-    packed = {name: "f4e2m1" for name, codes in (("T", X), ("V", W)) if codes.dtype == torch.uint8}
+    packed = {"V" if x_scales is None else "T": "f4e2m1"} if W.dtype == torch.uint8 else {}
     if x_scales is None:
         return _product("microscaled_linear")(launch, X, W, **given, **packed)
     return _product("scaled_gemm")(launch, X, W, x_scales=x_scales, **given, **packed)
@@ -94,7 +94,7 @@ def scaled_gemm(
     scale: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """`scale (X @ W.T)` in MXFP8, MXFP4 or NVFP4. `X` is in such a format too, or else plain floats with no `x_scales`.
+    """`scale (X @ W.T)` in MXFP8, MXFP4 or NVFP4. `X` is in that format too, or else plain floats with no `x_scales`.
 
     As in model files, `uint8` operands hold pairs of `f4e2m1`, and `uint8` scales are `e8m0`. A block has 32 elements
     if its scale is an `e8m0`, and otherwise 16.
