@@ -1,5 +1,6 @@
 """Products with quantised weights, beside cuBLAS on the same weights in bf16."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -67,7 +68,7 @@ def gguf(name: str, m: int, n: int, k: int) -> Problem:
     return _beside_bf16("gguf_linear", m, weights, W=W, FORMAT=number)
 
 
-FORMATS = {
+FORMATS: dict[str, Callable[..., Problem]] = {
     "bf16": partial(linear, torch.bfloat16),
     "int8": partial(linear, torch.int8),
     "int4": partial(int4, False),
