@@ -135,7 +135,8 @@ class Estimator {
     }
     if (op.access() != nullptr) return cycles_of_access(op);
     if (op.is<ir::Dot>()) return cycles_of_dot(op);
-    if (has_short_rows(plan_, op)) {
+    // The shortest rows are priced as if each were folded alone: lanes across them have been timed to be quicker.
+    if (has_short_rows(plan_, op) && plan_.shape_of(op.source())[ir::FoldOp(op).axis()] > kRowPiece) {
       const double folds = vectors(op.source()) + 3 * vectors(op.result()) * plan_.lanes;
       return folds * weight_of(ir::FoldOp(op).combiner()) * kInstruction;
     }
