@@ -28,16 +28,10 @@ void emit_elementwise(Frame& frame, const ir::Op& op) {
   });
 }
 
-void emit_renaming(Frame& frame, const ir::Op& op, const std::vector<int>& axes) {
-  frame.bind(op.result(), [&frame, &op, axes](const Point& point) {
-    const auto* slice = op.as<ir::Slice>();
-    Point source{Vecs(frame.type_of(op.source()).shape.size(), frame.builder.integer(0))};
-    for (int axis = 0; axis < std::ssize(axes); ++axis) {
-      if (axes[axis] == kNoAxis) continue;
-      source.index[axes[axis]] = point.index[axis] + (slice == nullptr ? 0 : slice->offsets[axis]);
-      if (axis == point.axis) source = {source.index, axes[axis], point.lanes};
-    }
-    return frame.read(op.source(), source);
+void emit_renaming(Frame& frame, const ir::Op& op) {
+  frame.bind(op.result(), [&frame, &op](const Point& point) {
+    const auto [source, place] = origin_of(frame, op, point);
+    return frame.read(source, place);
   });
 }
 
@@ -47,9 +41,34 @@ View to_row_major(Frame& frame, ir::Value value) {
   return view;
 }
 
+// The same, from vectors along `axis`, which comes just before a last axis of 2 or 4.
+View interleaved(Frame& frame, ir::Value tile, int axis) {
+  const ir::Type& type = frame.type_of(tile);
+  const int last = last_long_axis(type.shape);
+  View view = frame.memory.allocate_row_major(type);
+  Domain rows = frame.domain_of(tile);
+  rows[last] = {};
+  for_each_point(frame.builder, rows, axis, frame.plan.lanes, [&](const Point& point) {
+    Vecs parts;
+    for (int i = 0; i < type.shape[last]; ++i)
+      parts.push_back(splat(frame.read(tile, point.with(last, frame.builder.integer(i))), point.lanes));
+    for (std::size_t half = parts.size() / 2; half > 0; half /= 2) {
+      for (std::size_t i = 0; i < half; ++i) {
+        const int lanes = parts[i].lanes;
+        parts[i] = shuffle(parts[i], parts[i + half], 2 * lanes, [&](int lane) { return lane % 2 * lanes + lane / 2; });
+      }
+    }
+    store(view.address_of(point.index), parts[0]);
+  });
+  return view;
+}
+
 void emit_rearrangement(Frame& frame, const ir::Op& op) {
-  if (const auto axes = renamed_axes(frame.plan.kernel, op)) return emit_renaming(frame, op, *axes);
-  frame.bind(op.result(), row_major_view(to_row_major(frame, op.source()).address, frame.type_of(op.result())));
+  if (renamed_axes(frame.plan.kernel, op)) return emit_renaming(frame, op);
+  const int axis = reshape_axis(frame.plan, op.source());
+  const View copy = axis == last_long_axis(frame.type_of(op.source()).shape) ? to_row_major(frame, op.source())
+                                                                             : interleaved(frame, op.source(), axis);
+  frame.bind(op.result(), row_major_view(copy.address, frame.type_of(op.result())));
 }
 
 void emit_gather(Frame& frame, const ir::Op& op) {
@@ -73,6 +92,7 @@ void emit_gather(Frame& frame, const ir::Op& op) {
 }
 
 void emit_insert(Frame& frame, const ir::Op& op) {
+  if (frame.plan[op.result()].fused) return emit_renaming(frame, op);
   const View home = frame.home_of(op.result());
   const int axis = frame.plan[op.result()].lane_axis;
   Vecs corner;
@@ -115,6 +135,24 @@ void emit_print(Frame& frame, const ir::Op& op) {
 
 }  // namespace
 
+std::pair<ir::Value, Point> origin_of(Frame& frame, const ir::Op& op, const Point& point) {
+  if (const auto* insert = op.as<ir::Insert>()) {
+    const std::int64_t within = point.index[point.axis].known().value() - insert->offsets[point.axis];
+    const ir::Value part = ir::InsertOp(op).part();
+    if (within < 0 || within >= frame.type_of(part).shape[point.axis]) return {ir::InsertOp(op).whole(), point};
+    return {part, point.with(point.axis, frame.builder.integer(within))};
+  }
+  const std::vector<int> axes = renamed_axes(frame.plan.kernel, op).value();
+  const auto* slice = op.as<ir::Slice>();
+  Point source{Vecs(frame.type_of(op.source()).shape.size(), frame.builder.integer(0))};
+  for (int axis = 0; axis < std::ssize(axes); ++axis) {
+    if (axes[axis] == kNoAxis) continue;
+    source.index[axes[axis]] = point.index[axis] + (slice == nullptr ? 0 : slice->offsets[axis]);
+    if (axis == point.axis) source = {source.index, axes[axis], point.lanes};
+  }
+  return {op.source(), source};
+}
+
 void emit_op(Frame& frame, const ir::Op& op) {
   const auto emit_literal = [&](const ir::Literal& literal) {
     frame.bind(op.result(), frame.builder.constant(frame.type_of(op.result()).dtype, literal.value));
@@ -130,7 +168,9 @@ void emit_op(Frame& frame, const ir::Op& op) {
                  [&](const ir::Insert&) { emit_insert(frame, op); },
                  [&](const ir::Gather&) { emit_gather(frame, op); },
                  [&](const ir::Dot&) { emit_dot(frame, op); },
-                 [&](const ir::Reduce&) { emit_reduce(frame, op); },
+                 [&](const ir::Reduce&) {
+                   has_short_rows(frame.plan, op) ? emit_short_rows(frame, op) : emit_reduce(frame, op);
+                 },
                  [&](const ir::Scan&) { emit_scan(frame, op); },
                  [&](const ir::Load&) { emit_load(frame, op); },
                  [&](const ir::Store&) { emit_store(frame, op); },

@@ -25,6 +25,7 @@ constexpr double kFoldStep = 3;  // for the result of the step before, however m
 // In bytes: about half of a core's first and second caches.
 constexpr double kNearCache = 16 << 10;
 constexpr double kFarCache = 256 << 10;
+constexpr double kHiddenPrefetches = 4 << 10;  // A longer burst of prefetches stalls the arithmetic after it.
 
 class Estimator {
  public:
@@ -121,12 +122,24 @@ class Estimator {
     return cycles;
   }
 
+  // It becomes part of a load, or of the mask beside it.
+  bool is_fused_integer_cast(const ir::Op& op) const {
+    return op.applies(ScalarOp::Convert) && plan_[op.result()].fused &&
+           is_integer(plan_.kernel.type_of(op.source()).dtype) && is_integer(plan_.kernel.type_of(op.result()).dtype);
+  }
+
   double cycles_of(const ir::Op& op) {
     if (const auto* elementwise = op.as<ir::Elementwise>()) {
+      if (is_fused_integer_cast(op)) return 0;
       return vectors(op.result()) * weight_of(elementwise->op) * kInstruction;
     }
     if (op.access() != nullptr) return cycles_of_access(op);
     if (op.is<ir::Dot>()) return cycles_of_dot(op);
+    // The shortest rows are priced as if each were folded alone: lanes across them have been timed to be quicker.
+    if (has_short_rows(plan_, op) && plan_.shape_of(op.source())[ir::FoldOp(op).axis()] > kRowPiece) {
+      const double folds = vectors(op.source()) + 3 * vectors(op.result()) * plan_.lanes;
+      return folds * weight_of(ir::FoldOp(op).combiner()) * kInstruction;
+    }
     if (op.is<ir::Reduce>() || op.is<ir::Scan>()) {
       const bool along_lanes = plan_[op.source()].walk_axis == ir::FoldOp(op).axis();
       const double each_vector = weight_of(ir::FoldOp(op).combiner()) * (along_lanes && op.is<ir::Scan>() ? 4 : 1);
@@ -147,6 +160,9 @@ class Estimator {
   double cycles_of_access(const ir::Op& op) const {
     const ir::Value tile = ir::AccessOp(op).tile();
     if (box_axes(plan_, op).empty()) return elements(tile) * (op.is<ir::Atomic>() ? 20 : 2);
+    if (op.is<ir::Load>() && is_strided(plan_, op)) return kNest + elements(tile);
+    if (op.is<ir::Load>() && streamed_rows_axis(plan_, op) != kNoAxis)
+      return kNest + (bytes(tile) + 2 * std::max(bytes(tile) - kHiddenPrefetches, 0.0)) * kByteOfTensor;
     const double rows = elements(tile) / plan_.shape_of(tile)[staged_axis(plan_, op)];
     return rows * kRowOfTensor + bytes(tile) * kByteOfTensor;
   }
