@@ -16,6 +16,8 @@ SMALL = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 2, "initializ
 HYBRID = SMALL | {"intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2, "mamba_d_state": 16}
 HEADS = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_n_groups": 1, "mamba_chunk_size": 8}
 SHARED = {"num_hidden_layers": 3, "layers_block_type": ["mamba", "mamba", "hybrid"], "tie_word_embeddings": False}
+LINEAR = HYBRID | {"layer_types": ["linear_attention", "full_attention"], "pad_token_id": 0, "eos_token_id": 1}
+DELTA = {"linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 8, "linear_value_head_dim": 8}
 CONFIGS = {
     "Mamba": SMALL,
     "FalconMamba": SMALL | {"time_step_rank": 16},
@@ -27,6 +29,8 @@ CONFIGS = {
     "GraniteMoeHybrid": HYBRID | HEADS | {"layer_types": ["mamba", "attention"], "num_local_experts": 0},
     "Zamba2": HYBRID | SHARED | {"n_mamba_heads": 4, "chunk_size": 32, "time_step_min": 1e-6},
     "Lfm2": HYBRID | {"layer_types": ["conv", "full_attention"]},
+    "Qwen3Next": LINEAR | DELTA | {"head_dim": 16, "mlp_only_layers": [0, 1]},
+    "KimiLinear": LINEAR | {"linear_num_heads": 2, "linear_head_dim": 8, "mlp_layer_types": ["dense"] * 2},
 }
 
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from references import TOLERANCES, assert_near, check, ints, rand, randn
 
 import kiln
+import kiln.dropins
 import kiln.torch as kt
 
 
@@ -98,5 +99,40 @@ def test_a_batch_in_bf16_with_no_states():
 
 def test_offsets_that_fall_are_an_error():
     with pytest.raises(kiln.Error, match="never fall"):
-        kt.delta_rule(**packed(False) | {"offsets": ints(0, 80, 70, 90, 150)})
-        kiln.synchronize()
+        kiln.synchronize(kt.delta_rule(**packed(False) | {"offsets": ints(0, 80, 70, 90, 150)})[0])
+
+
+def test_the_drop_ins_take_raw_gates_and_transposed_states():
+    kiln.dropins.install()
+    from fla.ops.kda import chunk_kda
+
+    def drop_in(q, k, v, g, beta, initial_state, offsets, A_log, dt_bias, **_):
+        flags = ("use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel", "allow_neg_eigval")
+        options = dict.fromkeys((*flags, "state_v_first", "output_final_state"), True)
+        tensors = {"initial_state": initial_state.mT.contiguous(), "A_log": A_log, "dt_bias": dt_bias}
+        o, state = chunk_kda(q, k, v, g, beta, cu_seqlens=offsets, chunk_size=32, **tensors, **options)
+        return o, state.mT
+
+    def reference(g, beta, A_log, dt_bias, **given):
+        g = -A_log.exp()[:, None] * F.softplus(g + dt_bias.view(2, 24))
+        return step_by_step(g=g, beta=2 * beta.sigmoid(), **given)
+
+    check(drop_in, reference, **packed(True), A_log=-2 * rand(2), dt_bias=randn(48))
+    with pytest.raises(NotImplementedError, match="cp_context"):
+        chunk_kda(*[None] * 5, cp_context=object())
+
+
+def test_a_recurrent_drop_in_leaves_the_state_that_it_is_given():
+    kiln.dropins.install()
+    from fla.ops.gated_delta_rule import fused_recurrent_gated_delta_rule
+
+    given = packed(False, length=1) | {"offsets": ints(0, 0, 1, 1, 1)}
+    tensors = {name: given[name] for name in ("q", "k", "v", "g", "beta", "initial_state")}
+    expected = step_by_step(**given | {name: tensor.double() for name, tensor in tensors.items()})
+    before = given["initial_state"].clone()
+    results = fused_recurrent_gated_delta_rule(
+        **tensors, cu_seqlens=given["offsets"], use_qk_l2norm_in_kernel=True, output_final_state=True
+    )
+    for result, wanted in zip(results, expected, strict=True):
+        assert_near(result, wanted, TOLERANCES[torch.float32])
+    assert torch.equal(given["initial_state"], before)

@@ -1,4 +1,4 @@
-"""Stands in for the compiled and Triton parts of `mamba_ssm`, `causal_conv1d` and `flashfftconv`."""
+"""Stands in for the compiled and Triton parts of `mamba_ssm`, `causal_conv1d`, `flashfftconv` and `fla`."""
 
 import sys
 
@@ -21,4 +21,4 @@ def install(*, replace: bool = True) -> None:
     if _modules not in sys.meta_path:
         sys.meta_path.insert(0, _modules)
     if _modules.replaces or not _modules.has_original_mamba():
-        _transformers.install()
+        _transformers.install(_modules.serves_fla())
