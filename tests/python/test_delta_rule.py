@@ -136,3 +136,20 @@ def test_a_recurrent_drop_in_leaves_the_state_that_it_is_given():
     for result, wanted in zip(results, expected, strict=True):
         assert_near(result, wanted, TOLERANCES[torch.float32])
     assert torch.equal(given["initial_state"], before)
+
+
+def test_an_installed_original_keeps_all_but_the_four_functions(python, tmp_path):
+    package = tmp_path / "fla/ops/kda"
+    package.mkdir(parents=True)
+    for file in ("fla/__init__.py", "fla/ops/__init__.py", "triton.py"):
+        (tmp_path / file).touch()
+    (package / "__init__.py").write_text("chunk_kda = gate = 'original'")
+    # With a stand-in for Kiln's own functions, the new process need not import PyTorch.
+    script = """if True:
+        import sys, types, kiln.dropins
+        sys.modules["kiln.dropins._fla_delta_rules"] = types.SimpleNamespace(chunk_kda="kiln")
+        kiln.dropins.install(replace={})
+        from fla.ops.kda import chunk_kda, gate
+        print(chunk_kda, gate)"""
+    assert python(script.format(True)).split() == ["kiln", "original"]
+    assert python(script.format(False)).split() == ["original", "original"]

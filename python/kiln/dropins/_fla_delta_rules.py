@@ -8,7 +8,7 @@ from torch import Tensor
 
 import kiln.torch
 
-# Where the original is missing, this file is the package too. It lacks the layers, so no model should take it for a release.
+# Without the original, this file is the package too. It lacks the layers, so no model should take it for a release.
 __version__ = "0"
 
 Result = tuple[Tensor, Tensor | None]
@@ -65,10 +65,11 @@ def chunk_gated_delta_rule(
         beta = beta.to(torch.promote_types(beta.dtype, torch.float32)).sigmoid() * (2 if allow_neg_eigval else 1)
 
     is_transposed = state_v_first or transpose_state_layout
+    dtype = torch.promote_types(torch.promote_types(q.dtype, k.dtype), v.dtype)
     result = kiln.torch.delta_rule(
-        q,
-        k,
-        v,
+        q.to(dtype),
+        k.to(dtype),
+        v.to(dtype),
         g,
         beta,
         normalize=use_qk_l2norm_in_kernel,
@@ -78,9 +79,9 @@ def chunk_gated_delta_rule(
         return_final_state=output_final_state,
     )
     if not output_final_state:
-        return result, None
+        return result.to(v.dtype), None
     o, state = result
-    return o, state.mT.contiguous() if is_transposed else state
+    return o.to(v.dtype), state.mT.contiguous() if is_transposed else state
 
 
 def fused_recurrent_gated_delta_rule(
