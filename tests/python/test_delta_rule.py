@@ -32,8 +32,8 @@ def step_by_step(q, k, v, g, beta, normalize=False, scale=None, offsets=None, in
     return o, torch.stack(states)
 
 
-def problem(by_channel, length=150, batch=1, sequences=1, dtype=torch.float32, steepness=0.2):
-    q, k = (randn(batch, length, 1, 24, dtype=dtype) for _ in range(2))
+def problem(by_channel, length=150, batch=1, sequences=1, dtype=torch.float32, steepness=0.2, key_heads=1):
+    q, k = (randn(batch, length, key_heads, 24, dtype=dtype) for _ in range(2))
     g = -steepness * (rand(batch, length, 2, 24) if by_channel else rand(batch, length, 2))
     tensors = {"q": q, "k": k, "v": randn(batch, length, 2, 20, dtype=dtype), "g": g, "beta": rand(batch, length, 2)}
     return tensors | {"initial_state": randn(sequences, 2, 24, 20), "normalize": True, "return_final_state": True}
@@ -47,9 +47,10 @@ def packed(by_channel, **changes):
 either_gate = pytest.mark.parametrize("by_channel", [False, True])
 
 
+@pytest.mark.parametrize("key_heads", [1, 2])
 @either_gate
-def test_packed_sequences(by_channel):
-    check(kt.delta_rule, step_by_step, **packed(by_channel))
+def test_packed_sequences(by_channel, key_heads):
+    check(kt.delta_rule, step_by_step, **packed(by_channel, key_heads=key_heads))
 
 
 @either_gate

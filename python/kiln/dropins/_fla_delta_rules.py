@@ -1,5 +1,6 @@
 """The chunked and recurrent forms of `fla.ops.gated_delta_rule` and `fla.ops.kda`. One operator serves all four."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -43,7 +44,6 @@ def chunk_gated_delta_rule(
     use_beta_sigmoid_in_kernel: bool = False,
     allow_neg_eigval: bool = False,
     state_v_first: bool = False,
-    transpose_state_layout: bool = False,
     cu_seqlens: Tensor | None = None,
     **others: Any,
 ) -> Result:
@@ -51,6 +51,11 @@ def chunk_gated_delta_rule(
     for name in _UNSERVED:
         if others.get(name) is not None and others[name] is not False:
             raise NotImplementedError(f"Kiln's drop-ins for flash-linear-attention do not take `{name}`")
+    if "transpose_state_layout" in others:
+        if state_v_first:
+            raise ValueError("`transpose_state_layout` is another name for `state_v_first`, so give only one")
+        warnings.warn("`transpose_state_layout` is now called `state_v_first`", DeprecationWarning, stacklevel=2)
+        state_v_first = others["transpose_state_layout"]
     if allow_neg_eigval and not use_beta_sigmoid_in_kernel:
         raise ValueError("`allow_neg_eigval` needs `use_beta_sigmoid_in_kernel`")
     if g is None:
@@ -64,7 +69,6 @@ def chunk_gated_delta_rule(
     if use_beta_sigmoid_in_kernel:
         beta = beta.to(torch.promote_types(beta.dtype, torch.float32)).sigmoid() * (2 if allow_neg_eigval else 1)
 
-    is_transposed = state_v_first or transpose_state_layout
     dtype = torch.promote_types(torch.promote_types(q.dtype, k.dtype), v.dtype)
     result = kiln.torch.delta_rule(
         q.to(dtype),
@@ -75,13 +79,13 @@ def chunk_gated_delta_rule(
         normalize=use_qk_l2norm_in_kernel,
         scale=scale,
         offsets=cu_seqlens,
-        initial_state=initial_state.mT if is_transposed and initial_state is not None else initial_state,
+        initial_state=initial_state.mT if state_v_first and initial_state is not None else initial_state,
         return_final_state=output_final_state,
     )
     if not output_final_state:
         return result.to(v.dtype), None
     o, state = result
-    return o.to(v.dtype), state.mT.contiguous() if is_transposed else state
+    return o.to(v.dtype), state.mT.contiguous() if state_v_first else state
 
 
 def fused_recurrent_gated_delta_rule(
