@@ -18,6 +18,7 @@ using std::int64_t;
 using testing::HasSubstr;
 using Values = std::vector<double>;
 
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr int64_t kHeads = 2;  // They share one head of q and k.
 
 struct Shape {
@@ -50,6 +51,10 @@ class Problem {
   const HostTensor& input(const std::string& name) const { return inputs_.at(name); }
   void set(const std::string& name, At at, double value) const {
     input(name).set_bits(at, from_double(input(name).type(), value));
+  }
+
+  void spoil_step(int64_t t) const {
+    for (const char* name : {"q", "k", "v", "g", "beta", "do"}) set(name, {0, t}, kNan);
   }
 
   void expect_forward(const std::string& backend, const std::vector<Given>& constants = {}) const {
@@ -204,19 +209,22 @@ TEST_P(ChunkedDeltaRule, TakesPackedSequencesWithAGateForEachChannel) {
       {.type = F16, .length = 44, .keys = 24, .values = 9, .gates = 24, .offsets = {1, 22, 22, 23, 42}});
   problem.set("g", {0, 5, 0, 3}, -std::numeric_limits<double>::infinity());
   problem.set("g", {0, 9, 1, 0}, -60);
+  problem.spoil_step(0);
+  problem.spoil_step(42);
   problem.expect_forward(GetParam(), tiles(16, 8));
   problem.expect_backward(GetParam(), tiles(16, 8));
 }
 
 TEST_P(ChunkedDeltaRule, KeepsANanFromEarlierStepsAndOtherRows) {
   const Problem problem({.batch = 2, .length = 21, .keys = 8, .values = 8});
-  problem.set("k", {1, 18, 0, 2}, std::numeric_limits<double>::quiet_NaN());
+  problem.set("k", {1, 18, 0, 2}, kNan);
   problem.expect_forward(GetParam(), tiles(16, 8));
 }
 
 TEST(ChunkedDeltaRuleOnHopper, TakesWholeTilesInBf16) {
   for (const int64_t gates : {1, 64}) {
-    const Problem problem({.type = BF16, .length = 70, .keys = 64, .values = 64, .gates = gates});
+    const Problem problem({.type = BF16, .length = 70, .keys = 64, .values = 64, .gates = gates, .offsets = {0, 67}});
+    problem.spoil_step(68);
     problem.expect_forward("sm_90a", tiles(64, 64));
     problem.expect_backward("sm_90a", tiles(64, 64));
   }
