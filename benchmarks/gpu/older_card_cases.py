@@ -122,5 +122,5 @@ for _arch in ("compute_61", "compute_86"):
     add(_arch, cumsum, 16384, 8192)
     for _make in (selective_scan, selective_scan_backward, causal_conv1d, causal_conv1d_backward):
         add(_arch, _make, 8, 4096, 2048)
-    for _make in (chunked_scan, chunked_scan_backward):
-        add(_arch, _make, 4, 4096, 80)
+    add(_arch, chunked_scan, 4, 4096, 80)
+    add(_arch, chunked_scan_backward, 4, 4096, 80)

@@ -73,11 +73,14 @@ def layer_contests() -> dict[str, Contest]:
 
     modules = (
         "mamba_cases",
+        "mamba3_cases",
         "sequence_cases",
+        "delta_cases",
         "plain_cases",
         "plain_product_cases",
         "example_cases",
         "older_card_cases",
+        "quantized_cases",
     )
     cases = {name: make for module in modules for name, make in importlib.import_module(module).CASES.items()}
     return {name: functools.partial(contest, name) for name in cases}

@@ -18,6 +18,7 @@ constexpr double kLikelyTrips = 16;
 constexpr double kInstruction = 0.5;
 constexpr double kNest = 16;
 constexpr double kRowOfTensor = 48;  // before the prefetcher has found it
+constexpr double kGatheredRow = 60;  // which the runtime copies
 constexpr double kByteOfTensor = 0.125;
 constexpr double kRelay = 400;
 constexpr double kFoldStep = 3;  // for the result of the step before, however many vectors take it at once
@@ -164,7 +165,8 @@ class Estimator {
     if (op.is<ir::Load>() && streamed_rows_axis(plan_, op) != kNoAxis)
       return kNest + (bytes(tile) + 2 * std::max(bytes(tile) - kHiddenPrefetches, 0.0)) * kByteOfTensor;
     const double rows = elements(tile) / plan_.shape_of(tile)[staged_axis(plan_, op)];
-    return rows * kRowOfTensor + bytes(tile) * kByteOfTensor;
+    const bool is_gathered = box_axes(plan_, op).size() == 1 && rows > 1;
+    return rows * (kRowOfTensor + (is_gathered ? kGatheredRow : 0)) + bytes(tile) * kByteOfTensor;
   }
 
   double cycles_of_dot(const ir::Op& op) const {

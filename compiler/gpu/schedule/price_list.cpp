@@ -10,6 +10,7 @@
 #include "compiler/passes/pad_k.h"
 #include "compiler/passes/split_k.h"
 #include "compiler/passes/swap_skinny_operands.h"
+#include "compiler/passes/widen_loads.h"
 
 namespace kiln::gpu {
 namespace {
@@ -160,6 +161,7 @@ ir::Kernel as_planned(ir::Kernel kernel, const Variant& variant, const Target& t
   swap_skinny_operands(kernel, rows_for_warp_groups(target));
   pad_k(kernel, rows_for_warp_groups(target));
   defer_scaling(kernel);
+  widen_loads(kernel, variant);
   narrow_scans(kernel, variant);
   strip_mine(kernel, variant, kStripMineLimits);
   return kernel;

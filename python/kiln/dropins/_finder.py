@@ -3,7 +3,7 @@
 import importlib.metadata
 import importlib.util
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -20,6 +20,9 @@ class _DropIn(NamedTuple):
 
 
 _TRITON_OPS = "mamba_ssm.ops.triton"
+_FLA = "_fla_delta_rules"
+_FLA_RULES = ("fla.ops.gated_delta_rule", "fla.ops.kda")
+FLA_FUNCTIONS = ("chunk_gated_delta_rule", "fused_recurrent_gated_delta_rule", "chunk_kda", "fused_recurrent_kda")
 _DROP_INS = {
     "selective_scan_cuda": _DropIn("_selective_scan_cuda"),
     "causal_conv1d_cuda": _DropIn("_causal_conv1d_cuda"),
@@ -36,15 +39,23 @@ _DROP_INS = {
     f"{_TRITON_OPS}.layernorm_gated": _DropIn("_layernorm_gated", "triton"),
     f"{_TRITON_OPS}.selective_state_update": _DropIn("_selective_state_update", "triton"),
     f"{_TRITON_OPS}.ssd_combined": _DropIn("_ssd_combined", "triton"),
+    f"{_TRITON_OPS}.mamba3.mamba3_siso_combined": _DropIn("_mamba3", "triton"),
+    f"{_TRITON_OPS}.mamba3.mamba3_siso_step": _DropIn("_mamba3", "triton"),
+    f"{_TRITON_OPS}.mamba3.mamba3_mimo_rotary_step": _DropIn("_mamba3", "triton"),
+    "mamba_ssm.ops.tilelang.mamba3.mamba3_mimo": _DropIn("_mamba3", "tilelang"),
+    "mamba_ssm.ops.cute.mamba3.mamba3_step_fn": _DropIn("_mamba3", "quack"),
+    # Kiln has only a few functions of these packages, so it puts those into an original.
+    **dict.fromkeys(("fla", "fla.ops", *_FLA_RULES), _DropIn(_FLA, "triton", is_replacement=False)),
     # These hold no kernel, and Mamba's forks add to them.
     "mamba_ssm": _DropIn("_mamba_ssm", is_replacement=False),
     "mamba_ssm.ops": _DropIn("_mamba_ssm", is_replacement=False),
     _TRITON_OPS: _DropIn("_mamba_ssm", is_replacement=False),
+    **{
+        f"mamba_ssm.ops.{folder}": _DropIn("_mamba_ssm", is_replacement=False)
+        for folder in ("triton.mamba3", "tilelang", "tilelang.mamba3", "cute", "cute.mamba3")
+    },
     "mamba_ssm.ops.selective_scan_interface": _DropIn("_selective_scan_interface", is_replacement=False),
     "transformers.kernels.falcon_mamba": _DropIn("_selective_scan_interface", "einops", is_replacement=False),
-    # These only let `import mamba_ssm` succeed.
-    f"{_TRITON_OPS}.mamba3.mamba3_siso_combined": _DropIn("_mamba3", "triton", is_replacement=False),
-    f"{_TRITON_OPS}.mamba3.mamba3_mimo_rotary_step": _DropIn("_mamba3", "triton", is_replacement=False),
 }
 
 
@@ -74,6 +85,23 @@ def find_elsewhere(skipped: object, name: str, path: Sequence[str] | None) -> Mo
     return next(filter(None, (finder.find_spec(name, path) for finder in later if hasattr(finder, "find_spec"))), None)
 
 
+class AdaptingLoader:
+    def __init__(self, loader: Any, adapt: Callable[[ModuleType], None]) -> None:
+        self._loader, self._adapt = loader, adapt
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._loader.exec_module(module)
+        self._adapt(module)
+
+
+def _adapt_fla(original: ModuleType) -> None:
+    ours = importlib.import_module(f"kiln.dropins.{_FLA}")
+    vars(original).update({name: getattr(ours, name) for name in vars(original).keys() & FLA_FUNCTIONS})
+
+
 class _Distribution(importlib.metadata.Distribution):
     def __init__(self, package: str) -> None:
         self._package = package
@@ -98,6 +126,9 @@ class Finder:
         is_asked_for = self.replaces and drop_in.is_replacement
         needs = drop_in.original_needs
         if not is_asked_for and self._exists(name, path) and (needs is None or self._exists(needs)):
+            if self.replaces and name in _FLA_RULES and (spec := find_elsewhere(self, name, path)):
+                spec.loader = AdaptingLoader(spec.loader, _adapt_fla)  # type: ignore[assignment]
+                return spec
             return None
         is_package = any(other.startswith(f"{name}.") for other in _DROP_INS)
         file = Path(__file__).with_name(f"{drop_in.file}.py")
@@ -112,6 +143,9 @@ class Finder:
         """Whether any of Mamba's own kernels can be imported."""
         has_extension = self._exists("selective_scan_cuda") or self._exists("causal_conv1d_cuda")
         return has_extension or (self._exists("mamba_ssm") and self._exists("triton"))
+
+    def serves_fla(self) -> bool:
+        return self.replaces or not (self._exists("fla") and self._exists("triton"))
 
     def _exists(self, name: str, path: Sequence[str] | None = None) -> bool:
         if name in sys.modules:

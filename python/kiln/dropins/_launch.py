@@ -17,7 +17,7 @@ def _launch_on_copies(kernel: str, read: list[Tensor], written: list[Tensor], na
     tensors = dict(zip(names.split(), read[1:] + results, strict=True))
     if "state" in tensors:  # the only one that is both read and written
         tensors["state"].copy_(dict(zip(names.split(), read[1:] + written, strict=True))["state"])
-    launch(kernel, read[0], **tensors, **dict.fromkeys(flags.split(), True))
+    launch(kernel, read[0], functions=None, **tensors, **dict.fromkeys(flags.split(), True))
     return results
 
 

@@ -14,12 +14,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from kiln.dropins._finder import VERSIONS, find_elsewhere
+from kiln.dropins._finder import FLA_FUNCTIONS, VERSIONS, AdaptingLoader, find_elsewhere
 
 _HUB = "transformers.integrations.hub_kernels"
 _MODEL = re.compile(r"transformers\.models\.\w+\.modeling_\w+")
 # Not through `mamba_ssm`, whose `mamba_inner_fn` leaves Falcon-Mamba's norms out of its gradients.
 _FUNCTIONS = "kiln.dropins._mixer_functions"
+_sources = dict.fromkeys(VERSIONS, _FUNCTIONS)  # the module that has the functions of each package that Kiln serves
 
 
 def _can_run(x: Any, activation: str | None) -> bool:
@@ -44,7 +45,9 @@ def _adapt_hub(hub: Any) -> None:
 
     def choose_kiln(func_name: str, package: str, *rest: Any, **options: Any) -> Any:
         as_usual = choose(func_name, package, *rest, **options)
-        if package not in VERSIONS or not (ours := getattr(importlib.import_module(_FUNCTIONS), func_name, None)):
+        if package not in _sources or not (
+            ours := getattr(importlib.import_module(_sources[package]), func_name, None)
+        ):
             return as_usual
         taken = tuple(inspect.signature(ours).parameters)
         lacking = getattr(hub, "_PACKAGE_NOT_SUPPORTED_KWARGS", {}).get(package, ())
@@ -103,6 +106,9 @@ def _adapt_model(model: ModuleType) -> None:
     for name in functions.__all__:
         if getattr(own.get(name), "__module__", None) != model.__name__:  # A function of the model's own stays.
             own[name] = getattr(functions, name)
+    if "fla" in _sources and (names := own.keys() & FLA_FUNCTIONS):
+        own.update({name: getattr(importlib.import_module(_sources["fla"]), name) for name in names})
+        own["is_fast_path_available"] = True
     if not (mixers := _mixers_in(model)):
         return
     own["is_fast_path_available"] = True
@@ -118,24 +124,12 @@ def _adapt_model(model: ModuleType) -> None:
         _prefer_kernels(mixer)
 
 
-class _AdaptingLoader:
-    def __init__(self, loader: Any, adapt: Callable[[ModuleType], None]) -> None:
-        self._loader, self._adapt = loader, adapt
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        self._loader.exec_module(module)
-        self._adapt(module)
-
-
 class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         adapt = _adapt_hub if name == _HUB else _adapt_model if _MODEL.fullmatch(name) else None
         if adapt is None or (spec := find_elsewhere(self, name, path)) is None:
             return None
-        spec.loader = _AdaptingLoader(spec.loader, adapt)  # type: ignore[assignment]
+        spec.loader = AdaptingLoader(spec.loader, adapt)  # type: ignore[assignment]
         return spec
 
 
@@ -148,7 +142,9 @@ def imported_models() -> Iterator[str]:
         yield from (name for name, module in [*sys.modules.items()] if _MODEL.fullmatch(name) and _uses_mamba(module))
 
 
-def install() -> None:
+def install(serves_fla: bool) -> None:
+    if serves_fla:
+        _sources["fla"] = "kiln.dropins._fla_delta_rules"
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
         if _HUB in sys.modules:
