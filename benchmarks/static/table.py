@@ -25,6 +25,8 @@ _SQUARE = "M=4096 N=4096 K=4096"
 _HEADS = "T=f16 B=4 H=16 G=16 M=2048 N=2048"
 _MAMBA = "T=f16 SOFTPLUS=true z=present BATCH=4 DIM=2048 L=2048"
 _MAMBA2 = "T=f16 P=64 N=128 BATCH=4 L=2048 HEADS=32 GROUPS=1"
+_MAMBA3 = "T=f16 P=64 N=128 BATCH=4 L=2048 HEADS=32"
+_DELTA = "T=f16 DK=128 DV=128 B=4 L=2048 G=16 H=16"
 CASES = (
     f"gemm T=f16 {_SQUARE}",
     f"gemm T=bf16 B=unit0 {_SQUARE}",
@@ -60,6 +62,14 @@ CASES = (
     "fft_conv N=4096",
     "fft_conv_backward N=4096",
     "delta_step T=f16 DK=128",
+    f"delta_rule {_DELTA}",
+    f"delta_rule_backward {_DELTA}",
+    f"mamba3_scan {_MAMBA3}",
+    f"mamba3_scan_backward {_MAMBA3}",
+    f"attention_backward D=128 CAUSAL=true {_HEADS}",
+    "paged_attention T=f16 D=128 PAGE=16 B=32 H=32 G=8 R=1 W=256",
+    "latent_attention T=f16 D=512 ROPE=64 PAGE=64 B=32 H=16 R=1 W=64",
+    "gguf_linear T=f16 M=1 N=8192 K=8192",
 )
 
 

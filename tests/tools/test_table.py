@@ -36,4 +36,4 @@ class Table(CommandTest):
 
     def test_the_hungriest_kernels_do_not_spill(self):
         self.rows("attention D=64|decode_attention|selective_scan", "sm_61", "sm_75", "sm_86", "sm_120", "gfx1100")
-        self.rows("fft_conv N", "gfx942", "gfx1100")
+        self.rows("fft_conv", "gfx942", "gfx1100")

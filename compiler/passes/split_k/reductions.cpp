@@ -41,6 +41,8 @@ class OpPartials : public Partials {
     Value total = folded(builder, ir::LoopOp(loop_).init(carried_));
     if (table_.tile.elements() < kLargePartial) {
       total = builder.apply(operation_, {total, gather(builder)});
+    } else if (shows_outside(loop_)) {
+      total = fold_in_loop(builder, total);
     } else {
       for (int part = 0; part < parts_.most; ++part) {
         const Value exists = builder.apply(Lt, {builder.integer(part), parts_.count});
@@ -55,6 +57,16 @@ class OpPartials : public Partials {
  private:
   Value folded(Builder& builder, Value tile) const {
     return fold_ != nullptr ? builder.reduce(operation_, tile, ir::FoldOp(*fold_).axis()) : tile;
+  }
+
+  // A loop that stores may have many parts of a whole row each, whose loads would spill if they were unrolled.
+  Value fold_in_loop(Builder& builder, Value start) const {
+    ir::Region body;
+    Builder inner(builder.kernel(), body, builder.position);
+    const Value row = parts_.row(inner, inner.parameter({DType::I64, {}}));
+    const Value before = inner.parameter(table_.tile);
+    body.yields = {inner.apply(operation_, {before, load_rows(inner, table_, {row})})};
+    return builder.add(ir::For{}, {parts_.count, start}, {table_.tile}, {body})[0];
   }
 
   Value gather(Builder& builder) const {
