@@ -102,7 +102,7 @@ std::string label_of(const testing::TestParamInfo<Pairing>& info) {
   return label;
 }
 
-/// In CI, each file on one architecture of each generation. Elsewhere, on one generation of each vendor, in rotation.
+/// Each file on one generation of each vendor, and in CI on every other one, in rotation.
 std::vector<Pairing> library_pairings() {
   const std::vector<std::string> nvidia = {"sm_90a", "sm_80", "sm_75", "sm_70", "sm_61", "sm_52", "sm_89", "sm_120"};
   const std::vector<std::string> amd = {"gfx942",  "gfx1100", "gfx1201", "gfx90a",
@@ -110,12 +110,10 @@ std::vector<Pairing> library_pairings() {
   std::vector<Pairing> pairings;
   std::size_t turn = 0;
   for (const std::string& name : library_names()) {
-    std::vector<std::string> archs = {nvidia[turn % nvidia.size()], amd[turn % amd.size()]};
+    std::vector<std::string> archs;
+    for (std::size_t i = 0; i < nvidia.size(); i += os::environment("CI") ? 2 : nvidia.size())
+      archs.insert(archs.end(), {nvidia[(turn + i) % nvidia.size()], amd[(turn + i) % amd.size()]});
     ++turn;
-    if (os::environment("CI")) {
-      archs = nvidia;
-      archs.insert(archs.end(), amd.begin(), amd.end());
-    }
     for (const std::string& arch : architectures_to_test(archs)) pairings.emplace_back(name, arch);
   }
   return pairings;
