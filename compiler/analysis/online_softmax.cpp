@@ -143,7 +143,7 @@ class Prover {
 
   std::optional<Exponential> exponential(const Op& op) {
     if (!op.applies(Exp) && !op.applies(Exp2) && !op.applies(Exp4)) return std::nullopt;
-    const std::optional<Exponential> found = gap(op.source());
+    std::optional<Exponential> found = gap(op.source());
     if (!found) return std::nullopt;
     Rate rate{op.applies(Exp) ? 1 : (op.applies(Exp2) ? 1 : 2) * std::numbers::ln2, {}};
     for (const Value factor : found->factors) multiply(rate, factor);
