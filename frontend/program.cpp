@@ -73,12 +73,15 @@ std::optional<std::vector<std::string>> Program::parameters_of(std::string_view 
 
 std::vector<std::string> Program::function_parameters(std::string_view kernel) const {
   std::vector<std::string> names;
-  for (const auto& function : declaration_of(*sources_, kernel).functions) names.emplace_back(function.name.text);
+  for (const auto& function : check::written_kernel(*sources_, declaration_of(*sources_, kernel)).functions)
+    names.emplace_back(function.name.text);
   return names;
 }
 
 Program Program::specialized(std::string_view kernel, std::string_view parameter, std::string_view text) const {
-  const syntax::KernelDeclaration& declaration = declaration_of(*sources_, kernel);
+  const syntax::KernelDeclaration& declaration = check::written_kernel(*sources_, declaration_of(*sources_, kernel));
+  if (declaration.name.position.file != 0)
+    fail("{} is the gradient of an imported kernel; specialize that one, and then take its gradient", kernel);
   std::vector<std::string_view> names;
   for (const auto* list : {&declaration.constants, &declaration.functions}) {
     for (const syntax::ConstantDeclaration& old : *list) {
@@ -97,6 +100,14 @@ Program Program::specialized(std::string_view kernel, std::string_view parameter
 }
 
 bool Program::is_specialized() const { return sources_->is_specialized; }
+
+Program Program::with_gradient(std::string_view kernel) const {
+  const std::string name = backward_name(kernel);
+  if (std::ranges::count(kernel_names(), name) != 0) return *this;
+  const std::string line =
+      fmt::format("\nkernel {} = gradient({})\n", name, declaration_of(*sources_, kernel).name.text);
+  return Program(syntax::with_first_text(*sources_, files()[0].text + line));
+}
 
 Signature Program::signature(std::string_view kernel) const { return checker_for(*sources_, kernel).signature(); }
 

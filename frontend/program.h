@@ -52,6 +52,8 @@ class Program {
   /// The program with `text` after the `=` of one of the kernel's compile-time parameters: a function, or candidates.
   Program specialized(std::string_view kernel, std::string_view parameter, std::string_view text) const;
   bool is_specialized() const;
+  /// The program with a kernel called `backward_name(kernel)`: its author's, or else one that is derived.
+  Program with_gradient(std::string_view kernel) const;
 
   Signature signature(std::string_view kernel) const;
 
@@ -88,6 +90,8 @@ class Program {
 
   std::shared_ptr<const syntax::Sources> sources_;
 };
+
+inline std::string backward_name(std::string_view kernel) { return std::string(kernel) + "_backward"; }
 
 /// The NAMEs of `lib:NAME`.
 std::vector<std::string> library_names();

@@ -89,6 +89,10 @@ kiln_status kiln_jit_specialize(const kiln_jit* jit, const kiln_kernel* kernel, 
   });
 }
 
+kiln_status kiln_jit_gradient(const kiln_jit* jit, const kiln_kernel* kernel, kiln_kernel** result) {
+  return create(result, [&] { return required(jit, "jit")->jit.gradient(required(kernel, "kernel")->kernel); });
+}
+
 void kiln_jit_free(kiln_jit* jit) { delete jit; }
 
 kiln_status kiln_jit_prepare(const kiln_jit* jit, const kiln_call* calls, size_t count, int threads,

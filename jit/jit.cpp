@@ -92,6 +92,12 @@ Kernel Jit::specialize(const Kernel& kernel, std::string_view parameter, std::st
   return Kernel(kiln::specialize(*kernel.source(), parameter, text));
 }
 
+Kernel Jit::gradient(const Kernel& kernel) const {
+  const DefaultFloatMode float_mode;
+  own_source(kernel, *engine_, "differentiate");
+  return Kernel(gradient_of(*kernel.source()));
+}
+
 TuneResult Jit::tune(Kernel& kernel, const std::vector<Argument>& arguments, const TuneOptions& options) const {
   const DefaultFloatMode float_mode;
   const KernelSource& kernel_source = own_source(kernel, *engine_, "tune");

@@ -47,6 +47,11 @@ KernelSource::KernelSource(const Program& text, std::string_view kernel) : progr
 KernelSource::KernelSource(std::shared_ptr<const IrGenerator> generator, Signature signature, const std::string& digest)
     : generator(std::move(generator)), signature(std::move(signature)), digest(digest), lineage(digest) {}
 
+KernelSource KernelSource::gradient() const {
+  if (!program) fail("{} has no text to derive a gradient from", name());
+  return {program->with_gradient(name()), backward_name(name())};
+}
+
 std::span<const SourceFile> KernelSource::files() const {
   return program ? program->files() : std::span<const SourceFile>();
 }

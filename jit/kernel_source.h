@@ -33,6 +33,8 @@ struct KernelSource {
   KernelSource(std::shared_ptr<const IrGenerator> generator, Signature signature, const std::string& digest);
 
   const std::string& name() const { return signature.name; }
+  /// As `Jit::gradient`.
+  KernelSource gradient() const;
   /// As `Program::files`, or none.
   std::span<const SourceFile> files() const;
   /// For those that have no back end to choose one.

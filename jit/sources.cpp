@@ -158,6 +158,11 @@ std::shared_ptr<VariantSource> specialize(const VariantSource& source, std::stri
   return own.with({old.program->specialized(old.name(), parameter, text), old.name()});
 }
 
+std::shared_ptr<VariantSource> gradient_of(const VariantSource& source) {
+  const auto& own = dynamic_cast<const JitSource&>(source);
+  return own.with(own.kernel_source().gradient());
+}
+
 JitParts parts_of(const VariantSource& source) {
   const auto& own = dynamic_cast<const JitSource&>(source);
   return {own.engine(), own.kernel_source()};

@@ -27,6 +27,9 @@ JitParts parts_of(const VariantSource& source);
 std::shared_ptr<VariantSource> specialize(const VariantSource& source, std::string_view parameter,
                                           std::string_view text);
 
+/// As `Jit::gradient`, likewise.
+std::shared_ptr<VariantSource> gradient_of(const VariantSource& source);
+
 /// The back end for a launch on `device`. `arch` is the caller's override, or empty.
 Backend backend_for(std::string_view arch, Device device);
 

@@ -350,6 +350,8 @@ class Interpreter {
     if (std::ranges::count(elements(op.source()), Bits{0}) != 0) throw Error(failure_message(kernel_, op));
   }
 
+  static void execute(const WithGradient& /*rule*/, const Op& /*op*/) { bug("the checker left a gradient's rule"); }
+
   void execute(const Print& print, const Op& op) {
     std::string line = print.text;
     for (const Value value : op.operands)

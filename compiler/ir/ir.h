@@ -227,8 +227,16 @@ struct Print {
   bool operator==(const Print&) const = default;
 };
 
-using OpKind = std::variant<Literal, Argument, Iota, Elementwise, Broadcast, Reshape, Permute, Slice, Insert, Gather,
-                            Dot, Reduce, Scan, Load, Store, Atomic, For, If, Parallel, Require, Assert, Print>;
+/// (y, x...): y, with a rule of the author's for its gradient. From that of y, the region yields that of each x. It has
+/// no effect. Only the checker and `gradient::derive` see these.
+struct WithGradient {
+  bool is_same_value = false;  ///< The one x is y itself, worked out another way.
+  bool operator==(const WithGradient&) const = default;
+};
+
+using OpKind =
+    std::variant<Literal, Argument, Iota, Elementwise, Broadcast, Reshape, Permute, Slice, Insert, Gather, Dot, Reduce,
+                 Scan, Load, Store, Atomic, For, If, Parallel, Require, Assert, Print, WithGradient>;
 
 struct Op;
 
@@ -312,6 +320,10 @@ std::vector<const Op*> parallels_of(const Kernel& kernel);
 
 inline bool leaves_early(const Op& op) { return op.is<For>() && op.as<For>()->leaves_early; }
 inline bool is_across(const Op& op) { return op.is<Scan>() && op.as<Scan>()->across; }
+/// The dimension along which a scan or a reduction with `across` runs.
+inline std::optional<int> chain_of(const Op& op) {
+  return op.is<Scan>() ? op.as<Scan>()->across : op.is<Reduce>() ? op.as<Reduce>()->across : std::nullopt;
+}
 
 /// Calls `visit` on each op of `region` and of the regions inside it, an op before its contents.
 template <typename SomeRegion, typename Visit>

@@ -103,6 +103,7 @@ class Printer {
             [](const Parallel&) -> Text { return "parallel"; },
             [](const Require& require) { return "require " + quote(require.message); },
             [](const Assert& claim) { return (claim.is_required ? "require " : "assert ") + quote(claim.message); },
+            [](const WithGradient&) { return std::string("with_gradient"); },
             [](const Print& print) { return "print " + quote(print.text); },
         },
         op.kind);

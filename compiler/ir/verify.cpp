@@ -370,6 +370,8 @@ class Verifier {
     expect(operand(0).dtype == DType::Bool, "an assert takes bool");
   }
 
+  void check(const WithGradient& /*rule*/) const { expect(false, "the checker leaves no rule of a gradient"); }
+
   void check(const Print& /*print*/) const { counts(op_->operands.size(), 0); }
 
   const Kernel& kernel_;

@@ -21,7 +21,12 @@ bool has_separate_results(const Op& op) { return op.is<ir::For>() || op.is<ir::I
 
 class Liveness {
  public:
-  explicit Liveness(const ir::Kernel& kernel) : origins_(kernel.types.size()), is_live_(kernel.types.size()) {
+  /// Writes count only to the tensors that are `is_read`, or that a live op turns out to read.
+  Liveness(const ir::Kernel& kernel, std::vector<bool> is_read)
+      : origins_(kernel.types.size()),
+        is_live_(kernel.types.size()),
+        is_read_(std::move(is_read)),
+        writes_(is_read_.size()) {
     note(kernel.body, kNone);
     for (const ir::Tensor& tensor : kernel.tensors) need(tensor.extents);
     while (!pending_.empty()) {
@@ -59,7 +64,12 @@ class Liveness {
       for (int i = 0; i < std::ssize(op.results); ++i) origins_[ir::index_of(op.results[i])] = {number, i};
       for (const Region& inner : op.regions) note(inner, number);
       nodes_[number].end = static_cast<int>(nodes_.size());
-      if (has_effect(op)) keep(number);
+      if (!has_effect(op)) continue;
+      if (op.access() == nullptr || is_read_[op.access()->tensor]) {
+        keep(number);
+      } else {
+        writes_[op.access()->tensor].push_back(number);
+      }
     }
   }
 
@@ -80,6 +90,9 @@ class Liveness {
     const auto [number, result] = origins_[ir::index_of(value)];
     keep(number);
     const Op* op = nodes_[number].op;
+    if (op->access() != nullptr) {
+      for (const int write : std::exchange(writes_[op->access()->tensor], {})) keep(write);
+    }
     if (!has_separate_results(*op) || result < 0) return;
     pending_.push_back(op->results[result]);
     if (op->is<ir::For>()) pending_.push_back(ir::LoopOp(*op).init(result));
@@ -88,6 +101,8 @@ class Liveness {
 
   std::vector<Origin> origins_;
   std::vector<bool> is_live_;
+  std::vector<bool> is_read_;
+  std::vector<std::vector<int>> writes_;  // by tensor, that are not kept yet
   std::vector<Node> nodes_;
   std::vector<Value> pending_;
 };
@@ -156,8 +171,38 @@ void renumber(ir::Kernel& kernel) {
 }  // namespace
 
 void remove_dead_code(ir::Kernel& kernel) {
-  sweep(kernel.body, Liveness(kernel), 0);
+  sweep(kernel.body, Liveness(kernel, std::vector<bool>(kernel.tensors.size(), true)), 0);
   renumber(kernel);
+}
+
+void remove_dead_stores(ir::Kernel& kernel, const std::vector<int>& results) {
+  std::vector<bool> is_read;
+  for (const ir::Tensor& tensor : kernel.tensors) is_read.push_back(tensor.parameter.has_value());
+  for (const int result : results) is_read[result] = true;
+  sweep(kernel.body, Liveness(kernel, std::move(is_read)), 0);
+  renumber(kernel);
+}
+
+void remove_unused_scratch(ir::Kernel& kernel) {
+  std::vector<int> indices(kernel.tensors.size(), -1);
+  ir::walk(kernel.body, [&](const Op& op) {
+    if (op.access() != nullptr) indices[op.access()->tensor] = 0;
+  });
+  std::vector<ir::Tensor> old = std::exchange(kernel.tensors, {});
+  for (std::size_t i = 0; i < old.size(); ++i) {
+    if (indices[i] < 0 && !old[i].parameter) continue;
+    indices[i] = static_cast<int>(kernel.tensors.size());
+    if (old[i].view) old[i].view->base = indices[old[i].view->base];
+    kernel.tensors.push_back(std::move(old[i]));
+  }
+  ir::walk(kernel.body, [&](Op& op) {
+    std::visit(
+        [&]<typename Kind>(Kind& kind) {
+          if constexpr (std::is_base_of_v<ir::TensorAccess, Kind>) kind.tensor = indices[kind.tensor];
+        },
+        op.kind);
+  });
+  remove_dead_code(kernel);
 }
 
 }  // namespace kiln

@@ -3,8 +3,8 @@
 #include <iterator>
 
 #include "frontend/check/builtins.h"
-#include "frontend/scoped.h"
 #include "frontend/syntax/habits.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::check {
 namespace {

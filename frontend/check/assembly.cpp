@@ -5,7 +5,7 @@
 #include "frontend/check/numbers.h"
 #include "frontend/check/records.h"
 #include "frontend/limits.h"
-#include "frontend/scoped.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::check {
 namespace {

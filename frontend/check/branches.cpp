@@ -4,7 +4,7 @@
 #include "frontend/check/numbers.h"
 #include "frontend/check/spans.h"
 #include "frontend/check/statements.h"
-#include "frontend/scoped.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::check {
 namespace {

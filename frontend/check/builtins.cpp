@@ -5,14 +5,15 @@
 #include <numbers>
 
 #include "frontend/check/assembly.h"
+#include "frontend/check/gradient_rules.h"
 #include "frontend/check/numbers.h"
 #include "frontend/check/records.h"
 #include "frontend/check/scans.h"
 #include "frontend/check/spans.h"
 #include "frontend/check/tiles.h"
-#include "frontend/scoped.h"
 #include "runtime/support/fail.h"
 #include "runtime/support/immortal.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::check {
 namespace {
@@ -203,6 +204,8 @@ std::vector<Builtin> make_functions() {
       {"scan", {"op", "xs", "axis", "init", "reverse", "exclusive", "across"}, 2, scan_by},
       {"cumsum", {"x", "axis", "init", "reverse", "exclusive", "across"}, 1, cumsum},
       {"print", {"text", "values..."}, 1, print},
+      {"stop_gradient", {"x"}, 1, stop_gradient},
+      {"with_gradient", {"y", "xs", "rule"}, 3, with_gradient},
       {"len", {"tuple"}, 1, length},
       {"_map", {"function", "tuples..."}, 1, map},
       {"_is_tuple", {"x"}, 1, is_tuple},

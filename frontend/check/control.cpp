@@ -9,7 +9,7 @@
 #include "frontend/check/spans.h"
 #include "frontend/check/statements.h"
 #include "frontend/limits.h"
-#include "frontend/scoped.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::check {
 namespace {

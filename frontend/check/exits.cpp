@@ -6,7 +6,7 @@
 #include "frontend/check/expressions.h"
 #include "frontend/check/numbers.h"
 #include "frontend/check/records.h"
-#include "frontend/scoped.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::check {
 namespace {

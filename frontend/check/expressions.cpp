@@ -10,10 +10,10 @@
 #include "frontend/check/records.h"
 #include "frontend/check/spans.h"
 #include "frontend/check/tiles.h"
-#include "frontend/scoped.h"
 #include "frontend/syntax/habits.h"
 #include "frontend/syntax/prelude.h"
 #include "runtime/support/fail.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::check {
 namespace {

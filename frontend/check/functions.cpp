@@ -7,7 +7,7 @@
 #include "frontend/check/expressions.h"
 #include "frontend/check/statements.h"
 #include "frontend/limits.h"
-#include "frontend/scoped.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::check {
 namespace {

@@ -181,7 +181,11 @@ void run(Context& context, const KernelDeclaration& kernel, const Signature& sig
 }  // namespace
 
 KernelChecker::KernelChecker(const syntax::Sources& sources, const KernelDeclaration& declaration)
-    : sources_(sources), declaration_(declaration), signature_(signature_of(sources, declaration)) {}
+    : sources_(sources),
+      declaration_(written_kernel(sources, declaration)),
+      signature_(signature_of(sources, declaration_)) {
+  if (declaration.gradient_of) backward_.emplace(sources, declaration, signature_);
+}
 
 void KernelChecker::add_defaults(std::vector<std::optional<Constant>>& constants) const {
   Context context(sources_);
@@ -203,7 +207,8 @@ void KernelChecker::add_defaults(std::vector<std::optional<Constant>>& constants
   }
 }
 
-std::vector<Candidate> KernelChecker::candidates(const Variant& variant, std::size_t most) const {
+std::vector<Candidate> KernelChecker::candidates(const Variant& given, std::size_t most) const {
+  const Variant variant = as_written(given);
   const std::vector<Candidate> all = Combinations(sources_, declaration_, signature_, variant).all;
   std::vector<Candidate> kept;
   std::int64_t steps = 0;
@@ -271,7 +276,7 @@ ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candida
   if (sightings != nullptr) context.sightings = &seen;
   for (const SourceFile& file : sources_.files) context.kernel.files.push_back(file.name);
   try {
-    run(context, declaration_, signature_, variant, candidate);
+    run(context, declaration_, signature_, as_written(variant), candidate);
   } catch (const RequireFailed& unmet) {
     refuse(sources_, signature_, candidate, unmet, 1);
   } catch (const SourceError&) {
@@ -282,16 +287,22 @@ ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candida
     if (!std::exchange(sightings->is_whole, true)) sightings->all.clear();
     sightings->all.insert(sightings->all.end(), seen.begin(), seen.end());
   }
-  if (warnings != nullptr) add_warnings(context, declaration_, *warnings);
+  if (warnings != nullptr && !backward_) add_warnings(context, declaration_, *warnings);
   mask_padding(context.kernel, context.span_notes, context.diagnostics);
   lower_packed_types(context.kernel, std::move(context.unpacked_bytes));
-  return std::move(context.kernel);
+  if (!backward_) {
+    gradient::drop_gradient_rules(context.kernel);
+    return std::move(context.kernel);
+  }
+  simplify(context.kernel);
+  if (refuse_hazards(context.kernel, context.diagnostics, /*for_any_size=*/false)) simplify(context.kernel);
+  return backward_->derive(std::move(context.kernel), variant);
 }
 
 ir::Kernel KernelChecker::finish(ir::Kernel kernel, bool for_any_size) const {
   simplify(kernel);
   syntax::Diagnostics diagnostics(sources_);
-  if (refuse_hazards(kernel, diagnostics, for_any_size)) simplify(kernel);
+  if (!backward_ && refuse_hazards(kernel, diagnostics, for_any_size)) simplify(kernel);
   speculate_loads(kernel);
   split_across_reductions(kernel);
   ir::verify(kernel);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "frontend/check/backward.h"
 #include "frontend/check/context.h"
 #include "runtime/abi/variant.h"
 
@@ -29,23 +30,25 @@ class KernelChecker {
   }* sightings = nullptr;
 
   ir::Position position() const { return declaration_.name.position; }
-  const Signature& signature() const { return signature_; }
+  const Signature& signature() const { return backward_ ? backward_->signature() : signature_; }
 
   /// As `Program::with_defaults`.
   void add_defaults(std::vector<std::optional<Constant>>& constants) const;
   /// As `Program::candidates`, but gives no more than `most`.
-  std::vector<Candidate> candidates(const Variant& variant, std::size_t most) const;
+  std::vector<Candidate> candidates(const Variant& given, std::size_t most) const;
   /// Gives IR that is not yet simplified, and adds to `warnings` if that is not null.
   ir::Kernel lower(const Variant& variant, const Candidate& candidate, std::vector<Diagnostic>* warnings) const;
   /// Simplifies what `lower` gave, puts it through `refuse_hazards` and `split_across_reductions`, and verifies it.
   ir::Kernel finish(ir::Kernel kernel, bool for_any_size) const;
 
  private:
+  Variant as_written(const Variant& variant) const { return backward_ ? backward_->forward_variant(variant) : variant; }
   [[noreturn]] void refuse_all(const Variant& variant, const std::vector<Candidate>& all) const;
 
   const syntax::Sources& sources_;
-  const syntax::KernelDeclaration& declaration_;
+  const syntax::KernelDeclaration& declaration_;  // Of a gradient, these two are the forward kernel's.
   Signature signature_;
+  std::optional<Backward> backward_;
 };
 
 }  // namespace kiln::check

@@ -8,8 +8,8 @@
 #include "frontend/check/records.h"
 #include "frontend/check/spans.h"
 #include "frontend/check/views.h"
-#include "frontend/scoped.h"
 #include "frontend/syntax/prelude.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::check {
 namespace {

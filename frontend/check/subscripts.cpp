@@ -7,7 +7,7 @@
 #include "frontend/check/picks.h"
 #include "frontend/check/spans.h"
 #include "frontend/check/steps.h"
-#include "frontend/scoped.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::check {
 namespace {

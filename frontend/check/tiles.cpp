@@ -8,7 +8,7 @@
 #include "frontend/check/scans.h"
 #include "frontend/check/views.h"
 #include "frontend/limits.h"
-#include "frontend/scoped.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::check {
 namespace {

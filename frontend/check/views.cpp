@@ -4,7 +4,7 @@
 
 #include "frontend/check/numbers.h"
 #include "frontend/limits.h"
-#include "frontend/scoped.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::check {
 namespace {

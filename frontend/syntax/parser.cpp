@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "frontend/limits.h"
-#include "frontend/scoped.h"
 #include "frontend/syntax/habits.h"
+#include "runtime/support/scoped.h"
 
 namespace kiln::syntax {
 namespace {
@@ -565,8 +565,26 @@ class Parser {
     return parameter;
   }
 
+  // After a kernel's name: an `=`, or a list of bare names and then one.
+  bool at_derivation() const {
+    std::size_t ahead = 1;
+    while (peek(ahead).kind == Token::Kind::Word || peek(ahead).text == "," || peek(ahead).text == "?") ++ahead;
+    return at("=") || (at("(") && peek(ahead).text == ")" && peek(ahead + 1).text == "=");
+  }
+
+  KernelDeclaration derivation(KernelDeclaration kernel) {
+    if (accept("("))
+      list(")", [&] { kernel.listed.push_back({.name = name("a parameter's name"), .optional = accept("?")}); });
+    for (const std::string_view token : {"=", "gradient", "("}) expect(token);
+    kernel.gradient_of = name("a kernel's name");
+    expect(")");
+    end_statement();
+    return kernel;
+  }
+
   KernelDeclaration kernel() {
     KernelDeclaration kernel{.name = name()};
+    if (at_derivation()) return derivation(std::move(kernel));
     if (accept("<")) list(">", [&] { compile_time_parameter(kernel); });
     expect("(");
     list(")", [&] { kernel.parameters.push_back(parameter()); });

@@ -116,6 +116,9 @@ struct KernelDeclaration {
   std::vector<ConstantDeclaration> functions;  ///< those between `<` and `>` that start with `fn`
   std::vector<ParameterDeclaration> parameters;
   Block body;
+  /// `kernel name = gradient(forward)` has none of those, and may list its parameters by name.
+  std::optional<Expression> gradient_of;
+  std::vector<ParameterDeclaration> listed;
 };
 
 struct Module {

@@ -18,6 +18,7 @@ struct Selection {
   std::vector<std::string> settings;  ///< each `NAME=VALUE`
   /// The settings that gave a function or candidates, by name. `take_specializations` moves them here.
   std::vector<std::pair<std::string, std::string>> specializations;
+  bool gradient = false;  ///< The backward kernel is meant; in a bundle or a cache, both are.
   bool tf32 = false;
   bool debug = false;
   bool batch_invariant = false;

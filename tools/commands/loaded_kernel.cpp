@@ -70,6 +70,18 @@ LoadedKernel specialize(const LoadedKernel& loaded, std::string_view parameter, 
   return {Kernel(kiln::specialize(*loaded.kernel.source(), parameter, text)), loaded.options};
 }
 
+LoadedKernel gradient(const LoadedKernel& loaded) {
+  const DefaultFloatMode float_mode;
+  if (!loaded.bundle) return {Kernel(gradient_of(*loaded.kernel.source())), loaded.options};
+  const std::string name = backward_name(loaded.kernel.name());
+  if (std::ranges::count(loaded.bundle->kernel_names(), name) != 0)
+    return {loaded.options ? Jit(*loaded.options).load(*loaded.bundle, name) : loaded.bundle->kernel(name),
+            loaded.options, loaded.bundle};
+  if (!loaded.options) fail("{} has no kernel {}; make it with --gradient", loaded.bundle->name(), name);
+  const KernelSource forward = kernel_source_in(*loaded.bundle, loaded.kernel.name());
+  return {Kernel(jit_source(std::make_shared<Engine>(*loaded.options), forward.gradient())), loaded.options};
+}
+
 std::optional<std::string> library_program_of(const LoadedKernel& loaded) {
   const KernelSource& kernel_source = parts_of(*loaded.kernel.source()).kernel_source;
   if (!is_library_kernel(kernel_source)) return std::nullopt;

@@ -23,6 +23,9 @@ struct LoadedKernel {
 /// As `kiln explain`, for the code that this call would run. With no tensors, the arguments are its settings.
 std::string explain_call(const LoadedKernel& loaded, std::span<const Argument> arguments, const LaunchOptions& options);
 
+/// As `Jit::gradient`. For a kernel from a bundle, the one that `--gradient` put beside it.
+LoadedKernel gradient(const LoadedKernel& loaded);
+
 // These are for a kernel that came from no bundle.
 
 /// As `Jit::specialize`.

@@ -31,10 +31,11 @@ Device device_for(const JitOptions& options) {
 
 Kernel load(const Jit& jit, Selection& selection) {
   Kernel kernel = jit.load(selection.program, selection.kernel);
-  if (store::is_bundle(selection.program)) return kernel;
+  if (store::is_bundle(selection.program))
+    return selection.gradient ? jit.load(selection.program, backward_name(kernel.name())) : kernel;
   take_specializations(*parts_of(*kernel.source()).kernel_source.program, selection);
   for (const auto& [name, text] : selection.specializations) kernel = jit.specialize(kernel, name, text);
-  return kernel;
+  return selection.gradient ? jit.gradient(kernel) : kernel;
 }
 
 /// A kernel with its arguments on the device.

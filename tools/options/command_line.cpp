@@ -38,6 +38,7 @@ void add_arch(CLI::App& app, std::string& arch) {
 
 void add_selection(CLI::App& app, Selection& selection) {
   app.add_option("--kernel", selection.kernel, "One of the program's kernels")->type_name("NAME");
+  app.add_flag("--gradient", selection.gradient, "Its backward kernel, derived unless the program has one");
   repeated(app, "-D,--define", "Sets a compile-time parameter: a value, a function or [candidates]",
            adding_setting_to(selection))
       ->type_name("NAME=VALUE");

@@ -35,11 +35,10 @@ bool is_relative(std::string_view path) {
 
 Selection parse_selection(const std::vector<std::string>& words, const std::string& folder) {
   Selection selection{.program = is_relative(words.front()) ? os::join(folder, words.front()) : words.front()};
-  const std::map<std::string_view, bool*> flags = {{"--tf32", &selection.tf32},
-                                                   {"--debug", &selection.debug},
-                                                   {"--batch-invariant", &selection.batch_invariant},
-                                                   {"--huge", &selection.huge},
-                                                   {"--may-alias", &selection.may_alias}};
+  const std::map<std::string_view, bool*> flags = {
+      {"--gradient", &selection.gradient}, {"--tf32", &selection.tf32},
+      {"--debug", &selection.debug},       {"--batch-invariant", &selection.batch_invariant},
+      {"--huge", &selection.huge},         {"--may-alias", &selection.may_alias}};
   for (auto word = words.begin() + 1; word != words.end(); ++word) {
     if (flags.contains(*word)) {
       *flags.at(*word) = true;
@@ -48,8 +47,10 @@ Selection parse_selection(const std::vector<std::string>& words, const std::stri
     } else if (word->find('=') != std::string::npos) {
       selection.settings.push_back(word->substr(word->starts_with("-D") ? 2 : 0));
     } else if (*word != "-D") {
-      fail("expected NAME=VALUE, --kernel NAME, --tf32, --debug, --batch-invariant, --huge or --may-alias, not '{}'",
-           *word);
+      fail(
+          "expected NAME=VALUE, --kernel NAME, --gradient, --tf32, --debug, --batch-invariant, --huge or --may-alias, "
+          "not '{}'",
+          *word);
     }
   }
   return selection;

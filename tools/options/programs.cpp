@@ -37,7 +37,8 @@ KernelSource load_kernel_source(Selection& selection) {
                            ? kernel_source_in(Bundle(selection.program), selection.kernel)
                            : KernelSource(Program::load(selection.program), selection.kernel);
   take_specializations(*plain.program, selection);
-  return selection.specializations.empty() ? std::move(plain) : specialized(*plain.program, plain.name(), selection);
+  if (!selection.specializations.empty()) plain = specialized(*plain.program, plain.name(), selection);
+  return selection.gradient ? plain.gradient() : std::move(plain);
 }
 
 void take_specializations(const Program& program, Selection& selection) {
@@ -55,8 +56,14 @@ void take_specializations(const Program& program, Selection& selection) {
 
 std::vector<KernelSource> kernel_sources_in(const Program& program, const Selection& selection) {
   std::vector<KernelSource> kernel_sources;
-  for (const std::string& name : selected_kernels(program, selection))
+  const std::vector<std::string> names = selected_kernels(program, selection);
+  for (const std::string& name : names) {
     kernel_sources.push_back(specialized(program, name, selection));
+    const auto has_it_as_backward = [&](const std::string& other) { return backward_name(other) == name; };
+    if (selection.gradient && std::ranges::count(names, backward_name(name)) == 0 &&
+        std::ranges::none_of(names, has_it_as_backward))
+      kernel_sources.push_back(kernel_sources.back().gradient());
+  }
   return kernel_sources;
 }
 

@@ -17,7 +17,7 @@ KernelSource load_kernel_source(Selection& selection);
 /// Moves the settings that give one of the program's kernels a function or candidates to `specializations`.
 void take_specializations(const Program& program, Selection& selection);
 
-/// The one that the selection names, or else all, with its `specializations`.
+/// The one that the selection names, or else all, with its `specializations`, and perhaps its gradient too.
 std::vector<KernelSource> kernel_sources_in(const Program& program, const Selection& selection);
 
 /// Those of `settings` whose names the kernel has.

@@ -178,6 +178,7 @@ void emit_op(Frame& frame, const ir::Op& op) {
                  [&](const ir::For&) { emit_for(frame, op); },
                  [&](const ir::If&) { emit_if(frame, op); },
                  [&](const ir::Assert&) { emit_assert(frame, op); },
+                 [](const ir::WithGradient&) { bug("the checker left a gradient's rule"); },
                  [&](const ir::Print&) { emit_print(frame, op); },
                  [](const OneOf<ir::Argument, ir::Require, ir::Parallel> auto&) {
                    bug("an op of the kernel's own body is inside a parallel");

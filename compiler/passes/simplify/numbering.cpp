@@ -46,7 +46,11 @@ Value Numbering::make(ir::OpKind kind, std::vector<Value> operands, ir::Type typ
   // No scalar operation can trap, so one may leave a branch or a loop that never runs.
   const bool is_hoisted =
       type.is_scalar() && (op.is<ir::Literal>() || op.is<ir::Elementwise>()) && !op.applies(ScalarOp::Asm);
-  const std::size_t depth = is_hoisted ? least : open_.size() - 1;
+  const bool is_mask = type.dtype == DType::Bool || op.is<ir::Iota>();
+  const bool is_tile_hoisted = !op.is<ir::Load>() && hoisting >= (is_mask ? Hoisting::Masks : Hoisting::Tiles);
+  const std::size_t depth = is_hoisted        ? least
+                            : is_tile_hoisted ? std::min(std::max<std::size_t>(least, 1), this->depth())
+                                              : this->depth();
   const Value value = new_value(std::move(type));
   op.results = {value};
   facts_.back() = {&made_.emplace_back(op), depth, writes};

@@ -19,19 +19,26 @@ class Numbering {
   explicit Numbering(ir::Kernel& kernel) : kernel_(kernel) {}
 
   ir::Position position;  ///< given to each new op
+  /// What else leaves a loop or a branch that it does not depend on. A load never does.
+  enum class Hoisting : std::uint8_t { Scalars, Masks, Tiles } hoisting = Hoisting::Scalars;
 
   /// A copy, since making a value moves the kernel's types.
   ir::Type type_of(Value value) const { return kernel_.type_of(value); }
   bool is_scalar(Value value) const { return kernel_.type_of(value).is_scalar(); }
 
-  /// The op that made `value`, if `make` did and it is of this kind.
+  /// Null unless `make` made the value.
+  const ir::Op* maker_of(Value value) const { return facts_[ir::index_of(value)].op; }
+  /// The same, if it is of this kind.
   template <typename Kind>
   const ir::Op* made_by(Value value) const {
-    const ir::Op* op = facts_[ir::index_of(value)].op;
+    const ir::Op* op = maker_of(value);
     return op != nullptr && op->is<Kind>() ? op : nullptr;
   }
   std::optional<Bits> literal_of(Value value) const;
-  bool is_in_open_region(Value value) const { return facts_[ir::index_of(value)].depth + 1 == open_.size(); }
+  bool is_in_open_region(Value value) const { return depth_of(value) == depth(); }
+  /// The kernel's own body has a depth of 0.
+  std::size_t depth_of(Value value) const { return facts_[ir::index_of(value)].depth; }
+  std::size_t depth() const { return open_.size() - 1; }
 
   /// For an op with one result, no region and no effect.
   Value make(ir::OpKind kind, std::vector<Value> operands, ir::Type type);

@@ -73,7 +73,8 @@ class Rebuilder {
     if (is_claim && ops_.literal_of(unrepeated(ops_, operands[0])) == 1) return;
     if (old.access() != nullptr) ops_.note_write();
     Op op{old.kind, operands, {}, {}, old.position};
-    for (const Region& region : old.regions) op.regions.push_back(rebuild(region, !old.is<ir::Parallel>()));
+    for (const Region& region : old.regions)
+      op.regions.push_back(rebuild(region, old.is<ir::Reduce>() || old.is<ir::Scan>()));
     op.results = define(old.results);
     ops_.append(std::move(op));
   }

@@ -64,6 +64,8 @@ class Flow {
         visit_loop(op);
       } else if (op.is<ir::If>()) {
         visit_branch(op);
+      } else if (op.is<ir::WithGradient>()) {
+        visit_rule(op);
       } else {
         visit_plain(op);
       }
@@ -77,6 +79,16 @@ class Flow {
     }
     for (const Value result : op.results) leak_of(result) = leak;
     if (op.access() != nullptr && !op.is<ir::Load>() && !effect_of_leak_) effect_of_leak_ = leak;
+  }
+
+  // A gradient has the padding of its value.
+  void visit_rule(const ir::Op& op) {
+    Facts facts = facts_[op.source()];
+    facts_.set(op.result(), facts);
+    leak_of(op.result()) = leak_of(op.source());
+    for (Fact& fact : facts) fact.content = {};
+    facts_.set(op.body().parameters[0], std::move(facts));
+    visit(op.body());
   }
 
   void visit_branch(const ir::Op& op) {

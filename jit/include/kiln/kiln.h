@@ -85,6 +85,11 @@ class Jit {
   /// or candidates such as `[64, 128]`.
   Kernel specialize(const Kernel& kernel, std::string_view parameter, std::string_view text) const;
 
+  /// The backward kernel: `NAME_backward` if the same file has one, and otherwise one that the compiler derives. That
+  /// takes the same parameters with `dy` in place of each output `y`, and then an optional output `dx` for each input
+  /// `x`.
+  Kernel gradient(const Kernel& kernel) const;
+
   /// Times candidates and schedules on these arguments, writing only to copies of the outputs. The fastest is kept in
   /// the cache, for this target and size class. `kernel` uses it from now on, as does any that is loaded later.
   TuneResult tune(Kernel& kernel, const std::vector<Argument>& arguments, const TuneOptions& options = {}) const;

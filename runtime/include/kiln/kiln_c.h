@@ -274,6 +274,8 @@ kiln_status kiln_jit_compile(const kiln_jit* jit, const char* source, const char
 /* `kernel` with `text` after the `=` of a compile-time parameter: a function, or a list of candidates. */
 kiln_status kiln_jit_specialize(const kiln_jit* jit, const kiln_kernel* kernel, const char* parameter, const char* text,
                                 kiln_kernel** result);
+/* The backward kernel: NAME_backward if the same file has one, and otherwise one that the compiler derives. */
+kiln_status kiln_jit_gradient(const kiln_jit* jit, const kiln_kernel* kernel, kiln_kernel** result);
 void kiln_jit_free(kiln_jit* jit);
 
 /* A call to compile ahead. Its tensors' addresses may be null, and nothing need outlive the function that takes it. */

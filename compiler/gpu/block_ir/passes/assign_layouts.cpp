@@ -375,6 +375,10 @@ class Assigner {
   }
 
   // Each tile is printed by itself, and then the scalars share a line.
+  static void translate(Builder& /*b*/, const ir::WithGradient& /*rule*/, const ir::Op& /*op*/) {
+    bug("the checker left a gradient's rule");
+  }
+
   void translate(Builder& b, const ir::Print& print, const ir::Op& op) {
     std::vector<Value> scalars;
     for (const Value value : op.operands) {

@@ -1,0 +1,50 @@
+// First comes the textbook transformation, in which the gradient of a load is an atomic *update* of a tensor of sums.
+// The passes after it give each element of those tensors one owner, so that the atomics go and the bits repeat.
+
+#include "compiler/gradient/gradient.h"
+
+#include <unordered_map>
+
+#include "compiler/gradient/passes.h"
+#include "compiler/passes/dead_code.h"
+
+namespace kiln::gradient {
+
+ir::Kernel derive(ir::Kernel forward, const Request& request) {
+  flatten_online_softmaxes(forward, request);
+  stop_shifts(forward, request);
+  give_folds_identities(forward, request);
+
+  Derivation derivation = differentiate(forward, request);
+  merge_updates(derivation);
+  promote_updates(derivation);
+  interchange_loops(derivation);
+  promote_updates(derivation);
+  lower_updates(derivation);
+  // That leaves only the updates of the partial sums that it made.
+  promote_updates(derivation);
+  lower_updates(derivation);
+  remove_unused_scratch(derivation.kernel);
+  return std::move(derivation.kernel);
+}
+
+void drop_gradient_rules(ir::Kernel& kernel) {
+  std::unordered_map<Value, Value> plain;
+  const auto rename = [&](Values& values) {
+    for (Value& value : values) {
+      if (const auto found = plain.find(value); found != plain.end()) value = found->second;
+    }
+  };
+  ir::walk(kernel.body, [&](Op& op) {
+    if (!plain.empty()) rename(op.operands);
+    if (op.is<ir::WithGradient>()) plain[op.result()] = op.source();
+  });
+  if (plain.empty()) return;
+  const auto drop_from = [&](Region& region) {
+    std::erase_if(region.ops, [](const Op& op) { return op.is<ir::WithGradient>(); });
+    rename(region.yields);
+  };
+  ir::walk(kernel.body, [&](Op& op) { std::ranges::for_each(op.regions, drop_from); });
+}
+
+}  // namespace kiln::gradient

@@ -1,0 +1,41 @@
+#pragma once
+
+// Reverse-mode differentiation of tile IR. docs/gradients.md says what users get, and gradient.cpp lists the steps.
+
+#include <kiln/error.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/ir/ir.h"
+
+namespace kiln::gradient {
+
+/// Where the backward kernel takes one parameter of the forward kernel.
+struct Role {
+  std::string name;
+  std::optional<int> value;     ///< an input as the forward call found it, or an output as that call left it
+  std::optional<int> gradient;  ///< given for an output, wanted for an input, and both for an `inout`
+  std::string gradient_name;
+};
+
+/// By the forward kernel's parameters.
+using Request = std::vector<Role>;
+
+class NotDifferentiable : public Error {
+ public:
+  /// With no position, the fault is in the request.
+  NotDifferentiable(std::optional<ir::Position> position, const std::string& message)
+      : Error(message), position(position) {}
+
+  std::optional<ir::Position> position;
+};
+
+/// The backward kernel of `forward`, which is simplified and may still have reductions with `across`.
+ir::Kernel derive(ir::Kernel forward, const Request& request);
+
+/// For a kernel that is not to be differentiated: puts each `WithGradient`'s value in its place.
+void drop_gradient_rules(ir::Kernel& kernel);
+
+}  // namespace kiln::gradient

@@ -1,0 +1,71 @@
+#pragma once
+
+// What becomes of the forward kernel's tensors. One that it writes turns into scratch, which the rerun fills. Each
+// active one gets a tensor of sums: the adjoint of a load updates it, and that of a store takes its cotangent from
+// there.
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "compiler/gradient/emitter.h"
+#include "compiler/gradient/gradient.h"
+
+namespace kiln::gradient {
+
+class Adjoint;
+
+class Memory {
+ public:
+  Memory(Adjoint& a, const Request& request) : a_(a), request_(request) {}
+
+  /// Declares the tensors, and adds what comes before the rerun.
+  void begin();
+  void end();
+  /// Throws if the finished kernel, which reads these tensors, needs something that it cannot have.
+  void refuse_what_is_missing(const ir::Kernel& kernel, const std::set<int>& read) const;
+
+  void copy(const Op& access);
+  void reverse(const Op& access);
+
+  /// Where an output that the caller passes holds a result of the op, loads it from there.
+  void reload_results(const Op& op);
+  /// The same for what comes before each position of a scan along a whole tensor, which is `first` at its start.
+  std::optional<Value> reload_prefix(const Op& scan, std::size_t item, Value first);
+
+  bool has_active_access(const Op& op) const;
+  /// Whether a trip of the loop's adjoint may read sums that another writes.
+  bool orders_trips(const Op& loop) const;
+  /// Whether an old value is a load that gives zeros outside a new mask.
+  bool is_zero_outside(Value value, Value mask);
+
+ private:
+  struct Roles {
+    std::optional<int> passed;    ///< the parameter, for a tensor that is written
+    std::optional<int> gradient;  ///< the parameter
+    std::optional<int> sums;
+  };
+
+  void adopt_arguments();
+  void declare(int tensor);
+  void add_sums(int tensor);
+  int base_of(int tensor) const;
+  bool is_reshape(int tensor) const;
+  std::vector<const Op*> writes_of(int tensor) const;
+  bool hides_a_write(const Op& store) const;
+  void refuse_if_read(int tensor, std::optional<ir::Position> position, const std::string& message);
+  Value missing(const Op& access, const std::string& message);
+  Value load(const Op& op);
+  Value taped(const Op& load);
+  Place place_from_indices(const Op& store);
+  Values inside(const Op& access);
+
+  Adjoint& a_;
+  const Request& request_;
+  std::vector<Roles> roles_;              // by old tensor
+  std::map<const Op*, int> tapes_;        // by load
+  std::map<Value, const Op*> stored_by_;  // for the outputs that the caller passes
+  std::map<int, NotDifferentiable> refusals_;
+};
+
+}  // namespace kiln::gradient

@@ -1,0 +1,46 @@
+#pragma once
+
+// The steps of `derive`. Each one's file opens with what it does.
+
+#include <set>
+#include <vector>
+
+#include "compiler/gradient/emitter.h"
+#include "compiler/gradient/gradient.h"
+
+namespace kiln::gradient {
+
+/// Scratch that starts as zeros and gathers a gradient. An atomic add to it is called an update.
+struct Sums {
+  int tensor = 0;
+  std::optional<int> result;  ///< the parameter's tensor that gets them in the end
+  bool is_partial = false;    ///< No two iterations update one element, whatever can be proved.
+};
+
+/// A backward kernel in the making.
+struct Derivation {
+  ir::Kernel kernel;
+  std::vector<Sums> sums;
+  std::set<int> private_tensors;  ///< Their first subscript is the number of the iteration that uses them.
+
+  /// Null unless `op` is an update.
+  const Sums* updated_by(const Op& op) const;
+  /// Those inside `op`, in order.
+  std::vector<const Op*> updates_in(const Op& op) const;
+  /// Takes a rewritten kernel, less whatever no gradient needs.
+  void replace(ir::Kernel rewritten);
+};
+
+// On the forward kernel, which they leave simplified.
+void flatten_online_softmaxes(ir::Kernel& kernel, const Request& request);
+void stop_shifts(ir::Kernel& kernel, const Request& request);
+void give_folds_identities(ir::Kernel& kernel, const Request& request);
+
+Derivation differentiate(const ir::Kernel& forward, const Request& request);
+
+void merge_updates(Derivation& derivation);
+void promote_updates(Derivation& derivation);
+void interchange_loops(Derivation& derivation);
+void lower_updates(Derivation& derivation);
+
+}  // namespace kiln::gradient

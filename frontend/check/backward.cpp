@@ -1,0 +1,210 @@
+#include "frontend/check/backward.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "frontend/syntax/diagnostics.h"
+
+namespace kiln::check {
+namespace {
+
+using syntax::quoted;
+
+bool has_gradient(const Parameter& parameter) {
+  return parameter.is_tensor && (parameter.type_constant || is_float(parameter.type));
+}
+
+std::string gradient_name(const Signature& forward, const std::string& name) {
+  std::string result = "d" + name;
+  while (std::ranges::count(forward.parameters, result, &Parameter::name) != 0 ||
+         std::ranges::count(forward.sizes, result) != 0 ||
+         std::ranges::count(forward.constants, result, &ConstantParameter::name) != 0) {
+    result += '_';
+  }
+  return result;
+}
+
+bool binds(const Parameter& parameter, const Extent& wanted) {
+  return std::ranges::any_of(parameter.extents,
+                             [&](const Extent& own) { return own.kind == wanted.kind && own.index == wanted.index; });
+}
+
+// Whether the inputs that every call has would leave a size of this output open, or its type.
+bool tells_more_than_inputs(const Signature& forward, const Parameter& output) {
+  const auto some_input = [&](const auto& test) {
+    return std::ranges::any_of(forward.parameters, [&](const Parameter& one) {
+      return one.access != Access::Out && !one.optional && test(one);
+    });
+  };
+  if (const std::optional<std::uint32_t> type = output.type_constant) {
+    const ConstantParameter& constant = forward.constants[*type];
+    if (!constant.fallback && !constant.compiler_decides &&
+        !some_input([&](const Parameter& one) { return implies(one, *type); }))
+      return true;
+  }
+  return std::ranges::any_of(output.extents, [&](const Extent& extent) {
+    return extent.kind != Extent::Kind::Expression &&
+           !some_input([&](const Parameter& one) { return binds(one, extent); });
+  });
+}
+
+}  // namespace
+
+const syntax::KernelDeclaration& written_kernel(const syntax::Sources& sources,
+                                                const syntax::KernelDeclaration& kernel) {
+  if (!kernel.gradient_of) return kernel;
+  const syntax::Expression& wanted = *kernel.gradient_of;
+  syntax::Diagnostics diagnostics(sources);
+  std::vector<std::string_view> names;
+  for (const syntax::Module& module : sources.modules) {
+    for (const syntax::KernelDeclaration& other : module.kernels) {
+      if (names.emplace_back(other.name.text) != wanted.text) continue;
+      if (other.gradient_of)
+        diagnostics.stop(wanted.position, fmt::format("{} is a gradient itself, and has none", quoted(wanted.text)));
+      return other;
+    }
+  }
+  diagnostics.stop(wanted.position, fmt::format("neither this file nor its imports have a kernel {}{}",
+                                                quoted(wanted.text), syntax::suggest(wanted.text, names)));
+}
+
+Backward::Backward(const syntax::Sources& sources, const syntax::KernelDeclaration& declaration,
+                   const Signature& forward)
+    : sources_(sources), declaration_(declaration), forward_(forward), signature_(forward) {
+  signature_.name = declaration.name.text;
+  signature_.parameters.clear();
+  for (const Parameter& parameter : forward.parameters)
+    roles_.push_back({.name = parameter.name, .gradient_name = gradient_name(forward, parameter.name)});
+  if (declaration.listed.empty()) {
+    add_usual_parameters();
+  } else {
+    add_listed_parameters();
+    expect_all_sizes();
+  }
+  if (std::ssize(signature_.parameters) > kMaxParameters) {
+    syntax::Diagnostics(sources).stop(
+        declaration.name.position,
+        fmt::format("with its gradients this has more than {} parameters; list those that it needs", kMaxParameters));
+  }
+  for (Formula::Node& node : signature_.formula.nodes) {
+    if (node.kind != Formula::Node::Kind::Input || node.input.kind != Input::Kind::Scalar) continue;
+    const gradient::Role& role = roles_[node.input.index];
+    if (!role.value)
+      syntax::Diagnostics(sources).stop(declaration.name.position,
+                                        fmt::format("the shapes need {}", quoted(role.name)));
+    node.input.index = static_cast<std::uint16_t>(*role.value);
+  }
+}
+
+void Backward::add(std::size_t forward_index, bool is_gradient, bool is_optional) {
+  gradient::Role& role = roles_[forward_index];
+  (is_gradient ? role.gradient : role.value) = static_cast<int>(signature_.parameters.size());
+  Parameter& parameter = signature_.parameters.emplace_back(forward_.parameters[forward_index]);
+  const Access access = parameter.access;
+  parameter.optional = is_optional;
+  parameter.access = !is_gradient || access == Access::Out ? Access::In
+                     : access == Access::In                ? Access::Out
+                                                           : Access::InOut;
+  if (is_gradient) parameter.name = role.gradient_name;
+}
+
+void Backward::add_usual_parameters() {
+  const std::vector<Parameter>& parameters = forward_.parameters;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Parameter& parameter = parameters[i];
+    const bool tells_more = parameter.access == Access::Out && tells_more_than_inputs(forward_, parameter);
+    if (parameter.access == Access::Out && has_gradient(parameter)) {
+      add(i, /*is_gradient=*/true, parameter.optional || !tells_more);
+    } else if (parameter.access != Access::Out || parameter.optional || tells_more) {
+      add(i, /*is_gradient=*/false, parameter.optional);
+    }
+  }
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].access != Access::Out && has_gradient(parameters[i]))
+      add(i, /*is_gradient=*/true, /*is_optional=*/true);
+  }
+}
+
+void Backward::add_listed_parameters() {
+  syntax::Diagnostics diagnostics(sources_);
+  std::vector<std::string_view> names;  // each parameter's, and then its gradient's
+  for (const gradient::Role& role : roles_) names.insert(names.end(), {role.name, role.gradient_name});
+  for (const syntax::ParameterDeclaration& listed : declaration_.listed) {
+    const syntax::Expression& name = listed.name;
+    const auto found = static_cast<std::size_t>(std::ranges::find(names, name.text) - names.begin());
+    const bool is_gradient = found % 2 == 1;
+    if (found == names.size() || (is_gradient && !has_gradient(forward_.parameters[found / 2]))) {
+      diagnostics.add(
+          name.position,
+          fmt::format("{} is no parameter of `{}`, nor the gradient of a tensor of floats there{}", quoted(name.text),
+                      forward_.name, found == names.size() ? syntax::suggest(name.text, names) : ""));
+    } else if (is_gradient ? roles_[found / 2].gradient : roles_[found / 2].value) {
+      diagnostics.add(name.position, fmt::format("two parameters are called {}", quoted(name.text)));
+    } else if (listed.optional && !is_gradient && !forward_.parameters[found / 2].optional &&
+               forward_.parameters[found / 2].access != Access::Out) {
+      diagnostics.add(name.position, fmt::format("{} is not optional in `{}`", quoted(name.text), forward_.name));
+    } else {
+      add(found / 2, is_gradient, listed.optional);
+    }
+  }
+  diagnostics.throw_if_any();
+}
+
+// A size that no tensor binds would be 0.
+void Backward::expect_all_sizes() const {
+  for (const Parameter& parameter : forward_.parameters) {
+    for (const Extent& extent : parameter.extents) {
+      if (parameter.optional || extent.kind == Extent::Kind::Expression ||
+          std::ranges::any_of(signature_.parameters,
+                              [&](const Parameter& own) { return !own.optional && binds(own, extent); })) {
+        continue;
+      }
+      syntax::Diagnostics(sources_).stop(declaration_.name.position,
+                                         fmt::format("no parameter that must be given has the size {}; add {}",
+                                                     quoted(extent.text), quoted(parameter.name)));
+    }
+  }
+}
+
+gradient::Request Backward::request_for(const Variant& variant) const {
+  gradient::Request request = roles_;
+  for (gradient::Role& role : request) {
+    for (std::optional<int>* index : {&role.value, &role.gradient}) {
+      if (*index && signature_.parameters[**index].optional && **index < std::ssize(variant.tensors) &&
+          !variant.tensors[**index].present)
+        index->reset();
+    }
+  }
+  return request;
+}
+
+Variant Backward::forward_variant(const Variant& variant) const {
+  Variant forward{.constants = variant.constants};
+  for (const gradient::Role& role : request_for(variant)) {
+    const Parameter& parameter = forward_.parameters[forward.tensors.size()];
+    forward.tensors.push_back(
+        {.present = !parameter.optional || role.value || (parameter.access == Access::Out && role.gradient)});
+  }
+  return forward;
+}
+
+ir::Kernel Backward::derive(ir::Kernel forward, const Variant& variant) const {
+  const gradient::Request request = request_for(variant);
+  syntax::Diagnostics diagnostics(sources_);
+  for (std::size_t i = 0; i < request.size(); ++i) {
+    const Parameter& parameter = forward_.parameters[i];
+    if (parameter.optional && parameter.access != Access::Out && request[i].gradient && !request[i].value)
+      diagnostics.stop(declaration_.name.position,
+                       fmt::format("`{}` is given without `{}`", request[i].gradient_name, request[i].name));
+  }
+  forward.name = signature_.name;
+  try {
+    return gradient::derive(std::move(forward), request);
+  } catch (const gradient::NotDifferentiable& error) {
+    diagnostics.stop(error.position.value_or(declaration_.name.position), error.what());
+  }
+}
+
+}  // namespace kiln::check
