@@ -20,25 +20,7 @@ using Values = std::unordered_set<Value>;
 
 // Each bounds the cost of a search.
 constexpr std::size_t kMostOps = 128;
-constexpr std::size_t kMostCarried = 16;
 constexpr int kMostSteps = 4096;
-constexpr int kMostAxes = 3;  // Partial results are read several at a time, which takes one more.
-
-// Undoes `skipping`, which the checker puts around a combiner that has no identity to pad with.
-std::optional<ir::Region> without_skipping(const ir::UseDef& defs, ir::Region combiner) {
-  const std::size_t count = combiner.yields.size() - 1;
-  const std::array flags = {combiner.parameters.back(), combiner.parameters[count]};
-  combiner.yields.pop_back();
-  for (Value& item : combiner.yields) {
-    for (const Value flag : flags) {
-      const Op* select = defs.defined_by(item, ScalarOp::Select);
-      if (select == nullptr || ir::SelectOp(*select).condition() != flag) return std::nullopt;
-      item = ir::SelectOp(*select).if_true();
-    }
-  }
-  std::erase_if(combiner.parameters, [&](Value parameter) { return std::ranges::count(flags, parameter) != 0; });
-  return count > 0 ? std::optional(combiner) : std::nullopt;
-}
 
 class Matcher {
  public:
@@ -141,10 +123,23 @@ class Matcher {
 
 }  // namespace
 
+std::optional<ir::Region> without_skipping(const ir::UseDef& defs, ir::Region combiner) {
+  const std::size_t count = combiner.yields.size() - 1;
+  const std::array flags = {combiner.parameters.back(), combiner.parameters[count]};
+  combiner.yields.pop_back();
+  for (Value& item : combiner.yields) {
+    for (const Value flag : flags) {
+      const Op* select = defs.defined_by(item, ScalarOp::Select);
+      if (select == nullptr || ir::SelectOp(*select).condition() != flag) return std::nullopt;
+      item = ir::SelectOp(*select).if_true();
+    }
+  }
+  std::erase_if(combiner.parameters, [&](Value parameter) { return std::ranges::count(flags, parameter) != 0; });
+  return count > 0 ? std::optional(combiner) : std::nullopt;
+}
+
 std::vector<FnReduction> fn_reductions_of(const ir::UseDef& defs, const Op& parallel, const Op& loop) {
   std::vector<FnReduction> all;
-  const auto is_too_deep = [&](Value result) { return defs.type_of(result).rank() > kMostAxes; };
-  if (loop.results.size() > kMostCarried || std::ranges::any_of(loop.results, is_too_deep)) return all;
   const Values running = running_values(loop);
   std::vector<std::size_t> taken;
   const auto try_combiner = [&](const ir::Region& combiner) {

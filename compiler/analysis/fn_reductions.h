@@ -18,6 +18,9 @@ struct FnReduction {
   std::optional<ir::Value> mask;
 };
 
+/// Undoes `skipping`, which the checker puts around a combiner that has no identity to pad with.
+std::optional<ir::Region> without_skipping(const ir::UseDef& defs, ir::Region combiner);
+
 /// `loop` stands in `parallel`, whose combiners are the ones tried.
 std::vector<FnReduction> fn_reductions_of(const ir::UseDef& defs, const ir::Op& parallel, const ir::Op& loop);
 

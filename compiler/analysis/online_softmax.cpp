@@ -25,7 +25,6 @@ using RowAxis = OnlineSoftmax::RowAxis;
 using Found = std::optional<RowAxis>;
 
 constexpr int kMostSteps = 1024;
-constexpr int kMostAxes = 3;        // Partial results are read several at a time, which takes one more.
 constexpr double kRounding = 1e-6;  // `simplify` folds constants into one another.
 
 bool is_view(const Op& op) { return op.is<ir::Broadcast>() || op.is<ir::Reshape>() || op.is<ir::Permute>(); }
@@ -50,7 +49,7 @@ class Prover {
     for (std::size_t i = 0; i < loop_.op.results.size(); ++i) {
       if (i == maximum) continue;
       const Found axis = rescaled(loop_.next(i), loop_.carried(i));
-      if (!axis || defs_.type_of(loop_.carried(i)).rank() > kMostAxes) return std::nullopt;
+      if (!axis) return std::nullopt;
       found_.sums.push_back({i, *axis});
     }
     const auto is_the_same = [&](const Rate& rate) {

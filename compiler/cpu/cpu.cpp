@@ -100,7 +100,7 @@ class CpuPrices : public PriceList {
       // A GEMM's candidates have tiles small enough for every thread.
       const SplitLoops loops = loops_to_split(kernel, variant, *parallel);
       const bool is_gemm = ir::holds<ir::Dot>(*parallel) && !loops.has_softmax();
-      loops_.push_back(is_gemm || loops.has_recurrence() ? SplitLoops{} : loops);
+      loops_.push_back(is_gemm || loops.has_recurrence() || loops.branch.choice != nullptr ? SplitLoops{} : loops);
     }
   }
 

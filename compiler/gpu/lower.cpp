@@ -43,10 +43,7 @@ bool scans_both_ways(const ir::Op& parallel) {
   });
 }
 
-bool has_product_loop(const ir::Op& parallel) {
-  return std::ranges::any_of(parallel.body().ops,
-                             [](const ir::Op& op) { return op.is<ir::For>() && ir::holds<ir::Dot>(op); });
-}
+bool has_product_loop(const ir::Op& parallel) { return std::ranges::any_of(parallel.body().ops, is_product_loop); }
 
 // A `parallel` after the passes that split one into several.
 struct Launch {

@@ -11,10 +11,12 @@ namespace kiln {
 /// Which accesses of a `parallel` may change places with any other.
 class Independence {
  public:
-  Independence(const ir::Op& parallel, const HostPlan& host);
+  /// `excluded` is a branch that an iteration takes in place of the ops that will be asked about.
+  Independence(const ir::Op& parallel, const HostPlan& host, const ir::Region* excluded = nullptr);
 
   bool can_move(const ir::Op& op) const;
-  /// Whether the trips of `loop` may run in any order: as far as memory goes: each stores to a place of its own.
+  /// Whether the trips of `loop` may run in any order, as far as memory goes: each stores to a place of its own, and
+  /// its atomics commute.
   bool has_independent_trips(const ir::UseDef& defs, const ir::Op& loop) const;
 
  private:

@@ -170,6 +170,29 @@ Case random_recurrence(Dice& dice) {
   return {program, random_split(dice)};
 }
 
+// A real or complex state that runs through a scan in each trip, behind an early `return` or not.
+Case random_chunked_scan(Dice& dice) {
+  const int length = dice.between(1, 700);
+  const bool is_reversed = dice.pick({false, true});
+  const std::string options =
+      fmt::format("axis = 1, reverse = {}, exclusive = {}", is_reversed, dice.pick({false, true}));
+  const std::string step =
+      dice.pick({false, true})
+          ? "let (_, p) = scan(affine, (2 * on - 1, v), init = (1, h), " + options + "); let q = p"
+          : "let (_, _, p, q) = scan(turn, (on, 1 - on, v, -v), init = (1, 0, h, j), " + options + ")";
+  RandomProgram program{
+      "fn affine((a1, b1), (a2, b2)) = (a1 * a2, a2 * b1 + b2)\n"
+      "fn turn((a, b, x, y), (c, d, z, w)) = (c * a - d * b, c * b + d * a, c * x - d * y + z, c * y + d * x + w)\n"
+      "kernel k(x1: f32[R, 8, L], x2: i32[L], inout y3: f32[R, 8, L], inout y4: f32[8])",
+      {"parallel r in 0..R {", dice.pick({"", "if r == 1 { return }"}), "var (h, j) = (full(f32, r, 8), zeros(f32, 8))",
+       is_reversed ? "for t in reverse(tiles(L, 32)) {" : "for t in tiles(L, 32) {",
+       "let (v, on) = (x1[r, :, t] else 0, f32((x2[t] else 1) % 2))", step,
+       fmt::format("(h, j) = (p[:, {0}], q[:, {0}]); y3[r, :, t] = p + q", is_reversed ? 0 : -1),
+       dice.pick({"} }", "atomic_max(y4[:], h) } }"})},
+      {{"x1", F32, {3, 8, length}}, {"x2", I32, {length}}, {"y3", F32, {3, 8, length}}, {"y4", F32, {8}}}};
+  return {program, random_split(dice)};
+}
+
 // Attention of a few rows or many. Scores are small integers, so that no weight is rounded.
 Case random_decoding(Dice& dice) {
   const int rows = dice.pick({4, 16, 64});
@@ -254,6 +277,7 @@ TEST_P(Rewrites, KeepTheResultsOfTinyIterations) {
   if (!is_live_gpu(GetParam())) check("gfx942", random_tiny);
 }
 TEST_P(Rewrites, KeepTheResultsOfLongRows) { check(GetParam(), random_rows); }
+TEST_P(Rewrites, KeepTheResultsOfChunkedScans) { check(GetParam(), random_chunked_scan); }
 TEST_P(Rewrites, KeepTheResultsOfRecurrences) { check(GetParam(), random_recurrence); }
 TEST_P(Rewrites, KeepTheResultsOfDecoding) { check(GetParam(), random_decoding); }
 TEST_P(Rewrites, KeepTheResultsOfNests) { check(GetParam(), random_nest); }

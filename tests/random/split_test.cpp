@@ -124,10 +124,16 @@ TEST(SplitK, LeavesAloneALoopThatLooksAtItsAccumulator) {
 }
 
 TEST(SplitK, SharesOutOnlyStoresThatCannotMeet) {
-  for (const char* loop : {"for c in tiles(C, 4) { y3[r, c] = x1[r, c] }", "for c in 0..C { y3[r, C - 1 - c] = c }"})
+  for (const char* loop : {"for c in tiles(C, 4) { y3[r, c] = x1[r, c] }", "for c in 0..C { y3[r, C - 1 - c] = c }",
+                           "for c in tiles(1, C, 4) { y3[r, c.start / 4] = c.start }",
+                           "for c in 0..C { atomic_add(y3[r, c % 3], f32(c)) }",
+                           "for c in 0..C { y3[r, where(c % 3 == 0, 2 * c + iota(2), -1)] = c }"})
     EXPECT_EQ(check_split_sums(loops_in_turn("", loop), 3), 1) << loop;
-  for (const char* loop : {"for c in tiles(C, 4) { y3[r, c + 4] = y3[r, c] }", "for c in 0..C { y3[r, c / 2] = c }",
-                           "for c in 0..C { y3[r, span(c, 2)] = c }", "for c in 0..C { y3[r, c] = c }\ny3[r, 70] = 0"})
+  for (const char* loop :
+       {"for c in tiles(C, 4) { y3[r, c + 4] = y3[r, c] }", "for c in 0..C { y3[r, c / 2] = c }",
+        "for c in 0..C { y3[r, span(c, 2)] = c }", "for c in 0..C { y3[r, 2 * c + iota(3)] = c }",
+        "for c in 0..C { y3[r, where(c % 3 == 0, c, 1)] = c }", "for c in 0..C { atomic_exchange(y3[r, 0], f32(c)) }",
+        "for c in 0..C { y3[r, c] = c }\ny3[r, 70] = 0"})
     EXPECT_EQ(check_split_sums(loops_in_turn("", loop), 3), 0) << loop;
 }
 
@@ -143,6 +149,57 @@ TEST(SplitK, SharesOutALinearRecurrence) {
   }
   for (const char* trip : {"t = t * t % 5", "t = t * a; a = -a", "t = where(v > 0, t, 1)", "t += v; y3[r, 0] = t[0]"})
     EXPECT_EQ(check_split_sums(loops_in_turn(trip, "y3[r, 1] = a + sum(t)"), 3), 0) << trip;
+}
+
+constexpr const char* kScanned = "y3[r, 0] = a + sum(t) + (n & 255) + (m & 255)";
+
+TEST(SplitK, FollowsARecurrenceThroughAScan) {
+  for (const int parts : {2, 5, 64}) {
+    for (const char* trip :
+         {"a = scan(affine, (v % 3 - 1, v), init = (1, a))[1][-1]",
+          "n = scan(affine, (w | 1, w), init = (1, n), reverse = true, exclusive = true)[1][0] * 3 + sum(w)",
+          "a = cumsum(v, init = a)[7]; t += a",
+          "t = scan(affine, ((v % 3 - 1)[:, None], v[:, None] * iota(8)), axis = 0, init = (1, t))[1][-1]",
+          "t = v - cumsum(v[None] * iota(8)[:, None], axis = 1, init = t)[:, 3]"}) {
+      EXPECT_EQ(check_split_sums(with_fns(loops_in_turn(trip, kScanned)), parts), 2) << trip;
+    }
+  }
+  for (const char* trip :
+       {"a = scan(larger, v, init = a)[-1]", "a = cumsum(v * a % 5)[-1]",
+        "a = scan(affine, (v % 2, v), init = (a, a))[0][-1] * a", "t = cumsum(zeros(f32, 8, 8), axis = 1, init = t)[0]",
+        "t = (t[:, None] + v)[2]", "t = reshape(reshape(t, 2, 4)[1][None] + zeros(f32, 2, 4), 8)"}) {
+    EXPECT_EQ(check_split_sums(with_fns(loops_in_turn(trip, kScanned)), 3), 0) << trip;
+  }
+}
+
+TEST(SplitK, SharesOutARecurrenceOfTwoValuesThatFeedEachOther) {
+  const char* turning =
+      "var u = t + 1; for c in tiles(C, 8) { let v = x1[r, c] else 0; let on = v % 2\n"
+      "(t, u) = (t * on - u * (1 - on) + v, t * (1 - on) + u * on - 1); y3[r, c] = t - u }";
+  for (const int parts : {2, 5, 64}) {
+    for (const char* trip : {"(m, n) = (n * 3 + sum(w), m - n * max(w))", "(m, n) = (n, m)",
+                             "let (p, q) = scan(fn((a, b), (c, d)) = (a + c, b + d), (w, w), init = (n, m)); "
+                             "(m, n) = (p[-1], q[-1] * 5)"}) {
+      EXPECT_EQ(check_split_sums(with_fns(loops_in_turn(trip, kScanned)), parts), 2) << trip;
+    }
+    EXPECT_EQ(check_split_sums(loops_in_turn("", turning), parts), 1);
+  }
+}
+
+TEST(SplitK, SharesOutTheLoopsOfALastBranch) {
+  const std::string loop = "for c in tiles(C, 8) { t = x1[r, c] - t; y3[r, c] = t }";
+  const std::string other = "for c in 0..C { a = a * a % 7; y3[r, c] = a }";
+  const std::string sum = "for c in tiles(C, 8) { a += sum(x1[r, c]) }; y3[r, 1] = a";
+  for (const int parts : {2, 5}) {
+    EXPECT_EQ(check_split_sums(loops_in_turn("", "if r == 1 { return }; " + loop), parts), 1);
+    EXPECT_EQ(check_split_sums(loops_in_turn("", "if r == 1 { y3[r, 5] = 9 } else { " + loop + " }"), parts), 2);
+    EXPECT_EQ(check_split_sums(loops_in_turn("a += max(v)", "if r != 1 { " + sum + " }"), parts), 2);
+    EXPECT_EQ(check_split_sums(loops_in_turn("", "if 1 / f32(r) < inf { " + loop + " } else { " + other + " }"), parts),
+              2);
+  }
+  for (const std::string& rest : {"if r == 1 { " + loop + " } else { " + other + " }",
+                                  "if r == 1 { " + loop + " }; y3[r, 0] = 1", "if y3[r, 0] > 0 { " + loop + " }"})
+    EXPECT_EQ(check_split_sums(loops_in_turn("", rest), 3), 0) << rest;
 }
 
 TEST(SplitK, LeavesAStateOfZeroAloneUnderFactorsWhoseProductOverflows) {

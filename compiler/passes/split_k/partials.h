@@ -67,7 +67,6 @@ std::unique_ptr<Partials> partials_of(ir::Builder& host, const Parts& parts, con
 std::unique_ptr<SeededPartials> partials_of(ir::Builder& host, const Parts& parts, const ir::Op& loop,
                                             const std::vector<Recurrence>& recurrences);
 
-bool is_product_loop(const ir::Op& op);
 /// Whether it writes or prints.
 bool shows_outside(const ir::Op& op);
 

@@ -6,16 +6,19 @@
 //         h = a h + x;  y[t] = h                        for t of part { h = a h + x;  y[t] = h } }
 //     } }
 //
-// A product of factors above 1 may overflow although h does not. If any part meets one, the last runs the whole loop.
+// Where h is several values, a is a matrix. A product of factors whose norms are above 1 may overflow although h does
+// not. If any part meets one, the last runs the whole loop.
 
 #include <algorithm>
-#include <array>
-#include <unordered_map>
+#include <cmath>
+#include <span>
 #include <utility>
 
 #include "compiler/analysis/combiner.h"
+#include "compiler/analysis/running_values.h"
 #include "compiler/ir/operands.h"
 #include "compiler/passes/split_k/partials.h"
+#include "compiler/passes/split_k/slopes.h"
 #include "compiler/passes/tile_table.h"
 
 namespace kiln::split {
@@ -28,74 +31,99 @@ using ir::Value;
 
 Value number(Builder& builder, DType type, double value) { return builder.literal(type, from_double(type, value)); }
 
-// Differentiates a trip's steps by the state. Each slope keeps the small shape from which it is broadcast, since it is
-// often one number or one row.
-class Slopes {
- public:
-  Slopes(Builder& builder, const ir::BasicUseDef<Op>& defs, Value state)
-      : builder_(builder), defs_(defs), slopes_{{state, number(builder, builder.type_of(state).dtype, 1)}} {}
+// The items of a vector, or of a matrix row by row.
+using Items = std::vector<Value>;
 
-  void add(const Op& step) { slopes_[step.result()] = *slope_of(step); }
-  Value at(Value value) const { return slopes_.at(value); }
+Value inner_product(Builder& builder, std::size_t size, const auto& left, const auto& right) {
+  Value total = apply_broadcasting(builder, Mul, {left(0), right(0)});
+  for (std::size_t k = 1; k < size; ++k)
+    total = apply_broadcasting(builder, Add, {total, apply_broadcasting(builder, Mul, {left(k), right(k)})});
+  return total;
+}
 
- private:
-  using Slope = std::optional<Value>;  // nothing for 0
+// `a` is a square matrix of that size, and `b` another or a vector.
+Items multiply(Builder& builder, std::size_t size, std::span<const Value> a, std::span<const Value> b) {
+  const std::size_t columns = b.size() / size;
+  Items product;
+  for (std::size_t i = 0; i < b.size(); ++i)
+    product.push_back(inner_product(
+        builder, size, [&](std::size_t k) { return a[i / columns * size + k]; },
+        [&](std::size_t k) { return b[k * columns + i % columns]; }));
+  return product;
+}
 
-  Slope slope_of(const Op& step) {
-    if (step.applies(Neg)) return negated(known(step.source()));
-    if (step.applies(Add)) return sum(known(step.lhs()), known(step.rhs()));
-    if (step.applies(Sub)) return sum(known(step.lhs()), negated(known(step.rhs())));
-    if (step.applies(Mul)) return product(step.lhs(), step.rhs());
-    if (!step.applies(Select)) return sum(product(step.lhs(), step.rhs()), known(ir::DotOp(step).accumulator()));
-    const ir::SelectOp select(step);
-    return apply(Select, {unbroadcast(select.condition()), at(select.if_true()), at(select.if_false())});
-  }
-
-  Slope known(Value value) const { return slopes_.contains(value) ? Slope(at(value)) : std::nullopt; }
-  Slope negated(Slope a) { return a ? apply(Neg, {*a}) : a; }
-  Slope sum(Slope a, Slope b) { return a && b ? apply(Add, {*a, *b}) : a ? a : b; }
-
-  Slope product(Value a, Value b) {
-    if (!known(a)) std::swap(a, b);
-    return known(a) ? Slope(apply(Mul, {at(a), unbroadcast(b)})) : std::nullopt;
-  }
-
-  Value unbroadcast(Value value) const {
-    const Op* op = defs_.definition(value);
-    return op != nullptr && op->is<ir::Broadcast>() ? op->source() : value;
-  }
-
-  Value apply(ScalarOp op, std::vector<Value> operands) {
-    ir::Shape shape;
-    for (const Value operand : operands) {
-      const ir::Shape own = builder_.type_of(operand).shape;
-      shape.resize(std::max(shape.size(), own.size()), 1);
-      for (std::size_t axis = 0; axis < own.size(); ++axis) shape[axis] = std::max(shape[axis], own[axis]);
+// Whether the matrix may lengthen a vector. Gershgorin's bound on its product with its transpose is exact for a number,
+// real or complex.
+Value may_grow(Builder& builder, std::size_t size, const Items& a) {
+  const DType type = builder.type_of(a[0]).dtype;
+  Value grows = builder.literal(DType::Bool, 0);
+  for (std::size_t i = 0; i < size; ++i) {
+    Value bound = number(builder, type, 0);
+    for (std::size_t j = 0; j < size; ++j) {
+      const Value item = inner_product(
+          builder, size, [&](std::size_t k) { return a[k * size + i]; },
+          [&](std::size_t k) { return a[k * size + j]; });
+      bound = apply_broadcasting(builder, Add, {bound, builder.apply(Abs, {item})});
     }
-    for (Value& operand : operands) operand = builder_.broadcast(operand, shape);
-    return builder_.apply(op, std::move(operands));
+    grows = apply_broadcasting(builder, Or, {grows, builder.apply(Lt, {number(builder, type, 1), bound})});
   }
+  return grows;
+}
 
-  Builder& builder_;
-  const ir::BasicUseDef<Op>& defs_;
-  std::unordered_map<Value, Value> slopes_;
-};
+// A step is the items of its a, and then those of its x.
+Items take_step(Builder& builder, std::span<const Value> step, std::span<const Value> state) {
+  Items next = multiply(builder, state.size(), step, state);
+  for (std::size_t i = 0; i < next.size(); ++i) next[i] = builder.apply(Add, {next[i], step.last(next.size())[i]});
+  return next;
+}
 
-ir::Region affine_combiner(ir::Kernel& kernel, DType type, ir::Position position) {
+ir::Region affine_combiner(ir::Kernel& kernel, std::size_t size, DType type, ir::Position position) {
   ir::Region region;
   Builder builder(kernel, region, position);
-  for (int i = 0; i < 4; ++i) builder.parameter({type, {}});
-  const auto [a1, x1, a2, x2] =
-      std::array{region.parameters[0], region.parameters[1], region.parameters[2], region.parameters[3]};
-  region.yields = {builder.apply(Mul, {a1, a2}), builder.apply(Add, {builder.apply(Mul, {a2, x1}), x2})};
+  const std::size_t items = size * size + size;
+  for (std::size_t i = 0; i < 2 * items; ++i) builder.parameter({type, {}});
+  const std::span<const Value> earlier = std::span(region.parameters).first(items);
+  const std::span<const Value> later = std::span(region.parameters).last(items);
+  region.yields = multiply(builder, size, later, earlier.first(size * size));
+  for (const Value item : take_step(builder, later, earlier.last(size))) region.yields.push_back(item);
   return region;
 }
 
 void remove_effects(ir::Region& region) {
-  std::erase_if(region.ops, [](const Op& op) { return op.is<ir::Store>() || op.is<ir::Assert>(); });
+  std::erase_if(region.ops,
+                [](const Op& op) { return op.is<ir::Store>() || op.is<ir::Atomic>() || op.is<ir::Assert>(); });
   for (Op& op : region.ops) {
     for (ir::Region& inner : op.regions) remove_effects(inner);
   }
+}
+
+// Adds to the body of a copy of `loop` the ops that find each trip's a, and gives its items, which have one shape.
+Items differentiate(Builder& body, const ir::BasicUseDef<Op>& defs, const Op& loop, const Recurrence& recurrence) {
+  const std::unordered_set<Value> running = running_values(loop);
+  std::vector<Op> ops = std::exchange(body.region().ops, {});
+  std::vector<Slopes> columns(recurrence.carried.size(), Slopes(body, defs));
+  for (std::size_t j = 0; j < columns.size(); ++j) {
+    const Value state = ir::LoopOp(loop).carried(recurrence.carried[j]);
+    columns[j].seed(state, number(body, body.type_of(state).dtype, 1));
+  }
+  auto step = recurrence.steps.begin();
+  for (Op& op : ops) {
+    const bool is_step = step != recurrence.steps.end() && !op.results.empty() && op.result() == (*step)->result();
+    for (std::size_t j = 0; is_step && j < columns.size(); ++j) {
+      if (op.is<ir::Scan>()) {
+        columns[j].extend(op, running);
+      } else {
+        columns[j].follow(op);
+      }
+    }
+    body.region().ops.push_back(std::move(op));
+    if (is_step) ++step;
+  }
+  Items factor;
+  for (const std::size_t i : recurrence.carried) {
+    for (Slopes& column : columns) factor.push_back(column.at(ir::LoopOp(loop).next(i)));
+  }
+  return broadcast_together(body, factor);
 }
 
 class RecurrencePartials : public SeededPartials {
@@ -105,42 +133,50 @@ class RecurrencePartials : public SeededPartials {
         loop_(loop),
         totals_loop_(loop),
         growths_(add_table(host, "parts", parts.rows(host), {DType::I32, {}})) {
-    const ir::Kernel& kernel = host.kernel();
-    const ir::BasicUseDef<Op> defs(parts.parallel.body(), kernel.types.size());
+    const ir::BasicUseDef<Op> defs(parts.parallel.body(), host.kernel().types.size());
     remove_effects(totals_loop_.body());
     Builder inside(host.kernel(), totals_loop_.body(), loop.position);
+    std::vector<Value>& yields = totals_loop_.body().yields;
     for (const Recurrence& recurrence : recurrences) {
-      Slopes slopes(inside, defs, ir::LoopOp(loop).carried(recurrence.carried));
-      for (const Op* step : recurrence.steps) slopes.add(*step);
-      const Value factor = slopes.at(ir::LoopOp(loop).next(recurrence.carried));
-      const ir::Type type = host.type_of(factor);
-      const ir::Type state = host.type_of(loop.results[recurrence.carried]);
-      states_.push_back({recurrence.carried, totals_loop_.body().yields.size(),
-                         add_table(host, "parts", parts.rows(host), type),
-                         add_table(host, "parts", parts.rows(host), state)});
-      const Value product = inside.apply(Mul, {inside.parameter(type), factor});
-      const Value grows = is_float(type.dtype)
-                              ? inside.apply(Lt, {number(inside, type.dtype, 1), inside.apply(Abs, {factor})})
-                              : inside.literal(DType::Bool, 0);
-      const Value has_grown = inside.apply(Or, {inside.parameter({DType::Bool, type.shape}), grows});
-      totals_loop_.body().yields.insert(totals_loop_.body().yields.end(), {product, has_grown});
+      const std::size_t size = recurrence.carried.size();
+      const Items factor = differentiate(inside, defs, loop, recurrence);
+      const ir::Type type = host.type_of(factor[0]);
+      State& state = states_.emplace_back(State{recurrence.carried, yields.size()});
+      Items product;
+      for (std::size_t i = 0; i < factor.size(); ++i) {
+        product.push_back(inside.parameter(type));
+        state.factors.push_back(add_table(host, "parts", parts.rows(host), type));
+      }
+      for (const std::size_t i : recurrence.carried)
+        state.terms.push_back(add_table(host, "parts", parts.rows(host), host.type_of(loop.results[i])));
+      // A product that may have grown becomes NaN, and stays so.
+      Items next = multiply(inside, size, factor, product);
+      if (is_float(type.dtype))
+        next[0] = inside.apply(Select, {may_grow(inside, size, factor), number(inside, type.dtype, NAN), next[0]});
+      yields.insert(yields.end(), next.begin(), next.end());
     }
   }
 
   void store_totals(Builder& builder) const override {
     Op loop = totals_loop_;
     for (const State& state : states_) {
-      const ir::Type& factor = state.factors.tile;
-      ir::LoopOp(loop).init(state.carried) = builder.broadcast(nothing(builder, state), state.terms.tile.shape);
-      loop.operands.push_back(builder.broadcast(number(builder, factor.dtype, 1), factor.shape));
-      loop.operands.push_back(builder.broadcast(builder.literal(DType::Bool, 0), factor.shape));
+      const ir::Type& type = state.terms[0].tile;
+      const ir::Shape& shape = state.factors[0].tile.shape;
+      for (const std::size_t i : state.carried)
+        ir::LoopOp(loop).init(i) =
+            builder.broadcast(builder.literal(type.dtype, *identity_of(Add, type.dtype)), type.shape);
+      for (std::size_t i = 0; i < state.factors.size(); ++i)
+        loop.operands.push_back(builder.broadcast(builder.literal(type.dtype, state.unit_factor(i)), shape));
     }
     const std::vector<Value> results = run_share(builder, loop, parts_.share(builder, loop));
     const Value row = parts_.row(builder, parts_.own);
     Value grows = builder.literal(DType::I32, 0);
     for (const State& state : states_) {
-      store_row(builder, {state.factors, state.terms}, row, {results[state.product], results[state.carried]});
-      grows = builder.apply(Max, {grows, largest(builder, builder.convert(results[state.product + 1], DType::I32))});
+      const std::span<const Value> product = std::span(results).subspan(state.product, state.factors.size());
+      store_row(builder, state.factors, row, {product.begin(), product.end()});
+      store_row(builder, state.terms, row, state.among(results));
+      const Value has_grown = builder.apply(Ne, {product[0], product[0]});
+      grows = builder.apply(Max, {grows, largest(builder, builder.convert(has_grown, DType::I32))});
     }
     store_rows(builder, growths_, {row}, grows);
   }
@@ -154,33 +190,40 @@ class RecurrencePartials : public SeededPartials {
              builder.apply(Select, {is_tame, share.trips, all_or_none})};
     const Value earlier = builder.apply(Select, {is_tame, parts_.own, zero});
     for (const State& state : states_) {
-      Value& init = ir::LoopOp(loop).init(state.carried);
-      init = advance(builder, state, init, first_row, earlier);
+      const Items inits = advance(builder, state, state.among(ir::LoopOp(loop).inits()), first_row, earlier);
+      for (std::size_t i = 0; i < inits.size(); ++i) ir::LoopOp(loop).init(state.carried[i]) = inits[i];
     }
   }
 
   // The last part has no totals, so its row is free for the final state.
   void store(Builder& builder, const std::vector<Value>& results) const override {
     const Value row = builder.apply(Select, {is_last(builder), last_row(builder), builder.integer(-1)});
-    for (const State& state : states_) store_rows(builder, state.terms, {row}, results[state.carried]);
+    for (const State& state : states_) store_row(builder, state.terms, row, state.among(results));
   }
 
   void combine(Builder& builder) const override {
-    for (const State& state : states_)
-      define(builder, loop_.results[state.carried], load_rows(builder, state.terms, {last_row(builder)}));
+    for (const State& state : states_) {
+      for (std::size_t i = 0; i < state.carried.size(); ++i)
+        define(builder, loop_.results[state.carried[i]], load_rows(builder, state.terms[i], {last_row(builder)}));
+    }
   }
 
  private:
   struct State {
-    std::size_t carried = 0;
-    std::size_t product = 0;  // among the carried values of `totals_loop_`; the next says whether it has grown
-    TileTable factors;
-    TileTable terms;
-  };
+    std::vector<std::size_t> carried;
+    std::size_t product = 0;  // its first item, among the carried values of `totals_loop_`
+    std::vector<TileTable> factors;
+    std::vector<TileTable> terms;
 
-  static Value nothing(Builder& builder, const State& state) {
-    return builder.literal(state.terms.tile.dtype, *identity_of(Add, state.terms.tile.dtype));
-  }
+    Bits unit_factor(std::size_t item) const {
+      return from_double(factors[item].tile.dtype, item % (carried.size() + 1) == 0 ? 1 : 0);
+    }
+    Items among(std::span<const Value> all) const {
+      Items own;
+      for (const std::size_t i : carried) own.push_back(all[i]);
+      return own;
+    }
+  };
 
   static Value largest(Builder& builder, Value tile) {
     while (!builder.type_of(tile).is_scalar()) tile = builder.reduce(Max, tile, 0);
@@ -207,24 +250,31 @@ class RecurrencePartials : public SeededPartials {
     return any;
   }
 
-  // Takes `init` through the totals of `count` parts.
-  Value advance(Builder& builder, const State& state, Value init, Value first_row, Value count) const {
-    const ir::Type& type = state.terms.tile;
-    const int at_once = parts_.rows_at_once(4 * type.elements());
+  // Takes `inits` through the totals of `count` parts.
+  Items advance(Builder& builder, const State& state, Items inits, Value first_row, Value count) const {
+    const ir::Type& type = state.terms[0].tile;
+    const int at_once = parts_.rows_at_once(4 * std::ssize(state.factors) * type.elements());
     ir::Region body;
     Builder inner(builder.kernel(), body, builder.position);
     const Value done = inner.apply(Mul, {inner.parameter({DType::I64, {}}), inner.integer(at_once)});
-    const Value before = inner.parameter(type);
     const std::vector<Value> rows = {inner.apply(Add, {first_row, done}), inner.apply(Add, {first_row, count})};
-    const Value terms = load_rows(inner, state.terms, rows, at_once, *identity_of(Add, type.dtype));
-    Value factors = load_rows(inner, state.factors, rows, at_once, from_double(type.dtype, 1));
-    ir::Shape along = inner.type_of(factors).shape;
-    along.resize(type.shape.size() + 1, 1);
-    factors = inner.broadcast(inner.reshape(factors, along), inner.type_of(terms).shape);
-    const std::vector<Value> step = inner.add(ir::Reduce{0}, {factors, terms}, {type, type},
-                                              {affine_combiner(builder.kernel(), type.dtype, builder.position)});
-    body.yields = {inner.apply(Add, {inner.apply(Mul, {step[0], before}), step[1]})};
-    return builder.add(ir::For{}, {builder.apply(CeilDiv, {count, builder.integer(at_once)}), init}, {type}, {body})[0];
+    Items steps;
+    for (const TileTable& table : state.factors) {
+      const Value factors = load_rows(inner, table, rows, at_once, state.unit_factor(steps.size()));
+      ir::Shape along = inner.type_of(factors).shape;
+      along.resize(type.shape.size() + 1, 1);
+      steps.push_back(inner.reshape(factors, along));
+    }
+    Items before;
+    for (const TileTable& table : state.terms) {
+      steps.push_back(load_rows(inner, table, rows, at_once, *identity_of(Add, type.dtype)));
+      before.push_back(inner.parameter(type));
+    }
+    const Items step = inner.add(ir::Reduce{0}, broadcast_together(inner, steps), std::vector(steps.size(), type),
+                                 {affine_combiner(builder.kernel(), before.size(), type.dtype, builder.position)});
+    body.yields = take_step(inner, step, before);
+    inits.insert(inits.begin(), builder.apply(CeilDiv, {count, builder.integer(at_once)}));
+    return builder.add(ir::For{}, inits, std::vector(before.size(), type), {body});
   }
 
   const Parts& parts_;

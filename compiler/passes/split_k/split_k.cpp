@@ -10,6 +10,7 @@
 // Partial results are combined in a fixed order. Each new `parallel` runs the ops before its loop again, and dead code
 // removal keeps what it needs. A loop that carries values stores only to tensors that nothing else touches, and all
 // other writes are in the last `parallel`. So every write of an iteration still follows every load that it followed.
+// Loops in the main branch of a last `if` stay in a copy of it, and only the last `parallel` has the other branch.
 
 #include "compiler/passes/split_k.h"
 
@@ -39,14 +40,20 @@ class Splitter {
   void run() {
     host_.position = parts_.parallel.position;
     for (const CarryingLoop& loop : loops_.carrying) split(loop);
-    const auto is_left = [&](const Op& op) {
-      return !partials_.contains(&op) && (shows_outside(op) || ir::effects_of(op).reports);
-    };
-    if (std::ranges::any_of(parts_.parallel.body().ops, is_left))
+    if (has_effects_left(parts_.parallel.body()))
       add_parallel(loops_.stores != nullptr ? std::optional(parts_.count) : std::nullopt, nullptr, nullptr);
   }
 
  private:
+  using Finish = std::function<void(Builder&)>;
+
+  bool has_effects_left(const Region& region) const {
+    return std::ranges::any_of(region.ops, [&](const Op& op) {
+      if (&op == loops_.branch.choice) return has_effects_left(op.regions[0]) || has_effects_left(op.regions[1]);
+      return !partials_.contains(&op) && (shows_outside(op) || ir::effects_of(op).reports);
+    });
+  }
+
   void split(const CarryingLoop& carrying) {
     const Op& op = *carrying.loop;
     std::vector<std::unique_ptr<Partials>> all;
@@ -73,7 +80,7 @@ class Splitter {
   }
 
   // With `parts` for each iteration, if any. It ends with `finish` in place of `last`, or else runs to the end.
-  void add_parallel(std::optional<Value> parts, const Op* last, const std::function<void(Builder&)>& finish) {
+  void add_parallel(std::optional<Value> parts, const Op* last, const Finish& finish) {
     std::vector<Value> counts = parts_.parallel.operands;
     Region region{parts_.parallel.body().parameters, {}, {}};
     if (parts || is_in_cluster_) {
@@ -82,28 +89,38 @@ class Splitter {
       region.parameters.insert(is_in_cluster_ ? region.parameters.end() : region.parameters.begin(), parts_.own);
     }
     Builder builder(host_.kernel(), region);
-    const auto in_first_part = [&](std::vector<Op> ops) {
-      builder.add(ir::If{}, {builder.apply(Eq, {parts_.own, builder.integer(0)})}, {},
-                  {Region{{}, std::move(ops), {}}, Region{}});
-    };
-    for (const Op& op : parts_.parallel.body().ops) {
+    copy(builder, parts_.parallel.body(), parts.has_value(), last, finish);
+    if (is_in_cluster_ && !parts) add_to_first_part(builder, std::exchange(region.ops, {}));
+    host_.add(ir::Parallel{}, counts, {}, {host_.clone(region)});
+  }
+
+  void copy(Builder& builder, const Region& region, bool has_parts, const Op* last, const Finish& finish) const {
+    for (const Op& op : region.ops) {
       builder.position = op.position;
-      if (&op == last) {
-        finish(builder);
-        break;
-      }
+      if (&op == last) return finish(builder);
       if (partials_.contains(&op)) {
         for (const auto& partials : partials_.at(&op)) partials->combine(builder);
       } else if (&op == loops_.stores) {
         run_share(builder, op, parts_.share(builder, op));
-      } else if (parts && shows_outside(op)) {
-        in_first_part({op});
+      } else if (&op == loops_.branch.choice) {
+        std::vector<Region> branches(2);
+        for (std::size_t i = 0; i < 2; ++i) {
+          Builder inside(builder.kernel(), branches[i]);
+          if (last == nullptr || &op.regions[i] == loops_.branch.taken)
+            copy(inside, op.regions[i], has_parts, last, finish);
+        }
+        builder.add(ir::If{}, op.operands, {}, std::move(branches));
+      } else if (has_parts && shows_outside(op)) {
+        add_to_first_part(builder, {op});
       } else {
-        region.ops.push_back(op);
+        builder.region().ops.push_back(op);
       }
     }
-    if (is_in_cluster_ && !parts) in_first_part(std::exchange(region.ops, {}));
-    host_.add(ir::Parallel{}, counts, {}, {host_.clone(region)});
+  }
+
+  void add_to_first_part(Builder& builder, std::vector<Op> ops) const {
+    builder.add(ir::If{}, {builder.apply(Eq, {parts_.own, builder.integer(0)})}, {},
+                {Region{{}, std::move(ops), {}}, Region{}});
   }
 
   Builder& host_;
