@@ -62,40 +62,44 @@ Tensors steps_of(Tensors tensors, std::int64_t first, std::int64_t end) {
 
 class SelectiveScan : public BackendTest {
  protected:
-  static void forward(const ScanShape& shape, const Tensors& tensors, const Settings& settings = {}) {
-    run("lib:selective_scan", forward_arguments(shape, tensors, settings));
+  // From now on, each loop that can be split has that many parts.
+  void split_into(int parts) { backend_ = GetParam() + "@splits=" + std::to_string(parts); }
+
+  void forward(const ScanShape& shape, const Tensors& tensors, const Settings& settings = {}) const {
+    run_on(backend_, "lib:selective_scan", forward_arguments(shape, tensors, settings));
   }
 
-  static void backward(const ScanShape& shape, const Tensors& tensors, const Settings& settings = {}) {
-    run("lib:selective_scan_backward", arguments(shape, tensors,
-                                                 {"u",
-                                                  "delta",
-                                                  "A",
-                                                  "B",
-                                                  "C",
-                                                  "dy",
-                                                  "du",
-                                                  "ddelta",
-                                                  "dA",
-                                                  "dB",
-                                                  "dC",
-                                                  "D",
-                                                  "z",
-                                                  "delta_bias",
-                                                  "offsets",
-                                                  "initial_state",
-                                                  "dfinal_state",
-                                                  "checkpoints",
-                                                  "dD",
-                                                  "dz",
-                                                  "ddelta_bias",
-                                                  "dinitial_state",
-                                                  "y"},
-                                                 settings));
+  void backward(const ScanShape& shape, const Tensors& tensors, const Settings& settings = {}) const {
+    run_on(backend_, "lib:selective_scan_backward",
+           arguments(shape, tensors,
+                     {"u",
+                      "delta",
+                      "A",
+                      "B",
+                      "C",
+                      "dy",
+                      "du",
+                      "ddelta",
+                      "dA",
+                      "dB",
+                      "dC",
+                      "D",
+                      "z",
+                      "delta_bias",
+                      "offsets",
+                      "initial_state",
+                      "dfinal_state",
+                      "checkpoints",
+                      "dD",
+                      "dz",
+                      "ddelta_bias",
+                      "dinitial_state",
+                      "y"},
+                     settings));
   }
 
-  static void expect_both_passes(const ScanShape& shape, const Settings& forwards = {}, const Settings& backwards = {},
-                                 bool keeps_checkpoints = true) {
+  void expect_both_passes(const ScanShape& shape, const Settings& forwards = {}, const Settings& backwards = {},
+                          bool keeps_checkpoints = true) const {
     const ScanProblem problem(shape);
     const Tensors expected = problem.expected();
     Tensors tensors = joined(problem.inputs, problem.outputs());
@@ -106,6 +110,9 @@ class SelectiveScan : public BackendTest {
     backward(shape, tensors, backwards);
     expect_close(tensors, expected, kGradients);
   }
+
+ private:
+  std::string backend_ = GetParam();
 };
 KILN_ON_EVERY_BACKEND(SelectiveScan);
 
@@ -149,12 +156,19 @@ TEST_P(SelectiveScan, TakesManyStatesAndAnyStrides) {
   expect_both_passes({.batch = 1, .channels = 3, .length = 66, .states = 250, .strides = Strides::Reversed});
 }
 
+TEST_P(SelectiveScan, SplitsALoopOfManyStatesInOneTile) {
+  if (GetParam() != "sm_90a") GTEST_SKIP() << "that tile needs more shared memory than some cards have";
+  split_into(2);
+  expect_both_passes({.batch = 1, .channels = 3, .length = 130, .states = 40}, {arg("BN", 64)}, {arg("BN", 64)});
+}
+
 TEST_P(SelectiveScan, TakesComplexNumbers) {
-  expect_both_passes({.batch = 1, .length = 530, .states = 9, .groups = 2, .is_complex = true, .fixed_c = true},
-                     {arg("BLOCKS", 8)}, {arg("BLOCKS", 8), arg("DETERMINISTIC", true)});
+  expect_both_passes({.batch = 1, .length = 130, .states = 9, .groups = 2, .is_complex = true, .fixed_c = true},
+                     {arg("BL", 64), arg("BN", 16)}, {arg("BN", 16), arg("DETERMINISTIC", true)});
 }
 
 TEST_P(SelectiveScan, FitsComplexNumbersWithBothBAndCVarying) {
+  split_into(2);
   expect_both_passes({.batch = 1, .channels = 11, .length = 70, .states = 8, .is_plain = true, .is_complex = true});
 }
 
@@ -181,15 +195,17 @@ TEST_P(SelectiveScan, PacksSequencesWithTheirStates) {
   expect_both_passes(shape, {arg("BL", 128)}, {arg("DETERMINISTIC", true)});
 }
 
-TEST_P(SelectiveScan, CutsLongSequencesIntoPieces) {
+TEST_P(SelectiveScan, MayBeSplitAlongLongSequences) {
   const ScanShape shape{
-      .batch = 1, .channels = 2, .length = 9000, .states = 6, .fastest_decay = 0.2, .offsets = {0, 8900, 9000}};
-  expect_both_passes(shape, {arg("BLOCKS", 64)}, {arg("BLOCKS", 64)}, false);
+      .batch = 1, .channels = 2, .length = 3000, .states = 6, .fastest_decay = 0.2, .offsets = {0, 2900, 3000}};
+  split_into(20);
+  expect_both_passes(shape, {arg("BL", 64)}, {arg("DETERMINISTIC", true)}, false);
 }
 
 TEST_P(SelectiveScan, KeepsItsGradientsUnderStrongDecay) {
+  split_into(1);
   for (const int length : {255, 257})
-    expect_both_passes({.batch = 1, .length = length, .fastest_decay = 2000}, {arg("BL", 64)}, {arg("BLOCKS", 0)});
+    expect_both_passes({.batch = 1, .length = length, .fastest_decay = 2000}, {arg("BL", 64)});
 }
 
 // The first sequence grows by 2^400 or more, from states that are 0 or tiny. Its outputs are only asked about early, so
@@ -204,18 +220,20 @@ TEST_P(SelectiveScan, GrowthMayOverflowWhereNoStateDoes) {
   inputs.at("dy").fill([&](At at) { return at.k < 5 || at.k >= 610 ? inputs.at("dy")(at) : at.k == 140 ? 1e-36 : 0; });
   for (const char* name : {"initial_state", "dfinal_state"}) inputs.at(name).fill([](At at) { return at.i; });
   const Tensors expected = problem.expected();
-  for (const int blocks : {0, 8}) {
+  for (const int parts : {1, 2}) {
+    split_into(parts);
     Tensors tensors = joined(inputs, problem.outputs());
-    if (blocks > 0) tensors.erase("checkpoints");
-    forward(problem.shape, tensors, {arg("BL", 64), arg("BLOCKS", 2 * blocks)});
+    if (parts > 1) tensors.erase("checkpoints");
+    forward(problem.shape, tensors, {arg("BL", 64)});
     expect_close(tensors, expected, kResults);
-    backward(problem.shape, tensors, {arg("BLOCKS", 2 * blocks)});
+    backward(problem.shape, tensors);
     expect_close(tensors, expected, kGradients);
   }
 }
 
 // Channel 0 forgets at once. Channel 1 has a rate whose exponential overflows, and no state until the last step.
 TEST_P(SelectiveScan, TakesInfiniteAndHugeRates) {
+  split_into(1);
   for (const double rate : {-1.0, 5000.0}) {
     ScanProblem problem({.batch = 1, .channels = 2, .length = 9, .states = 1, .offsets = {0, 9}});
     problem.inputs.at("A").fill({-INFINITY, rate});
@@ -223,20 +241,21 @@ TEST_P(SelectiveScan, TakesInfiniteAndHugeRates) {
     problem.inputs.at("u").fill([](At at) { return at.j == 0 || at.k == 8; });
     problem.inputs.at("initial_state").fill({1, 0});
     const Tensors tensors = joined(problem.inputs, problem.outputs());
-    forward(problem.shape, tensors, {arg("BL", 64), arg("BLOCKS", 0)});
+    forward(problem.shape, tensors, {arg("BL", 64)});
     expect_close(tensors, problem.expected(), kResults);
   }
 }
 
 TEST_P(SelectiveScan, ANaNStaysInItsSequenceAndChannel) {
+  split_into(1);
   ScanProblem problem({.batch = 1, .channels = 3, .length = 90, .states = 2, .offsets = {2, 30, 70, 88}});
   for (const At at : {At{0, 0, 0}, At{0, 1, 50}, At{0, 2, 87}, At{0, 2, 89}})
     problem.inputs.at("u").set_bits(at, from_double(F32, NAN));
   const Tensors expected = problem.expected();
   const Tensors tensors = joined(problem.inputs, problem.outputs());
-  forward(problem.shape, tensors, {arg("BL", 64), arg("BLOCKS", 0)});
+  forward(problem.shape, tensors, {arg("BL", 64)});
   expect_close(tensors, expected, kResults);
-  backward(problem.shape, tensors, {arg("BLOCKS", 0)});
+  backward(problem.shape, tensors);
   expect_close(tensors, expected, kGradients);
 }
 
@@ -252,6 +271,7 @@ TEST_P(SelectiveScan, GivesTheSameBitsEveryTimeIfAsked) {
 }
 
 TEST_P(SelectiveScan, SplitAnywhereEqualsOneCall) {
+  split_into(1);
   const ScanProblem problem({.batch = 1, .channels = 3, .length = 131});
   const Tensors expected = problem.expected();
   for (const int cut : {0, 1, 63, 64, 65, 130}) {
@@ -266,21 +286,22 @@ TEST_P(SelectiveScan, SplitAnywhereEqualsOneCall) {
     const Names summed = {"dA", "dD", "ddelta_bias"};
     for (const char* name : summed) late.at(name) = between.at(name);
 
-    for (const Tensors& part : {early, late}) forward(problem.shape, part, {arg("BL", 64), arg("BLOCKS", 0)});
+    for (const Tensors& part : {early, late}) forward(problem.shape, part, {arg("BL", 64)});
     expect_close(whole, expected, kResults);
-    for (const Tensors& part : {late, early}) backward(problem.shape, part, {arg("BLOCKS", 0)});
+    for (const Tensors& part : {late, early}) backward(problem.shape, part);
     for (const char* name : summed) whole.at(name).fill([&](At at) { return early.at(name)(at) + late.at(name)(at); });
     expect_close(whole, expected, kGradients);
   }
 }
 
 TEST_P(SelectiveScan, WorksInPlace) {
+  split_into(2);
   const ScanProblem problem({.batch = 1, .channels = 3, .length = 520, .fastest_decay = 0.05});
   const Tensors expected = problem.expected();
   Tensors tensors = joined(problem.inputs, problem.outputs());
   tensors.at("final_state") = tensors.at("initial_state");
   tensors.at("y") = tensors.at("u");
-  forward(problem.shape, tensors, {arg("BLOCKS", 2)});
+  forward(problem.shape, tensors, {arg("BL", 64)});
   expect_close(tensors, expected, kResults);
 
   tensors = joined(ScanProblem(problem.shape).inputs,
@@ -288,7 +309,7 @@ TEST_P(SelectiveScan, WorksInPlace) {
   for (const auto& [output, input] :
        {std::pair{"du", "dy"}, {"ddelta", "delta"}, {"dz", "z"}, {"dinitial_state", "dfinal_state"}})
     tensors.at(output) = tensors.at(input);
-  backward(problem.shape, tensors, {arg("BLOCKS", 2)});
+  backward(problem.shape, tensors);
   expect_close(tensors, expected, kGradients);
 }
 
