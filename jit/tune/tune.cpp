@@ -182,8 +182,7 @@ TuneResult tune(Engine& engine, const KernelSource& kernel_source, std::span<con
                 const TuneOptions& options) {
   if (options.trials < 1) fail("tuning needs at least one trial, not {}", options.trials);
   Binding binding = bind_arguments(kernel_source.signature, arguments, options.launch);
-  const bool counts_threads = binding.device.kind == DeviceKind::Cpu && options.launch.threads > 0;
-  binding.sizes.processors = counts_threads ? options.launch.threads : open_device(binding.device).info().processors;
+  set_processors(binding.sizes, binding.call, processors_of(open_device(binding.device).info(), options.launch));
   // The search leaves the caller's tensors as they are, so an input that a launch would copy needs no copy here.
   separate_aliases(kernel_source.signature, binding.variant,
                    [&](const Variant& aliased) { return is_safe_in_place({kernel_source, aliased}); });

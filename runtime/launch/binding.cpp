@@ -455,6 +455,15 @@ SizeClass size_class_of(const Signature& signature, const Call& call) {
   return result;
 }
 
+int processors_of(const DeviceInfo& device, const LaunchOptions& options) {
+  return device.device.kind == DeviceKind::Cpu && options.threads > 0 ? options.threads : device.processors;
+}
+
+void set_processors(SizeClass& sizes, const Call& call, int processors) {
+  sizes.processors = processors;
+  for (std::size_t i = 0; i < sizes.sizes.size(); ++i) sizes.sizes[i] = size_class_of(call.sizes[i], processors);
+}
+
 // A vector may be as long as the batch. Rows of a ragged length are aligned only if there is just one.
 void forget_batch(const Signature& signature, Variant& variant, SizeClass& sizes) {
   if (!variant.batch_invariant) return;

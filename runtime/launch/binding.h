@@ -2,6 +2,7 @@
 
 // Checks a caller's arguments against a signature, and works out what a variant may assume of them.
 
+#include <kiln/device.h>
 #include <kiln/kernel.h>
 
 #include <algorithm>
@@ -48,6 +49,11 @@ Variant variant_of(const CheckedCall& checked, const LaunchOptions& options);
 /// With `processors` left at 0.
 SizeClass size_class_of(const Signature& signature, const Call& call);
 
+/// Those that a call runs on.
+int processors_of(const DeviceInfo& device, const LaunchOptions& options);
+/// Makes the call's size class that for so many processors.
+void set_processors(SizeClass& sizes, const Call& call, int processors);
+
 /// For a variant that is `batch_invariant`, drops the sizes and the facts that might change with the batch's size.
 void forget_batch(const Signature& signature, Variant& variant, SizeClass& sizes);
 
@@ -68,7 +74,13 @@ constexpr std::int64_t round_up_to_significant_bits(std::int64_t value, int bits
 }
 
 /// A size as `SizeClass` holds it: 1 to 16, then 18, 20 and so on. With fewer bits, the cost model would miscount the
-/// waves of tiles in sizes such as 2304 and 4608.
-constexpr std::int64_t size_class_of(std::int64_t size) { return round_up_to_significant_bits(size, 4); }
+/// waves of tiles in sizes such as 2304 and 4608. It would too if a batch that just fills the device were rounded past
+/// that, so a class also ends at the count of `processors`, at twice and four times that, and at its halves.
+constexpr std::int64_t size_class_of(std::int64_t size, int processors = 0) {
+  std::int64_t rounded = round_up_to_significant_bits(size, 4);
+  for (std::int64_t full = std::int64_t{4} * processors; full > 0 && full >= size; full /= 2)
+    rounded = std::min(rounded, full);
+  return rounded;
+}
 
 }  // namespace kiln

@@ -21,7 +21,7 @@ namespace {
 /// All that decides which code a call runs, as words: its variant, its size class, its device and its overlaps.
 class CallKey {
  public:
-  CallKey(const Signature& signature, const CheckedCall& checked, const LaunchOptions& options) {
+  CallKey(const Signature& signature, const CheckedCall& checked, const LaunchOptions& options, int processors) {
     const bool on_host = checked.device.kind == DeviceKind::Cpu;
     add(static_cast<Bits>(checked.device.kind) << 4 | Bits{options.batch_invariant} << 3 | Bits{checked.compact} << 2 |
         Bits{options.tf32} << 1 | Bits{options.debug});
@@ -30,7 +30,7 @@ class CallKey {
     for (const std::optional<Constant>& constant : checked.constants) add(constant);
     for (const TensorFacts& facts : checked.tensors) add(std::bit_cast<std::uint32_t>(facts));
     for (const std::int64_t size : std::span(checked.call.sizes).first(signature.sizes.size())) {
-      add(static_cast<Bits>(size_class_of(size)));
+      add(static_cast<Bits>(size_class_of(size, processors)));
     }
   }
 
@@ -64,10 +64,10 @@ class Kernel::State {
 
   const Runnable& code_for(const CheckedCall& checked, const LaunchOptions& options) {
     if (options.threads < 0) fail("{}: the number of threads cannot be {}", signature.name, options.threads);
-    return table_.get(CallKey(signature, checked, options).words(), [&] {
+    const int processors = processors_of(info_of(checked.device), options);
+    return table_.get(CallKey(signature, checked, options, processors).words(), [&] {
       SizeClass sizes = size_class_of(signature, checked.call);
-      const bool counts_threads = checked.device.kind == DeviceKind::Cpu && options.threads > 0;
-      sizes.processors = counts_threads ? options.threads : open_device(checked.device).info().processors;
+      set_processors(sizes, checked.call, processors);
       Variant variant = variant_of(checked, options);
       forget_batch(signature, variant, sizes);
       const auto runs_in_place = [&](const Variant& aliased) {
@@ -85,7 +85,16 @@ class Kernel::State {
   const Bits serial = next_serial++;
 
  private:
+  // Opening a device takes a lock, which a warm launch must not.
+  const DeviceInfo& info_of(Device device) {
+    std::atomic<const DeviceInfo*>& known = devices_[static_cast<std::size_t>(device.index) % devices_.size()];
+    const DeviceInfo* info = known;
+    if (info == nullptr || info->device != device) known = info = &open_device(device).info();
+    return *info;
+  }
+
   static inline std::atomic<Bits> next_serial = 1;
+  std::array<std::atomic<const DeviceInfo*>, 16> devices_{};
   VariantTable table_;
 };
 

@@ -181,6 +181,12 @@ TEST(Facts, SizesRoundUpToFourBits) {
   EXPECT_THAT(classes, ElementsAre(0, 1, 7, 15, 16, 18, 104, 2304, 4096, 4608));
 }
 
+TEST(Facts, ASizeThatFillsTheDeviceIsNotRoundedPastThat) {
+  std::vector<std::int64_t> classes;
+  for (const int size : {0, 16, 65, 67, 128, 129, 132, 133, 264, 1056}) classes.push_back(size_class_of(size, 132));
+  EXPECT_THAT(classes, ElementsAre(0, 16, 66, 72, 128, 132, 132, 144, 264, 1152));
+}
+
 TEST(Overlap, TheVerySameViewIsAFact) {
   const View x = at(kA, {8, 8});
   const auto same_as = [&](const Arguments& arguments) {
