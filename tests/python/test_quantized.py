@@ -70,6 +70,17 @@ def test_gguf_linear(name, setting):
     assert_product(run(kt.gguf_linear, X, W, bias, format=name), X, weights, bias.double())
 
 
+@pytest.mark.parametrize("arch", ["", "sm_61"])
+@pytest.mark.parametrize("name", formats.GGUF)
+def test_gguf_linear_by_words(name, arch):
+    """The rows end inside a second tile, and so do the columns."""
+    W, weights = formats.random_gguf(name, 19, 37 if name.endswith("0") else 5)
+    X, Y = torch.randn(2, weights.shape[1]), torch.empty(2, 19)
+    kernel = (kiln.Jit(arch, mode="simulate") if arch else kiln.Jit()).load("lib:gguf_linear")
+    kernel(X, W, Y, FORMAT={"Q4_0": 2, "Q8_0": 8, "Q4_K": 12, "Q6_K": 14}[name], BM=1, BY_WORDS=True, BN=16)
+    assert_product(Y, X, weights)
+
+
 @pytest.mark.parametrize("name", formats.GGUF)
 def test_gguf_dequantize_rounds_only_once(name):
     W, weights = formats.random_gguf(name, 19, 3)

@@ -10,7 +10,7 @@ namespace kiln::gpu {
 namespace {
 
 constexpr int kSectorBytes = 32;
-constexpr int kLongestRecordBytes = 64;
+constexpr int kLongestRecordBytes = 128;
 constexpr int kSwizzledRows = 8;
 constexpr int kMostPlanes = 16;
 constexpr int kLongestLoneRowBytes = 1024;

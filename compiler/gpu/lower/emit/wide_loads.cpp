@@ -23,25 +23,32 @@ constexpr std::size_t kRememberedLoads = 16;
 constexpr int kVectorWords = kVectorBytes / 4;
 constexpr int kLongestRunBytes = 64;
 
-// Whether a vector more on each side of `run` elements from `reg` is still made of the tensor's elements: of the same
-// row, or of any if the tensor has no gaps.
-Reg has_margins(Emitter& e, const TensorWindow& window, const Addressing::Place& place, int reg, int run) {
+// Whether a vector more on each side of `run` elements from `reg` is still in the same row.
+Reg has_margins_in_row(Emitter& e, const TensorWindow& window, int reg, int run) {
   const TensorWindow::Axis& row = window.axes[*window.unit_axis];
   const int margin = kVectorBytes / size_of(window.type);
   const Reg along = e.coordinate(window.layout, layout::Numbering(window.shape), row.tile_axis, reg);
   const auto bound = [&](Reg position) { return e.convert(I32, e.clamp(e.sub(position, row.start), -1, INT32_MAX)); };
-  const Reg in_row = e.bit_and(e.less_equal(bound(e.constant(I64, margin)), along),
-                               e.less_equal(along, bound(e.sub(row.extent, run + margin))));
+  return e.bit_and(e.less_equal(bound(e.constant(I64, margin)), along),
+                   e.less_equal(along, bound(e.sub(row.extent, run + margin))));
+}
+
+// Whether the tensor has no gaps, and a vector more on each side of all the thread's runs. Addresses then grow with
+// every coordinate, so only the first run and the last need checking.
+Reg has_margins_in_tensor(Emitter& e, const TensorWindow& window, const Addressing::Place& first,
+                          const Addressing::Place& last, int run) {
   Reg is_dense = e.boolean(true);
   Reg elements = e.constant(I64, 1);
   for (auto axis = window.axes.rbegin(); axis != window.axes.rend(); ++axis) {
-    is_dense = e.bit_and(is_dense, e.bit_or(e.equal(axis->stride, elements), e.equal(axis->extent, 1)));
+    const Reg is_lone = e.bit_and(e.equal(axis->extent, 1), e.less_equal(0, axis->stride));
+    is_dense = e.bit_and(is_dense, e.bit_or(e.equal(axis->stride, elements), is_lone));
     elements = e.mul(elements, axis->extent);
   }
-  const Reg offset = e.add(e.sub(place.address, window.address), place.offset);
-  const Reg last = e.mul(e.sub(elements, run + margin), size_of(window.type));
-  return e.bit_or(in_row,
-                  e.bit_and(is_dense, e.bit_and(e.less_equal(kVectorBytes, offset), e.less_equal(offset, last))));
+  const auto offset = [&](const Addressing::Place& place) {
+    return e.add(e.sub(place.address, window.address), place.offset);
+  };
+  const Reg most = e.sub(e.mul(e.sub(elements, run), size_of(window.type)), kVectorBytes);
+  return e.bit_and(is_dense, e.bit_and(e.less_equal(kVectorBytes, offset(first)), e.less_equal(offset(last), most)));
 }
 
 // All but a vector's worth of the words, from that many bytes in.
@@ -65,11 +72,13 @@ Regs load_realigned(Emitter& e, const TensorWindow& window, Reg fill, int run) {
   const int run_bytes = run * size_of(window.type);
   const Regs blank = e.to_memory_form(Regs(kVectorBytes / size_of(window.type), fill));
   std::vector<Addressing::Place> places;
+  const Reg has_margins =
+      has_margins_in_tensor(e, window, addressing.place(runs.front()[0]), addressing.place(runs.back()[0]), run);
   Reg is_regular = e.boolean(true);
   for (const std::vector<int>& regs : runs) {
     Addressing::Place& place = places.emplace_back(addressing.place(regs[0]));
     place.inside = e.bit_and(e.bit_and(place.inside, addressing.place(regs.back()).inside),
-                             has_margins(e, window, place, regs[0], run));
+                             e.bit_or(has_margins, has_margins_in_row(e, window, regs[0], run)));
     const Reg is_outside = e.equal(addressing.place(regs[0], run).inside, 0);
     is_regular = e.bit_and(is_regular, e.bit_or(place.inside, is_outside));
   }
