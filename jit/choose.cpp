@@ -21,6 +21,10 @@ namespace {
 constexpr int kMaxPricingThreads = 8;
 constexpr int kMostCompiled = 4;
 constexpr double kSpilledBytesToDouble = 512;  // the time
+// A compiler spills last of all. By then it has given up starting loads early, and works values out again.
+constexpr double kLeastSpillSlowdown = 1.15;
+
+double spill_slowdown(int bytes) { return bytes == 0 ? 1 : kLeastSpillSlowdown + bytes / kSpilledBytesToDouble; }
 
 std::string describe_candidate(const Signature& signature, const Candidate& candidate) {
   std::vector<std::string> words;
@@ -198,7 +202,7 @@ Config choose_by_compiling(const CompileRequest& request, const std::vector<Conf
     try {
       const std::vector<int> spills = compile(*config);
       const int bytes = std::accumulate(spills.begin(), spills.end(), 0);
-      if (const double cost = config->cost() * (1 + bytes / kSpilledBytesToDouble); !best || cost < least) {
+      if (const double cost = config->cost() * spill_slowdown(bytes); !best || cost < least) {
         std::tie(best, least) = std::pair(config, cost);
         for (const auto& [menu, parallel, schedule] : std::exchange(queue.refusals, {})) {
           if (refused) refused(*menu, parallel, schedule);

@@ -7,10 +7,14 @@
 namespace kiln {
 
 std::optional<int> likely_branch(const ir::UseDef& defs, const ir::Op& branch) {
-  ir::Value condition = ir::IfOp(branch).condition();
-  int likely = 0;
+  const std::optional<bool> holds = likely_value(defs, ir::IfOp(branch).condition());
+  return holds ? std::optional(*holds ? 0 : 1) : std::nullopt;
+}
+
+std::optional<bool> likely_value(const ir::UseDef& defs, ir::Value condition) {
+  bool likely = true;
   for (; const ir::Op* negation = defs.defined_by(condition, ScalarOp::Not); condition = negation->source())
-    likely = 1 - likely;
+    likely = !likely;
   const ir::Op* less = defs.defined_by(condition, ScalarOp::Lt);
   const std::optional<Bits> bound = less != nullptr ? defs.literal(less->rhs()) : std::nullopt;
   if (!bound || to_double(defs.type_of(less->rhs()).dtype, *bound) != std::numeric_limits<double>::infinity())

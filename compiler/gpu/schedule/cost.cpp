@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
 
 #include "compiler/gpu/schedule/occupancy.h"
 #include "compiler/gpu/schedule/resources.h"
@@ -12,25 +11,11 @@ namespace kiln::gpu {
 namespace {
 
 constexpr int kCacheLineBytes = 128;
-constexpr double kFragmentBytes = 16;         // of A, that one thread gives a warp group's instruction
-constexpr int kLeastMulticastSums = 8192;     // Smaller tiles have been timed to lose by it.
-constexpr int kRoundsOfExchange = 2;          // to store a part's total, and to load them all
-constexpr int kOperationsOfExchange = 40000;  // a barrier, and two reductions across the block
-constexpr int kMaskOperations = 16;           // in a trip, counted in AMD's code
-constexpr int kStageOperations = 12;          // likewise
-constexpr int kChainOperations = 320;         // that the wait between two products is worth, as timed in attention
-constexpr double kLoneChainStall = 0.9;  // `overlapped` adds a fifth, and attention by mma.sync was timed to lose 7%
-constexpr double kLaggingStall = 0.85;   // and a block that keeps its units busy, to lose nothing
-// A producer cannot bring a tile that is not aligned, so its consumers wait for memory in each trip. Timed on GGUF's
-// blocks.
-constexpr double kOwnLoadsStall = 2.2;
-// Of a recurrence's time, that the launch before it takes: it makes most of the loads, but only the state's arithmetic.
-constexpr double kSeedingShare = 0.7;
-constexpr double kSeedingShareOfProducts = 0.4;
-constexpr double kDecodingTripClocks = 1700;  // from one product through the softmax to the next, with few rows
-constexpr int kSchedulers = 4;                // of a multiprocessor, each of which needs a warp
-constexpr int kPartialSumSlowdown = 3;        // Partial sums are read back at about a third of the cache's rate.
-constexpr int kTotalsInOnePoll = 8;  // words of a tile's totals, which cost as much as one more block that polls
+constexpr double kFragmentBytes = 16;  // of A, that one thread gives a warp group's instruction
+constexpr int kRoundsOfExchange = 2;   // to store a part's total, and to load them all
+constexpr int kMaskOperations = 16;    // in a trip, counted in AMD's code
+constexpr int kStageOperations = 12;   // likewise
+constexpr int kSchedulers = 4;         // of a multiprocessor, each of which needs a warp
 
 // Units that work side by side overlap well, but never perfectly.
 double overlapped(std::initializer_list<double> clocks) {
@@ -53,8 +38,10 @@ double share_of_loads(const Plan& plan, const Predicate& counts) {
   return counted / all;
 }
 
-double multicast_saving(const Plan& plan) {
-  const auto is_small = [](const auto& dot) { return dot.second.result.elements() < kLeastMulticastSums; };
+double multicast_saving(const Plan& plan, const Fit& fit) {
+  const auto is_small = [&](const auto& dot) {
+    return static_cast<double>(dot.second.result.elements()) < fit.least_multicast_sums;
+  };
   if (std::ranges::all_of(plan.dots, is_small)) return 0;
   return share_of_loads(plan, [](const PipelinedLoad& load) { return load.boxes.multicast; }) *
          (1 - 1.0 / plan.schedule.cluster);
@@ -104,6 +91,26 @@ bool has_chained_products(const Plan& plan) {
   return std::ranges::any_of(plan.dots, [](const auto& dot) { return !dot.second.used_up.empty(); });
 }
 
+// Whether it is the third or a later one of a chain. The wait for the second is in `trip_clocks`.
+bool is_late_in_chain(const Plan& plan, const PlannedDot& dot) {
+  return std::ranges::any_of(dot.used_up, [&](const ir::Op* op) { return !plan.dots.at(op).used_up.empty(); });
+}
+
+// A row that is reduced, or multiplied next, should lie in one warp. With more warps than the rows can occupy, each
+// such step goes through shared memory between two barriers, at which the whole block waits.
+bool shares_out_rows(const DotPlan& dot) {
+  const layout::Element columns = layout::Numbering(dot.result.shape).mask(dot.result.rank() - 1);
+  return (layout::span_of(dot.accumulator.warps) & columns) != 0;
+}
+
+// Whether its warps take stages from a producer, and feed the matrix unit themselves. That then idles at the start of
+// each trip. Hopper's own code was fitted with this included.
+bool takes_stages_in_turn(const Plan& plan, const Target& target) {
+  const auto is_by_fma = [](const auto& dot) { return dot.second.unit().is_per_thread(); };
+  return plan.has_producer() && !plan.has_asynchronous_mma() && std::ranges::none_of(plan.dots, is_by_fma) &&
+         !target.has(Feature::Wgmma);
+}
+
 // Whether one block's warps always have a product to start, although they feed the unit themselves. Where there may be
 // a producer, it was timed to be better still.
 bool keeps_units_busy(const Plan& plan, const Target& target) {
@@ -113,12 +120,12 @@ bool keeps_units_busy(const Plan& plan, const Target& target) {
 }
 
 double stall_factor(const Plan& plan, const Demands& demands, int resident, const Target& target, const Fit& fit) {
-  if (plan.has_producer() && !demands.is_aligned) return kOwnLoadsStall;
-  if (resident == 1 && keeps_units_busy(plan, target)) return kLaggingStall;
+  if (plan.has_producer() && !demands.is_aligned) return fit.own_loads_stall;
+  if (resident == 1 && keeps_units_busy(plan, target)) return fit.lagging_stall;
   if (plan.dots.empty() || plan.has_producer()) return 1;
-  if (plan.pipelines.empty()) return fit.unpipelined_stall;
+  if (plan.pipelines.empty() && demands.multiplies_in_loop) return fit.unpipelined_stall;
   const double lone =
-      has_chained_products(plan) && !target.has(Feature::Wgmma) ? kLoneChainStall : fit.lone_block_stall;
+      has_chained_products(plan) && !target.has(Feature::Wgmma) ? fit.lone_chain_stall : fit.lone_block_stall;
   return (plan.has_asynchronous_mma() ? fit.asynchronous_mma_stall : 1) * (resident == 1 ? lone : 1) *
          (plan.schedule.stages <= 2 ? fit.two_stage_stall : 1) *
          (resident << plan.threads.warp_bits < 2 * kSchedulers ? fit.few_warps_stall : 1);
@@ -126,12 +133,12 @@ double stall_factor(const Plan& plan, const Demands& demands, int resident, cons
 
 // With no producer, each thread masks its loads in every trip, and finds its places in the trip's stage. Hopper's own
 // code was fitted with all that included.
-double trip_operations(const Plan& plan, const Target& target) {
+double trip_operations(const Plan& plan, const Target& target, const Fit& fit) {
   if (plan.dots.empty() || plan.has_producer() || target.has(Feature::Wgmma)) return 0;
   const int slots = target.kind == TargetKind::Hip ? 2 : 1;  // AMD's datasheets count lanes that only floats can pair
   return slots * plan.threads.count() *
          (kMaskOperations + (plan.schedule.stages > 1 ? kStageOperations : 0) +
-          (has_chained_products(plan) ? kChainOperations : 0));
+          (has_chained_products(plan) ? fit.chain_operations : 0));
 }
 
 // Looking ahead needs two warp groups that take turns.
@@ -139,17 +146,18 @@ double trip_clocks(const Plan& plan, const Target& target, const Machine& machin
   const Fit& fit = machine.fit;
   const double lanes = std::min(1.0 * plan.threads.count() / target.wave_width, 1.0);
   const int barriers = !plan.pipelines.empty() && plan.schedule.stages == 1 ? 2 : 1;
+  if (takes_stages_in_turn(plan, target)) return fit.trip_clocks + fit.handover_clocks;
   if (!plan.has_asynchronous_mma() || !has_chained_products(plan))
-    return barriers * lanes * fit.trip_clocks + trip_operations(plan, target) / machine.datasheet.f32_lanes;
+    return barriers * lanes * fit.trip_clocks + trip_operations(plan, target, fit) / machine.datasheet.f32_lanes;
   return fit.trip_clocks + fit.chained_trip_clocks * (plan.looks_ahead() && plan.schedule.warps == kSchedulers ? 2 : 1);
 }
 
-// A producer gets a stage back only when the product after the one that read it has started. But products that feed one
-// another end within their trip.
-double wait_in_each_trip(const Plan& plan, const Demands& demands, const Fit& fit) {
+// A producer gets a stage back only when the asynchronous product after the one that read it has started. But other
+// products, and those that feed one another, end within their trip.
+double wait_in_each_trip(const Plan& plan, const Demands& demands, const Target& target, const Fit& fit) {
   if (!plan.has_producer() && !copies_asynchronously(plan, demands)) return fit.memory_latency_clocks;
   const int stages = plan.schedule.stages;
-  return !plan.has_producer() || has_chained_products(plan)
+  return !plan.has_producer() || takes_stages_in_turn(plan, target) || has_chained_products(plan)
              ? fit.memory_latency_clocks / (stages - 1)
              : fit.ring_refill_clocks / (stages - fit.stages_held_by_consumer);
 }
@@ -161,15 +169,17 @@ double round_up(double value, double multiple) { return std::ceil(value / multip
 // One iteration's work.
 struct CostModel::Block : Amounts {
   double arithmetic = 0;  // of its products
+  double exchanges = 0;   // between its warps
+  double links = 0;       // the waits of products for one another
   double least_trip_clocks = 0;
   double chain = 1;  // iterations that it runs in turn
 };
 
 CostModel::CostModel(const Plan& plan, const Demands& demands, const Target& target, const Machine& machine)
     : machine_(&machine),
-      own_share_(1 - multicast_saving(plan)),
+      own_share_(1 - multicast_saving(plan, machine.fit)),
       short_rows_(short_row_factor(plan)),
-      wait_in_each_trip_(wait_in_each_trip(plan, demands, machine.fit)),
+      wait_in_each_trip_(wait_in_each_trip(plan, demands, target, machine.fit)),
       lone_slowdown_(std::max(1.0 * kSchedulers * target.wave_width / plan.threads.count(), 1.0)),
       trip_clocks_(trip_clocks(plan, target, machine)),
       packed_(plan.packed),
@@ -181,17 +191,25 @@ CostModel::CostModel(const Plan& plan, const Demands& demands, const Target& tar
       runs_ahead_(!plan.pipelines.empty() || (!plan.prefetches.empty() && !looks_back_)) {
   const Fit& fit = machine.fit;
   const int threads = plan.threads.count() * packed_;
-  for (const ir::Op* op : demands.products)
-    products_.push_back(product_clocks(plan.dots.at(op), plan.threads.count(), machine));
+  for (const ir::Op* op : demands.products) {
+    const PlannedDot& dot = plan.dots.at(op);
+    const auto is_shared_out = [&](const ir::Op* earlier) { return shares_out_rows(plan.dots.at(earlier)); };
+    products_.push_back({.arithmetic = product_clocks(dot, plan.threads.count(), machine),
+                         .exchange = std::ranges::any_of(dot.used_up, is_shared_out) ? fit.exchange_clocks : 0,
+                         .wait = is_late_in_chain(plan, dot) ? fit.link_clocks : 0});
+    if (shares_out_rows(dot)) row_reduction_clocks_ = fit.exchange_clocks;
+  }
   const int wanted = estimate_peak_registers(plan, demands, target);
   const int kept =
       has_producer_ ? kProducerThreads.count() * std::max(producer_registers(plan) + kRegisterGranule, 48) : 0;
   const int allowed = std::min(target.registers_per_thread, (target.registers_per_processor - kept) / threads);
   // Where the schedule says how many blocks are resident, the registers are made to fit.
   const bool is_bounded = has_producer_ || plan.schedule.resident > 1;
+  Target card = target;
+  card.shared_bytes_per_processor = machine.shared_bytes_per_processor;
   const int fitting = occupancy_of({threads, is_bounded ? 0 : std::min(wanted, allowed),
                                     packed_ * estimate_shared_bytes(plan, demands, target)},
-                                   target)
+                                   card)
                           .blocks;
   resident_ = packed_ * std::max(is_bounded ? std::min(fitting, plan.schedule.resident) : fitting, 1);
   slowdown_ = (1 + std::max(wanted - allowed, 0) / fit.spilled_registers_to_double) *
@@ -199,30 +217,33 @@ CostModel::CostModel(const Plan& plan, const Demands& demands, const Target& tar
   if (plan.loops_along_chain()) chain_dimension_ = across_scans(*plan.parallel)[0]->as<ir::Scan>()->across;
   if (looks_back_) {
     const double polling =
-        (resident_ + static_cast<double>(demands.chain_words) / kTotalsInOnePoll) * fit.polling_clocks;
+        (resident_ + static_cast<double>(demands.chain_words) / fit.totals_in_one_poll) * fit.polling_clocks;
     wait_for_chain_ = (fit.look_back_clocks + polling) * (plan.prefetches.empty() ? 1 : fit.prefetched_share);
   }
 }
 
-double CostModel::arithmetic(const Workload& work) const {
-  return std::inner_product(products_.begin(), products_.end(), work.products.begin(), 0.0);
+double CostModel::total(double Product::* clocks, const Workload& work) const {
+  double sum = 0;
+  for (std::size_t i = 0; i < products_.size(); ++i) sum += products_[i].*clocks * work.products[i];
+  return sum;
 }
 
 // For which one block keeps its multiprocessor's units busy.
 double CostModel::block_busy(const Block& block) const {
-  const auto& [family, datasheet, fit] = *machine_;
+  const Datasheet& datasheet = machine_->datasheet;
+  const Fit& fit = machine_->fit;
   const double copying = has_producer_ || products_.empty() ? 0 : block.loaded_bytes / datasheet.shared_bytes;
   const double others = block.operations / datasheet.f32_lanes * (looks_ahead_ ? fit.lookahead_share : 1) +
                         block.load_rounds * trip_clocks_ + copying;
   const double moved = block.loaded_bytes * own_share_ + block.stored_bytes;
-  return slowdown_ * (overlapped({block.arithmetic, moved / fit.cache_bytes_per_clock}) + others);
+  return slowdown_ * (overlapped({block.arithmetic, moved / fit.cache_bytes_per_clock}) + others) + block.exchanges;
 }
 
 // From one block's start to its end, with no other to fill its waits.
 double CostModel::block_latency(const Block& block, double busy, double memory) const {
   const double waiting = block.load_rounds * std::max(wait_in_each_trip_, block.least_trip_clocks) + wait_for_chain_;
   // A block that loads in place moves nothing while it computes.
-  const double alone = busy * lone_slowdown_ + memory / (runs_ahead_ || looks_back_ ? 2 : 1);
+  const double alone = busy * lone_slowdown_ + block.links + memory / (runs_ahead_ || looks_back_ ? 2 : 1);
   return runs_ahead_ ? overlapped({alone, waiting}) + (has_producer_ ? 0 : machine_->fit.memory_latency_clocks)
                      : alone + waiting;
 }
@@ -255,13 +276,15 @@ double CostModel::launch(const Block& block, double blocks, double footprint_byt
 double CostModel::split_launches(Block whole, double tiles, const Split& split, double footprint_bytes,
                                  int processors) const {
   const int parts = split.parts;
-  for (double* total : {&whole.loaded_bytes, &whole.operations, &whole.load_rounds, &whole.arithmetic}) *total /= parts;
+  for (double* total :
+       {&whole.loaded_bytes, &whole.operations, &whole.load_rounds, &whole.arithmetic, &whole.exchanges, &whole.links})
+    *total /= parts;
   whole.stored_bytes = split.partial_bytes + (split.is_seeded ? whole.stored_bytes / parts : 0);
   const Fit& fit = machine_->fit;
-  const double adding_up = parts * split.partial_bytes * kPartialSumSlowdown *
+  const double adding_up = parts * split.partial_bytes * fit.partial_sum_slowdown *
                            (1 / fit.cache_bytes_per_clock + tiles / processors / fit.busy_cache_bytes_per_clock);
   return launch(whole, tiles * parts, footprint_bytes, processors) *
-             (split.is_seeded ? 1 + kSeedingShareOfProducts : 1) +
+             (split.is_seeded ? 1 + fit.seeding_share_of_products : 1) +
          fit.launch_clocks + adding_up;
 }
 
@@ -290,7 +313,12 @@ void CostModel::reuse_rows(Block& block, double blocks_of_processor, int passes)
 }
 
 double CostModel::seconds(const Workload& work, Split split, int processors) const {
-  Block block{work, arithmetic(work), split.is_decoding ? kDecodingTripClocks : 0,
+  // The least time of a trip in decoding has the exchanges in it.
+  Block block{work,
+              total(&Product::arithmetic, work),
+              split.is_decoding ? 0 : total(&Product::exchange, work) + work.row_reductions * row_reduction_clocks_,
+              total(&Product::wait, work),
+              split.is_decoding ? machine_->fit.skinny_trip_clocks : 0,
               chain_dimension_ ? work.counts[*chain_dimension_] : 1};
   double blocks = work.iterations() / block.chain;
   if (cluster_dimension_)
@@ -305,9 +333,9 @@ double CostModel::seconds(const Workload& work, Split split, int processors) con
     if (split.parts == 1 || split.in_cluster) reuse_rows(block, blocks / processors, split.passes);
     if (split.in_cluster) {
       block.load_rounds += split.reductions * kRoundsOfExchange;
-      block.operations += split.reductions * kOperationsOfExchange;
+      block.operations += split.reductions * fit.cluster_sum_operations;
     }
-    clocks = launch(block, blocks, work.footprint_bytes, processors) * (split.is_seeded ? 1 + kSeedingShare : 1) +
+    clocks = launch(block, blocks, work.footprint_bytes, processors) * (split.is_seeded ? 1 + fit.seeding_share : 1) +
              (split.in_cluster ? fit.cluster_launch_clocks : split.reductions * fit.split_k_clocks);
   }
   return clocks / machine_->clocks_per_second();
@@ -316,8 +344,8 @@ double CostModel::seconds(const Workload& work, Split split, int processors) con
 double CostModel::least_seconds(const Workload& work, int processors) const {
   if (products_.empty()) return 0;
   const Fit& fit = machine_->fit;
-  const double each = overlapped(
-      {slowdown_ * arithmetic(work), work.loaded_bytes * own_share_ * short_rows_ / fit.busy_cache_bytes_per_clock});
+  const double each = overlapped({slowdown_ * total(&Product::arithmetic, work),
+                                  work.loaded_bytes * own_share_ * short_rows_ / fit.busy_cache_bytes_per_clock});
   return (work.iterations() * each / processors + fit.launch_clocks) / machine_->clocks_per_second();
 }
 

@@ -35,7 +35,13 @@ class CostModel {
  private:
   struct Block;
 
-  double arithmetic(const Workload& work) const;
+  struct Product {
+    double arithmetic = 0;  // by all threads together
+    double exchange = 0;    // of its operand between warps
+    double wait = 0;        // for the product before it
+  };
+
+  double total(double Product::* clocks, const Workload& work) const;
   double block_busy(const Block& block) const;
   double block_latency(const Block& block, double busy, double memory) const;
   double launch(const Block& block, double blocks, double footprint_bytes, int processors) const;
@@ -45,10 +51,11 @@ class CostModel {
 
   // All times are in clocks.
   const Machine* machine_;
-  std::vector<double> products_;  // of each, by all threads together
-  double slowdown_ = 1;           // by spills and stalls
-  double own_share_ = 1;          // of the loaded bytes, that no other block multicasts
-  double short_rows_ = 1;         // a factor on the loaded bytes
+  std::vector<Product> products_;
+  double row_reduction_clocks_ = 0;
+  double slowdown_ = 1;    // by spills and stalls
+  double own_share_ = 1;   // of the loaded bytes, that no other block multicasts
+  double short_rows_ = 1;  // a factor on the loaded bytes
   double wait_in_each_trip_ = 0;
   double wait_for_chain_ = 0;
   double lone_slowdown_ = 1;  // of one iteration, on the few lanes that it has

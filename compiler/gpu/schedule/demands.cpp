@@ -10,6 +10,7 @@ namespace kiln::gpu {
 namespace {
 
 constexpr int kLargeTileElements = 256;
+constexpr int kLongestAxisInThread = 8;
 
 std::int64_t words_of(const Analysis& analysis, ir::Value value) {
   const ir::Type& type = analysis.type_of(value);
@@ -26,10 +27,19 @@ class Estimator {
   Demands run(const ir::Op& parallel) {
     visit(parallel.body());
     demands_.peak_words = peak_words(parallel.body());
+    demands_.folds_in_loop = std::ranges::any_of(parallel.body().ops, [&](const ir::Op& op) {
+      return op.is<ir::For>() && ir::holds(op, [&](const ir::Op& inner) { return folds_long_axis(inner); });
+    });
     return demands_;
   }
 
  private:
+  // A shorter axis lies in one thread.
+  bool folds_long_axis(const ir::Op& op) const {
+    return (op.is<ir::Scan>() || op.is<ir::Reduce>()) &&
+           analysis_.type_of(op.source()).shape[ir::FoldOp(op).axis()] > kLongestAxisInThread;
+  }
+
   bool waits_in_shared_memory(ir::Value value) const {
     return std::ranges::all_of(analysis_.users(value), [&](const ir::Op* user) {
       const bool is_view = user->results.size() == 1 && analysis_.view(user->result());
@@ -130,8 +140,10 @@ class Estimator {
     demands_.has_strip_mined_loop = demands_.has_strip_mined_loop || has_strip_mined_loop;
     for (const ir::Op& op : region.ops) {
       count_shared_memory(op);
-      if (op.is<ir::For>() && ir::holds<ir::Dot>(op))
+      if (op.is<ir::For>() && ir::holds<ir::Dot>(op)) {
+        demands_.multiplies_in_loop = true;
         demands_.constant_words = std::max(demands_.constant_words, constant_words(op));
+      }
       if (op.is<ir::For>() || op.is<ir::If>()) {
         for (const ir::Region& inner : op.regions) visit(inner);
       } else if (op.is<ir::Dot>()) {

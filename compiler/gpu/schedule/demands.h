@@ -15,6 +15,8 @@ struct Demands {
   std::int64_t exchanged_bytes = 0;  ///< of the largest tile that is likely to change its layout through shared memory
   std::int64_t chain_words = 0;      ///< of the totals that each tile passes on along its chains
   bool has_strip_mined_loop = false;
+  bool multiplies_in_loop = false;
+  bool folds_in_loop = false;  ///< One of the `parallel`'s own loops scans or reduces a tile in each trip.
   std::vector<const ir::Op*> products;
 };
 

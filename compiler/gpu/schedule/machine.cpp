@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <ranges>
+#include <string>
 
 namespace kiln::gpu {
 namespace {
@@ -22,16 +23,30 @@ constexpr Fit kHopper{
     .stages_held_by_consumer = 1.75,
     .trip_clocks = 30,
     .chained_trip_clocks = 300,
+    .handover_clocks = 100,
+    .link_clocks = 300,
+    .exchange_clocks = 200,
+    .skinny_trip_clocks = 1700,
+    .chain_operations = 320,
+    .cluster_sum_operations = 40000,
+    .least_multicast_sums = 8192,
     .launch_clocks = 4000,
     .cluster_launch_clocks = 6000,
     .block_start_clocks = 140,
     .split_k_clocks = 12000,
     .look_back_clocks = 18000,
     .polling_clocks = 500,
+    .totals_in_one_poll = 8,
     .prefetched_share = 0.8,
+    .partial_sum_slowdown = 3,
+    .seeding_share = 0.7,
+    .seeding_share_of_products = 0.4,
     .unpipelined_stall = 2,
     .asynchronous_mma_stall = 1.3,
     .lone_block_stall = 1.2,
+    .lone_chain_stall = 0.9,  // under 1, since the model already adds a fifth for units that overlap imperfectly
+    .lagging_stall = 0.85,
+    .own_loads_stall = 2.2,
     .two_stage_stall = 1.1,
     .few_warps_stall = 1.3,
     .lookahead_share = 0.5,
@@ -97,16 +112,30 @@ constexpr auto kFitFields = std::to_array<FitField>({
     {"stages_held_by_consumer", &Fit::stages_held_by_consumer, 1, 1.95},
     {"trip_clocks", &Fit::trip_clocks, 1, 300},
     {"chained_trip_clocks", &Fit::chained_trip_clocks, 10, 1000},
+    {"handover_clocks", &Fit::handover_clocks, 10, 1000},
+    {"link_clocks", &Fit::link_clocks, 10, 1000},
+    {"exchange_clocks", &Fit::exchange_clocks, 10, 2000},
+    {"skinny_trip_clocks", &Fit::skinny_trip_clocks, 200, 6000},
+    {"chain_operations", &Fit::chain_operations, 10, 2000},
+    {"cluster_sum_operations", &Fit::cluster_sum_operations, 1000, 400000},
+    {"least_multicast_sums", &Fit::least_multicast_sums, 1024, 65536},
     {"launch_clocks", &Fit::launch_clocks, 1000, 30000},
     {"cluster_launch_clocks", &Fit::cluster_launch_clocks, 100, 30000},
     {"block_start_clocks", &Fit::block_start_clocks, 10, 2000},
     {"split_k_clocks", &Fit::split_k_clocks, 1000, 60000},
     {"look_back_clocks", &Fit::look_back_clocks, 1000, 60000},
     {"polling_clocks", &Fit::polling_clocks, 10, 5000},
+    {"totals_in_one_poll", &Fit::totals_in_one_poll, 1, 128},
     {"prefetched_share", &Fit::prefetched_share, 0.3, 1},
+    {"partial_sum_slowdown", &Fit::partial_sum_slowdown, 1, 10},
+    {"seeding_share", &Fit::seeding_share, 0.1, 1},
+    {"seeding_share_of_products", &Fit::seeding_share_of_products, 0.1, 1},
     {"unpipelined_stall", &Fit::unpipelined_stall, 1, 4},
     {"asynchronous_mma_stall", &Fit::asynchronous_mma_stall, 1, 3},
     {"lone_block_stall", &Fit::lone_block_stall, 1, 3},
+    {"lone_chain_stall", &Fit::lone_chain_stall, 0.7, 3},
+    {"lagging_stall", &Fit::lagging_stall, 0.7, 3},
+    {"own_loads_stall", &Fit::own_loads_stall, 1, 4},
     {"two_stage_stall", &Fit::two_stage_stall, 1, 3},
     {"few_warps_stall", &Fit::few_warps_stall, 1, 3},
     {"lookahead_share", &Fit::lookahead_share, 0.1, 1},
@@ -122,6 +151,9 @@ Machine machine_for(const Target& target, const DeviceRates& device) {
   const int version = std::max(target.version, device.version);
   const auto serves = [&](const Row& row) { return row.kind == target.kind && row.version <= version; };
   Machine machine = std::ranges::find_if(std::views::reverse(kMachines), serves)->machine;
+  const bool is_newer = target.kind == TargetKind::Cuda && version > target.version;
+  machine.shared_bytes_per_processor =
+      (is_newer ? parse_target("sm_" + std::to_string(version)) : target).shared_bytes_per_processor;
   Datasheet& datasheet = machine.datasheet;
   if (device.clock_mhz > 0) datasheet.clock_mhz = device.clock_mhz;
   if (device.memory_gb_per_second > 0 && device.processors > 0) {

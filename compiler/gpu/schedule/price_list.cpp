@@ -6,8 +6,11 @@
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/narrow_scans.h"
 #include "compiler/gpu/schedule/search_space.h"
+#include "compiler/ir/assembly.h"
+#include "compiler/ir/builder.h"
 #include "compiler/passes/defer_scaling.h"
 #include "compiler/passes/pad_k.h"
+#include "compiler/passes/simplify.h"
 #include "compiler/passes/split_k.h"
 #include "compiler/passes/swap_skinny_operands.h"
 #include "compiler/passes/widen_loads.h"
@@ -24,7 +27,8 @@ constexpr int kPartsOfUnknownSizes = 32;
 constexpr double kFewestTrips = 8;
 constexpr double kFewestSoftmaxTrips = 2;
 constexpr double kMaxLastWaveSplits = 6;
-constexpr double kLastResort = 1000;  // a factor on the cost
+constexpr double kWarpsToHideMemory = 16;  // on each processor
+constexpr double kLastResort = 1000;       // a factor on the cost
 
 // A block with a producer has its multiprocessor to itself, so it gains nothing by fewer stages.
 bool is_no_better(const Option& option, const Option& other) {
@@ -34,6 +38,32 @@ bool is_no_better(const Option& option, const Option& other) {
          a.lookahead == b.lookahead;
 }
 
+// What prices depend on of the loops that can be split. Unlike `SplitLoops`, it outlives the IR.
+struct LoopFacts {
+  LoopFacts(const SplitLoops& loops, const Variant& variant)
+      : count(loops.count()),
+        reductions(static_cast<int>(loops.carrying.size())),
+        partial_bytes(static_cast<double>(loops.bytes)),
+        partial_elements(static_cast<double>(1 + loops.elements)),
+        is_nest(count == 1 && std::ranges::any_of(loops.carrying, &CarryingLoop::is_nest)),
+        has_recurrence(loops.has_recurrence()),
+        has_softmax(loops.has_softmax()),
+        is_decoding(loops.has_skinny_softmax),
+        is_often_narrow(is_decoding || loops.has_scan_like_loop()),
+        splits_at_each_call(is_often_narrow && !variant.batch_invariant) {}
+
+  int count;
+  int reductions;
+  double partial_bytes;
+  double partial_elements;
+  bool is_nest;
+  bool has_recurrence;
+  bool has_softmax;
+  bool is_decoding;
+  bool is_often_narrow;      // It tends to have few iterations.
+  bool splits_at_each_call;  // With no sizes, the host works out the count of parts.
+};
+
 class ParallelPrices {
  public:
   ParallelPrices(const Analysis& analysis, const ir::Op& parallel, const SplitLoops& loops, const Variant& variant,
@@ -41,34 +71,25 @@ class ParallelPrices {
       : model_(analysis, parallel),
         options_(search_space(analysis, parallel, target, machine)),
         largest_cluster_(target.has(Feature::Clusters) ? kLargestCluster : 1),
-        loops_(loops.count()),
-        reductions_(static_cast<int>(loops.carrying.size())),
-        partial_bytes_(static_cast<double>(loops.bytes)),
-        is_nest_(loops.count() == 1 && std::ranges::any_of(loops.carrying, &CarryingLoop::is_nest)),
-        has_recurrence_(loops.has_recurrence()),
-        has_softmax_(loops.has_softmax()),
-        is_decoding_(loops.has_skinny_softmax),
-        is_often_narrow_(loops.has_skinny_softmax || loops.has_scan_like_loop()),
-        splits_at_each_call_(is_often_narrow_ && !variant.batch_invariant),
-        partial_elements_(static_cast<double>(1 + loops.elements)) {
+        loops_(loops, variant) {
     if (has_one_chain(parallel)) chain_dimension_ = *across_scans(parallel)[0]->as<ir::Scan>()->across;
   }
 
   std::vector<Proposal> propose(const SizeClass& sizes, int processors, double most) const {
-    const Workload work = model_.at(sizes, {.is_nest = is_nest_});
-    const bool may_split = loops_ > 0 && !sizes.sizes.empty();
+    const Workload work = model_.at(sizes, {.is_nest = loops_.is_nest});
+    const bool may_split = loops_.count > 0 && !sizes.sizes.empty();
     std::vector<Proposal> proposals;
     const auto offer = [&](const Option& option, const Workload& part, CostModel::Split split) {
-      split.partial_bytes = partial_bytes_;
-      split.is_decoding = is_decoding_;
-      split.is_seeded = has_recurrence_ && split.parts > 1;
+      split.partial_bytes = loops_.partial_bytes;
+      split.is_decoding = loops_.is_decoding;
+      split.is_seeded = loops_.has_recurrence && split.parts > 1;
       const double cost = option.cost.seconds(part, split, processors) * (option.schedule.sliced ? kLastResort : 1);
       if (cost > most || std::isinf(cost)) return;
       ParallelSchedule& schedule = proposals.emplace_back(Proposal{option.schedule, cost}).schedule;
       schedule.splits = split.parts;
       schedule.wave = split.only_last_wave ? processors : 0;
       if (split.in_cluster) schedule.cluster = split.parts;
-      if (sizes.sizes.empty() && splits_at_each_call_ && schedule.packed == 1) {
+      if (sizes.sizes.empty() && loops_.splits_at_each_call && schedule.packed == 1) {
         schedule.splits = kPartsOfUnknownSizes;
         schedule.wave = option.cost.slots(processors);
       }
@@ -77,24 +98,26 @@ class ParallelPrices {
     const std::vector<int> counts = may_split ? counts_of_splits(work, processors) : std::vector<int>{};
     std::vector<Workload> parts;
     for (std::size_t i = 0; work.products.empty() && i < counts.size(); ++i)
-      parts.push_back(model_.at(sizes, {loops_, counts[i], is_nest_}));
-    const int in_last_wave = may_split && work.iterations() > processors && !has_recurrence_ && !has_softmax_
-                                 ? static_cast<int>(std::min(work.load_rounds / kFewestTrips, kMaxLastWaveSplits))
-                                 : 1;
+      parts.push_back(model_.at(sizes, {loops_.count, counts[i], loops_.is_nest}));
+    const int in_last_wave =
+        may_split && work.iterations() > processors && !loops_.has_recurrence && !loops_.has_softmax
+            ? static_cast<int>(std::min(work.load_rounds / kFewestTrips, kMaxLastWaveSplits))
+            : 1;
 
     const Option* too_slow = nullptr;
     for (const Option& option : options_) {
       if ((too_slow != nullptr && is_no_better(option, *too_slow)) || !suits(option, work, sizes, processors)) continue;
       const std::size_t before = proposals.size();
       if (option.cost.least_seconds(work, processors) <= most) {
-        for (std::size_t i = counts.size(); option.schedule.packed == 1 && i-- > 0;) {
-          offer(option, parts.empty() ? work : parts[i], {.parts = counts[i], .reductions = reductions_});
-          if (!parts.empty() && reductions_ > 0 && !has_recurrence_ && !is_often_narrow_ &&
+        const bool is_for_parts = option.schedule.packed == 1 && option.suits != Suits::FewIterations;
+        for (std::size_t i = counts.size(); is_for_parts && i-- > 0;) {
+          offer(option, parts.empty() ? work : parts[i], {.parts = counts[i], .reductions = loops_.reductions});
+          if (!parts.empty() && loops_.reductions > 0 && !loops_.has_recurrence && !loops_.is_often_narrow &&
               counts[i] <= largest_cluster_)
             offer(option, parts[i],
-                  {.parts = counts[i], .reductions = reductions_, .passes = loops_, .in_cluster = true});
+                  {.parts = counts[i], .reductions = loops_.reductions, .passes = loops_.count, .in_cluster = true});
         }
-        offer(option, work, {.passes = work.products.empty() ? loops_ : 0});
+        offer(option, work, {.passes = work.products.empty() ? loops_.count : 0});
         if (in_last_wave > 1 && option.schedule.producer)
           offer(option, work, {.parts = in_last_wave, .only_last_wave = true});
       }
@@ -111,6 +134,7 @@ class ParallelPrices {
       case Suits::KnownSizes: return !sizes.sizes.empty();
       case Suits::FewChains:
         return !sizes.sizes.empty() && work.iterations() / work.counts[chain_dimension_] < kMaxResident * processors;
+      case Suits::FewIterations: return work.iterations() * option.schedule.warps < kWarpsToHideMemory * processors;
       case Suits::SeveralWaves: return work.iterations() > processors;
       case Suits::ManyIterations: return work.iterations() > kMaxResident * processors;
     }
@@ -122,14 +146,14 @@ class ParallelPrices {
   std::vector<int> counts_of_splits(const Workload& work, int processors) const {
     const double idle = processors / work.iterations();
     double limit = idle > 1 ? std::min({4 * idle, work.load_rounds / kFewestTrips, kMaxProductSplits}) : 1;
-    if (has_softmax_ && !work.products.empty()) {
+    if (loops_.has_softmax && !work.products.empty()) {
       limit = std::min({kBlocksToFill * idle, work.most_trips / kFewestSoftmaxTrips,
-                        std::max(kPartialsOfOneBlock / partial_elements_, kMaxProductSplits)});
+                        std::max(kPartialsOfOneBlock / loops_.partial_elements, kMaxProductSplits)});
     } else if (work.products.empty()) {
-      const double readable = has_recurrence_ ? kTotalsOfEachPart
-                              : loops_ > 1    ? kPartialsOfEachPart
-                                              : kPartialsOfOneBlock;
-      limit = std::min({kBlocksToFill * idle, work.most_trips, readable / partial_elements_, double{kMaxSplits}});
+      const double readable = loops_.has_recurrence ? kTotalsOfEachPart
+                              : loops_.count > 1    ? kPartialsOfEachPart
+                                                    : kPartialsOfOneBlock;
+      limit = std::min({kBlocksToFill * idle, work.most_trips, readable / loops_.partial_elements, double{kMaxSplits}});
     }
     std::vector<int> counts;
     for (int count = 2; count <= limit; count *= 2) counts.push_back(count);
@@ -142,18 +166,26 @@ class ParallelPrices {
   WorkloadModel model_;
   std::vector<Option> options_;
   int largest_cluster_;
-  int loops_;  // that can be split
-  int reductions_;
-  double partial_bytes_;
-  bool is_nest_;
-  bool has_recurrence_;
-  bool has_softmax_;
-  bool is_decoding_;
-  bool is_often_narrow_;      // It tends to have few iterations.
-  bool splits_at_each_call_;  // With no sizes, the host works out the count of parts.
-  double partial_elements_;
+  LoopFacts loops_;
   int chain_dimension_ = 0;
 };
+
+// Where assembly runs, the code that defines it is dead, and must not be priced.
+void drop_portable_forms(ir::Kernel& kernel, const Target& target) {
+  if (kernel.assemblies.empty()) return;
+  std::vector<ir::Op*> applied;
+  ir::walk(kernel.body, [&](ir::Op& op) {
+    if (op.applies(ScalarOp::Asm) && op.operands.size() > 1 &&
+        ir::is_for(kernel.assemblies[op.as<ir::Elementwise>()->assembly].target, target))
+      applied.push_back(&op);
+  });
+  ir::Region literals;
+  ir::Builder b(kernel, literals);
+  for (ir::Op* op : applied) op->operands[0] = b.literal(kernel.type_of(op->result()).dtype, 0);
+  std::ranges::move(kernel.body.ops, std::back_inserter(literals.ops));
+  kernel.body.ops = std::move(literals.ops);
+  if (!applied.empty()) simplify(kernel);
+}
 
 // The passes that shape a plan, whatever the schedule.
 ir::Kernel as_planned(ir::Kernel kernel, const Variant& variant, const Target& target) {
@@ -164,6 +196,7 @@ ir::Kernel as_planned(ir::Kernel kernel, const Variant& variant, const Target& t
   widen_loads(kernel, variant);
   narrow_scans(kernel, variant);
   strip_mine(kernel, variant, kStripMineLimits);
+  drop_portable_forms(kernel, target);
   return kernel;
 }
 

@@ -65,6 +65,14 @@ std::int64_t staged_operand_bytes(const Plan& plan) {
   return always + most;
 }
 
+// With plain loads, operands and their addresses wait in registers on their way to shared memory.
+int staging_registers(const Plan& plan, const Demands& demands) {
+  const int threads = plan.threads.count();
+  if (plan.pipelines.empty()) return static_cast<int>(operand_bytes(plan) / 4 / threads);
+  if (copies_asynchronously(plan, demands)) return 0;
+  return demands.is_aligned ? stage_bytes(plan) / 3 / threads + kStagingRegisters : stage_bytes(plan) * 2 / 5 / threads;
+}
+
 }  // namespace
 
 double share_in_shape(const DotPlan& dot) {
@@ -127,18 +135,16 @@ int estimate_peak_registers(const Plan& plan, const Demands& demands, const Targ
   int wanted = estimate_registers(plan, demands);
   // AMD's compiler keeps a result whole while it makes the next product's operand of it.
   if (target.kind == TargetKind::Hip) wanted += largest_used_up(plan) / 2;
-  // With no tensor cores to weave it into, the work between products is done on whole tiles too.
-  const auto is_by_fma = [](const auto& dot) { return dot.second.unit().is_per_thread(); };
-  if (plan.dots.size() > 1 && std::ranges::all_of(plan.dots, is_by_fma))
-    wanted = std::max(wanted, static_cast<int>(demands.peak_words * 5 / 4 / threads));
   // A scan holds its tile beside the prefixes of its parts, and in a loop or without vectors the addresses of both too.
   if (plan.has_across && (!plan.looks_back() || demands.moves_lone_elements))
     wanted += static_cast<int>(2 * demands.peak_words / threads);
-  // With plain loads, operands and their addresses wait in registers on their way to shared memory.
-  if (plan.pipelines.empty()) return wanted + static_cast<int>(operand_bytes(plan) / 4 / threads);
-  if (copies_asynchronously(plan, demands)) return wanted;
-  return wanted + (demands.is_aligned ? stage_bytes(plan) / 3 / threads + kStagingRegisters
-                                      : stage_bytes(plan) * 2 / 5 / threads);
+  wanted += staging_registers(plan, demands);
+  // With no tensor cores to weave it into, the work between products is done on whole tiles too. Those that are on
+  // their way from memory are among them.
+  const auto is_by_fma = [](const auto& dot) { return dot.second.unit().is_per_thread(); };
+  if (plan.dots.size() > 1 && std::ranges::all_of(plan.dots, is_by_fma))
+    wanted = std::max(wanted, static_cast<int>(demands.peak_words * 5 / 4 / threads));
+  return wanted;
 }
 
 }  // namespace kiln::gpu

@@ -14,6 +14,7 @@ namespace {
 constexpr int kToleratedSpills = 32;  // registers
 constexpr int kLeanRegisters = 128;
 constexpr int kNearlyLeanRegisters = 152;
+constexpr int kStagesOfLeanLoop = 3;
 constexpr int kLookBackRegisters = 20;
 constexpr int kRegistersPerComponent = 8;
 constexpr int kGroupRows = 8;
@@ -90,14 +91,15 @@ class Proposer {
     if (demands_.has_strip_mined_loop && is_lean)
       ask_for_occupancy(target_.registers_per_processor / kLeanRegisters / plan_.threads.count());
     add();
-    if (demands_.has_strip_mined_loop || is_lean || !demands_.is_aligned || !thread_engine(target_).is_asynchronous)
-      return;
-    // Too few warps fit to hide the wait for memory. If they can hide the wait for L2, that saves a ring's barrier.
+    if (demands_.has_strip_mined_loop || !demands_.is_aligned || !thread_engine(target_).is_asynchronous) return;
+    // Too few warps fit to hide the wait for memory, or there are too few iterations. If they can hide the wait for L2,
+    // that saves a ring's barrier. But a fold has barriers anyway, and a load after one cannot start before it.
+    if (is_lean && !demands_.folds_in_loop) return;
     ParallelSchedule schedule = plan_.schedule;
-    schedule.stages = registers <= kNearlyLeanRegisters ? 1 : 2;
+    schedule.stages = registers <= kNearlyLeanRegisters && !demands_.folds_in_loop ? 1 : 2;
     replan(schedule);
     if (!plan_.prefetches.empty()) add();
-    add_pipelined(schedule.stages);
+    add_pipelined(is_lean ? kStagesOfLeanLoop : schedule.stages, is_lean ? Suits::FewIterations : Suits::Any);
   }
 
   // Left alone, AMD's compiler takes all 512 of a CDNA's registers, half of which arithmetic cannot use.
@@ -187,14 +189,14 @@ class Proposer {
   }
 
   // What else takes shared memory is only an estimate, so shallower pipelines are offered too.
-  void add_pipelined(int most_stages) {
+  void add_pipelined(int most_stages, Suits suits = Suits::Any) {
     if (plan_.pipelines.empty()) return;
     const int fitting = (target_.shared_bytes - lasting_buffer_bytes(plan_, target_)) / stage_bytes(plan_);
     const int fewest = target_.has(Feature::Prefetch) || plan_.dots.empty() ? 2 : 1;
     for (plan_.schedule.stages = std::min(most_stages, fitting); plan_.schedule.stages >= fewest;
          --plan_.schedule.stages) {
       if (target_.kind == TargetKind::Hip && !plan_.dots.empty()) ask_for_two_waves();
-      add();
+      add(suits);
     }
   }
 

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "compiler/analysis/likely_branches.h"
+#include "compiler/gpu/plan/access.h"
 #include "compiler/gpu/plan/atomics.h"
 #include "compiler/gpu/schedule/demands.h"
 #include "compiler/ir/operands.h"
@@ -19,7 +20,9 @@ constexpr std::int64_t kLargeSize = 8192;
 constexpr std::int64_t kUnknownTrips = 16;
 constexpr std::int64_t kUnknownLength = 1024;
 constexpr int kWarpRowBytes = 128;
+constexpr int kLongestRecord = 256;              // elements
 constexpr double kOperationsPerLoneElement = 6;  // to mask, address and move one that is not part of a vector
+constexpr double kOperationsToRealign = 40;      // a vector of a record, and to mask and address it
 
 }  // namespace
 
@@ -30,6 +33,8 @@ class WorkloadModel::Builder {
       : analysis_(analysis), model_(model), formula_(model.formula_) {}
 
   void run(const ir::Op& parallel) {
+    parallel_ = &parallel;
+    has_products_ = ir::holds<ir::Dot>(parallel);
     for (std::size_t i = 0; i < parallel.operands.size(); ++i)
       model_.counts_.push_back(enter(parallel, i, kUnknownTrips));
     visit(parallel.body(), {.trips = formula_.integer(1)});
@@ -117,6 +122,15 @@ class WorkloadModel::Builder {
     }
   }
 
+  // Short records lie end to end, so those of one span make one run, whichever of their fields are wanted.
+  int adjacent_records(const ir::Op& op) const {
+    const TensorPlace& place = analysis_.host.tensors[op.access()->tensor];
+    const ir::Tensor& tensor = analysis_.kernel.tensors[op.access()->tensor];
+    if (place.unit_axis < 1 || analysis_.range(tensor.extents[place.unit_axis]).max > kLongestRecord) return 1;
+    const ir::Subscript& outer = op.access()->subscripts[place.unit_axis - 1];
+    return outer.kind == ir::Subscript::Kind::Span ? analysis_.access_type(op).shape[outer.tile_axis] : 1;
+  }
+
   void count_access(const ir::Op& op, Amounts& amounts) {
     if (const int entries = op.is<ir::Atomic>() ? private_entries(analysis_, op) : 0; entries > 0) {
       amounts.rows += entries;
@@ -126,30 +140,51 @@ class WorkloadModel::Builder {
     const auto elements = static_cast<double>(type.elements());
     (op.is<ir::Load>() ? amounts.loaded_bytes : amounts.stored_bytes) += elements * size_of(type.dtype);
     const std::optional<int> contiguous = analysis_.contiguous_axis(op);
-    amounts.rows += elements / (contiguous ? type.shape[*contiguous] : 1);
-    if (analysis_.host.tensors[op.access()->tensor].alignment == Alignment::Element)
-      amounts.operations += kOperationsPerLoneElement * elements;
+    amounts.rows += elements / (contiguous ? type.shape[*contiguous] : 1) / adjacent_records(op);
+    if (analysis_.host.tensors[op.access()->tensor].alignment == Alignment::Element) {
+      const bool is_realigned = !has_products_ && loads_records(analysis_, op) &&
+                                type.shape[*contiguous] * size_of(type.dtype) >= kVectorBytes;
+      amounts.operations += elements * (is_realigned ? kOperationsToRealign * size_of(type.dtype) / kVectorBytes
+                                                     : kOperationsPerLoneElement);
+    }
     count_footprint(op.access()->tensor);
     if (op.is<ir::Load>()) amounts.load_rounds = 1;
+  }
+
+  // Whether a condition holds, where that follows from the sizes and from the data being finite.
+  std::optional<Expr> predict(ir::Value condition) {
+    if (const std::optional<bool> likely = likely_value(analysis_, condition))
+      return formula_.literal(DType::Bool, Bits{*likely});
+    if (!analysis_.is_inside(condition, *parallel_)) return guess(condition);
+    const ir::Op* op = analysis_.definition(condition);
+    if (op == nullptr || !(op->applies(Or) || op->applies(And))) return std::nullopt;
+    const std::optional<Expr> left = predict(op->lhs());
+    const std::optional<Expr> right = left ? predict(op->rhs()) : std::nullopt;
+    return right ? std::optional(formula_.apply(op->as<ir::Elementwise>()->op, DType::Bool, {*left, *right})) : right;
+  }
+
+  void visit_branches(const ir::Op& op, std::size_t parent) {
+    const std::optional<Expr> holds = predict(ir::IfOp(op).condition());
+    for (int branch = 0; branch < 2; ++branch) {
+      const Expr trips =
+          holds ? formula_.apply(Select, DType::I64, {*holds, formula_.integer(1 - branch), formula_.integer(branch)})
+                : formula_.integer(1);
+      visit(op.regions[branch], {.parent = parent, .trips = trips, .share = holds ? 1 : 0.5});
+    }
   }
 
   void visit(const ir::Region& region, const Nest& nest) {
     const std::size_t own = model_.nests_.size();
     model_.nests_.push_back(nest);
     Amounts amounts;
+    const bool multiplies = std::ranges::any_of(region.ops, [](const ir::Op& op) { return op.is<ir::Dot>(); });
     for (const ir::Op& op : region.ops) {
       if (op.is<ir::For>()) {
         visit(op.body(), {.parent = own,
                           .trips = enter(op, 0, likely_trips(op)),
                           .may_be_shared = own == 0 && !is_strip_mined(op) && !ir::leaves_early(op)});
       } else if (op.is<ir::If>()) {
-        const std::optional<int> likely = likely_branch(analysis_, op);
-        for (int branch = 0; branch < 2; ++branch)
-          visit(op.regions[branch], {.parent = own,
-                                     .trips = formula_.integer(1),
-                                     .share = !likely             ? 0.5
-                                              : *likely == branch ? 1
-                                                                  : 0});
+        visit_branches(op, own);
       } else if (op.is<ir::Dot>()) {
         model_.products_.push_back(own);
       } else {
@@ -157,6 +192,8 @@ class WorkloadModel::Builder {
             static_cast<double>(words_worked_on(analysis_, op)) * (op.is<ir::Scan>() ? scan_operations(op) : 1);
       }
       if (op.access() != nullptr) count_access(op, amounts);
+      if (multiplies && op.is<ir::Reduce>() && analysis_.type_of(op.source()).rank() == 2 && ir::FoldOp(op).axis() == 1)
+        ++amounts.row_reductions;
     }
     model_.nests_[own].each = amounts;
   }
@@ -166,6 +203,8 @@ class WorkloadModel::Builder {
   Formula& formula_;
   std::unordered_map<ir::Value, std::optional<Expr>> values_;
   std::unordered_set<int> counted_tensors_;
+  const ir::Op* parallel_ = nullptr;
+  bool has_products_ = false;  // Their layouts leave a thread too short a run to realign.
 };
 
 double Workload::iterations() const {
@@ -197,8 +236,8 @@ Workload WorkloadModel::at(const SizeClass& sizes, Sharing sharing) const {
     if (nest.may_be_shared && sharing.loops-- > 0)
       trips = sharing.is_nest && trips < sharing.parts ? trips / sharing.parts : std::ceil(trips / sharing.parts);
     runs[i] = runs[nest.parent] * nest.share * trips;
-    for (const auto amount :
-         {&Amounts::loaded_bytes, &Amounts::stored_bytes, &Amounts::rows, &Amounts::operations, &Amounts::load_rounds})
+    for (const auto amount : {&Amounts::loaded_bytes, &Amounts::stored_bytes, &Amounts::rows, &Amounts::operations,
+                              &Amounts::row_reductions, &Amounts::load_rounds})
       work.*amount += runs[i] * nest.each.*amount;
   }
   for (const std::size_t nest : products_) work.products.push_back(runs[nest]);

@@ -8,9 +8,10 @@ namespace kiln::gpu {
 struct Amounts {
   double loaded_bytes = 0;
   double stored_bytes = 0;
-  double rows = 0;         ///< the contiguous runs that are loaded or stored
-  double operations = 0;   ///< on single elements, apart from products
-  double load_rounds = 0;  ///< how many times over it waits for memory, with no pipeline
+  double rows = 0;            ///< the contiguous runs that are loaded or stored
+  double operations = 0;      ///< on single elements, apart from products
+  double row_reductions = 0;  ///< beside a product, as in a softmax
+  double load_rounds = 0;     ///< how many times over it waits for memory, with no pipeline
 };
 
 /// Roughly what one iteration of a `parallel` does, for a class of sizes.

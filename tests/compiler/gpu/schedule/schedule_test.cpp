@@ -28,6 +28,8 @@ TEST(Machines, EachTargetHasItsOwnFamilysRow) {
 
 TEST(Machines, PtxForAnOlderCardIsPricedOnTheCardThatRunsIt) {
   EXPECT_EQ(gpu::machine_for(parse_target("sm_89"), {.version = 120}).family, "blackwell");
+  EXPECT_EQ(gpu::machine_for(parse_target("sm_86")).shared_bytes_per_processor, 100 * 1024);
+  EXPECT_EQ(gpu::machine_for(parse_target("sm_86"), {.version = 90}).shared_bytes_per_processor, 228 * 1024);
 }
 
 TEST(Machines, ALongScanIsPricedByTheLiveDevicesMemory) {
@@ -85,6 +87,62 @@ TEST(Schedules, ThatSpillGiveWayToMoreWarpsIfThatIsCheaper) {
   EXPECT_EQ(choose(0, 0), configs[0]);
   EXPECT_GT(choose(2000, 0).schedule()[0].warps, warps);
   EXPECT_EQ(choose(2000, 2000), configs[0]);
+}
+
+TEST(Schedules, ThatSpillEvenAWordGiveWayToOneThatIsNearlyAsCheap) {
+  const Trace trace("lib:gemm", "sm_80", "", {"T=f16", "BN=128", "BK=32"});
+  const std::vector<Config> configs = rank_configs(trace.request(), {});
+  const auto compile = [&](const Config& config) { return std::vector{config == configs[0] ? 4 : 0}; };
+  EXPECT_NE(choose_by_compiling(trace.request(), configs, compile), configs[0]);
+}
+
+TEST(Schedules, OfAChainOfSmallProductsKeepEachRowInOneWarp) {
+  const Trace trace("lib:chunked_scan", "sm_86", "",
+                    {"T=f16", "P=64", "N=128", "HEADS=80", "GROUPS=1", "L=4096", "BATCH=4", "CHUNK=32"});
+  CompileRequest request = trace.request();
+  request.backend.rates.version = 90;
+  request.sizes.processors = 132;
+  EXPECT_EQ(rank_configs(request, {}).front().schedule()[1].warps, 2);
+}
+
+TEST(Schedules, OfALoopThatScansHaveARingWhereTheIterationsAreFew) {
+  const auto stages = [](const char* rows) {
+    const char* program = R"(kernel k(x: f32[R, L], out y: f32[R, L]) {
+      parallel r in 0..R {
+        var last = f32(0)
+        for l in tiles(L, 1024) {
+          let sums = cumsum(x[r, l]) + sin(last)
+          y[r, l] = sums
+          last = sums[-1]
+        }
+      }
+    })";
+    return Trace(program, "sm_86", "", {rows, "L=65536"}).config().schedule()[0].stages;
+  };
+  EXPECT_GE(stages("R=64"), 2);
+  EXPECT_EQ(stages("R=8192"), 0);
+}
+
+TEST(Schedules, PayForABranchOnlyWhereTheSizesOrInfiniteDataLeadToIt) {
+  const auto cost = [](const char* length) {
+    const char* program = R"(kernel k(x: f32[R, 4096], flags: f32[L], out y: f32[R, 4096]) {
+      parallel r in 0..R {
+        if L == 1 || !(abs(flags[r]) < inf) { y[r, :] = x[r, :] }
+      }
+    })";
+    return Trace(program, "sm_86", "", {"R=65536", length}).config().cost();
+  };
+  EXPECT_GT(cost("L=1"), 5 * cost("L=2"));
+}
+
+TEST(Schedules, OneRowOfGgufsBlocksGoesByWordsWhereThoseHaveAnInstruction) {
+  for (const char* format : {"FORMAT=2", "FORMAT=8", "FORMAT=12", "FORMAT=14"}) {
+    const auto choice = [&](const char* rows) {
+      return Trace("lib:gguf_linear", "sm_90a", "", {"T=bf16", "N=8192", "K=8192", format, rows}).config().text();
+    };
+    EXPECT_THAT(choice("M=1"), HasSubstr("BY_WORDS=true"));
+    EXPECT_THAT(choice("M=64"), Not(HasSubstr("BM=1 ")));
+  }
 }
 
 TEST(Schedules, SplitDecodingAndRecurrencesOnlyWhereTheirIterationsAreFew) {
