@@ -16,6 +16,7 @@ constexpr int kRoundsOfExchange = 2;   // to store a part's total, and to load t
 constexpr int kMaskOperations = 16;    // in a trip, counted in AMD's code
 constexpr int kStageOperations = 12;   // likewise
 constexpr int kSchedulers = 4;         // of a multiprocessor, each of which needs a warp
+constexpr double kStripStall = 1.25;   // One warp cannot keep its scheduler busy with a strip-mined loop.
 
 // Units that work side by side overlap well, but never perfectly.
 double overlapped(std::initializer_list<double> clocks) {
@@ -180,7 +181,9 @@ CostModel::CostModel(const Plan& plan, const Demands& demands, const Target& tar
       own_share_(1 - multicast_saving(plan, machine.fit)),
       short_rows_(short_row_factor(plan)),
       wait_in_each_trip_(wait_in_each_trip(plan, demands, target, machine.fit)),
-      lone_slowdown_(std::max(1.0 * kSchedulers * target.wave_width / plan.threads.count(), 1.0)),
+      lone_slowdown_(std::max(
+          (demands.has_strip_mined_loop ? kStripStall : 1.0) * kSchedulers * target.wave_width / plan.threads.count(),
+          1.0)),
       trip_clocks_(trip_clocks(plan, target, machine)),
       packed_(plan.packed),
       cluster_(plan.cluster_dimension ? plan.schedule.cluster : 1),
@@ -312,6 +315,16 @@ void CostModel::reuse_rows(Block& block, double blocks_of_processor, int passes)
   block.loaded_bytes *= 1 - found * (passes - 1) / passes;
 }
 
+// The last part is left out. Where the loop's own blocks are heavy, these lighter ones fill the device only in larger
+// waves.
+double CostModel::seeding(const Block& block, double blocks, const Split& split, double footprint_bytes,
+                          int processors) const {
+  const double most = machine_->fit.seeding_share;
+  if (resident_ < kSeedingResident && split.seeding_share < most)
+    blocks = round_up(blocks * (split.parts - 1) / split.parts, kSeedingResident * processors);
+  return launch(block, blocks, footprint_bytes, processors) * std::min(most, split.seeding_share);
+}
+
 double CostModel::seconds(const Workload& work, Split split, int processors) const {
   // The least time of a trip in decoding has the exchanges in it.
   Block block{work,
@@ -335,7 +348,8 @@ double CostModel::seconds(const Workload& work, Split split, int processors) con
       block.load_rounds += split.reductions * kRoundsOfExchange;
       block.operations += split.reductions * fit.cluster_sum_operations;
     }
-    clocks = launch(block, blocks, work.footprint_bytes, processors) * (split.is_seeded ? 1 + fit.seeding_share : 1) +
+    clocks = launch(block, blocks, work.footprint_bytes, processors) +
+             (split.is_seeded ? seeding(block, blocks, split, work.footprint_bytes, processors) : 0) +
              (split.in_cluster ? fit.cluster_launch_clocks : split.reductions * fit.split_k_clocks);
   }
   return clocks / machine_->clocks_per_second();

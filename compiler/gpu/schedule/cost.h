@@ -7,6 +7,9 @@
 
 namespace kiln::gpu {
 
+/// Blocks on a multiprocessor, of the launch that seeds a recurrence whose own blocks are heavy.
+inline constexpr int kSeedingResident = 4;
+
 /// A plan's time as a function of its workload. It needs neither the plan nor IR once it is made.
 class CostModel {
  public:
@@ -20,6 +23,7 @@ class CostModel {
     int passes = 0;            ///< loops in turn, with no products
     double partial_bytes = 0;  ///< that each part hands on
     bool is_seeded = false;    ///< An earlier launch finds the state from which each part starts.
+    double seeding_share = 1;  ///< as in `SplitLoops`
     bool is_decoding = false;  ///< as `SplitLoops::has_skinny_softmax`
     bool in_cluster = false;
     bool only_last_wave = false;
@@ -47,6 +51,7 @@ class CostModel {
   double launch(const Block& block, double blocks, double footprint_bytes, int processors) const;
   double split_launches(Block whole, double tiles, const Split& split, double footprint_bytes, int processors) const;
   void reuse_rows(Block& block, double blocks_of_processor, int passes) const;
+  double seeding(const Block& block, double blocks, const Split& split, double footprint_bytes, int processors) const;
   double with_last_wave(const Workload& work, const Block& block, Split split, int processors) const;
 
   // All times are in clocks.

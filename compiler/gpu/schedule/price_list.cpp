@@ -23,6 +23,7 @@ constexpr double kBlocksToFill = 48;             // for each processor
 constexpr double kPartialsOfOneBlock = 9 << 14;  // elements
 constexpr double kPartialsOfEachPart = 1 << 13;
 constexpr double kTotalsOfEachPart = 1 << 15;
+constexpr double kOperationsPerTotal = 128;  // that a part does itself, for each element of totals that it may read
 constexpr int kPartsOfUnknownSizes = 32;
 constexpr double kFewestTrips = 8;
 constexpr double kFewestSoftmaxTrips = 2;
@@ -45,6 +46,7 @@ struct LoopFacts {
         reductions(static_cast<int>(loops.carrying.size())),
         partial_bytes(static_cast<double>(loops.bytes)),
         partial_elements(static_cast<double>(1 + loops.elements)),
+        seeding_share(loops.seeding_share),
         is_nest(count == 1 && std::ranges::any_of(loops.carrying, &CarryingLoop::is_nest)),
         has_recurrence(loops.has_recurrence()),
         has_softmax(loops.has_softmax()),
@@ -56,6 +58,7 @@ struct LoopFacts {
   int reductions;
   double partial_bytes;
   double partial_elements;
+  double seeding_share;
   bool is_nest;
   bool has_recurrence;
   bool has_softmax;
@@ -83,6 +86,7 @@ class ParallelPrices {
       split.partial_bytes = loops_.partial_bytes;
       split.is_decoding = loops_.is_decoding;
       split.is_seeded = loops_.has_recurrence && split.parts > 1;
+      split.seeding_share = loops_.seeding_share;
       const double cost = option.cost.seconds(part, split, processors) * (option.schedule.sliced ? kLastResort : 1);
       if (cost > most || std::isinf(cost)) return;
       ParallelSchedule& schedule = proposals.emplace_back(Proposal{option.schedule, cost}).schedule;
@@ -135,6 +139,7 @@ class ParallelPrices {
       case Suits::FewChains:
         return !sizes.sizes.empty() && work.iterations() / work.counts[chain_dimension_] < kMaxResident * processors;
       case Suits::FewIterations: return work.iterations() * option.schedule.warps < kWarpsToHideMemory * processors;
+      case Suits::OneWave: return work.iterations() <= processors;
       case Suits::SeveralWaves: return work.iterations() > processors;
       case Suits::ManyIterations: return work.iterations() > kMaxResident * processors;
     }
@@ -150,16 +155,20 @@ class ParallelPrices {
       limit = std::min({kBlocksToFill * idle, work.most_trips / kFewestSoftmaxTrips,
                         std::max(kPartialsOfOneBlock / loops_.partial_elements, kMaxProductSplits)});
     } else if (work.products.empty()) {
-      const double readable = loops_.has_recurrence ? kTotalsOfEachPart
+      const double totals =
+          std::max(kTotalsOfEachPart, std::sqrt(work.operations * loops_.partial_elements / kOperationsPerTotal));
+      const double readable = loops_.has_recurrence ? totals
                               : loops_.count > 1    ? kPartialsOfEachPart
                                                     : kPartialsOfOneBlock;
       limit = std::min({kBlocksToFill * idle, work.most_trips, readable / loops_.partial_elements, double{kMaxSplits}});
     }
     std::vector<int> counts;
     for (int count = 2; count <= limit; count *= 2) counts.push_back(count);
-    // A block of products has a multiprocessor to itself, so one more count is that which just fills them all.
-    const auto filling = static_cast<int>(std::min(idle, limit));
-    if (!work.products.empty() && filling > 2 && std::ranges::count(counts, filling) == 0) counts.push_back(filling);
+    // A block of products has a multiprocessor to itself, so one more count is that which just fills them all. So it is
+    // for the few blocks that seed a recurrence.
+    const auto filling = static_cast<int>(std::min(work.products.empty() ? kSeedingResident * idle : idle, limit));
+    if ((loops_.has_recurrence || !work.products.empty()) && filling > 2 && std::ranges::count(counts, filling) == 0)
+      counts.push_back(filling);
     return counts;
   }
 

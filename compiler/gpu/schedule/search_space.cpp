@@ -19,6 +19,8 @@ constexpr int kLookBackRegisters = 20;
 constexpr int kRegistersPerComponent = 8;
 constexpr int kGroupRows = 8;
 constexpr int kProducerWarps = 1 << kProducerThreads.warp_bits;
+constexpr int kThreadsOfLoneBlock = 256;
+constexpr double kStripsOfLoneBlock = 0.4;  // of shared memory, which with the rest of its needs is over half
 constexpr int kPackedWarps = 8;
 constexpr int kElementsOfOneThread = 16;
 
@@ -91,6 +93,12 @@ class Proposer {
     if (demands_.has_strip_mined_loop && is_lean)
       ask_for_occupancy(target_.registers_per_processor / kLeanRegisters / plan_.threads.count());
     add();
+    // Strips that leave room for only one block need more warps to keep its multiprocessor busy.
+    if (static_cast<double>(demands_.strip_mined_bytes) > kStripsOfLoneBlock * target_.shared_bytes_per_processor &&
+        plan_.threads.count() < kThreadsOfLoneBlock) {
+      replan({.warps = kThreadsOfLoneBlock / target_.wave_width});
+      add(Suits::OneWave);
+    }
     if (demands_.has_strip_mined_loop || !demands_.is_aligned || !thread_engine(target_).is_asynchronous) return;
     // Too few warps fit to hide the wait for memory, or there are too few iterations. If they can hide the wait for L2,
     // that saves a ring's barrier. But a fold has barriers anyway, and a load after one cannot start before it.

@@ -9,6 +9,7 @@
 #include "compiler/gpu/plan/atomics.h"
 #include "compiler/gpu/schedule/demands.h"
 #include "compiler/ir/operands.h"
+#include "compiler/passes/split_k.h"
 #include "runtime/abi/evaluate_formula.h"
 
 namespace kiln::gpu {
@@ -37,6 +38,7 @@ class WorkloadModel::Builder {
     has_products_ = ir::holds<ir::Dot>(parallel);
     for (std::size_t i = 0; i < parallel.operands.size(); ++i)
       model_.counts_.push_back(enter(parallel, i, kUnknownTrips));
+    main_branch_ = main_branch_of(analysis_, parallel).taken;
     visit(parallel.body(), {.trips = formula_.integer(1)});
   }
 
@@ -180,9 +182,10 @@ class WorkloadModel::Builder {
     const bool multiplies = std::ranges::any_of(region.ops, [](const ir::Op& op) { return op.is<ir::Dot>(); });
     for (const ir::Op& op : region.ops) {
       if (op.is<ir::For>()) {
-        visit(op.body(), {.parent = own,
-                          .trips = enter(op, 0, likely_trips(op)),
-                          .may_be_shared = own == 0 && !is_strip_mined(op) && !ir::leaves_early(op)});
+        visit(op.body(),
+              {.parent = own,
+               .trips = enter(op, 0, likely_trips(op)),
+               .may_be_shared = (own == 0 || &region == main_branch_) && !is_strip_mined(op) && !ir::leaves_early(op)});
       } else if (op.is<ir::If>()) {
         visit_branches(op, own);
       } else if (op.is<ir::Dot>()) {
@@ -201,6 +204,7 @@ class WorkloadModel::Builder {
   const Analysis& analysis_;
   WorkloadModel& model_;
   Formula& formula_;
+  const ir::Region* main_branch_ = nullptr;
   std::unordered_map<ir::Value, std::optional<Expr>> values_;
   std::unordered_set<int> counted_tensors_;
   const ir::Op* parallel_ = nullptr;

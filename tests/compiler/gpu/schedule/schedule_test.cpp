@@ -193,6 +193,15 @@ TEST(Schedules, APriceBookChoosesAsRankingDoesAtAnySizes) {
   EXPECT_EQ(book.cheapest(trace.request().sizes), first[1].text());
 }
 
+TEST(Schedules, SplitTheSelectiveScanOnlyWhereItsChannelsAreFew) {
+  const auto splits = [](const char* batch) {
+    const Trace trace("lib:selective_scan_backward", "sm_90a", "", {batch, "DIM=1536", "L=65536", "GB=1", "GC=1"});
+    return trace.config().schedule().end()[-3].splits;  // The steep sequences and the sums follow it.
+  };
+  EXPECT_GE(splits("BATCH=1"), 8);
+  EXPECT_EQ(splits("BATCH=22"), 1);
+}
+
 TEST(Schedules, SplitAReductionOnlyWhereItIsLongAndTheRowsAreFew) {
   const auto splits = [](const char* rows, const char* columns) {
     const char* program = R"(kernel k(x: f32[R, C], out y: f32[R]) {
