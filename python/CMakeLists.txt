@@ -11,7 +11,8 @@ if(NOT nanobind_FOUND)
   message(FATAL_ERROR "The Python package needs nanobind.\n  To install it: ${Python_EXECUTABLE} -m pip install nanobind")
 endif()
 
-nanobind_add_module(kiln_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS call.cpp module.cpp torch_tensors.cpp warnings.cpp)
+nanobind_add_module(kiln_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
+                    call.cpp module.cpp signatures.cpp torch_tensors.cpp warnings.cpp)
 kiln_set_compile_options(kiln_python)
 target_link_libraries(kiln_python PRIVATE kiln_tools)
 set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _kiln LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/kiln")

@@ -77,6 +77,11 @@ void* address_of(nb::handle integer) { return reinterpret_cast<void*>(nb::cast<s
 
 }  // namespace
 
+DType element_type_of(nb::handle type) {
+  const nb::object name = nb::isinstance<nb::str>(type) ? nb::borrow(type) : frameworks().attr("plain_value")(type);
+  return type_named(nb::str(name).c_str());
+}
+
 template <typename Work>
 void PythonCall::on_argument(std::size_t position, Work work) const {
   try {
@@ -103,6 +108,28 @@ PythonCall::PythonCall(const Kernel& kernel, const nb::args& positional, const n
 
 void PythonCall::expect_launchable() const {
   if (has_torch_tensors_) surviving_shutdown([this] { expect_no_tracer(kernel_.name()); });
+  expect_scratch_with_tensors();
+}
+
+void PythonCall::obtain_scratch(GilRelease& released) {
+  if (!make_scratch_) return;
+  LaunchOptions asking = options;
+  asking.scratch = &asking;  // Told of any, `prepare` sets none aside in Kiln's own pool.
+  const std::size_t bytes = kernel_.prepare(std::span<const Argument>(arguments), asking);
+  if (bytes == 0) return;
+  released.with_gil([&] { take_scratch(make_scratch_(bytes)); });
+  expect_scratch_with_tensors();
+}
+
+void PythonCall::take_scratch(nb::handle array) {
+  const nb::object range = frameworks().attr("scratch_range")(array);
+  options.scratch = address_of(range[0]);
+  options.scratch_bytes = nb::cast<std::size_t>(range[1]);
+  scratch_is_on_gpu_ = nb::cast<bool>(range[2]);
+  scratch_ = nb::borrow(array);
+}
+
+void PythonCall::expect_scratch_with_tensors() const {
   if (!scratch_is_on_gpu_) return;
   for (const Argument& argument : arguments) {
     const auto* tensor = std::get_if<View>(&argument.value);
@@ -141,11 +168,10 @@ bool PythonCall::take_option(std::string_view name, nb::handle value) {
   if (name == "stream") {
     options.stream = address_of(frameworks().attr("stream_handle")(value));
     knows_stream_ = was_given_stream_ = true;
+  } else if (name == "scratch" && PyCallable_Check(value.ptr()) != 0) {
+    make_scratch_ = value;
   } else if (name == "scratch") {
-    const nb::object range = frameworks().attr("scratch_range")(value);
-    options.scratch = address_of(range[0]);
-    options.scratch_bytes = nb::cast<std::size_t>(range[1]);
-    scratch_is_on_gpu_ = nb::cast<bool>(range[2]);
+    take_scratch(value);
   } else if (name == "threads") {
     if (!nb::try_cast(value, options.threads)) throw nb::type_error("`threads` must be an integer");
   } else {
@@ -167,6 +193,7 @@ Argument PythonCall::convert(nb::handle value) {
   if (PyUnicode_Check(value.ptr())) return type_named(nb::cast<std::string_view>(value));
 
   const std::optional<ArrayClass> array_class = array_class_of(value.type());
+  if (!array_class && nb::isinstance<Placeholder>(value)) return nb::cast<const Placeholder&>(value).view;
   if (!array_class) return convert(frameworks().attr("plain_value")(value));
   const auto [table, is_torch] = *array_class;
   if (is_torch) note_torch_tensor(value);

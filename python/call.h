@@ -8,11 +8,20 @@
 #include <string>
 #include <vector>
 
+#include "python/gil.h"
 #include "runtime/abi/signature.h"
 
 namespace kiln::python {
 
 namespace nb = nanobind;
+
+/// `kiln.Placeholder`
+struct Placeholder {
+  View view;
+};
+
+/// Of its name, or a framework's type.
+DType element_type_of(nb::handle type);
 
 /// The arguments of a Python call, as Kiln takes them. It borrows the arrays' memory, and is made and destroyed with
 /// the GIL held.
@@ -22,6 +31,8 @@ class PythonCall {
 
   /// Refuses a launch that a tracer would miss, and scratch on another device, which would cost a GPU its context.
   void expect_launchable() const;
+  /// If `scratch` was given as a function, asks it for what the launch needs. The GIL must be released.
+  void obtain_scratch(GilRelease& released);
   /// Waits for the launch if an array's framework has no stream on which to order it.
   void finish() const;
   /// Tells PyTorch which of its tensors the launch writes.
@@ -42,6 +53,8 @@ class PythonCall {
   bool take_option(std::string_view name, nb::handle value);
   void add(std::string_view name, nb::handle value);
   Argument convert(nb::handle value);
+  void take_scratch(nb::handle array);
+  void expect_scratch_with_tensors() const;
   void note_torch_tensor(nb::handle tensor);
   void export_pending();
   /// Null if the argument at `position` is for none.
@@ -61,6 +74,8 @@ class PythonCall {
   bool knows_stream_ = false;
   bool was_given_stream_ = false;
   std::optional<bool> scratch_is_on_gpu_;
+  nb::handle make_scratch_;
+  nb::object scratch_;
 };
 
 /// `kiln.synchronize`

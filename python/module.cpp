@@ -9,6 +9,7 @@
 #include "python/call.h"
 #include "python/gil.h"
 #include "python/pickling.h"
+#include "python/signatures.h"
 #include "python/warnings.h"
 #include "runtime/support/fail.h"
 #include "runtime/support/log.h"
@@ -56,10 +57,11 @@ auto in_kiln(const Work& work) {
 
 void launch(const LoadedKernel& self, const nb::args& positional, const nb::kwargs& named) {
   const Kernel kernel = self.kernel;
-  const PythonCall call(kernel, positional, named);
+  PythonCall call(kernel, positional, named);
   call.expect_launchable();
   try {
-    without_gil([&](GilRelease&) {
+    without_gil([&](GilRelease& released) {
+      call.obtain_scratch(released);
       kernel.launch(call.arguments, call.options);
       call.finish();
     });
@@ -136,8 +138,9 @@ void construct(PythonJit* self, const std::string& arch, std::string_view mode, 
 }
 
 void define_kernels(nb::module_& module) {
-  nb::class_<LoadedKernel>(module, "Kernel")
-      .def_prop_ro("name", [](const LoadedKernel& self) { return self.kernel.name(); })
+  nb::class_<LoadedKernel> kernel(module, "Kernel");
+  define_signatures(module, kernel);
+  kernel.def_prop_ro("name", [](const LoadedKernel& self) { return self.kernel.name(); })
       .def("__call__", launch)
       .def("prepare", prepare)
       .def("explain", explain)

@@ -28,6 +28,7 @@ class IndexBounds {
   /// `kernel` has been through `simplify`, and outlives this.
   explicit IndexBounds(const ir::Kernel& kernel);
 
+  Polynomial polynomial(ir::Value value) const;
   /// Nothing for a gather whose indices could be any.
   std::optional<IndexRange> range(const ir::Op& access, int axis) const;
   /// The count of the `for` or `parallel` whose index `value` is, if it is one.
@@ -43,7 +44,6 @@ class IndexBounds {
   bool has_steps_left() { return --steps_left_ > 0; }
 
  private:
-  Polynomial polynomial(ir::Value value) const;
   std::optional<Polynomial> arithmetic(const ir::Op& op) const;
   std::optional<IndexRange> range_of_tile(ir::Value tile, int depth) const;
   Polynomial positive_count(ir::Value index) const;

@@ -4,7 +4,19 @@
 >>> gemm(a, b, c)
 """
 
-from kiln._kiln import Bundle, Error, InternalError, Jit, Kernel, KilnWarning, TuneResult, __version__, synchronize
+from kiln._kiln import (
+    Bundle,
+    Error,
+    InternalError,
+    Jit,
+    Kernel,
+    KilnWarning,
+    Placeholder,
+    TuneResult,
+    __version__,
+    synchronize,
+)
+from kiln._signatures import Parameter
 
 __all__ = [
     "Bundle",
@@ -13,6 +25,8 @@ __all__ = [
     "Jit",
     "Kernel",
     "KilnWarning",
+    "Parameter",
+    "Placeholder",
     "TuneResult",
     "__version__",
     "synchronize",

@@ -1,6 +1,8 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Literal, TypeAlias, final
+
+from kiln._signatures import Parameter
 
 _Path: TypeAlias = str | PathLike[str]
 
@@ -16,11 +18,40 @@ class KilnWarning(UserWarning):
     """A likely mistake in a kernel, or something that Kiln had to go without, such as its cache."""
 
 @final
+class Placeholder:
+    """A type and a shape, which stand for a host array wherever nothing is run."""
+
+    def __init__(self, type: object, shape: Sequence[int]) -> None: ...
+    @property
+    def type(self) -> str:
+        """As Kiln names it: `f32`, say."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+@final
 class Kernel:
     """A kernel, for any arguments and any device. Any thread may call it, and it can be copied and pickled."""
 
     @property
     def name(self) -> str: ...
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """In the order of a call, and then the compile-time ones, less those that are functions."""
+
+    @property
+    def sizes(self) -> tuple[str, ...]:
+        """The names of the run-time sizes in its shapes."""
+
+    def outputs(self, *arguments: object, **named: object) -> dict[str, Placeholder]:
+        """The `out` tensors of a call that leaves them out. An optional one is listed if the arguments decide it.
+
+        Any array may be a `Placeholder`. A size that only an output has is given by its name. Nothing is compiled.
+        """
+
+    def constants(self, *arguments: object, **named: object) -> dict[str, str | int | float | bool]:
+        """For the same arguments, the compile-time parameters that are not left to the compiler."""
+
     def __call__(self, *arguments: object, **named: object) -> None:
         """Runs where the arrays are, on their framework's current stream.
 
@@ -117,6 +148,21 @@ def synchronize(array: object, stream: object = None) -> None:
     """Waits for `stream` on the array's GPU, or by default for its framework's current one.
 
     Raises `Error` if a launch there has failed a `require`, which the next call there would otherwise report.
+    """
+
+@final
+class Survey:
+    @property
+    def filled(self) -> list[str]:
+        """The tensors that are proved to be stored whole before they are read. Other outputs must start as zeros."""
+
+    @property
+    def has_dot(self) -> bool: ...
+
+def survey(kernel: Kernel, /, *arguments: object, **named: object) -> Survey:
+    """What the kernel's IR shows, for any call with these types, compile-time values and tensors, outputs included.
+
+    It takes milliseconds. A bundle with no text shows nothing.
     """
 
 def kernel_from_files(jit: Jit, files: list[tuple[bytes, bytes]], kernel: str) -> Kernel: ...

@@ -149,10 +149,23 @@ class Binder {
         result_.positions[index] = static_cast<int>(&argument - arguments.data());
       } else if (argument.name.empty()) {
         refuse("too many arguments: it takes {} ({})", count_, list_of(parameters_, &Parameter::name));
-      } else {
+      } else if (demand_ != Demand::InputShapes || !set_size(argument)) {
         set_constant(argument);
       }
     }
+  }
+
+  /// False if the argument names no size.
+  bool set_size(const Argument& argument) {
+    const auto index = std::ranges::find(signature_.sizes, argument.name) - signature_.sizes.begin();
+    if (index == std::ssize(signature_.sizes)) return false;
+    if (argument.value.index() == 0) return true;
+    const std::optional<Bits> size = to_scalar(DType::I64, argument.value);
+    if (!size || static_cast<std::int64_t>(*size) < 0)
+      refuse("the size {} cannot be {}", argument.name, describe(argument.value));
+    result_.call.sizes[index] = static_cast<std::int64_t>(*size);
+    size_origins_[index] = kCaller;
+    return true;
   }
 
   void set_constant(const Argument& argument) {

@@ -20,7 +20,7 @@ namespace kiln {
 enum class Demand : std::uint8_t {
   Memory,
   Shapes,       ///< Nothing will run, so a tensor may be a placeholder or have a null address.
-  InputShapes,  ///< Besides, any `out` tensor may be absent.
+  InputShapes,  ///< Besides, any `out` tensor may be absent, and a size may be given by its name.
 };
 
 /// A checked call, in a form that needs no heap.

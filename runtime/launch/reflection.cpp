@@ -73,20 +73,25 @@ class OutputInference {
     return false;
   }
 
+  bool is_named(std::string_view name) const {
+    const auto sets_it = [&](const Argument& given) { return given.name == name && given.value.index() != 0; };
+    return std::ranges::any_of(arguments_, sets_it);
+  }
+
   std::int64_t size(std::uint32_t index) const {
+    const std::string& name = signature_.sizes[index];
     const auto is_it = [&](const Extent& extent) { return extent.kind == Extent::Kind::Size && extent.index == index; };
-    if (!any_given([&](const Parameter& parameter) { return std::ranges::any_of(parameter.extents, is_it); }))
-      fail("no argument gives the size {}, so it is yours to choose; pass a placeholder", signature_.sizes[index]);
+    const auto has_it = [&](const Parameter& parameter) { return std::ranges::any_of(parameter.extents, is_it); };
+    if (!is_named(name) && !any_given(has_it))
+      fail("no argument gives the size {0}, so it is yours to choose; pass an argument named `{0}`", name);
     return checked_.call.sizes[index];
   }
 
   template <typename Kind>
   Kind value_of(std::uint32_t index) const {
     const ConstantParameter& declared = signature_.constants[index];
-    const auto sets_it = [&](const Argument& given) { return given.name == declared.name && given.value.index() != 0; };
     // Otherwise its value is only the stand-in of one that absent tensors name.
-    const bool is_decided = declared.fallback || declared.compiler_decides ||
-                            std::ranges::any_of(arguments_, sets_it) ||
+    const bool is_decided = declared.fallback || declared.compiler_decides || is_named(declared.name) ||
                             any_given([&](const Parameter& parameter) { return implies(parameter, index); });
     const Kind* value = is_decided && constants_[index] ? std::get_if<Kind>(&*constants_[index]) : nullptr;
     if (value == nullptr) {
