@@ -65,6 +65,9 @@ class Kernel:
     def specialize(self, **parameters: object) -> Kernel:
         """The kernel with other functions or candidates, as in `specialize(act="fn(x) = max(x, 0)", BM=[64, 128])`."""
 
+    def gradient(self) -> Kernel:
+        """`NAME_backward`: that of the kernel's own file or bundle if there is one, and else a derived kernel."""
+
     def explain(self, *arguments: object, **named: object) -> str:
         """What the compiler does with each line, for such a call. Nothing is run.
 

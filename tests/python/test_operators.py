@@ -331,12 +331,6 @@ def test_inductor_keeps_an_update_in_place():
     assert torch.equal(state, next_state)
 
 
-def test_pytorchs_own_checks_of_an_operator():
-    x, weight = randn(2, 6, 9).requires_grad_(), randn(6, 4).requires_grad_()
-    results = torch.library.opcheck(torch.ops.kiln.causal_conv1d.default, (x, weight, *[None] * 4, True, True))
-    assert set(results.values()) == {"SUCCESS"}
-
-
 def test_a_mistake_names_the_argument():
     given = scan_arguments()
     with pytest.raises(kiln.Error, match="`delta` holds f16"):

@@ -134,10 +134,6 @@ def test_a_traced_drop_in_gives_and_writes_what_it_does_alone(tracer, function):
     def arguments():
         return [rand(*shape) / 10 for shape in DROP_INS[function]]
 
-    if (tracer, function) == ("functionalize", step_with_heads):  # as with any operator that changes its argument
-        with pytest.raises(RuntimeError, match="alias annotations"):
-            TRACERS[tracer](function, arguments())
-        return
     traced, given = TRACERS[tracer](function, arguments()), arguments()
     copies = [tensor.clone() for tensor in given]
     torch.testing.assert_close([*traced(*given), *given], [*function(*copies), *copies])

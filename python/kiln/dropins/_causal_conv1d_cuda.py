@@ -5,8 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from kiln.dropins._launch import writing
-from kiln.torch._convolutions import filter_gradients
-from kiln.torch._tensors import converted, like
+from kiln.torch._tensors import converted, like, sum_type
 
 _launch = writing("y final_state state dx dweight dbias dinitial_state")
 
@@ -50,9 +49,8 @@ def causal_conv1d_bwd(x: Tensor, *arguments: Any) -> list[Tensor | None] | None:
         _launch("causal_conv1d_backward", x, **given)
         return None
     weight, bias, dx = given["weight"], given["bias"], given.pop("dx")
-    made = filter_gradients(x, weight, bias)
-    if dx is not None:
-        made["dx"] = dx
+    dtype = sum_type(x, weight)
+    made = {"dx": like(x) if dx is None else dx, "dweight": like(weight, dtype), "dbias": like(bias, dtype)}
     if "wants_dinitial_state" in given:
         shape = (x.shape[0], weight.shape[1] - 1, x.shape[1])
         typed = x if given["initial_state"] is None else given["initial_state"]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from kiln._frameworks import is_tracing
+from kiln.torch._dispatch import is_memory
 from kiln.torch._launch import launch
 
 
@@ -26,11 +27,6 @@ def _(kernel: str, read: list[Tensor], written: list[Tensor], names: str, flags:
     return [torch.empty_like(tensor) for tensor in written]
 
 
-def _is_its_memory(tensor: Tensor) -> bool:
-    is_plain = type(tensor) is Tensor or type(tensor) is torch.nn.Parameter
-    return is_plain and not tensor.is_neg() and not torch._is_functional_tensor(tensor)
-
-
 def _detached(values: Mapping[str, Any]) -> dict[str, Tensor]:
     return {name: value.detach() for name, value in values.items() if isinstance(value, Tensor)}
 
@@ -41,7 +37,7 @@ def writing(outputs: str) -> Callable[..., None]:
 
     def launch_traceably(kernel: str, first: Tensor, /, **named: Any) -> None:
         tensors = [first, *(value for value in named.values() if isinstance(value, Tensor))]
-        if not torch.compiler.is_compiling() and not is_tracing() and all(map(_is_its_memory, tensors)):
+        if not torch.compiler.is_compiling() and not is_tracing() and all(map(is_memory, tensors)):
             return launch(kernel, first, **named)  # with no copy, and without the cost of an operator
         read = _detached({name: value for name, value in named.items() if name not in output_names})
         written = _detached({name: value for name, value in named.items() if name in output_names})

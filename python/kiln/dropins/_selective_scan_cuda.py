@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from kiln.dropins._launch import writing
 from kiln.torch._checks import expect_rank
-from kiln.torch._selective_scan import CHECKPOINT, coefficients, find_gradients
+from kiln.torch._selective_scan import coefficients
 from kiln.torch._tensors import complexes, like, reals
 
+CHECKPOINT = 64  # steps between the states that the forward pass keeps
 _launch_forward = writing("y ungated final_state checkpoints")
 _launch_backward = writing("du ddelta dA dB dC dD dz ddelta_bias y")
 
@@ -84,18 +86,29 @@ def bwd(
     recompute_out_z: bool,
 ) -> list[Tensor | None]:
     gated = like(dout if out is None else out) if recompute_out_z else None
-    made = find_gradients(
-        _launch_backward,
-        u=u,
+    model = _model(A, B, C)
+    made = {
+        "du": like(u),
+        "ddelta": like(delta),
+        "dA": like(model["A"]),
+        "dD": like(D),
+        "ddelta_bias": like(delta_bias),
+    }
+    made |= {"dB": like(model["B"], torch.float32), "dC": like(model["C"], torch.float32)}
+    made["dz"] = like(z) if z is None or dz is None else dz
+    _launch_backward(
+        "selective_scan_backward",
+        u,
         delta=delta,
-        **_model(A, B, C),
+        **model,
+        **made,
         D=D,
         z=z,
         delta_bias=delta_bias,
         dy=dout,
         checkpoints=None if x is None else _checkpoints_in(x, u.shape[2]),
-        dz=None if z is None else dz,
         y=gated,
+        DETERMINISTIC=torch.are_deterministic_algorithms_enabled(),
         SOFTPLUS=bool(delta_softplus),
     )
     results = [made["du"], made["ddelta"], _as_given(made["dA"], A), _as_given(made["dB"], B), _as_given(made["dC"], C)]

@@ -1,4 +1,4 @@
-"""The library's kernels as PyTorch operators, with autograd, for autocast, `torch.compile` and CUDA graphs."""
+"""Any kernel as a PyTorch operator, and the library's ready made: with autograd, tracers, transforms and autocast."""
 
 from kiln.torch._attention import (
     attention,
@@ -15,6 +15,7 @@ from kiln.torch._delta_rule import delta_rule
 from kiln.torch._launch import use
 from kiln.torch._mamba3 import mamba3, mamba3_rotary, mamba3_update
 from kiln.torch._norm import norm
+from kiln.torch._operator import operator
 from kiln.torch._products import gemm, grouped_gemm, linear
 from kiln.torch._quantized import block_scaled_gemm, gguf_dequantize, gguf_linear, quantized_gemm, scaled_gemm
 from kiln.torch._scans import cumsum, recurrence
@@ -46,6 +47,7 @@ __all__ = [
     "mamba3_rotary",
     "mamba3_update",
     "norm",
+    "operator",
     "packed_attention",
     "paged_attention",
     "quantized_gemm",

@@ -5,91 +5,72 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kiln.torch import _launch
 from kiln.torch._checks import checked, expect_rank
-from kiln.torch._operator import Body, Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, converted, f32, like, sum_type
+from kiln.torch._library import Library, clearing, with_backward
+from kiln.torch._tensors import autocast, converted, f32, sum_type
+
+_FUNCTIONS = "score slope mask"
 
 
-def _scale(scale: float | None) -> float:
+def checked_scale(scale: float | None) -> float | None:
     """The kernels take 0 for their default."""
     if scale == 0:
         raise ValueError("`scale` must be positive, or None for 1 / sqrt(size)")
-    return scale or 0.0
-
-
-def _rule(window: int | None, softcap: float | None, *functions: str | None) -> tuple[Any, ...]:
-    """The kernels take 0 for no window and for no cap."""
-    for name, value in (("window", window), ("softcap", softcap)):
-        if value is not None and not value > 0:
-            raise ValueError(f"`{name}` must be positive, or None")
-    if not all(function is None or (isinstance(function, str) and function) for function in functions):
-        raise TypeError('`score`, `slope` and `mask` are text in Kiln\'s language, as in "fn(b, h, i, j) = j <= i"')
-    return window or 0, float(softcap or 0), *functions
-
-
-def _constant(table: Tensor | None, dtype: torch.dtype) -> Tensor | None:
-    if table is not None and table.requires_grad and torch.is_grad_enabled():
-        raise ValueError("`table` gets no gradient, so it must not require one")
-    return converted(table, dtype)
-
-
-def _in_use(given: dict[str, Any]) -> dict[str, Any]:
-    """As `launch` takes them. An option that is off is left out, since the kernel of a bundle may not have it."""
-    named = {name: value for name, value in given.items() if isinstance(value, Tensor) or value}
-    functions = {name: named.pop(name) for name in ("score", "slope", "mask") if name in named}
-    return named | {"functions": functions}
-
-
-def _forward(kernel: str) -> Body:
-    """A packed kernel leaves the rows of no sequence alone."""
-
-    def forward(launch: Launch, Q: Tensor, with_lse: bool, **given: Any) -> Results:
-        given.pop("slope", None)
-        shape = Q.shape[:-1] + given.get("V", Q).shape[-1:]
-        out = like(Q) if shape == Q.shape else Q.new_empty(shape)
-        lse = Q.new_empty(Q.shape[:-1], dtype=sum_type(Q)) if with_lse else None
-        if "query_offsets" in given:
-            out, lse = out.zero_(), None if lse is None else lse.fill_(-torch.inf)
-        launch(kernel, Q, O=out, lse=lse, **_in_use(given))
-        return {"O": out, "lse": lse}
-
-    return forward
-
-
-def _backward(kernel: str) -> Body:
-    def backward(launch: Launch, with_lse: bool, wanted: list[str], **given: Any) -> Results:
-        new = torch.zeros_like if "query_offsets" in given else torch.empty_like
-        made: dict[str, Tensor | None] = {f"d{name}": new(given[name]) for name in "QKV"}
-        made["dsinks"] = like(given["sinks"]) if "sinks" in wanted else None
-        launch(kernel, given.pop("Q"), **_in_use(given), **made)
-        return made
-
-    return backward
-
-
-_OPTIONS = "Tensor? sinks, Tensor? table, float scale, bool with_lse, int WINDOW, float SOFTCAP, str? score, str? mask"
-_attention, _packed = (
-    define(
-        name,
-        f"Tensor Q, Tensor K, Tensor V, {offsets}{_OPTIONS}, str? slope, bool CAUSAL",
-        "O lse",
-        _forward(name),
-        _backward(f"{name}_backward"),
-        gradients="Q K V sinks",
-        saved="O lse",
-    )
-    for name, offsets in (("attention", ""), ("packed_attention", "Tensor query_offsets, Tensor key_offsets, "))
-)
+    return scale
 
 
 def _options(
-    Q: Tensor, sinks: Tensor | None, table: Tensor | None, scale: float | None, with_lse: bool
-) -> tuple[Any, ...]:
-    return converted(sinks, sum_type(Q)), _constant(table, sum_type(Q)), _scale(scale), with_lse
+    Q: Tensor,
+    scale: float | None,
+    window: int | None,
+    softcap: float | None,
+    sinks: Tensor | None,
+    table: Tensor | None,
+    **functions: str | None,
+) -> dict[str, Any]:
+    """An option that is off is None, and so left out, since the kernel of a bundle may not have it."""
+    for name, value in (("window", window), ("softcap", softcap)):
+        if value is not None and not value > 0:
+            raise ValueError(f"`{name}` must be positive, or None")
+    for function in functions.values():
+        if function is not None and not (isinstance(function, str) and function):
+            raise TypeError('`score`, `slope` and `mask` are text in Kiln\'s language, as in "fn(b, h, i, j) = j <= i"')
+    if table is not None and table.requires_grad and torch.is_grad_enabled():
+        raise ValueError("`table` gets no gradient, so it must not require one")
+    tensors = {"Q": autocast(Q), "sinks": converted(sinks, sum_type(Q)), "table": converted(table, sum_type(Q))}
+    return {
+        **tensors,
+        "scale": checked_scale(scale),
+        "WINDOW": window,
+        "SOFTCAP": softcap and float(softcap),
+        **functions,
+    }
 
 
-def _needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+def _launch_specialised(kernel: str, Q: Tensor, /, **named: Any) -> None:
+    functions = {name: named.pop(name) for name in _FUNCTIONS.split() if name in named}
+    if not kernel.endswith("_backward"):
+        functions.pop("slope", None)
+    _launch.launch(kernel, Q, functions=functions, **named)
+
+
+def _launch_packed(kernel: str, Q: Tensor, /, **named: Any) -> None:
+    """The kernel leaves the rows of no sequence alone."""
+    named["O"].zero_()
+    if "lse" in named:
+        named["lse"].fill_(-torch.inf)
+    _launch_specialised(kernel, Q, **named)
+
+
+_attention = with_backward("attention", launch=_launch_specialised, extras=_FUNCTIONS)
+_packed_backward = Library(
+    "packed_attention_backward", launch=clearing("dQ dK dV", _launch_specialised), extras=_FUNCTIONS
+)
+_packed = Library("packed_attention", _packed_backward, launch=_launch_packed, extras=_FUNCTIONS)
+_paged = Library("paged_attention", launch=_launch_specialised, extras=_FUNCTIONS)
+_latent, _decode = Library("latent_attention"), Library("decode_attention")
+_delta_step = Library("delta_step", updates="state")
 
 
 @checked(may_be_integers="table")
@@ -113,20 +94,19 @@ def attention(
 
     `score`, its derivative `slope`, and `mask` are functions in Kiln's language, which may read `table`.
     """
-    options = _options(Q, sinks, table, scale, return_lse or _needs_gradient(Q, K, V, sinks))
-    rule = _rule(window, softcap, score, mask, slope)
     expect_rank("Q", Q, 4)
     expect_rank("K", K, 4)
     (batch, heads, queries, size), groups = Q.shape, K.shape[1]
     treats_heads_alike = window is None and sinks is None and score is None and mask is None
-    if queries == 1 and treats_heads_alike and 0 < groups < heads and heads % groups == 0:
-        # A lone query sees every key. So the heads that share keys can be the rows of one product, and read them once.
-        rows = Q.reshape(batch, groups, heads // groups, size)
-        out, lse = _attention(autocast(rows), autocast(K), autocast(V), *options, *rule, False)
-        out = out.flatten(1, 2)[:, :, None]
-        return (out, lse.flatten(1, 2)[:, :, None]) if return_lse else out
-    out, lse = _attention(autocast(Q), autocast(K), autocast(V), *options, *rule, causal)
-    return (out, lse) if return_lse else out
+    # A lone query sees every key. So the heads that share keys can be the rows of one product, and read them once.
+    shares_keys = queries == 1 and treats_heads_alike and 0 < groups < heads and heads % groups == 0
+    if shares_keys:
+        Q, causal = Q.reshape(batch, groups, heads // groups, size), False
+    options = _options(Q, scale, window, softcap, sinks, table, score=score, slope=slope, mask=mask)
+    results = _attention(K=autocast(K), V=autocast(V), CAUSAL=causal, lse=bool(return_lse), **options)
+    if shares_keys and return_lse:
+        return results[0].flatten(1, 2)[:, :, None], results[1].flatten(1, 2)[:, :, None]
+    return results.flatten(1, 2)[:, :, None] if shares_keys else results
 
 
 @checked(may_be_integers="query_offsets key_offsets table")
@@ -149,18 +129,9 @@ def packed_attention(
     return_lse: bool = False,
 ) -> Any:
     """The same on `[heads, tokens, size]`, for sequences end to end. Rows of no sequence are zeros."""
-    tensors = autocast(Q), autocast(K), autocast(V), query_offsets, key_offsets
-    options = _options(Q, sinks, table, scale, return_lse or _needs_gradient(Q, K, V, sinks))
-    out, lse = _packed(*tensors, *options, *_rule(window, softcap, score, mask, slope), causal)
-    return (out, lse) if return_lse else out
-
-
-_paged = define(
-    "paged_attention",
-    f"Tensor Q, Tensor K, Tensor V, Tensor pages, Tensor lengths, Tensor? k_scale, Tensor? v_scale, {_OPTIONS}",
-    "O lse",
-    _forward("paged_attention"),
-)
+    options = _options(Q, scale, window, softcap, sinks, table, score=score, slope=slope, mask=mask)
+    offsets = {"query_offsets": query_offsets, "key_offsets": key_offsets}
+    return _packed(K=autocast(K), V=autocast(V), CAUSAL=causal, lse=bool(return_lse), **offsets, **options)
 
 
 @checked(may_be_integers="pages lengths table")
@@ -187,20 +158,11 @@ def paged_attention(
     `k_scale` and `v_scale` hold one number, or one for each head of the cache.
     """
     expect_rank("K", K, 4)
-    scales = [converted(one, sum_type(Q)) for one in (k_scale, v_scale)]
-    scales = [one if one is None or one.numel() != 1 else one.reshape(1).expand(K.shape[1]) for one in scales]
-    options = _options(Q, sinks, table, scale, return_lse)
-    out, lse = _paged(autocast(Q), K, V, pages, lengths, *scales, *options, *_rule(window, softcap, score, mask))
-    return (out, lse) if return_lse else out
-
-
-_latent = define(
-    "latent_attention",
-    "Tensor Q, Tensor Q_rope, Tensor KV, Tensor K_rope, Tensor pages, Tensor lengths, Tensor? sinks, float scale, "
-    "bool with_lse",
-    "O lse",
-    _forward("latent_attention"),
-)
+    options = _options(Q, scale, window, softcap, sinks, table, score=score, mask=mask)
+    for name, one in (("k_scale", k_scale), ("v_scale", v_scale)):
+        one = converted(one, sum_type(Q))
+        options[name] = one if one is None or one.numel() != 1 else one.reshape(1).expand(K.shape[1])
+    return _paged(K=K, V=V, pages=pages, lengths=lengths, lse=bool(return_lse), **options)
 
 
 @checked(may_be_integers="pages lengths")
@@ -220,17 +182,9 @@ def latent_attention(
 
     `scale` has no default, since a model's follows from the size of its heads before the projection into `KV`'s space.
     """
-    tensors = autocast(Q, KV.dtype), autocast(Q_rope, KV.dtype), KV, K_rope, pages, lengths
-    out, lse = _latent(*tensors, converted(sinks, sum_type(Q)), _scale(scale), return_lse)
-    return (out, lse) if return_lse else out
-
-
-_decode = define(
-    "decode_attention",
-    "Tensor Q, Tensor K, Tensor V, Tensor k_scale, Tensor v_scale, Tensor pages, Tensor lengths, float scale",
-    "O",
-    result_like_input("decode_attention", "Q", "O"),
-)
+    queries = {"Q": autocast(Q, KV.dtype), "Q_rope": autocast(Q_rope, KV.dtype), "sinks": converted(sinks, sum_type(Q))}
+    cache = {"KV": KV, "K_rope": K_rope, "pages": pages, "lengths": lengths}
+    return _latent(**queries, **cache, scale=checked_scale(scale), lse=bool(return_lse))
 
 
 @checked(may_be_integers="K V pages lengths")
@@ -246,23 +200,9 @@ def decode_attention(
     scale: float | None = None,
 ) -> Tensor:
     """Causal attention of each sequence's last tokens, over a paged 8-bit cache."""
-    result: Tensor = _decode(autocast(Q), K, V, f32(k_scale), f32(v_scale), pages, lengths, _scale(scale))
+    cache = {"K": K, "V": V, "k_scale": f32(k_scale), "v_scale": f32(v_scale), "pages": pages, "lengths": lengths}
+    result: Tensor = _decode(Q=autocast(Q), **cache, scale=checked_scale(scale))
     return result
-
-
-def _delta_forward(launch: Launch, q: Tensor, v: Tensor, **given: Any) -> Results:
-    o = like(v)
-    launch("delta_step", q, v=v, o=o, **given)
-    return {"o": o}
-
-
-_delta_step = define(
-    "delta_step",
-    "Tensor(a!) state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Tensor? state_indices, float scale, "
-    "bool NORMALIZE",
-    "o",
-    _delta_forward,
-)
 
 
 @checked(may_be_integers="state_indices")
@@ -279,13 +219,8 @@ def delta_step(
     state_indices: Tensor | None = None,
 ) -> Tensor:
     """One token of the gated delta rule, on `state` in place."""
-    tensors = (
-        autocast(q),
-        autocast(k),
-        autocast(v),
-        converted(g, sum_type(q)),
-        converted(beta, sum_type(q)),
-        state_indices,
-    )
-    result: Tensor = _delta_step(state, *tensors, _scale(scale), normalize)
+    token = {"q": autocast(q), "k": autocast(k), "v": autocast(v)}
+    gates = {"g": converted(g, sum_type(q)), "beta": converted(beta, sum_type(q))}
+    options = {"state_indices": state_indices, "scale": checked_scale(scale), "NORMALIZE": normalize}
+    result: Tensor = _delta_step(state=state, **token, **gates, **options)
     return result

@@ -23,22 +23,22 @@ def checked(
     def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
         parameters = inspect.signature(function).parameters
         names = list(parameters)
-        required = [name for name in names if parameters[name].annotation is Tensor]
-        optional = [name for name in names if parameters[name].annotation == Tensor | None]
+        is_required = {
+            name: one.annotation is Tensor
+            for name, one in parameters.items()
+            if one.annotation in (Tensor, Tensor | None)
+        }
 
         @functools.wraps(function)
         def call(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
-            meta, real = "", ""
-            for name, value in [*zip(names, arguments), *named.items()]:
-                if name not in required and (name not in optional or value is None):
-                    continue
-                if not isinstance(value, Tensor):
+            for name, value in [*zip(names, arguments), *named.items()] if named else zip(names, arguments):
+                if isinstance(value, Tensor):
+                    if value.is_floating_point() or name not in is_required:
+                        continue
+                    if name not in (complexes if value.is_complex() else integers):
+                        raise TypeError(f"`{name}` cannot hold {value.dtype}")
+                elif name in is_required and (value is not None or is_required[name]):
                     raise TypeError(f"`{name}` must be a PyTorch tensor, and not {type(value).__name__}")
-                if not value.is_floating_point() and name not in (complexes if value.is_complex() else integers):
-                    raise TypeError(f"`{name}` cannot hold {value.dtype}")
-                meta, real = (name, real) if value.is_meta else (meta, name)
-            if meta and real:  # PyTorch would run no kernel, and give uninitialised memory.
-                raise ValueError(f"`{meta}` is on the meta device, and `{real}` is not")
             return function(*arguments, **named)
 
         return call

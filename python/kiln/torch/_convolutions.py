@@ -5,46 +5,25 @@ from typing import Any
 from torch import Tensor
 
 from kiln.torch._checks import checked, expect_rank
-from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._packed import count_sequences, expect_packed, for_each_sequence
-from kiln.torch._tensors import autocast, f32, in_one_type, like, sum_type, widened
+from kiln.torch._library import Library, with_backward
+from kiln.torch._packed import Packed, expect_packed
+from kiln.torch._plans import Plan, Values
+from kiln.torch._tensors import autocast, f32, in_one_type
 
 
-def _causal_forward(
-    launch: Launch, x: Tensor, offsets: Tensor | None, keeps_final_state: bool, **given: Any
-) -> Results:
-    made = {"y": like(x, widened(x.dtype))}
-    if keeps_final_state:
-        typed = x if given["initial_state"] is None else given["initial_state"]
-        made["final_state"] = typed.new_empty(
-            (count_sequences(x, offsets), given["weight"].shape[1] - 1, x.shape[1])
-        ).mT
-    for_each_sequence(launch, offsets, 2, "", "y")("causal_conv1d", x, **given, **made)
-    return made
+class _Causal(Packed):
+    """Its final state has the channels last, as the original's has."""
+
+    def allocate(self, values: Values) -> tuple[Plan, dict[str, Tensor]]:
+        plan, outputs = super().allocate(values)
+        if "final_state" in outputs:
+            outputs["final_state"] = outputs["final_state"].new_empty(outputs["final_state"].mT.shape).mT
+        return plan, outputs
 
 
-def filter_gradients(x: Tensor, weight: Tensor, bias: Tensor | None) -> dict[str, Tensor | None]:
-    dtype = sum_type(x, weight)
-    return {"dx": like(x, widened(x.dtype)), "dweight": like(weight, dtype), "dbias": like(bias, dtype)}
-
-
-def _causal_backward(
-    launch: Launch, x: Tensor, offsets: Tensor | None, keeps_final_state: bool, wanted: list[str], **given: Any
-) -> Results:
-    made = filter_gradients(x, given["weight"], given["bias"]) | {"dinitial_state": like(given["initial_state"])}
-    for_each_sequence(launch, offsets, 2, "dy", "dx")("causal_conv1d_backward", x, **given, **made)
-    return made
-
-
-_causal = define(
-    "causal_conv1d",
-    "Tensor x, Tensor weight, Tensor? bias, Tensor? sequence_ids, Tensor? offsets, Tensor? initial_state, "
-    "bool SILU, bool keeps_final_state",
-    "y final_state",
-    _causal_forward,
-    _causal_backward,
-    gradients="x weight bias initial_state",
-)
+_causal = _Causal("causal_conv1d", 2, "", "y", Packed("causal_conv1d_backward", 2, "dy", "dx"))
+_causal_update = Library("causal_conv1d_update", updates="state")
+_depthwise, _fft = with_backward("depthwise_conv1d"), with_backward("fft_conv")
 
 
 @checked(may_be_integers="sequence_ids offsets")
@@ -63,17 +42,11 @@ def causal_conv1d(
     expect_rank("x", x, 3)
     expect_rank("weight", weight, 2)
     expect_packed(x, offsets, sequence_ids, initial_state)
-    tensors = autocast(x), *in_one_type(weight, bias), sequence_ids, offsets, autocast(initial_state)
-    y, state = _causal(*tensors, silu, return_final_state)
-    return (y, state) if return_final_state else y
-
-
-_causal_update = define(
-    "causal_conv1d_update",
-    "Tensor(a!) state, Tensor x, Tensor weight, Tensor? bias, Tensor? positions, Tensor? state_indices, bool SILU",
-    "y",
-    result_like_input("causal_conv1d_update", "x", "y", widens=True),
-)
+    weight, bias = in_one_type(weight, bias)
+    sequences = {"sequence_ids": sequence_ids, "offsets": offsets, "initial_state": autocast(initial_state)}
+    return _causal(
+        x=autocast(x), weight=weight, bias=bias, **sequences, SILU=silu, final_state=bool(return_final_state)
+    )
 
 
 @checked(may_be_integers="positions state_indices")
@@ -89,49 +62,18 @@ def causal_conv1d_update(
 ) -> Tensor:
     """Takes the steps of `x`, or one if it is `[batch, channels]`, and updates `state` in place."""
     steps = autocast(x[..., None] if x.dim() == 2 else x, state.dtype)
-    y: Tensor = _causal_update(state, steps, *in_one_type(weight, bias), positions, state_indices, silu)
+    weight, bias = in_one_type(weight, bias)
+    places = {"positions": positions, "state_indices": state_indices}
+    y: Tensor = _causal_update(x=steps, weight=weight, bias=bias, state=state, **places, SILU=silu)
     return y[..., 0] if x.dim() == 2 else y
-
-
-def _depthwise_backward(
-    launch: Launch, x: Tensor, weight: Tensor, bias: Tensor | None, dy: Tensor, **_: Any
-) -> Results:
-    made = filter_gradients(x, weight, bias)
-    launch("depthwise_conv1d_backward", x, weight, dy, **made)
-    return made
-
-
-_depthwise = define(
-    "depthwise_conv1d",
-    "Tensor x, Tensor weight, Tensor? bias",
-    "y",
-    result_like_input("depthwise_conv1d", "x", "y", widens=True),
-    _depthwise_backward,
-    gradients="x weight bias",
-)
 
 
 @checked()
 def depthwise_conv1d(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Centred filters of odd width, with zeros past both ends."""
-    y: Tensor = _depthwise(autocast(x), *in_one_type(weight, bias))
+    weight, bias = in_one_type(weight, bias)
+    y: Tensor = _depthwise(x=autocast(x), weight=weight, bias=bias)
     return y
-
-
-def _fft_backward(launch: Launch, wanted: list[str], **given: Any) -> Results:
-    made = {f"d{name}": like(given[name]) for name in ("u", "k", "pregate", "postgate")}
-    launch("fft_conv_backward", given.pop("u"), **given, **made)
-    return made
-
-
-_fft = define(
-    "fft_conv",
-    "Tensor u, Tensor k, Tensor? pregate, Tensor? postgate, int N, bool CIRCULAR",
-    "y",
-    result_like_input("fft_conv", "u", "y"),
-    _fft_backward,
-    gradients="u k pregate postgate",
-)
 
 
 @checked()
@@ -144,5 +86,6 @@ def fft_conv(
     size = 16 if period is None else period
     while period is None and size < max(u.shape[-1], 1) + max(k.shape[-1], 1) - 1:
         size *= 2
-    y: Tensor = _fft(autocast(u), f32(k), autocast(pregate), autocast(postgate), size, period is not None)
+    gates = {"pregate": autocast(pregate), "postgate": autocast(postgate)}
+    y: Tensor = _fft(u=autocast(u), k=f32(k), **gates, N=size, CIRCULAR=period is not None)
     return y

@@ -1,14 +1,32 @@
 """The small parts of a decoder: embedding, RoPE, SwiGLU, the cache's update and sampling."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from kiln.torch._checks import checked, expect_axes, expect_broadcast, expect_rank
-from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._quantized import _gguf_format
-from kiln.torch._tensors import like, rows
+from kiln.torch._library import Gradients, Library, with_backward, with_twin
+from kiln.torch._quantized import gguf_format
+from kiln.torch._tensors import rows
+
+
+def _embedding_backward(table: Tensor, ids: Tensor, dy: Tensor, wanted: list[str]) -> Gradients:
+    ids, order = ids.sort(stable=True)
+    return {"table": _embedding_table(dy=dy, ids=ids, order=order, V=table.shape[0])}
+
+
+def _rope_backward(
+    positions: Tensor, frequencies: Tensor, INTERLEAVED: bool, dy: Tensor, wanted: list[str]
+) -> Gradients:
+    if wanted != ["x"]:
+        raise NotImplementedError(_NO_ROPE_GRADIENT)
+    return {"x": _plain_rope(x=dy, positions=positions, frequencies=frequencies, INTERLEAVED=INTERLEAVED, INVERSE=True)}
+
+
+_NO_ROPE_GRADIENT = "rope has no gradient for `positions` or `frequencies`"
+_embedding, _embedding_table = Library("embedding", _embedding_backward), Library("embedding_backward")
+_rope, _plain_rope = with_twin("rope", _rope_backward)
+_swiglu, _gguf_embedding, _sample = with_backward("swiglu"), Library("gguf_embedding"), Library("sample")
+_append = Library("append_to_cache", updates="K V")
 
 
 def _expect_integers(name: str, tensor: Tensor) -> None:
@@ -16,42 +34,13 @@ def _expect_integers(name: str, tensor: Tensor) -> None:
         raise TypeError(f"`{name}` cannot hold {tensor.dtype}")
 
 
-def _embedding_forward(launch: Launch, table: Tensor, ids: Tensor) -> Results:
-    y = table.new_empty((ids.shape[0], table.shape[1]))
-    launch("embedding", table, ids, y)
-    return {"y": y}
-
-
-def _embedding_backward(launch: Launch, table: Tensor, ids: Tensor, dy: Tensor, **_: Any) -> Results:
-    dtable = like(table)
-    launch("embedding_backward", dy, *ids.sort(stable=True), dtable)
-    return {"dtable": dtable}
-
-
-_embedding = define(
-    "embedding", "Tensor table, Tensor ids", "y", _embedding_forward, _embedding_backward, gradients="table"
-)
-
-
 @checked(may_be_integers="ids")
 def embedding(table: Tensor, ids: Tensor) -> Tensor:
     """`table[ids]`. Its gradient has the same bits on every run."""
     expect_rank("table", table, 2)
     _expect_integers("ids", ids)
-    y: Tensor = _embedding(table, ids.flatten())
+    y: Tensor = _embedding(table=table, ids=ids.flatten())
     return y.view(*ids.shape, table.shape[1])
-
-
-def _gguf_embedding_forward(launch: Launch, table: Tensor, ids: Tensor, FORMAT: int, dtype: torch.dtype) -> Results:
-    _, length, size = _gguf_format(FORMAT)
-    y = table.new_empty((ids.shape[0], table.shape[1] // size * length), dtype=dtype)
-    launch("gguf_embedding", table, ids, y, FORMAT=FORMAT)
-    return {"y": y}
-
-
-_gguf_embedding = define(
-    "gguf_embedding", "Tensor table, Tensor ids, int FORMAT, ScalarType dtype", "y", _gguf_embedding_forward
-)
 
 
 @checked(may_be_integers="table ids")
@@ -59,29 +48,9 @@ def gguf_embedding(table: Tensor, ids: Tensor, *, format: str | int, dtype: torc
     """`table[ids]`, where each row of `table` is the bytes that lie in a GGUF file."""
     expect_rank("table", table, 2)
     _expect_integers("ids", ids)
-    y: Tensor = _gguf_embedding(table, ids.flatten(), _gguf_format(format)[0], dtype)
+    number, length = gguf_format(format, table)
+    y: Tensor = _gguf_embedding(table=table, ids=ids.flatten(), FORMAT=number, D=length, U=dtype)
     return y.view(*ids.shape, y.shape[1])
-
-
-def _rope_forward(launch: Launch, x: Tensor, positions: Tensor, frequencies: Tensor, **options: Any) -> Results:
-    y = x.new_empty(x.shape)
-    launch("rope", x, positions, frequencies, y, **options)
-    return {"y": y}
-
-
-def _rope_backward(launch: Launch, x: None, dy: Tensor, wanted: list[str], **given: Any) -> Results:
-    return {"dx": _rope_forward(launch, dy, **given, INVERSE=True)["y"]}
-
-
-_rope = define(
-    "rope",
-    "Tensor x, Tensor positions, Tensor frequencies, bool INTERLEAVED",
-    "y",
-    _rope_forward,
-    _rope_backward,
-    gradients="x",
-    unneeded=lambda values: ["x"],
-)
 
 
 @checked(may_be_integers="positions")
@@ -90,63 +59,30 @@ def rope(x: Tensor, positions: Tensor, frequencies: Tensor, *, interleaved: bool
     expect_rank("x", x, 3, 4)
     expect_rank("frequencies", frequencies, 1)
     if torch.is_grad_enabled() and (positions.requires_grad or frequencies.requires_grad):
-        raise NotImplementedError("kiln::rope has no gradient for `positions` or `frequencies`")
+        raise NotImplementedError(_NO_ROPE_GRADIENT)
     tokens = x.shape[:-2]
-    if torch.broadcast_shapes(positions.shape, tokens) != tokens:  # type: ignore[no-untyped-call]
+    if positions.shape != tokens and torch.broadcast_shapes(positions.shape, tokens) != tokens:  # type: ignore[no-untyped-call]
         raise ValueError(f"`positions` has shape {list(positions.shape)}, and must broadcast to {list(tokens)}")
-    y: Tensor = _rope(x.flatten(0, -3), positions.expand(tokens).flatten(), frequencies, interleaved)
+    positions = positions.expand(tokens).flatten()
+    y: Tensor = _rope(x=x.flatten(0, -3), positions=positions, frequencies=frequencies, INTERLEAVED=interleaved)
     return y.view(x.shape)
-
-
-def _swiglu_backward(launch: Launch, gate: Tensor, up: Tensor, dy: Tensor, **_: Any) -> Results:
-    made = {"dgate": like(gate), "dup": like(up)}
-    launch("swiglu_backward", gate, up, dy, **made)
-    return made
-
-
-_swiglu = define(
-    "swiglu", "Tensor gate, Tensor up", "y", result_like_input("swiglu", "gate", "y"), _swiglu_backward, "gate up"
-)
 
 
 @checked()
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:
     """`silu(gate) * up`."""
-    expect_broadcast("gate", gate, "up", up)
-    dtype = torch.promote_types(gate.dtype, up.dtype)
-    gate, up = torch.broadcast_tensors(gate.to(dtype), up.to(dtype))  # type: ignore[no-untyped-call]
-    y: Tensor = _swiglu(rows(gate), rows(up))
-    return y.reshape(gate.shape)
-
-
-def _append_forward(launch: Launch, k: Tensor, **given: Any) -> Results:
-    launch("append_to_cache", k, **given)
-    return {}
-
-
-_append = define(
-    "append_to_cache",
-    "Tensor k, Tensor v, Tensor(a!) K, Tensor(b!) V, Tensor pages, Tensor lengths",
-    "nothing",
-    _append_forward,
-)
+    if gate.shape != up.shape or gate.dtype != up.dtype:
+        expect_broadcast("gate", gate, "up", up)
+        dtype = torch.promote_types(gate.dtype, up.dtype)
+        gate, up = torch.broadcast_tensors(gate.to(dtype), up.to(dtype))  # type: ignore[no-untyped-call]
+    y: Tensor = _swiglu(gate=rows(gate), up=rows(up))
+    return y if gate.dim() == 2 else y.reshape(gate.shape)
 
 
 @checked(may_be_integers="pages lengths")
 def append_to_cache(k: Tensor, v: Tensor, K: Tensor, V: Tensor, pages: Tensor, lengths: Tensor) -> None:
     """Stores `k` and `v` in the paged caches `K` and `V`, as the last tokens of sequences that have `lengths`."""
-    _append(k.detach(), v.detach(), K, V, pages, lengths)
-
-
-def _sample_forward(launch: Launch, logits: Tensor, **given: Any) -> Results:
-    tokens = logits.new_empty(logits.shape[0], dtype=torch.int64)
-    launch("sample", logits, tokens, **given)
-    return {"tokens": tokens}
-
-
-_sample = define(
-    "sample", "Tensor logits, Tensor? draws, float temperature, int top_k, float top_p", "tokens", _sample_forward
-)
+    _append(k=k.detach(), v=v.detach(), K=K, V=V, pages=pages, lengths=lengths)
 
 
 @checked()
@@ -159,5 +95,6 @@ def sample(
         draws = torch.rand(logits.shape[:-1], dtype=torch.float32, device=logits.device)
     if draws is not None:
         draws = draws.detach().float().flatten()
-    tokens: Tensor = _sample(rows(logits.detach()), draws, temperature, top_k, top_p)
+    options = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+    tokens: Tensor = _sample(logits=rows(logits.detach()), draws=draws, I=torch.int64, **options)
     return tokens.view(logits.shape[:-1])

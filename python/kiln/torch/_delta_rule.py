@@ -4,40 +4,13 @@ from typing import Any
 
 from torch import Tensor
 
-from kiln.torch._attention import _scale
+from kiln.torch._attention import checked_scale
 from kiln.torch._checks import checked, expect_rank
-from kiln.torch._operator import Launch, Results, define
+from kiln.torch._library import with_backward
 from kiln.torch._packed import count_sequences, expect_packed
-from kiln.torch._tensors import autocast, converted, like, sum_type
+from kiln.torch._tensors import autocast, converted, sum_type
 
-_GRADIENTS = "q k v g beta initial_state"
-
-
-def _forward(launch: Launch, q: Tensor, keeps_final_state: bool, **given: Any) -> Results:
-    v = given["v"]
-    made = {"o": v.new_empty(v.shape)}
-    if keeps_final_state:
-        shape = count_sequences(q, given["offsets"]), v.shape[2], q.shape[3], v.shape[3]
-        made["final_state"] = q.new_empty(shape, dtype=sum_type(q))
-    launch("delta_rule", q, **given, **made)
-    return made
-
-
-def _backward(launch: Launch, keeps_final_state: bool, wanted: list[str], **given: Any) -> Results:
-    made = {f"d{name}": like(given[name]) for name in _GRADIENTS.split()}
-    launch("delta_rule_backward", given.pop("q"), **given, **made)
-    return made
-
-
-_delta_rule = define(
-    "delta_rule",
-    "Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Tensor? offsets, Tensor? initial_state, float scale, "
-    "bool NORMALIZE, bool keeps_final_state",
-    "o final_state",
-    _forward,
-    _backward,
-    gradients=_GRADIENTS,
-)
+_delta_rule = with_backward("delta_rule")
 
 
 @checked(may_be_integers="offsets")
@@ -59,8 +32,13 @@ def delta_rule(
     expect_rank("v", v, 4)
     expect_rank("g", g, 3, 4)
     expect_packed(q, offsets, None, initial_state)
-    gates, state = g[..., None] if g.dim() == 3 else g, converted(initial_state, sum_type(q))
-    o, state = _delta_rule(
-        autocast(q), autocast(k), autocast(v), gates, beta, offsets, state, _scale(scale), normalize, return_final_state
-    )
-    return (o, state) if return_final_state else o
+    tokens = {
+        "q": autocast(q),
+        "k": autocast(k),
+        "v": autocast(v),
+        "g": g[..., None] if g.dim() == 3 else g,
+        "beta": beta,
+    }
+    sequences = {"offsets": offsets, "initial_state": converted(initial_state, sum_type(q))}
+    final = {"final_state": True, "N": count_sequences(q, offsets)} if return_final_state else {}
+    return _delta_rule(**tokens, **sequences, **final, scale=checked_scale(scale), NORMALIZE=normalize)

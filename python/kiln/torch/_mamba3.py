@@ -6,44 +6,16 @@ import torch
 from torch import Tensor
 
 from kiln.torch._checks import checked, expect_rank
-from kiln.torch._operator import Launch, Results, define
+from kiln.torch._library import Library, with_backward
 from kiln.torch._packed import count_sequences, expect_packed
-from kiln.torch._tensors import autocast, converted, like, sum_type
+from kiln.torch._tensors import autocast, converted, sum_type
 
-_ROTARY_GRADIENTS = "B C angles dt B_bias C_bias initial_angle"
-_SCAN_GRADIENTS = "x log_decay dt trap B C D z x_up z_up y_down initial_state"
-_MODEL = (
-    "Tensor x, Tensor log_decay, Tensor dt, Tensor trap, Tensor B, Tensor C, Tensor? D, Tensor? z, Tensor? x_up, "
-    "Tensor? z_up, Tensor? y_down"
-)
+_rotary, _scan = with_backward("mamba3_rotary"), with_backward("mamba3_scan")
+_update = Library("mamba3_update", updates="state")
 
 
-def _rotary_forward(launch: Launch, B: Tensor, **given: Any) -> Results:
-    batch, length, ranks, _, states = B.shape
-    heads, angles = given["angles"].shape[2:]
-    made = {name: B.new_empty((batch, length, ranks, heads, states)) for name in ("turned_B", "turned_C")}
-    made["final_angle"] = given["dt"].new_empty((count_sequences(B, given["offsets"]), heads, angles))
-    launch("mamba3_rotary", B, **given, **made)
-    return made
-
-
-def _rotary_backward(launch: Launch, wanted: list[str], **given: Any) -> Results:
-    made = {f"d{name}": like(given[name]) for name in _ROTARY_GRADIENTS.split()}
-    if given["dturned_C"] is None:
-        given["dturned_C"] = torch.zeros_like(given["dturned_B"])
-    launch("mamba3_rotary_backward", given.pop("B"), **given, **made)
-    return made
-
-
-_rotary = define(
-    "mamba3_rotary",
-    "Tensor B, Tensor C, Tensor angles, Tensor dt, Tensor? B_bias, Tensor? C_bias, bool INTERLEAVED, Tensor? offsets, "
-    "Tensor? initial_angle",
-    "turned_B turned_C final_angle",
-    _rotary_forward,
-    _rotary_backward,
-    gradients=_ROTARY_GRADIENTS,
-)
+def _in_type(dtype: torch.dtype, **tensors: Tensor | None) -> dict[str, Tensor | None]:
+    return {name: converted(tensor, dtype) for name, tensor in tensors.items()}
 
 
 @checked(may_be_integers="offsets")
@@ -63,54 +35,20 @@ def mamba3_rotary(
     expect_rank("B", B, 5)
     expect_rank("angles", angles, 4)
     expect_packed(B, offsets, None, None)
-    steps, *biases, initial = (converted(tensor, sum_type(B)) for tensor in (dt, B_bias, C_bias, initial_angle))
+    wide = _in_type(sum_type(B), dt=dt, B_bias=B_bias, C_bias=C_bias, initial_angle=initial_angle)
+    sequences = {"offsets": offsets, "final_angle": True, "FINAL": count_sequences(B, offsets)}
     results: tuple[Tensor, Tensor, Tensor] = _rotary(
-        autocast(B), autocast(C), angles, steps, *biases, interleaved, offsets, initial
+        B=autocast(B), C=autocast(C), angles=angles, **wide, **sequences, INTERLEAVED=interleaved
     )
     return results
 
 
 def _model(
-    x: Tensor,
-    rates: tuple[Tensor, ...],
-    B: Tensor,
-    C: Tensor,
-    D: Tensor | None,
-    z: Tensor | None,
-    *weights: Tensor | None,
-) -> tuple[Tensor | None, ...]:
-    *wide_rates, skips, x_up, z_up, y_down = (converted(tensor, sum_type(x)) for tensor in (*rates, D, *weights))
-    z_up = None if z is None else z_up
-    return autocast(x), *wide_rates, autocast(B), autocast(C), skips, autocast(z), x_up, z_up, y_down
-
-
-def _new_y(x: Tensor, B: Tensor, y_down: Tensor | None) -> Tensor:
-    return x.new_empty((*x.shape[:-2], B.shape[-3] if y_down is None else 1, *x.shape[-2:]))
-
-
-def _scan_forward(launch: Launch, x: Tensor, keeps_final_state: bool, **given: Any) -> Results:
-    made = {"y": _new_y(x, given["B"], given["y_down"])}
-    if keeps_final_state:
-        shape = (count_sequences(x, given["offsets"]), *x.shape[2:], given["B"].shape[-1])
-        made["final_state"] = given["dt"].new_empty(shape)
-    launch("mamba3_scan", x, **given, **made)
-    return made
-
-
-def _scan_backward(launch: Launch, keeps_final_state: bool, wanted: list[str], **given: Any) -> Results:
-    made = {f"d{name}": like(given[name]) for name in _SCAN_GRADIENTS.split()}
-    launch("mamba3_scan_backward", given.pop("x"), **given, **made)
-    return made
-
-
-_scan = define(
-    "mamba3_scan",
-    f"{_MODEL}, Tensor? offsets, Tensor? initial_state, bool keeps_final_state",
-    "y final_state",
-    _scan_forward,
-    _scan_backward,
-    gradients=_SCAN_GRADIENTS,
-)
+    x: Tensor, B: Tensor, C: Tensor, z: Tensor | None, z_up: Tensor | None, **wide: Tensor | None
+) -> dict[str, Any]:
+    steps = {"x": autocast(x), "B": autocast(B), "C": autocast(C), "z": autocast(z)}
+    outputs = B.shape[-3] if wide["y_down"] is None else 1
+    return {**steps, **_in_type(sum_type(x), z_up=None if z is None else z_up, **wide), "OUTPUTS": outputs}
 
 
 def _at_end(tensor: Tensor, offsets: Tensor | None, if_empty: Tensor | None, is_last: bool) -> Tensor:
@@ -177,21 +115,14 @@ def mamba3(
         _expect_shape("x_up", x_up, heads, ranks, channels)
         first_trap, first_dt = (_at_end(rate, offsets, None, is_last=False).to(sum_type(x)) for rate in (trap, dt))
         state = _with_last_input(state, last_B, last_x, (1 - first_trap) * first_dt, x_up).to(sum_type(x))
-    model = _model(x, (log_decay, dt, trap), B, C, D, z, x_up, z_up, y_down)
-    y, final_state = _scan(*model, offsets, state, return_final_states)
+    model = _model(x, B, C, z, z_up, log_decay=log_decay, dt=dt, trap=trap, D=D, x_up=x_up, y_down=y_down)
     if not return_final_states:
-        return y
+        return _scan(**model, offsets=offsets, initial_state=state)
+    y, final_state = _scan(
+        **model, offsets=offsets, initial_state=state, final_state=True, FINAL=count_sequences(x, offsets)
+    )
     last = _at_end(B, offsets, last_B, is_last=True), _at_end(x, offsets, last_x, is_last=True)
     return y, (final_angle, final_state, *last)
-
-
-def _update_forward(launch: Launch, x: Tensor, **given: Any) -> Results:
-    made = {"y": _new_y(x, given["B"], given["y_down"])}
-    launch("mamba3_update", x, **given, **made)
-    return made
-
-
-_update = define("mamba3_update", f"Tensor(a!) state, Tensor last_B, Tensor last_x, {_MODEL}", "y", _update_forward)
 
 
 @checked()
@@ -215,5 +146,6 @@ def mamba3_update(
     """One step, on `state` in place. `B` and `C` come from `mamba3_rotary`, and so did `last_B`."""
     expect_rank("x", x, 3)
     expect_rank("B", B, 4)
-    y: Tensor = _update(state, last_B, last_x, *_model(x, (log_decay, dt, trap), B, C, D, z, x_up, z_up, y_down))
+    model = _model(x, B, C, z, z_up, log_decay=log_decay, dt=dt, trap=trap, D=D, x_up=x_up, y_down=y_down)
+    y: Tensor = _update(**model, state=state, last_B=last_B, last_x=last_x)
     return y

@@ -6,46 +6,21 @@ import torch
 from torch import Tensor
 
 from kiln.torch._checks import checked, expect_axes
-from kiln.torch._operator import Launch, Results, define
-from kiln.torch._tensors import autocast, in_one_type, like, rows, sum_type, widened
+from kiln.torch._library import Gradients, Library
+from kiln.torch._tensors import autocast, in_one_type, rows, unrows
+
+_norm_backward = Library("norm_backward")
 
 
-def _forward(launch: Launch, x: Tensor, total_dtype: torch.dtype | None, **given: Any) -> Results:
-    made = {"y": like(x, widened(x.dtype)), "total": None if total_dtype is None else like(x, total_dtype)}
-    launch("norm", x, **given, **made)
-    return made
+def _gradients(wanted: list[str], **named: Any) -> Gradients:
+    asked = {"dbias": named["bias"] is not None, "dz": named["z"] is not None, "dresidual": "residual" in wanted}
+    return {name[1:]: gradient for name, gradient in _norm_backward.by_name(**named, **asked).items()}
 
 
-def _backward(
-    launch: Launch,
-    x: Tensor | None,
-    residual: None,
-    total: Tensor | None,
-    total_dtype: torch.dtype | None,
-    wanted: list[str],
-    **given: Any,
-) -> Results:
-    normalised = x if total is None else total
-    made = {"dx": like(given["dy"]), "dz": like(given["z"])}
-    made |= {
-        f"d{name}": like(given[name], sum_type(normalised, given["dy"], given["weight"])) for name in ("weight", "bias")
-    }
-    made["dresidual"] = like(total) if "residual" in wanted else None
-    launch("norm_backward", normalised, **given, **made)
-    return made
-
-
-_norm = define(
-    "norm",
-    "Tensor x, Tensor weight, Tensor? bias, Tensor? z, Tensor? residual, ScalarType? total_dtype, float eps, "
-    "int GROUP, bool RMS, bool GATE_FIRST",
-    "y total",
-    _forward,
-    _backward,
-    gradients="x weight bias z residual",
-    saved="total",
-    unneeded=lambda values: [] if values["total"] is None else ["x", "residual"],
-)
+# With a `total`, the backward pass needs neither `x` nor `residual`.
+_SHARED = "weight bias z eps GROUP RMS GATE_FIRST"
+_norm = Library("norm", lambda x, **named: _gradients(total=x, **named), keeps=f"x {_SHARED}")
+_norm_with_total = Library("norm", _gradients, keeps=f"total {_SHARED}", variant="with total")
 
 
 @checked()
@@ -71,12 +46,12 @@ def norm(
     for name, tensor in (("z", z), ("residual", residual)):
         if tensor is not None and tensor.shape != x.shape:
             raise ValueError(f"`{name}` has shape {list(tensor.shape)}, and must have that of `x`, {list(x.shape)}")
-    if residual is not None:
-        total_dtype = residual.dtype
-    elif total_dtype == x.dtype or not return_total:
-        total_dtype = None
-    tensors = rows(x), *in_one_type(weight, bias), rows(autocast(z, x.dtype)), rows(residual)
-    y, total = _norm(*tensors, total_dtype, eps, group or x.shape[-1], rms, gate_first)
-    if not return_total:
-        return y.view(x.shape)
-    return y.view(x.shape), x if total_dtype is None else total.view(x.shape)
+    weight, bias = in_one_type(weight, bias)
+    named: dict[str, Any] = {"x": rows(x), "weight": weight, "bias": bias, "z": rows(autocast(z, x.dtype)), "eps": eps}
+    named = {**named, "GROUP": group or x.shape[-1], "RMS": rms, "GATE_FIRST": gate_first}
+    if residual is None and (total_dtype in (None, x.dtype) or not return_total):
+        y = unrows(_norm(**named), x)
+        return (y, x) if return_total else y
+    dtype = total_dtype if residual is None else None
+    y, total = _norm_with_total(**named, residual=rows(residual), total=True, R=dtype)
+    return (unrows(y, x), unrows(total, x)) if return_total else unrows(y, x)

@@ -1,135 +1,183 @@
-"""Makes a custom operator, with autograd, out of functions that allocate outputs and launch kernels.
+"""A kernel as a function from tensors to tensors.
 
-Such a function takes `launch` and then the operator's arguments by name. With a `launch` that does nothing, the same
-function tells `torch.compile` the shapes and strides of the results.
+A plain eager call allocates and launches at once, since PyTorch's dispatcher would cost several times as much. A call
+that something traces or transforms goes through the custom operators of `_dispatch`, which come back to `compute`.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+import hashlib
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch._C import _any_requires_grad, _is_any_autocast_enabled
+from torch.compiler import is_dynamo_compiling
 
-from kiln.torch import _launch
-from kiln.torch._tensors import widened
-
-Launch: TypeAlias = Callable[..., None]
-Results: TypeAlias = Mapping[str, Tensor | None]
-Body: TypeAlias = Callable[..., Results]
-
-
-def skip_launch(*arguments: object, **named: object) -> None:
-    pass
+import kiln
+from kiln.torch import _dispatch
+from kiln.torch._autograd import KernelRule, NoRule, Rule, recorded
+from kiln.torch._launch import OPTIONS, Launcher, allows_tf32
+from kiln.torch._plans import ANCHOR, Plan, Planner, Values
 
 
-def _register(name: str, parameters: Sequence[str], results: Sequence[str], body: Body) -> Any:
-    names = [parameter.split()[-1] for parameter in parameters]
-    mutated = [name for name, parameter in zip(names, parameters, strict=True) if "!" in parameter]
+class Operator:
+    """A call is a dict by parameter name, in which True asks for an optional output. Its results are in a list."""
 
-    def run(launch: Launch, *arguments: Any) -> Tensor | tuple[Tensor, ...]:
-        made = body(launch, **dict(zip(names, arguments, strict=True)))
-        # An operator cannot return None, so an empty tensor stands for a result that was not asked for.
-        some = next(argument for argument in arguments if isinstance(argument, Tensor))
-        tensors = tuple(some.new_empty(0) if (tensor := made.get(name)) is None else tensor for name in results)
-        return tensors if len(tensors) > 1 else tensors[0]
+    extras: tuple[str, ...] = OPTIONS
+    """What a call may name beyond the kernel's parameters and sizes."""
+    follows_autocast = False
 
-    schema = f"({', '.join(parameters)}) -> ({', '.join(['Tensor'] * len(results))})"
-    operator = torch.library.custom_op(
-        f"kiln::{name}", lambda *arguments: run(_launch.launch, *arguments), mutates_args=mutated, schema=schema
-    )
-    operator.register_fake(functools.partial(run, skip_launch))
-    return operator
+    def __init__(self, key: str, name: str, updates: tuple[str, ...], has_gradient: bool) -> None:
+        """`key` names it in traced graphs, and `updates` are its `inout` tensors. Tracing reads nothing else of it."""
+        self.key, self.name, self.updates, self.has_gradient = key, name, updates, has_gradient
+        _dispatch.OPERATORS[key] = self
+
+    @functools.cached_property
+    def planner(self) -> Planner:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def rule(self) -> Rule:
+        """How it is differentiated."""
+        raise NotImplementedError
+
+    def launch(self, plan: Plan, named: Values) -> None:
+        """`named` has the outputs too, and may be changed."""
+        raise NotImplementedError
+
+    def allocate(self, values: Values) -> tuple[Plan, dict[str, Tensor]]:
+        return self.planner.allocate(values)
+
+    def compute(self, values: Values) -> list[Tensor]:
+        plan, outputs = self.allocate(values)
+        self.launch(plan, values | outputs)
+        return [*outputs.values()]
+
+    def compute_purely(self, values: Values) -> list[Tensor]:
+        """Leaves the `inout` tensors as they are, and gives their final values after the outputs."""
+        copies = self._copies(values)
+        return [*self.compute(values | copies), *copies.values()]
+
+    def result_names(self, values: Values) -> list[str]:
+        """Those of `compute_purely`."""
+        return self.planner.output_names(values) + self.updated(values)
+
+    def updated(self, values: Values) -> list[str]:
+        return [name for name in self.updates if values.get(name) is not None]
+
+    def run(self, values: Values, purely: bool = False) -> list[Tensor]:
+        if self.updates and not purely and self._is_recorded(values):
+            # Autograd and the transforms follow PyTorch's own writes. A backward kernel reads the values before them.
+            copies = self._copies(values)
+            results = self.run(values | copies, purely=True)
+            count = len(results) - len(copies)
+            for index, name in enumerate(copies):
+                values[name].copy_(results[count + index])
+            return results[:count]
+
+        if not (is_dynamo_compiling() or _dispatch.is_watched()):
+            try:
+                if self.follows_autocast and _is_any_autocast_enabled():
+                    values = self.planner.autocast(values)
+                compute = self.compute_purely if purely and self.updates else self.compute
+                if torch.is_grad_enabled() and _any_requires_grad(*values.values()):
+                    return recorded(self, self.rule, compute, values)
+                return compute(values)
+            except (RuntimeError, TypeError):
+                # A kernel refuses a tensor that is not plain memory, so only now need that be asked of each.
+                if all(_dispatch.is_memory(value) for value in values.values() if isinstance(value, Tensor)):
+                    raise
+        return _dispatch.run(self, values, purely)
+
+    def _copies(self, values: Values) -> dict[str, Tensor]:
+        return {name: values[name].clone() for name in self.updates if isinstance(values.get(name), Tensor)}
+
+    def _is_recorded(self, values: Values) -> bool:
+        if self.has_gradient and torch.is_grad_enabled():
+            for value in values.values():
+                if isinstance(value, Tensor) and value.requires_grad:
+                    return True
+        return _dispatch.is_transformed()
 
 
-def _has_tangent(argument: object) -> bool:
-    if not isinstance(argument, Tensor):
-        return False
-    return forward_ad.unpack_dual(argument).tangent is not None  # type: ignore[no-untyped-call]
+def packed(results: list[Tensor]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) if results else None
 
 
-def _refusing_tangents(name: str, operator: Callable[..., Any]) -> Callable[..., Any]:
-    """PyTorch would drop them in silence, which gives a wrong derivative."""
+class KernelOperator(Operator):
+    """What `operator` gives. It can be copied and pickled."""
 
-    def call(*arguments: object) -> Any:
-        if forward_ad._current_level >= 0 and any(map(_has_tangent, arguments)):
-            raise NotImplementedError(f"kiln::{name} has no forward-mode derivative")
-        return operator(*arguments)
-
-    return call
-
-
-def define(
-    name: str,
-    schema: str,
-    results: str,
-    forward: Body,
-    backward: Body | None = None,
-    gradients: str = "",
-    saved: str = "",
-    unneeded: Callable[[dict[str, Any]], Sequence[str]] = lambda values: (),
-) -> Any:
-    """Defines `torch.ops.kiln.NAME` and, with a `backward`, `torch.ops.kiln.NAME_backward`.
-
-    `results`, `gradients` and `saved` are names split by spaces. `backward` takes the arguments, the `saved` results,
-    `dNAME` for each result, and the list `wanted` of arguments that need a gradient. It gives `dNAME` for each of
-    `gradients`. None stands for what is `unneeded`, and for a gradient of zeros, unless that is the first result's.
-    """
-    parameters = schema.split(", ")
-    names, result_names = [parameter.split()[-1] for parameter in parameters], results.split()
-    operator = _register(name, parameters, result_names, forward)
-    if backward is None:
-        return _refusing_tangents(name, operator)
-
-    gradient_names = [f"d{name}" for name in gradients.split()]
-    backward_parameters = [parameter.replace("Tensor ", "Tensor? ") for parameter in parameters]
-    backward_parameters += [f"Tensor? {name}" for name in saved.split() + [f"d{name}" for name in result_names]]
-    backward_operator = _register(
-        f"{name}_backward",
-        [*backward_parameters, "str wanted"],
-        gradient_names,
-        lambda launch, wanted, **given: backward(launch, wanted=wanted.split(), **given),
-    )
-
-    def remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, ...]) -> None:
-        outputs = _by_name(result_names, output)
-        values = dict(zip(names, inputs, strict=True)) | {name: _present(outputs[name]) for name in saved.split()}
-        values |= dict.fromkeys(unneeded(values))
-        ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in values.values()))
-        ctx.others = [None if isinstance(value, Tensor) else value for value in values.values()]
-        ctx.set_materialize_grads(False)
-        first = outputs[result_names[0]]
-        ctx.zeros = functools.partial(torch.zeros, first.shape, dtype=first.dtype, device=first.device)
-
-    def differentiate(ctx: Any, first: Tensor | None, *rest: Tensor | None) -> tuple[Tensor | None, ...]:
-        values = [other if kept is None else kept for kept, other in zip(ctx.saved_tensors, ctx.others, strict=True)]
-        wanted = [name for name, is_wanted in zip(names, ctx.needs_input_grad, strict=True) if is_wanted]
-        made = backward_operator(
-            *values, ctx.zeros() if first is None else first, *map(_present, rest), " ".join(wanted)
+    def __init__(self, key: str, kernel: kiln.Kernel, backward: kiln.Kernel | None, is_backward: bool = False) -> None:
+        parameters = kernel.parameters
+        super().__init__(
+            key, kernel.name, tuple(one.name for one in parameters if one.kind == "inout"), not is_backward
         )
-        by_name = _by_name(gradient_names, made)
-        return tuple(by_name.get(f"d{name}") if name in wanted else None for name in names)
+        self.follows_autocast = not is_backward
+        self.kernel, self._backward, self._launcher = kernel, backward, Launcher(kernel)
+        self._positional = tuple(one.name for one in parameters if one.kind in ("in", "inout", "scalar"))
+        names = {*kernel.sizes, *(one.name for one in parameters)}
+        self.extras = tuple(name for name in OPTIONS if name not in names)
+        self._takes_device = "device" not in names and all(
+            one.optional for one in parameters if one.kind in ("in", "inout")
+        )
+        if backward is not None:
+            self.rule = self._rule_of(backward)
 
-    operator.register_autograd(differentiate, setup_context=remember)
-    return _refusing_tangents(name, operator)
+    def __call__(self, /, *arguments: object, **named: Any) -> Any:
+        if len(arguments) > len(self._positional):
+            takes = f"{len(self._positional)} ({', '.join(self._positional)}), and allocates its outputs"
+            raise TypeError(f"{self.name}: too many arguments: it takes {takes}")
+        for index, argument in enumerate(arguments):
+            name = self._positional[index]
+            if name in named:
+                raise TypeError(f"{self.name}: argument `{name}` is given twice")
+            named[name] = argument
+        if self._takes_device:
+            named[ANCHOR] = torch.empty(0, device=named.pop("device", None))
+        return packed(self.run(named))
+
+    @functools.cached_property
+    def planner(self) -> Planner:
+        return Planner(self.kernel, self.extras, is_trusted=False)
+
+    @functools.cached_property
+    def rule(self) -> Rule:
+        if not self.has_gradient:
+            return NoRule(f"{self.name} has no gradient: Kiln's operators have no second derivatives")
+        try:
+            return self._rule_of(self.kernel.gradient())
+        except kiln.Error as error:  # as from a bundle that lacks it. No gradient may ever be asked for.
+            return NoRule(str(error))
+
+    def _rule_of(self, backward: kiln.Kernel) -> Rule:
+        return KernelRule(self, KernelOperator(self.key + _dispatch.BACKWARD, backward, None, is_backward=True))
+
+    def launch(self, plan: Plan, named: Values) -> None:
+        anchor = named[plan.anchor]
+        if plan.has_dot and "tf32" in self.extras and named.get("tf32") is None and allows_tf32(anchor):
+            named = plan.arguments(named) | {"tf32": True}
+        else:
+            named = plan.arguments(named)
+        self._launcher.launch(anchor, (), named)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator, (self.kernel, self._backward)
+
+    def __repr__(self) -> str:
+        return f"<kiln.torch.operator {self.name}>"
 
 
-def result_like_input(kernel: str, source: str, result: str, widens: bool = False) -> Body:
-    """The `forward` of a kernel whose one output has the shape of its first parameter, and its type or a wider one."""
+def operator(kernel: kiln.Kernel, backward: kiln.Kernel | None = None) -> KernelOperator:
+    """A differentiable function that takes the kernel's inputs and scalars, and gives its outputs.
 
-    def forward(launch: Launch, **given: Any) -> Results:
-        first = given.pop(source)
-        made = {result: torch.empty_like(first, dtype=widened(first.dtype) if widens else None)}
-        launch(kernel, first, **given, **made)
-        return made
-
-    return forward
-
-
-def _by_name(names: Sequence[str], results: Tensor | tuple[Tensor, ...]) -> dict[str, Tensor]:
-    return dict(zip(names, results if isinstance(results, tuple) else (results,), strict=True))
-
-
-def _present(result: Tensor | None) -> Tensor | None:
-    return None if result is None or result.shape == (0,) else result
+    Compile-time parameters go by name, as does a size that only an output has. `NAME=True` asks for an optional output.
+    The gradient comes from `backward`, or else from `kernel.gradient()`.
+    """
+    for name, one in (("kernel", kernel), ("backward", kernel if backward is None else backward)):
+        if not isinstance(one, kiln.Kernel):
+            raise TypeError(f"`{name}` must be a kiln.Kernel, and not {type(one).__name__}")
+    # Compiled and exported graphs outlive the process, so the key follows from all that a pickle would hold.
+    described = kiln.__version__, kernel.__reduce__()[1], None if backward is None else backward.__reduce__()[1]
+    return KernelOperator(
+        f"{kernel.name} {hashlib.sha256(repr(described).encode()).hexdigest()[:16]}", kernel, backward
+    )

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 import kiln
-from kiln.torch._operator import Launch, skip_launch
+from kiln.torch import _launch
+from kiln.torch._library import Library
+from kiln.torch._plans import Plan, Values
 
 _STATES = ("initial_state", "final_state", "dinitial_state", "dfinal_state")
 
@@ -27,21 +29,41 @@ def expect_packed(x: Tensor, offsets: Tensor | None, sequence_ids: Tensor | None
         raise ValueError(f"`initial_state` has shape {list(initial_state.shape)}, and there are {count} sequences")
 
 
-def for_each_sequence(launch: Launch, offsets: Tensor | None, time_axis: int, inputs: str, outputs: str) -> Launch:
-    """`inputs` and `outputs` name the tensors that have a time axis. Other gradients are summed over the sequences."""
-    if offsets is None or launch is skip_launch:
-        return launch
+class Packed(Library):
+    """Also takes `offsets`. `inputs` and `outputs` name the tensors, but for the first, that have a time axis.
 
-    def launch_each(kernel: str, x: Tensor, /, **named: Any) -> None:
+    Other gradients are summed over the sequences.
+    """
+
+    def __init__(self, name: str, time_axis: int, inputs: str, outputs: str, backward: Library | None = None) -> None:
+        super().__init__(name, backward, launch=self._launch_each, extras="offsets")
+        self._time_axis, self._inputs, self._outputs = time_axis, inputs.split(), outputs.split()
+
+    def allocate(self, values: Values) -> tuple[Plan, dict[str, Tensor]]:
+        if values.get("offsets") is None:
+            return super().allocate(values)
+
+        def with_rows(state: Tensor, count: int) -> Tensor:
+            return state.new_empty((count, *state.shape[1:]))
+
+        one = {name: with_rows(values[name], 1) for name in _STATES if isinstance(values.get(name), Tensor)}
+        plan, outputs = super().allocate(values | one)
+        count = count_sequences(values["x"], values["offsets"])
+        return plan, outputs | {name: with_rows(outputs[name], count) for name in _STATES if name in outputs}
+
+    def _launch_each(self, kernel: str, x: Tensor, /, offsets: Tensor | None = None, **named: Any) -> None:
+        if offsets is None:
+            return _launch.launch(kernel, x, **named)
+        time_axis = self._time_axis
         bounds, length = offsets.tolist(), x.shape[time_axis]
         if sorted([0, *bounds, length]) != [0, *bounds, length]:
             raise kiln.Error("the offsets of the sequences must not fall, or lie outside 0 to the length")
         tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
-        timed = [name for name in tensors if name in f"{inputs} {outputs}".split()]
+        timed = [name for name in tensors if name in self._inputs + self._outputs]
         for name in timed:
             if tensors[name].shape[time_axis : time_axis + 1] != (length,):
                 raise kiln.Error(f"`{name}` has shape {list(tensors[name].shape)}, and there are {length} steps")
-            if name in outputs.split() and (bounds[0], bounds[-1]) != (0, length):
+            if name in self._outputs and (bounds[0], bounds[-1]) != (0, length):
                 tensors[name].zero_()
         states = [name for name in _STATES if name in tensors]
         gradients = [name for name in tensors if name[0] == "d" and name[1:] in tensors]
@@ -51,8 +73,6 @@ def for_each_sequence(launch: Launch, offsets: Tensor | None, time_axis: int, in
         for index, (first, end) in enumerate(itertools.pairwise(bounds)):
             own = {name: tensors[name].narrow(time_axis, first, end - first) for name in timed}
             own |= {name: tensors[name][index : index + 1] for name in states}
-            launch(kernel, x.narrow(time_axis, first, end - first), **named | own | parts)
+            _launch.launch(kernel, x.narrow(time_axis, first, end - first), **named | own | parts)
             for name, total in sums.items():
                 total += parts[name]
-
-    return launch_each

@@ -5,12 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kiln.torch import _launch
 from kiln.torch._checks import checked, expect_rank
-from kiln.torch._operator import Launch, Results, define, result_like_input
-from kiln.torch._tensors import autocast, complexes, f32, like, reals
-
-CHECKPOINT = 64  # steps between the states that the forward pass keeps
-_GRADIENTS = "u delta A B C D z delta_bias initial_state"
+from kiln.torch._library import Library, with_backward
+from kiln.torch._packed import count_sequences
+from kiln.torch._tensors import autocast, complexes, f32, reals
 
 
 def coefficients(name: str, tensor: Tensor, is_complex: bool) -> Tensor:
@@ -21,53 +20,26 @@ def coefficients(name: str, tensor: Tensor, is_complex: bool) -> Tensor:
     return reals(tensor if tensor.dim() == 4 else tensor[:, None])
 
 
-def _forward(launch: Launch, keeps_final_state: bool, keeps_checkpoints: bool, **given: Any) -> Results:
-    u, A, offsets, initial_state = given["u"], given["A"], given["offsets"], given["initial_state"]
-    made = {"y": like(u) if offsets is None else torch.zeros_like(u)}
-    if keeps_final_state:
-        sequences = u.shape[0] if offsets is None else offsets.shape[0] - 1
-        made["final_state"] = (A if initial_state is None else initial_state).new_empty((sequences, *A.shape))
-    if keeps_checkpoints:
-        made["checkpoints"] = (A.new_empty if offsets is None else A.new_zeros)(
-            (u.shape[0], u.shape[2] // CHECKPOINT, *A.shape)
-        )
-    launch("selective_scan", given.pop("u"), **given, **made)
-    return made
+def _launch_scan(kernel: str, u: Tensor, /, **named: Any) -> None:
+    if "offsets" in named:  # The kernels leave the steps of no sequence alone.
+        for name in ("du", "ddelta", "dz") if "dy" in named else ("y", "checkpoints"):
+            if name in named:
+                named[name].zero_()
+    if "dy" in named:
+        named["DETERMINISTIC"] = torch.are_deterministic_algorithms_enabled()
+    _launch.launch(kernel, u, **named)
 
 
-def find_gradients(launch: Launch, dz: Tensor | None = None, y: Tensor | None = None, **given: Any) -> Results:
-    """Takes the arguments of `lib:selective_scan_backward` but the gradients that it makes."""
-    new = like if given.get("offsets") is None else lambda tensor: None if tensor is None else torch.zeros_like(tensor)
-    made = {"du": new(given["u"]), "ddelta": new(given["delta"]), "dz": new(given["z"]) if dz is None else dz}
-    made.update({f"d{name}": like(given.get(name)) for name in ("A", "D", "delta_bias", "initial_state")})
-    made.update({f"d{name}": like(given[name], torch.float32) for name in "BC"})
-    is_deterministic = torch.are_deterministic_algorithms_enabled()
-    launch("selective_scan_backward", given.pop("u"), y=y, DETERMINISTIC=is_deterministic, **given, **made)
-    return made
+def _model(
+    u: Tensor, delta: Tensor, A: Tensor, D: Tensor | None, z: Tensor | None, delta_bias: Tensor | None, softplus: bool
+) -> dict[str, Any]:
+    steps = {"u": autocast(u), "delta": autocast(delta), "z": autocast(z)}
+    weights = {"A": f32(reals(A)), "D": f32(D), "delta_bias": f32(delta_bias)}
+    return {**steps, **weights, "SOFTPLUS": softplus, "COMPLEX": A.is_complex()}
 
 
-def _backward(
-    launch: Launch,
-    keeps_final_state: bool,
-    keeps_checkpoints: bool,
-    dcheckpoints: None,
-    wanted: list[str],
-    **given: Any,
-) -> Results:
-    return find_gradients(launch, **given)
-
-
-_scan = define(
-    "selective_scan",
-    "Tensor u, Tensor delta, Tensor A, Tensor B, Tensor C, Tensor? D, Tensor? z, Tensor? delta_bias, Tensor? offsets, "
-    "Tensor? initial_state, bool SOFTPLUS, bool COMPLEX, bool FIXED_B, bool FIXED_C, bool keeps_final_state, "
-    "bool keeps_checkpoints",
-    "y final_state checkpoints",
-    _forward,
-    _backward,
-    gradients=_GRADIENTS,
-    saved="checkpoints",
-)
+_scan = with_backward("selective_scan", launch=_launch_scan)
+_update = Library("selective_scan_update", updates="state")
 
 
 @checked(may_be_integers="offsets", may_be_complex="A B C initial_state")
@@ -92,35 +64,18 @@ def selective_scan(
     """
     expect_rank("u", u, 3)
     expect_rank("A", A, 2)
-    is_complex = A.is_complex()
-    tensors = (
-        autocast(u),
-        autocast(delta),
-        f32(reals(A)),
-        coefficients("B", B, is_complex),
-        coefficients("C", C, is_complex),
-        f32(D),
-        autocast(z),
-        f32(delta_bias),
-        offsets,
-        reals(initial_state),
+    results = _scan(
+        **_model(u, delta, A, D, z, delta_bias, delta_softplus),
+        B=coefficients("B", B, A.is_complex()),
+        C=coefficients("C", C, A.is_complex()),
+        FIXED_B=B.dim() == 2,
+        FIXED_C=C.dim() == 2,
+        offsets=offsets,
+        initial_state=reals(initial_state),
+        final_state=bool(return_final_state),
+        S=count_sequences(u, offsets) if return_final_state else None,
     )
-    is_training = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
-    y, state, _ = _scan(
-        *tensors, delta_softplus, is_complex, B.dim() == 2, C.dim() == 2, return_final_state, is_training
-    )
-    if not return_final_state:
-        return y
-    return y, complexes(state) if is_complex else state
-
-
-_update = define(
-    "selective_scan_update",
-    "Tensor(a!) state, Tensor u, Tensor delta, Tensor A, Tensor B, Tensor C, Tensor? D, Tensor? z, Tensor? delta_bias, "
-    "Tensor? state_indices, bool SOFTPLUS, bool COMPLEX",
-    "y",
-    result_like_input("selective_scan_update", "u", "y"),
-)
+    return (results[0], complexes(results[1])) if return_final_state and A.is_complex() else results
 
 
 @checked(may_be_integers="state_indices", may_be_complex="state A B C")
@@ -142,18 +97,6 @@ def selective_scan_update(
     B, C = (reals(tensor[:, None] if tensor.dim() == 2 else tensor) for tensor in (B, C))
     if state.is_complex():
         state = torch.view_as_real(state).view(*state.shape[:-1], -1)  # never a copy
-    y: Tensor = _update(
-        state,
-        autocast(u),
-        autocast(delta),
-        f32(reals(A)),
-        B,
-        C,
-        f32(D),
-        autocast(z),
-        f32(delta_bias),
-        state_indices,
-        delta_softplus,
-        A.is_complex(),
-    )
+    model = _model(u, delta, A, D, z, delta_bias, delta_softplus)
+    y: Tensor = _update(state=state, B=B, C=C, state_indices=state_indices, **model)
     return y

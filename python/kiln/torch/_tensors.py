@@ -1,17 +1,21 @@
-"""Small conversions that let None pass."""
+"""Element types, and small conversions that let None pass."""
 
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from kiln._frameworks import plain_value
+
 MaybeTensor = TypeVar("MaybeTensor", Tensor, Tensor | None)
 
-_WIDER = {
-    **dict.fromkeys((torch.bool, torch.int8, torch.uint8), torch.int32),
-    **dict.fromkeys((torch.int16, torch.uint16), torch.int64),
-    **dict.fromkeys((torch.float8_e4m3fn, torch.float8_e5m2), torch.float32),
-}
+_TORCH_NAMES = (
+    "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64 float8_e4m3fn float8_e5m2 "
+    "float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2"
+)
+TYPE_NAMES = {dtype: str(plain_value(dtype)) for name in _TORCH_NAMES.split() if (dtype := getattr(torch, name, None))}
+DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
+AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def like(tensor: MaybeTensor, dtype: torch.dtype | None = None) -> MaybeTensor:
@@ -20,7 +24,7 @@ def like(tensor: MaybeTensor, dtype: torch.dtype | None = None) -> MaybeTensor:
 
 
 def converted(tensor: MaybeTensor, dtype: torch.dtype) -> MaybeTensor:
-    return None if tensor is None else tensor.to(dtype)
+    return tensor if tensor is None or tensor.dtype == dtype else tensor.to(dtype)
 
 
 def in_one_type(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -35,20 +39,17 @@ def f32(tensor: MaybeTensor) -> MaybeTensor:
     return converted(tensor, torch.float32)
 
 
-def widened(dtype: torch.dtype) -> torch.dtype:
-    """The type in which the library gives sums and products of `dtype`."""
-    return _WIDER.get(dtype, dtype)
-
-
 def sum_type(*tensors: Tensor | None) -> torch.dtype:
     """The type in which the library works on these."""
-    has_f64 = any(tensor is not None and tensor.dtype == torch.float64 for tensor in tensors)
-    return torch.float64 if has_f64 else torch.float32
+    for tensor in tensors:
+        if tensor is not None and tensor.dtype == torch.float64:
+            return torch.float64
+    return torch.float32
 
 
 def autocast(tensor: MaybeTensor, dtype: torch.dtype | None = None) -> MaybeTensor:
     """Under autocast, a float of 16 or 32 bits in `dtype`, or by default in autocast's own."""
-    if tensor is None or tensor.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+    if not torch._C._is_any_autocast_enabled() or tensor is None or tensor.dtype not in AUTOCAST_TYPES:
         return tensor
     device = tensor.device.type
     if device == "meta" or not torch.is_autocast_enabled(device):
@@ -69,4 +70,11 @@ def complexes(tensor: Tensor) -> Tensor:
 
 def rows(tensor: MaybeTensor) -> MaybeTensor:
     """With all axes but the last made one."""
-    return None if tensor is None else tensor[None].flatten(0, -2)
+    if tensor is None or tensor.dim() == 2:
+        return tensor
+    return tensor.flatten(0, -2) if tensor.dim() > 2 else tensor[None].flatten(0, -2)
+
+
+def unrows(result: Tensor, source: Tensor) -> Tensor:
+    """With the leading axes that `source` had before `rows`."""
+    return result if source.dim() == 2 else result.view(*source.shape[:-1], result.shape[1])
