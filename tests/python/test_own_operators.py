@@ -22,7 +22,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "igno
 JIT = kiln.Jit(mode="interpret" if DEVICE == "cpu" else "native")
 
 TEXT = """
-kernel gate<T = f32, SQUARE = false>(x: T[M, N], w: T[N], out y: T[M, N], bias: T[N]?, out sums: T[M]?, scale: f64 = 2) {
+kernel gate<T = f32, SQUARE = false>(
+    x: T[M, N], w: T[N], out y: T[M, N], bias: T[N]?, out sums: T[M]?, scale: f64 = 2) {
   require N <= 16
   parallel m in 0..M {
     let n = span(0, 16)
@@ -58,7 +59,9 @@ kernel wave<T = f32>(x: T[N], out y: T[N], out slope: T[N]?) {
   parallel i in tiles(N, 16) { y[i] = sin(x[i]); if has(slope) { slope[i] = cos(x[i]) } }
 }
 
-kernel by_slope<U = f32>(slope: U[L], dy: U[L], out dx: U[L]) { parallel i in tiles(L, 16) { dx[i] = slope[i] * dy[i] } }
+kernel by_slope<U = f32>(slope: U[L], dy: U[L], out dx: U[L]) {
+  parallel i in tiles(L, 16) { dx[i] = slope[i] * dy[i] }
+}
 """
 
 

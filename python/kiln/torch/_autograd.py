@@ -1,7 +1,7 @@
 """The node that an operator adds to autograd's graph, and the rules by which it finds gradients."""
 
-from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -13,121 +13,106 @@ from kiln.torch._plans import Values
 if TYPE_CHECKING:
     from kiln.torch._operator import Operator
 
+Gradients: TypeAlias = Mapping[str, Tensor | None]
+
 
 class Rule:
-    saved: tuple[str, ...] = ()
-    """The forward call's tensors that it reads."""
-    kept_outputs: tuple[str, ...] = ()
+    saved_inputs: Sequence[str] = ()
+    saved_outputs: Sequence[str] = ()
+    added_outputs: Sequence[str] = ()
     """Optional outputs that the forward call must make for it."""
+    borrowed: Sequence[tuple[str, str, int]] = ()
+    """Its own name for a size of an input that it does not save, the input, and the axis, or -1 for the type."""
     needs_zeros: Collection[str] = ()
     """Results whose gradient it takes even if that is zeros."""
 
-    def settings(self, values: Values) -> Values:
-        """The rest of what it needs of the forward call."""
-        return {}
-
-    def differentiate(
-        self, named: Values, gradients: dict[str, Tensor], wanted: list[str]
-    ) -> Mapping[str, Tensor | None]:
-        """From the `saved` tensors and the `settings`, and the gradients of results, gives those of `wanted`."""
+    def differentiate(self, saved: Values, call: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Gradients:
+        """From the gradients of the results, gives those of the `wanted` inputs. `call` has True for each tensor."""
         raise NotImplementedError
 
 
 class NoRule(Rule):
     """Without a node the gradient would be dropped in silence."""
 
-    def __init__(self, reason: str) -> None:
-        self._reason = reason
+    def __init__(self, reason: str, error: type[Exception] = NotImplementedError) -> None:
+        self._reason, self._error = reason, error
 
-    def differentiate(self, named: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Mapping[str, Tensor]:
-        raise NotImplementedError(self._reason)
+    def differentiate(self, saved: Values, call: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Gradients:
+        raise self._error(self._reason)
 
 
 class KernelRule(Rule):
     """A backward kernel, whose parameters are matched by name."""
 
     def __init__(self, forward: "Operator", backward: "Operator") -> None:
-        theirs = backward.planner.parameters
+        ours, theirs = forward.planner.parameters, backward.planner.parameters
         self.pairing = pairing = Pairing(forward.planner.kernel, [*theirs.values()])
-        self._forward, self._backward = forward, backward
-        self.saved, self.needs_zeros = pairing.inputs + pairing.outputs, pairing.needs_zeros
-        self.kept_outputs = tuple(
-            name for name in pairing.required_outputs if forward.planner.parameters[name].optional
-        )
-        self._extras = [name for name in forward.extras if name in backward.extras]
-        # A gradient has the type and the shape of its input, which the backward kernel need not take.
+        self.saved_inputs, self.saved_outputs, self.needs_zeros = pairing.inputs, pairing.outputs, pairing.needs_zeros
+        self.added_outputs = [name for name in pairing.required_outputs if ours[name].optional]
         bound = set().union(*(one.binds for one in theirs.values() if one.kind != "out" and not one.optional))
-        self._unbound = [
+        self.borrowed = [
             (own, name, axis)
             for name, one in pairing.outgoing.items()
             for axis, own in enumerate((one.type, *one.formulas), -1)
             if isinstance(own, str) and own not in bound and backward.planner.is_extent(own)
         ]
+        self.own_names = {name: one.name for name, one in (pairing.incoming | pairing.outgoing).items()}
+        self.extras = [name for name in forward.extras if name in backward.extras]
+        self._forward, self._backward = forward, backward
 
-    def settings(self, values: Values) -> Values:
-        settings = self.pairing.settings_of(values)
-        for name in self._extras:
-            if name in values:
-                settings[name] = values[name]
-        for own, name, axis in self._unbound:
-            if values.get(name) is not None:
-                settings[own] = values[name].dtype if axis < 0 else values[name].shape[axis]
-        return settings
+    def settings(self, call: Values) -> Values:
+        return self.pairing.settings_of(call) | {name: call[name] for name in self.extras if name in call}
 
-    def differentiate(self, named: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Mapping[str, Tensor]:
-        own = self.pairing.incoming | self.pairing.outgoing
-        for name in (*gradients, *wanted):
+    def differentiate(self, saved: Values, call: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Gradients:
+        named, own = self.settings(call) | saved, self.own_names
+        for name in (*wanted, *gradients):
             if name not in own:
                 raise NotImplementedError(f"{self._forward.name}: {self._backward.name} has no gradient of `{name}`")
-        named |= {own[name].name: True for name in wanted} | {own[name].name: gradients[name] for name in gradients}
+            named[own[name]] = gradients.get(name, True)
         results = self._backward.run(named, purely=True)
-        found = dict(zip(self._backward.result_names(named), results, strict=True))
-        return {name: found[own[name].name] for name in wanted}
+        names = self._backward.result_names(named)
+        return {name: results[names.index(own[name])] for name in wanted}
 
 
 class FunctionRule(Rule):
-    """A function that takes what is `kept` of the call, `dy` for an output `y`, and `wanted`. It gives those gradients."""
+    """A function that takes what is `kept` of the call, `dy` for each output `y`, and `wanted`."""
 
-    def __init__(
-        self, forward: "Operator", function: Callable[..., Mapping[str, Tensor | None]], kept: list[str]
-    ) -> None:
-        ours = forward.planner.parameters
-        self._function = function
-        self.saved = tuple(name for name in kept if name in ours and ours[name].is_tensor)
-        self._settings = [name for name in kept if name in ours and not ours[name].is_tensor]
-        self.needs_zeros = [name for name, one in ours.items() if one.kind == "out" and not one.optional]
+    def __init__(self, forward: "Operator", function: Callable[..., Gradients], kept: Sequence[str]) -> None:
+        ours = [one for one in forward.planner.parameters.values() if one.name in kept]
+        self.saved_inputs = [one.name for one in ours if one.kind == "in"]
+        self.saved_outputs = [one.name for one in ours if one.kind == "out"]
+        self.needs_zeros = forward.planner.output_names({})
+        self._function, self._settings = function, [one.name for one in ours if not one.is_tensor]
 
-    def settings(self, values: Values) -> Values:
-        return {name: values.get(name) for name in self._settings}
-
-    def differentiate(
-        self, named: Values, gradients: dict[str, Tensor], wanted: list[str]
-    ) -> Mapping[str, Tensor | None]:
-        return self._function(**named, **{f"d{name}": one for name, one in gradients.items()}, wanted=wanted)
+    def differentiate(self, saved: Values, call: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Gradients:
+        settings = {name: call.get(name) for name in self._settings}
+        return self._function(**saved, **settings, **{f"d{name}": gradients[name] for name in gradients}, wanted=wanted)
 
 
 # Unlike `Function`, this works at one level of `torch.func`'s transforms, as the nodes of PyTorch's own operators do.
+# Whatever can wait is left to `backward`, which may never run.
 class KilnOperator(_SingleLevelFunction):
     @staticmethod
-    def forward(ctx: Any, call: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
-        operator, rule, compute, values, inputs = call
+    def forward(ctx: Any, work: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
+        operator, rule, compute, values, inputs = work
         results = compute(values)
-        names = operator.result_names(values)
-        # An `inout` tensor is both, and is saved as it was.
-        ctx.save_for_backward(
-            *[
-                values[name] if name in inputs else results[names.index(name)] if name in names else None
-                for name in rule.saved
-            ]
-        )
+        saved = [*map(values.get, rule.saved_inputs)]
+        if rule.saved_outputs:
+            saved += map(dict(zip(operator.result_names(values), results, strict=False)).get, rule.saved_outputs)
+        ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
+        borrowed = {}
+        for own, name, axis in rule.borrowed:
+            if name in inputs:
+                borrowed[own] = values[name].dtype if axis < 0 else values[name].shape[axis]
         forms = [(one.shape, one.dtype, one.device) for one in results] if len(results) > 1 else ()
-        ctx.call = rule, rule.settings(values), inputs, names, forms
+        ctx.work = operator, rule, values | inputs, inputs, borrowed, forms
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        rule, settings, inputs, names, forms = ctx.call
+        operator, rule, call, inputs, borrowed, forms = ctx.work
+        names = operator.result_names(call)
         gradients = {names[index]: one for index, one in enumerate(given) if one is not None}
         if not gradients:
             return (None,) * (1 + len(inputs))
@@ -135,7 +120,8 @@ class KilnOperator(_SingleLevelFunction):
             if given[index] is None and names[index] in rule.needs_zeros:
                 gradients[names[index]] = torch.zeros(shape, dtype=dtype, device=device)
         wanted = [name for name, is_wanted in zip(inputs, ctx.needs_input_grad[1:], strict=True) if is_wanted]
-        found = rule.differentiate(settings | dict(zip(rule.saved, ctx.saved_tensors, strict=True)), gradients, wanted)
+        saved = dict(zip((*rule.saved_inputs, *rule.saved_outputs), ctx.saved_tensors, strict=True))
+        found = rule.differentiate(saved | borrowed, call, gradients, wanted)
         return None, *[found[name] if name in wanted else None for name in inputs]
 
 
@@ -143,11 +129,15 @@ def recorded(
     operator: "Operator", rule: Rule, compute: Callable[[Values], list[Tensor]], values: Values
 ) -> list[Tensor]:
     """The results of `compute`, with a node behind them."""
-    added = [name for name in rule.kept_outputs if not values.get(name)] if rule.kept_outputs else ()
+    added = [name for name in rule.added_outputs if not values.get(name)] if rule.added_outputs else ()
     if added:
         values = values | dict.fromkeys(added, True)
-    inputs = {name: value for name, value in values.items() if isinstance(value, Tensor)}
-    results = KilnOperator.apply((operator, rule, compute, values, [*inputs]), *inputs.values())
+    inputs, tensors = {}, []
+    for name, value in values.items():
+        if isinstance(value, Tensor):
+            inputs[name] = True
+            tensors.append(value)
+    results = KilnOperator.apply((operator, rule, compute, values, inputs), *tensors)  # type: ignore[attr-defined]
     if added:
-        return [one for name, one in zip(operator.result_names(values), results, strict=True) if name not in added]
+        return [one for name, one in zip(operator.result_names(values), results, strict=False) if name not in added]
     return [*results]

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from kiln.torch._autograd import Gradients
 from kiln.torch._checks import checked, expect_axes, expect_broadcast, expect_rank
-from kiln.torch._library import Gradients, Library, with_backward, with_twin
+from kiln.torch._library import Library, with_backward, with_twin
 from kiln.torch._quantized import gguf_format
 from kiln.torch._tensors import rows
 

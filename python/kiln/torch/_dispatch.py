@@ -40,15 +40,20 @@ BACKWARD = " backward"
 """Ends the key of an operator's backward kernel."""
 
 _CALL = "str key, str form, Tensor[] tensors, SymInt[] integers, float[] reals"
-_library = torch.library.Library("kiln", "FRAGMENT")
+_library: Any = torch.library.Library("kiln", "FRAGMENT")  # type: ignore[no-untyped-call]
 _library.define(f"run({_CALL}) -> Tensor[]")
 _library.define(f"allocate({_CALL}) -> Tensor[]")
 _library.define(f"launch_into({_CALL}, Tensor(a!)[] written) -> ()")
 _RUN, _ALLOCATE, _LAUNCH = (getattr(torch.ops.kiln, name).default for name in ("run", "allocate", "launch_into"))
 
 
-def is_transformed() -> bool:
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+def needs_pure_operators() -> bool:
+    """The transforms cannot follow `launch_into`, and `torch.jit.trace` would drop it as dead code."""
+    return (
+        _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or (not torch.compiler.is_dynamo_compiling() and _is_tracing())
+    )
 
 
 def is_watched() -> bool:
@@ -74,16 +79,14 @@ def is_memory(tensor: Tensor) -> bool:
 
 def run(operator: "Operator", values: Values, purely: bool) -> list[Tensor]:
     updated = [] if purely else operator.updated(values)
-    if not updated:
-        results: list[Tensor] = _RUN(*_encode(operator, values))
-        return results
-    results = _ALLOCATE(*_encode(operator, values))
-    rest = {name: True if name in updated else value for name, value in values.items()}
-    _LAUNCH(*_encode(operator, rest), [*results, *[values[name] for name in updated]])
+    results: list[Tensor] = (_ALLOCATE if updated else _RUN)(*_encode(operator, values))
+    if updated:
+        rest = {name: True if name in updated else value for name, value in values.items()}
+        _LAUNCH(*_encode(operator, rest), [*results, *[values[name] for name in updated]])
     return results
 
 
-def _encode(operator: "Operator", values: Values) -> tuple[str, str, list[Tensor], list[int], list[float]]:
+def _encode(operator: "Operator", values: Values) -> tuple[str, str, list[Tensor], list[Any], list[Any]]:
     tensors, integers, reals, fixed = {}, {}, {}, []
     for name, value in values.items():
         if value is None:
@@ -162,11 +165,15 @@ def _allocate_fake(*call: Any, purely: bool = False) -> list[Tensor]:
     return [*operator.allocate(operator.planner.specialised(values))[1].values(), *finals]
 
 
+def _has_tangent(tensor: Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
+
+
 def _with_autograd(op: Any, keys: DispatchKeySet, *call: Any) -> list[Tensor]:
     operator, values = _decode(*call)
-    if forward_ad._current_level >= 0:  # PyTorch would drop the tangents, which gives a wrong derivative.
-        if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in call[2]):
-            raise NotImplementedError(f"{operator.name} has no forward-mode derivative")
+    # PyTorch would drop the tangents, which gives a wrong derivative.
+    if forward_ad._current_level >= 0 and any(map(_has_tangent, call[2])):
+        raise NotImplementedError(f"{operator.name} has no forward-mode derivative")
     has_gradients, has_tangents = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
 
     def compute(values: Values) -> list[Tensor]:

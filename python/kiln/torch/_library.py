@@ -2,18 +2,17 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from torch import Tensor
 
 from kiln.torch import _launch
-from kiln.torch._autograd import FunctionRule, KernelRule, NoRule, Rule
+from kiln.torch._autograd import FunctionRule, Gradients, KernelRule, NoRule, Rule
 from kiln.torch._operator import Operator, packed
 from kiln.torch._plans import Plan, Planner, Values
 
 Launch: TypeAlias = Callable[..., None]
-Gradients: TypeAlias = Mapping[str, Tensor | None]
 
 
 class Library(Operator):
@@ -30,10 +29,10 @@ class Library(Operator):
         keeps: str = "",
         variant: str = "",
     ) -> None:
-        """`launch` stands in for `_launch.launch`, and also takes the `extras`. It must see that every element is written.
+        """`launch` stands in for `_launch.launch`, takes the `extras` too, and must leave no element unwritten.
 
-        A `backward` that is a function takes what it `keeps` of the call, or by default what it names. `updates`, `extras`
-        and `keeps` are names split by spaces. `variant` tells apart operators that share a kernel.
+        A `backward` that is a function takes what it `keeps` of the call, or by default what it names. `updates`,
+        `extras` and `keeps` are names split by spaces. `variant` tells apart operators that share a kernel.
         """
         super().__init__(f"lib:{name} {variant}".strip(), name, tuple(updates.split()), backward is not None)
         self.extras, self._backward, self._launch, self._kept = tuple(extras.split()), backward, launch, keeps.split()
@@ -70,15 +69,15 @@ class _LibraryRule(KernelRule):
     def __init__(self, forward: Library, backward: Library) -> None:
         super().__init__(forward, backward)
         self.needs_zeros = [name for name, one in self.pairing.incoming.items() if not one.optional]
-        self._settings = [*self.pairing.settings, *self._extras]
-        self.kept_outputs = tuple(name for name in self.pairing.outputs if forward.planner.parameters[name].optional)
+        self.added_outputs = [name for name in self.saved_outputs if forward.planner.parameters[name].optional]
+        self.borrowed = ()
 
-    def settings(self, values: Values) -> Values:
-        given = [name for name in self.pairing.outgoing if values.get(name) is not None]
-        return {name: values[name] for name in self._settings if name in values} | {"given": given}
+    def settings(self, call: Values) -> Values:
+        return {name: call[name] for name in (*self.pairing.settings, *self.extras) if name in call}
 
-    def differentiate(self, named: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Mapping[str, Tensor]:
-        return super().differentiate(named, gradients, [*dict.fromkeys(named.pop("given") + wanted)])
+    def differentiate(self, saved: Values, call: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Gradients:
+        others = [name for name in self.pairing.outgoing if call.get(name) and name not in wanted]
+        return super().differentiate(saved, call, gradients, wanted + others)
 
 
 def with_backward(name: str, **options: Any) -> Library:

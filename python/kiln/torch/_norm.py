@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kiln.torch._autograd import Gradients
 from kiln.torch._checks import checked, expect_axes
-from kiln.torch._library import Gradients, Library
+from kiln.torch._library import Library
 from kiln.torch._tensors import autocast, in_one_type, rows, unrows
 
 _norm_backward = Library("norm_backward")

@@ -97,7 +97,7 @@ class Operator:
             for value in values.values():
                 if isinstance(value, Tensor) and value.requires_grad:
                     return True
-        return _dispatch.is_transformed()
+        return _dispatch.needs_pure_operators()
 
 
 def packed(results: list[Tensor]) -> Any:
@@ -147,17 +147,16 @@ class KernelOperator(Operator):
         try:
             return self._rule_of(self.kernel.gradient())
         except kiln.Error as error:  # as from a bundle that lacks it. No gradient may ever be asked for.
-            return NoRule(str(error))
+            return NoRule(str(error), kiln.Error)
 
     def _rule_of(self, backward: kiln.Kernel) -> Rule:
         return KernelRule(self, KernelOperator(self.key + _dispatch.BACKWARD, backward, None, is_backward=True))
 
     def launch(self, plan: Plan, named: Values) -> None:
         anchor = named[plan.anchor]
-        if plan.has_dot and "tf32" in self.extras and named.get("tf32") is None and allows_tf32(anchor):
-            named = plan.arguments(named) | {"tf32": True}
-        else:
-            named = plan.arguments(named)
+        named = plan.arguments(named)
+        if plan.may_use_tf32 and "tf32" in self.extras and allows_tf32(anchor):
+            named.setdefault("tf32", True)
         self._launcher.launch(anchor, (), named)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -71,7 +71,7 @@ class Packed(Library):
         parts = {name: torch.empty_like(total) for name, total in sums.items()}
 
         for index, (first, end) in enumerate(itertools.pairwise(bounds)):
-            own = {name: tensors[name].narrow(time_axis, first, end - first) for name in timed}
+            own: Values = {name: tensors[name].narrow(time_axis, first, end - first) for name in timed}
             own |= {name: tensors[name][index : index + 1] for name in states}
             _launch.launch(kernel, x.narrow(time_axis, first, end - first), **named | own | parts)
             for name, total in sums.items():

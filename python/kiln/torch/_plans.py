@@ -65,7 +65,7 @@ class Output(NamedTuple):
     name: str
     dtype: torch.dtype
     like: str | None
-    """An input that has its shape, and whose order of strides it takes, as the results of PyTorch's own operators do."""
+    """An input that has its shape. It takes that one's order of strides, as PyTorch's own results do."""
     extents: list[Reader]
     is_filled: bool
 
@@ -80,7 +80,7 @@ class Plan(NamedTuple):
     """What the call names and the kernel does not take."""
     packed_types: dict[str, str]
     """An output's bytes do not tell that they hold 4-bit elements."""
-    has_dot: bool
+    may_use_tf32: bool
 
     def arguments(self, named: Values) -> Values:
         """Changes a call, with its outputs, into the kernel's arguments."""
@@ -126,7 +126,8 @@ class Planner:
                 if like is not None:
                     output = torch.empty_like(values[like], dtype=dtype)
                 else:
-                    output = values[plan.anchor].new_empty([read(values) for read in extents], dtype=dtype)
+                    shape = [read(values) for read in extents] or [()]
+                    output = values[plan.anchor].new_empty(*shape, dtype=dtype)  # A list would take longer to parse.
                 outputs[name] = output if is_filled else output.zero_()
             return plan, outputs
         except (ArithmeticError, AttributeError, IndexError, RuntimeError, TypeError) as error:
@@ -229,7 +230,8 @@ class Planner:
         ]
         types = [self.parameters[name].type for name in described if is_packed(self.parameters[name])]
         packed_types = {name: _PACKED for name in types if name in constants}
-        return Plan(anchor, outputs, left_out, packed_types, found is not None and found.has_dot)
+        has_f32 = any(named[one.name].type == "f32" for one in given)
+        return Plan(anchor, outputs, left_out, packed_types, has_f32 and found is not None and found.has_dot)
 
     def _readers(self, named: Values, given: list[kiln.Parameter], constants: Values) -> dict[str, Reader]:
         """For each name that a shape may use, what gets its value from a call."""
@@ -237,8 +239,12 @@ class Planner:
         def constant(value: Any) -> Reader:
             return lambda values: value
 
-        def extent(name: str, axis: int, factor: int) -> Reader:
-            return lambda values: values[name].shape[axis] * factor
+        def extent(name: str, axis: int, holds_pairs: bool) -> Reader:
+            return (
+                (lambda values: 2 * values[name].shape[axis])
+                if holds_pairs
+                else lambda values: values[name].shape[axis]
+            )
 
         readers = {name: constant(one.default) for name, one in self.parameters.items() if one.kind == "scalar"}
         readers |= {name: constant(0) for name in self.kernel.sizes}
@@ -247,7 +253,7 @@ class Planner:
             for axis, formula in enumerate(one.formulas):
                 holds_pairs = constants.get(one.type, one.type) == _PACKED and axis == len(one.formulas) - 1
                 if isinstance(formula, str):
-                    readers[formula] = extent(one.name, axis, 2 if holds_pairs else 1)
+                    readers[formula] = extent(one.name, axis, holds_pairs)
         for name, one in self.parameters.items():
             if one.kind == "scalar" and one.type.startswith(("f", "bf")):
                 del readers[name]

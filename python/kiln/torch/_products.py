@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from kiln.torch import _launch
+from kiln.torch._autograd import Gradients
 from kiln.torch._checks import checked, expect_axes, expect_rank
-from kiln.torch._library import Gradients, Library, clearing, with_twin
+from kiln.torch._library import Library, clearing, with_twin
 from kiln.torch._tensors import autocast, converted, rows, sum_type, unrows
 
 _ACTIVATIONS = (None, "relu", "gelu", "silu")  # as `lib:linear` numbers them

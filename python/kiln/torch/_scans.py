@@ -5,8 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from kiln.torch._autograd import Gradients
 from kiln.torch._checks import checked, expect_broadcast
-from kiln.torch._library import Gradients, with_backward, with_twin
+from kiln.torch._library import with_backward, with_twin
 from kiln.torch._tensors import autocast, converted, rows, sum_type
 
 
