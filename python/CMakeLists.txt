@@ -12,7 +12,7 @@ if(NOT nanobind_FOUND)
 endif()
 
 nanobind_add_module(kiln_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
-                    call.cpp module.cpp signatures.cpp torch_tensors.cpp warnings.cpp)
+                    call.cpp module.cpp signatures.cpp torch_tensors.cpp warm_calls.cpp warnings.cpp)
 kiln_set_compile_options(kiln_python)
 target_link_libraries(kiln_python PRIVATE kiln_tools)
 set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _kiln LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/kiln")

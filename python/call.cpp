@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "3rdparty/dlpack_api.h"
 #include "python/gil.h"
 #include "python/torch_tensors.h"
+#include "python/warnings.h"
 #include "runtime/launch/variant_source.h"
 #include "runtime/support/fail.h"
 #include "runtime/types/dtype.h"
@@ -20,16 +20,6 @@ nb::handle frameworks() {
   static PyObject* module = nullptr;  // Guarded by the GIL. A static's own guard could deadlock with it.
   if (module == nullptr) module = nb::module_::import_("kiln._frameworks").release().ptr();
   return module;
-}
-
-/// With this table, which PyTorch has from 2.10 on, no Python code runs.
-const dlpack::ExchangeTable* exchange_table_of(nb::handle type) {
-  constexpr const char* capsule_name = "dlpack_exchange_api";
-  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
-  if (PyCapsule_IsValid(capsule.ptr(), capsule_name) == 0) return nullptr;
-  const auto* table = static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), capsule_name));
-  while (table != nullptr && table->version.major != dlpack::kMajorVersion) table = table->older;
-  return table != nullptr && table->describe != nullptr ? table : nullptr;
 }
 
 struct ArrayClass {
@@ -76,6 +66,15 @@ DType type_named(std::string_view name) {
 void* address_of(nb::handle integer) { return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(integer)); }
 
 }  // namespace
+
+const dlpack::ExchangeTable* exchange_table_of(nb::handle type) {
+  constexpr const char* capsule_name = "dlpack_exchange_api";
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), capsule_name) == 0) return nullptr;
+  const auto* table = static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), capsule_name));
+  while (table != nullptr && table->version.major != dlpack::kMajorVersion) table = table->older;
+  return table != nullptr && table->describe != nullptr ? table : nullptr;
+}
 
 DType element_type_of(nb::handle type) {
   const nb::object name = nb::isinstance<nb::str>(type) ? nb::borrow(type) : frameworks().attr("plain_value")(type);
@@ -256,6 +255,24 @@ std::string PythonCall::describe(std::size_t position) const {
   const std::string_view name = parameter != nullptr ? parameter->name : arguments[position].name;
   return name.empty() ? fmt::format("{}: argument {}", kernel_.name(), position + 1)
                       : fmt::format("{}: argument `{}`", kernel_.name(), name);
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): another thread may tune the original once the GIL is released
+void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named) {
+  PythonCall call(kernel, positional, named);
+  call.expect_launchable();
+  try {
+    without_gil([&](GilRelease& released) {
+      call.obtain_scratch(released);
+      kernel.launch(call.arguments, call.options);
+      call.finish();
+    });
+  } catch (const Error&) {
+    issue_warnings();
+    throw;
+  }
+  call.mark_written();
+  issue_warnings();
 }
 
 void synchronize_with(nb::handle array, nb::handle stream) {

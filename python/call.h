@@ -8,12 +8,16 @@
 #include <string>
 #include <vector>
 
+#include "3rdparty/dlpack_api.h"
 #include "python/gil.h"
 #include "runtime/abi/signature.h"
 
 namespace kiln::python {
 
 namespace nb = nanobind;
+
+/// Null if the class has none. With this table, which PyTorch has from 2.10 on, no Python code runs.
+const dlpack::ExchangeTable* exchange_table_of(nb::handle type);
 
 /// `kiln.Placeholder`
 struct Placeholder {
@@ -77,6 +81,9 @@ class PythonCall {
   nb::handle make_scratch_;
   nb::object scratch_;
 };
+
+/// `Kernel.__call__`
+void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named);
 
 /// `kiln.synchronize`
 void synchronize_with(nb::handle array, nb::handle stream);

@@ -10,6 +10,7 @@
 #include "python/gil.h"
 #include "python/pickling.h"
 #include "python/signatures.h"
+#include "python/warm_calls.h"
 #include "python/warnings.h"
 #include "runtime/support/fail.h"
 #include "runtime/support/log.h"
@@ -55,22 +56,8 @@ auto in_kiln(const Work& work) {
 
 // These copy the kernel, since another thread may tune the original once the GIL is released.
 
-void launch(const LoadedKernel& self, const nb::args& positional, const nb::kwargs& named) {
-  const Kernel kernel = self.kernel;
-  PythonCall call(kernel, positional, named);
-  call.expect_launchable();
-  try {
-    without_gil([&](GilRelease& released) {
-      call.obtain_scratch(released);
-      kernel.launch(call.arguments, call.options);
-      call.finish();
-    });
-  } catch (const Error&) {
-    issue_warnings();
-    throw;
-  }
-  call.mark_written();
-  issue_warnings();
+void run(const LoadedKernel& self, const nb::args& positional, const nb::kwargs& named) {
+  launch(self.kernel, positional, named);
 }
 
 std::size_t prepare(const LoadedKernel& self, const nb::args& positional, const nb::kwargs& named) {
@@ -141,7 +128,7 @@ void define_kernels(nb::module_& module) {
   nb::class_<LoadedKernel> kernel(module, "Kernel");
   define_signatures(module, kernel);
   kernel.def_prop_ro("name", [](const LoadedKernel& self) { return self.kernel.name(); })
-      .def("__call__", launch)
+      .def("__call__", run)
       .def("prepare", prepare)
       .def("explain", explain)
       .def("specialize", specialize)
@@ -211,6 +198,7 @@ NB_MODULE(_kiln, module) {  // NOLINT: nanobind's macro
   const nb::exception<kiln::InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
   kiln::python::define_warnings(module);
   kiln::python::define_kernels(module);
+  kiln::python::define_warm_calls(module);
   kiln::python::define_jit(module);
   module.def("synchronize", kiln::python::synchronize_with, nb::arg("array"), nb::arg("stream").none() = nb::none());
   module.def("kernel_from_files", kiln::python::kernel_from_files);

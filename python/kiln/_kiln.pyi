@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import Literal, TypeAlias, final
+from typing import Any, Literal, TypeAlias, final
 
 from kiln._signatures import Parameter
 
@@ -167,6 +167,33 @@ def survey(kernel: Kernel, /, *arguments: object, **named: object) -> Survey:
 
     It takes milliseconds. A bundle with no text shows nothing.
     """
+
+@final
+class WarmCalls:
+    """Does again what an operator did for a call with the same names, types, shapes, strides and settings."""
+
+    def __init__(self, array_classes: tuple[type, ...], free_scalars: set[str], /) -> None:
+        """Only arrays of these very classes are served. The values of `free_scalars` may differ between such calls."""
+
+    def run(self, call: dict[str, Any], /) -> list[Any] | None:
+        """Gives the outputs, or does nothing if no such call is remembered."""
+
+    def remember(
+        self,
+        call: dict[str, Any],
+        kernel: Kernel,
+        makers: Sequence[Callable[[], object]],
+        places: Sequence[int],
+        settings: dict[str, Any],
+        guard: Callable[[], bool] | None,
+        expected: bool | None,
+    ) -> None:
+        """While `guard` gives `expected`, such a call makes its outputs and calls `kernel` with the `settings`.
+
+        Each of `places` picks an argument from the call's values followed by its outputs, or is -1 for None.
+        """
+
+    def forget(self) -> None: ...
 
 def kernel_from_files(jit: Jit, files: list[tuple[bytes, bytes]], kernel: str) -> Kernel: ...
 def run_command(words: list[str]) -> int: ...

@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import torch
 import transformers.modeling_utils
@@ -69,7 +70,9 @@ def counting_launches():
     from kiln.dropins import _launch as extensions
 
     extensions.launch = counted
-    yield counts
+    with mock.patch.object(_launch.Launcher, "remember"):  # A call that is remembered would pass by `launch`.
+        _launch.use(_launch._jit)
+        yield counts
     _launch.launch = extensions.launch = launch
 
 

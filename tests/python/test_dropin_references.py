@@ -15,6 +15,7 @@ from kiln.dropins import (
     _ssd_combined,
 )
 from kiln.torch import _launch
+from kiln.torch._operator import Operator
 
 
 @pytest.fixture
@@ -22,6 +23,7 @@ def agree(monkeypatch):
     def compare(function, reference, **arguments):
         def without_kiln(**given):
             with monkeypatch.context() as patch:
+                patch.setattr(Operator, "run", None)
                 patch.setattr(_launch, "launch", None)
                 return reference(**given)
 

@@ -189,6 +189,20 @@ def test_only_an_output_that_may_not_be_filled_is_cleared(body, is_filled):
     assert survey(kernel, shape, shape).filled == ["y"] * is_filled
 
 
+def test_a_repeated_call_follows_whatever_has_changed():
+    x, w, places = randn(3, 3), randn(3), ints(3, 0, 1).int()
+    for _ in range(2):
+        for given in (x, x.T, x[:2], x.double(), torch.nn.Parameter(x), torch.complex(x, x).conj().imag):
+            for scale, square in ((2, False), (3, False), (0.5, False), (0.5, True)):
+                y = gate(given, w.to(given.dtype), scale=scale, SQUARE=square)
+                assert_close(y, plain_gate(given**2 if square else given, w, 0, scale))
+                assert y.stride() == (-given).stride()
+        for slots, extra in ((4, 0), (5, 0), (5, 1)):
+            y, twice = spread(w, places, SLOTS=slots, extra=extra)
+            assert (len(y), len(twice), y[2]) == (slots, 2 + extra, 0)
+            y.fill_(1)
+
+
 def test_derived_gradients():
     x, w, bias = leaves((2, 3), (3,), (3,), dtype=torch.float64)
     assert gradcheck(lambda *given: gate(*given, scale=0.7, SQUARE=True, sums=True), (x, w, bias))

@@ -37,6 +37,7 @@ def setting(request, monkeypatch):
         kt.use(kiln.Jit(arch, mode="simulate"))
     if BM:
         launch = _launch.launch
+        monkeypatch.setattr(_launch.Launcher, "remember", lambda *_: None)
         monkeypatch.setattr(_launch, "launch", lambda *arguments, **named: launch(*arguments, **named, BM=BM))
 
     def place(value):

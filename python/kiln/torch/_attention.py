@@ -5,12 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln.torch import _launch
 from kiln.torch._checks import checked, expect_rank
-from kiln.torch._library import Library, clearing, with_backward
+from kiln.torch._library import Library, clearing
 from kiln.torch._tensors import autocast, converted, f32, sum_type
-
-_FUNCTIONS = "score slope mask"
 
 
 def checked_scale(scale: float | None) -> float | None:
@@ -48,27 +45,18 @@ def _options(
     }
 
 
-def _launch_specialised(kernel: str, Q: Tensor, /, **named: Any) -> None:
-    functions = {name: named.pop(name) for name in _FUNCTIONS.split() if name in named}
-    if not kernel.endswith("_backward"):
-        functions.pop("slope", None)
-    _launch.launch(kernel, Q, functions=functions, **named)
-
-
-def _launch_packed(kernel: str, Q: Tensor, /, **named: Any) -> None:
-    """The kernel leaves the rows of no sequence alone."""
-    named["O"].zero_()
-    if "lse" in named:
-        named["lse"].fill_(-torch.inf)
-    _launch_specialised(kernel, Q, **named)
-
-
-_attention = with_backward("attention", launch=_launch_specialised, extras=_FUNCTIONS)
-_packed_backward = Library(
-    "packed_attention_backward", launch=clearing("dQ dK dV", _launch_specialised), extras=_FUNCTIONS
+# Only a backward kernel takes `slope`. A packed kernel leaves the rows of no sequence alone.
+_attention_backward = Library("attention_backward", functions="score slope mask")
+_attention = Library("attention", _attention_backward, functions="score mask", extras="slope")
+_packed_backward = Library("packed_attention_backward", functions="score slope mask", with_offsets=clearing("dQ dK dV"))
+_packed = Library(
+    "packed_attention",
+    _packed_backward,
+    functions="score mask",
+    extras="slope",
+    with_offsets=clearing("O", lse=-torch.inf),
 )
-_packed = Library("packed_attention", _packed_backward, launch=_launch_packed, extras=_FUNCTIONS)
-_paged = Library("paged_attention", launch=_launch_specialised, extras=_FUNCTIONS)
+_paged = Library("paged_attention", functions="score mask")
 _latent, _decode = Library("latent_attention"), Library("decode_attention")
 _delta_step = Library("delta_step", updates="state")
 

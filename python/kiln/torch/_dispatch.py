@@ -151,7 +151,7 @@ def _allocate(*call: Any) -> list[Tensor]:
 def _launch(*call: Any) -> None:
     operator, values = _decode(*call)
     outputs = dict(zip(operator.planner.output_names(values), call[-1], strict=False))
-    operator.launch(operator.planner.plan(values), values | outputs)
+    operator.launch(operator.planner.plan(values), values, outputs)
 
 
 def _allocate_fake(*call: Any, purely: bool = False) -> list[Tensor]:

@@ -5,11 +5,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import torch
 from torch import Tensor
 
 from kiln.torch import _launch
 from kiln.torch._autograd import FunctionRule, Gradients, KernelRule, NoRule, Rule
-from kiln.torch._operator import Operator, packed
+from kiln.torch._launch import TF32, Ambient, Launcher
+from kiln.torch._operator import Operator
 from kiln.torch._plans import Plan, Planner, Values
 
 Launch: TypeAlias = Callable[..., None]
@@ -24,21 +26,27 @@ class Library(Operator):
         backward: "Library | Callable[..., Gradients] | None" = None,
         *,
         updates: str = "",
-        launch: Launch | None = None,
+        with_offsets: Launch | None = None,
+        functions: str = "",
         extras: str = "",
+        follows: Ambient | None = None,
         keeps: str = "",
         variant: str = "",
     ) -> None:
-        """`launch` stands in for `_launch.launch`, takes the `extras` too, and must leave no element unwritten.
+        """The strings hold names, split by spaces.
 
-        A `backward` that is a function takes what it `keeps` of the call, or by default what it names. `updates`,
-        `extras` and `keeps` are names split by spaces. `variant` tells apart operators that share a kernel.
+        - `with_offsets` stands in for `_launch.launch` in a call that has offsets, and leaves no element unwritten.
+        - `functions` are given as text. Other `extras` are only for `with_offsets` or for the backward kernel.
+        - A `backward` that is a function takes what it `keeps` of the call, or by default what it names.
+        - `variant` tells apart operators that share a kernel.
         """
         super().__init__(f"lib:{name} {variant}".strip(), name, tuple(updates.split()), backward is not None)
-        self.extras, self._backward, self._launch, self._kept = tuple(extras.split()), backward, launch, keeps.split()
+        self._backward, self._with_offsets, self._follows, self._kept = backward, with_offsets, follows, keeps.split()
+        self._functions, self.extras = functions.split(), (*functions.split(), *extras.split())
 
     def __call__(self, **values: Any) -> Any:
-        return packed(self.run(values))
+        results = self.run(values)
+        return results[0] if len(results) == 1 else tuple(results) or None
 
     def by_name(self, **values: Any) -> dict[str, Tensor]:
         return dict(zip(self.planner.output_names(values), self.run(values), strict=True))
@@ -55,9 +63,23 @@ class Library(Operator):
             return _LibraryRule(self, self._backward)
         return FunctionRule(self, self._backward, self._kept or [*inspect.signature(self._backward).parameters])
 
-    def launch(self, plan: Plan, named: Values) -> None:
-        named = plan.arguments(named)
-        (self._launch or _launch.launch)(self.name, named.pop(plan.anchor), **named)
+    def ambient(self, plan: Plan, anchor: Tensor) -> Ambient | None:
+        return (
+            None if self._follows is TF32 and not (anchor.is_cuda and anchor.dtype == torch.float32) else self._follows
+        )
+
+    def start(self, anchor: Tensor, named: Values) -> Launcher | None:
+        functions = {name: named.pop(name) for name in self._functions if name in named}
+        for name in self.extras:
+            if name != "offsets":
+                named.pop(name, None)
+        first = next(iter(self.planner.parameters))
+        rest = {name: value for name, value in named.items() if name != first}
+        if self._with_offsets is not None and ("offsets" in named or "query_offsets" in named):
+            self._with_offsets(self.name, anchor, functions=functions, **rest)
+            return None
+        _launch.launch(self.name, anchor, functions=functions, **rest)
+        return _launch.launcher_of(self.name, functions)
 
 
 class _LibraryRule(KernelRule):
@@ -90,13 +112,13 @@ def with_twin(name: str, backward: Callable[..., Gradients], **options: Any) -> 
     return Library(name, backward, **options), Library(name, variant="plain", **options)
 
 
-def clearing(names: str, launch: Launch | None = None) -> Launch:
-    """For a kernel that may leave parts of these outputs alone."""
+def clearing(names: str, **fills: float) -> Launch:
+    """For a kernel that may leave parts of these outputs alone. They start as zeros, or as their `fills`."""
 
     def launch_on_zeros(kernel: str, first: Tensor, /, **named: Any) -> None:
-        for name in names.split():
+        for name, value in (dict.fromkeys(names.split(), 0) | fills).items():
             if name in named:
-                named[name].zero_()
-        (launch or _launch.launch)(kernel, first, **named)
+                named[name].fill_(value)
+        _launch.launch(kernel, first, **named)
 
     return launch_on_zeros

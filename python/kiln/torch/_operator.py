@@ -14,9 +14,10 @@ from torch._C import _any_requires_grad, _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
 import kiln
+from kiln._kiln import WarmCalls
 from kiln.torch import _dispatch
 from kiln.torch._autograd import KernelRule, NoRule, Rule, recorded
-from kiln.torch._launch import OPTIONS, Launcher, allows_tf32
+from kiln.torch._launch import OPTIONS, TF32, Ambient, Launcher, new_warm_calls
 from kiln.torch._plans import ANCHOR, Plan, Planner, Values
 
 
@@ -41,16 +42,36 @@ class Operator:
         """How it is differentiated."""
         raise NotImplementedError
 
-    def launch(self, plan: Plan, named: Values) -> None:
-        """`named` has the outputs too, and may be changed."""
+    @functools.cached_property
+    def warm(self) -> WarmCalls:
+        return new_warm_calls(self.planner.free_scalars)
+
+    def ambient(self, plan: Plan, anchor: Tensor) -> Ambient | None:
+        return TF32 if plan.may_use_tf32 and anchor.is_cuda and "tf32" in self.extras else None
+
+    def start(self, anchor: Tensor, named: Values) -> Launcher | None:
+        """Launches. If that was all, it gives the launcher, and leaves in `named` just what the kernel took."""
         raise NotImplementedError
 
     def allocate(self, values: Values) -> tuple[Plan, dict[str, Tensor]]:
         return self.planner.allocate(values)
 
+    def launch(self, plan: Plan, values: Values, outputs: dict[str, Tensor], remembers: bool = False) -> None:
+        anchor, named = values[plan.anchor], plan.arguments(values | outputs)
+        ambient = self.ambient(plan, anchor)
+        if ambient is not None:
+            named.setdefault(ambient.name, ambient.read())
+        launcher = self.start(anchor, named)
+        if remembers and launcher is not None:
+            zeroed = [one.name for one in plan.outputs if not one.is_filled]
+            launcher.remember(self.warm, values, outputs, zeroed, named, ambient.read if ambient else None)
+
     def compute(self, values: Values) -> list[Tensor]:
+        results = self.warm.run(values)
+        if results is not None:
+            return results
         plan, outputs = self.allocate(values)
-        self.launch(plan, values | outputs)
+        self.launch(plan, values, outputs, remembers=True)
         return [*outputs.values()]
 
     def compute_purely(self, values: Values) -> list[Tensor]:
@@ -100,10 +121,6 @@ class Operator:
         return _dispatch.needs_pure_operators()
 
 
-def packed(results: list[Tensor]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results) if results else None
-
-
 class KernelOperator(Operator):
     """What `operator` gives. It can be copied and pickled."""
 
@@ -127,14 +144,14 @@ class KernelOperator(Operator):
         if len(arguments) > len(self._positional):
             takes = f"{len(self._positional)} ({', '.join(self._positional)}), and allocates its outputs"
             raise TypeError(f"{self.name}: too many arguments: it takes {takes}")
-        for index, argument in enumerate(arguments):
-            name = self._positional[index]
-            if name in named:
-                raise TypeError(f"{self.name}: argument `{name}` is given twice")
-            named[name] = argument
+        values = {**dict(zip(self._positional, arguments)), **named}  # noqa: B905
+        if len(values) < len(arguments) + len(named):
+            twice = next(name for name in self._positional if name in named)
+            raise TypeError(f"{self.name}: argument `{twice}` is given twice")
         if self._takes_device:
-            named[ANCHOR] = torch.empty(0, device=named.pop("device", None))
-        return packed(self.run(named))
+            values[ANCHOR] = torch.empty(0, device=values.pop("device", None))
+        results = self.run(values)
+        return results[0] if len(results) == 1 else tuple(results) or None
 
     @functools.cached_property
     def planner(self) -> Planner:
@@ -152,12 +169,9 @@ class KernelOperator(Operator):
     def _rule_of(self, backward: kiln.Kernel) -> Rule:
         return KernelRule(self, KernelOperator(self.key + _dispatch.BACKWARD, backward, None, is_backward=True))
 
-    def launch(self, plan: Plan, named: Values) -> None:
-        anchor = named[plan.anchor]
-        named = plan.arguments(named)
-        if plan.may_use_tf32 and "tf32" in self.extras and allows_tf32(anchor):
-            named.setdefault("tf32", True)
+    def start(self, anchor: Tensor, named: Values) -> Launcher:
         self._launcher.launch(anchor, (), named)
+        return self._launcher
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator, (self.kernel, self._backward)

@@ -36,7 +36,7 @@ class Packed(Library):
     """
 
     def __init__(self, name: str, time_axis: int, inputs: str, outputs: str, backward: Library | None = None) -> None:
-        super().__init__(name, backward, launch=self._launch_each, extras="offsets")
+        super().__init__(name, backward, with_offsets=self._launch_each, extras="offsets")
         self._time_axis, self._inputs, self._outputs = time_axis, inputs.split(), outputs.split()
 
     def allocate(self, values: Values) -> tuple[Plan, dict[str, Tensor]]:
@@ -51,9 +51,7 @@ class Packed(Library):
         count = count_sequences(values["x"], values["offsets"])
         return plan, outputs | {name: with_rows(outputs[name], count) for name in _STATES if name in outputs}
 
-    def _launch_each(self, kernel: str, x: Tensor, /, offsets: Tensor | None = None, **named: Any) -> None:
-        if offsets is None:
-            return _launch.launch(kernel, x, **named)
+    def _launch_each(self, kernel: str, x: Tensor, /, offsets: Tensor, **named: Any) -> None:
         time_axis = self._time_axis
         bounds, length = offsets.tolist(), x.shape[time_axis]
         if sorted([0, *bounds, length]) != [0, *bounds, length]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 import kiln
 from kiln._kiln import survey
-from kiln._signatures import Formula
+from kiln._signatures import Formula, names_in
 from kiln.torch._tensors import AUTOCAST_TYPES, DTYPES
 
 Values: TypeAlias = dict[str, Any]
@@ -102,6 +102,8 @@ class Planner:
             *extras,
             *(name for name, one in self.parameters.items() if one.kind == "scalar"),
         }
+        in_shapes = {name for one in self.parameters.values() for formula in one.formulas for name in names_in(formula)}
+        self.free_scalars = {name for name, one in self.parameters.items() if one.kind == "scalar"} - in_shapes
         self._compiled_axes: list[tuple[str, int]] = []
         seen = set()
         for one in self._tensors:

@@ -5,17 +5,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from kiln.torch import _launch
 from kiln.torch._autograd import Gradients
 from kiln.torch._checks import checked, expect_axes, expect_rank
+from kiln.torch._launch import TF32
 from kiln.torch._library import Library, clearing, with_twin
 from kiln.torch._tensors import autocast, converted, rows, sum_type, unrows
 
 _ACTIVATIONS = (None, "relu", "gelu", "silu")  # as `lib:linear` numbers them
-
-
-def _launch_product(kernel: str, first: Tensor, /, **named: Any) -> None:
-    _launch.launch(kernel, first, tf32=first.dtype == torch.float32 and _launch.allows_tf32(first), **named)
 
 
 def _product(A: Tensor, B: Tensor, dtype: torch.dtype) -> Any:
@@ -58,11 +54,11 @@ def _linear_backward(
     }
 
 
-_gemm, _plain_gemm = with_twin("gemm", _gemm_backward, launch=_launch_product)
-_batched, _plain_batched = with_twin("batched_gemm", _gemm_backward, launch=_launch_product)
-_grouped, _plain_grouped = with_twin("grouped_gemm", _grouped_backward, launch=clearing("C", _launch_product))
-_grouped_weights = Library("grouped_gemm_backward", launch=_launch_product)
-_linear, _plain_linear = with_twin("linear", _linear_backward, launch=_launch_product)
+_gemm, _plain_gemm = with_twin("gemm", _gemm_backward, follows=TF32)
+_batched, _plain_batched = with_twin("batched_gemm", _gemm_backward, follows=TF32)
+_grouped, _plain_grouped = with_twin("grouped_gemm", _grouped_backward, with_offsets=clearing("C"), follows=TF32)
+_grouped_weights = Library("grouped_gemm_backward", follows=TF32)
+_linear, _plain_linear = with_twin("linear", _linear_backward, follows=TF32)
 
 
 @checked(may_be_integers="A B")

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln.torch import _launch
 from kiln.torch._checks import checked, expect_rank
-from kiln.torch._library import Library, with_backward
+from kiln.torch._launch import Ambient
+from kiln.torch._library import Library, clearing
 from kiln.torch._packed import count_sequences
 from kiln.torch._tensors import autocast, complexes, f32, reals
 
@@ -20,16 +20,6 @@ def coefficients(name: str, tensor: Tensor, is_complex: bool) -> Tensor:
     return reals(tensor if tensor.dim() == 4 else tensor[:, None])
 
 
-def _launch_scan(kernel: str, u: Tensor, /, **named: Any) -> None:
-    if "offsets" in named:  # The kernels leave the steps of no sequence alone.
-        for name in ("du", "ddelta", "dz") if "dy" in named else ("y", "checkpoints"):
-            if name in named:
-                named[name].zero_()
-    if "dy" in named:
-        named["DETERMINISTIC"] = torch.are_deterministic_algorithms_enabled()
-    _launch.launch(kernel, u, **named)
-
-
 def _model(
     u: Tensor, delta: Tensor, A: Tensor, D: Tensor | None, z: Tensor | None, delta_bias: Tensor | None, softplus: bool
 ) -> dict[str, Any]:
@@ -38,7 +28,10 @@ def _model(
     return {**steps, **weights, "SOFTPLUS": softplus, "COMPLEX": A.is_complex()}
 
 
-_scan = with_backward("selective_scan", launch=_launch_scan)
+# The kernels leave the steps of no sequence alone.
+_DETERMINISTIC = Ambient("DETERMINISTIC", torch.are_deterministic_algorithms_enabled)
+_backward = Library("selective_scan_backward", with_offsets=clearing("du ddelta dz"), follows=_DETERMINISTIC)
+_scan = Library("selective_scan", _backward, with_offsets=clearing("y checkpoints"))
 _update = Library("selective_scan_update", updates="state")
 
 
