@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "3rdparty/dlpack_api.h"
 #include "python/gil.h"
 #include "python/torch_tensors.h"
+#include "python/warnings.h"
 #include "runtime/launch/variant_source.h"
 #include "runtime/support/fail.h"
 #include "runtime/types/dtype.h"
@@ -20,16 +20,6 @@ nb::handle frameworks() {
   static PyObject* module = nullptr;  // Guarded by the GIL. A static's own guard could deadlock with it.
   if (module == nullptr) module = nb::module_::import_("kiln._frameworks").release().ptr();
   return module;
-}
-
-/// With this table, which PyTorch has from 2.10 on, no Python code runs.
-const dlpack::ExchangeTable* exchange_table_of(nb::handle type) {
-  constexpr const char* capsule_name = "dlpack_exchange_api";
-  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
-  if (PyCapsule_IsValid(capsule.ptr(), capsule_name) == 0) return nullptr;
-  const auto* table = static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), capsule_name));
-  while (table != nullptr && table->version.major != dlpack::kMajorVersion) table = table->older;
-  return table != nullptr && table->describe != nullptr ? table : nullptr;
 }
 
 struct ArrayClass {
@@ -77,6 +67,20 @@ void* address_of(nb::handle integer) { return reinterpret_cast<void*>(nb::cast<s
 
 }  // namespace
 
+const dlpack::ExchangeTable* exchange_table_of(nb::handle type) {
+  constexpr const char* capsule_name = "dlpack_exchange_api";
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), capsule_name) == 0) return nullptr;
+  const auto* table = static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), capsule_name));
+  while (table != nullptr && table->version.major != dlpack::kMajorVersion) table = table->older;
+  return table != nullptr && table->describe != nullptr ? table : nullptr;
+}
+
+DType element_type_of(nb::handle type) {
+  const nb::object name = nb::isinstance<nb::str>(type) ? nb::borrow(type) : frameworks().attr("plain_value")(type);
+  return type_named(nb::str(name).c_str());
+}
+
 template <typename Work>
 void PythonCall::on_argument(std::size_t position, Work work) const {
   try {
@@ -103,6 +107,28 @@ PythonCall::PythonCall(const Kernel& kernel, const nb::args& positional, const n
 
 void PythonCall::expect_launchable() const {
   if (has_torch_tensors_) surviving_shutdown([this] { expect_no_tracer(kernel_.name()); });
+  expect_scratch_with_tensors();
+}
+
+void PythonCall::obtain_scratch(GilRelease& released) {
+  if (!make_scratch_) return;
+  LaunchOptions asking = options;
+  asking.scratch = &asking;  // Told of any, `prepare` sets none aside in Kiln's own pool.
+  const std::size_t bytes = kernel_.prepare(std::span<const Argument>(arguments), asking);
+  if (bytes == 0) return;
+  released.with_gil([&] { take_scratch(make_scratch_(bytes)); });
+  expect_scratch_with_tensors();
+}
+
+void PythonCall::take_scratch(nb::handle array) {
+  const nb::object range = frameworks().attr("scratch_range")(array);
+  options.scratch = address_of(range[0]);
+  options.scratch_bytes = nb::cast<std::size_t>(range[1]);
+  scratch_is_on_gpu_ = nb::cast<bool>(range[2]);
+  scratch_ = nb::borrow(array);
+}
+
+void PythonCall::expect_scratch_with_tensors() const {
   if (!scratch_is_on_gpu_) return;
   for (const Argument& argument : arguments) {
     const auto* tensor = std::get_if<View>(&argument.value);
@@ -141,11 +167,10 @@ bool PythonCall::take_option(std::string_view name, nb::handle value) {
   if (name == "stream") {
     options.stream = address_of(frameworks().attr("stream_handle")(value));
     knows_stream_ = was_given_stream_ = true;
+  } else if (name == "scratch" && PyCallable_Check(value.ptr()) != 0) {
+    make_scratch_ = value;
   } else if (name == "scratch") {
-    const nb::object range = frameworks().attr("scratch_range")(value);
-    options.scratch = address_of(range[0]);
-    options.scratch_bytes = nb::cast<std::size_t>(range[1]);
-    scratch_is_on_gpu_ = nb::cast<bool>(range[2]);
+    take_scratch(value);
   } else if (name == "threads") {
     if (!nb::try_cast(value, options.threads)) throw nb::type_error("`threads` must be an integer");
   } else {
@@ -167,6 +192,7 @@ Argument PythonCall::convert(nb::handle value) {
   if (PyUnicode_Check(value.ptr())) return type_named(nb::cast<std::string_view>(value));
 
   const std::optional<ArrayClass> array_class = array_class_of(value.type());
+  if (!array_class && nb::isinstance<Placeholder>(value)) return nb::cast<const Placeholder&>(value).view;
   if (!array_class) return convert(frameworks().attr("plain_value")(value));
   const auto [table, is_torch] = *array_class;
   if (is_torch) note_torch_tensor(value);
@@ -229,6 +255,24 @@ std::string PythonCall::describe(std::size_t position) const {
   const std::string_view name = parameter != nullptr ? parameter->name : arguments[position].name;
   return name.empty() ? fmt::format("{}: argument {}", kernel_.name(), position + 1)
                       : fmt::format("{}: argument `{}`", kernel_.name(), name);
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): another thread may tune the original once the GIL is released
+void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named) {
+  PythonCall call(kernel, positional, named);
+  call.expect_launchable();
+  try {
+    without_gil([&](GilRelease& released) {
+      call.obtain_scratch(released);
+      kernel.launch(call.arguments, call.options);
+      call.finish();
+    });
+  } catch (const Error&) {
+    issue_warnings();
+    throw;
+  }
+  call.mark_written();
+  issue_warnings();
 }
 
 void synchronize_with(nb::handle array, nb::handle stream) {

@@ -1,6 +1,8 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import Literal, TypeAlias, final
+from typing import Any, Literal, TypeAlias, final
+
+from kiln._signatures import Parameter
 
 _Path: TypeAlias = str | PathLike[str]
 
@@ -16,11 +18,40 @@ class KilnWarning(UserWarning):
     """A likely mistake in a kernel, or something that Kiln had to go without, such as its cache."""
 
 @final
+class Placeholder:
+    """A type and a shape, which stand for a host array wherever nothing is run."""
+
+    def __init__(self, type: object, shape: Sequence[int]) -> None: ...
+    @property
+    def type(self) -> str:
+        """As Kiln names it: `f32`, say."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+@final
 class Kernel:
     """A kernel, for any arguments and any device. Any thread may call it, and it can be copied and pickled."""
 
     @property
     def name(self) -> str: ...
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """In the order of a call, and then the compile-time ones, less those that are functions."""
+
+    @property
+    def sizes(self) -> tuple[str, ...]:
+        """The names of the run-time sizes in its shapes."""
+
+    def outputs(self, *arguments: object, **named: object) -> dict[str, Placeholder]:
+        """The `out` tensors of a call that leaves them out. An optional one is listed if the arguments decide it.
+
+        Any array may be a `Placeholder`. A size that only an output has is given by its name. Nothing is compiled.
+        """
+
+    def constants(self, *arguments: object, **named: object) -> dict[str, str | int | float | bool]:
+        """For the same arguments, the compile-time parameters that are not left to the compiler."""
+
     def __call__(self, *arguments: object, **named: object) -> None:
         """Runs where the arrays are, on their framework's current stream.
 
@@ -33,6 +64,9 @@ class Kernel:
 
     def specialize(self, **parameters: object) -> Kernel:
         """The kernel with other functions or candidates, as in `specialize(act="fn(x) = max(x, 0)", BM=[64, 128])`."""
+
+    def gradient(self) -> Kernel:
+        """`NAME_backward`: that of the kernel's own file or bundle if there is one, and else a derived kernel."""
 
     def explain(self, *arguments: object, **named: object) -> str:
         """What the compiler does with each line, for such a call. Nothing is run.
@@ -118,6 +152,48 @@ def synchronize(array: object, stream: object = None) -> None:
 
     Raises `Error` if a launch there has failed a `require`, which the next call there would otherwise report.
     """
+
+@final
+class Survey:
+    @property
+    def filled(self) -> list[str]:
+        """The tensors that are proved to be stored whole before they are read. Other outputs must start as zeros."""
+
+    @property
+    def has_dot(self) -> bool: ...
+
+def survey(kernel: Kernel, /, *arguments: object, **named: object) -> Survey:
+    """What the kernel's IR shows, for any call with these types, compile-time values and tensors, outputs included.
+
+    It takes milliseconds. A bundle with no text shows nothing.
+    """
+
+@final
+class WarmCalls:
+    """Does again what an operator did for a call with the same names, types, shapes, strides and settings."""
+
+    def __init__(self, array_classes: tuple[type, ...], free_scalars: set[str], /) -> None:
+        """Only arrays of these very classes are served. The values of `free_scalars` may differ between such calls."""
+
+    def run(self, call: dict[str, Any], /) -> list[Any] | None:
+        """Gives the outputs, or does nothing if no such call is remembered."""
+
+    def remember(
+        self,
+        call: dict[str, Any],
+        kernel: Kernel,
+        makers: Sequence[Callable[[], object]],
+        places: Sequence[int],
+        settings: dict[str, Any],
+        guard: Callable[[], bool] | None,
+        expected: bool | None,
+    ) -> None:
+        """While `guard` gives `expected`, such a call makes its outputs and calls `kernel` with the `settings`.
+
+        Each of `places` picks an argument from the call's values followed by its outputs, or is -1 for None.
+        """
+
+    def forget(self) -> None: ...
 
 def kernel_from_files(jit: Jit, files: list[tuple[bytes, bytes]], kernel: str) -> Kernel: ...
 def run_command(words: list[str]) -> int: ...
