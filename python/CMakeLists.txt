@@ -15,6 +15,7 @@ nanobind_add_module(kiln_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
                     call.cpp module.cpp signatures.cpp torch_tensors.cpp warnings.cpp)
 kiln_set_compile_options(kiln_python)
 target_link_libraries(kiln_python PRIVATE kiln_tools)
+target_sources(kiln_python PRIVATE xla_handler.cpp)
 set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _kiln LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/kiln")
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
   target_link_options(kiln_python PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/python.map"

@@ -11,6 +11,7 @@
 #include "python/pickling.h"
 #include "python/signatures.h"
 #include "python/warnings.h"
+#include "python/xla_handler.h"
 #include "runtime/support/fail.h"
 #include "runtime/support/log.h"
 #include "runtime/support/os/files.h"
@@ -212,6 +213,7 @@ NB_MODULE(_kiln, module) {  // NOLINT: nanobind's macro
   kiln::python::define_warnings(module);
   kiln::python::define_kernels(module);
   kiln::python::define_jit(module);
+  kiln::python::define_xla_handler(module);
   module.def("synchronize", kiln::python::synchronize_with, nb::arg("array"), nb::arg("stream").none() = nb::none());
   module.def("kernel_from_files", kiln::python::kernel_from_files);
   module.def("run_command", kiln::python::run_command);
