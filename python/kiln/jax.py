@@ -5,7 +5,6 @@
 """
 
 import atexit
-import dataclasses
 import hashlib
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -138,17 +137,18 @@ class _Launcher:
         return dtype
 
 
-def _like(array: jax.Array) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(array.shape, array.dtype)
+@jax.tree_util.register_static
+class _Outline:
+    """What the backward rule knows of a forward call, besides the arrays that are saved."""
 
+    def __init__(self, primals: dict[str, Any], results: _Arrays) -> None:
+        arrays = {name: primal.value for name, primal in primals.items()} | results
+        self.types = {name: jax.ShapeDtypeStruct(one.shape, one.dtype) for name, one in arrays.items()}
+        self.inputs = [*primals]
+        self.wanted = [name for name in primals if primals[name].perturbed and self.is_float(name)]
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass
-class _Residuals:
-    saved: _Arrays
-    """What the backward kernel reads."""
-    inputs: tuple[tuple[str, jax.ShapeDtypeStruct, bool], ...] = dataclasses.field(metadata={"static": True})
-    """Each name, its type and shape, and whether its gradient is wanted."""
+    def is_float(self, name: str) -> bool:
+        return bool(jnp.issubdtype(self.types[name].dtype, jnp.floating))
 
 
 class _Differentiable:
@@ -156,54 +156,49 @@ class _Differentiable:
 
     def __init__(self, forward: _Launcher, backward: kiln.Kernel | None) -> None:
         self._forward = forward
-        self._obstacle: str | None = None
-        if backward is None:
-            try:
-                backward = forward.kernel.gradient()
-            except kiln.Error as error:  # No gradient may ever be asked for.
-                self._obstacle = str(error)
-        self._pairing = Pairing(forward.kernel, backward.parameters if backward else ())
-        self._backward = _Launcher(backward) if backward else None
+        self._backward: _Launcher | str  # or why there is none
+        try:
+            kernel = backward or forward.kernel.gradient()
+            self._pairing, self._backward = Pairing(forward.kernel, kernel.parameters), _Launcher(kernel)
+        except kiln.Error as error:
+            if backward is not None:
+                raise
+            self._pairing, self._backward = Pairing(forward.kernel, ()), str(error)  # No gradient may ever be wanted.
         self.function = jax.custom_vjp(lambda named, arrays: forward(arrays, named), nondiff_argnums=(0,))
         self.function.defvjp(self._run_forward, self._run_backward, symbolic_zeros=True)
 
-    def _run_forward(self, named: dict[str, Any], primals: dict[str, Any]) -> tuple[_Arrays, _Residuals]:
+    def _run_forward(self, named: dict[str, Any], primals: dict[str, Any]) -> tuple[_Arrays, tuple[_Arrays, _Outline]]:
         arrays = {name: primal.value for name, primal in primals.items()}
         results = self._forward(arrays, named | dict.fromkeys(self._pairing.required_outputs, True))
         known = results | arrays  # An `inout` tensor is read as it was.
         saved = {name: known[name] for name in self._pairing.inputs + self._pairing.outputs if name in known}
-        inputs = tuple(
-            (name, _like(one), primals[name].perturbed and jnp.issubdtype(one.dtype, jnp.floating))
-            for name, one in arrays.items()
-        )
-        return {name: results[name] for name in self._forward.result_names(arrays, named)}, _Residuals(saved, inputs)
+        asked_for = {name: results[name] for name in self._forward.result_names(arrays, named)}
+        return asked_for, (saved, _Outline(primals, results))
 
     def _run_backward(
-        self, named: dict[str, Any], residuals: _Residuals, cotangents: dict[str, Any]
+        self, named: dict[str, Any], residuals: tuple[_Arrays, _Outline], cotangents: dict[str, Any]
     ) -> tuple[dict[str, jax.Array | None]]:
-        inputs = {name: like for name, like, _ in residuals.inputs}
-        wanted = [name for name, _, is_wanted in residuals.inputs if is_wanted]
+        (saved, outline), pairing = residuals, self._pairing
         given = {name: one for name, one in cotangents.items() if not isinstance(one, SymbolicZero)}
-        given = {name: one for name, one in given.items() if one.dtype != jax.dtypes.float0}
-        if not given or not wanted:
-            return (dict.fromkeys(inputs),)
-        if self._backward is None:
-            raise kiln.Error(self._obstacle)
-        pairing, own = self._pairing, self._pairing.incoming | self._pairing.outgoing
-        for name in (*given, *wanted):
+        given = {name: one for name, one in given.items() if outline.is_float(name)}
+        if not given or not outline.wanted:
+            return (dict.fromkeys(outline.inputs),)
+        if isinstance(self._backward, str):
+            raise kiln.Error(self._backward)
+        own = pairing.incoming | pairing.outgoing
+        for name in (*given, *outline.wanted):
             if name not in own:
                 raise kiln.Error(self._forward.about(name, f"has no gradient in {self._backward.kernel.name}"))
 
-        for name, one in (residuals.saved | cotangents).items():
-            if name in pairing.needs_zeros and name not in given and one.dtype != jax.dtypes.float0:
-                given[name] = jnp.zeros(one.shape, one.dtype)
         call = pairing.settings_of(named)
         call |= {name: named[name] for name in self._backward.options if name in named.keys() & self._forward.options}
-        for name, gradient in pairing.outgoing.items():
-            if name in wanted or (name in inputs and not gradient.optional):
-                call[gradient.name] = self._forward.placeholder(name, inputs[name])
-        found = self._backward(residuals.saved | {own[name].name: one for name, one in given.items()}, call)
-        return ({name: found[own[name].name] if name in wanted else None for name in inputs},)
+        for name, like in outline.types.items():
+            if name in pairing.needs_zeros and name not in given:
+                given[name] = jnp.zeros(like.shape, like.dtype)
+            elif name in pairing.outgoing and (name in outline.wanted or not own[name].optional):
+                call[own[name].name] = self._forward.placeholder(name, like)
+        found = self._backward(saved | {own[name].name: one for name, one in given.items()}, call)
+        return (dict.fromkeys(outline.inputs) | {name: found[own[name].name] for name in outline.wanted},)
 
 
 class Operator:
