@@ -31,19 +31,31 @@ constexpr Range kBlockRange{0, kMaxIterations + kMaxGridWidth};  // with the blo
 
 bool is_across(const Op& op) { return op.is<Scan>() && op.as<Scan>()->across; }
 
-// Of the last two dimensions, one along which the trips of a loop of products vary, as under a causal mask. Where
-// another loop stands around it, the author has shared out the work.
+// Whether a loop of products has a count that depends on `index`, as under a causal mask. If it depends on the index of
+// a loop around it too, the author has shared out the work.
+bool has_uneven_loop(const ir::Op& parallel, Value index) {
+  std::unordered_set<Value> by_tile = {index};
+  std::unordered_set<Value> by_trip;
+  bool found = false;
+  ir::walk(parallel.body(), [&](const ir::Op& op) {
+    for (std::unordered_set<Value>* varying : {&by_tile, &by_trip}) {
+      if (std::ranges::any_of(op.operands, [&](Value value) { return varying->contains(value); }))
+        varying->insert(op.results.begin(), op.results.end());
+    }
+    if (!op.is<ir::For>()) return;
+    const ir::LoopOp loop(op);
+    by_trip.insert(loop.index());
+    found = found || (by_tile.contains(loop.count()) && !by_trip.contains(loop.count()) &&
+                      std::ranges::any_of(op.body().ops, &ir::Op::is<ir::Dot>));
+  });
+  return found;
+}
+
+// One of the last two.
 std::optional<int> uneven_dimension(const ir::Op& parallel) {
   const int rank = ir::ParallelOp(parallel).rank();
   for (int dimension = rank - 1; dimension >= std::max(rank - 2, 0); --dimension) {
-    std::unordered_set<Value> varying = {ir::ParallelOp(parallel).index(dimension)};
-    const auto varies = [&](Value value) { return varying.contains(value); };
-    for (const ir::Op& op : parallel.body().ops) {
-      if (op.is<ir::For>() && varies(ir::LoopOp(op).count()) &&
-          std::ranges::any_of(op.body().ops, &ir::Op::is<ir::Dot>))
-        return dimension;
-      if (std::ranges::any_of(op.operands, varies)) varying.insert(op.results.begin(), op.results.end());
-    }
+    if (has_uneven_loop(parallel, ir::ParallelOp(parallel).index(dimension))) return dimension;
   }
   return std::nullopt;
 }
@@ -165,11 +177,15 @@ class TileScheduler {
              inside.scalar(Assume{kBlockRange}, {inside.apply(Add, start, inside.apply(And, turn, bits))}));
   }
 
-  // 0, count - 1, 1, count - 2 and so on.
-  static Value zigzag(Builder& b, Value place, Value count) {
-    const Value half = b.apply(Shr, place, 1);
-    return b.scalar(ir::Elementwise{Select},
-                    {b.apply(Eq, b.apply(And, place, 1), 0), half, b.apply(Sub, b.apply(Sub, count, 1), half)});
+  // 0, count - 1, 1, count - 2 and so on to the middle, and then the same backwards. So an odd count's middle tile is
+  // paired with another.
+  static Value zigzag(Builder& b, Value tile, Value count) {
+    const auto mirrored_if_odd = [&](Value number, Value place) {
+      return b.scalar(ir::Elementwise{Select},
+                      {b.apply(Eq, b.apply(And, number, 1), 0), place, b.apply(Sub, b.apply(Sub, count, 1), place)});
+    };
+    const Value step = mirrored_if_odd(b.apply(Div, tile, count), b.apply(Mod, tile, count));
+    return mirrored_if_odd(step, b.apply(Shr, step, 1));
   }
 
   // A builder for what happens only if there is such a tile.
@@ -230,7 +246,7 @@ class TileScheduler {
     int dimension = rank - 1;
     const bool is_banded = group > 1 && rank >= 2 && !plan_.has_across && !uneven_dimension_;
     if (const std::optional<int> uneven = uneven_dimension_) {
-      places[*uneven] = zigzag(b, b.apply(Mod, tile, counts[*uneven]), counts[*uneven]);
+      places[*uneven] = zigzag(b, tile, counts[*uneven]);
       tile = b.apply(Div, tile, counts[*uneven]);
     }
     if (is_banded) {
