@@ -37,16 +37,26 @@ class Alternator {
            function_[op.result()].type.rank() > 1;
   }
 
+  static bool is_in_ring(const std::vector<Op>& ops, Value value) {
+    for (const Op& op : std::views::reverse(ops)) {
+      if (op.results.empty() || op.result() != value) continue;
+      if (!op.is<View>()) return op.is<Part>();
+      value = op.source();
+    }
+    return false;
+  }
+
   // A group that met a barrier in its turn would wait for the other, which waits for the turn.
-  bool may_need_barrier(const Op& op) const {
+  bool may_need_barrier(const std::vector<Op>& ops, const Op& op) const {
     if (const auto* reduce = op.as<Reduce>())
       return (layout::span_of(op.layout.warps) &
               layout::Numbering(function_[op.source()].type.shape).mask(reduce->axis)) != 0;
     if (op.is<Convert>()) {
       const ValueInfo& from = function_[op.source()];
       const ValueInfo& to = function_[op.result()];
-      return from.home != Home::Registers || to.home != Home::Registers ||
-             layout::route(from.layout, to.layout) == layout::Route::SharedMemory;
+      if (to.home != Home::Registers) return true;
+      if (from.home != Home::Registers) return !is_in_ring(ops, op.source());
+      return layout::route(from.layout, to.layout) == layout::Route::SharedMemory;
     }
     return !op.is<ir::Literal, ir::Iota, ir::Elementwise, ir::If, View>() &&
            !(op.is<Load>() && op.as<Load>()->read_only);
@@ -54,15 +64,7 @@ class Alternator {
 
   // A product that read a temporary buffer might be given a barrier too.
   bool reads_only_ring(const std::vector<Op>& ops, const Op& mma) const {
-    const auto is_in_ring = [&](Value value) {
-      for (const Op& op : std::views::reverse(ops)) {
-        if (op.results.empty() || op.result() != value) continue;
-        if (!op.is<View>()) return op.is<Part>();
-        value = op.source();
-      }
-      return false;
-    };
-    return function_[ir::DotOp(mma).a()].home == Home::Registers && is_in_ring(ir::DotOp(mma).b());
+    return function_[ir::DotOp(mma).a()].home == Home::Registers && is_in_ring(ops, ir::DotOp(mma).b());
   }
 
   // `rotate_loops` has put a trip's products side by side, so there the turn is at starting those.
@@ -72,7 +74,7 @@ class Alternator {
     const auto first = std::ranges::find_if(ready, ops.end(), &Op::is<Mma>);
     const auto last = std::ranges::find_if(first + 1, ops.end(), &Op::is<Mma>);
     const auto is_in_the_way = [&](const Op& op) {
-      return ir::holds(op, [&](const Op& part) { return may_need_barrier(part); });
+      return ir::holds(op, [&](const Op& part) { return may_need_barrier(ops, part); });
     };
     if (has_two_groups(first->as<Mma>()->plan->unit()) && reads_only_ring(ops, *first) && reads_only_ring(ops, *last) &&
         std::none_of(first + 1, last, is_in_the_way))
@@ -97,11 +99,11 @@ class Alternator {
     const auto any_between = [&](auto test) {
       return std::any_of(wait + 1, next, [&](const Op& op) { return ir::holds(op, test); });
     };
-    if (next == ops.end() || !reads_only_ring(ops, *next) || !any_between([&](const Op& op) { return is_slow(op); }) ||
-        any_between([&](const Op& op) { return may_need_barrier(op); })) {
+    if (next == ops.end() || !any_between([&](const Op& op) { return is_slow(op); }) ||
+        any_between([&](const Op& op) { return may_need_barrier(ops, op); })) {
       return;
     }
-    add_turn(ops, wait + 1, next + 1);
+    add_turn(ops, wait + 1, reads_only_ring(ops, *next) ? next + 1 : next);
   }
 
   Function& function_;

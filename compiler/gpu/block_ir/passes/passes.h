@@ -16,6 +16,7 @@ void pipeline_stores(Function& function);
 void allocate_tensor_memory(Function& function, const Plan& plan);
 void specialize_warps(Function& function, const Plan& plan);
 void rotate_loops(Function& function);
+void order_products(Function& function);
 void place_waits(Function& function);
 void schedule_tiles(Function& function, const Plan& plan);
 void remove_dead_code(Function& function);

@@ -154,12 +154,50 @@ TEST(RotateLoops, StartsTheNextTripsFirstProductBeforeThisTripsSecond) {
                                                         "wait mma pending=1", "yield", "exp2", "= mma"}));
 }
 
+TEST(OrderProducts, StartsFirstTheOneThatArithmeticWaitsFor) {
+  const Trace trace(R"(kernel k(X: f16[N, 64], Y: f16[N, 64], bias: f32[N], out O: f16[N, 64]) {
+    parallel m in tiles(N, 128) {
+      let held = X[m, :]
+      var (first, second) = (zeros(f32, 128, 64), zeros(f32, 128, 64))
+      for n in tiles(N, 64) {
+        let (x, y) = (X[n, :], Y[n, :])
+        let p = exp2(dot(held, transpose(x)) - bias[n])
+        first += dot(f16(p), y)
+        second += dot(f16(p * dot(held, transpose(y))), x)
+      }
+      O[m, :] = first - second
+    }
+  })",
+                    "sm_90a", kSpecialized);
+  EXPECT_THAT(trace.before("order_products"), has_in_order({"exp2", "= convert ", "= mma", "= mma", "= mul", "= mma"}));
+  EXPECT_THAT(trace.after("alternate_consumers"), has_in_order({"take_turn", "exp2", "mma.start", "= convert ",
+                                                                "mma.start", "wait mma pending=1", "= mul"}));
+}
+
 TEST(ScheduleTiles, MakesBlocksPersistentOnlyBesideAProducer) {
   const Trace persistent(kPlainGemm, "sm_90a", kSpecialized);
   EXPECT_EQ(count_of(persistent.before("schedule_tiles"), "parallel "), 2);
   EXPECT_EQ(count_of(persistent.after("schedule_tiles"), "parallel "), 0);
   EXPECT_EQ(count_of(persistent.after("schedule_tiles"), "strided_for"), 2);
   EXPECT_THAT(Trace(kPlainGemm, "sm_80").after("schedule_tiles"), Not(HasSubstr("strided_for")));
+}
+
+TEST(ScheduleTiles, PairsUnevenTilesUnlessALoopAlreadySharesThemOut) {
+  const auto after = [](const std::string& end) {
+    return Trace(R"(kernel k(A: f16[H, M, K], B: f16[H, K, 128], out C: f16[M, 128]) {
+      parallel m in tiles(M, 128) {
+        var acc = zeros(f32, 128, 128)
+        for h in 0..H { for k in tiles()" +
+                     end + R"(, 64) { acc += dot(A[h, m, k], B[h, k, :]) } }
+        C[m, :] = acc
+      }
+    })",
+                 "sm_90a", kSpecialized)
+        .after("schedule_tiles");
+  };
+  EXPECT_THAT(after("m.start"), Not(HasSubstr("strided_for")));
+  EXPECT_THAT(after("K"), HasSubstr("strided_for"));
+  EXPECT_THAT(after("where(h == 0, m.start, M - m.start)"), HasSubstr("strided_for"));
 }
 
 TEST(ScheduleTiles, HandsOutTheTilesOfALookBackByTicket) {
