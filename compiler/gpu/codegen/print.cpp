@@ -399,7 +399,7 @@ class FunctionPrinter {
   void print(const inst::MbarrierWait& /*kind*/) { line("mbarrier_wait({});", list_of(operands_)); }
 
   void print(const inst::TensorLoad& load) {
-    line("{}({}, &map{});", use(wrap(load, operands_.size() - 2)), list_of(operands_), load.map);
+    line("{}({}, &map{});", use(wrap(load, operands_.size() - 2, target_)), list_of(operands_), load.map);
   }
 
   void print(const inst::TensorStore& store) {

@@ -349,7 +349,7 @@ Wrapper wrap(const inst::StoreMatrix& store, std::size_t count) {
                          true);
 }
 
-Wrapper wrap(const inst::TensorLoad& load, std::size_t rank) {
+Wrapper wrap(const inst::TensorLoad& load, std::size_t rank, const Target& target) {
   PtxFunction function;
   const std::string to = function.shared_address("to");
   const std::string mbarrier = function.shared_address("mbarrier");
@@ -357,13 +357,16 @@ Wrapper wrap(const inst::TensorLoad& load, std::size_t rank) {
   const std::string map = function.tensor_map();
   const bool multicasts = load.multicast != 0;
   const std::string mask = multicasts ? ", " + function.input('h', fmt::format("u16({})", load.multicast)) : "";
+  // On sm_120, ptxas calls a library routine for a copy that might go to another block, and a call costs registers.
+  // Older toolkits know only the cluster's form.
+  const std::string_view space = !multicasts && target.version >= 120 ? "cta" : "cluster";
   const std::string policy = load.streaming ? ", " + function.input('l', "evict_first()") : "";
   return function.finish(
       fmt::format("load_box_{}d{}{}", rank, multicasts ? fmt::format("_multicast_{:b}", load.multicast) : "",
                   load.streaming ? "_streaming" : ""),
       fmt::format(
-          "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{}{} [{}], [{}, {}], [{}]{}{};",
-          rank, multicasts ? ".multicast::cluster" : "", load.streaming ? ".L2::cache_hint" : "", to, map, corner,
+          "cp.async.bulk.tensor.{}d.shared::{}.global.mbarrier::complete_tx::bytes{}{} [{}], [{}, {}], [{}]{}{};", rank,
+          space, multicasts ? ".multicast::cluster" : "", load.streaming ? ".L2::cache_hint" : "", to, map, corner,
           mbarrier, mask, policy),
       true);
 }

@@ -30,7 +30,7 @@ Wrapper wrap(const inst::LoadMatrix& load, std::size_t count);
 Wrapper wrap(const inst::StoreMatrix& store, std::size_t count);
 
 // These two take a pointer to the tensor map last.
-Wrapper wrap(const inst::TensorLoad& load, std::size_t rank);
+Wrapper wrap(const inst::TensorLoad& load, std::size_t rank, const Target& target);
 Wrapper wrap(const inst::TensorStore& store, std::size_t rank);
 
 /// The bits of a wgmma descriptor, less those of its base address.

@@ -76,6 +76,7 @@ void expect_nvidia_instructions(const std::string& ptx, const Target& target) {
     EXPECT_THAT(ptx, HasSubstr(always));
   }
   EXPECT_THAT(ptx, Not(ContainsRegex("[ \t](ld|st|atom)\\.(v[24]\\.)?[usbf][0-9]"))) << "a generic access";
+  EXPECT_EQ(ptx.find("5d.shared::cta.global") != std::string::npos, target.version >= 120);
   for (const auto& [feature, instruction] : {std::pair{Feature::Dot4, "dp4a.u32.s32"},
                                              {Feature::LoadMatrix, "ldmatrix.sync.aligned.m8n8.x4.trans"},
                                              {Feature::StoreMatrix, "stmatrix.sync.aligned.m8n8.x2"},
