@@ -12,7 +12,7 @@ from torch import Tensor
 import kiln
 
 TOLERANCE = 2e-2  # Both sides round to bf16, and the authors' tanh is an approximation whose errors add up.
-CHANNELS, STATES, ANGLES = 64, 128, 32
+CHANNELS, STATES, ANGLES, SWEEP = 64, 128, 32, 64
 
 
 def _bound(name: str, arguments: dict[str, Any]) -> Run:
@@ -60,7 +60,8 @@ def mamba3(form: str, batch: int, length: int, heads: int) -> Problem:
     theirs = dict(zip(leaves, backward(), strict=True))
     expected = {"dx": theirs["V"], "dz": theirs["Z"], "dlog_decay": theirs["ADT"].mT, "dD": theirs["D"]}
     arguments = scan | _gradients_like(scan) | {"dy": dy[:, :, None]}
-    dturned = {"dturned_B": arguments["dB"], "dturned_C": arguments["dC"]}
+    arguments["dturns"] = dt.new_empty(batch, length // SWEEP, heads, ANGLES)
+    dturned = {"dturned_B": arguments["dB"], "dturned_C": arguments["dC"], "dturns": arguments["dturns"]}
     turn_back = _bound("mamba3_rotary_backward", rotary | _gradients_like(rotary) | dturned)
     return Problem("mamba3_scan_backward", arguments, expected, TOLERANCE, "Mamba-3", backward, after=turn_back)
 

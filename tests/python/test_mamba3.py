@@ -102,7 +102,7 @@ def test_f64_with_wide_heads_and_nothing_optional():
 
 
 def test_packed_ranks():
-    given = model(MIMO, batch=1, length=75, R=3, offsets=(0, 0, 1, 43, 43, 64, 75))
+    given = model(MIMO, batch=1, length=215, R=3, offsets=(0, 0, 1, 43, 43, 64, 215))
     check(operator, reference, interleaved=False, **given)
 
 
@@ -147,6 +147,20 @@ def test_a_long_sequence_keeps_its_phase():
     total = given["angle"] + math.pi * (inputs[2].double().tanh() * given["dt"][..., None]).sum(1)
     assert ((angle >= 0) & (angle <= 2 * math.pi)).all()
     assert (torch.exp(1j * angle) - torch.exp(1j * total)).abs().max() < 1e-7 * total.max()
+
+
+def test_rounding_does_not_pile_up_in_the_gradient_of_the_angles():
+    given = model("D z B_bias C_bias", torch.bfloat16, batch=1, length=8192, heads=2, groups=1, P=16, N=16)
+    given["log_decay"] *= 4
+    dy = randn(1, 8192, 1, 2, 16, dtype=torch.bfloat16)
+
+    def dangles(dtype):
+        tensors = {name: value.to(dtype) if value.dtype == dy.dtype else value for name, value in given.items()}
+        angles = tensors.pop("angles").detach().requires_grad_()
+        return torch.autograd.grad(kt.mamba3(**tensors, angles=angles), angles, dy.to(dtype))[0]
+
+    wanted = dangles(torch.float32)  # which the other tests hold to float64
+    assert (dangles(torch.bfloat16) - wanted).norm() < 0.03 * wanted.norm()
 
 
 def test_compiles():
