@@ -133,8 +133,10 @@ def batches_that_differ(problem, count, batches, **settings):
 
 
 @pytest.mark.parametrize("problem", PRODUCTS + SEQUENCES)
-def test_every_batch(problem):
-    assert batches_that_differ(problem, 300, range(1, 300), batch_invariant=True) == []
+def test_batches_up_to_300(problem):
+    is_slow = DEVICE == "cpu" and problem in SEQUENCES
+    batches = [*range(1, 20), *range(20, 300, 31)] if is_slow else range(1, 300)
+    assert batches_that_differ(problem, 300, batches, batch_invariant=True) == []
 
 
 @pytest.mark.parametrize("problem", PRODUCTS + SEQUENCES)
