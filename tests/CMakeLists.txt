@@ -15,7 +15,7 @@ function(kiln_add_tests name)
 endfunction()
 
 # These follow the source tree.
-foreach(suite runtime compiler/layout compiler/passes compiler/cpu compiler/gpu/block_ir
+foreach(suite runtime compiler/layout compiler/passes compiler/gradient compiler/cpu compiler/gpu/block_ir
               compiler/gpu/schedule compiler/gpu/thread_ir compiler/gpu/lower compiler/gpu/codegen compiler/gpu/sim frontend jit
               kernels/mamba kernels/sequence tools)
   add_subdirectory(${suite})

@@ -28,12 +28,12 @@ Jit jit_for(const std::string& backend) {
 }
 
 // The last kernel is kept, so that a test which calls it at several sizes compiles each variant once.
-const Kernel& kernel_for(const std::string& backend, const std::string& program) {
-  static std::pair<std::string, std::string> last;
+const Kernel& kernel_for(const std::string& backend, const std::string& program, const std::string& name) {
+  static std::array<std::string, 3> last;
   static Kernel kernel;
-  if (last != std::pair(backend, program)) {
-    kernel = program.starts_with("lib:") ? jit_for(backend).load(program) : jit_for(backend).compile(program);
-    last = {backend, program};
+  if (last != std::array{backend, program, name}) {
+    kernel = program.starts_with("lib:") ? jit_for(backend).load(program) : jit_for(backend).compile(program, name);
+    last = {backend, program, name};
   }
   return kernel;
 }
@@ -88,13 +88,13 @@ std::optional<std::string> why_unavailable(const std::string& backend) {
 }
 
 void run_on(const std::string& backend, const std::string& program, const std::vector<Given>& arguments,
-            const LaunchOptions& options) {
+            const LaunchOptions& options, const std::string& kernel) {
   std::vector<Argument> plain;
   for (const Given& given : arguments) plain.push_back(given.tensor ? given.tensor->view() : given.argument);
   if (is_live_gpu(backend)) {
-    launch_on_gpu(kernel_for(backend, program), arguments, plain, options);
+    launch_on_gpu(kernel_for(backend, program, kernel), arguments, plain, options);
   } else {
-    kernel_for(backend, program).launch(plain, options);
+    kernel_for(backend, program, kernel).launch(plain, options);
   }
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (!arguments[i].tensor) continue;

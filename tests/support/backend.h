@@ -37,7 +37,7 @@ std::optional<std::string> why_unavailable(const std::string& backend);
 /// `program` is text or `lib:NAME`. Returns when the results are in the tensors, and fails the test if anything was
 /// stored between or around their elements.
 void run_on(const std::string& backend, const std::string& program, const std::vector<Given>& arguments,
-            const LaunchOptions& options = {});
+            const LaunchOptions& options = {}, const std::string& kernel = "");
 
 /// The fixture of a suite that runs on every back end:
 ///

@@ -1,0 +1,1 @@
+kiln_add_tests(gradient kiln_test_support)
