@@ -129,6 +129,8 @@ block::Function run_block_passes(Analysis& analysis, const Plan& plan, const Tar
   observer.after("specialize_warps", function);
   block::rotate_loops(function);
   observer.after("rotate_loops", function);
+  block::order_products(function);
+  observer.after("order_products", function);
   block::place_waits(function);
   observer.after("place_waits", function);
   block::schedule_tiles(function, plan);

@@ -1,16 +1,62 @@
 """Mamba-3: its rotary embedding, its scan and its step."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from kiln.torch import _launch
+from kiln.torch._autograd import Rule
 from kiln.torch._checks import checked, expect_rank
-from kiln.torch._library import Library, with_backward
+from kiln.torch._library import Library
 from kiln.torch._packed import count_sequences, expect_packed
+from kiln.torch._plans import Values
 from kiln.torch._tensors import autocast, converted, sum_type
 
-_rotary, _scan = with_backward("mamba3_rotary"), with_backward("mamba3_scan")
+_MODEL = ("x", "log_decay", "dt", "trap", "B", "C", "D", "z", "x_up", "z_up", "y_down", "initial_state")
+_EMBEDDING = {f"rotary_{name}": name for name in ("B", "C", "angles", "dt", "B_bias", "C_bias", "initial_angle")}
+
+
+class _ThroughEmbedding(Rule):
+    """Goes on from the scan through the embedding, which needs the scan's `dturns` to be accurate."""
+
+    saved = (*_MODEL, *_EMBEDDING, "offsets")
+    needs_zeros = ("y",)
+
+    def settings(self, values: Values) -> Values:
+        return {"INTERLEAVED": values["INTERLEAVED"]}
+
+    def differentiate(self, named: Values, gradients: dict[str, Tensor], wanted: list[str]) -> dict[str, Tensor]:
+        def backward(operator: Library, inputs: Values, **others: Any) -> dict[str, Tensor]:
+            asked = {f"d{name}": True for name, tensor in inputs.items() if tensor is not None}
+            return operator.by_name(**inputs, **asked, **others, offsets=named["offsets"], **self.settings(named))
+
+        model = {name: named[name] for name in _MODEL}
+        embedding = {own: named[name] for name, own in _EMBEDDING.items()}
+        incoming = {f"d{name}": gradient for name, gradient in gradients.items()}
+        scan = backward(_scan_backward, model, **incoming, dturns=True, ANGLES=embedding["angles"].shape[3])
+        rotary = backward(
+            _rotary_backward, embedding, dturned_B=scan["dB"], dturned_C=scan["dC"], dturns=scan["dturns"]
+        )
+        return {name: rotary[f"d{_EMBEDDING[name]}"] if name in _EMBEDDING else scan[f"d{name}"] for name in wanted}
+
+
+class _Scan(Library):
+    """Also takes what its `B` and `C` were made from, and gives the gradients of that."""
+
+    @functools.cached_property
+    def rule(self) -> Rule:
+        return _ThroughEmbedding()
+
+
+def _launch_scan(kernel: str, x: Tensor, /, INTERLEAVED: bool, **named: Any) -> None:
+    _launch.launch(kernel, x, **{name: value for name, value in named.items() if name not in _EMBEDDING})
+
+
+_rotary_backward, _scan_backward = Library("mamba3_rotary_backward"), Library("mamba3_scan_backward")
+_rotary = Library("mamba3_rotary", _rotary_backward)
+_scan = _Scan("mamba3_scan", _scan_backward, launch=_launch_scan, extras=" ".join([*_EMBEDDING, "INTERLEAVED"]))
 _update = Library("mamba3_update", updates="state")
 
 
@@ -101,9 +147,9 @@ def mamba3(
     """Gives `y`, or `(y, final_states)`. Each sequence has the states `(angle, state, last_B, last_x)`."""
     expect_rank("x", x, 4)
     angle, state, last_B, last_x = initial_states or (None, None, None, None)
-    B, C, final_angle = mamba3_rotary(
-        B, C, angles, dt, B_bias, C_bias, interleaved=interleaved, offsets=offsets, initial_angle=angle
-    )
+    wide = _in_type(sum_type(B), dt=dt, B_bias=B_bias, C_bias=C_bias, initial_angle=angle)
+    embedding: Values = {"B": autocast(B), "C": autocast(C), "angles": angles, **wide}
+    B, C, final_angle = mamba3_rotary(**embedding, interleaved=interleaved, offsets=offsets)
     if initial_states is not None:
         if angle is None or state is None or last_B is None or last_x is None:
             raise ValueError("`initial_states` must hold all four states")
@@ -115,7 +161,10 @@ def mamba3(
         _expect_shape("x_up", x_up, heads, ranks, channels)
         first_trap, first_dt = (_at_end(rate, offsets, None, is_last=False).to(sum_type(x)) for rate in (trap, dt))
         state = _with_last_input(state, last_B, last_x, (1 - first_trap) * first_dt, x_up).to(sum_type(x))
-    model = _model(x, B, C, z, z_up, log_decay=log_decay, dt=dt, trap=trap, D=D, x_up=x_up, y_down=y_down)
+    model = _model(
+        x, B.detach(), C.detach(), z, z_up, log_decay=log_decay, dt=dt, trap=trap, D=D, x_up=x_up, y_down=y_down
+    )
+    model |= {name: embedding[own] for name, own in _EMBEDDING.items()} | {"INTERLEAVED": interleaved}
     if not return_final_states:
         return _scan(**model, offsets=offsets, initial_state=state)
     y, final_state = _scan(
