@@ -48,8 +48,7 @@ std::string explain_with(const JitParts& parts, std::span<const Argument> argume
     if (const Target target = resolve_target(arch).target; target.kind != TargetKind::Cpu)
       return explain_in_words({parts.kernel_source, call.variant, call.sizes, {target}}, parts.engine);
   }
-  const bool counts_threads = call.device.kind == DeviceKind::Cpu && options.threads > 0;
-  call.sizes.processors = counts_threads ? options.threads : open_device(call.device).info().processors;
+  set_processors(call.sizes, call.call, processors_of(open_device(call.device).info(), options));
   return explain_in_words({parts.kernel_source, call.variant, call.sizes, backend_for(arch, call.device)},
                           parts.engine);
 }

@@ -50,9 +50,10 @@ std::string report_by_line(const Explanation& explanation, std::span<const Sourc
 
 std::pair<Config, Explanation> explain_config(const CompileRequest& request, Engine& engine, bool compiles) {
   std::map<std::string, Explanation> tried;
+  const bool heeds_spills = engine.trusts_cost_model(request);
   const Config chosen = choose_by_compiling(request, engine.configs(request), [&](const Config& config) {
     tried[config.text()] = request.backend.explain(config.kernel(), request.variant, config.schedule(), compiles);
-    return engine.trusts_cost_model(request) ? tried[config.text()].spills : std::vector<int>{};
+    return heeds_spills ? tried[config.text()].spills : std::vector<int>{};
   });
   return {chosen, std::move(tried[chosen.text()])};
 }
