@@ -20,6 +20,7 @@ class Backward {
   Backward(const syntax::Sources& sources, const syntax::KernelDeclaration& declaration, const Signature& forward);
 
   const Signature& signature() const { return signature_; }
+  const gradient::Request& roles() const { return roles_; }
   /// Of the call whose gradient a call with `variant` takes.
   Variant forward_variant(const Variant& variant) const;
   /// `forward` is simplified.

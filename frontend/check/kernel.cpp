@@ -187,6 +187,16 @@ KernelChecker::KernelChecker(const syntax::Sources& sources, const KernelDeclara
   if (declaration.gradient_of) backward_.emplace(sources, declaration, signature_);
 }
 
+std::vector<std::pair<int, std::optional<int>>> KernelChecker::gradients() const {
+  std::vector<std::pair<int, std::optional<int>>> gradients;
+  for (std::size_t i = 0; backward_ && i < signature_.parameters.size(); ++i) {
+    const gradient::Role& role = backward_->roles()[i];
+    const bool is_optional = signature_.parameters[i].optional;
+    if (role.gradient && (role.value || !is_optional)) gradients.emplace_back(*role.gradient, is_optional ? role.value : std::nullopt);
+  }
+  return gradients;
+}
+
 void KernelChecker::add_defaults(std::vector<std::optional<Constant>>& constants) const {
   Context context(sources_);
   constants.resize(signature_.constants.size());
@@ -288,6 +298,7 @@ ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candida
     sightings->all.insert(sightings->all.end(), seen.begin(), seen.end());
   }
   if (warnings != nullptr && !backward_) add_warnings(context, declaration_, *warnings);
+  context.span_notes.masks_neutral_terms = backward_.has_value();
   mask_padding(context.kernel, context.span_notes, context.diagnostics);
   lower_packed_types(context.kernel, std::move(context.unpacked_bytes));
   if (!backward_) {

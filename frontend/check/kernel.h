@@ -32,6 +32,9 @@ class KernelChecker {
   ir::Position position() const { return declaration_.name.position; }
   const Signature& signature() const { return backward_ ? backward_->signature() : signature_; }
 
+  /// As `Program::gradients_of`.
+  std::vector<std::pair<int, std::optional<int>>> gradients() const;
+
   /// As `Program::with_defaults`.
   void add_defaults(std::vector<std::optional<Constant>>& constants) const;
   /// As `Program::candidates`, but gives no more than `most`.

@@ -47,6 +47,8 @@ struct SpanNotes {
   std::unordered_map<ir::Value, int> live_positions;          ///< the results of the prelude's `_live`, with their axes
   std::unordered_map<ir::Value, int> zero_padding;  ///< likewise, where the padding along the axis becomes zeros
   std::unordered_map<ir::Value, Assignment> assignments;
+  /// For a gradient, sums mask even padding that is neutral: the slope of `sqrt` at a padded 0 is not.
+  bool masks_neutral_terms = false;
 };
 
 /// Stops with an error where padding could count and it is not known which positions it has.

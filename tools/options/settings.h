@@ -24,6 +24,9 @@ struct Settings {
   std::vector<std::optional<std::string>> parameters;
 };
 
+/// By parameter. An optional tensor is absent unless a setting names it, but a gradient goes with its tensor.
+std::vector<bool> presence_of(const Signature& signature, const std::optional<Program>& program, const Settings& settings);
+
 std::string name_in(const std::string& setting);
 bool has_name(const Signature& signature, const std::string& name);
 

@@ -92,10 +92,7 @@ bool gives_layout(const Signature& signature, const Settings& settings) {
 WantedVariant one_variant(const KernelSource& kernel_source, const Selection& selection) {
   const Signature& signature = kernel_source.signature;
   const Settings settings(signature, selection.settings);
-  std::vector<bool> present;
-  for (std::size_t i = 0; i < signature.parameters.size(); ++i) {
-    present.push_back(!signature.parameters[i].optional || settings.parameters[i].value_or("absent") != "absent");
-  }
+  const std::vector<bool> present = presence_of(signature, kernel_source.program, settings);
   Dimensions dimensions(signature, settings);
   dimensions.settle_constants(present, [&] { return kernel_source; });
 
@@ -118,7 +115,10 @@ WantedVariant one_variant(const KernelSource& kernel_source, const Selection& se
 std::vector<WantedVariant> all_variants(const KernelSource& kernel_source, const Selection& selection) {
   const Signature& signature = kernel_source.signature;
   std::vector<std::string> lists = selection.settings;
-  const Settings given(signature, lists);
+  Settings given(signature, lists);
+  if (kernel_source.program) {
+    for (const auto& [gradient, tensor] : kernel_source.program->gradients_of(signature.name)) given.parameters[gradient] = "";
+  }
   for (std::size_t i = 0; i < signature.parameters.size(); ++i) {
     const Parameter& parameter = signature.parameters[i];
     if (parameter.optional && !given.parameters[i]) lists.push_back(parameter.name + "=present,absent");

@@ -61,8 +61,8 @@ Array unpacked(const Array& bytes, DType type) {
   return array;
 }
 
-Given read_given(const Parameter& parameter, const std::optional<std::string>& setting) {
-  Given given{.present = !parameter.optional || setting.value_or("absent") != "absent"};
+Given read_given(const Parameter& parameter, const std::optional<std::string>& setting, bool is_present) {
+  Given given{.present = is_present};
   if (!parameter.is_tensor || !setting || !given.present || *setting == "present" || *setting == "random") return given;
   if (parameter.access == Access::Out) {
     given.save_to = *setting;
@@ -201,10 +201,10 @@ Arguments make_arguments(const Signature& signature, const RunOptions& options) 
   const Settings settings(signature, selection.settings);
   Dimensions dimensions(signature, settings);
   std::vector<Given> given;
-  std::vector<bool> present;
+  const std::optional<Program> program = text_of(selection);
+  const std::vector<bool> present = presence_of(signature, program, settings);
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    given.push_back(read_given(parameters[i], settings.parameters[i]));
-    present.push_back(given[i].present);
+    given.push_back(read_given(parameters[i], settings.parameters[i], present[i]));
     if (given[i].array) learn_from(given[i], parameters[i], settings, dimensions);
   }
   dimensions.settle_constants(present, [copy = selection]() mutable { return load_kernel_source(copy); });
@@ -213,7 +213,6 @@ Arguments make_arguments(const Signature& signature, const RunOptions& options) 
   const bool reads_files = std::ranges::any_of(given, [](const Given& one) { return one.array.has_value(); });
   const bool gives_sizes = std::ranges::any_of(settings.sizes, [](const auto& size) { return size.has_value(); });
 
-  const std::optional<Program> program = text_of(selection);
   Arguments arguments;
   for (std::size_t i = 0; i < signature.constants.size(); ++i) {
     const std::optional<Constant>& constant = dimensions.constants[i];

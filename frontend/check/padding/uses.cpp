@@ -164,7 +164,9 @@ Facts Uses::leave_out(const ir::Op& op, Facts items, bool both_sides) {
   const bool is_largest_magnitude =
       combiner.ops.size() == 1 && tracking_.defined_by(combiner.yields[0], Max) != nullptr &&
       holds(element[0], 0, kernel_.type_of(op.result()).dtype) && tracking_.is_never_negative(op.source());
-  if (!worst.is_padding() || is_largest_magnitude || is_identity(kernel_, combiner, element, both_sides)) return items;
+  const bool masks_all = notes_.masks_neutral_terms && op.is<ir::Reduce>() && worst.mask.is_usable();
+  const bool is_neutral = is_largest_magnitude || is_identity(kernel_, combiner, element, both_sides);
+  if (!worst.is_padding() || (is_neutral && !masks_all)) return items;
 
   // An author who gave one item a value, such as a decay of 1, is trusted to have made it neutral.
   const std::optional<std::vector<Bits>> identity =
@@ -176,7 +178,7 @@ Facts Uses::leave_out(const ir::Op& op, Facts items, bool both_sides) {
   } else {
     for (int i = 0; i < std::ssize(items); ++i) {
       if (items[i].role == Role::Given && !element[i].constant) continue;
-      if (element[i].constant != (*identity)[i]) fill(op, {i, worst.mask, (*identity)[i]});
+      if (masks_all || element[i].constant != (*identity)[i]) fill(op, {i, worst.mask, (*identity)[i]});
       items[i].content = {(*identity)[i]};
     }
   }
@@ -360,7 +362,8 @@ void Uses::assign(const ir::Op& op, const SpanNotes::Assignment& assignment) {
   Facts result;
   for (const Fact& fact : facts_[value]) {
     const Content before = facts_.under(assignment.old, fact.mask).content;
-    const bool is_unchanged = fact.content == before || (fact.content.copy_of && is_old(*fact.content.copy_of));
+    const bool is_unchanged = !(notes_.masks_neutral_terms && fact.mask.is_usable()) &&
+                              (fact.content == before || (fact.content.copy_of && is_old(*fact.content.copy_of)));
     // A value that does not run on from the old one is a temporary until the trip ends. Until then, too, it is open
     // whether padding with no usable mask will count.
     const bool is_settled = fact.mask.span() >= assignment.first_span &&

@@ -134,7 +134,7 @@ TEST_P(Gradients, ThroughMemory) {
   check_body("parallel r in 0..R, c in tiles(C, 8) { y[r, c] = x[r, c] }\n"
              "parallel r in 0..R { for c in tiles(C, 8) { y[r, c] *= z[r, c] }; for t in 1..C { y[r, t] += sin(y[r, t - 1]) } }");
   check_tile("y[r, c] = a; if s[] < 2 { y[r, span(c.start, 3)] = z[r, span(c.start, 3)] * s[] }");
-  check_body("parallel i in tiles(R * C, 16) { reshape(y, R * C)[i] = reshape(x, R * C)[i] * x[0, 1] }");
+  check_body("let (from, to) = (reshape(x, -1), reshape(y, -1))\nparallel i in tiles(R * C, 16) { to[i] = from[i] * x[0, 1] }");
   check({"kernel k(x: f64[N], inout state: f64[N], out y: f64[N]) {\n"
          "parallel i in tiles(N - 2, 8) { state[i] = sin(state[i]) * x[i]; y[i] = state[i] * x[i] } }",
          {{"N", 21}}});
@@ -211,6 +211,7 @@ TEST_P(Gradients, FollowAnAuthorsRule) {
     return dx.values();
   };
   EXPECT_EQ(gradient_of("with_gradient(round(v), v, fn(g) = clamp(g, -2, 2))"), (std::vector<double>{1, 2, 2, -2, 2}));
+  EXPECT_NEAR(gradient_of("pow(v - 2, 2.5)")[4], 12.5, 1e-4);
   EXPECT_EQ(gradient_of("max(v, 0) + stop_gradient(v * v)"), (std::vector<double>{0, 0, 3, -4, 5}));
 }
 
