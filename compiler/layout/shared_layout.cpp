@@ -38,11 +38,15 @@ std::optional<SharedAccess> matrix_access(const Layout& layout, const SharedLayo
   SharedAccess access{SharedAccess::Kind::Matrix, vector_bits(layout, shared, 4), {lanes[2], lanes[3], lanes[4]}};
   Element row = span_of(access.moved) | lanes[0] | lanes[1];
   if (shared.element_bytes << access.moved.size() != 4 || steps[0] != 4 || steps[1] != 8) {
-    if (shared.element_bytes != 2 || layout.registers.empty() || steps[2] != 2 || steps[3] != 4 || steps[4] != 8) {
+    const std::vector<Element> cell = vector_bits(layout, shared, 2);
+    const auto next_row = std::ranges::find_if(layout.registers, [&](Element bit) { return bit != span_of(cell); });
+    if (shared.element_bytes << cell.size() != 2 || next_row == layout.registers.end() || steps[2] != 2 ||
+        steps[3] != 4 || steps[4] != 8) {
       return std::nullopt;
     }
-    access = {SharedAccess::Kind::TransposedMatrix, {layout.registers[0]}, {layout.registers[0], lanes[0], lanes[1]}};
-    row = lanes[2] | lanes[3] | lanes[4];
+    access = {SharedAccess::Kind::TransposedMatrix, cell, {*next_row, lanes[0], lanes[1]}};
+    access.moved.push_back(*next_row);
+    row = span_of(cell) | lanes[2] | lanes[3] | lanes[4];
   }
   if (!stays_aligned(layout, shared, row, kVectorBytes)) return std::nullopt;
   for (const Element bit : layout.registers) {

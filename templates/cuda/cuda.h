@@ -253,6 +253,9 @@ KILN_DEVICE i32 dot4_any_signs(u32 a, u32 b, i32 c) {
   return c;
 }
 
+/// permute_bytes: each hexadecimal digit of the selector picks one of the eight bytes.
+KILN_DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) { return ::__byte_perm(low, high, selector); }
+
 /// from_f16: exact.
 KILN_DEVICE f32 from_f16(f16 x) {
   f32 result;
@@ -333,6 +336,21 @@ KILN_DEVICE f32 from_f8e4m3_natively(f8e4m3 x) {
   u32 pair;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(x)));
   return from_f16(f16(pair));
+}
+
+/// from_f8e4m3x2: the two in one half of a word, as two `f16`s. From sm_89.
+template <int kHalf>
+KILN_DEVICE u32 from_f8e4m3x2(u32 word) {
+  u16 halves[2];  // ptxas would not see through a shift
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(word) : "h"(halves[kHalf]));
+  return word;
+}
+
+/// from_f8e5m2x2: likewise. Each is the high byte of an `f16`.
+template <int kHalf>
+KILN_DEVICE u32 from_f8e5m2x2(u32 word) {
+  return permute_bytes(word, 0, kHalf == 0 ? 0x1404 : 0x3424);
 }
 
 /// saturate_to_i32: toward zero. NaN gives 0.

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "compiler/gpu/codegen/expressions.h"
+#include "compiler/gpu/codegen/pieces.h"
 #include "compiler/gpu/codegen/primitives.h"
 #include "compiler/gpu/codegen/uniformity.h"
 #include "compiler/gpu/codegen/wrappers.h"
@@ -119,7 +120,11 @@ class FunctionPrinter {
       at_ = &instruction;
       operands_.clear();
       for (const Reg reg : instruction.operands) operands_.push_back(terms_[index_of(reg)]);
-      std::visit([&](const auto& kind) { print(kind); }, instruction.kind);
+      if (const std::optional<std::string> quicker = pieces_.select(instruction, operands_)) {
+        define(*quicker);
+      } else {
+        std::visit([&](const auto& kind) { print(kind); }, instruction.kind);
+      }
     }
     indent_ -= 2;
   }
@@ -479,6 +484,7 @@ class FunctionPrinter {
   Wrappers& wrappers_;
   std::vector<Term> terms_;  ///< by register
   std::vector<bool> is_uniform_;
+  Pieces pieces_{function_, target_};
   const Instruction* at_ = nullptr;
   std::vector<Term> operands_;  ///< of `at_`
   std::string text_;

@@ -42,6 +42,10 @@ SharedTile part_at_step(Lowering& l, const block::Op& op, int axis, ir::Value pa
   return view_of(l.e, part_of(l.e, l.shared.at(op.source()), steps, step), layout::broadcast_view(whole, shape));
 }
 
+bool goes_through_f32(DType from, DType to) {
+  return to == DType::F32 || ((from == DType::I8 || from == DType::U8) && (to == DType::F16 || to == DType::BF16));
+}
+
 // On NVIDIA, unpacking a byte and converting it take the slowest units. One dp4a instead adds the byte to the low bits
 // of a float whose last place is worth 1.
 Reg to_f32(Emitter& e, Reg value) {
@@ -90,8 +94,8 @@ void translate(Lowering& l, const ir::Elementwise& elementwise, const block::Op&
       result.regs.push_back(l.e.value(inst::Asm{l.source.kernel.assemblies[elementwise.assembly]}, arguments, type));
       continue;
     }
-    const bool makes_float = elementwise.op == ScalarOp::Convert && type == DType::F32;
-    result.regs.push_back(makes_float ? to_f32(l.e, arguments[0])
+    const bool makes_float = elementwise.op == ScalarOp::Convert && goes_through_f32(l.e.type_of(arguments[0]), type);
+    result.regs.push_back(makes_float ? l.e.convert(type, to_f32(l.e, arguments[0]))
                                       : l.e.apply(elementwise.op, type, std::move(arguments)));
   }
   l.define(op.result(), result);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/gpu/plan/narrow_operands.h"
 #include "compiler/gpu/plan/plan.h"
 #include "compiler/gpu/units/tcgen05.h"
 #include "compiler/ir/operands.h"
@@ -95,10 +96,13 @@ int registers_for_a(const Analysis& analysis, const ir::Op& op, const DotPlan& d
   return words <= kMaxRegistersForA ? words : 0;
 }
 
-PlannedDot::SharedOperand shared_operand(const Analysis& analysis, const ir::Op& dot, ir::Value operand) {
+PlannedDot::SharedOperand shared_operand(const Analysis& analysis, const ir::Op& op, const DotPlan& dot,
+                                         MmaOperand side) {
+  const ir::Value operand = side == MmaOperand::A ? ir::DotOp(op).a() : ir::DotOp(op).b();
   const ir::Type& type = analysis.type_of(operand);
-  const ir::Value root = analysis.view_chain(operand).root;
-  const ir::Op& around = *analysis.parent(dot);
+  const ir::Op* narrow = load_widened_in_place(analysis, op, dot, side);
+  const ir::Value root = narrow != nullptr ? narrow->result() : analysis.view_chain(operand).root;
+  const ir::Op& around = *analysis.parent(op);
   return {root, static_cast<int>(type.elements()) * size_of(type.dtype),
           around.is<ir::For>() && !analysis.is_inside(root, around)};
 }
@@ -111,7 +115,7 @@ void make_room_for_results(const Analysis& analysis, Plan& plan) {
     if (dot.start != PlannedDot::Start::Product) results[analysis.parent(*op)] += dot.accumulator.register_count();
   }
   for (auto& [op, dot] : plan.dots) {
-    const PlannedDot::SharedOperand a = shared_operand(analysis, *op, ir::DotOp(*op).a());
+    const PlannedDot::SharedOperand a = shared_operand(analysis, *op, dot, MmaOperand::A);
     if (dot.a_registers == 0 || !dot.unit().reads_shared || !a.outlasts_loop ||
         results[analysis.parent(*op)] + dot.a_registers <= kMaxRegistersInLoop) {
       continue;
@@ -180,8 +184,9 @@ Plan plan_dots(const Analysis& analysis, const ir::Op& parallel, const ParallelS
         plan.dots[&op] = {plan_beside_others(problem, target, plan), start_of(analysis, ir::DotOp(op).accumulator()),
                           products_in_operands(analysis, op)};
     dot.a_registers = registers_for_a(analysis, op, dot);
-    if (dot.a_registers == 0) dot.shared_operands.push_back(shared_operand(analysis, op, ir::DotOp(op).a()));
-    dot.shared_operands.push_back(shared_operand(analysis, op, ir::DotOp(op).b()));
+    if (dot.a_registers == 0) dot.shared_operands.push_back(shared_operand(analysis, op, dot, MmaOperand::A));
+    dot.shared_operands.push_back(shared_operand(analysis, op, dot, MmaOperand::B));
+    suit_narrow_operands(analysis, op, dot);
   });
   make_room_for_results(analysis, plan);
   // Many products, each unrolled in full, overflow the instruction cache and take minutes to compile.

@@ -128,5 +128,14 @@ TEST(SharedLayout, MatrixFragmentsUseLdmatrixEitherWayRound) {
   EXPECT_EQ(widest_access(fragment, tiled({16, 64}, 0, 2), true).kind, SharedAccess::Kind::TransposedMatrix);
 }
 
+TEST(SharedLayout, LdmatrixTransposesPairsOfBytes) {
+  const Numbering numbering({16, 128});
+  const auto row = [&](int step) { return numbering.element(0, step); };
+  const Layout fragment{{row(1), row(8), 1}, {row(2), row(4), 2, 4, 8}, {}};
+  const SharedAccess access = widest_access(fragment, tiled({16, 128}, 1, 1), true);
+  EXPECT_EQ(access.kind, SharedAccess::Kind::TransposedMatrix);
+  EXPECT_THAT(access.moved, ElementsAre(1, row(1), row(8)));
+}
+
 }  // namespace
 }  // namespace kiln::layout

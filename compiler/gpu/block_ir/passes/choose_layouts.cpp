@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "compiler/gpu/plan/access.h"
+#include "compiler/gpu/plan/narrow_operands.h"
 #include "compiler/ir/operands.h"
 #include "compiler/layout/parts.h"
 #include "compiler/layout/views.h"
@@ -100,6 +101,7 @@ class Chooser {
     ir::Value untransposed{};
     int node = 0;
     const ir::Op* around = nullptr;  // the op whose region holds the product
+    bool is_widened = false;         // from bytes in a ring
   };
 
   int add_node(const ir::Shape& shape) {
@@ -311,6 +313,8 @@ class Chooser {
       operand.node = add_node(analysis_.type_of(operand.untransposed).shape);
       use(operand.node, operand.untransposed);
       operand.around = analysis_.parent(op);
+      const ir::Op* narrow = load_widened_in_place(analysis_, op, dot, operand.operand->side);
+      operand.is_widened = narrow != nullptr && plan_.pipelined(narrow->result()) != nullptr;
       dot_operands_.push_back(operand);
     }
   }
@@ -432,6 +436,16 @@ class Chooser {
     spread({leader(use.node)});
   }
 
+  // So is either operand, if it is only widened.
+  void widen_in_place(const DotUse& use) {
+    if (!use.is_widened || group(use.node).layout) return;
+    Layout wanted = use.operand->whole_layout();
+    for (ir::Value value = use.value; value != use.untransposed; value = analysis_.definition(value)->source())
+      wanted = layout::pull_back(wanted, *analysis_.view(value));
+    group(use.node).layout = layout::distinct(wanted);
+    spread({leader(use.node)});
+  }
+
   // A small A that a loop uses again and again is loaded straight into the instruction's registers.
   void hold_in_registers(const DotUse& use) {
     const ir::Op* load = analysis_.definition(use.value);
@@ -456,6 +470,7 @@ class Chooser {
     }
     spread(fixed);
     for (const DotUse& operand : dot_operands_) compute_in_place(operand);
+    for (const DotUse& operand : dot_operands_) widen_in_place(operand);
     for (const DotUse& operand : dot_operands_) hold_in_registers(operand);
     std::ranges::stable_sort(open, std::greater(), [&](int node) {
       return std::pair(Numbering(nodes_[node].shape).bits(), nodes_[node].scan_axis.has_value());

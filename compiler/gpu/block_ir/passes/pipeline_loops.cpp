@@ -14,9 +14,12 @@
 //                                           advance %r
 //                                         }
 //
+// A table that subscripts are read from runs one trip further ahead, as a value that the loop carries.
+//
 // On a target that can prefetch, a loop with one stage has no ring: each trip brings the next one's tiles into L2.
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "compiler/gpu/block_ir/passes/passes.h"
@@ -29,8 +32,9 @@ namespace {
 
 using enum ScalarOp;
 
-constexpr int kLargeBlock = 256;  // threads
-constexpr int kFewReaders = 2;    // They run side by side, so the second still finds the tile in the cache.
+constexpr int kMostCarriedEntries = 16;  // of a table, in each thread
+constexpr int kLargeBlock = 256;         // threads
+constexpr int kFewReaders = 2;           // They run side by side, so the second still finds the tile in the cache.
 
 // Threads and asynchronous units see shared memory through different proxies, and a fence must stand between the two.
 struct Readers {
@@ -102,6 +106,8 @@ class LoopExpander {
     const bool is_asynchronous = pipeline_.engine->is_asynchronous;
     around_.add(make_ring(channels_[0], 0), {}, {ring()});
     const int distance = std::max(stages_ - 1, 1);
+    if (is_asynchronous) find_tables();
+    const std::vector<Value> first_entries = load_tables(around_, around_.literal(DType::I64, distance));
     for (int stage = 0; stage < distance; ++stage)
       append(around_, start_copies(around_, around_.literal(DType::I64, stage), stage));
     if (is_asynchronous) trip_.add(WaitCopies{stages_ - 2});
@@ -109,6 +115,7 @@ class LoopExpander {
     Region copies;
     Builder ahead(function_, copies, trip_.position);
     std::vector<Op> fills = start_copies(ahead, ahead.apply(Add, index(), distance), std::nullopt);
+    const std::vector<Value> next_entries = load_tables(ahead, ahead.apply(Add, index(), distance + 1));
     std::vector<Op>& ops = trip_.region.ops;
     auto place = std::ssize(ops);
     read_stage();
@@ -124,6 +131,7 @@ class LoopExpander {
     if (stages_ == 1) trip_.add(Barrier{});
     append(trip_, std::move(fills));
     trip_.add(Advance{}, {ring()});
+    for (std::size_t i = 0; i < tables_.size(); ++i) carry(first_entries[i], carried_entries_[i], next_entries[i]);
     around_.region.ops.push_back(std::move(loop_));
     if (is_asynchronous) around_.add(WaitCopies{0});  // of the zeros for the trips that never came
     around_.add(Free{}, {ring()});
@@ -201,12 +209,48 @@ class LoopExpander {
     trip_.add(Commit{}, {channel.ring});
   }
 
+  // The loads that subscripts are read from, such as a table of pages. A trip would wait for those before it could
+  // start its copies, so they run one more trip ahead, in registers.
+  void find_tables() {
+    std::unordered_set<Value> needed;
+    for (const Op* load : loads_) needed.insert(load->operands.begin(), load->operands.end());
+    for (const Op& op : std::views::reverse(original_.ops)) {
+      if (op.results.empty() || !needed.contains(op.result())) continue;
+      if (!op.is<Load>()) {
+        needed.insert(op.operands.begin(), op.operands.end());
+      } else if (function_.layout_of(op.result()).register_count() <= kMostCarriedEntries) {
+        tables_.push_back(&op);
+      }
+    }
+  }
+
+  std::vector<Value> load_tables(Builder& b, Value trip) {
+    Renaming renaming = {{index(), trip}};
+    clone_subscripts(b, original_, tables_, renaming);
+    std::vector<Value> entries;
+    for (const Op* table : tables_) entries.push_back(b.clone(*table, renaming).result());
+    return entries;
+  }
+
+  // At the front, since the flag of a loop that leaves early comes last.
+  void carry(Value first, Value carried, Value next) {
+    Region& body = loop_.body();
+    loop_.operands.insert(loop_.operands.begin() + 1, first);
+    body.parameters.insert(body.parameters.begin() + 1, carried);
+    body.yields.insert(body.yields.begin(), next);
+    loop_.results.insert(loop_.results.begin(), function_.new_value(function_[carried]));
+  }
+
   // Starts the loads of trip `ahead`, if there is one. Gives the ops that finish those that go through registers.
   std::vector<Op> start_copies(Builder& b, Value ahead, std::optional<int> in_prologue) {
     const CopyEngine& engine = *pipeline_.engine;
     const Value stage = b.scalar(AcquireEmpty{.stage = in_prologue}, {ring()});
     Renaming renaming = {{index(), ahead}};
     clone_subscripts(b, original_, loads_, renaming);
+    for (const Op* table : in_prologue ? std::vector<const Op*>{} : tables_) {
+      const Value entries = carried_entries_.emplace_back(renaming.at(table->result()));
+      std::erase_if(b.region.ops, [&](const Op& op) { return op.results == std::vector{entries}; });
+    }
     const Value exists = b.apply(Lt, ahead, ir::LoopOp(loop_).count());
     std::vector<Op> fills;
     for (int part = 0; part < std::ssize(loads_); ++part) {
@@ -266,6 +310,8 @@ class LoopExpander {
   Builder trip_;
   std::vector<Channel> channels_;
   std::vector<const Op*> loads_;  // in `original_`, in the pipeline's order
+  std::vector<const Op*> tables_;
+  std::vector<Value> carried_entries_;  // of each table
 };
 
 class Pipeliner {
