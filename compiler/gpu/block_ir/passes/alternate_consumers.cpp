@@ -4,6 +4,8 @@
 //     %s = wait mma                        %s = wait mma;  take_turn %t
 //     %p = exp2 %s                 =>      %p = exp2 %s
 //     %o = mma.start %p, %v                %o = mma.start %p, %v;  pass_turn %t
+//
+// Where threads unpack the A of a lone product, the turn is at starting it.
 
 #include <algorithm>
 #include <array>
@@ -80,6 +82,20 @@ class Alternator {
     return true;
   }
 
+  bool alternate_unpacking(std::vector<Op>& ops) {
+    constexpr int kNarrowest = 64;  // A shorter product hides too little.
+    const auto is_product = [](const Op& op) { return ir::holds(op, [](const Op& part) { return part.is<Mma>(); }); };
+    const auto mma = std::ranges::find_if(ops, &Op::is<Mma>);
+    if (mma == ops.end() || std::ranges::count_if(ops, is_product) != 1) return false;
+    const DotPlan& plan = *mma->as<Mma>()->plan;
+    if (!plan.can_overlap() || plan.n < kNarrowest || mma->as<Mma>()->repeats_a || !has_two_groups(plan.unit()) ||
+        !reads_only_ring(ops, *mma)) {
+      return false;
+    }
+    add_turn(ops, mma, mma + 1);
+    return true;
+  }
+
   bool has_two_groups(const MatrixUnit& unit) const { return 2 * unit.warps == 1 << function_.threads.warp_bits; }
 
   void add_turn(std::vector<Op>& ops, std::vector<Op>::iterator begin, std::vector<Op>::iterator end) {
@@ -90,7 +106,7 @@ class Alternator {
   }
 
   void alternate(std::vector<Op>& ops) {
-    if (alternate_products(ops)) return;
+    if (alternate_products(ops) || alternate_unpacking(ops)) return;
     const auto wait = std::ranges::find_if(ops, &Op::is<WaitMma>);
     if (wait == ops.end() || wait->as<WaitMma>()->pending > 0 || !has_two_groups(*wait->as<WaitMma>()->unit)) return;
     const auto next = std::ranges::find_if(wait, ops.end(), &Op::is<Mma>);

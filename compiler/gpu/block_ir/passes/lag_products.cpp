@@ -7,10 +7,13 @@
 //       read step 0;  multiply step 0   =>     read step 1;  multiply step 0
 //       read step 1;  multiply step 1        }
 //     }                                      multiply the last trip's step 1
+//
+// An asynchronous product is left whole to the next trip, by `lag_scaling`.
 
 #include <algorithm>
 
 #include "compiler/analysis/use_def.h"
+#include "compiler/gpu/block_ir/passes/lag_scaling.h"
 #include "compiler/gpu/block_ir/passes/passes.h"
 
 namespace kiln::gpu::block {
@@ -27,6 +30,7 @@ bool can_lag(const Function& function, const ir::BasicUseDef<Op>& defs, const Op
 }  // namespace
 
 void lag_products(Function& function, const Plan& plan) {
+  if (plan.has_producer()) lag_scaling(function);
   if (!gains_by_lagging(plan, function.target)) return;
   const ir::BasicUseDef<Op> defs(function.body, function.values.size());
   ir::walk(function.body, [&](Op& op) {
