@@ -124,6 +124,45 @@ kernel paged(A: f16[8, 32], B: f8e4m3[P, 32], rows: i32[L], out C: f32[8, 32], s
   }
 }
 
+// With a depth of 582 the rows are not aligned, so the words are put together from bytes.
+TEST(FewRows, TakeFourBitCodesAWordAtATime) {
+  struct Form {
+    const char* backend;
+    DType type;
+    int rows;
+    int group;
+    int depth;
+  };
+  for (const Form& form : {Form{"sm_90a@warps=8 stages=2 producer", BF16, 16, 128, 608},
+                           Form{"sm_86:smem48", F16, 8, 256, 582}, Form{"gfx1100", BF16, 4, 32, 288}}) {
+    const int groups = (form.depth + form.group - 1) / form.group;
+    const HostTensor x = small_integers(HostTensor(form.type, {5, form.depth}), 1);
+    const HostTensor w = small_integers(HostTensor(U8, {80, form.depth / 2}), 2);
+    const HostTensor scales = small_integers(HostTensor(form.type, {groups, 80}), 3);
+    const HostTensor zero_points = HostTensor(U8, {groups, 80}).randomize(4, 0, 15);
+    for (const bool has_zero_points : {false, true}) {
+      const HostTensor y(F32, {5, 80});
+      std::vector<Given> arguments = {x, w, scales, y};
+      if (has_zero_points) arguments.emplace_back(zero_points);
+      arguments.insert(arguments.end(),
+                       {arg("GROUP", form.group), arg("BM", form.rows), arg("BN", 64), arg("GROUPS", 2)});
+      run_on(form.backend, "lib:quantized_gemm", arguments);
+      EXPECT_TRUE(matches(y,
+                          [&](At at) {
+                            double sum = 0;
+                            for (int k = 0; k < form.depth; ++k) {
+                              const int code = static_cast<int>(w(at.j, k / 2)) >> k % 2 * 4 & 15;
+                              const double weight =
+                                  has_zero_points ? code - zero_points(k / form.group, at.j) : (code ^ 8) - 8;
+                              sum += x(at.i, k) * weight * scales(k / form.group, at.j);
+                            }
+                            return sum;
+                          }))
+          << form.backend << (has_zero_points ? ", with zero points" : "");
+    }
+  }
+}
+
 TEST_P(WidenedInRegisters, EveryEncodingKeepsItsValue) {
   const std::string program = R"(
 kernel widen<T>(x: T[N], out half: f16[N], out brain: bf16[N], out single: f32[N]) {
