@@ -12,9 +12,11 @@ using enum DType;
 std::optional<std::string> Pieces::select(const Instruction& instruction, std::span<const Term> operands) {
   if (target_.kind != TargetKind::Cuda) return std::nullopt;
   if (instruction.as<inst::Pack>() != nullptr) return permute(instruction);
-  if (const auto* unpack = instruction.as<inst::Unpack>(); unpack != nullptr && operands[0].type == U32) {
+  if (const auto* unpack = instruction.as<inst::Unpack>();
+      unpack != nullptr && (operands[0].type == U32 || operands[0].type == U16)) {
     const Reg result = instruction.results[0];
-    pieces_[result] = {operands[0].text, unpack->part * size_of(function_.type_of(result))};
+    const std::string word = convert(U32, operands[0], target_);
+    pieces_[result] = {word, unpack->part * size_of(function_.type_of(result))};
   }
   const auto* compute = instruction.as<inst::Compute>();
   if (compute == nullptr || !pieces_.contains(instruction.operands[0])) return std::nullopt;
@@ -29,12 +31,12 @@ std::optional<std::string> Pieces::widen(Reg result, DType from, const Piece& pi
   if ((from != F8E4M3 && from != F8E5M2) || (to != F16 && to != BF16 && to != F32) || !target_.has(Feature::ConvertF8))
     return std::nullopt;
   const Term pair{fmt::format("from_{}x2<{}>({})", name_of(from), piece.first_byte / 2, piece.word), U32};
-  const std::string half = unpack(F16, pair, piece.first_byte % 2);
+  std::string half = unpack(F16, pair, piece.first_byte % 2);
   if (to == F16) {
     pieces_[result] = {pair.text, piece.first_byte % 2 * 2};
     return half;
   }
-  const std::string wide = convert(F32, {half, F16}, target_);
+  std::string wide = convert(F32, {half, F16}, target_);
   if (to == F32) return wide;
   // It has so few digits that nothing is left to round.
   const Term word{fmt::format("bit_cast<u32>({})", wide), U32};

@@ -36,7 +36,9 @@ std::optional<NarrowLoad> find_load(const Analysis& analysis, ir::Value tile, st
   if (op->is<ir::Load>()) {
     const ir::Type& type = analysis.access_type(*op);
     const std::optional<int> contiguous = analysis.contiguous_axis(*op);
-    if (!contiguous || size_of(type.dtype) != 1 || type.shape[*contiguous] < kMatrixRowBytes) return std::nullopt;
+    if (!contiguous || size_of(type.dtype) != 1 || type.dtype == DType::Bool ||
+        type.shape[*contiguous] < kMatrixRowBytes)
+      return std::nullopt;
     const int axis = layout::position_of(steps, Numbering(type.shape).element(*contiguous, 1));
     return axis < 0 ? std::nullopt : std::optional(NarrowLoad{op, axis});
   }
