@@ -57,13 +57,14 @@ bool lacks_memory(nb::handle tensor, const View& memory) {
 
 void expect_value_in_memory(nb::handle tensor, const View& memory) {
   if (is_negated(tensor)) fail("it is lazily negated; call `resolve_neg()` on it");
-  if (lacks_memory(tensor, memory)) fail("it has no memory; call the kernel from a `torch.library.custom_op`");
+  if (lacks_memory(tensor, memory)) fail("it has no memory; use `kiln.torch.operator`, or a `torch.library.custom_op`");
 }
 
 void expect_no_tracer(std::string_view kernel) {
   const auto holds = [](nb::handle function) { return PyObject_IsTrue(function().ptr()) == 1; };
   if (std::ranges::none_of(functions().signs_of_tracing, holds) || !holds(functions().is_tracing)) return;
-  fail("{}: PyTorch's tracers cannot see a bare Kernel; call it from a `torch.library.custom_op`", kernel);
+  fail("{}: PyTorch's tracers cannot see a bare Kernel; use `kiln.torch.operator`, or a `torch.library.custom_op`",
+       kernel);
 }
 
 void bump_versions(const nb::tuple& tensors) { functions().bump_versions(tensors); }

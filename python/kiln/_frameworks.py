@@ -69,7 +69,7 @@ def is_torch_class(array_class: Any) -> bool:
         return False
     if array_class.__torch_dispatch__ is not tensor.__torch_dispatch__:
         raise TypeError(
-            f"a {array_class.__name__} is not plain memory; call the kernel from a `torch.library.custom_op`"
+            f"a {array_class.__name__} is not plain memory; use `kiln.torch.operator`, or a `torch.library.custom_op`"
         )
     return True
 

@@ -339,6 +339,7 @@ def test_kernels_of_one_name_stay_apart_and_are_pickled():
     both = torch.compile(lambda x: double(x) + cube(x), fullgraph=True, backend="aot_eager")
     assert_same(both, lambda x: 2 * x + x**3, *leaves((4,)))
     assert_same(copy.deepcopy(wave), torch.sin, *leaves((4,)))
+    assert_same(pickle.loads(pickle.dumps(kt.operator(kernel, kernel.gradient()))), lambda x: 2 * x, *leaves((4,)))
 
 
 def test_the_operators_that_pytorch_sees_pass_its_checks():

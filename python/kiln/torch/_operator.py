@@ -141,17 +141,21 @@ class KernelOperator(Operator):
             self.rule = self._rule_of(backward)
 
     def __call__(self, /, *arguments: object, **named: Any) -> Any:
-        if len(arguments) > len(self._positional):
-            takes = f"{len(self._positional)} ({', '.join(self._positional)}), and allocates its outputs"
-            raise TypeError(f"{self.name}: too many arguments: it takes {takes}")
-        values = {**dict(zip(self._positional, arguments)), **named}  # noqa: B905
+        values = dict(zip(self._positional, arguments))  # noqa: B905
+        values.update(named)
         if len(values) < len(arguments) + len(named):
-            twice = next(name for name in self._positional if name in named)
-            raise TypeError(f"{self.name}: argument `{twice}` is given twice")
+            self._refuse(len(arguments), named)
         if self._takes_device:
             values[ANCHOR] = torch.empty(0, device=values.pop("device", None))
         results = self.run(values)
         return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _refuse(self, count: int, named: Values) -> None:
+        if count > len(self._positional):
+            takes = f"{len(self._positional)} ({', '.join(self._positional)}), and allocates its outputs"
+            raise TypeError(f"{self.name}: too many arguments: it takes {takes}")
+        twice = next(name for name in self._positional if name in named)
+        raise TypeError(f"{self.name}: argument `{twice}` is given twice")
 
     @functools.cached_property
     def planner(self) -> Planner:

@@ -70,7 +70,7 @@ class Packed(Library):
 
         for index, (first, end) in enumerate(itertools.pairwise(bounds)):
             own: Values = {name: tensors[name].narrow(time_axis, first, end - first) for name in timed}
-            own |= {name: tensors[name][index : index + 1] for name in states}
-            _launch.launch(kernel, x.narrow(time_axis, first, end - first), **named | own | parts)
+            own |= {name: tensors[name][index : index + 1] for name in states} | parts
+            _launch.launch(kernel, x.narrow(time_axis, first, end - first), **named | own)
             for name, total in sums.items():
                 total += parts[name]
