@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln.torch import _launch
-from kiln.torch._autograd import Rule
+from kiln.torch._autograd import Gradients, Rule
 from kiln.torch._checks import checked, expect_rank
 from kiln.torch._library import Library
 from kiln.torch._packed import count_sequences, expect_packed
@@ -21,19 +20,18 @@ _EMBEDDING = {f"rotary_{name}": name for name in ("B", "C", "angles", "dt", "B_b
 class _ThroughEmbedding(Rule):
     """Goes on from the scan through the embedding, which needs the scan's `dturns` to be accurate."""
 
-    saved = (*_MODEL, *_EMBEDDING, "offsets")
+    saved_inputs = (*_MODEL, *_EMBEDDING, "offsets")
     needs_zeros = ("y",)
 
-    def settings(self, values: Values) -> Values:
-        return {"INTERLEAVED": values["INTERLEAVED"]}
-
-    def differentiate(self, named: Values, gradients: dict[str, Tensor], wanted: list[str]) -> dict[str, Tensor]:
+    def differentiate(self, saved: Values, call: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Gradients:
         def backward(operator: Library, inputs: Values, **others: Any) -> dict[str, Tensor]:
             asked = {f"d{name}": True for name, tensor in inputs.items() if tensor is not None}
-            return operator.by_name(**inputs, **asked, **others, offsets=named["offsets"], **self.settings(named))
+            return operator.by_name(
+                **inputs, **asked, **others, offsets=saved["offsets"], INTERLEAVED=call["INTERLEAVED"]
+            )
 
-        model = {name: named[name] for name in _MODEL}
-        embedding = {own: named[name] for name, own in _EMBEDDING.items()}
+        model = {name: saved[name] for name in _MODEL}
+        embedding = {own: saved[name] for name, own in _EMBEDDING.items()}
         incoming = {f"d{name}": gradient for name, gradient in gradients.items()}
         scan = backward(_scan_backward, model, **incoming, dturns=True, ANGLES=embedding["angles"].shape[3])
         rotary = backward(
@@ -50,13 +48,9 @@ class _Scan(Library):
         return _ThroughEmbedding()
 
 
-def _launch_scan(kernel: str, x: Tensor, /, INTERLEAVED: bool, **named: Any) -> None:
-    _launch.launch(kernel, x, **{name: value for name, value in named.items() if name not in _EMBEDDING})
-
-
 _rotary_backward, _scan_backward = Library("mamba3_rotary_backward"), Library("mamba3_scan_backward")
 _rotary = Library("mamba3_rotary", _rotary_backward)
-_scan = _Scan("mamba3_scan", _scan_backward, launch=_launch_scan, extras=" ".join([*_EMBEDDING, "INTERLEAVED"]))
+_scan = _Scan("mamba3_scan", _scan_backward, extras=" ".join([*_EMBEDDING, "INTERLEAVED"]))
 _update = Library("mamba3_update", updates="state")
 
 
