@@ -92,6 +92,7 @@ class _LibraryRule(KernelRule):
         super().__init__(forward, backward)
         self.needs_zeros = [name for name, one in self.pairing.incoming.items() if not one.optional]
         self.added_outputs = [name for name in self.saved_outputs if forward.planner.parameters[name].optional]
+        self.saved_inputs = [*self.saved_inputs, *(name for name in self.extras if name == "offsets")]
         self.borrowed = ()
 
     def settings(self, call: Values) -> Values:
