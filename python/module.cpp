@@ -82,6 +82,10 @@ LoadedKernel specialize(LoadedKernel self, const nb::kwargs& named) {
   return self;
 }
 
+LoadedKernel gradient_kernel(LoadedKernel self) {
+  return in_kiln([&](GilRelease&) { return tools::gradient(self); });
+}
+
 TuneResult tune(const PythonJit& self, LoadedKernel& kernel, const nb::args& positional, int trials,
                 nb::handle progress, const nb::kwargs& named) {
   Kernel tuned = kernel.kernel;
@@ -133,6 +137,7 @@ void define_kernels(nb::module_& module) {
       .def("prepare", prepare)
       .def("explain", explain)
       .def("specialize", specialize)
+      .def("gradient", gradient_kernel)
       .def("__reduce__", reduce)
       .def("__copy__", [](const LoadedKernel& self) { return self; })
       .def("__deepcopy__", [](const LoadedKernel& self, nb::handle /*memo*/) { return self; })
