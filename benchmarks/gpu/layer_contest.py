@@ -30,6 +30,7 @@ class Problem:
     reset: Run = lambda: None  # restores what the kernel updates in place
     program: str | None = None  # if it is not the library's
     arch: str = ""  # if it is not the device's own
+    is_forward: bool = False  # The arguments are for its gradient.
     before: Run = lambda: None  # Kiln's other kernels, where the peer's one call does their work too
     after: Run = lambda: None
 
@@ -98,6 +99,7 @@ def _prepare(problem: Problem, setting: str) -> Run:
     constants, _, schedule = setting.partition(";")
     jit = kiln.Jit(problem.arch, no_cache=True, schedule=schedule)
     kernel = jit.load(problem.program or f"lib:{problem.kernel}", problem.kernel)
+    kernel = kernel.gradient() if problem.is_forward else kernel
     words = [] if setting == "tuned" else constants.split()
     forced: dict[str, Any] = {name: int(value) for name, value in (word.split("=") for word in words)}
     arguments = problem.arguments | forced

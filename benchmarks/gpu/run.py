@@ -81,6 +81,7 @@ def layer_contests() -> dict[str, Contest]:
         "example_cases",
         "older_card_cases",
         "quantized_cases",
+        "gradient_cases",
     )
     cases = {name: make for module in modules for name, make in importlib.import_module(module).CASES.items()}
     return {name: functools.partial(contest, name) for name in cases}

@@ -1,0 +1,150 @@
+"""Backward kernels that the compiler derives from plain forward ones."""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from layer_contest import Cases, Problem, bind, copy_of, normal, uniform
+from plain_cases import F32, Peer, plain
+from plain_product_cases import _attend, _cudnn_attention
+from torch import Tensor
+from torch.nn import functional
+
+import kiln
+
+Function = Callable[..., Tensor]
+
+
+def _backward_of(function: Function, inputs: list[Tensor], gradient: Tensor) -> Callable[[], tuple[Tensor, ...]]:
+    leaves = [one.detach().requires_grad_(one.is_floating_point()) for one in inputs]
+    wanted = [leaf for leaf in leaves if leaf.requires_grad]
+    return partial(torch.autograd.grad, function(*leaves), wanted, gradient, retain_graph=True)
+
+
+def _compiled(function: Function) -> Function:
+    importlib.import_module("torch._functorch.config").__dict__["donated_buffer"] = False  # The graph runs many times.
+    return torch.compile(function, dynamic=False)
+
+
+def _exact(function: Function, inputs: dict[str, Tensor], gradient: Tensor) -> dict[str, Tensor]:
+    doubles = [one.double() if one.is_floating_point() else one for one in inputs.values()]
+    names = [f"d{name}" for name, one in inputs.items() if one.is_floating_point()]
+    return dict(zip(names, _backward_of(function, doubles, gradient.double())(), strict=True))
+
+
+def derived(name: str, given: dict[str, Any], expected: dict[str, Tensor], peer: Peer | None, **like: Tensor) -> Problem:
+    """`name` is FILE:KERNEL. A gradient is like the input that it is named for, or like its entry of `like`."""
+    outputs = {key: torch.empty_like(like[key] if key in like else given[key[1:]]) for key in expected}
+    problem = plain(name, given, expected, peer, outputs)
+    problem.is_forward = not name.endswith("from_saved")
+    return problem
+
+
+def dense(saved: bool, m: int, n: int, k: int) -> Problem:
+    def forward(X: Tensor, W: Tensor, bias: Tensor) -> Tensor:
+        return functional.gelu(functional.linear(X, W, bias))
+
+    inputs, dY = {"X": normal(m, k), "W": normal(n, k) * k**-0.5, "bias": normal(n)}, normal(m, n)
+    given = inputs | {"dY": dY} | ({"Z": functional.linear(*inputs.values())} if saved else {})
+    peer = ("autograd", _backward_of(forward, list(inputs.values()), dY))
+    return derived("training:dense" + "_from_saved" * saved, given, _exact(forward, inputs, dY), peer)
+
+
+def gated(saved: bool, m: int, n: int, k: int) -> Problem:
+    def forward(X: Tensor, W: Tensor, V: Tensor) -> Tensor:
+        return functional.silu(X @ W.T) * (X @ V.T)
+
+    X, (W, V), dY = normal(m, k), normal(2, n, k) * k**-0.5, normal(m, n)
+    inputs = {"X": X, "W": W, "V": V}
+    given = inputs | {"dY": dY} | ({"G": X @ W.T, "U": X @ V.T} if saved else {})
+    peer = ("autograd", _backward_of(forward, [X, W, V], dY))
+    return derived("training:gated" + "_from_saved" * saved, given, _exact(forward, inputs, dY), peer)
+
+
+def beside_compiled(name: str, function: Function, output: str, gradient: Tensor, **inputs: Tensor) -> Problem:
+    peer = ("torch.compile", _backward_of(_compiled(function), list(inputs.values()), gradient))
+    return derived(name, inputs | {f"d{output}": gradient}, _exact(function, inputs, gradient), peer)
+
+
+def rms_norm(*shape: int) -> Problem:
+    def forward(x: Tensor, weight: Tensor) -> Tensor:
+        return functional.rms_norm(x, weight.shape, weight, 1e-6)
+
+    return beside_compiled("training:rms_norm", forward, "y", normal(*shape), x=normal(*shape), weight=normal(shape[1]))
+
+
+def softmax(name: str, *shape: int) -> Problem:
+    return beside_compiled(name, lambda x: x.softmax(1), "y", normal(*shape), x=normal(*shape))
+
+
+def cross_entropy(rows: int, classes: int) -> Problem:
+    def forward(logits: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(logits.to(torch.promote_types(logits.dtype, F32)), labels, reduction="none")
+
+    inputs = {"logits": normal(rows, classes), "labels": torch.randint(classes, (rows,), device="cuda")}
+    return beside_compiled("cross_entropy:cross_entropy", forward, "loss", uniform(rows), **inputs)
+
+
+def recurrence(name: str, *shape: int) -> Problem:
+    a, (b, h, dh, da, db) = uniform(*shape), normal(5, *shape, dtype=F32)
+    kiln.Jit().load("lib:recurrence")(a, b, h)
+    by_hand = bind(kiln.Jit().load("lib:recurrence_backward"), {"a": a, "h": h, "dh": dh, "da": da, "db": db})
+    by_hand()
+    given = {"a": a, "dh": dh} | ({"h": h} if name.endswith("from_saved") else {"b": b})
+    problem = derived(f"training:{name}", given, {"da": da, "db": db}, ("by hand", by_hand), db=b)
+    if name == "recurrence":
+        problem.program = None
+    return problem
+
+
+def min_gru(*shape: int) -> Problem:
+    def forward(gate: Tensor, value: Tensor) -> Tensor:
+        states = [torch.zeros_like(gate[:, 0])]
+        for z, x in zip(gate.sigmoid().unbind(1), value.unbind(1), strict=True):
+            states.append((1 - z) * states[-1] + z * x)
+        return torch.stack(states[1:], 1)
+
+    gate, value, dh = normal(3, *shape)
+    some = {"gate": gate[:1, :1024, :8], "value": value[:1, :1024, :8]}
+    expected = {name: one[:, :512] for name, one in _exact(forward, some, dh[:1, :1024, :8]).items()}  # The rest decays.
+    return derived("everyday:min_gru", {"gate": gate, "value": value, "dh": dh}, expected, ("copy", copy_of(5 * dh.nbytes)))
+
+
+def selective_scan(batch: int, channels: int, length: int) -> Problem:
+    """Beside the library's own backward pass, which the other cases time against Mamba's."""
+    (u, delta, z, dy), (B, C) = normal(4, batch, channels, length), normal(2, batch, 16, length)
+    model = {"u": u, "delta": delta, "A": uniform(channels, 16, low=-4, high=-0.1), "B": B, "C": C, "z": z}
+    model |= {"D": uniform(channels), "delta_bias": uniform(channels, low=-4, high=-1)}
+    own = model | {"B": B[:, None], "C": C[:, None], "checkpoints": uniform(batch, length // 64, channels, 16)}
+    kiln.Jit().load("lib:selective_scan", "selective_scan")(**own, y=torch.empty_like(u), SOFTPLUS=True)
+    gradients = {f"d{name}": torch.empty_like(own[name], dtype=F32 if name in "BC" else None) for name in model}
+    by_hand = bind(kiln.Jit().load("lib:selective_scan_backward"), own | gradients | {"dy": dy, "SOFTPLUS": True})
+    by_hand()
+    expected = {name: one.squeeze(1) for name, one in gradients.items()}
+    return derived("training:mamba_scan", model | {"dy": dy}, expected, ("by hand", by_hand))
+
+
+def attention(*shape: int) -> Problem:
+    Q, K, V, dO = normal(4, *shape)
+    expected = _exact(_attend, {"Q": Q[:1, :2], "K": K[:1, :2], "V": V[:1, :2]}, dO[:1, :2])
+    given = {"Q": Q, "K": K, "V": V, "dO": dO, "scale": shape[-1] ** -0.5}
+    return derived("flash_fwd:flash_fwd", given, expected, ("cuDNN", _backward_of(_cudnn_attention, [Q, K, V], dO)))
+
+
+CASES: Cases = {
+    **{f"gradient/dense{'-from-saved' * saved}": partial(dense, saved, 4096, 4096, 4096) for saved in (False, True)},
+    **{f"gradient/gated{'-from-saved' * saved}": partial(gated, saved, 4096, 14336, 4096) for saved in (False, True)},
+    "gradient/rms-norm": partial(rms_norm, 16384, 4096),
+    "gradient/softmax": partial(softmax, "training:row_softmax", 16384, 4096),
+    "gradient/softmax-in-passes": partial(softmax, "softmax:softmax", 2048, 32768),
+    "gradient/cross-entropy": partial(cross_entropy, 4096, 32000),
+    **{
+        f"gradient/{name.replace('_', '-')}": partial(recurrence, name, 4096, 16384)
+        for name in ("recurrence", "linear_recurrence", "linear_recurrence_from_saved")
+    },
+    "gradient/min-gru": partial(min_gru, 16, 4096, 1024),
+    "gradient/selective-scan": partial(selective_scan, 8, 4096, 2048),
+    "gradient/attention": partial(attention, 4, 16, 4096, 128),
+}
