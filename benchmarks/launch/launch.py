@@ -10,7 +10,7 @@ import torch
 import kiln
 import kiln.torch
 
-ROUNDS, CALLS = 101, 100  # So few calls never fill the GPU's queue.
+ROUNDS, CALLS = 31, 100  # So few calls never fill the GPU's queue.
 
 
 def both_passes(product: Callable[..., torch.Tensor], a: torch.Tensor, b: torch.Tensor, seed: torch.Tensor) -> object:
