@@ -143,9 +143,9 @@ def test_codes_taken_a_word_at_a_time(arch, BM, K, dtype):
     X, W, scales = torch.randn(5, K).to(dtype), random_bytes(N, K // 2), torch.randn(3, N)
     zero_points, groups, Y = random_bytes(3, N) % 16, torch.arange(K) // 128, torch.empty(5, N, dtype=dtype)
     kernel = kiln.Jit(arch, mode="simulate").load("lib:quantized_gemm")
-    kernel(X, W, scales, Y, BM=BM, BN=64, GROUPS=1)
+    kernel(X, W, scales, Y, BM=BM, BN=64, GROUPS=2)
     assert_product(Y, X, ((formats.nibbles(W) + 8) % 16 - 8) * scales[groups].T.double())
-    kernel(X, W, scales, Y, zero_points, BM=BM, BN=64, GROUPS=1)
+    kernel(X, W, scales, Y, zero_points, BM=BM, BN=64, GROUPS=2)
     assert_product(Y, X, (formats.nibbles(W) - zero_points[groups].T) * scales[groups].T.double())
 
 

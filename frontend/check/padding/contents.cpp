@@ -55,8 +55,9 @@ std::vector<Content> combine(const ir::Kernel& kernel, const ir::Region& combine
   };
   for (const ir::Op& op : combiner.ops) {
     const auto* literal = op.as<ir::Literal>();
-    contents[op.result()] =
-        literal != nullptr ? Content{literal->value} : padding::fold(kernel, op, contents_of(op.operands));
+    contents[op.result()] = literal != nullptr          ? Content{literal->value}
+                            : op.is<ir::WithGradient>() ? contents[op.source()]
+                                                        : padding::fold(kernel, op, contents_of(op.operands));
   }
   return contents_of(combiner.yields);
 }
