@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from layer_contest import Cases, Problem, bind, copy_of, normal, uniform
-from plain_cases import F32, Peer, plain
+from layer_contest import Cases, Problem, bind, normal, uniform
+from plain_cases import F32, HERE, Peer, plain
 from plain_product_cases import _attend, _cudnn_attention
 from torch import Tensor
 from torch.nn import functional
@@ -99,7 +99,7 @@ def recurrence(name: str, *shape: int) -> Problem:
     return problem
 
 
-def min_gru(*shape: int) -> Problem:
+def min_gru(saved: bool, *shape: int) -> Problem:
     def forward(gate: Tensor, value: Tensor) -> Tensor:
         states = [torch.zeros_like(gate[:, 0])]
         for z, x in zip(gate.sigmoid().unbind(1), value.unbind(1), strict=True):
@@ -109,7 +109,11 @@ def min_gru(*shape: int) -> Problem:
     gate, value, dh = normal(3, *shape)
     some = {"gate": gate[:1, :1024, :8], "value": value[:1, :1024, :8]}
     expected = {name: one[:, :512] for name, one in _exact(forward, some, dh[:1, :1024, :8]).items()}  # The rest decays.
-    return derived("everyday:min_gru", {"gate": gate, "value": value, "dh": dh}, expected, ("copy", copy_of(5 * dh.nbytes)))
+    given = {"gate": gate, "value": value, "dh": dh}
+    if saved:
+        given["h"] = torch.empty_like(dh)
+        kiln.Jit().load(HERE / "plain/everyday.kiln", "min_gru")(gate, value, given["h"])
+    return derived("training:min_gru_from_saved" if saved else "everyday:min_gru", given, expected, None)
 
 
 def selective_scan(batch: int, channels: int, length: int) -> Problem:
@@ -122,7 +126,7 @@ def selective_scan(batch: int, channels: int, length: int) -> Problem:
     gradients = {f"d{name}": torch.empty_like(own[name], dtype=F32 if name in "BC" else None) for name in model}
     by_hand = bind(kiln.Jit().load("lib:selective_scan_backward"), own | gradients | {"dy": dy, "SOFTPLUS": True})
     by_hand()
-    expected = {name: one.squeeze(1) for name, one in gradients.items()}
+    expected = {name: one.view(model[name[1:]].shape) for name, one in gradients.items()}
     return derived("training:mamba_scan", model | {"dy": dy}, expected, ("by hand", by_hand))
 
 
@@ -144,7 +148,7 @@ CASES: Cases = {
         f"gradient/{name.replace('_', '-')}": partial(recurrence, name, 4096, 16384)
         for name in ("recurrence", "linear_recurrence", "linear_recurrence_from_saved")
     },
-    "gradient/min-gru": partial(min_gru, 16, 4096, 1024),
+    **{f"gradient/min-gru{'-from-saved' * saved}": partial(min_gru, saved, 16, 4096, 1024) for saved in (False, True)},
     "gradient/selective-scan": partial(selective_scan, 8, 4096, 2048),
     "gradient/attention": partial(attention, 4, 16, 4096, 128),
 }

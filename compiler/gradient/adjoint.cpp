@@ -40,6 +40,7 @@ void Adjoint::copy(const Op& op) {
   } else if (purpose == Purpose::Record && op.is<ir::Scan>() && activity.has_active_result(op)) {
     record_scan(*this, op);
   } else {
+    if (purpose == Purpose::Rerun && ir::is_across(op) && activity.has_active_result(op)) keep_first_prefix(*this, op);
     const Scoped inside(purpose, std::min(purpose, Purpose::Replay));
     Copier::copy(op);
   }

@@ -44,6 +44,8 @@ class Adjoint : public Copier {
   /// need.
   std::map<int, Value> unfilled_tables;
   std::map<const Op*, Values> prefixes;  ///< of a scan: what comes before each position
+  /// Of a scan with `across`: the tables in which the rerun leaves what comes before each tile.
+  std::map<const Op*, std::vector<int>> first_prefixes;
 
   void copy(const Op& op) override;
   Values copy_for(Purpose why, const Region& region, const Values& arguments);
@@ -67,6 +69,7 @@ class Adjoint : public Copier {
 };
 
 void reverse_pure(Adjoint& a, const Op& op, const Cotangent& g);
+void keep_first_prefix(Adjoint& a, const Op& scan);
 void record_scan(Adjoint& a, const Op& scan);
 void reverse_fold(Adjoint& a, const Op& fold);
 void record_loop(Adjoint& a, const Op& loop);

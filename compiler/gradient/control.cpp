@@ -42,6 +42,24 @@ Cotangent leaving_region(Emitter& e, const Cotangent& g) {
   return without_masks(e, g, [&](Value holds) { return e.is_in_open_region(holds); });
 }
 
+// The result of a branch, whose sides gave those cotangents.
+Cotangent from_either_side(Emitter& e, Value result, Value condition, const Cotangents& sides) {
+  Cotangent g{result};
+  for (const int side : {0, 1}) {
+    const std::optional<Cotangent>& other = sides[1 - side];
+    const Value is_other = side == 0 ? e.apply(Not, {condition}) : condition;
+    if (!sides[side]) g = only_where(e, g, is_other);
+    for (const Mask& mask : sides[side] ? sides[side]->masks : std::vector<Mask>()) {
+      if (!other || other->has_mask(mask.holds)) {
+        g = only_where(e, g, mask.holds);
+      } else if (!mask.is_applied) {
+        g = only_where(e, g, e.apply(Or, {mask.holds, is_other}));
+      }
+    }
+  }
+  return g;
+}
+
 // A carried value that only accumulates has the same cotangent in every trip. The others are *recurrent*: the adjoint
 // carries theirs, with the masks that hold in all trips.
 class LoopAdjoint {
@@ -180,21 +198,15 @@ void reverse_branch(Adjoint& a, const Op& branch) {
     a.reverse(side);
     Values yields;
     for (std::optional<Cotangent>& g : found[is_taken ? 0 : 1] = take_all(a, outer)) {
-      if (g) g = leaving_region(e, applied(e, *g));
+      if (g) g = leaving_region(e, *g);
       yields.push_back(g ? g->value : e.zeros(a.cotangent_type(outer[yields.size()])));
     }
     return yields;
   });
   add_all(a, outer, earlier);
   for (std::size_t k = 0; k < outer.size(); ++k) {
-    std::optional<Cotangent> g = found[0][k];
-    if (found[1][k]) keep_shared_masks(g, *found[1][k]);
-    if (!g) continue;
-    if (!found[0][k] || !found[1][k]) {
-      const Value is_used = found[0][k] ? condition : e.apply(Not, {condition});
-      if (!g->has_mask(is_used)) g->masks.push_back({is_used, /*is_applied=*/true});
-    }
-    a.add(outer[k], {results[k], g->masks});
+    if (found[0][k] || found[1][k])
+      a.add(outer[k], from_either_side(e, results[k], condition, {found[0][k], found[1][k]}));
   }
 }
 

@@ -56,17 +56,23 @@ class Fold {
 
   // What comes before each position.
   Values prefixes() {
-    Values operands = a_.all(fold_.inputs());
-    const std::vector<ir::Type> types = e_.types_of(operands);
     const Values first = inits();
-    operands.insert(operands.end(), first.begin(), first.end());
-    if (kind_.across) operands.push_back(a_[fold_.live()]);
-    ir::Scan exclusive = kind_;
-    exclusive.exclusive = exclusive.has_init = true;
-    Values before = e_.emit(exclusive, operands, types, {a_.copy_combiner(op_)});
+    Values before = a_.first_prefixes.contains(&op_) ? resume_from_tables()
+                                                     : scan_exclusively(a_.all(fold_.inputs()), first, kind_.across);
     for (std::size_t i = 0; i < count_ && op_.is<ir::Scan>(); ++i)
       before[i] = a_.memory.reload_prefix(op_, i, spread(first[i])).value_or(before[i]);
     return before;
+  }
+
+  // Then the adjoint's only chain runs backwards, and takes one pass.
+  void keep_first_prefix() {
+    if (!two_sided_identity(a_.old, fold_.combiner())) return;
+    std::vector<int>& tables = a_.first_prefixes[&op_];
+    for (const Value before : scan_exclusively(a_.all(fold_.inputs()), inits(), kind_.across)) {
+      const Value line = first_position_of(before);
+      tables.push_back(e_.add_table("prefixes", {a_.iterations}, e_.type_of(line)));
+      e_.store(tables.back(), e_.place_in_table({a_.iteration}, e_.shape_of(line)), line);
+    }
   }
 
   // The combiner, on whole tiles.
@@ -106,6 +112,33 @@ class Fold {
       identity.push_back(e_.broadcast(e_.literal(type, bits), without_axis(shape_, axis_)));
     }
     return identity;
+  }
+
+  Values scan_exclusively(Values operands, const Values& first, std::optional<int> across) {
+    const std::vector<ir::Type> types = e_.types_of(operands);
+    operands.insert(operands.end(), first.begin(), first.end());
+    if (across) operands.push_back(a_[fold_.live()]);
+    const ir::Scan kind{.axis = axis_, .reverse = kind_.reverse, .exclusive = true, .has_init = true, .across = across};
+    return e_.emit(kind, operands, types, {a_.copy_combiner(op_)});
+  }
+
+  Values resume_from_tables() {
+    const std::vector<Bits> identity = *two_sided_identity(a_.old, fold_.combiner());
+    Values items;
+    Values first;
+    for (std::size_t i = 0; i < count_; ++i) {
+      const Value item = a_[fold_.inputs()[i]];
+      items.push_back(e_.apply(Select, {*live_, item, e_.literal(e_.type_of(item).dtype, identity[i])}));
+      first.push_back(
+          e_.load(a_.first_prefixes.at(&op_)[i], e_.place_in_table({a_.iteration}, without_axis(shape_, axis_))));
+    }
+    return scan_exclusively(items, first, std::nullopt);
+  }
+
+  Value first_position_of(Value tile) {
+    std::vector<int> offsets(shape_.size());
+    offsets[axis_] = kind_.reverse ? shape_[axis_] - 1 : 0;
+    return e_.reshape(e_.slice(tile, offsets, with_extent(shape_, axis_, 1)), without_axis(shape_, axis_));
   }
 
   Value spread(Value line) { return e_.broadcast(e_.reshape(line, with_extent(shape_, axis_, 1)), shape_); }
@@ -312,9 +345,7 @@ class Fold {
   }
 
   Cotangent at_first_position(Cotangent g) {
-    std::vector<int> offsets(shape_.size());
-    offsets[axis_] = kind_.reverse ? shape_[axis_] - 1 : 0;
-    g.value = e_.slice(g.value, offsets, with_extent(shape_, axis_, 1));
+    g.value = e_.reshape(first_position_of(g.value), with_extent(shape_, axis_, 1));
     g = reshaped(e_, g, without_axis(shape_, axis_));
     if (!kind_.across) return g;
     const Value first = kind_.reverse ? e_.apply(Sub, a_[parallel().count(*kind_.across)], 1) : e_.integer(0);
@@ -333,6 +364,8 @@ class Fold {
 };
 
 }  // namespace
+
+void keep_first_prefix(Adjoint& a, const Op& scan) { Fold(a, scan).keep_first_prefix(); }
 
 // One scan serves both the results and the rule.
 void record_scan(Adjoint& a, const Op& scan) {

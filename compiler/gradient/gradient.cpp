@@ -11,6 +11,7 @@
 namespace kiln::gradient {
 
 ir::Kernel derive(ir::Kernel forward, const Request& request) {
+  loosen_limits(forward);
   flatten_online_softmaxes(forward, request);
   stop_shifts(forward, request);
   give_folds_identities(forward, request);
@@ -20,6 +21,7 @@ ir::Kernel derive(ir::Kernel forward, const Request& request) {
   promote_updates(derivation);
   interchange_loops(derivation);
   promote_updates(derivation);
+  transpose_products(derivation);
   lower_updates(derivation);
   // That leaves only the updates of the partial sums that it made.
   promote_updates(derivation);

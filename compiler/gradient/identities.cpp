@@ -113,6 +113,11 @@ std::optional<std::vector<Bits>> left_identity(const ir::Kernel& kernel, const R
   return std::nullopt;
 }
 
+std::optional<std::vector<Bits>> two_sided_identity(const ir::Kernel& kernel, const Region& combiner) {
+  const std::optional<std::vector<Bits>> left = left_identity(kernel, combiner);
+  return left && is_left_identity(kernel, flipped(combiner), *left) ? left : std::nullopt;
+}
+
 std::optional<ScalarOp> plain_operation(const ir::Kernel& kernel, const Region& combiner, std::size_t i) {
   if (!identity_of(kernel, combiner)) return std::nullopt;
   const ScalarOp op = std::ranges::find(combiner.ops, combiner.yields[i], &Op::result)->as<ir::Elementwise>()->op;

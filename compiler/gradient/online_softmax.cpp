@@ -22,17 +22,28 @@ namespace {
 
 using enum ScalarOp;
 
+// With the same values.
+ir::Kernel without_guards(const ir::Kernel& kernel) {
+  const ir::ValueTracking defs(kernel);
+  ir::Kernel plain = kernel;
+  ir::walk(plain.body, [&](Op& op) {
+    if (const std::optional<Value> top = guarded_maximum(defs, op))
+      op = {ir::Reshape{}, {*top}, op.results, {}, op.position};
+  });
+  return plain;
+}
+
 class Flattener : public Copier {
  public:
   Flattener(const ir::Kernel& kernel, const Request& request)
-      : Copier(kernel), defs_(kernel), activity_(kernel, request) {}
+      : Copier(kernel), plain_(without_guards(kernel)), defs_(plain_), activity_(kernel, request) {}
 
   void copy(const Op& op) override {
     Copier::copy(op);
     if (!op.is<ir::For>() || ir::leaves_early(op) || !activity_.has_active_result(op) ||
         !ir::effects_of(op).writes.empty())
       return;
-    const std::optional<OnlineSoftmax> softmax = online_softmax_of(defs_, op);
+    const std::optional<OnlineSoftmax> softmax = online_softmax_of(defs_, *defs_.definition(op.result()));
     const ir::LoopOp loop(op);
     const auto starts_at_zero = [&](const OnlineSoftmax::Sum& sum) {
       return e.is_all((*this)[loop.init(sum.carried)], 0);
@@ -72,6 +83,7 @@ class Flattener : public Copier {
     }
   }
 
+  ir::Kernel plain_;
   ir::UseDef defs_;
   Activity activity_;
 };

@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "compiler/analysis/value_tracking.h"
 #include "compiler/gradient/emitter.h"
 #include "compiler/gradient/gradient.h"
 
@@ -31,7 +32,11 @@ struct Derivation {
   void replace(ir::Kernel rewritten);
 };
 
+/// Of `where(top == -inf, 0, top)`, which guards a row that has no finite element and so no gradient: `top`.
+std::optional<Value> guarded_maximum(const ir::ValueTracking& defs, const Op& op);
+
 // On the forward kernel, which they leave simplified.
+void loosen_limits(ir::Kernel& kernel);
 void flatten_online_softmaxes(ir::Kernel& kernel, const Request& request);
 void stop_shifts(ir::Kernel& kernel, const Request& request);
 void give_folds_identities(ir::Kernel& kernel, const Request& request);
@@ -41,6 +46,7 @@ Derivation differentiate(const ir::Kernel& forward, const Request& request);
 void merge_updates(Derivation& derivation);
 void promote_updates(Derivation& derivation);
 void interchange_loops(Derivation& derivation);
+void transpose_products(Derivation& derivation);
 void lower_updates(Derivation& derivation);
 
 }  // namespace kiln::gradient

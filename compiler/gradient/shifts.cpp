@@ -175,15 +175,6 @@ class Invariance {
     return effect;
   }
 
-  // `where(top == -inf, 0, top)` guards a row that has no finite element, and so no gradient.
-  std::optional<Value> finite_side(const Op& select) const {
-    const Op* test = defs_.definition(ir::SelectOp(select).condition());
-    if (test == nullptr || !test->applies(Eq) || test->lhs() != ir::SelectOp(select).if_false()) return std::nullopt;
-    const std::optional<Bits> bits = defs_.constant(test->rhs());
-    return bits && std::isinf(to_double(defs_.type_of(test->rhs()).dtype, *bits)) ? std::optional(test->lhs())
-                                                                                  : std::nullopt;
-  }
-
   Effect of_elementwise(const Op& op) const {
     Effect x = of(op.source());
     const auto becomes = [&](Effect::Kind from, Effect::Kind to, double factor) {
@@ -203,7 +194,8 @@ class Invariance {
       case Log: return becomes(Scaled, Shifted, 1);
       case Log2: return becomes(Scaled, Shifted, 1 / ln2);
       case Convert: return x;
-      case Select: return finite_side(op) ? of(*finite_side(op)) : either(of(op.operands[1]), of(op.operands[2]));
+      case Select:
+        return guarded_maximum(defs_, op) ? of(op.operands[2]) : either(of(op.operands[1]), of(op.operands[2]));
       default: return {Other};
     }
   }
@@ -258,6 +250,14 @@ class Stopper : public Copier {
 };
 
 }  // namespace
+
+std::optional<Value> guarded_maximum(const ir::ValueTracking& defs, const Op& op) {
+  const Op* test = op.applies(Select) ? defs.defined_by(ir::SelectOp(op).condition(), Eq) : nullptr;
+  if (test == nullptr || test->lhs() != ir::SelectOp(op).if_false()) return std::nullopt;
+  const std::optional<Bits> bits = defs.constant(test->rhs());
+  return bits && std::isinf(to_double(defs.type_of(test->rhs()).dtype, *bits)) ? std::optional(test->lhs())
+                                                                               : std::nullopt;
+}
 
 void stop_shifts(ir::Kernel& kernel, const Request& request) {
   kernel = Stopper(kernel, request).run();

@@ -192,7 +192,8 @@ std::vector<std::pair<int, std::optional<int>>> KernelChecker::gradients() const
   for (std::size_t i = 0; backward_ && i < signature_.parameters.size(); ++i) {
     const gradient::Role& role = backward_->roles()[i];
     const bool is_optional = signature_.parameters[i].optional;
-    if (role.gradient && (role.value || !is_optional)) gradients.emplace_back(*role.gradient, is_optional ? role.value : std::nullopt);
+    if (role.gradient && (role.value || !is_optional))
+      gradients.emplace_back(*role.gradient, is_optional ? role.value : std::nullopt);
   }
   return gradients;
 }

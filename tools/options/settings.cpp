@@ -61,13 +61,15 @@ Bits bits_of(const Argument& scalar, DType type) {
 
 }  // namespace
 
-std::vector<bool> presence_of(const Signature& signature, const std::optional<Program>& program, const Settings& settings) {
+std::vector<bool> presence_of(const Signature& signature, const std::optional<Program>& program,
+                              const Settings& settings) {
   std::vector<bool> present;
   for (std::size_t i = 0; i < signature.parameters.size(); ++i)
     present.push_back(!signature.parameters[i].optional || settings.parameters[i].value_or("absent") != "absent");
   if (!program) return present;
   for (const auto& [gradient, tensor] : program->gradients_of(signature.name)) {
-    if (signature.parameters[gradient].optional && !settings.parameters[gradient]) present[gradient] = !tensor || present[*tensor];
+    if (signature.parameters[gradient].optional && !settings.parameters[gradient])
+      present[gradient] = !tensor || present[*tensor];
   }
   return present;
 }

@@ -25,7 +25,8 @@ struct Settings {
 };
 
 /// By parameter. An optional tensor is absent unless a setting names it, but a gradient goes with its tensor.
-std::vector<bool> presence_of(const Signature& signature, const std::optional<Program>& program, const Settings& settings);
+std::vector<bool> presence_of(const Signature& signature, const std::optional<Program>& program,
+                              const Settings& settings);
 
 std::string name_in(const std::string& setting);
 bool has_name(const Signature& signature, const std::string& name);

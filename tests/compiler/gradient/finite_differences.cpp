@@ -25,7 +25,9 @@ HostTensor tensor_for(const Parameter& parameter, const Differentiable& problem,
   return given != problem.given.end() ? tensor.fill(given->second) : tensor.randomize(seed);
 }
 
-HostTensor copy_of(const HostTensor& tensor) { return HostTensor(tensor.type(), tensor.extents()).fill(tensor.values()); }
+HostTensor copy_of(const HostTensor& tensor) {
+  return HostTensor(tensor.type(), tensor.extents()).fill(tensor.values());
+}
 
 double inner_product(const HostTensor& a, const HostTensor& b) {
   const std::vector<double> left = a.values();
@@ -53,10 +55,12 @@ class Check {
       const auto gradient = gradients.find("d" + parameter.name);
       if (parameter.access == Access::Out || gradient == gradients.end()) continue;
       const HostTensor direction = copy_of(gradient->second).randomize(99);
-      const double expected = (loss(parameter.name, direction, kStep) - loss(parameter.name, direction, -kStep)) / (2 * kStep);
+      const double expected =
+          (loss(parameter.name, direction, kStep) - loss(parameter.name, direction, -kStep)) / (2 * kStep);
       const double actual = inner_product(gradient->second, direction);
       if (!(std::abs(actual - expected) <= kTolerance * (1 + std::abs(expected))))
-        return testing::AssertionFailure() << gradient->first << " gives " << actual << ", not " << expected << "\n" << problem_.text;
+        return testing::AssertionFailure() << gradient->first << " gives " << actual << ", not " << expected << "\n"
+                                           << problem_.text;
     }
     return testing::AssertionSuccess();
   }
@@ -93,7 +97,8 @@ class Check {
       if (!tensors_.contains(name)) continue;
       all.emplace(name, (parameter.access == Access::Out ? after : tensors_).at(name));
       if (weights_.contains(name)) all.emplace("d" + name, copy_of(weights_.at(name)));
-      if (parameter.access == Access::In && !is_left_out("d" + name)) all.emplace("d" + name, HostTensor(parameter.type, all.at(name).extents()));
+      if (parameter.access == Access::In && !is_left_out("d" + name))
+        all.emplace("d" + name, HostTensor(parameter.type, all.at(name).extents()));
     }
     Tensors used;
     std::vector<Given> arguments;

@@ -18,10 +18,11 @@ class Writer {
 
   Differentiable write() {
     text_ = fmt::format("const BR = {}\nconst BC = {}\n", pick({"1", "3", "4"}), pick({"4", "6", "8"}));
-    text_ += "fn affine((a1, b1), (a2, b2)) = (a1 * a2, a2 * b1 + b2)\n"
-             "fn shaped(v) = v + zeros(f64, BR, BC)\n"
-             "kernel k(x: f64[R, C], z: f64[R, C], w: f64[C], m: f64[C, C], s: f64[], out y: f64[R, C], out u: f64[R]) {\n"
-             "scratch t: f64[R, C]\n";
+    text_ +=
+        "fn affine((a1, b1), (a2, b2)) = (a1 * a2, a2 * b1 + b2)\n"
+        "fn shaped(v) = v + zeros(f64, BR, BC)\n"
+        "kernel k(x: f64[R, C], z: f64[R, C], w: f64[C], m: f64[C, C], s: f64[], out y: f64[R, C], out u: f64[R]) {\n"
+        "scratch t: f64[R, C]\n";
     const bool has_two = below(3) == 0;
     if (has_two) write_parallel("t");
     has_scratch_ = has_two;
@@ -50,20 +51,36 @@ class Writer {
 
   std::string load() {
     if (has_scratch_ && below(2) == 0) return pick({"t[r, c]", "t[r + 1, c - 2]", "t[0, c]"});
-    return pick({"x[r, c]", "z[r, c]", "w[c]", "s[]", "x[r, c - 1]", "z[r, c] else s[]", "x[r, 0][:, None]", "z[r.start / 2, c]",
-                 "w[index(c) * 3 % C]", "x[R - 1 - index(r), c]"});
+    return pick({"x[r, c]", "z[r, c]", "w[c]", "s[]", "x[r, c - 1]", "z[r, c] else s[]", "x[r, 0][:, None]",
+                 "z[r.start / 2, c]", "w[index(c) * 3 % C]", "x[R - 1 - index(r), c]"});
   }
 
   std::string expression(bool is_outermost) {
     if (is_outermost && is_chained_ && below(4) == 0) {
-      return pick({"sum(@, axis = 1, across = c)[:, None] / C", "max(@, axis = 0, across = r)", "sin(cumsum(@, axis = 1, across = c))",
+      return pick({"sum(@, axis = 1, across = c)[:, None] / C", "max(@, axis = 0, across = r)",
+                   "sin(cumsum(@, axis = 1, across = c))",
                    "scan(affine, (sin(@), @), axis = 0, across = r, reverse = true)[1]"});
     }
-    return pick({load(), load(), "@ + @", "@ * sin(@)", "@ - tanh(@)", "@ / (2 + cos(@))", "sqrt(1 + exp(sin(@)))", "max(@, @ + 0.1)",
-                 "where(z[r, c] > 0, sqrt(z[r, c]) * @, @)", "sum(@, axis = 0) / 3", "max(@, axis = 1)[:, None]", "mean(@)",
-                 "cumsum(@, axis = 1, reverse = true) / 4", "scan(affine, (sin(@), @), axis = 1)[1]", "scan(min, @, axis = 0)",
-                 "reduce(mul, cos(@), axis = 1)[:, None]", "dot(@, m[c, c]) / 4", "dot(dot(@, transpose(sin(@))), sin(@)) / 8",
-                 "flip(where(live(c), @, 0.5))", "exp(sin(@) - max(sin(@), axis = 1)[:, None])"});
+    return pick({load(),
+                 load(),
+                 "@ + @",
+                 "@ * sin(@)",
+                 "@ - tanh(@)",
+                 "@ / (2 + cos(@))",
+                 "sqrt(1 + exp(sin(@)))",
+                 "max(@, @ + 0.1)",
+                 "where(z[r, c] > 0, sqrt(z[r, c]) * @, @)",
+                 "sum(@, axis = 0) / 3",
+                 "max(@, axis = 1)[:, None]",
+                 "mean(@)",
+                 "cumsum(@, axis = 1, reverse = true) / 4",
+                 "scan(affine, (sin(@), @), axis = 1)[1]",
+                 "scan(min, @, axis = 0)",
+                 "reduce(mul, cos(@), axis = 1)[:, None]",
+                 "dot(@, m[c, c]) / 4",
+                 "dot(dot(@, transpose(sin(@))), sin(@)) / 8",
+                 "flip(where(live(c), @, 0.5))",
+                 "exp(sin(@) - max(sin(@), axis = 1)[:, None])"});
   }
 
   void write_block(const std::string& head, const std::string& own, const std::string& variable, int depth) {
@@ -71,7 +88,8 @@ class Writer {
     text_ += head + " {\n";
     if (!own.empty()) define("let", own);
     write_statements(depth + 1);
-    text_ += filled(fmt::format(fmt::runtime(pick({"{0} += @ / 4\n", "{0} = sin({0} + @)\n", "{0} = max({0}, @ - 0.01)\n"})), variable));
+    text_ += filled(fmt::format(
+        fmt::runtime(pick({"{0} += @ / 4\n", "{0} = sin({0} + @)\n", "{0} = max({0}, @ - 0.01)\n"})), variable));
     if (head.starts_with("for") && below(5) == 0) text_ += "if s[] * 0 + z[r.start, 0] > 0.3 { break }\n";
     text_ += "}\n";
     names_.resize(outer);
@@ -87,8 +105,13 @@ class Writer {
       const std::string variable = names_.back();
       switch (below(4)) {
         case 0: write_block(pick({"if x[r.start, c.start] > 0", "if c.start > r.start"}), "", variable, depth); break;
-        case 1: write_block(pick({"for j in tiles(C, 4)", "for j in tiles(c.start + 2, 4)"}), "dot(x[r, j], m[j, c]) / 4", variable, depth); break;
-        case 2: write_block(pick({"for j in 0..3", "for j in reverse(0..r.start)"}), "z[j, c] * w[j]", variable, depth); break;
+        case 1:
+          write_block(pick({"for j in tiles(C, 4)", "for j in tiles(c.start + 2, 4)"}), "dot(x[r, j], m[j, c]) / 4",
+                      variable, depth);
+          break;
+        case 2:
+          write_block(pick({"for j in 0..3", "for j in reverse(0..r.start)"}), "z[j, c] * w[j]", variable, depth);
+          break;
         default: write_block("for j in 0..i64(abs(z[r.start, 0]) * 4)", "x[r, c + j]", variable, depth);
       }
     }
@@ -96,7 +119,8 @@ class Writer {
 
   void write_parallel(const std::string& output) {
     is_chained_ = below(3) != 0;
-    text_ += is_chained_ ? "parallel r in tiles(R, BR), c in tiles(C, BC) {\n" : "parallel r in tiles(R, BR) { for c in tiles(C, BC) {\n";
+    text_ += is_chained_ ? "parallel r in tiles(R, BR), c in tiles(C, BC) {\n"
+                         : "parallel r in tiles(R, BR) { for c in tiles(C, BC) {\n";
     names_.clear();
     define("let", "x[r, c]");
     define("let", load());

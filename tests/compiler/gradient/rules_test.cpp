@@ -18,7 +18,9 @@ class Gradients : public BackendTest {
  public:
   static std::vector<std::string> some_backends() {
     std::vector<std::string> chosen = backends();
-    if (chosen.size() > 4) std::erase_if(chosen, [](const std::string& name) { return name == "sm_61" || name == "sm_80" || name == "gfx1100"; });
+    if (chosen.size() > 4)
+      std::erase_if(chosen,
+                    [](const std::string& name) { return name == "sm_61" || name == "sm_80" || name == "gfx1100"; });
     return chosen;
   }
 
@@ -27,7 +29,8 @@ class Gradients : public BackendTest {
 
   // Every size leaves padding.
   static void check_body(const std::string& body, std::int64_t columns = 21) {
-    check({kFunctions + ("kernel k(x: f64[R, C], z: f64[R, C], w: f64[C], s: f64[], out y: f64[R, C]) {\n" + body + "\n}"),
+    check({kFunctions +
+               ("kernel k(x: f64[R, C], z: f64[R, C], w: f64[C], s: f64[], out y: f64[R, C]) {\n" + body + "\n}"),
            {{"R", 5}, {"C", columns}}});
   }
 
@@ -44,7 +47,8 @@ INSTANTIATE_TEST_SUITE_P(, Gradients, testing::ValuesIn(Gradients::some_backends
 TEST_P(Gradients, OfElementwiseOps) {
   check_tile("y[r, c] = exp(a) * exp2(b) - log(a + 2) / log2(b + 3) + log1p(a * a) + sqrt(b + 2) * rsqrt(a + 2)");
   check_tile("y[r, c] = sin(a) * cos(b) + tanh(a * b) - erf(b) + silu(a) * softplus(-b) + fma(a, b, abs(a))");
-  check_tile("y[r, c] = min(a, b) * max(a, 0) + (a * 5) % (b + 2) + floor(a * 3) * b + pow(a + 2, b) + clamp(b, -0.5, 0.5)");
+  check_tile(
+      "y[r, c] = min(a, b) * max(a, 0) + (a * 5) % (b + 2) + floor(a * 3) * b + pow(a + 2, b) + clamp(b, -0.5, 0.5)");
 }
 
 TEST_P(Gradients, StayFiniteWhereTheForwardPassIgnoresAValue) {
@@ -63,7 +67,9 @@ TEST_P(Gradients, OfRearrangements) {
 
 TEST_P(Gradients, OfReductions) {
   check_tile("y[r, c] = sum(a * b, axis = 0) * max(a, axis = 1, keepdims = true) + min(b) * mean(a)");
-  check_tile("y[r, c] = reduce(mul, a, axis = 1)[:, None] + reduce(log_add, b, axis = 0) + reduce(higher, (a, b), axis = 0)[1]");
+  check_tile(
+      "y[r, c] = reduce(mul, a, axis = 1)[:, None] + reduce(log_add, b, axis = 0) + reduce(higher, (a, b), axis = "
+      "0)[1]");
   check_tile("y[r, c] = a * sum(a * b, axis = 1, across = c)[:, None] + max(b, axis = 0, across = r)");
   check_tile("y[r, c] = reduce(affine, (a, b), axis = 1, across = c)[1][:, None] * w[c]");
   check_body("parallel r in 0..R, c in tiles(C, 8) { y[r, 0] = sum(sin(x[r, c]) * w[c], axis = 0, across = c) }");
@@ -85,16 +91,23 @@ TEST_P(Gradients, OfScansAcrossTiles) {
 
 TEST_P(Gradients, OfLoops) {
   check_row("var h = s[]; for t in 0..C { h = tanh(h * x[r, t] + z[r, t] * w[t]); y[r, t] = h }");
-  check_row("var h = 0.0; for c in reverse(tiles(C, 8)) {\n"
-            "let v = scan(affine, (x[r, c], z[r, c]), axis = 0, init = (1, h), reverse = true)[1]; y[r, c] = v; h = v[0] }");
-  check_row("var (p, q) = (x[r, 0], s[]); for i in 0..r { for j in i..C { (p, q) = (sin(q) * w[j], p + z[r, j]) } }; y[r, 1] = p * q");
-  check_row("var t = 1.0; for c in tiles(C, 8) { if x[r, c.start] > 0 { t *= sum(z[r, c]) } else { t += s[] } }; y[r, 0] = t");
+  check_row(
+      "var h = 0.0; for c in reverse(tiles(C, 8)) {\n"
+      "let v = scan(affine, (x[r, c], z[r, c]), axis = 0, init = (1, h), reverse = true)[1]; y[r, c] = v; h = v[0] }");
+  check_row(
+      "var (p, q) = (x[r, 0], s[]); for i in 0..r { for j in i..C { (p, q) = (sin(q) * w[j], p + z[r, j]) } }; y[r, 1] "
+      "= p * q");
+  check_row(
+      "var t = 1.0; for c in tiles(C, 8) { if x[r, c.start] > 0 { t *= sum(z[r, c]) } else { t += s[] } }; y[r, 0] = "
+      "t");
 }
 
 TEST_P(Gradients, OfLoopsThatLeaveEarly) {
   check_row("var t = x[r, 0] + 3; while t > 0.5 { t = t * 0.7 + z[r, 0] * 0.1 }; y[r, 0] = t");
-  check_row("if x[r, 1] > 0.5 { return }; var t = s[]\n"
-            "for j in 0..C { if z[r, j] > 0.8 { break }; if z[r, j] < -0.5 { continue }; t = sin(t + x[r, j]); y[r, j] = t }");
+  check_row(
+      "if x[r, 1] > 0.5 { return }; var t = s[]\n"
+      "for j in 0..C { if z[r, j] > 0.8 { break }; if z[r, j] < -0.5 { continue }; t = sin(t + x[r, j]); y[r, j] = t "
+      "}");
 }
 
 TEST_P(Gradients, OfLoopsWithCheckpoints) {
@@ -105,12 +118,20 @@ TEST_P(Gradients, OfLoopsWithCheckpoints) {
 
 TEST_P(Gradients, OfSoftmaxes) {
   check_row("let v = x[r, span(0, 32)] else -inf; let e = exp(v - max(v)); y[r, span(0, 32)] = e / sum(e)");
-  check_tile("let e = exp(a - max(a, axis = 1, across = c)[:, None]); y[r, c] = e / sum(e, axis = 1, across = c)[:, None]");
-  const std::string online = "var (top, total) = (-inf, 0.0); for c in tiles(C, 8) {\n"
-                             "let higher = max(top, max(x[r, c])); total = total * exp(top - higher) + sum(exp(x[r, c] - higher) * exp(w[c]))\n"
-                             "top = higher }\n";
+  check_tile(
+      "let e = exp(a - max(a, axis = 1, across = c)[:, None]); y[r, c] = e / sum(e, axis = 1, across = c)[:, None]");
+  const std::string online =
+      "var (top, total) = (-inf, 0.0); for c in tiles(C, 8) {\n"
+      "let higher = max(top, max(x[r, c])); total = total * exp(top - higher) + sum(exp(x[r, c] - higher) * "
+      "exp(w[c]))\n"
+      "top = higher }\n";
   check_row(online + "y[r, 0] = top + log(total) - x[r, i64(z[r, 0] * 12 + 10)]");
   check_row(online + "y[r, 0] = top * total");
+  check_row(
+      "var (top, total) = (-inf, 0.0); for c in tiles(C, 8) {\n"
+      "let v = where(index(c) > 8, x[r, c], -inf); let higher = max(top, max(v)); let shift = where(higher == -inf, 0, "
+      "higher)\n"
+      "total = total * exp(top - shift) + sum(exp(v - shift)); top = higher }; y[r, 0] = top + log(total)");
   check_row(online + "for c in tiles(C, 8) { y[r, c] = exp(x[r, c] - top) / total }");
 }
 
@@ -123,25 +144,33 @@ TEST_P(Gradients, OfTilesThatIterationsShare) {
 
 TEST_P(Gradients, OfGathersAndScatters) {
   check_tile("y[r, c] = w[i64(b * 12 + 10)] * x[i64(z[r, 0] * 3 + 2), c]");
-  check_body("parallel r in 0..R, c in tiles(C, 8) { y[r, c] = 0 }\n"
-             "parallel r in 0..R, c in tiles(C, 8) { atomic_add(y[r / 2, i64(z[r, c] * 12 + 10)], sin(x[r, c])) }");
+  check_body(
+      "parallel r in 0..R, c in tiles(C, 8) { y[r, c] = 0 }\n"
+      "parallel r in 0..R, c in tiles(C, 8) { atomic_add(y[r / 2, i64(z[r, c] * 12 + 10)], sin(x[r, c])) }");
   check_row("for c in tiles(C, 8) { y[r, C - 1 - index(c)] = x[r, c] * w[c] }");
 }
 
 TEST_P(Gradients, ThroughMemory) {
-  check_body("scratch t: f64[R, C]\nparallel r in 0..R, c in tiles(C, 8) { t[r, c] = sin(x[r, c]) * w[c] }\n"
-             "parallel r in tiles(R, 2), c in 0..C { y[r, c] = t[r, c] * t[r - 1, C - 1 - c] }");
-  check_body("parallel r in 0..R, c in tiles(C, 8) { y[r, c] = x[r, c] }\n"
-             "parallel r in 0..R { for c in tiles(C, 8) { y[r, c] *= z[r, c] }; for t in 1..C { y[r, t] += sin(y[r, t - 1]) } }");
+  check_body(
+      "scratch t: f64[R, C]\nparallel r in 0..R, c in tiles(C, 8) { t[r, c] = sin(x[r, c]) * w[c] }\n"
+      "parallel r in tiles(R, 2), c in 0..C { y[r, c] = t[r, c] * t[r - 1, C - 1 - c] }");
+  check_body(
+      "parallel r in 0..R, c in tiles(C, 8) { y[r, c] = x[r, c] }\n"
+      "parallel r in 0..R { for c in tiles(C, 8) { y[r, c] *= z[r, c] }; for t in 1..C { y[r, t] += sin(y[r, t - 1]) } "
+      "}");
   check_tile("y[r, c] = a; if s[] < 2 { y[r, span(c.start, 3)] = z[r, span(c.start, 3)] * s[] }");
-  check_body("let (from, to) = (reshape(x, -1), reshape(y, -1))\nparallel i in tiles(R * C, 16) { to[i] = from[i] * x[0, 1] }");
-  check({"kernel k(x: f64[N], inout state: f64[N], out y: f64[N]) {\n"
-         "parallel i in tiles(N - 2, 8) { state[i] = sin(state[i]) * x[i]; y[i] = state[i] * x[i] } }",
-         {{"N", 21}}});
+  check_body(
+      "let (from, to) = (reshape(x, -1), reshape(y, -1))\nparallel i in tiles(R * C, 16) { to[i] = from[i] * x[0, 1] "
+      "}");
+  check(
+      {"kernel k(x: f64[N], inout state: f64[N], out y: f64[N]) {\n"
+       "parallel i in tiles(N - 2, 8) { state[i] = sin(state[i]) * x[i]; y[i] = state[i] * x[i] } }",
+       {{"N", 21}}});
 }
 
 TEST_P(Gradients, OfProducts) {
-  const std::string head = "kernel k(A: f64[B, M, K], W: f64[N, K], V: f64[K, N], bias: f64[N], out C: f64[B, M, N]) {\n";
+  const std::string head =
+      "kernel k(A: f64[B, M, K], W: f64[N, K], V: f64[K, N], bias: f64[N], out C: f64[B, M, N]) {\n";
   const std::map<std::string, std::int64_t> sizes = {{"B", 2}, {"M", 21}, {"N", 19}, {"K", 13}};
   check({head + R"(parallel b in 0..B, m in tiles(M, 16), n in tiles(N, 8) {
       var (p, q) = (zeros(f64, 16, 8), zeros(f64, 16, 8))
@@ -150,7 +179,9 @@ TEST_P(Gradients, OfProducts) {
          sizes});
   check({head + R"(parallel m in tiles(M, 8), n in tiles(N, 8) {
       C[0..2, m, n] = dot(sin(A[0..2, m, 0..16]), [V[0..16, n], transpose(W[n, 0..16])]) } })",
-         sizes, {}, {"dbias"}});
+         sizes,
+         {},
+         {"dbias"}});
 }
 
 TEST_P(Gradients, OfAttention) {
@@ -158,10 +189,12 @@ TEST_P(Gradients, OfAttention) {
     return R"(kernel k(Q: f64[H, N, 8], K: f64[G, N, 8], V: f64[G, N, 8], sink: f64[H], out O: f64[H, N, 8]) {
       parallel h in 0..H, m in tiles(N, 8) {
         var (acc, top, total) = (zeros(f64, 8, 8), full(f64, -1e30, 8), zeros(f64, 8))
-        for n in )" + keys + R"( {
+        for n in )" +
+           keys + R"( {
           let s = where(index(m)[:, None] >= index(n), dot(Q[h, m, :] * 0.5, transpose(K[h / (H / G), n, :])), -inf)
           let higher = max(top, max(s, axis = 1))
-          let (p, shrink) = (exp(s - higher[:, None])" + shift + R"(), exp(top - higher))
+          let (p, shrink) = (exp(s - higher[:, None])" +
+           shift + R"(), exp(top - higher))
           total = total * shrink + sum(p, axis = 1)
           acc = acc * shrink[:, None] + dot(p, V[h / (H / G), n, :])
           top = higher
@@ -170,6 +203,7 @@ TEST_P(Gradients, OfAttention) {
   };
   const std::map<std::string, std::int64_t> sizes = {{"H", 4}, {"G", 2}, {"N", 19}};
   check({attention("tiles(min(N, m.start + 7), 4)", ""), sizes});
+  check({attention("tiles(min(N, m.start + 8), 4)", ""), sizes});
   check({attention("tiles(max(m.start - 5, 0), N, 8)", ""), sizes});
   check({attention("tiles(N, 8)", " * 0.9"), sizes});
 }
@@ -181,7 +215,8 @@ TEST_P(Gradients, OfPackedSequences) {
         for l in tiles(offsets[i], offsets[i + 1], 4) {
           let v = scan(fn((a1, b1), (a2, b2)) = (a1 * a2, a2 * b1 + b2), (a[l], x[l]), init = (1, h))[1]
           y[l] = v; h = v[-1] } } })",
-         {{"L", 50}}, {{"offsets", {0, 41, 41, 48}}}});
+         {{"L", 50}},
+         {{"offsets", {0, 41, 41, 48}}}});
 }
 
 TEST_P(Gradients, TakeOptionalTensorsAndSavedOutputs) {
@@ -200,14 +235,19 @@ TEST_P(Gradients, TakeOptionalTensorsAndSavedOutputs) {
 }
 
 TEST_P(Gradients, FollowAnAuthorsRule) {
-  check_tile("let v = a * s[]; y[r, c] = with_gradient(sin(v) * w[c], (v, w[c]), fn(dy) = (dy * cos(v) * w[c], sum(dy * sin(v), axis = 0)))");
-  check_tile("fn times(p, q) = with_gradient(p * q, (p, q), fn(dy) = (dy * q, dy * p)); y[r, c] = scan(times, a, axis = 1)");
+  check_tile(
+      "let v = a * s[]; y[r, c] = with_gradient(sin(v) * w[c], (v, w[c]), fn(dy) = (dy * cos(v) * w[c], sum(dy * "
+      "sin(v), axis = 0)))");
+  check_tile(
+      "fn times(p, q) = with_gradient(p * q, (p, q), fn(dy) = (dy * q, dy * p)); y[r, c] = scan(times, a, axis = 1)");
   const HostTensor x = HostTensor(DType::F32, {5}).fill({-1.6, 0, 0.4, 1.2, 3});
   const HostTensor dy = HostTensor(DType::F32, {5}).fill({1, 2, 3, -4, 5});
   const HostTensor dx(DType::F32, {5});
   const auto gradient_of = [&](const std::string& expression) {
-    run_on(GetParam(), "kernel k(x: f32[N], out y: f32[N]) { parallel i in tiles(N, 4) { let v = x[i]; y[i] = " + expression +
-                           " } }\nkernel g = gradient(k)", {x, dy, dx}, {}, "g");
+    run_on(GetParam(),
+           "kernel k(x: f32[N], out y: f32[N]) { parallel i in tiles(N, 4) { let v = x[i]; y[i] = " + expression +
+               " } }\nkernel g = gradient(k)",
+           {x, dy, dx}, {}, "g");
     return dx.values();
   };
   EXPECT_EQ(gradient_of("with_gradient(round(v), v, fn(g) = clamp(g, -2, 2))"), (std::vector<double>{1, 2, 2, -2, 2}));
