@@ -125,6 +125,14 @@ class KilnOperator(_SingleLevelFunction):
         return None, *[found[name] if name in wanted else None for name in inputs]
 
 
+def needs_gradient(values: Values) -> bool:
+    if torch.is_grad_enabled():
+        for value in values.values():
+            if isinstance(value, Tensor) and value.requires_grad:
+                return True
+    return False
+
+
 def recorded(
     operator: "Operator", rule: Rule, compute: Callable[[Values], list[Tensor]], values: Values
 ) -> list[Tensor]:

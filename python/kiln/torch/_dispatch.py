@@ -28,7 +28,7 @@ from torch.autograd import forward_ad
 
 import kiln
 from kiln._frameworks import is_tracing, plain_value
-from kiln.torch._autograd import NoRule, recorded
+from kiln.torch._autograd import NoRule, needs_gradient, recorded
 from kiln.torch._plans import ANCHOR, Values
 from kiln.torch._tensors import TYPE_NAMES
 
@@ -186,7 +186,7 @@ def _with_autograd(op: Any, keys: DispatchKeySet, *call: Any) -> list[Tensor]:
             results: list[Tensor] = op.redispatch(keys & torch._C._after_autograd_keyset, *_encode(operator, values))
             return results
 
-    if not has_gradients or not torch._C._any_requires_grad(*call[2]):
+    if not needs_gradient(values):
         return compute(values)
     rule = operator.rule
     if op is _ALLOCATE and operator.has_gradient:

@@ -158,7 +158,7 @@ def mamba3(
     model = _model(
         x, B.detach(), C.detach(), z, z_up, log_decay=log_decay, dt=dt, trap=trap, D=D, x_up=x_up, y_down=y_down
     )
-    model |= {name: embedding[own] for name, own in _EMBEDDING.items()} | {"INTERLEAVED": interleaved}
+    model.update({name: embedding[own] for name, own in _EMBEDDING.items()}, INTERLEAVED=interleaved)
     if not return_final_states:
         return _scan(**model, offsets=offsets, initial_state=state)
     y, final_state = _scan(

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _any_requires_grad, _is_any_autocast_enabled
+from torch._C import _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
 import kiln
 from kiln._kiln import WarmCalls
 from kiln.torch import _dispatch
-from kiln.torch._autograd import KernelRule, NoRule, Rule, recorded
+from kiln.torch._autograd import KernelRule, NoRule, Rule, needs_gradient, recorded
 from kiln.torch._launch import OPTIONS, TF32, Ambient, Launcher, new_warm_calls
 from kiln.torch._plans import ANCHOR, Plan, Planner, Values
 
@@ -87,10 +87,14 @@ class Operator:
         return [name for name in self.updates if values.get(name) is not None]
 
     def run(self, values: Values, purely: bool = False) -> list[Tensor]:
-        if self.updates and not purely and self._is_recorded(values):
+        if (
+            self.updates
+            and not purely
+            and ((self.has_gradient and needs_gradient(values)) or _dispatch.needs_pure_operators())
+        ):
             # Autograd and the transforms follow PyTorch's own writes. A backward kernel reads the values before them.
             copies = self._copies(values)
-            results = self.run(values | copies, purely=True)
+            results = self.run({**values, **copies}, purely=True)
             count = len(results) - len(copies)
             for index, name in enumerate(copies):
                 values[name].copy_(results[count + index])
@@ -101,7 +105,7 @@ class Operator:
                 if self.follows_autocast and _is_any_autocast_enabled():
                     values = self.planner.autocast(values)
                 compute = self.compute_purely if purely and self.updates else self.compute
-                if torch.is_grad_enabled() and _any_requires_grad(*values.values()):
+                if needs_gradient(values):
                     return recorded(self, self.rule, compute, values)
                 return compute(values)
             except (RuntimeError, TypeError):
@@ -112,13 +116,6 @@ class Operator:
 
     def _copies(self, values: Values) -> dict[str, Tensor]:
         return {name: values[name].clone() for name in self.updates if isinstance(values.get(name), Tensor)}
-
-    def _is_recorded(self, values: Values) -> bool:
-        if self.has_gradient and torch.is_grad_enabled():
-            for value in values.values():
-                if isinstance(value, Tensor) and value.requires_grad:
-                    return True
-        return _dispatch.needs_pure_operators()
 
 
 class KernelOperator(Operator):
@@ -141,7 +138,7 @@ class KernelOperator(Operator):
             self.rule = self._rule_of(backward)
 
     def __call__(self, /, *arguments: object, **named: Any) -> Any:
-        values = dict(zip(self._positional, arguments))  # noqa: B905
+        values: Values = dict(zip(self._positional, arguments))  # noqa: B905
         values.update(named)
         if len(values) < len(arguments) + len(named):
             self._refuse(len(arguments), named)
