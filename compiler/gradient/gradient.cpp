@@ -26,6 +26,7 @@ ir::Kernel derive(ir::Kernel forward, const Request& request) {
   // That leaves only the updates of the partial sums that it made.
   promote_updates(derivation);
   lower_updates(derivation);
+  sink_broadcasts(derivation);
   remove_unused_scratch(derivation.kernel);
   return std::move(derivation.kernel);
 }

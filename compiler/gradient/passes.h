@@ -48,5 +48,6 @@ void promote_updates(Derivation& derivation);
 void interchange_loops(Derivation& derivation);
 void transpose_products(Derivation& derivation);
 void lower_updates(Derivation& derivation);
+void sink_broadcasts(Derivation& derivation);
 
 }  // namespace kiln::gradient
