@@ -111,9 +111,9 @@ Program Program::with_gradient(std::string_view kernel) const {
 
 Signature Program::signature(std::string_view kernel) const { return checker_for(*sources_, kernel).signature(); }
 
-std::vector<std::pair<int, std::optional<int>>> Program::gradients_of(std::string_view kernel) const {
-  return declaration_of(*sources_, kernel).gradient_of ? checker_for(*sources_, kernel).gradients()
-                                                       : decltype(gradients_of(kernel))();
+std::vector<std::pair<int, std::optional<int>>> Program::usual_parameters(std::string_view kernel) const {
+  return declaration_of(*sources_, kernel).gradient_of ? checker_for(*sources_, kernel).usual_parameters()
+                                                       : decltype(usual_parameters(kernel))();
 }
 
 std::vector<std::optional<Constant>> Program::with_defaults(std::string_view kernel,

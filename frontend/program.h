@@ -56,8 +56,8 @@ class Program {
   Program with_gradient(std::string_view kernel) const;
 
   Signature signature(std::string_view kernel) const;
-  /// The parameters of a derived kernel that are gradients of other tensors, each with that tensor if it is optional.
-  std::vector<std::pair<int, std::optional<int>>> gradients_of(std::string_view kernel) const;
+  /// The parameters that a derived kernel is usually given, each with any optional tensor that it goes with.
+  std::vector<std::pair<int, std::optional<int>>> usual_parameters(std::string_view kernel) const;
 
   /// For a caller that has no tensors to imply constants: fills in each default, such as `U = T`, that `given` and the
   /// other defaults settle. Candidates, and what depends on them, stay open.

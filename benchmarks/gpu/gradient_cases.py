@@ -34,9 +34,9 @@ def _exact(function: Function, inputs: dict[str, Tensor], gradient: Tensor) -> d
     return dict(zip(names, _backward_of(function, doubles, gradient.double())(), strict=True))
 
 
-def derived(name: str, given: dict[str, Any], expected: dict[str, Tensor], peer: Peer | None, **like: Tensor) -> Problem:
-    """`name` is FILE:KERNEL. A gradient is like the input that it is named for, or like its entry of `like`."""
-    outputs = {key: torch.empty_like(like[key] if key in like else given[key[1:]]) for key in expected}
+def derived(name: str, given: dict[str, Any], expected: dict[str, Tensor], peer: Peer | None) -> Problem:
+    """`name` is FILE:KERNEL. A gradient is like the input that it is named for."""
+    outputs = {key: torch.empty_like(given[key[1:]]) for key in expected}
     problem = plain(name, given, expected, peer, outputs)
     problem.is_forward = not name.endswith("from_saved")
     return problem
@@ -87,13 +87,13 @@ def cross_entropy(rows: int, classes: int) -> Problem:
     return beside_compiled("cross_entropy:cross_entropy", forward, "loss", uniform(rows), **inputs)
 
 
-def recurrence(name: str, *shape: int) -> Problem:
+def recurrence(name: str, saved: bool, *shape: int) -> Problem:
     a, (b, h, dh, da, db) = uniform(*shape), normal(5, *shape, dtype=F32)
     kiln.Jit().load("lib:recurrence")(a, b, h)
     by_hand = bind(kiln.Jit().load("lib:recurrence_backward"), {"a": a, "h": h, "dh": dh, "da": da, "db": db})
     by_hand()
-    given = {"a": a, "dh": dh} | ({"h": h} if name.endswith("from_saved") else {"b": b})
-    problem = derived(f"training:{name}", given, {"da": da, "db": db}, ("by hand", by_hand), db=b)
+    given = {"a": a, "b": b, "dh": dh} | ({"h": h} if saved else {})
+    problem = derived(f"training:{name}", given, {"da": da, "db": db}, ("by hand", by_hand))
     if name == "recurrence":
         problem.program = None
     return problem
@@ -113,7 +113,7 @@ def min_gru(saved: bool, *shape: int) -> Problem:
     if saved:
         given["h"] = torch.empty_like(dh)
         kiln.Jit().load(HERE / "plain/everyday.kiln", "min_gru")(gate, value, given["h"])
-    return derived("training:min_gru_from_saved" if saved else "everyday:min_gru", given, expected, None)
+    return derived("everyday:min_gru", given, expected, None)
 
 
 def selective_scan(batch: int, channels: int, length: int) -> Problem:
@@ -144,10 +144,9 @@ CASES: Cases = {
     "gradient/softmax": partial(softmax, "training:row_softmax", 16384, 4096),
     "gradient/softmax-in-passes": partial(softmax, "softmax:softmax", 2048, 32768),
     "gradient/cross-entropy": partial(cross_entropy, 4096, 32000),
-    **{
-        f"gradient/{name.replace('_', '-')}": partial(recurrence, name, 4096, 16384)
-        for name in ("recurrence", "linear_recurrence", "linear_recurrence_from_saved")
-    },
+    "gradient/recurrence": partial(recurrence, "recurrence", True, 4096, 16384),
+    "gradient/linear-recurrence": partial(recurrence, "linear_recurrence", False, 4096, 16384),
+    "gradient/linear-recurrence-from-saved": partial(recurrence, "linear_recurrence", True, 4096, 16384),
     **{f"gradient/min-gru{'-from-saved' * saved}": partial(min_gru, saved, 16, 4096, 1024) for saved in (False, True)},
     "gradient/selective-scan": partial(selective_scan, 8, 4096, 2048),
     "gradient/attention": partial(attention, 4, 16, 4096, 128),

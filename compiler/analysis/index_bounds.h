@@ -42,6 +42,7 @@ class IndexBounds {
 
   /// Proofs share a fixed number of steps, so that a huge kernel costs little. After that none succeeds.
   bool has_steps_left() { return --steps_left_ > 0; }
+  void allow_steps(int count) { steps_left_ = count; }
 
  private:
   std::optional<Polynomial> arithmetic(const ir::Op& op) const;

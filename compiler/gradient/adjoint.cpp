@@ -1,5 +1,7 @@
 #include "compiler/gradient/adjoint.h"
 
+#include <fmt/core.h>
+
 #include <ranges>
 #include <utility>
 
@@ -7,6 +9,12 @@
 #include "runtime/support/scoped.h"
 
 namespace kiln::gradient {
+namespace {
+
+// A loop inside a recurrence is derived several times over.
+constexpr std::size_t kMostValues = 1 << 20;
+
+}  // namespace
 
 Adjoint::Adjoint(const Places& places, const Activity& activity, const Request& request, const HistoryNeeds& needs)
     : Copier(places.defs.kernel), places(places), activity(activity), needs(needs), memory(*this, request) {}
@@ -30,6 +38,9 @@ int Adjoint::add_private_table(std::string_view name, const Values& rows, const 
 
 void Adjoint::copy(const Op& op) {
   e.position = op.position;
+  if (e.kernel.types.size() > kMostValues)
+    throw NotDifferentiable(op.position,
+                            fmt::format("deriving the gradient takes more than {} operations", kMostValues));
   if (op.is<ir::Assert>() || op.is<ir::Print>()) return;
   if (op.is<ir::WithGradient>()) {
     bind(op.result(), (*this)[op.source()]);

@@ -157,7 +157,7 @@ class Interchanger : public Copier {
     if (places_.is_on_host(owner.index.count)) return new_count(owner.index);
     Value most = e.integer(0);
     for (const Op* update : nest_->updates) {
-      const std::vector<Owner> owners = places_.owners(*update);
+      const std::vector<Owner>& owners = places_.owners(*update);
       const Owner& own =
           *std::ranges::find_if(owners, [&](const Owner& one) { return one.index.value == owner.index.value; });
       const Value extent = e.kernel.tensors[update->access()->tensor].extents[own.axis];

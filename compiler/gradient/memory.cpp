@@ -151,6 +151,33 @@ void Memory::add_sums(int index) {
   if (is_given && is_reshape(index)) add_whole(e, *gradient, sums);
 }
 
+// A value that is loaded again is 0 where its store left it out. That is harmless if it is only moved to some store, or
+// worked on by element and stored to the same place.
+bool Memory::is_used_only_there(Value value, const Op& store) const {
+  std::set<std::pair<Value, bool>> seen;  // with whether it was worked on
+  for (std::vector<std::pair<Value, bool>> pending = {{value, false}}; !pending.empty();) {
+    const auto [own, is_changed] = pending.back();
+    pending.pop_back();
+    if (!seen.emplace(own, is_changed).second) continue;
+    for (const Op* user : a_.places.defs.users(own)) {
+      const bool is_in_place = a_.old.type_of(own).shape == a_.old.type_of(value).shape;
+      if (user->is<ir::Store>()) {
+        const bool is_same = user->access()->subscripts == store.access()->subscripts &&
+                             std::ranges::equal(ir::AccessOp(*user).place(), ir::AccessOp(store).place());
+        if (std::ranges::count(ir::AccessOp(*user).place(), own) != 0 || (is_changed && !is_same)) return false;
+      } else if (user->applies(Convert) || (!is_changed && user->is<ir::Slice>()) ||
+                 (!is_in_place && user->is<ir::Reshape>())) {
+        pending.emplace_back(user->result(), is_changed);
+      } else if (user->is<ir::Elementwise>() && is_in_place) {
+        pending.emplace_back(user->result(), true);
+      } else {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
 void Memory::begin() {
   Emitter& e = a_.e;
   const int count = static_cast<int>(a_.old.tensors.size());
@@ -169,7 +196,8 @@ void Memory::begin() {
       if (rounding != nullptr && is_float(a_.old.tensors[i].dtype) &&
           is_float(a_.old.type_of(rounding->source()).dtype))
         stored = rounding->source();
-      if (a_.places.defs.owner(stored) == a_.places.defs.parent(*writes[0])) stored_by_[stored] = writes[0];
+      if (a_.places.defs.owner(stored) == a_.places.defs.parent(*writes[0]) && is_used_only_there(stored, *writes[0]))
+        stored_by_[stored] = writes[0];
     }
   }
 }
@@ -258,7 +286,7 @@ void Memory::copy(const Op& access) {
 // Masks that together say which positions the access reaches.
 Values Memory::inside(const Op& access) {
   Emitter& e = a_.e;
-  IndexBounds& bounds = a_.places.bounds;
+  const IndexBounds& bounds = a_.places.bounds;
   const Place place = a_.place_of(access);
   Values masks;
   for (int i = 0; i < std::ssize(place.axes); ++i) {
@@ -266,9 +294,9 @@ Values Memory::inside(const Op& access) {
     const Value old_extent = a_.old.tensors[access.access()->tensor].extents[i];
     const std::optional<IndexRange> range = bounds.range(access, i);
     const auto ends_inside = [&](const Polynomial& end) {
-      return bounds.is_at_most(end, bounds.polynomial(old_extent));
+      return a_.places.is_at_most(end, bounds.polynomial(old_extent));
     };
-    const bool may_pass_start = !range || !bounds.is_at_most(0, range->first);
+    const bool may_pass_start = !range || !a_.places.is_at_most(0, range->first);
     const bool may_pass_end = !range || std::ranges::none_of(range->ends, ends_inside);
     if (axis.kind != Kind::Span) {
       if (may_pass_start) masks.push_back(e.apply(Le, {e.integer(0), axis.index}));
@@ -281,7 +309,7 @@ Values Memory::inside(const Op& access) {
     };
     if (may_pass_start) masks.push_back(e.apply(Not, {below(e.integer(0), true)}));
     if (may_pass_end) masks.push_back(below(a_[old_extent], true));
-    if (!bounds.is_at_most(range->ends[0], range->ends[1])) masks.push_back(below(axis.limit, false));
+    if (!a_.places.is_at_most(range->ends[0], range->ends[1])) masks.push_back(below(axis.limit, false));
   }
   return masks;
 }

@@ -53,6 +53,7 @@ class Memory {
   bool is_reshape(int tensor) const;
   std::vector<const Op*> writes_of(int tensor) const;
   bool hides_a_write(const Op& store) const;
+  bool is_used_only_there(Value value, const Op& store) const;
   void refuse_if_read(int tensor, std::optional<ir::Position> position, const std::string& message);
   Value missing(const Op& access, const std::string& message);
   Value load(const Op& op);

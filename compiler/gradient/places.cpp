@@ -11,6 +11,7 @@ namespace {
 using enum ScalarOp;
 
 constexpr int kMostIndices = 63;
+constexpr int kStepsOfOneProof = 500;
 
 IndexSet first_indices(int count) { return (IndexSet{1} << std::min(count, kMostIndices)) - 1; }
 
@@ -63,6 +64,11 @@ void Places::note(const Region& region, int depth, const std::vector<int>& writt
   }
 }
 
+bool Places::is_at_most(const Polynomial& a, const Polynomial& b) const {
+  bounds.allow_steps(kStepsOfOneProof);
+  return bounds.is_at_most(a, b);
+}
+
 IndexSet Places::indices_in(const Polynomial& sum) const {
   IndexSet set = 0;
   for (const Value atom : sum.atoms()) set |= indices_in(atom);
@@ -104,8 +110,8 @@ std::optional<Owner> Places::owner_along(const Op& access, int axis, Value atom,
   }
   const Polynomial start = stride * Polynomial(atom) + base;
   const Polynomial size = stride.constant().value_or(0) < 0 ? 0 - stride : stride;
-  const auto fits = [&](const Polynomial& end) { return bounds.is_at_most(end - start, size); };
-  if (!bounds.is_at_most(base, rest) || std::ranges::none_of(range.ends, fits)) return std::nullopt;
+  const auto fits = [&](const Polynomial& end) { return is_at_most(end - start, size); };
+  if (!is_at_most(base, rest) || std::ranges::none_of(range.ends, fits)) return std::nullopt;
   return Owner{.axis = axis, .stride = stride, .base = base};
 }
 
@@ -141,16 +147,13 @@ IndexSet Places::find_owners(const Op& access, std::vector<Owner>& found) const 
   return set_of(indices) & ~open;
 }
 
-std::vector<Owner> Places::owners(const Op& access) const {
-  std::vector<Owner> found;
-  find_owners(access, found);
-  std::ranges::stable_sort(found, {}, &Owner::axis);
-  return found;
-}
-
-IndexSet Places::determined(const Op& access) const {
-  std::vector<Owner> found;
-  return find_owners(access, found);
+const Places::Ownership& Places::ownership(const Op& access) const {
+  const auto [entry, is_new] = ownerships_.try_emplace(&access);
+  if (is_new) {
+    entry->second.determined = find_owners(access, entry->second.owners);
+    std::ranges::stable_sort(entry->second.owners, {}, &Owner::axis);
+  }
+  return entry->second;
 }
 
 bool Places::is_owned(const Op& access) const {
@@ -166,16 +169,16 @@ bool Places::covers_axis(const Op& access, int axis, const Index* index) const {
   const IndexRange range = *bounds.range(access, axis);
   const Polynomial extent = bounds.polynomial(defs.kernel.tensors[access.access()->tensor].extents[axis]);
   const std::int64_t width = (range.ends[0] - range.first).constant().value_or(0);
-  if (!are_equal(range.ends.back(), range.ends[0]) && !bounds.is_at_most(extent, range.ends.back())) return false;
-  if (index == nullptr) return are_equal(range.first, 0) && bounds.is_at_most(extent, width);
+  if (!are_equal(range.ends.back(), range.ends[0]) && !is_at_most(extent, range.ends.back())) return false;
+  if (index == nullptr) return are_equal(range.first, 0) && is_at_most(extent, width);
 
   const Polynomial count = bounds.polynomial(index->count);
   const Polynomial own(index->value);
   if (!are_equal(range.first, own * width) && !are_equal(range.first, (count - 1 - own) * width)) return false;
   const Op* tiles = defs.defined_by(index->count, CeilDiv);
   if (tiles != nullptr && are_equal(bounds.polynomial(tiles->rhs()), width))
-    return bounds.is_at_most(extent, bounds.polynomial(tiles->lhs()));
-  return bounds.is_at_most(extent, count * width);
+    return is_at_most(extent, bounds.polynomial(tiles->lhs()));
+  return is_at_most(extent, count * width);
 }
 
 bool Places::covers(const Op& access) const {
@@ -198,7 +201,7 @@ bool Places::are_disjoint(const Op& a, const Op& b) const {
   // One side must not depend on an index, since the two may run in different iterations.
   const auto ends_before = [&](const IndexRange& low, const IndexRange& high) {
     return std::ranges::any_of(low.ends, [&](const Polynomial& end) {
-      return (indices_in(end) == 0 || indices_in(high.first) == 0) && bounds.is_at_most(end, high.first);
+      return (indices_in(end) == 0 || indices_in(high.first) == 0) && is_at_most(end, high.first);
     });
   };
   for (int axis = 0; axis < std::ssize(a.access()->subscripts); ++axis) {
@@ -210,7 +213,7 @@ bool Places::are_disjoint(const Op& a, const Op& b) const {
 }
 
 bool Places::have_same_owners(const Op& a, const Op& b) const {
-  const std::vector<Owner> others = owners(b);
+  const std::vector<Owner>& others = owners(b);
   return std::ranges::all_of(owners(a), [&](const Owner& owner) {
     return owner.index.op->is<ir::For>() || std::ranges::any_of(others, [&](const Owner& other) {
              return other.index.value == owner.index.value && other.division == owner.division &&

@@ -39,6 +39,8 @@ class Places {
   const ir::UseDef defs;
   mutable IndexBounds bounds;
 
+  /// Each proof has steps of its own, so that a question always gets the same answer.
+  bool is_at_most(const Polynomial& a, const Polynomial& b) const;
   IndexSet indices_in(Value value) const { return facts_[ir::index_of(value)].indices; }
   /// Whether it depends on what is loaded or carried.
   bool is_data(Value value) const { return facts_[ir::index_of(value)].is_data; }
@@ -53,9 +55,9 @@ class Places {
   const std::vector<const Op*>& accesses_of(int tensor) const { return accesses_[tensor]; }
 
   /// By axis.
-  std::vector<Owner> owners(const Op& access) const;
+  const std::vector<Owner>& owners(const Op& access) const { return ownership(access).owners; }
   /// The indices that the place determines in full.
-  IndexSet determined(const Op& access) const;
+  IndexSet determined(const Op& access) const { return ownership(access).determined; }
   /// Whether no two iterations reach one element.
   bool is_owned(const Op& access) const;
   /// Whether no element is reached twice.
@@ -74,6 +76,12 @@ class Places {
     bool is_data = false;
   };
 
+  struct Ownership {
+    std::vector<Owner> owners;
+    IndexSet determined = 0;
+  };
+
+  const Ownership& ownership(const Op& access) const;
   void note(const Region& region, int depth, const std::vector<int>& written);
   std::optional<Owner> owner_along(const Op& access, int axis, Value atom, IndexSet open) const;
   IndexSet find_owners(const Op& access, std::vector<Owner>& found) const;
@@ -82,6 +90,7 @@ class Places {
   std::vector<Facts> facts_;  // by value
   std::unordered_map<const Op*, int> order_;
   std::vector<std::vector<const Op*>> accesses_;
+  mutable std::unordered_map<const Op*, Ownership> ownerships_;
 };
 
 bool has_gather(const Op& access);

@@ -1,5 +1,5 @@
-// The adjoint hoists all that it can out of loops. A broadcast costs nothing where it is used, but outside it would be a
-// large tile that lives through the loop, and that no loop can be strip-mined around. So each goes back to its users.
+// The adjoint hoists all that it can out of loops. A broadcast costs nothing where it is used, but outside it would be
+// a large tile that lives through the loop, and that no loop can be strip-mined around. So each goes back to its users.
 
 #include "compiler/gradient/copier.h"
 #include "compiler/gradient/passes.h"
@@ -18,7 +18,8 @@ class Sinker : public Copier {
 
  private:
   bool is_yielded(Value value) const {
-    return std::ranges::any_of(defs_.users(value), [](const Op* user) { return user->is<ir::For>() || user->is<ir::If>(); });
+    return std::ranges::any_of(defs_.users(value),
+                               [](const Op* user) { return user->is<ir::For>() || user->is<ir::If>(); });
   }
 
   void repeat(const Values& operands) {

@@ -23,9 +23,8 @@ class UpperBound {
     const auto atom = std::ranges::find_if(atoms, [&](Value one) { return !places_.is_on_host(one); });
     if (atom == atoms.end()) return emit_sum(copier_, sum);
     const auto [factor, rest] = sum.divide(*atom);
-    const bool rises = places_.bounds.is_at_most(0, factor);
-    if (++steps_ > kMostSteps || !sum.is_small() || !(rises || places_.bounds.is_at_most(factor, 0)))
-      return std::nullopt;
+    const bool rises = places_.is_at_most(0, factor);
+    if (++steps_ > kMostSteps || !sum.is_small() || !(rises || places_.is_at_most(factor, 0))) return std::nullopt;
     if (const auto count = places_.bounds.count_of(*atom)) return of(rises ? factor * (*count - 1) + rest : rest);
     const Op* op = places_.defs.defined_by<ir::Elementwise>(*atom);
     return op != nullptr ? through(*op, factor, rest, rises) : std::nullopt;

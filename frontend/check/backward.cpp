@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "frontend/check/reachable.h"
 #include "frontend/syntax/diagnostics.h"
 
 namespace kiln::check {
@@ -124,6 +125,12 @@ void Backward::add_usual_parameters() {
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     if (parameters[i].access != Access::Out && has_gradient(parameters[i]))
       add(i, /*is_gradient=*/true, /*is_optional=*/true);
+  }
+  // To run such a scan again takes a launch of its own, which its results may spare.
+  if (!may_scan_across(sources_, written_kernel(sources_, declaration_))) return;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].access == Access::Out && has_gradient(parameters[i]) && !parameters[i].optional)
+      add(i, /*is_gradient=*/false, /*is_optional=*/true);
   }
 }
 

@@ -187,15 +187,16 @@ KernelChecker::KernelChecker(const syntax::Sources& sources, const KernelDeclara
   if (declaration.gradient_of) backward_.emplace(sources, declaration, signature_);
 }
 
-std::vector<std::pair<int, std::optional<int>>> KernelChecker::gradients() const {
-  std::vector<std::pair<int, std::optional<int>>> gradients;
+std::vector<std::pair<int, std::optional<int>>> KernelChecker::usual_parameters() const {
+  std::vector<std::pair<int, std::optional<int>>> usual;
   for (std::size_t i = 0; backward_ && i < signature_.parameters.size(); ++i) {
     const gradient::Role& role = backward_->roles()[i];
     const bool is_optional = signature_.parameters[i].optional;
     if (role.gradient && (role.value || !is_optional))
-      gradients.emplace_back(*role.gradient, is_optional ? role.value : std::nullopt);
+      usual.emplace_back(*role.gradient, is_optional ? role.value : std::nullopt);
+    if (role.value && !is_optional) usual.emplace_back(*role.value, std::nullopt);
   }
-  return gradients;
+  return usual;
 }
 
 void KernelChecker::add_defaults(std::vector<std::optional<Constant>>& constants) const {

@@ -32,8 +32,8 @@ class KernelChecker {
   ir::Position position() const { return declaration_.name.position; }
   const Signature& signature() const { return backward_ ? backward_->signature() : signature_; }
 
-  /// As `Program::gradients_of`.
-  std::vector<std::pair<int, std::optional<int>>> gradients() const;
+  /// As `Program::usual_parameters`.
+  std::vector<std::pair<int, std::optional<int>>> usual_parameters() const;
 
   /// As `Program::with_defaults`.
   void add_defaults(std::vector<std::optional<Constant>>& constants) const;

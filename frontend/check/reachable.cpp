@@ -10,24 +10,27 @@ using syntax::Statement;
 // A `fn` may be passed as a value, so each mention of its name counts as a call.
 class CallGraph {
  public:
-  explicit CallGraph(const syntax::Sources& sources) : sources_(sources) {}
+  bool has_inner_require = false;
+  bool has_scan_across = false;
 
-  bool reaches_require(const syntax::KernelDeclaration& kernel) {
+  CallGraph(const syntax::Sources& sources, const syntax::KernelDeclaration& kernel) : sources_(sources) {
     for (const syntax::ConstantDeclaration& function : kernel.functions) visit(function.values[0]);
     visit(kernel.body, /*is_inner=*/false);
-    while (!found_ && !pending_.empty()) {
+    while (!pending_.empty()) {
       const syntax::Definition* definition = pending_.back();
       pending_.pop_back();
       for (const syntax::Expression& fallback : definition->defaults) visit(fallback);
       visit(definition->body, /*is_inner=*/true);
     }
-    return found_;
   }
 
  private:
   void visit(const syntax::Expression& expression) {
     if (expression.definition != nullptr) return pending_.push_back(expression.definition.get());
-    for (const syntax::Expression& operand : expression.operands) visit(operand);
+    for (const syntax::Expression& operand : expression.operands) {
+      has_scan_across |= operand.label == "across" && expression.operands[0].text == "scan";
+      visit(operand);
+    }
     if (expression.kind != syntax::Expression::Kind::Name || !mentioned_.insert(expression.text).second) return;
     for (const auto& defined : sources_.defined) {
       if (const auto found = defined.find(expression.text); found != defined.end()) pending_.push_back(found->second);
@@ -36,7 +39,7 @@ class CallGraph {
 
   void visit(const syntax::Block& block, bool is_inner) {
     for (const Statement& statement : block) {
-      found_ = found_ || (is_inner && statement.kind == Statement::Kind::Require);
+      has_inner_require |= is_inner && statement.kind == Statement::Kind::Require;
       for (const syntax::Expression& target : statement.targets) visit(target);
       for (const syntax::Expression& value : statement.values) visit(value);
       visit(statement.body, is_inner || statement.kind == Statement::Kind::Parallel);
@@ -47,13 +50,16 @@ class CallGraph {
   const syntax::Sources& sources_;
   std::unordered_set<std::string_view> mentioned_;
   std::vector<const syntax::Definition*> pending_;
-  bool found_ = false;
 };
 
 }  // namespace
 
 bool may_require_in_parallel(const syntax::Sources& sources, const syntax::KernelDeclaration& kernel) {
-  return CallGraph(sources).reaches_require(kernel);
+  return CallGraph(sources, kernel).has_inner_require;
+}
+
+bool may_scan_across(const syntax::Sources& sources, const syntax::KernelDeclaration& kernel) {
+  return CallGraph(sources, kernel).has_scan_across;
 }
 
 }  // namespace kiln::check

@@ -60,8 +60,8 @@ std::vector<KernelSource> kernel_sources_in(const Program& program, const Select
   for (const std::string& name : names) {
     kernel_sources.push_back(specialized(program, name, selection));
     const auto has_it_as_backward = [&](const std::string& other) { return backward_name(other) == name; };
-    if (selection.gradient && std::ranges::count(names, backward_name(name)) == 0 &&
-        std::ranges::none_of(names, has_it_as_backward))
+    const bool is_backward = !program.usual_parameters(name).empty() || std::ranges::any_of(names, has_it_as_backward);
+    if (selection.gradient && !is_backward && std::ranges::count(names, backward_name(name)) == 0)
       kernel_sources.push_back(kernel_sources.back().gradient());
   }
   return kernel_sources;

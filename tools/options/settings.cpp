@@ -67,9 +67,9 @@ std::vector<bool> presence_of(const Signature& signature, const std::optional<Pr
   for (std::size_t i = 0; i < signature.parameters.size(); ++i)
     present.push_back(!signature.parameters[i].optional || settings.parameters[i].value_or("absent") != "absent");
   if (!program) return present;
-  for (const auto& [gradient, tensor] : program->gradients_of(signature.name)) {
-    if (signature.parameters[gradient].optional && !settings.parameters[gradient])
-      present[gradient] = !tensor || present[*tensor];
+  for (const auto& [usual, tensor] : program->usual_parameters(signature.name)) {
+    if (signature.parameters[usual].optional && !settings.parameters[usual])
+      present[usual] = !tensor || present[*tensor];
   }
   return present;
 }

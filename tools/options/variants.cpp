@@ -117,8 +117,8 @@ std::vector<WantedVariant> all_variants(const KernelSource& kernel_source, const
   std::vector<std::string> lists = selection.settings;
   Settings given(signature, lists);
   if (kernel_source.program) {
-    for (const auto& [gradient, tensor] : kernel_source.program->gradients_of(signature.name))
-      given.parameters[gradient] = "";
+    for (const auto& [usual, tensor] : kernel_source.program->usual_parameters(signature.name))
+      given.parameters[usual] = "";
   }
   for (std::size_t i = 0; i < signature.parameters.size(); ++i) {
     const Parameter& parameter = signature.parameters[i];

@@ -227,10 +227,12 @@ TEST_P(Gradients, TakeOptionalTensorsAndSavedOutputs) {
           if has(bias) { x += bias[l] }
           let v = scan(affine, (a[r, l], x), axis = 0, across = l)[1]
           h[r, l] = v
-          if has(last) { if l.start + 8 >= L { last[r] = v[-1] } } } })");
+          if has(last) { if l.start + 8 >= L { last[r] = sin(v[-1]) } } } })");
   const std::map<std::string, std::int64_t> sizes = {{"R", 3}, {"L", 21}};
   check({text, sizes, {}, {"dh", "da"}});
+  check({text, sizes});
   check({text, sizes, {}, {"bias", "last"}});
+  check_tile("let v = scan(affine, (a, b), axis = 1, across = c, reverse = true)[1]; y[r, c] = v");
   check({text + "\nkernel k_backward(a, h, dh, da, db) = gradient(k)", sizes, {}, {"bias", "last"}});
 }
 

@@ -1,0 +1,158 @@
+// What a derived kernel is made of, what it takes, and what is refused.
+
+#include <gmock/gmock.h>
+#include <kiln/kiln.h>
+
+#include "compiler/ir/print.h"
+#include "frontend/program.h"
+#include "tests/support/host_tensor.h"
+
+namespace kiln::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+ir::Kernel derived(const std::string& text, const std::vector<std::string>& left_out = {}) {
+  const Program program = Program::parse(text, "a.kiln").with_gradient("k");
+  const Signature signature = program.signature("k_backward");
+  Variant variant;
+  for (const Parameter& parameter : signature.parameters)
+    variant.tensors.push_back({.present = std::ranges::count(left_out, parameter.name) == 0});
+  return program.instantiate("k_backward", variant, program.candidates("k_backward", variant).front());
+}
+
+template <typename Kind>
+int count_of(const ir::Kernel& kernel) {
+  int count = 0;
+  ir::walk(kernel.body, [&](const ir::Op& op) { count += op.is<Kind>() ? 1 : 0; });
+  return count;
+}
+
+std::string refusal(const std::string& text) {
+  try {
+    derived(text);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "(it was not refused)";
+}
+
+Jit interpreter() { return Jit({.arch = "cpu", .mode = Mode::Interpret, .no_cache = true}); }
+
+constexpr const char* kGemm = R"(kernel k(A: f16[M, K], B: f16[K, N], out C: f16[M, N]) {
+  parallel m in tiles(M, 128), n in tiles(N, 256) {
+    var acc = zeros(f32, 128, 256)
+    for j in tiles(K, 32) { acc += dot(A[m, j], B[j, n]) }
+    C[m, n] = acc } })";
+
+TEST(Derivation, AGemmGivesTwoGemmsOfItsOwnTiles) {
+  const ir::Kernel both = derived(kGemm);
+  EXPECT_EQ(count_of<ir::Parallel>(both), 2);
+  EXPECT_EQ(count_of<ir::Atomic>(both), 0);
+  EXPECT_EQ(both.tensors.size(), 5);
+  ir::walk(both.body, [&](const ir::Op& op) {
+    if (op.is<ir::Dot>()) {
+      EXPECT_EQ(both.type_of(op.result()).shape, (ir::Shape{128, 256}));
+    }
+  });
+  EXPECT_EQ(count_of<ir::Dot>(derived(kGemm, {"dA"})), 1);
+}
+
+TEST(Derivation, ASoftmaxInThreePassesStoresItsGradientOnce) {
+  const ir::Kernel kernel = derived(R"(kernel k(x: f16[R, C], out y: f16[R, C]) { parallel r in 0..R {
+      var (top, total) = (-inf, 0.0)
+      for c in tiles(C, 64) { top = max(top, max(x[r, c])) }
+      for c in tiles(C, 64) { total += sum(exp(x[r, c] - top)) }
+      for c in tiles(C, 64) { y[r, c] = exp(x[r, c] - top) / total } } })");
+  EXPECT_EQ(count_of<ir::Store>(kernel), 1);
+  EXPECT_THAT(ir::to_string(kernel), Not(HasSubstr("scratch")));
+}
+
+TEST(Derivation, OnlyAGatherTakesAtomics) {
+  const std::string head =
+      "kernel k(x: f32[R, C], w: f32[C], ids: i32[R], out y: f32[R, C]) { parallel r in 0..R, c in tiles(C, 8) {";
+  EXPECT_EQ(count_of<ir::Atomic>(derived(head + "y[r, c] = x[r, c - 1] * x[r / 2, c] * w[c + r] } }")), 0);
+  EXPECT_EQ(count_of<ir::Atomic>(derived(head + "y[r, c] = x[ids[r], c] * w[c] } }")), 1);
+}
+
+std::size_t scratch_bytes(const std::string& text, std::int64_t length) {
+  const Jit jit({.arch = "sm_80", .mode = Mode::Simulate, .no_cache = true});
+  std::vector<Argument> arguments;
+  for (int i = 0; i < 3; ++i) arguments.emplace_back(placeholder(Device{}, DType::F32, {length, 16}));
+  return jit.gradient(jit.compile(text)).prepare(arguments, {});
+}
+
+TEST(Derivation, MemoryGrowsNoFasterThanTheInputs) {
+  const std::string head = "kernel k(x: f32[L, 16], out y: f32[L, 16]) {\n";
+  const std::string attention = head + R"(parallel m in tiles(L, 16) {
+      var (acc, top, total) = (zeros(f32, 16, 16), full(f32, -1e30, 16), zeros(f32, 16))
+      for n in tiles(min(L, m.start + 16), 16) {
+        let s = dot(x[m, :], transpose(x[n, :]))
+        let higher = max(top, max(s, axis = 1))
+        let (p, shrink) = (exp(s - higher[:, None]), exp(top - higher))
+        (acc, top, total) = (acc * shrink[:, None] + dot(p, x[n, :]), higher, total * shrink + sum(p, axis = 1)) }
+      y[m, :] = acc / total[:, None] } })";
+  const std::string wide_state = head + R"(parallel _ in 0..1 { var h = zeros(f32, 16, 16)
+      for t in 0..L { h = tanh(h + x[t, :, None] * x[t, :]); y[t, :] = sum(h, axis = 0) } } })";
+  constexpr std::int64_t kLength = 1 << 16;
+  constexpr std::size_t kInputBytes = kLength * 16 * sizeof(float);
+  EXPECT_THAT(scratch_bytes(attention, kLength), testing::AllOf(testing::Gt(0), testing::Lt(3 * kInputBytes)));
+  EXPECT_THAT(scratch_bytes(wide_state, kLength), testing::AllOf(testing::Gt(0), testing::Lt(kInputBytes)));
+}
+
+TEST(Derivation, TheSignatureFollowsTheForwardKernels) {
+  const Jit jit = interpreter();
+  const auto of = [&](const std::string& text) { return jit.gradient(jit.compile(text, "k")).signature(); };
+  EXPECT_EQ(of(kGemm),
+            "k_backward(A: f16[M, K], B: f16[K, N], dC: f16[M, N]?, out dA: f16[M, K]?, out dB: f16[K, N]?)");
+  EXPECT_EQ(of("kernel k(t: f32[N], dt: f32, inout s: f32[N], out y: f32[M], out count: i32[N]) {}"),
+            "k_backward(t: f32[N], dt: f32, s: f32[N], dy: f32[M], out dt_: f32[N]?, inout ds: f32[N]?)");
+  EXPECT_EQ(of(kGemm + std::string("\nkernel k_backward(dC, B, dA) = gradient(k)")),
+            "k_backward(dC: f16[M, N], B: f16[K, N], out dA: f16[M, K])");
+  EXPECT_EQ(of(kGemm + std::string("\nkernel k_backward(mine: f32[N]) {}")), "k_backward(mine: f32[N])");
+}
+
+TEST(Derivation, ASpecializedKernelHasItsOwnGradient) {
+  const Jit jit = interpreter();
+  const Kernel kernel =
+      jit.compile("kernel k<fn f = sin>(x: f32[N], out y: f32[N]) { parallel i in 0..N { y[i] = f(x[i]) } }");
+  const HostTensor x = HostTensor(DType::F32, {2}).fill(std::vector<double>{3, 4});
+  const HostTensor dx(DType::F32, {2});
+  for (const Kernel& backward : {jit.gradient(jit.specialize(kernel, "f", "fn(x) = x * x")),
+                                 jit.specialize(jit.gradient(kernel), "f", "fn(x) = x * x")}) {
+    backward(x.view(), x.view(), dx.view());
+    EXPECT_TRUE(matches(dx, std::vector<double>{18, 32}));
+  }
+}
+
+TEST(Derivation, WhatHasNoGradientIsAnErrorAtItsLine) {
+  const auto with = [](const std::string& line) {
+    return refusal("kernel k(x: f32[N], inout n: i32[1], out y: f32[N]) { parallel i in 0..N {\n" + line + "\n} }");
+  };
+  const auto on_line_2 = [](const std::string& words) {
+    return testing::AllOf(HasSubstr("a.kiln:2:"), HasSubstr(words));
+  };
+  EXPECT_THAT(with("y[i] = bitcast(f32, bitcast(i32, x[i]) + 1)"), on_line_2("made from the bits"));
+  EXPECT_THAT(with("y[i] = bitcast(f16, x)[i]"), on_line_2("a view as another type"));
+  EXPECT_THAT(with("atomic_max(y[0], x[i])"), on_line_2("only `atomic_add`"));
+  EXPECT_THAT(with("y[atomic_add(n[0], 1)] = x[i]"), on_line_2("depends on the order"));
+  EXPECT_THAT(with("y[i] = x[i]; while y[i] < 9 { y[i] *= y[i] }"), on_line_2("overwritten later"));
+  EXPECT_THAT(with("y[i] = with_gradient(x[i], (x[i], x[0]), fn(dy) = dy)"), on_line_2("must give a gradient for"));
+  EXPECT_THAT(with("fn rule(dy) { y[0] = dy; return dy }; y[i] = with_gradient(x[i], x[i], rule)"),
+              on_line_2("cannot store"));
+  EXPECT_THAT(with("y[i] = x[i] * bitcast(f32, bitcast(i32, stop_gradient(x[i])) + 1)"), HasSubstr("not refused"));
+}
+
+TEST(Derivation, AListOfParametersMustSuffice) {
+  const auto with = [](const std::string& line) { return refusal(kGemm + ("\n" + line)); };
+  EXPECT_THAT(with("kernel k_backward(dC, dA, dB) = gradient(k)"), HasSubstr("the gradient needs `A`"));
+  EXPECT_THAT(with("kernel k_backward(A, dA) = gradient(k)"), HasSubstr("has the size `N`"));
+  EXPECT_THAT(with("kernel k_backward(A, B, dD) = gradient(k)"), HasSubstr("`dD` is no parameter of `k`"));
+  EXPECT_THAT(with("kernel k_backward(A, B, B) = gradient(k)"), HasSubstr("two parameters are called `B`"));
+  EXPECT_THAT(with("kernel k_backward = gradient(j)"), HasSubstr("have a kernel `j`"));
+  EXPECT_THAT(with("kernel g = gradient(k)\nkernel k_backward = gradient(g)"), HasSubstr("is a gradient itself"));
+}
+
+}  // namespace
+}  // namespace kiln::test
