@@ -138,6 +138,7 @@ ir::Kernel Program::as_written(std::string_view kernel, const Variant& variant, 
 }
 
 std::vector<Diagnostic> Program::warnings(std::string_view kernel, const Variant& variant) const {
+  if (declaration_of(*sources_, kernel).gradient_of) return {};
   const check::KernelChecker checker = checker_for(*sources_, kernel);
   std::vector<Diagnostic> warnings;
   checker.lower(variant, checker.candidates(variant, 1).front(), &warnings);

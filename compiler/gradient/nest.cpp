@@ -9,7 +9,7 @@ using enum ScalarOp;
 
 // A sum that shrinks a tile this much is worth keeping for each iteration.
 constexpr int kShrinkingSum = 8;
-constexpr std::size_t kMostCheapOps = 256;
+constexpr std::size_t kMostCheapOps = 64;
 
 bool has_product(const Op& op) { return ir::holds<ir::Dot>(op); }
 
@@ -24,13 +24,15 @@ class Planner {
         nest_{updates} {}
 
   std::optional<Nest> run() && {
-    if (!find_indices() || !find_slice()) return std::nullopt;
-    const bool has_chain =
-        std::ranges::any_of(parallel_.body().ops, [](const Op& op) { return ir::chain_of(op).has_value(); });
-    const auto is_of_parallel = [](const Index& index) { return index.op->is<ir::Parallel>(); };
-    const bool pays = std::ranges::any_of(nest_.slice, [](const Op* op) { return has_product(*op); }) ||
-                      std::ranges::all_of(nest_.updates, [&](const Op* update) { return is_shrunk(*update); });
-    if (!has_chain && std::ranges::any_of(nest_.summed, is_of_parallel) && !(pays && stays_in_place()))
+    if (!find_indices()) return std::nullopt;
+    // Partial sums would put a chain into a loop, and do nothing for updates that only clash with one another.
+    const bool is_only_way =
+        std::ranges::any_of(parallel_.body().ops, [](const Op& op) { return ir::chain_of(op).has_value(); }) ||
+        std::ranges::none_of(nest_.summed, [](const Index& index) { return index.op->is<ir::Parallel>(); });
+    const bool are_shrunk = std::ranges::all_of(nest_.updates, [&](const Op* update) { return is_shrunk(*update); });
+    if (!(is_only_way || ((are_shrunk || has_product(parallel_)) && stays_in_place())) || !find_slice())
+      return std::nullopt;
+    if (!is_only_way && !are_shrunk && std::ranges::none_of(nest_.slice, [](const Op* op) { return has_product(*op); }))
       return std::nullopt;
     find_retiling();
     return std::move(nest_);

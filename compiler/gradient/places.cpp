@@ -152,6 +152,11 @@ const Places::Ownership& Places::ownership(const Op& access) const {
   if (is_new) {
     entry->second.determined = find_owners(access, entry->second.owners);
     std::ranges::stable_sort(entry->second.owners, {}, &Owner::axis);
+    for (int axis = 0; axis < std::ssize(access.access()->subscripts); ++axis) {
+      const std::optional<IndexRange> range = bounds.range(access, axis);
+      entry->second.intervals.emplace_back(range ? range->first.constant().value_or(INT64_MIN) : INT64_MIN,
+                                           range ? range->ends[0].constant().value_or(INT64_MAX) : INT64_MAX);
+    }
   }
   return entry->second;
 }
@@ -198,6 +203,9 @@ bool Places::covers(const Op& access) const {
 }
 
 bool Places::are_disjoint(const Op& a, const Op& b) const {
+  // An unrolled loop asks this of every pair of its accesses.
+  const auto meet = [](const auto& p, const auto& q) { return p.first < q.second && q.first < p.second; };
+  if (!std::ranges::equal(ownership(a).intervals, ownership(b).intervals, meet)) return true;
   // One side must not depend on an index, since the two may run in different iterations.
   const auto ends_before = [&](const IndexRange& low, const IndexRange& high) {
     return std::ranges::any_of(low.ends, [&](const Polynomial& end) {

@@ -79,6 +79,8 @@ class Places {
   struct Ownership {
     std::vector<Owner> owners;
     IndexSet determined = 0;
+    /// By axis: the indices that it reaches, or all of them unless those are constants.
+    std::vector<std::pair<std::int64_t, std::int64_t>> intervals;
   };
 
   const Ownership& ownership(const Op& access) const;

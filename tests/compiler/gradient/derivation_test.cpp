@@ -3,6 +3,9 @@
 #include <gmock/gmock.h>
 #include <kiln/kiln.h>
 
+#include <array>
+#include <map>
+
 #include "compiler/ir/print.h"
 #include "frontend/program.h"
 #include "tests/support/host_tensor.h"
@@ -76,11 +79,26 @@ TEST(Derivation, OnlyAGatherTakesAtomics) {
   EXPECT_EQ(count_of<ir::Atomic>(derived(head + "y[r, c] = x[ids[r], c] * w[c] } }")), 1);
 }
 
+// With every size at `length`.
 std::size_t scratch_bytes(const std::string& text, std::int64_t length) {
-  const Jit jit({.arch = "sm_80", .mode = Mode::Simulate, .no_cache = true});
-  std::vector<Argument> arguments;
-  for (int i = 0; i < 3; ++i) arguments.emplace_back(placeholder(Device{}, DType::F32, {length, 16}));
-  return jit.gradient(jit.compile(text)).prepare(arguments, {});
+  const ir::Kernel kernel = derived(text);
+  std::map<ir::Value, Bits> values;
+  for (const ir::Op& op : kernel.body.ops) {
+    if (op.is<ir::Argument>()) values[op.result()] = length;
+    if (op.is<ir::Literal>()) values[op.result()] = op.as<ir::Literal>()->value;
+    if (!op.is<ir::Elementwise>()) continue;
+    std::array<Bits, 3> operands = {};
+    std::ranges::transform(op.operands, operands.begin(), [&](ir::Value operand) { return values.at(operand); });
+    values[op.result()] = evaluate(op.as<ir::Elementwise>()->op, kernel.type_of(op.result()).dtype,
+                                   kernel.type_of(op.operands.back()).dtype, operands[0], operands[1], operands[2]);
+  }
+  std::size_t total = 0;
+  for (const ir::Tensor& tensor : kernel.tensors) {
+    std::size_t bytes = tensor.parameter ? 0 : size_of(tensor.dtype);
+    for (const ir::Value extent : tensor.extents) bytes *= values.at(extent);
+    total += bytes;
+  }
+  return total;
 }
 
 TEST(Derivation, MemoryGrowsNoFasterThanTheInputs) {
