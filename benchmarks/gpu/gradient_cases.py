@@ -108,7 +108,9 @@ def min_gru(saved: bool, *shape: int) -> Problem:
 
     gate, value, dh = normal(3, *shape)
     some = {"gate": gate[:1, :1024, :8], "value": value[:1, :1024, :8]}
-    expected = {name: one[:, :512] for name, one in _exact(forward, some, dh[:1, :1024, :8]).items()}  # The rest decays.
+    expected = {
+        name: one[:, :512] for name, one in _exact(forward, some, dh[:1, :1024, :8]).items()
+    }  # The rest decays.
     given = {"gate": gate, "value": value, "dh": dh}
     if saved:
         given["h"] = torch.empty_like(dh)

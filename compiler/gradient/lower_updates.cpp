@@ -103,7 +103,8 @@ class Lowerer : public Copier {
           (update == nullptr || (sharing_.at(update) == Sharing::Owned && places_.is_injective(*update))) &&
           std::ranges::none_of(writes, may_come_first);
     }
-    if (!writes.empty() && writes[0].is_store && (writes[0].update == nullptr || places_.covers(*writes[0].update)))
+    if (!writes.empty() && writes[0].is_store &&
+        (writes[0].update == nullptr || places_.coverage().covers(*writes[0].update)))
       target.is_cleared =
           !reads.empty() && !places_.comes_before(*writes[0].parallel, places_.parallel_around(*reads[0]));
     const bool is_in_place = sums.result && reads.empty() &&

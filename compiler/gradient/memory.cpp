@@ -190,7 +190,8 @@ void Memory::begin() {
     const std::vector<const Op*> writes = writes_of(i);
     if (passed && a_.old.tensors[i].access == Access::InOut && is_reshape(i)) {
       e.for_each_tile(i, [&](const Place& place) { e.store(i, place, load_reshaped(e, *passed, i, place)); });
-    } else if (roles_[i].passed && writes.size() == 1 && writes[0]->is<ir::Store>() && a_.places.covers(*writes[0])) {
+    } else if (roles_[i].passed && writes.size() == 1 && writes[0]->is<ir::Store>() &&
+               a_.places.coverage().covers(*writes[0])) {
       Value stored = ir::AccessOp(*writes[0]).value();
       const Op* rounding = a_.places.defs.defined_by(stored, Convert);
       if (rounding != nullptr && is_float(a_.old.tensors[i].dtype) &&

@@ -105,14 +105,14 @@ class Merger : public Copier {
 
   // Whether the host's spans pass over a single element just once. Its loop, if it is to count, runs along one of them.
   bool sweeps_over(const Op& point, const Op& host, const Op* loop) const {
-    std::optional<Index> running;
-    if (loop != nullptr) running = places_.indices_around(host).back();
+    std::optional<Coverage::Loop> running;
+    if (loop != nullptr) running = {ir::LoopOp(*loop).index(), ir::LoopOp(*loop).count()};
     for (int axis = 0; axis < std::ssize(host.access()->subscripts); ++axis) {
       if (has_same_axis(point, host, axis, std::nullopt, {})) continue;
       if (host.access()->subscripts[axis].kind != Kind::Span) return false;
-      if (running && places_.covers_axis(host, axis, &*running)) {
+      if (running && places_.coverage().covers_axis(host, axis, running)) {
         running.reset();
-      } else if (!places_.covers_axis(host, axis, nullptr)) {
+      } else if (!places_.coverage().covers_axis(host, axis, std::nullopt)) {
         return false;
       }
     }

@@ -28,7 +28,11 @@ IndexSet set_of(const std::vector<Index>& indices) {
 }
 
 Places::Places(const ir::Kernel& kernel)
-    : defs(kernel), bounds(kernel), facts_(kernel.types.size()), accesses_(kernel.tensors.size()) {
+    : defs(kernel),
+      bounds(kernel),
+      coverage_(defs, bounds),
+      facts_(kernel.types.size()),
+      accesses_(kernel.tensors.size()) {
   ir::walk(kernel.body, [&](const Op& op) {
     order_.emplace(&op, static_cast<int>(order_.size()));
     if (op.access() != nullptr) accesses_[op.access()->tensor].push_back(&op);
@@ -169,37 +173,9 @@ bool Places::is_injective(const Op& access) const {
   return !has_gather(access) && determined(access) == set_of(indices_around(access));
 }
 
-bool Places::covers_axis(const Op& access, int axis, const Index* index) const {
-  if (access.access()->subscripts[axis].kind == ir::Subscript::Kind::Gather) return false;
-  const IndexRange range = *bounds.range(access, axis);
-  const Polynomial extent = bounds.polynomial(defs.kernel.tensors[access.access()->tensor].extents[axis]);
-  const std::int64_t width = (range.ends[0] - range.first).constant().value_or(0);
-  if (!are_equal(range.ends.back(), range.ends[0]) && !is_at_most(extent, range.ends.back())) return false;
-  if (index == nullptr) return are_equal(range.first, 0) && is_at_most(extent, width);
-
-  const Polynomial count = bounds.polynomial(index->count);
-  const Polynomial own(index->value);
-  if (!are_equal(range.first, own * width) && !are_equal(range.first, (count - 1 - own) * width)) return false;
-  const Op* tiles = defs.defined_by(index->count, CeilDiv);
-  if (tiles != nullptr && are_equal(bounds.polynomial(tiles->rhs()), width))
-    return is_at_most(extent, bounds.polynomial(tiles->lhs()));
-  return is_at_most(extent, count * width);
-}
-
-bool Places::covers(const Op& access) const {
-  for (const Op* around = defs.parent(access); around != nullptr; around = defs.parent(*around)) {
-    if (around->is<ir::If>() || ir::leaves_early(*around)) return false;
-  }
-  std::vector<Index> unused = indices_around(access);
-  for (int axis = 0; axis < std::ssize(access.access()->subscripts); ++axis) {
-    const auto index = std::ranges::find_if(unused, [&](const Index& one) { return covers_axis(access, axis, &one); });
-    if (index != unused.end()) {
-      unused.erase(index);
-    } else if (!covers_axis(access, axis, nullptr)) {
-      return false;
-    }
-  }
-  return std::ranges::all_of(unused, [&](const Index& index) { return defs.literal(index.count) == 1; });
+const Coverage& Places::coverage() const {
+  bounds.allow_steps(kStepsOfOneProof);
+  return coverage_;
 }
 
 bool Places::are_disjoint(const Op& a, const Op& b) const {

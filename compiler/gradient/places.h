@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "compiler/analysis/index_bounds.h"
+#include "compiler/analysis/coverage.h"
 #include "compiler/gradient/copier.h"
 
 namespace kiln::gradient {
@@ -62,10 +62,7 @@ class Places {
   bool is_owned(const Op& access) const;
   /// Whether no element is reached twice.
   bool is_injective(const Op& access) const;
-  /// Whether every element of the tensor is reached.
-  bool covers(const Op& access) const;
-  /// The same for one axis, as `index` alone runs, or with nothing running.
-  bool covers_axis(const Op& access, int axis, const Index* index) const;
+  const Coverage& coverage() const;
   bool are_disjoint(const Op& a, const Op& b) const;
   /// Of two accesses in one `parallel` that are owned: whether only one iteration reaches an element through either.
   bool have_same_owners(const Op& a, const Op& b) const;
@@ -89,6 +86,7 @@ class Places {
   IndexSet find_owners(const Op& access, std::vector<Owner>& found) const;
   IndexSet indices_in(const Polynomial& sum) const;
 
+  Coverage coverage_;
   std::vector<Facts> facts_;  // by value
   std::unordered_map<const Op*, int> order_;
   std::vector<std::vector<const Op*>> accesses_;

@@ -83,6 +83,10 @@ static void test_arguments(void) {
   EXPECT_OK(kiln_jit_load(jit, "lib:gemm", NULL, &library));
   EXPECT_ERROR(kiln_jit_specialize(jit, library, "BX", "[8, 16]", &gemm), "`BX`");
   EXPECT_OK(kiln_jit_specialize(jit, library, "BM", "[8, 16]", &gemm));
+  kiln_kernel* backward = NULL;
+  EXPECT_OK(kiln_jit_gradient(jit, scale, &backward));
+  EXPECT(strcmp(kiln_kernel_name(backward), "scale_backward") == 0);
+  kiln_kernel_free(backward);
   kiln_kernel_free(library);
   kiln_jit_free(jit);
 

@@ -4,7 +4,7 @@ from conftest import ROOT
 
 
 def test_the_manuals_examples_run(python):
-    pages = (ROOT / "README.md").read_text() + (ROOT / "docs/python.md").read_text()
+    pages = "".join((ROOT / name).read_text() for name in ("README.md", "docs/python.md", "docs/tutorial.md"))
     examples = re.findall(r"^```python\n(.*?)^```", pages, re.MULTILINE | re.DOTALL)
     assert len(examples) >= 3
     python("\n".join(examples))

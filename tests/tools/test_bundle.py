@@ -22,6 +22,14 @@ class Bundle(CommandTest):
         for text in ("scale(x: T[N], bias: T[N]?, out y: T[N], by: f32)", "T=bf16", "x=strided", "bias=absent", "cpu"):
             self.assertIn(text, listing)
 
+    def test_it_holds_each_kernels_gradient_beside_it(self):
+        self.kiln("bundle scale.kiln lib:swiglu --gradient -D T=f32 -arch cpu -o out.kbundle")
+        for settings in ("scale N=77", "scale N=77 bias=random", "swiglu M=2 N=9"):
+            self.runs(f"--gradient --kernel {settings}")
+        listing = self.kiln("inspect out.kbundle").stdout
+        for text in ("scale(x: T[N]", "scale_backward(x: T[N]", "out dbias: T[N]?)", "swiglu_backward("):
+            self.assertIn(text, listing)
+
     def test_the_bytes_are_the_same_cold_or_warm_and_from_any_folder(self):
         self.assertNotIn(" 0 compiled now", self.kiln(f"{BUNDLE} -j 2").stderr)
         cold = self.read("out.kbundle")
