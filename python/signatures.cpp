@@ -5,8 +5,6 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "compiler/analysis/coverage.h"
-#include "jit/sources.h"
 #include "python/call.h"
 #include "runtime/launch/binding.h"
 #include "runtime/launch/variant_source.h"
@@ -17,6 +15,8 @@
 
 namespace kiln::python {
 namespace {
+
+using tools::Survey;
 
 using namespace nb::literals;
 using tools::LoadedKernel;
@@ -104,35 +104,10 @@ nb::dict constants(const LoadedKernel& self, const nb::args& positional, const n
   return all;
 }
 
-/// Nothing for a bundle that leaves out its text.
-std::optional<KernelSource> source_of(const LoadedKernel& loaded) {
-  if (!loaded.bundle) return parts_of(*loaded.kernel.source()).kernel_source;
-  try {
-    return kernel_source_in(*loaded.bundle, loaded.kernel.name());
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
-struct Survey {
-  std::vector<std::string> filled;
-  bool has_dot = false;
-};
-
-Survey survey(const LoadedKernel& self, const nb::args& positional, const nb::kwargs& named) {
+Survey survey_call(const LoadedKernel& self, const nb::args& positional, const nb::kwargs& named) {
   const LoadedKernel copy = self;  // NOLINT(performance-unnecessary-copy-initialization): `tune` may change `self`
   const PythonCall call(copy.kernel, positional, named);
-  return without_gil([&](GilRelease&) {
-    const DefaultFloatMode float_mode;
-    Survey found;
-    const std::optional<KernelSource> source = source_of(copy);
-    if (!source) return found;
-    const CheckedCall checked(source->signature, call.arguments, Demand::InputShapes);
-    const ir::Kernel kernel = source->first_candidate(variant_of(checked, call.options));
-    for (const int index : filled_parameters(kernel)) found.filled.push_back(source->signature.parameters[index].name);
-    found.has_dot = std::ranges::any_of(kernel.body.ops, [](const ir::Op& op) { return ir::holds<ir::Dot>(op); });
-    return found;
-  });
+  return without_gil([&](GilRelease&) { return tools::survey(copy, call.arguments, call.options); });
 }
 
 void construct(Placeholder* self, nb::handle type, const std::vector<std::int64_t>& shape) {
@@ -151,7 +126,7 @@ void define_signatures(nb::module_& module, nb::class_<LoadedKernel>& kernel) {
       });
 
   nb::class_<Survey>(module, "Survey").def_ro("filled", &Survey::filled).def_ro("has_dot", &Survey::has_dot);
-  module.def("survey", survey);
+  module.def("survey", survey_call);
 
   kernel.def_prop_ro("parameters", parameters)
       .def_prop_ro("sizes", [](const LoadedKernel& self) { return tuple_of(self.kernel.source()->signature().sizes); })

@@ -55,7 +55,7 @@ void Adjoint::copy(const Op& op) {
     const Scoped inside(purpose, std::min(purpose, Purpose::Replay));
     Copier::copy(op);
   }
-  memory.reload_results(op);
+  saved_outputs.reload_results(op);
 }
 
 // Masks are hoisted so that they outlast a loop's adjoint.

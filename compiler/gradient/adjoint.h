@@ -13,6 +13,7 @@
 #include "compiler/gradient/memory.h"
 #include "compiler/gradient/passes.h"
 #include "compiler/gradient/places.h"
+#include "compiler/gradient/saved_outputs.h"
 
 namespace kiln::gradient {
 
@@ -35,6 +36,7 @@ class Adjoint : public Copier {
   const HistoryNeeds& needs;
   Derivation derivation;  ///< all but its kernel
   Memory memory;
+  SavedOutputs saved_outputs{*this};
 
   Purpose purpose = Purpose::Rerun;
   Value iteration{};   ///< the number of the running one

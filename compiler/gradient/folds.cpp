@@ -60,7 +60,7 @@ class Fold {
     Values before = a_.first_prefixes.contains(&op_) ? resume_from_tables()
                                                      : scan_exclusively(a_.all(fold_.inputs()), first, kind_.across);
     for (std::size_t i = 0; i < count_ && op_.is<ir::Scan>(); ++i)
-      before[i] = a_.memory.reload_prefix(op_, i, spread(first[i])).value_or(before[i]);
+      before[i] = a_.saved_outputs.reload_prefix(op_, i, spread(first[i])).value_or(before[i]);
     return before;
   }
 

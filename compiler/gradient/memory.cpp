@@ -36,15 +36,6 @@ void add_whole(Emitter& e, int from, int sums) {
   e.for_each_tile(sums, [&](const Place& place) { e.update(sums, place, load_reshaped(e, from, sums, place)); });
 }
 
-// Copies an index ahead of its place in the program.
-Value copy_index(Adjoint& a, Value index) {
-  const Op* op = a.places.is_on_host(index) ? nullptr : a.places.defs.defined_by<ir::Elementwise>(index);
-  if (op == nullptr) return a[index];
-  for (const Value operand : op->operands) copy_index(a, operand);
-  a.Copier::copy(*op);
-  return a[index];
-}
-
 }  // namespace
 
 int Memory::base_of(int tensor) const {
@@ -151,33 +142,6 @@ void Memory::add_sums(int index) {
   if (is_given && is_reshape(index)) add_whole(e, *gradient, sums);
 }
 
-// A value that is loaded again is 0 where its store left it out. That is harmless if it is only moved to some store, or
-// worked on by element and stored to the same place.
-bool Memory::is_used_only_there(Value value, const Op& store) const {
-  std::set<std::pair<Value, bool>> seen;  // with whether it was worked on
-  for (std::vector<std::pair<Value, bool>> pending = {{value, false}}; !pending.empty();) {
-    const auto [own, is_changed] = pending.back();
-    pending.pop_back();
-    if (!seen.emplace(own, is_changed).second) continue;
-    for (const Op* user : a_.places.defs.users(own)) {
-      const bool is_in_place = a_.old.type_of(own).shape == a_.old.type_of(value).shape;
-      if (user->is<ir::Store>()) {
-        const bool is_same = user->access()->subscripts == store.access()->subscripts &&
-                             std::ranges::equal(ir::AccessOp(*user).place(), ir::AccessOp(store).place());
-        if (std::ranges::count(ir::AccessOp(*user).place(), own) != 0 || (is_changed && !is_same)) return false;
-      } else if (user->applies(Convert) || (!is_changed && user->is<ir::Slice>()) ||
-                 (!is_in_place && user->is<ir::Reshape>())) {
-        pending.emplace_back(user->result(), is_changed);
-      } else if (user->is<ir::Elementwise>() && is_in_place) {
-        pending.emplace_back(user->result(), true);
-      } else {
-        return false;
-      }
-    }
-  }
-  return true;
-}
-
 void Memory::begin() {
   Emitter& e = a_.e;
   const int count = static_cast<int>(a_.old.tensors.size());
@@ -190,15 +154,8 @@ void Memory::begin() {
     const std::vector<const Op*> writes = writes_of(i);
     if (passed && a_.old.tensors[i].access == Access::InOut && is_reshape(i)) {
       e.for_each_tile(i, [&](const Place& place) { e.store(i, place, load_reshaped(e, *passed, i, place)); });
-    } else if (roles_[i].passed && writes.size() == 1 && writes[0]->is<ir::Store>() &&
-               a_.places.coverage().covers(*writes[0])) {
-      Value stored = ir::AccessOp(*writes[0]).value();
-      const Op* rounding = a_.places.defs.defined_by(stored, Convert);
-      if (rounding != nullptr && is_float(a_.old.tensors[i].dtype) &&
-          is_float(a_.old.type_of(rounding->source()).dtype))
-        stored = rounding->source();
-      if (a_.places.defs.owner(stored) == a_.places.defs.parent(*writes[0]) && is_used_only_there(stored, *writes[0]))
-        stored_by_[stored] = writes[0];
+    } else if (roles_[i].passed && writes.size() == 1) {
+      a_.saved_outputs.offer(*writes[0], *roles_[i].passed);
     }
   }
 }
@@ -350,44 +307,6 @@ void Memory::reverse(const Op& access) {
   for (const Value mask : masks) g = only_where(e, g, mask);
   for (Mask& mask : g.masks) mask.is_applied = true;
   a_.add(tile, std::move(g));
-}
-
-Place Memory::place_from_indices(const Op& store) {
-  for (const Value operand : ir::AccessOp(store).place()) copy_index(a_, operand);
-  return a_.place_of(store);
-}
-
-void Memory::reload_results(const Op& op) {
-  for (const Value result : op.results) {
-    const auto entry = stored_by_.find(result);
-    if (entry == stored_by_.end()) continue;
-    const Value stored = a_.e.load(*roles_[entry->second->access()->tensor].passed, place_from_indices(*entry->second));
-    a_.bind(result, a_.e.convert(stored, a_.old.type_of(result).dtype));
-  }
-}
-
-std::optional<Value> Memory::reload_prefix(const Op& scan, std::size_t item, Value first) {
-  Emitter& e = a_.e;
-  const ir::Scan& kind = *scan.as<ir::Scan>();
-  const auto entry = stored_by_.find(scan.results[item]);
-  if (entry == stored_by_.end() || !kind.across || kind.exclusive) return std::nullopt;
-  const Op& store = *entry->second;
-  const int output = *roles_[store.access()->tensor].passed;
-  const Index chain = a_.places.indices_around(store)[*kind.across];
-  Place place = place_from_indices(store);
-  for (int i = 0; i < std::ssize(place.axes); ++i) {
-    Place::Axis& axis = place.axes[i];
-    const Value extent = e.kernel.tensors[output].extents[i];
-    const bool follows_chain = axis.kind == Kind::Span && axis.tile_axis == kind.axis &&
-                               axis.index == e.apply(Mul, a_[chain.value], place.shape[kind.axis]) &&
-                               a_[ir::FoldOp(scan).live()] == e.apply(Sub, {extent, axis.index});
-    // The fill must not be rounded.
-    const DType type = e.kernel.tensors[output].dtype;
-    if (!follows_chain || !(e.is_all(first, 0) || type == e.type_of(first).dtype)) continue;
-    axis = {Kind::Span, e.apply(Add, axis.index, kind.reverse ? 1 : -1), extent, kind.axis};
-    return e.convert(e.load(output, place, e.convert(first, type)), e.type_of(first).dtype);
-  }
-  return std::nullopt;
 }
 
 bool Memory::has_active_access(const Op& op) const {

@@ -28,11 +28,6 @@ class Memory {
   void copy(const Op& access);
   void reverse(const Op& access);
 
-  /// Where an output that the caller passes holds a result of the op, loads it from there.
-  void reload_results(const Op& op);
-  /// The same for what comes before each position of a scan along a whole tensor, which is `first` at its start.
-  std::optional<Value> reload_prefix(const Op& scan, std::size_t item, Value first);
-
   bool has_active_access(const Op& op) const;
   /// Whether a trip of the loop's adjoint may read sums that another writes.
   bool orders_trips(const Op& loop) const;
@@ -53,19 +48,16 @@ class Memory {
   bool is_reshape(int tensor) const;
   std::vector<const Op*> writes_of(int tensor) const;
   bool hides_a_write(const Op& store) const;
-  bool is_used_only_there(Value value, const Op& store) const;
   void refuse_if_read(int tensor, std::optional<ir::Position> position, const std::string& message);
   Value missing(const Op& access, const std::string& message);
   Value load(const Op& op);
   Value taped(const Op& load);
-  Place place_from_indices(const Op& store);
   Values inside(const Op& access);
 
   Adjoint& a_;
   const Request& request_;
-  std::vector<Roles> roles_;              // by old tensor
-  std::map<const Op*, int> tapes_;        // by load
-  std::map<Value, const Op*> stored_by_;  // for the outputs that the caller passes
+  std::vector<Roles> roles_;        // by old tensor
+  std::map<const Op*, int> tapes_;  // by load
   std::map<int, NotDifferentiable> refusals_;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The plan of one new `parallel` of `interchange_loops`.
+// One new `parallel` of `interchange_loops`.
 
 #include <map>
 #include <optional>
@@ -32,6 +32,13 @@ struct Nest {
 
 /// Nothing if the updates are better left to partial sums, or their values depend on what a loop carries.
 std::optional<Nest> plan_nest(const Places& places, const std::vector<const Op*>& updates);
+
+/// The extents of the tiles of the indices that are retiled.
+using Widths = std::map<Value, int>;
+using LoadSaved = std::function<Value(Value saved, const Widths&)>;
+
+/// Adds the new `parallel`.
+void build_nest(Copier& copier, const Places& places, const Nest& nest, const LoadSaved& load_saved);
 
 /// The conditions of the branches around an op, each with the side that it stands in.
 std::vector<std::pair<Value, bool>> guards_of(const Places& places, const Op& op);

@@ -92,7 +92,9 @@ std::vector<Index> Places::indices_around(const Op& op) const {
 }
 
 const Op& Places::parallel_around(const Op& op) const {
-  return op.is<ir::Parallel>() ? op : parallel_around(*defs.parent(op));
+  const Op* around = defs.parent(op);
+  while (!around->is<ir::Parallel>()) around = defs.parent(*around);
+  return *around;
 }
 
 bool Places::may_precede(const Op& a, const Op& b) const {

@@ -57,7 +57,7 @@ Cotangent elementwise_cotangent(Adjoint& a, const Op& op, int i, Cotangent g) {
   Emitter& e = a.e;
   const Values x = a.all(op.operands);
   const auto scaled = [&](Value factor) { return with_value(g, e.apply(Mul, {g.value, factor})); };
-  const auto negated = [&](Cotangent h) { return Cotangent{e.apply(Neg, {h.value}), h.masks}; };
+  const auto negated = [&](const Cotangent& h) { return Cotangent{e.apply(Neg, {h.value}), h.masks}; };
   const auto chosen = [&](Value condition, bool is_true) {
     return only_where(e, g, is_true ? condition : e.apply(Not, {condition}));
   };

@@ -55,7 +55,7 @@ bool tells_more_than_inputs(const Signature& forward, const Parameter& output) {
 
 const syntax::KernelDeclaration& written_kernel(const syntax::Sources& sources,
                                                 const syntax::KernelDeclaration& kernel) {
-  if (!kernel.gradient_of) return kernel;
+  if (!kernel.gradient_of) return kernel;  // NOLINT(bugprone-return-const-ref-from-parameter): it is part of `sources`
   const syntax::Expression& wanted = *kernel.gradient_of;
   syntax::Diagnostics diagnostics(sources);
   std::vector<std::string_view> names;

@@ -29,7 +29,7 @@ StaticValue stop_gradient(Context& context, const Arguments& arguments) {
 }
 
 StaticValue with_gradient(Context& context, const Arguments& arguments) {
-  const Tile y = arguments.tile("y");
+  Tile y = arguments.tile("y");
   StaticValue inputs = arguments["xs"];
   if (!inputs.is<Tuple>()) arguments.tile("xs");
   if (!arguments["rule"].is<Function>()) context.error("`rule` must be a `fn`, but is {}", describe(arguments["rule"]));

@@ -575,7 +575,10 @@ class Parser {
   KernelDeclaration derivation(KernelDeclaration kernel) {
     if (accept("("))
       list(")", [&] { kernel.listed.push_back({.name = name("a parameter's name"), .optional = accept("?")}); });
-    for (const std::string_view token : {"=", "gradient", "("}) expect(token);
+    expect("=");
+    if (!at("gradient")) expected("`gradient`");
+    take();  // as a name, so that it is laid out like a call
+    expect("(");
     kernel.gradient_of = name("a kernel's name");
     expect(")");
     end_statement();

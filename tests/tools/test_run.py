@@ -3,12 +3,25 @@ import json
 import re
 import resource
 import signal
+from pathlib import Path
 
 from harness import CommandTest, numpy
 
 np = numpy()
 
 COPY = "kernel copy<T>(x: T[A, B, C], out y: T[A, B, C]) { parallel a in 0..A, b in 0..B, c in 0..C { y[a, b, c] = x[a, b, c] } }"  # noqa: E501
+
+
+class Gradients(CommandTest):
+    def test_those_of_16_bit_products_are_right_on_the_matrix_units(self):
+        plain = Path(__file__).resolve().parents[2] / "benchmarks/gpu/plain"
+        for arch in ("sm_90a", "sm_86", "gfx942"):
+            for case in (
+                "training.kiln --kernel dense T=bf16 M=70 N=136 K=72",
+                "flash_fwd.kiln D=64 B=1 H=2 G=1 N=100 scale=0.1",
+            ):
+                with self.subTest(arch=arch, case=case):
+                    self.kiln(f"run {plain}/{case} --gradient -arch {arch} --simulate --verify")
 
 
 class FileTest(CommandTest):

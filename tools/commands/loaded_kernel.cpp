@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/coverage.h"
 #include "jit/sources.h"
 #include "runtime/device/resolve_target.h"
 #include "runtime/launch/aliasing.h"
@@ -53,7 +54,29 @@ std::string explain_with(const JitParts& parts, std::span<const Argument> argume
                           parts.engine);
 }
 
+/// Nothing for a bundle that leaves out its text.
+std::optional<KernelSource> source_of(const LoadedKernel& loaded) {
+  if (!loaded.bundle) return parts_of(*loaded.kernel.source()).kernel_source;
+  try {
+    return kernel_source_in(*loaded.bundle, loaded.kernel.name());
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
+
+Survey survey(const LoadedKernel& loaded, std::span<const Argument> arguments, const LaunchOptions& options) {
+  const DefaultFloatMode float_mode;
+  Survey found;
+  const std::optional<KernelSource> source = source_of(loaded);
+  if (!source) return found;
+  const CheckedCall checked(source->signature, arguments, Demand::InputShapes);
+  const ir::Kernel kernel = source->first_candidate(variant_of(checked, options));
+  for (const int index : filled_parameters(kernel)) found.filled.push_back(source->signature.parameters[index].name);
+  found.has_dot = std::ranges::any_of(kernel.body.ops, [](const ir::Op& op) { return ir::holds<ir::Dot>(op); });
+  return found;
+}
 
 std::string explain_call(const LoadedKernel& loaded, std::span<const Argument> arguments,
                          const LaunchOptions& options) {

@@ -23,6 +23,13 @@ struct LoadedKernel {
 /// As `kiln explain`, for the code that this call would run. With no tensors, the arguments are its settings.
 std::string explain_call(const LoadedKernel& loaded, std::span<const Argument> arguments, const LaunchOptions& options);
 
+/// What a framework's operator asks of a call, whose outputs need not be there. With no text, nothing is known.
+struct Survey {
+  std::vector<std::string> filled;  ///< as `filled_parameters`
+  bool has_dot = false;
+};
+Survey survey(const LoadedKernel& loaded, std::span<const Argument> arguments, const LaunchOptions& options);
+
 /// As `Jit::gradient`. For a kernel from a bundle, the one that `--gradient` put beside it.
 LoadedKernel gradient(const LoadedKernel& loaded);
 

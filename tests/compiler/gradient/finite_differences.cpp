@@ -74,7 +74,7 @@ class Check {
       if (!tensors.contains(parameter.name)) continue;
       HostTensor& tensor = tensors.at(parameter.name);
       if (parameter.access != Access::In) tensor = copy_of(tensor);
-      arguments.push_back(arg(parameter.name.c_str(), tensor.view()));
+      arguments.push_back(arg(parameter.name, tensor.view()));
     }
     kernel_.launch(arguments, {});
     return tensors;

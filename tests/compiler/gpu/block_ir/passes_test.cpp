@@ -79,7 +79,7 @@ TEST(PipelineLoops, ClipsABulkCopyOnlyWhereItsSpanMayEndEarly) {
   EXPECT_THAT(Trace(kPlainGemm, "sm_90a", kSpecialized).after("pipeline_loops"), Not(HasSubstr("clip")));
 }
 
-TEST(PipelineLoops, ReadsAGathersIndicesAheadOfItsCopy) {
+TEST(PipelineLoops, ReadsAGathersIndicesATripAheadOfItsCopy) {
   const Trace trace(R"(kernel k(A: f16[64, K], B: f16[L, 64], rows: i32[K], out C: f16[64, 64]) {
     parallel _ in 0..1 {
       var acc = zeros(f32, 64, 64)
@@ -88,7 +88,8 @@ TEST(PipelineLoops, ReadsAGathersIndicesAheadOfItsCopy) {
     }
   })",
                     "sm_80", "warps=4 stages=3");
-  EXPECT_THAT(trace.after("pipeline_loops"), has_in_order({"for ", "load rows", " = B[", "commit", "acquire_full"}));
+  EXPECT_THAT(trace.after("pipeline_loops"),
+              has_in_order({"load rows", "for ", " = B[", "commit", "load rows", "acquire_full"}));
 }
 
 TEST(PipelineLoops, MixesAGatherWithBulkCopiesInOneRing) {
