@@ -14,13 +14,27 @@
 namespace kiln {
 namespace {
 
-/// Saves text that came from no file beside the manifest, and gives its name there.
-std::string save_beside(const std::string& manifest, const SourceFile& file) {
-  const std::string copy = fmt::format("{}.{}.kiln", manifest, store::hex_digest(file.text).substr(0, 8));
+/// Saves text that no file holds beside the manifest, and gives its name there. With imports it takes a folder.
+std::string save_beside(const std::string& manifest, const KernelSource& kernel_source) {
+  std::vector<SourceFile> files = kernel_source.program->portable_files();
+  std::erase_if(files, is_from_library);
+  std::string folder = fmt::format("{}.{}", manifest, store::hex_digest(kernel_source.lineage).substr(0, 8));
+  const std::size_t start_of_name = manifest.size() - os::file_name_of(manifest).size();
   os::FileTransaction transaction;
-  transaction.add(copy, file.text);
+  std::string copy = folder + ".kiln";
+  if (files.size() > 1) {
+    // Imports may lie above the first file, which therefore goes that deep.
+    std::string above;
+    for (const SourceFile& file : files) {
+      for (; file.name.starts_with(above + "../"); above += "../") folder += "/in";
+    }
+    for (const SourceFile& file : files) os::make_folders(os::folder_of(os::join(folder, file.name)));
+    for (const SourceFile& file : std::span(files).subspan(1)) transaction.add(os::join(folder, file.name), file.text);
+    copy = os::join(folder, os::join(os::folder_of(files[0].name), os::file_name_of(copy)));
+  }
+  transaction.add(copy, files[0].text);
   transaction.commit();
-  return os::file_name_of(copy);
+  return copy.substr(start_of_name);
 }
 
 /// `origin` as seen from the manifest's folder, so that the two can be moved together.
@@ -51,8 +65,7 @@ void record_use(const std::string& path, const KernelSource& kernel_source, cons
     const auto is_the_manifest = [&](const SourceFile& file) { return os::is_same_file(path, file.name); };
     if (path.ends_with(".kiln") || std::ranges::any_of(kernel_source.files(), is_the_manifest))
       fail("{} is a program, not a manifest", path);
-    const std::string program =
-        origin.empty() ? save_beside(path, kernel_source.files().front()) : relative_to(path, origin);
+    const std::string program = origin.empty() ? save_beside(path, kernel_source) : relative_to(path, origin);
     const std::string line = fmt::format("\"{}\" --kernel {} {}\n", program, kernel_source.name(),
                                          store::describe(kernel_source.signature, variant, sizes));
     const std::string old = os::status(path) ? os::read_file(path) : "";

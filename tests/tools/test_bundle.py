@@ -83,6 +83,13 @@ class Bundle(CommandTest):
         self.assertIn(" 1 compiled now", self.kiln("bundle --manifest used.txt -arch cpu -o out.kbundle").stderr)
         self.runs("N=1001 bias=random -D T=f16 -D B=32")
 
+    def test_a_record_of_a_gradient_keeps_the_imports(self):
+        self.write("src/twice.kiln", "fn twice(x) = 2 * x")
+        self.write("src/k/main.kiln", 'import "../twice.kiln"\n' + SCALE.replace("x[i] * by", "twice(x[i])"))
+        self.kiln("run src/k/main.kiln --gradient N=5", KILN_RECORD="used.txt")
+        self.kiln("bundle --manifest used.txt -arch cpu -o out.kbundle")
+        self.runs("--kernel scale_backward N=5")
+
     def test_a_record_moves_with_its_programs(self):
         self.write("old/kernels/scale.kiln", self.read("scale.kiln"))
         self.write("old/lists/used.txt", "")
