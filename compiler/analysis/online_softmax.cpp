@@ -5,13 +5,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <numbers>
-#include <numeric>
 #include <unordered_set>
 #include <utility>
 
 #include "compiler/analysis/combiner.h"
+#include "compiler/analysis/reshapes.h"
 #include "compiler/analysis/running_values.h"
 #include "compiler/ir/operands.h"
 
@@ -94,14 +93,9 @@ class Prover {
     if (!source || !*source || view.is<ir::Broadcast>()) return source;
     if (const auto* permute = view.as<ir::Permute>())
       return static_cast<int>(std::ranges::find(permute->axes, **source) - permute->axes.begin());
-    const auto place = [](const ir::Shape& shape, int axis) {
-      return std::pair(shape[axis], std::accumulate(shape.begin(), shape.begin() + axis, 1, std::multiplies{}));
-    };
-    const ir::Shape& shape = defs_.type_of(view.result()).shape;
-    for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      if (place(shape, axis) == place(defs_.type_of(view.source()).shape, **source)) return axis;
-    }
-    return std::nullopt;
+    const RowAxis kept =
+        axis_after_reshape(defs_.type_of(view.source()).shape, **source, defs_.type_of(view.result()).shape);
+    return kept ? Found(kept) : std::nullopt;
   }
 
   // If `value` only repeats `row`, which has one element for each row.

@@ -1,7 +1,8 @@
 #include "compiler/gradient/cotangent.h"
 
-#include <numeric>
 #include <utility>
+
+#include "compiler/analysis/reshapes.h"
 
 namespace kiln::gradient {
 namespace {
@@ -20,15 +21,12 @@ void apply_masks(Emitter& e, Cotangent& g, const MaskTest& test) {
 
 // The shape that a mask takes when its tile is reshaped, if each axis along which it varies stays whole.
 std::optional<Shape> shape_after_reshape(const Shape& mask, const Shape& from, const Shape& to) {
-  const auto place = [](const Shape& shape, int axis) {
-    return std::pair(shape[axis], std::accumulate(shape.begin(), shape.begin() + axis, 1, std::multiplies{}));
-  };
   Shape result(to.size(), 1);
-  for (int axis = 0, kept = 0; axis < std::ssize(mask); ++axis) {
+  for (int axis = 0; axis < std::ssize(mask); ++axis) {
     if (mask[axis] == 1) continue;
-    while (kept < std::ssize(to) && place(to, kept) != place(from, axis)) ++kept;
-    if (kept == std::ssize(to)) return std::nullopt;
-    result[kept] = mask[axis];
+    const std::optional<int> kept = axis_after_reshape(from, axis, to);
+    if (!kept) return std::nullopt;
+    result[*kept] = mask[axis];
   }
   return result;
 }

@@ -21,7 +21,7 @@ using enum ScalarOp;
 
 // Enough to fill a GPU. It is the same on every device, so that the order of the sums depends only on the sizes.
 constexpr std::int64_t kGroups = 512;
-// The copies may have this many elements, or as many as the parameters have.
+// The copies may have this many elements more than the inputs.
 constexpr std::int64_t kElementsAlwaysAllowed = 1 << 24;
 
 // An update, or the sum of the copies that stands for the shared updates of one `parallel`.
@@ -165,16 +165,18 @@ class Lowerer : public Copier {
     }
     for (const Op* update : shared_) one_copy = e.apply(Add, {one_copy, elements_of(update->access()->tensor)});
     Value room = e.apply(CeilDiv, {e.integer(kGroups), e.product(pick(counts, ~grouped))});
-    // The last dimensions are usually the longest, and the first may not be shared by the largest tensors.
     const Value most_copies = e.apply(Div, {allowed, one_copy});
-    Value copies = e.integer(1);
     for (std::size_t i = 0; i < counts.size(); ++i) {
-      if ((grouped >> i & 1) == 0) continue;
-      const bool is_shared_by_all =
-          std::ranges::all_of(shared_, [&](const Op* update) { return (shared_dimensions(*update) >> i & 1) != 0; });
-      counts[i] = e.apply(Min, {counts[i], e.apply(Max, e.apply(Min, {room, e.apply(Div, {most_copies, copies})}), 1)});
+      const IndexSet own = IndexSet{1} << i;
+      if ((grouped & own) == 0) continue;
+      Value most = room;
+      for (const Op* update : shared_) {
+        const IndexSet shared = shared_dimensions(*update);
+        if ((shared & own) != 0)
+          most = e.apply(Min, {most, e.apply(Div, {most_copies, e.product(pick(counts, shared & (own - 1)))})});
+      }
+      counts[i] = e.apply(Min, {counts[i], e.apply(Max, most, 1)});
       room = e.apply(CeilDiv, {room, counts[i]});
-      if (is_shared_by_all) copies = e.apply(Mul, {copies, counts[i]});
     }
     return counts;
   }

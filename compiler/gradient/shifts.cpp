@@ -6,11 +6,11 @@
 
 #include <cmath>
 #include <numbers>
-#include <numeric>
 #include <unordered_map>
 #include <utility>
 
 #include "compiler/analysis/combiner.h"
+#include "compiler/analysis/reshapes.h"
 #include "compiler/analysis/value_tracking.h"
 #include "compiler/gradient/activity.h"
 #include "compiler/gradient/copier.h"
@@ -134,17 +134,13 @@ class Invariance {
     Effect effect = of(op.source());
     const Shape& from = defs_.type_of(op.source()).shape;
     const Shape& to = defs_.type_of(op.result()).shape;
-    const auto place = [](const Shape& shape, int axis) {
-      return std::pair(shape[axis], std::accumulate(shape.begin(), shape.begin() + axis, 1, std::multiplies{}));
-    };
     for (int& axis : effect.axes) {
       if (const auto* permute = op.as<ir::Permute>())
         axis = static_cast<int>(std::ranges::find(permute->axes, axis) - permute->axes.begin());
       if (!op.is<ir::Reshape>()) continue;
-      int kept = 0;
-      while (kept < std::ssize(to) && place(to, kept) != place(from, axis)) ++kept;
-      if (kept == std::ssize(to)) return {Other};
-      axis = kept;
+      const std::optional<int> kept = axis_after_reshape(from, axis, to);
+      if (!kept) return {Other};
+      axis = *kept;
     }
     return effect;
   }

@@ -1,22 +1,13 @@
 #include "compiler/passes/strip_mine/op_axes.h"
 
+#include "compiler/analysis/reshapes.h"
+
 namespace kiln {
 namespace {
 
 std::optional<int> without(int axis, int dropped) {
   if (axis == dropped) return std::nullopt;
   return axis > dropped ? axis - 1 : axis;
-}
-
-// The axis of `source` that is `axis` of `result`, if a reshape leaves it whole.
-std::optional<int> through_reshape(const ir::Shape& source, const ir::Shape& result, int axis) {
-  std::int64_t before = 1;
-  for (int earlier = 0; earlier < axis; ++earlier) before *= result[earlier];
-  for (int candidate = 0; candidate < std::ssize(source); before /= source[candidate++]) {
-    if (before == 1 && source[candidate] == result[axis]) return candidate;
-    if (before % source[candidate] != 0) break;
-  }
-  return std::nullopt;
 }
 
 // The direction that is `axis` of the op's own shape.
@@ -28,7 +19,7 @@ std::optional<OpAxis> direction(const ir::Kernel& kernel, const ir::Op& op, cons
                                                                                     : std::nullopt);
   }
   if (const auto* permute = op.as<ir::Permute>()) along.operands = {permute->axes[axis]};
-  if (op.is<ir::Reshape>()) along.operands = {through_reshape(kernel.type_of(op.source()).shape, shape, axis)};
+  if (op.is<ir::Reshape>()) along.operands = {axis_after_reshape(shape, axis, kernel.type_of(op.source()).shape)};
   if (const auto* reduce = op.as<ir::Reduce>()) along.results = without(axis, reduce->axis);
   if (const auto* scan = op.as<ir::Scan>()) {
     if (scan->across || scan->axis == axis) return std::nullopt;

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "compiler/ir/ir.h"
+
+namespace kiln {
+
+/// The axis of `to` that is `axis` of `from`, if a reshape between the two leaves it whole.
+inline std::optional<int> axis_after_reshape(const ir::Shape& from, int axis, const ir::Shape& to) {
+  std::int64_t before = 1;
+  for (int earlier = 0; earlier < axis; ++earlier) before *= from[earlier];
+  for (int candidate = 0; candidate < std::ssize(to); before /= to[candidate++]) {
+    if (before == 1 && to[candidate] == from[axis]) return candidate;
+    if (before % to[candidate] != 0) break;
+  }
+  return std::nullopt;
+}
+
+}  // namespace kiln
