@@ -26,8 +26,6 @@ using Found = std::optional<RowAxis>;
 constexpr int kMostSteps = 1024;
 constexpr double kRounding = 1e-6;  // `simplify` folds constants into one another.
 
-bool is_view(const Op& op) { return op.is<ir::Broadcast>() || op.is<ir::Reshape>() || op.is<ir::Permute>(); }
-
 Found agreed(const Found& a, const Found& b) { return a == b ? a : std::nullopt; }
 
 class Prover {

@@ -6,6 +6,9 @@
 
 namespace kiln {
 
+/// Whether the op only repeats or reorders the elements of one tile.
+inline bool is_view(const ir::Op& op) { return op.is<ir::Broadcast>() || op.is<ir::Reshape>() || op.is<ir::Permute>(); }
+
 /// The axis of `to` that is `axis` of `from`, if a reshape between the two leaves it whole.
 inline std::optional<int> axis_after_reshape(const ir::Shape& from, int axis, const ir::Shape& to) {
   std::int64_t before = 1;

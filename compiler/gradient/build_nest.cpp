@@ -106,7 +106,7 @@ class NestBuilder {
 
   // Whatever depends only on the indices that are `bound` stays outside the loops that are left.
   void hoist(IndexSet bound) {
-    const IndexSet of_parallel = (IndexSet{1} << places_.parallel_around(*nest_.updates[0]).operands.size()) - 1;
+    const IndexSet of_parallel = places_.dimensions_around(*nest_.updates[0]);
     Values ready;
     for (const Op* op : nest_.slice) {
       const auto is_ready = [&](Value value) {

@@ -56,7 +56,4 @@ enum class Step : std::uint8_t { Stop, Follow, Fail };
 std::optional<std::vector<const Op*>> slice_of(const ir::UseDef& defs, Values roots,
                                                const std::function<Step(Value)>& step_at);
 
-/// Whether the op only repeats or reorders the elements of one tile.
-inline bool is_view(const Op& op) { return op.is<ir::Broadcast>() || op.is<ir::Reshape>() || op.is<ir::Permute>(); }
-
 }  // namespace kiln::gradient

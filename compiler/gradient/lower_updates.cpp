@@ -76,7 +76,7 @@ class Lowerer : public Copier {
     if (!sharing_.contains(&op)) return Copier::copy(op);
     const Value value = (*this)[ir::AccessOp(op).value()];
     if (sharing_.at(&op) != Sharing::Shared) return write(op.access()->tensor, &op, place_of(op), value);
-    const Copies& copies = copies_.at({op.access()->tensor, shared_dimensions(op), copies_owner(op)});
+    const Copies& copies = copies_.at({op.access()->tensor, places_.shared_dimensions(op), copies_owner(op)});
     e.update(copies.tensor,
              place_of(op).in_row(e.flatten(pick(groups_, copies.dimensions), pick(counts_, copies.dimensions))), value);
   }
@@ -136,10 +136,6 @@ class Lowerer : public Copier {
     return picked;
   }
 
-  IndexSet shared_dimensions(const Op& update) const {
-    return ((IndexSet{1} << parallel_->operands.size()) - 1) & ~places_.determined(update);
-  }
-
   // The first update with the same owners: those two may use the same copies.
   std::size_t copies_owner(const Op& update) const {
     const auto is_like = [&](const Op* other) {
@@ -155,8 +151,7 @@ class Lowerer : public Copier {
   // iteration.
   Values count_groups(IndexSet grouped) {
     Values counts = all(parallel_->operands);
-    if (std::ranges::any_of(parallel_->body().ops, [](const Op& op) { return ir::chain_of(op).has_value(); }))
-      return counts;
+    if (has_chain(*parallel_)) return counts;
     Value allowed = e.integer(kElementsAlwaysAllowed);
     Value one_copy = e.integer(1);
     for (int i = 0; i < std::ssize(old.tensors); ++i) {
@@ -171,7 +166,7 @@ class Lowerer : public Copier {
       if ((grouped & own) == 0) continue;
       Value most = room;
       for (const Op* update : shared_) {
-        const IndexSet shared = shared_dimensions(*update);
+        const IndexSet shared = places_.shared_dimensions(*update);
         if ((shared & own) != 0)
           most = e.apply(Min, {most, e.apply(Div, {most_copies, e.product(pick(counts, shared & (own - 1)))})});
       }
@@ -228,12 +223,12 @@ class Lowerer : public Copier {
     if (shared_.empty()) return Copier::copy(parallel);
 
     IndexSet grouped = 0;
-    for (const Op* update : shared_) grouped |= shared_dimensions(*update);
+    for (const Op* update : shared_) grouped |= places_.shared_dimensions(*update);
     counts_ = count_groups(grouped);
     std::set<int> tensors;
     for (const Op* update : shared_) {
       const int sums = *tensors.insert(update->access()->tensor).first;
-      const IndexSet dimensions = shared_dimensions(*update);
+      const IndexSet dimensions = places_.shared_dimensions(*update);
       const auto [entry, is_new] =
           copies_.try_emplace({sums, dimensions, copies_owner(*update)}, Copies{0, dimensions});
       if (!is_new) continue;

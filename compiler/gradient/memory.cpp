@@ -36,6 +36,10 @@ void add_whole(Emitter& e, int from, int sums) {
   e.for_each_tile(sums, [&](const Place& place) { e.update(sums, place, load_reshaped(e, from, sums, place)); });
 }
 
+NotDifferentiable lack_of(const Role& role) {
+  return {std::nullopt, fmt::format("the gradient needs `{}`, which is not among these parameters", role.name)};
+}
+
 }  // namespace
 
 int Memory::base_of(int tensor) const {
@@ -72,10 +76,6 @@ bool Memory::hides_a_write(const Op& store) const {
   });
 }
 
-void Memory::refuse_if_read(int tensor, std::optional<ir::Position> position, const std::string& message) {
-  refusals_.try_emplace(tensor, position, message);
-}
-
 // A `require` on the layout of a tensor that the backward kernel lacks is dropped.
 void Memory::adopt_arguments() {
   std::set<Value> lacking;
@@ -106,15 +106,14 @@ void Memory::declare(int index) {
     tensors.push_back({name, old.dtype, access, parameter, tensors[index].extents});
     return static_cast<int>(tensors.size()) - 1;
   };
-  const std::string need = fmt::format("the gradient needs `{}`, which is not among these parameters", role.name);
   tensors[index].parameter = old.access == Access::In ? role.value : std::nullopt;
   if (!tensors[index].parameter) tensors[index].view.reset();
-  if (old.access == Access::In && !role.value) refuse_if_read(index, std::nullopt, need);
+  if (old.access == Access::In && !role.value) refusals_.emplace(index, lack_of(role));
   if (old.access != Access::In) tensors[index].access = Access::InOut;
   if (old.view) return;
   if (old.access == Access::InOut || (old.access == Access::Out && role.value)) {
     roles_[index].passed = add_parameter(old.name, Access::In, role.value);
-    if (!role.value) refuse_if_read(*roles_[index].passed, std::nullopt, need);
+    if (!role.value) refusals_.emplace(*roles_[index].passed, lack_of(role));
   }
   const Access access = old.access == Access::In ? Access::Out : old.access == Access::Out ? Access::In : Access::InOut;
   if (role.gradient) roles_[index].gradient = add_parameter(role.gradient_name, access, role.gradient);
@@ -175,10 +174,8 @@ void Memory::refuse_what_is_missing(const ir::Kernel& kernel, const std::set<int
   }
   for (const Op& op : kernel.body.ops) {
     const auto* argument = op.as<ir::Argument>();
-    if (argument == nullptr || argument->input.index < kMaxParameters) continue;
-    const std::string& name = request_[argument->input.index - kMaxParameters].name;
-    throw NotDifferentiable(std::nullopt,
-                            fmt::format("the gradient needs `{}`, which is not among these parameters", name));
+    if (argument != nullptr && argument->input.index >= kMaxParameters)
+      throw lack_of(request_[argument->input.index - kMaxParameters]);
   }
 }
 
@@ -186,7 +183,7 @@ void Memory::refuse_what_is_missing(const ir::Kernel& kernel, const std::set<int
 Value Memory::missing(const Op& access, const std::string& message) {
   const ir::Type& type = a_.old.type_of(access.result());
   const int table = a_.e.add_table("missing", {}, type);
-  refuse_if_read(table, access.position, message);
+  refusals_.try_emplace(table, access.position, message);
   return a_.e.load(table, a_.e.place_in_table({}, type.shape));
 }
 

@@ -48,7 +48,6 @@ class Memory {
   bool is_reshape(int tensor) const;
   std::vector<const Op*> writes_of(int tensor) const;
   bool hides_a_write(const Op& store) const;
-  void refuse_if_read(int tensor, std::optional<ir::Position> position, const std::string& message);
   Value missing(const Op& access, const std::string& message);
   Value load(const Op& op);
   Value taped(const Op& load);
@@ -56,9 +55,9 @@ class Memory {
 
   Adjoint& a_;
   const Request& request_;
-  std::vector<Roles> roles_;        // by old tensor
-  std::map<const Op*, int> tapes_;  // by load
-  std::map<int, NotDifferentiable> refusals_;
+  std::vector<Roles> roles_;                   // by old tensor
+  std::map<const Op*, int> tapes_;             // by load
+  std::map<int, NotDifferentiable> refusals_;  // by tensor that must not be read
 };
 
 }  // namespace kiln::gradient

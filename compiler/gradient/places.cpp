@@ -21,6 +21,10 @@ bool has_gather(const Op& access) {
   return std::ranges::count(access.access()->subscripts, ir::Subscript::Kind::Gather, &ir::Subscript::kind) != 0;
 }
 
+bool has_chain(const Op& parallel) {
+  return std::ranges::any_of(parallel.body().ops, [](const Op& op) { return ir::chain_of(op).has_value(); });
+}
+
 IndexSet set_of(const std::vector<Index>& indices) {
   IndexSet set = 0;
   for (const Index& index : indices) set |= index.bit;
@@ -97,6 +101,10 @@ const Op& Places::parallel_around(const Op& op) const {
   return *around;
 }
 
+IndexSet Places::dimensions_around(const Op& op) const {
+  return first_indices(ir::ParallelOp(parallel_around(op)).rank());
+}
+
 bool Places::may_precede(const Op& a, const Op& b) const {
   const std::vector<Index> around_b = indices_around(b);
   const auto is_shared_loop = [&](const Index& index) {
@@ -165,10 +173,6 @@ const Places::Ownership& Places::ownership(const Op& access) const {
     }
   }
   return entry->second;
-}
-
-bool Places::is_owned(const Op& access) const {
-  return (first_indices(ir::ParallelOp(parallel_around(access)).rank()) & ~determined(access)) == 0;
 }
 
 bool Places::is_injective(const Op& access) const {

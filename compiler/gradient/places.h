@@ -47,6 +47,8 @@ class Places {
   bool is_on_host(Value value) const { return defs.owner(value) == nullptr; }
   std::vector<Index> indices_around(const Op& op) const;
   const Op& parallel_around(const Op& op) const;
+  /// The indices of that `parallel`.
+  IndexSet dimensions_around(const Op& op) const;
   /// In the text.
   bool comes_before(const Op& a, const Op& b) const { return order_.at(&a) < order_.at(&b); }
   /// Whether some run of `a` may come before some run of `b`, within an iteration or in an earlier `parallel`.
@@ -58,8 +60,9 @@ class Places {
   const std::vector<Owner>& owners(const Op& access) const { return ownership(access).owners; }
   /// The indices that the place determines in full.
   IndexSet determined(const Op& access) const { return ownership(access).determined; }
-  /// Whether no two iterations reach one element.
-  bool is_owned(const Op& access) const;
+  /// Those of its `parallel` along which iterations may reach one element.
+  IndexSet shared_dimensions(const Op& access) const { return dimensions_around(access) & ~determined(access); }
+  bool is_owned(const Op& access) const { return shared_dimensions(access) == 0; }
   /// Whether no element is reached twice.
   bool is_injective(const Op& access) const;
   const Coverage& coverage() const;
@@ -94,6 +97,8 @@ class Places {
 };
 
 bool has_gather(const Op& access);
+/// Whether it has a scan or a reduction with `across`.
+bool has_chain(const Op& parallel);
 IndexSet set_of(const std::vector<Index>& indices);
 inline bool are_equal(const Polynomial& a, const Polynomial& b) { return (a - b).constant() == 0; }
 

@@ -1,5 +1,6 @@
 #include "compiler/gradient/nest.h"
 
+#include "compiler/analysis/reshapes.h"
 #include "compiler/ir/operands.h"
 
 namespace kiln::gradient {
@@ -26,9 +27,9 @@ class Planner {
   std::optional<Nest> run() && {
     if (!find_indices()) return std::nullopt;
     // Partial sums would put a chain into a loop, and do nothing for updates that only clash with one another.
-    const bool is_only_way =
-        std::ranges::any_of(parallel_.body().ops, [](const Op& op) { return ir::chain_of(op).has_value(); }) ||
-        std::ranges::none_of(nest_.summed, [](const Index& index) { return index.op->is<ir::Parallel>(); });
+    const bool is_only_way = has_chain(parallel_) || std::ranges::none_of(nest_.summed, [](const Index& index) {
+                               return index.op->is<ir::Parallel>();
+                             });
     const bool are_shrunk = std::ranges::all_of(nest_.updates, [&](const Op* update) { return is_shrunk(*update); });
     if (!(is_only_way || ((are_shrunk || has_product(parallel_)) && stays_in_place())) || !find_slice())
       return std::nullopt;

@@ -7,8 +7,7 @@ namespace {
 
 bool is_scattered(const Places& places, const Op& update) {
   if (has_gather(update)) return true;
-  const int rank = ir::ParallelOp(places.parallel_around(update)).rank();
-  const IndexSet shared = ((IndexSet{1} << rank) - 1) & ~places.determined(update);
+  const IndexSet shared = places.shared_dimensions(update);
   return std::ranges::any_of(update.access()->subscripts, [&](const ir::Subscript& subscript) {
     const Values atoms = places.bounds.polynomial(ir::AccessOp(update).index(subscript)).atoms();
     return std::ranges::any_of(

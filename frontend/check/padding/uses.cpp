@@ -125,7 +125,7 @@ void Uses::zero_padding(const ir::Op& op, int axis) {
 
 void Uses::fold_axis(const ir::Op& op, int axis) {
   const auto* scan = op.as<ir::Scan>();
-  const std::optional<int> across = scan != nullptr ? scan->across : op.as<ir::Reduce>()->across;
+  const std::optional<int> across = ir::chain_of(op);
   const std::size_t count = op.results.size();
   const std::span<const Value> items = ir::FoldOp(op).inputs();
   std::vector<Mask> masks;
