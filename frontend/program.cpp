@@ -109,6 +109,13 @@ Program Program::with_gradient(std::string_view kernel) const {
   return Program(syntax::with_first_text(*sources_, files()[0].text + line));
 }
 
+Program Program::with_tape(std::string_view kernel) const {
+  std::string name = std::string(declaration_of(*sources_, kernel).name.text) + "_taped";
+  while (files()[0].text.find(name) != std::string::npos) name += '_';
+  const std::string line = fmt::format("\nkernel {} = taped({})\n", name, kernel);
+  return Program(syntax::with_first_text(*sources_, files()[0].text + line));
+}
+
 Signature Program::signature(std::string_view kernel) const { return checker_for(*sources_, kernel).signature(); }
 
 std::vector<std::pair<int, std::optional<int>>> Program::usual_parameters(std::string_view kernel) const {
@@ -135,6 +142,11 @@ ir::Kernel Program::as_written(std::string_view kernel, const Variant& variant, 
   ir::Kernel written = checker_for(*sources_, kernel).lower(variant, candidate, nullptr);
   split_across_reductions(written);
   return written;
+}
+
+gradient::TapeSize Program::tape_size(std::string_view kernel, const Variant& variant,
+                                      const Candidate& candidate) const {
+  return checker_for(*sources_, kernel).tape_size(variant, candidate);
 }
 
 std::vector<Diagnostic> Program::warnings(std::string_view kernel, const Variant& variant) const {

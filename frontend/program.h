@@ -14,6 +14,9 @@
 
 namespace kiln {
 
+namespace gradient {
+struct TapeSize;
+}
 namespace syntax {
 struct Sources;
 }
@@ -54,6 +57,8 @@ class Program {
   bool is_specialized() const;
   /// The program with a kernel called `backward_name(kernel)`: its author's, or else one that is derived.
   Program with_gradient(std::string_view kernel) const;
+  /// The program with one more kernel, its last: `kernel` with a tape, which that one's gradient reads.
+  Program with_tape(std::string_view kernel) const;
 
   Signature signature(std::string_view kernel) const;
   /// The parameters that a derived kernel is usually given, each with any optional tensor that it goes with.
@@ -74,6 +79,9 @@ class Program {
 
   /// The same as the checker leaves it, before any pass.
   ir::Kernel as_written(std::string_view kernel, const Variant& variant, const Candidate& candidate) const;
+
+  /// Of a kernel that has a tape.
+  gradient::TapeSize tape_size(std::string_view kernel, const Variant& variant, const Candidate& candidate) const;
 
   /// The checker's warnings about `variant`, with the first of its candidates.
   std::vector<Diagnostic> warnings(std::string_view kernel, const Variant& variant) const;

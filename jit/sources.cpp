@@ -163,6 +163,12 @@ std::shared_ptr<VariantSource> gradient_of(const VariantSource& source) {
   return own.with(own.kernel_source().gradient());
 }
 
+std::shared_ptr<VariantSource> tape_of(const VariantSource& source) {
+  const auto& own = dynamic_cast<const JitSource&>(source);
+  const Program program = own.kernel_source().program->with_tape(own.kernel_source().name());
+  return own.with({program, program.kernel_names().back()});
+}
+
 JitParts parts_of(const VariantSource& source) {
   const auto& own = dynamic_cast<const JitSource&>(source);
   return {own.engine(), own.kernel_source()};

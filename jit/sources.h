@@ -30,6 +30,9 @@ std::shared_ptr<VariantSource> specialize(const VariantSource& source, std::stri
 /// As `Jit::gradient`, likewise.
 std::shared_ptr<VariantSource> gradient_of(const VariantSource& source);
 
+/// As `Program::with_tape`, likewise.
+std::shared_ptr<VariantSource> tape_of(const VariantSource& source);
+
 /// The back end for a launch on `device`. `arch` is the caller's override, or empty.
 Backend backend_for(std::string_view arch, Device device);
 

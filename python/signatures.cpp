@@ -1,9 +1,12 @@
 #include "python/signatures.h"
 
 #include <kiln/view_ops.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+
+#include <ranges>
 
 #include "python/call.h"
 #include "runtime/launch/binding.h"
@@ -12,6 +15,7 @@
 #include "runtime/support/fail.h"
 #include "runtime/support/float_mode.h"
 #include "runtime/support/overloaded.h"
+#include "tools/commands/taped_kernel.h"
 
 namespace kiln::python {
 namespace {
@@ -43,10 +47,10 @@ const std::string& name_read(const Signature& signature, const Input& input) {
   return signature.constants[input.index].name;
 }
 
-/// Each node of the signature's formula, as `Parameter.formulas` shows it.
-std::vector<nb::object> trees_of(const Signature& signature) {
+/// Each node of a formula, as `Parameter.formulas` shows it.
+std::vector<nb::object> trees_of(const Formula& formula, const Signature& signature) {
   std::vector<nb::object> trees;
-  for (const Formula::Node& node : signature.formula.nodes) {
+  for (const Formula::Node& node : formula.nodes) {
     if (node.kind == Formula::Node::Kind::Literal) {
       trees.push_back(is_float(node.type) ? nb::cast(to_double(node.type, node.literal))
                                           : nb::cast(static_cast<std::int64_t>(node.literal)));
@@ -64,7 +68,7 @@ std::vector<nb::object> trees_of(const Signature& signature) {
 nb::tuple parameters(const LoadedKernel& self) {
   const Signature& signature = self.kernel.source()->signature();
   const nb::object make = nb::module_::import_("kiln._signatures").attr("Parameter");
-  const std::vector<nb::object> trees = trees_of(signature);
+  const std::vector<nb::object> trees = trees_of(signature.formula, signature);
   const std::size_t count = signature.parameters.size();
   std::vector<nb::object> all;
   for (const ParameterInfo& info : self.kernel.parameters()) {
@@ -110,6 +114,23 @@ Survey survey_call(const LoadedKernel& self, const nb::args& positional, const n
   return without_gil([&](GilRelease&) { return tools::survey(copy, call.arguments, call.options); });
 }
 
+nb::object tape_formula(const LoadedKernel& self, const nb::kwargs& named) {
+  const LoadedKernel copy = self;  // NOLINT(performance-unnecessary-copy-initialization)
+  const PythonCall call(copy.kernel, {}, named);
+  const gradient::TapeSize size = without_gil([&](GilRelease&) { return tools::tape_size(copy, call.arguments); });
+  return trees_of(size.formula, copy.kernel.source()->signature())[size.words];
+}
+
+nb::dict prices(const LoadedKernel& self, std::optional<int> gpu, const nb::kwargs& named) {
+  const LoadedKernel copy = self;  // NOLINT(performance-unnecessary-copy-initialization)
+  const PythonCall call(copy.kernel, {}, named);
+  const auto found =
+      without_gil([&](GilRelease&) { return tools::price_candidates(copy, call.arguments, call.options, gpu); });
+  nb::dict all;
+  for (const auto& [candidate, seconds] : found) all[tuple_of(candidate | std::views::transform(object_of))] = seconds;
+  return all;
+}
+
 void construct(Placeholder* self, nb::handle type, const std::vector<std::int64_t>& shape) {
   new (self) Placeholder{placeholder({}, element_type_of(type), shape)};
 }
@@ -127,6 +148,9 @@ void define_signatures(nb::module_& module, nb::class_<LoadedKernel>& kernel) {
 
   nb::class_<Survey>(module, "Survey").def_ro("filled", &Survey::filled).def_ro("has_dot", &Survey::has_dot);
   module.def("survey", survey_call);
+  module.def("with_tape", tools::with_tape);
+  module.def("tape_formula", tape_formula);
+  module.def("price_candidates", prices, nb::arg(), nb::arg().none(), "named"_a);
 
   kernel.def_prop_ro("parameters", parameters)
       .def_prop_ro("sizes", [](const LoadedKernel& self) { return tuple_of(self.kernel.source()->signature().sizes); })

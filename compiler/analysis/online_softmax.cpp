@@ -43,12 +43,19 @@ class Prover {
     if (std::ranges::any_of(loop_.op.body().ops, [&](const Op& op) { return shows_running_value(op); }))
       return std::nullopt;
     found_.maximum = maximum;
+    const std::unordered_set<Value> from_top = values_from(loop_.op, {top_});
+    std::unordered_set<Value> own = {top_};
     for (std::size_t i = 0; i < loop_.op.results.size(); ++i) {
-      if (i == maximum) continue;
+      if (!from_top.contains(loop_.next(i))) found_.others.push_back(i);
+      if (i == maximum || !from_top.contains(loop_.next(i))) continue;
       const Found axis = rescaled(loop_.next(i), loop_.carried(i));
       if (!axis) return std::nullopt;
       found_.sums.push_back({i, *axis});
+      own.insert(loop_.carried(i));
     }
+    own = values_from(loop_.op, own);
+    if (std::ranges::any_of(found_.others, [&](std::size_t i) { return own.contains(loop_.next(i)); }))
+      return std::nullopt;
     const auto is_the_same = [&](const Rate& rate) {
       return std::abs(rate.constant / rates_[0].constant - 1) < kRounding &&
              std::ranges::is_permutation(rate.variables, rates_[0].variables);
@@ -239,7 +246,8 @@ class Prover {
 
 std::optional<OnlineSoftmax> online_softmax_of(const ir::UseDef& defs, const Op& loop) {
   for (std::size_t i = 0; i < loop.results.size(); ++i) {
-    if (defs.defined_by(ir::LoopOp(loop).next(i), Max) != nullptr) return Prover(defs, loop).run(i);
+    if (defs.defined_by(ir::LoopOp(loop).next(i), Max) == nullptr) continue;
+    if (std::optional<OnlineSoftmax> found = Prover(defs, loop).run(i)) return found;
   }
   return std::nullopt;
 }

@@ -24,8 +24,9 @@ struct OnlineSoftmax {
     RowAxis axis;
   };
 
-  std::size_t maximum = 0;  ///< a carried value: a scalar, or a tile of rank 1
-  std::vector<Sum> sums;    ///< all the others
+  std::size_t maximum = 0;          ///< a carried value: a scalar, or a tile of rank 1
+  std::vector<Sum> sums;            ///< all that depend on it
+  std::vector<std::size_t> others;  ///< carried values that have nothing to do with those
   ScalarOp exponential = ScalarOp::Exp;
   std::vector<ir::Value> factors;  ///< whose product is c. Each comes from before the loop, and has at most one axis.
 };

@@ -13,12 +13,15 @@ bool uses_any(const ir::Op& op, const std::unordered_set<ir::Value>& values) {
   });
 }
 
-std::unordered_set<ir::Value> running_values(const ir::Op& loop) {
-  std::unordered_set<ir::Value> running(loop.body().parameters.begin() + 1, loop.body().parameters.end());
+std::unordered_set<ir::Value> values_from(const ir::Op& loop, std::unordered_set<ir::Value> seeds) {
   for (const ir::Op& op : loop.body().ops) {
-    if (uses_any(op, running)) running.insert(op.results.begin(), op.results.end());
+    if (uses_any(op, seeds)) seeds.insert(op.results.begin(), op.results.end());
   }
-  return running;
+  return seeds;
+}
+
+std::unordered_set<ir::Value> running_values(const ir::Op& loop) {
+  return values_from(loop, {loop.body().parameters.begin() + 1, loop.body().parameters.end()});
 }
 
 }  // namespace kiln

@@ -6,15 +6,24 @@
 #include <unordered_map>
 
 #include "compiler/gradient/passes.h"
+#include "compiler/gradient/tape.h"
 #include "compiler/passes/dead_code.h"
 
 namespace kiln::gradient {
+namespace {
 
-ir::Kernel derive(ir::Kernel forward, const Request& request) {
+void normalise(ir::Kernel& forward, const Request& request) {
   loosen_limits(forward);
   flatten_online_softmaxes(forward, request);
   stop_shifts(forward, request);
   give_folds_identities(forward, request);
+}
+
+}  // namespace
+
+ir::Kernel derive(ir::Kernel forward, const Request& request, std::optional<TapeParameter> tape) {
+  normalise(forward, tape ? full_request(forward) : request);
+  if (tape) forward = load_from_tape(forward, choose_taped_values(forward), *tape);
 
   Derivation derivation = differentiate(forward, request);
   merge_updates(derivation);
@@ -29,6 +38,24 @@ ir::Kernel derive(ir::Kernel forward, const Request& request) {
   sink_broadcasts(derivation);
   remove_unused_scratch(derivation.kernel);
   return std::move(derivation.kernel);
+}
+
+ir::Kernel with_tape(ir::Kernel forward, TapeParameter tape) {
+  normalise(forward, full_request(forward));
+  ir::Kernel kernel = store_on_tape(forward, choose_taped_values(forward), tape);
+  drop_gradient_rules(kernel);
+  return kernel;
+}
+
+TapeSize tape_size(ir::Kernel forward) {
+  normalise(forward, full_request(forward));
+  return size_of_tape(forward, choose_taped_values(forward));
+}
+
+Value with_gradient_of(Emitter& e, Value value, Value same) {
+  const ir::Type type = e.type_of(value);
+  const Region identity = e.region({type}, [](const Values& g) { return g; });
+  return e.emit(ir::WithGradient{.is_same_value = true}, {value, same}, {type}, {identity})[0];
 }
 
 void drop_gradient_rules(ir::Kernel& kernel) {

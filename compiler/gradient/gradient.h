@@ -32,8 +32,26 @@ class NotDifferentiable : public Error {
   std::optional<ir::Position> position;
 };
 
-/// The backward kernel of `forward`, which is simplified and may still have reductions with `across`.
-ir::Kernel derive(ir::Kernel forward, const Request& request);
+/// Where the signature of a forward kernel has its tape (tape.h), and the tape's size.
+struct TapeParameter {
+  int parameter = 0;
+  int size = 0;
+};
+
+/// The words that a tape takes, or 0 for sizes at which it would spare less than it costs.
+struct TapeSize {
+  Formula formula;
+  Expr words = 0;
+};
+
+// Below, `forward` is simplified, and may still have reductions with `across`.
+
+/// Its backward kernel.
+ir::Kernel derive(ir::Kernel forward, const Request& request, std::optional<TapeParameter> tape);
+
+/// The same kernel, which also fills the tape.
+ir::Kernel with_tape(ir::Kernel forward, TapeParameter tape);
+TapeSize tape_size(ir::Kernel forward);
 
 /// For a kernel that is not to be differentiated: puts each `WithGradient`'s value in its place.
 void drop_gradient_rules(ir::Kernel& kernel);

@@ -8,6 +8,7 @@
 
 #include "compiler/analysis/online_softmax.h"
 
+#include <cmath>
 #include <unordered_set>
 
 #include "compiler/analysis/running_values.h"
@@ -38,35 +39,57 @@ class Flattener : public Copier {
   Flattener(const ir::Kernel& kernel, const Request& request)
       : Copier(kernel), plain_(without_guards(kernel)), defs_(plain_), activity_(kernel, request) {}
 
+  bool has_flattened = false;
+
   void copy(const Op& op) override {
     Copier::copy(op);
     if (!op.is<ir::For>() || ir::leaves_early(op) || !activity_.has_active_result(op) ||
         !ir::effects_of(op).writes.empty())
       return;
     const std::optional<OnlineSoftmax> softmax = online_softmax_of(defs_, *defs_.definition(op.result()));
-    const ir::LoopOp loop(op);
-    const auto starts_at_zero = [&](const OnlineSoftmax::Sum& sum) {
-      return e.is_all((*this)[loop.init(sum.carried)], 0);
-    };
-    if (!softmax || !std::ranges::all_of(softmax->sums, starts_at_zero)) return;
-
-    const Value top = (*this)[op.results[softmax->maximum]];
-    const Values again = e.loop((*this)[loop.count()], all(loop.inits()), [&](Value index, Values carried) {
-      carried.insert(carried.begin(), index);
-      bind(op.body().parameters, carried);
-      add_terms(loop, softmax->maximum, top);
-      return all(op.body().yields);
-    });
-    for (const OnlineSoftmax::Sum& sum : softmax->sums) {
-      const Value result = op.results[sum.carried];
-      const ir::Type type = old.type_of(result);
-      const Region identity = e.region({type}, [](const Values& g) { return g; });
-      bind(result, e.emit(ir::WithGradient{.is_same_value = true}, {(*this)[result], again[sum.carried]}, {type},
-                          {identity})[0]);
-    }
+    const auto is_active = [&](const OnlineSoftmax::Sum& sum) { return activity_.is_active(op.results[sum.carried]); };
+    if (softmax && std::ranges::any_of(softmax->sums, is_active)) flatten(ir::LoopOp(op), *softmax);
   }
 
  private:
+  void flatten(const ir::LoopOp<const Op>& loop, const OnlineSoftmax& softmax) {
+    const Values& results = loop.op.results;
+    const Value top = (*this)[results[softmax.maximum]];
+    Values inits = all(loop.inits());
+    const bool starts_empty = e.is_all(inits[softmax.maximum], -HUGE_VAL);
+    for (const OnlineSoftmax::Sum& sum : softmax.sums) {
+      Value& init = inits[sum.carried];
+      if (starts_empty && !activity_.is_active(loop.init(sum.carried))) init = e.zeros(e.type_of(init));
+      if (e.is_all(init, 0)) continue;
+      Shape rows(e.type_of(init).rank(), 1);
+      if (sum.axis) rows[*sum.axis] = e.shape_of(top)[0];
+      init = e.apply(Mul, {init, e.reshape(shrinkage(loop, softmax), rows)});
+    }
+    const Values again = e.loop((*this)[loop.count()], inits, [&](Value index, Values carried) {
+      carried.insert(carried.begin(), index);
+      bind(loop.op.body().parameters, carried);
+      add_terms(loop, softmax.maximum, top);
+      return all(loop.op.body().yields);
+    });
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (i != softmax.maximum) bind(results[i], with_gradient_of(e, (*this)[results[i]], again[i]));
+    }
+    has_flattened = true;
+  }
+
+  // The factor by which all the trips together shrink what a sum starts with, as after an earlier loop.
+  Value shrinkage(const ir::LoopOp<const Op>& loop, const OnlineSoftmax& softmax) {
+    const Value first = (*this)[loop.init(softmax.maximum)];
+    const DType type = e.type_of(first).dtype;
+    Value gap = e.apply(Sub, {first, (*this)[loop.op.results[softmax.maximum]]});
+    for (const Value factor : softmax.factors) {
+      gap = e.apply(Mul, {gap, old.type_of(factor).elements() == 1 ? e.reshape((*this)[factor], {}) : (*this)[factor]});
+    }
+    const Value shrink = e.masked(e.apply(softmax.exponential, {gap}), e.apply(Ne, {first, e.number(type, -HUGE_VAL)}));
+    const Value has_no_trip = e.apply(Eq, (*this)[loop.count()], 0);
+    return with_gradient_of(e, e.apply(Select, {has_no_trip, e.number(type, 1), shrink}), shrink);
+  }
+
   void add_terms(const ir::LoopOp<const Op>& loop, std::size_t maximum, Value top) {
     std::unordered_set<Value> from_old_top = {loop.carried(maximum)};
     for (const Op& op : loop.op.body().ops) {
@@ -91,8 +114,14 @@ class Flattener : public Copier {
 }  // namespace
 
 void flatten_online_softmaxes(ir::Kernel& kernel, const Request& request) {
-  kernel = Flattener(kernel, request).run();
-  simplify(kernel);
+  // A loop may hold several, and each round takes one out of it.
+  for (bool has_flattened = true; has_flattened;) {
+    Flattener flattener(kernel, request);
+    ir::Kernel flat = flattener.run();
+    has_flattened = flattener.has_flattened;
+    kernel = std::move(flat);
+    simplify(kernel);
+  }
 }
 
 }  // namespace kiln::gradient

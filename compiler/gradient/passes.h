@@ -35,6 +35,9 @@ struct Derivation {
 /// Of `where(top == -inf, 0, top)`, which guards a row that has no finite element and so no gradient: `top`.
 std::optional<Value> guarded_maximum(const ir::ValueTracking& defs, const Op& op);
 
+/// `value`, whose gradient goes to `same`: the same value, worked out another way.
+Value with_gradient_of(Emitter& e, Value value, Value same);
+
 // On the forward kernel, which they leave simplified.
 void loosen_limits(ir::Kernel& kernel);
 void flatten_online_softmaxes(ir::Kernel& kernel, const Request& request);

@@ -85,12 +85,15 @@ IndexSet Places::indices_in(const Polynomial& sum) const {
 
 std::vector<Index> Places::indices_around(const Op& op) const {
   const Op* parent = defs.parent(op);
-  if (parent == nullptr) return {};
-  std::vector<Index> indices = indices_around(*parent);
-  const std::size_t count = parent->is<ir::Parallel>() ? parent->operands.size() : parent->is<ir::For>() ? 1 : 0;
+  return parent != nullptr ? indices_inside(*parent) : std::vector<Index>();
+}
+
+std::vector<Index> Places::indices_inside(const Op& op) const {
+  std::vector<Index> indices = indices_around(op);
+  const std::size_t count = op.is<ir::Parallel>() ? op.operands.size() : op.is<ir::For>() ? 1 : 0;
   for (std::size_t i = 0; i < count; ++i) {
-    const Value index = parent->body().parameters[i];
-    indices.push_back({index, parent->operands[i], indices_in(index), parent});
+    const Value index = op.body().parameters[i];
+    indices.push_back({index, op.operands[i], indices_in(index), &op});
   }
   return indices;
 }

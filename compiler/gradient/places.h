@@ -46,6 +46,8 @@ class Places {
   bool is_data(Value value) const { return facts_[ir::index_of(value)].is_data; }
   bool is_on_host(Value value) const { return defs.owner(value) == nullptr; }
   std::vector<Index> indices_around(const Op& op) const;
+  /// Those, and its own.
+  std::vector<Index> indices_inside(const Op& op) const;
   const Op& parallel_around(const Op& op) const;
   /// The indices of that `parallel`.
   IndexSet dimensions_around(const Op& op) const;

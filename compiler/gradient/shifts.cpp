@@ -6,6 +6,8 @@
 
 #include <cmath>
 #include <numbers>
+#include <ranges>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -72,8 +74,8 @@ Effect sum_of(const Effect& a, const Effect& b) {
 
 class Invariance {
  public:
-  Invariance(const ir::ValueTracking& defs, const Activity& activity, Value maximum)
-      : defs_(defs), activity_(activity), maximum_(maximum) {}
+  Invariance(const ir::ValueTracking& defs, const Activity& activity, const std::set<Value>& stopped, Value maximum)
+      : defs_(defs), activity_(activity), stopped_(stopped), maximum_(maximum) {}
 
   bool holds() {
     visit(*defs_.region(maximum_));
@@ -94,7 +96,7 @@ class Invariance {
         if (defs_.type_of(value).shape[axis] > 1) effect.axes.push_back(axis);
       }
     }
-    if (activity_.is_active(value)) effects_[value] = std::move(effect);
+    if (activity_.is_active(value) && !stopped_.contains(value)) effects_[value] = std::move(effect);
   }
 
   void visit(const Region& region) {
@@ -215,34 +217,46 @@ class Invariance {
 
   const ir::ValueTracking& defs_;
   const Activity& activity_;
+  const std::set<Value>& stopped_;
   Value maximum_;
   std::unordered_map<Value, Effect> effects_;
   bool holds_ = true;
 };
 
+// From the last, since a loop may go on from the maximum of an earlier one.
+std::set<Value> shifts_in(const ir::Kernel& kernel, const Request& request) {
+  const ir::ValueTracking defs(kernel);
+  const Activity activity(kernel, request);
+  Values maxima;
+  ir::walk(kernel.body, [&](const Op& op) {
+    for (std::size_t i = 0; i < op.results.size(); ++i) {
+      const bool is_maximum =
+          op.is<ir::For>() ? defs.defined_by(ir::LoopOp(op).next(i), Max) != nullptr : reduces_by(op, Max);
+      if (is_maximum && activity.is_active(op.results[i])) maxima.push_back(op.results[i]);
+    }
+  });
+  std::set<Value> stopped;
+  for (const Value maximum : maxima | std::views::reverse | std::views::take(kMostMaxima)) {
+    if (Invariance(defs, activity, stopped, maximum).holds()) stopped.insert(maximum);
+  }
+  return stopped;
+}
+
 class Stopper : public Copier {
  public:
-  Stopper(const ir::Kernel& kernel, const Request& request)
-      : Copier(kernel), defs_(kernel), activity_(kernel, request) {}
+  Stopper(const ir::Kernel& kernel, const Request& request) : Copier(kernel), shifts_(shifts_in(kernel, request)) {}
 
   void copy(const Op& op) override {
     Copier::copy(op);
-    for (std::size_t i = 0; i < op.results.size(); ++i) {
-      const Value result = op.results[i];
-      const bool is_maximum = op.is<ir::For>() ? keeps_maximum(ir::LoopOp(op).next(i)) : reduces_by(op, Max);
-      if (!is_maximum || !activity_.is_active(result) || ++tried_ > kMostMaxima) continue;
-      if (!Invariance(defs_, activity_, result).holds()) continue;
+    for (const Value result : op.results) {
+      if (!shifts_.contains(result)) continue;
       const Region nothing = e.region({old.type_of(result)}, [](const Values&) { return Values(); });
       bind(result, e.emit(ir::WithGradient{}, {(*this)[result]}, {old.type_of(result)}, {nothing})[0]);
     }
   }
 
  private:
-  bool keeps_maximum(Value next) const { return defs_.defined_by(next, Max) != nullptr; }
-
-  ir::ValueTracking defs_;
-  Activity activity_;
-  int tried_ = 0;
+  std::set<Value> shifts_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "frontend/check/reachable.h"
 #include "frontend/syntax/diagnostics.h"
+#include "runtime/support/fail.h"
 
 namespace kiln::check {
 namespace {
@@ -17,14 +18,13 @@ bool has_gradient(const Parameter& parameter) {
   return parameter.is_tensor && (parameter.type_constant || is_float(parameter.type));
 }
 
-std::string gradient_name(const Signature& forward, const std::string& name) {
-  std::string result = "d" + name;
-  while (std::ranges::count(forward.parameters, result, &Parameter::name) != 0 ||
-         std::ranges::count(forward.sizes, result) != 0 ||
-         std::ranges::count(forward.constants, result, &ConstantParameter::name) != 0) {
-    result += '_';
+std::string free_name(const Signature& forward, std::string name) {
+  while (std::ranges::count(forward.parameters, name, &Parameter::name) != 0 ||
+         std::ranges::count(forward.sizes, name) != 0 ||
+         std::ranges::count(forward.constants, name, &ConstantParameter::name) != 0) {
+    name += '_';
   }
-  return result;
+  return name;
 }
 
 bool binds(const Parameter& parameter, const Extent& wanted) {
@@ -51,24 +51,52 @@ bool tells_more_than_inputs(const Signature& forward, const Parameter& output) {
   });
 }
 
+const syntax::KernelDeclaration& kernel_named(const syntax::Sources& sources, const syntax::Expression& wanted) {
+  std::vector<std::string_view> names;
+  for (const syntax::Module& module : sources.modules) {
+    for (const syntax::KernelDeclaration& kernel : module.kernels) {
+      if (names.emplace_back(kernel.name.text) == wanted.text) return kernel;
+    }
+  }
+  syntax::Diagnostics(sources).stop(
+      wanted.position, fmt::format("neither this file nor its imports have a kernel {}{}", quoted(wanted.text),
+                                   syntax::suggest(wanted.text, names)));
+}
+
 }  // namespace
+
+const syntax::KernelDeclaration& forward_kernel(const syntax::Sources& sources,
+                                                const syntax::KernelDeclaration& kernel) {
+  if (!kernel.gradient_of) return kernel;  // NOLINT(bugprone-return-const-ref-from-parameter): it is part of `sources`
+  const syntax::Expression& name = *kernel.gradient_of;
+  const syntax::KernelDeclaration& forward = kernel_named(sources, name);
+  if (forward.gradient_of)
+    syntax::Diagnostics(sources).stop(name.position,
+                                      fmt::format("{} is a gradient itself, and has none", quoted(name.text)));
+  return forward;
+}
 
 const syntax::KernelDeclaration& written_kernel(const syntax::Sources& sources,
                                                 const syntax::KernelDeclaration& kernel) {
-  if (!kernel.gradient_of) return kernel;  // NOLINT(bugprone-return-const-ref-from-parameter): it is part of `sources`
-  const syntax::Expression& wanted = *kernel.gradient_of;
-  syntax::Diagnostics diagnostics(sources);
-  std::vector<std::string_view> names;
-  for (const syntax::Module& module : sources.modules) {
-    for (const syntax::KernelDeclaration& other : module.kernels) {
-      if (names.emplace_back(other.name.text) != wanted.text) continue;
-      if (other.gradient_of)
-        diagnostics.stop(wanted.position, fmt::format("{} is a gradient itself, and has none", quoted(wanted.text)));
-      return other;
-    }
-  }
-  diagnostics.stop(wanted.position, fmt::format("neither this file nor its imports have a kernel {}{}",
-                                                quoted(wanted.text), syntax::suggest(wanted.text, names)));
+  const syntax::KernelDeclaration& forward = forward_kernel(sources, kernel);
+  if (!forward.tape_of) return forward;
+  const syntax::KernelDeclaration& written = kernel_named(sources, *forward.tape_of);
+  if (written.gradient_of || written.tape_of)
+    syntax::Diagnostics(sources).stop(forward.tape_of->position, "only a kernel that has a body can be given a tape");
+  return written;
+}
+
+gradient::TapeParameter add_tape(Signature& forward) {
+  const gradient::TapeParameter tape{static_cast<int>(forward.parameters.size()),
+                                     static_cast<int>(forward.sizes.size())};
+  if (std::max(tape.parameter, tape.size) >= kMaxParameters) fail("{} has no room for a tape", forward.name);
+  const std::string size = free_name(forward, "TAPE");
+  forward.sizes.push_back(size);
+  forward.parameters.push_back({.name = free_name(forward, "tape"),
+                                .type = DType::I32,
+                                .access = Access::Out,
+                                .extents = {{.index = static_cast<std::uint32_t>(tape.size), .text = size}}});
+  return tape;
 }
 
 Backward::Backward(const syntax::Sources& sources, const syntax::KernelDeclaration& declaration,
@@ -77,7 +105,7 @@ Backward::Backward(const syntax::Sources& sources, const syntax::KernelDeclarati
   signature_.name = declaration.name.text;
   signature_.parameters.clear();
   for (const Parameter& parameter : forward.parameters)
-    roles_.push_back({.name = parameter.name, .gradient_name = gradient_name(forward, parameter.name)});
+    roles_.push_back({.name = parameter.name, .gradient_name = free_name(forward, "d" + parameter.name)});
   if (declaration.listed.empty()) {
     add_usual_parameters();
   } else {
@@ -197,7 +225,8 @@ Variant Backward::forward_variant(const Variant& variant) const {
   return forward;
 }
 
-ir::Kernel Backward::derive(ir::Kernel forward, const Variant& variant) const {
+ir::Kernel Backward::derive(ir::Kernel forward, const Variant& variant,
+                            std::optional<gradient::TapeParameter> tape) const {
   const gradient::Request request = request_for(variant);
   syntax::Diagnostics diagnostics(sources_);
   for (std::size_t i = 0; i < request.size(); ++i) {
@@ -208,7 +237,7 @@ ir::Kernel Backward::derive(ir::Kernel forward, const Variant& variant) const {
   }
   forward.name = signature_.name;
   try {
-    return gradient::derive(std::move(forward), request);
+    return gradient::derive(std::move(forward), request, tape);
   } catch (const gradient::NotDifferentiable& error) {
     diagnostics.stop(error.position.value_or(declaration_.name.position), error.what());
   }

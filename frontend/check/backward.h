@@ -11,9 +11,15 @@
 
 namespace kiln::check {
 
-/// The kernel that has the text: `kernel` itself, or the one whose gradient it is.
+/// The kernel whose gradient `kernel` is, or else itself.
+const syntax::KernelDeclaration& forward_kernel(const syntax::Sources& sources,
+                                                const syntax::KernelDeclaration& kernel);
+/// The one that has the text, since a forward kernel may be another with a tape.
 const syntax::KernelDeclaration& written_kernel(const syntax::Sources& sources,
                                                 const syntax::KernelDeclaration& kernel);
+
+/// Gives a forward kernel one more output, `tape: i32[TAPE]`.
+gradient::TapeParameter add_tape(Signature& forward);
 
 class Backward {
  public:
@@ -24,7 +30,7 @@ class Backward {
   /// Of the call whose gradient a call with `variant` takes.
   Variant forward_variant(const Variant& variant) const;
   /// `forward` is simplified.
-  ir::Kernel derive(ir::Kernel forward, const Variant& variant) const;
+  ir::Kernel derive(ir::Kernel forward, const Variant& variant, std::optional<gradient::TapeParameter> tape) const;
 
  private:
   void add(std::size_t forward_index, bool is_gradient, bool is_optional);

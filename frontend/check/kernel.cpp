@@ -184,7 +184,10 @@ KernelChecker::KernelChecker(const syntax::Sources& sources, const KernelDeclara
     : sources_(sources),
       declaration_(written_kernel(sources, declaration)),
       signature_(signature_of(sources, declaration_)) {
-  if (declaration.gradient_of) backward_.emplace(sources, declaration, signature_);
+  const KernelDeclaration& forward = forward_kernel(sources, declaration);
+  forward_.name = forward.name.text;
+  if (forward.tape_of) tape_ = add_tape(forward_);
+  if (declaration.gradient_of) backward_.emplace(sources, declaration, forward_);
 }
 
 std::vector<std::pair<int, std::optional<int>>> KernelChecker::usual_parameters() const {
@@ -282,8 +285,21 @@ void KernelChecker::refuse_all(const Variant& variant, const std::vector<Candida
 
 ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candidate,
                                 std::vector<Diagnostic>* warnings) const {
+  ir::Kernel kernel = lower_text(variant, candidate, warnings);
+  if (backward_) return backward_->derive(std::move(kernel), variant, tape_);
+  if (tape_) return gradient::with_tape(std::move(kernel), *tape_);
+  gradient::drop_gradient_rules(kernel);
+  return kernel;
+}
+
+gradient::TapeSize KernelChecker::tape_size(const Variant& variant, const Candidate& candidate) const {
+  return gradient::tape_size(lower_text(variant, candidate, nullptr));
+}
+
+ir::Kernel KernelChecker::lower_text(const Variant& variant, const Candidate& candidate,
+                                     std::vector<Diagnostic>* warnings) const {
   Context context(sources_);
-  context.kernel.name = signature_.name;
+  context.kernel.name = forward_.name;
   std::vector<Sighting> seen;
   if (sightings != nullptr) context.sightings = &seen;
   for (const SourceFile& file : sources_.files) context.kernel.files.push_back(file.name);
@@ -299,23 +315,20 @@ ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candida
     if (!std::exchange(sightings->is_whole, true)) sightings->all.clear();
     sightings->all.insert(sightings->all.end(), seen.begin(), seen.end());
   }
-  if (warnings != nullptr && !backward_) add_warnings(context, declaration_, *warnings);
-  context.span_notes.masks_neutral_terms = backward_.has_value();
+  if (warnings != nullptr && !is_derived()) add_warnings(context, declaration_, *warnings);
+  context.span_notes.masks_neutral_terms = is_derived();
   mask_padding(context.kernel, context.span_notes, context.diagnostics);
   lower_packed_types(context.kernel, std::move(context.unpacked_bytes));
-  if (!backward_) {
-    gradient::drop_gradient_rules(context.kernel);
-    return std::move(context.kernel);
-  }
+  if (!is_derived()) return std::move(context.kernel);
   simplify(context.kernel);
   if (refuse_hazards(context.kernel, context.diagnostics, /*for_any_size=*/false)) simplify(context.kernel);
-  return backward_->derive(std::move(context.kernel), variant);
+  return std::move(context.kernel);
 }
 
 ir::Kernel KernelChecker::finish(ir::Kernel kernel, bool for_any_size) const {
   simplify(kernel);
   syntax::Diagnostics diagnostics(sources_);
-  if (!backward_ && refuse_hazards(kernel, diagnostics, for_any_size)) simplify(kernel);
+  if (!is_derived() && refuse_hazards(kernel, diagnostics, for_any_size)) simplify(kernel);
   speculate_loads(kernel);
   split_across_reductions(kernel);
   ir::verify(kernel);

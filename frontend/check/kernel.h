@@ -30,7 +30,7 @@ class KernelChecker {
   }* sightings = nullptr;
 
   ir::Position position() const { return declaration_.name.position; }
-  const Signature& signature() const { return backward_ ? backward_->signature() : signature_; }
+  const Signature& signature() const { return backward_ ? backward_->signature() : forward_; }
 
   /// As `Program::usual_parameters`.
   std::vector<std::pair<int, std::optional<int>>> usual_parameters() const;
@@ -41,16 +41,22 @@ class KernelChecker {
   std::vector<Candidate> candidates(const Variant& given, std::size_t most) const;
   /// Gives IR that is not yet simplified, and adds to `warnings` if that is not null.
   ir::Kernel lower(const Variant& variant, const Candidate& candidate, std::vector<Diagnostic>* warnings) const;
+  /// As `Program::tape_size`.
+  gradient::TapeSize tape_size(const Variant& variant, const Candidate& candidate) const;
   /// Simplifies what `lower` gave, puts it through `refuse_hazards` and `split_across_reductions`, and verifies it.
   ir::Kernel finish(ir::Kernel kernel, bool for_any_size) const;
 
  private:
   Variant as_written(const Variant& variant) const { return backward_ ? backward_->forward_variant(variant) : variant; }
+  bool is_derived() const { return backward_ || tape_; }
+  ir::Kernel lower_text(const Variant& variant, const Candidate& candidate, std::vector<Diagnostic>* warnings) const;
   [[noreturn]] void refuse_all(const Variant& variant, const std::vector<Candidate>& all) const;
 
   const syntax::Sources& sources_;
-  const syntax::KernelDeclaration& declaration_;  // Of a gradient, these two are the forward kernel's.
+  const syntax::KernelDeclaration& declaration_;  // These two are of the kernel that has the text.
   Signature signature_;
+  Signature forward_ = signature_;  // with any tape
+  std::optional<gradient::TapeParameter> tape_;
   std::optional<Backward> backward_;
 };
 

@@ -576,10 +576,11 @@ class Parser {
     if (accept("("))
       list(")", [&] { kernel.listed.push_back({.name = name("a parameter's name"), .optional = accept("?")}); });
     expect("=");
-    if (!at("gradient")) expected("`gradient`");
+    const bool is_taped = at("taped") && kernel.listed.empty();
+    if (!is_taped && !at("gradient")) expected("`gradient`");
     take();  // as a name, so that it is laid out like a call
     expect("(");
-    kernel.gradient_of = name("a kernel's name");
+    (is_taped ? kernel.tape_of : kernel.gradient_of) = name("a kernel's name");
     expect(")");
     end_statement();
     return kernel;

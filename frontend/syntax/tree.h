@@ -119,6 +119,8 @@ struct KernelDeclaration {
   /// `kernel name = gradient(forward)` has none of those, and may list its parameters by name.
   std::optional<Expression> gradient_of;
   std::vector<ParameterDeclaration> listed;
+  /// Nor has `kernel name = taped(forward)`, which only `Program::with_tape` is meant to write.
+  std::optional<Expression> tape_of;
 };
 
 struct Module {

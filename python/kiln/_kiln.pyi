@@ -2,7 +2,7 @@ from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, Literal, TypeAlias, final
 
-from kiln._signatures import Parameter
+from kiln._signatures import Formula, Parameter
 
 _Path: TypeAlias = str | PathLike[str]
 
@@ -167,6 +167,15 @@ def survey(kernel: Kernel, /, *arguments: object, **named: object) -> Survey:
 
     It takes milliseconds. A bundle with no text shows nothing.
     """
+
+def with_tape(kernel: Kernel, /) -> Kernel | None:
+    """The kernel with one more output, which its `gradient()` reads. None if it is not to have one."""
+
+def tape_formula(taped: Kernel, /, **named: object) -> Formula:
+    """The size of that output, which is 0 where it would not pay. Open candidates take their first value."""
+
+def price_candidates(kernel: Kernel, gpu: int | None, /, **named: object) -> dict[tuple[Any, ...], float]:
+    """The cost of such a call at large sizes, by the compile-time values that fit. With no compiler, none do."""
 
 @final
 class WarmCalls:

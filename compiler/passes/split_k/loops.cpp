@@ -45,8 +45,10 @@ class LoopFinder {
     }
     const auto is_too_deep = [&](ir::Value result) { return kernel_.type_of(result).rank() > kMostAxes; };
     if (loop.results.size() > kMostCarried || std::ranges::any_of(loop.results, is_too_deep)) return std::nullopt;
-    found.softmax = online_softmax_of(defs(), loop);
-    if (found.softmax) return found;
+    if (const auto softmax = online_softmax_of(defs(), loop); softmax && softmax->others.empty()) {
+      found.softmax = softmax;
+      return found;
+    }
 
     if (!is_product_loop(loop)) found.by_fn = fn_reductions_of(defs(), parallel_, loop);
     std::vector<std::size_t> others;

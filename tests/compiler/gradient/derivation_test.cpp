@@ -72,6 +72,23 @@ TEST(Derivation, ASoftmaxInThreePassesStoresItsGradientOnce) {
   EXPECT_THAT(ir::to_string(kernel), Not(HasSubstr("scratch")));
 }
 
+TEST(Derivation, AnOnlineSoftmaxNeedsNoHistoryHoweverItStarts) {
+  const auto loop = [](const std::string& range) {
+    return "for c in tiles(" + range + R"(, 64) {
+      let higher = max(top, max(x[r, c]))
+      total = total * exp(top - higher) + sum(exp(x[r, c] - higher))
+      plain += sum(x[r, c])
+      top = higher }
+    )";
+  };
+  for (const std::string start : {"-inf, 0.0", "-inf, 1.0", "x[r, 0], 1.0"}) {
+    const ir::Kernel kernel =
+        derived("kernel k(x: f32[R, C], out y: f32[R]) { parallel r in 0..R { var (top, total, plain) = (" + start +
+                ", 0.0)\n" + loop("r * 64") + loop("r * 64, C") + "y[r] = top + log(total) - plain } }");
+    EXPECT_THAT(ir::to_string(kernel), Not(HasSubstr("history"))) << start;
+  }
+}
+
 TEST(Derivation, OnlyAGatherTakesAtomics) {
   const std::string head =
       "kernel k(x: f32[R, C], w: f32[C], ids: i32[R], out y: f32[R, C]) { parallel r in 0..R, c in tiles(C, 8) {";

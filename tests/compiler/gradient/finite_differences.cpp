@@ -15,6 +15,7 @@ using Tensors = std::map<std::string, HostTensor>;
 
 constexpr double kStep = 1e-6;
 constexpr double kTolerance = 2e-6;
+constexpr std::int64_t kTapeWords = 1 << 16;
 
 HostTensor tensor_for(const Parameter& parameter, const Differentiable& problem, std::uint64_t seed) {
   Extents extents;
@@ -34,11 +35,16 @@ double inner_product(const HostTensor& a, const HostTensor& b) {
   return std::inner_product(left.begin(), left.end(), b.values().begin(), 0.0);
 }
 
+Program with_derived_kernels(const Differentiable& problem) {
+  const Program program = Program::parse(problem.text);
+  return problem.has_tape ? program.with_tape("k").with_gradient("k_taped") : program.with_gradient("k");
+}
+
 class Check {
  public:
   explicit Check(const Differentiable& problem)
       : problem_(problem),
-        program_(Program::parse(problem.text).with_gradient("k")),
+        program_(with_derived_kernels(problem)),
         forward_(program_.signature("k")),
         kernel_(Jit({.arch = "cpu", .mode = Mode::Interpret, .no_cache = true}).compile(problem.text, "k")) {
     for (const Parameter& parameter : forward_.parameters) {
@@ -100,16 +106,25 @@ class Check {
       if (parameter.access == Access::In && !is_left_out("d" + name))
         all.emplace("d" + name, HostTensor(parameter.type, all.at(name).extents()));
     }
+    if (!problem_.has_tape) return run_kernel(backend, "k_backward", all);
+    Tensors forward = {{"tape", HostTensor(DType::I32, {kTapeWords})}};
+    for (const auto& [name, tensor] : tensors_) forward.emplace(name, copy_of(tensor));
+    all.emplace("tape", run_kernel(backend, "k_taped", forward).at("tape"));
+    return run_kernel(backend, "k_taped_backward", all);
+  }
+
+  // Gives those of the tensors that it takes.
+  Tensors run_kernel(const std::string& backend, const std::string& kernel, const Tensors& all) const {
     Tensors used;
     std::vector<Given> arguments;
-    for (const Parameter& parameter : program_.signature("k_backward").parameters) {
+    for (const Parameter& parameter : program_.signature(kernel).parameters) {
       if (all.contains(parameter.name)) {
         arguments.emplace_back(used.emplace(parameter.name, all.at(parameter.name)).first->second);
       } else {
         arguments.emplace_back(absent);
       }
     }
-    run_on(backend, program_.files()[0].text, arguments, {}, "k_backward");
+    run_on(backend, program_.files()[0].text, arguments, {}, kernel);
     return used;
   }
 

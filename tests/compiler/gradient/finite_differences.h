@@ -14,6 +14,7 @@ struct Differentiable {
   std::map<std::string, std::int64_t> sizes;
   std::map<std::string, std::vector<double>> given;  ///< The other tensors are random.
   std::vector<std::string> left_out;                 ///< optional parameters of either kernel
+  bool has_tape = false;                             ///< The forward call fills one, on the same back end.
 };
 
 /// Runs `k_backward` on `backend`, and derives it unless the text does. Along a random direction for each input, its

@@ -152,8 +152,11 @@ TEST_P(RandomGradients, MatchFiniteDifferences) {
   const std::vector<std::string> all = backends();
   const auto first = setting("KILN_RANDOM_FIRST", 1000 * (std::ranges::find(all, GetParam()) - all.begin()));
   const std::uint64_t count = setting("KILN_RANDOM_COUNT", GetParam() == "interpreter" ? 200 : 10);
-  for (std::uint64_t seed = first; seed < first + count; ++seed)
-    EXPECT_TRUE(matches_finite_differences(GetParam(), Writer(seed).write())) << "seed " << seed;
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    Differentiable problem = Writer(seed).write();
+    problem.has_tape = seed % 2 == 1;
+    EXPECT_TRUE(matches_finite_differences(GetParam(), problem)) << "seed " << seed;
+  }
 }
 
 }  // namespace

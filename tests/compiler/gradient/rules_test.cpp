@@ -25,7 +25,13 @@ class Gradients : public BackendTest {
   }
 
  protected:
-  static void check(const Differentiable& problem) { EXPECT_TRUE(matches_finite_differences(GetParam(), problem)); }
+  static void check(Differentiable problem) {
+    EXPECT_TRUE(matches_finite_differences(GetParam(), problem));
+    problem.has_tape = true;
+    if (GetParam() == "interpreter") {
+      EXPECT_TRUE(matches_finite_differences(GetParam(), problem)) << "with a tape";
+    }
+  }
 
   // Every size leaves padding.
   static void check_body(const std::string& body, std::int64_t columns = 21) {
@@ -133,6 +139,25 @@ TEST_P(Gradients, OfSoftmaxes) {
       "higher)\n"
       "total = total * exp(top - shift) + sum(exp(v - shift)); top = higher }; y[r, 0] = top + log(total)");
   check_row(online + "for c in tiles(C, 8) { y[r, c] = exp(x[r, c] - top) / total }");
+}
+
+TEST_P(Gradients, OfOnlineSoftmaxesThatGoOnFromOthers) {
+  const auto over = [](const std::string& range, const std::string& more = "") {
+    return "for c in tiles(" + range + ", 4) { let higher = max(top, max(x[r, c]))\n" + more +
+           "\ntotal = total * exp((top - higher) * rate) + sum(exp((x[r, c] - higher) * rate) * exp(w[c]))\n"
+           "top = higher }\n";
+  };
+  const std::string rate = "let rate = 2 + s[]\n";
+  const std::string end = "y[r, 0] = top * rate + log(total)";
+  check_row(rate + "var (top, total) = (-inf, 0.0)\n" + over("r * 4") + over("r * 4, C") + end);
+  check_row(rate + "var (top, total) = (z[r, 0] + 1, exp(z[r, 1]))\n" + over("r * 4") + end);
+  check_row(rate + "var (top, total) = (-inf, exp(z[r, 1]))\n" + over("r * 4") + "y[r, 0] = total");
+  check_row(rate + "var (top, total, other) = (-inf, 1.0, s[])\n" + over("C", "other = sin(other) + sum(z[r, c])") +
+            end + " + other");
+  check_row(
+      rate + "var (top, total, peak, mass) = (-inf, 0.0, -inf, 0.0)\n" +
+      over("C", "let up = max(peak, max(z[r, c])); mass = mass * exp(peak - up) + sum(exp(z[r, c] - up)); peak = up") +
+      end + " * (peak + log(mass))");
 }
 
 TEST_P(Gradients, OfTilesThatIterationsShare) {

@@ -1,0 +1,108 @@
+// A trial derivation, with every candidate on the tape, shows which of them the backward kernel would read. A loop is
+// spared only if all of its own are kept, so they go there together or not at all.
+
+#include <map>
+
+#include "compiler/gradient/passes.h"
+#include "compiler/gradient/places.h"
+#include "compiler/gradient/tape.h"
+#include "compiler/ir/operands.h"
+
+namespace kiln::gradient {
+namespace {
+
+// So memory stays in proportion to the parameters. A gated pair of GEMMs has two accumulators for each output.
+constexpr std::int64_t kTapedForEachElement = 2;
+
+// A table has a row for each trip, so their counts must be known before the launch.
+bool runs_fixed_trips(const Places& places, const Op* op) {
+  if (op == nullptr) return true;
+  if (op->is<ir::For>() && (ir::leaves_early(*op) || !places.is_on_host(ir::LoopOp(*op).count()))) return false;
+  return !op->is<ir::WithGradient>() && runs_fixed_trips(places, places.defs.parent(*op));
+}
+
+Values candidates(const Places& places) {
+  Values values;
+  ir::walk(places.defs.kernel.body, [&](const Op& op) {
+    const bool is_loop = op.is<ir::For>() && !ir::leaves_early(op);
+    const bool takes_launch = op.is<ir::Reduce>() && ir::chain_of(op);
+    if (!(is_loop || takes_launch) || !runs_fixed_trips(places, places.defs.parent(op))) return;
+    values.insert(values.end(), op.results.begin(), op.results.end());
+    if (is_loop && runs_fixed_trips(places, &op))
+      values.insert(values.end(), op.body().parameters.begin() + 1, op.body().parameters.end());
+  });
+  return values;
+}
+
+Values read_by_gradient(const ir::Kernel& forward, const Values& offered) {
+  ir::Kernel trial = load_from_tape(forward, offered, {.parameter = kMaxParameters - 1});
+  const std::size_t first_table = trial.tensors.size() - offered.size();
+  try {
+    trial = differentiate(trial, full_request(trial)).kernel;
+  } catch (const NotDifferentiable&) {
+    return {};  // The gradients that are in fact wanted may not meet that.
+  }
+  const Places places(trial);
+  Values read;
+  for (std::size_t i = 0; i < offered.size(); ++i) {
+    if (!places.accesses_of(static_cast<int>(first_table + i)).empty()) read.push_back(offered[i]);
+  }
+  return read;
+}
+
+// The elements of the parameters that each run of `scope`'s region has to itself.
+std::int64_t own_elements(const Places& places, const Op& scope) {
+  const ir::Kernel& kernel = places.defs.kernel;
+  const IndexSet indices = set_of(places.indices_inside(scope));
+  std::map<int, std::int64_t> by_parameter;
+  ir::walk(scope.body(), [&](const Op& op) {
+    const std::optional<int> parameter = op.access() ? kernel.tensors[op.access()->tensor].parameter : std::nullopt;
+    if (!parameter || (indices & ~places.determined(op)) != 0) return;
+    by_parameter[*parameter] = std::max(by_parameter[*parameter], kernel.type_of(ir::AccessOp(op).tile()).elements());
+  });
+  std::int64_t total = 0;
+  for (const auto& [parameter, elements] : by_parameter) total += elements;
+  return total;
+}
+
+}  // namespace
+
+Request full_request(const ir::Kernel& forward) {
+  Request request(kMaxParameters);
+  for (int i = 0; i < kMaxParameters; ++i) request[i].value = i;
+  for (const ir::Tensor& tensor : forward.tensors) {
+    if (!tensor.parameter || tensor.view) continue;
+    if (tensor.access == Access::Out) request[*tensor.parameter].value.reset();
+    if (is_float(tensor.dtype)) request[*tensor.parameter].gradient = tensor.parameter;
+  }
+  return request;
+}
+
+Values choose_taped_values(const ir::Kernel& forward) {
+  const Places places(forward);
+  const Values offered = candidates(places);
+  if (offered.empty()) return {};
+  std::vector<Values> by_maker;
+  for (const Value value : read_by_gradient(forward, offered)) {
+    if (by_maker.empty() || &maker_of(places.defs, by_maker.back()[0]) != &maker_of(places.defs, value))
+      by_maker.emplace_back();
+    by_maker.back().push_back(value);
+  }
+
+  Values taped;
+  std::map<const Op*, std::int64_t> room;  // in each iteration of a `parallel`, or trip of a loop
+  for (const Values& values : by_maker) {
+    std::map<const Op*, std::int64_t> left = room;
+    for (const Value value : values) {
+      const Op* scope = places.indices_inside(*places.defs.owner(value)).back().op;
+      left.try_emplace(scope, kTapedForEachElement * own_elements(places, *scope));
+      left[scope] -= forward.type_of(value).elements();
+    }
+    if (std::ranges::any_of(left, [](const auto& entry) { return entry.second < 0; })) continue;
+    room = std::move(left);
+    taped.insert(taped.end(), values.begin(), values.end());
+  }
+  return taped;
+}
+
+}  // namespace kiln::gradient
