@@ -42,16 +42,16 @@ void Adjoint::copy(const Op& op) {
     throw NotDifferentiable(op.position,
                             fmt::format("deriving the gradient takes more than {} operations", kMostValues));
   if (op.is<ir::Assert>() || op.is<ir::Print>()) return;
+  const bool needs_prefixes = purpose == Purpose::Record || (purpose == Purpose::Rerun && ir::is_across(op));
   if (op.is<ir::WithGradient>()) {
     bind(op.result(), (*this)[op.source()]);
   } else if (op.access() != nullptr) {
     memory.copy(op);
   } else if (purpose == Purpose::Record && op.is<ir::For>()) {
     record_loop(*this, op);
-  } else if (purpose == Purpose::Record && op.is<ir::Scan>() && activity.has_active_result(op)) {
+  } else if (op.is<ir::Scan>() && needs_prefixes && activity.has_active_result(op)) {
     record_scan(*this, op);
   } else {
-    if (purpose == Purpose::Rerun && ir::is_across(op) && activity.has_active_result(op)) keep_first_prefix(*this, op);
     const Scoped inside(purpose, std::min(purpose, Purpose::Replay));
     Copier::copy(op);
   }

@@ -71,7 +71,6 @@ class Adjoint : public Copier {
 };
 
 void reverse_pure(Adjoint& a, const Op& op, const Cotangent& g);
-void keep_first_prefix(Adjoint& a, const Op& scan);
 void record_scan(Adjoint& a, const Op& scan);
 void reverse_fold(Adjoint& a, const Op& fold);
 void record_loop(Adjoint& a, const Op& loop);

@@ -61,6 +61,11 @@ Value Emitter::convert(Value x, DType to) { return simplifier::elementwise(*this
 
 Value Emitter::masked(Value x, Value condition) { return apply(Select, {condition, x, number(type_of(x).dtype, 0)}); }
 
+Value Emitter::scale(Value g, Value slope, std::optional<Value> rest) {
+  if (keeps_zeros) slope = masked(slope, is_nonzero(g));
+  return rest ? apply(Fma, {g, slope, *rest}) : apply(Mul, {g, slope});
+}
+
 Value Emitter::add(Value a, Value b) {
   if (is_all(a, 0)) return b;
   if (is_all(b, 0)) return a;
@@ -102,13 +107,13 @@ Value Emitter::dot(Value a, Value b, std::optional<bool> tf32) {
   return make(ir::Dot{tf32}, {a, b, zeros(type)}, type);
 }
 
-Value Emitter::sum(Value x, int axis) {
+Value Emitter::reduce(ScalarOp op, Value x, int axis) {
   ir::Type type = type_of(x);
   const int extent = type.shape[axis];
   type.shape.erase(type.shape.begin() + axis);
   if (extent == 1) return reshape(x, type.shape);
-  const auto plus = [&](const Values& pair) { return Values{apply(Add, pair)}; };
-  return emit(ir::Reduce{axis}, {x}, {type}, {combiner({x}, plus)})[0];
+  const auto combine = [&](const Values& pair) { return Values{apply(op, pair)}; };
+  return emit(ir::Reduce{axis}, {x}, {type}, {combiner({x}, combine)})[0];
 }
 
 int Emitter::add_scratch(std::string_view purpose, DType type, Values extents) {

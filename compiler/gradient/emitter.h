@@ -36,6 +36,8 @@ class Emitter : public simplifier::Numbering {
   explicit Emitter(ir::Kernel& kernel) : Numbering(kernel), kernel(kernel) {}
 
   ir::Kernel& kernel;
+  /// Whether a cotangent of 0 must stay 0 even where no mask says so, whatever slope it meets.
+  bool keeps_zeros = false;
 
   Shape shape_of(Value value) const { return type_of(value).shape; }
   /// Whether every element is that number, as a literal.
@@ -58,6 +60,9 @@ class Emitter : public simplifier::Numbering {
   Value convert(Value x, DType to);
   /// `x` where `condition` holds, and elsewhere 0.
   Value masked(Value x, Value condition);
+  /// `g` times `slope`, plus `rest`.
+  Value scale(Value g, Value slope, std::optional<Value> rest = std::nullopt);
+  Value is_nonzero(Value x) { return apply(ScalarOp::Ne, {x, number(type_of(x).dtype, 0)}); }
   /// The sum, with no work for what is zero: a product takes the other term as its accumulator.
   Value add(Value a, Value b);
 
@@ -68,7 +73,8 @@ class Emitter : public simplifier::Numbering {
   Value slice(Value x, std::vector<int> offsets, const Shape& shape);
   Value insert(Value whole, Value part, std::vector<int> offsets);
   Value dot(Value a, Value b, std::optional<bool> tf32);
-  Value sum(Value x, int axis);
+  Value reduce(ScalarOp op, Value x, int axis);
+  Value sum(Value x, int axis) { return reduce(ScalarOp::Add, x, axis); }
 
   /// Gives the new tensor's index.
   int add_scratch(std::string_view purpose, DType type, Values extents);

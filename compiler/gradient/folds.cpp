@@ -64,15 +64,17 @@ class Fold {
     return before;
   }
 
-  // Then the adjoint's only chain runs backwards, and takes one pass.
-  void keep_first_prefix() {
-    if (!two_sided_identity(a_.old, fold_.combiner())) return;
+  // Gives the prefixes, and keeps each tile's first. Then the adjoint's only chain runs backwards, and takes one pass.
+  Values keep_first_prefix() {
+    Values all = scan_exclusively(a_.all(fold_.inputs()), inits(), kind_.across);
+    if (!two_sided_identity(a_.old, fold_.combiner())) return all;
     std::vector<int>& tables = a_.first_prefixes[&op_];
-    for (const Value before : scan_exclusively(a_.all(fold_.inputs()), inits(), kind_.across)) {
+    for (const Value before : all) {
       const Value line = first_position_of(before);
       tables.push_back(e_.add_table("prefixes", {a_.iterations}, e_.type_of(line)));
       e_.store(tables.back(), e_.place_in_table({a_.iteration}, e_.shape_of(line)), line);
     }
+    return all;
   }
 
   // The combiner, on whole tiles.
@@ -231,9 +233,14 @@ class Fold {
   // Row `row` of a square matrix, times every `stride`th of `terms`.
   Value row_times(std::span<const Value> matrix, std::size_t size, std::size_t row, std::span<const Value> terms,
                   std::size_t stride = 1) {
-    Value total = e_.apply(Mul, {matrix[row * size], terms[0]});
-    for (std::size_t k = 1; k < size; ++k) total = e_.apply(Fma, {matrix[row * size + k], terms[k * stride], total});
-    return total;
+    std::optional<Value> total;
+    for (std::size_t k = 0; k < size; ++k) {
+      const Value entry = matrix[row * size + k];
+      // A slope of 0 also ends a product of slopes that has overflowed.
+      const Value term = e_.keeps_zeros ? e_.masked(terms[k * stride], e_.is_nonzero(entry)) : terms[k * stride];
+      total = e_.scale(term, entry, total);
+    }
+    return *total;
   }
 
   // Runs u -> matrix u + offset the other way from `start`, and gives the u that reaches each position.
@@ -365,13 +372,12 @@ class Fold {
 
 }  // namespace
 
-void keep_first_prefix(Adjoint& a, const Op& scan) { Fold(a, scan).keep_first_prefix(); }
-
 // One scan serves both the results and the rule.
 void record_scan(Adjoint& a, const Op& scan) {
   Fold fold(a, scan);
+  const bool is_rerun = a.purpose == Adjoint::Purpose::Rerun;
   const Scoped purpose(a.purpose, Adjoint::Purpose::Replay);
-  const Values before = a.prefixes[&scan] = fold.prefixes();
+  const Values before = a.prefixes[&scan] = is_rerun ? fold.keep_first_prefix() : fold.prefixes();
   a.bind(scan.results, scan.as<ir::Scan>()->exclusive ? before : fold.step(before));
 }
 

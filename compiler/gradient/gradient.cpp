@@ -31,6 +31,7 @@ ir::Kernel derive(ir::Kernel forward, const Request& request, std::optional<Tape
   interchange_loops(derivation);
   promote_updates(derivation);
   transpose_products(derivation);
+  order_parallels(derivation);
   lower_updates(derivation);
   // That leaves only the updates of the partial sums that it made.
   promote_updates(derivation);

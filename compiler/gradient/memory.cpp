@@ -42,6 +42,8 @@ NotDifferentiable lack_of(const Role& role) {
 
 }  // namespace
 
+Memory::Memory(Adjoint& a, const Request& request) : a_(a), request_(request), overwrites_(a.places, a.activity) {}
+
 int Memory::base_of(int tensor) const {
   return a_.old.tensors[tensor].view ? a_.old.tensors[tensor].view->base : tensor;
 }
@@ -55,25 +57,18 @@ bool Memory::is_reshape(int tensor) const {
   return tensors[tensor].dtype == tensors[base_of(tensor)].dtype;
 }
 
-std::vector<const Op*> Memory::writes_of(int tensor) const {
-  std::vector<const Op*> writes = a_.places.accesses_of(tensor);
-  std::erase_if(writes, [](const Op* access) { return access->is<ir::Load>(); });
-  return writes;
+// Whether its adjoint must clear the sums that it reads, so that no earlier write gets them too.
+bool Memory::clears_sums(const Op& write) const {
+  const int index = write.access()->tensor;
+  const ir::Tensor& tensor = a_.old.tensors[index];
+  if (tensor.parameter && tensor.access == Access::InOut && request_[*tensor.parameter].gradient)
+    return overwrites_.replaces(write);
+  return !roles_[index].writers && overwrites_.may_hide(write);
 }
 
-// If so, its adjoint must clear the sums that it reads. Of iterations that store one value to one place, that also
-// leaves the cotangent to just one.
-bool Memory::hides_a_write(const Op& store) const {
-  const Places& places = a_.places;
-  const ir::Tensor& tensor = a_.old.tensors[store.access()->tensor];
-  if (tensor.parameter && tensor.access == Access::InOut && request_[*tensor.parameter].gradient) return true;
-  return std::ranges::any_of(writes_of(store.access()->tensor), [&](const Op* write) {
-    if (!a_.activity.is_active(ir::AccessOp(*write).value())) return false;
-    if (write == &store) return !places.is_injective(store);
-    const bool may_be_earlier =
-        places.comes_before(*write, store) || &places.parallel_around(*write) == &places.parallel_around(store);
-    return may_be_earlier && !places.are_disjoint(*write, store);
-  });
+Value Memory::number_of(const Op& write) {
+  const std::vector<const Op*> writes = overwrites_.writes_of(write.access()->tensor);
+  return a_.e.literal(DType::I32, std::ranges::find(writes, &write) - writes.begin());
 }
 
 // A `require` on the layout of a tensor that the backward kernel lacks is dropped.
@@ -126,11 +121,15 @@ void Memory::add_sums(int index) {
   const bool is_result = gradient && !tensor.view && tensor.access != Access::Out;
   const std::vector<const Op*>& accesses = a_.places.accesses_of(index);
   if (!is_result && (!a_.activity.is_active_tensor(index) || !is_float(tensor.dtype) || accesses.empty())) return;
-  const auto changes_sums = [&](const Op* access) {
-    return access->is<ir::Store>() ? hides_a_write(*access) : a_.activity.has_active_result(*access);
-  };
-  if (gradient && tensor.access == Access::Out && !tensor.view && std::ranges::none_of(accesses, changes_sums)) {
+  const bool has_hidden_writes = std::ranges::any_of(accesses, [&](const Op* op) { return overwrites_.may_hide(*op); });
+  const bool is_updated = std::ranges::any_of(
+      accesses, [&](const Op* op) { return a_.activity.has_active_result(*op) && !overwrites_.accumulates(*op); });
+  // What is hidden may be anything, as where a later pass mends an overflow.
+  e.keeps_zeros |= has_hidden_writes;
+  if (gradient && tensor.access == Access::Out && !tensor.view && !is_updated &&
+      (!has_hidden_writes || overwrites_.has_one_last_writer(index))) {
     roles_[index].sums = gradient;
+    if (has_hidden_writes) roles_[index].writers = e.add_scratch("writers", DType::U8, a_.all(tensor.extents));
     return;
   }
   const DType type = tensor.dtype == DType::F64 ? DType::F64 : DType::F32;
@@ -150,7 +149,7 @@ void Memory::begin() {
   for (int i = 0; i < count; ++i) {
     add_sums(i);
     const std::optional<int> passed = roles_[base_of(i)].passed;
-    const std::vector<const Op*> writes = writes_of(i);
+    const std::vector<const Op*> writes = overwrites_.writes_of(i);
     if (passed && a_.old.tensors[i].access == Access::InOut && is_reshape(i)) {
       e.for_each_tile(i, [&](const Place& place) { e.store(i, place, load_reshaped(e, *passed, i, place)); });
     } else if (roles_[i].passed && writes.size() == 1) {
@@ -216,7 +215,7 @@ Value Memory::load(const Op& op) {
   if (a_.old.tensors[tensor].access == Access::In) return from(tensor);
   if (!is_reshape(tensor))
     return missing(op, "the gradient needs what this loads, from a tensor that is written through another view");
-  const std::vector<const Op*> writes = writes_of(tensor);
+  const std::vector<const Op*> writes = overwrites_.writes_of(tensor);
   const bool is_first =
       std::ranges::none_of(writes, [&](const Op* write) { return a_.places.may_precede(*write, op); });
   if (is_first && roles_[tensor].passed && a_.old.tensors[tensor].access == Access::InOut)
@@ -231,7 +230,11 @@ Value Memory::load(const Op& op) {
 
 void Memory::copy(const Op& access) {
   if (access.is<ir::Load>()) return a_.bind(access.result(), load(access));
-  if (a_.purpose == Purpose::Rerun) a_.Copier::copy(access);
+  if (a_.purpose == Purpose::Rerun) {
+    a_.Copier::copy(access);
+    if (const std::optional<int> writers = roles_[access.access()->tensor].writers)
+      a_.e.store(*writers, a_.place_of(access), number_of(access));
+  }
   if (access.results.empty()) return;
   a_.bind(access.result(), missing(access,
                                    "the gradient needs what this atomic gave, which depends on the order in which "
@@ -275,7 +278,7 @@ void Memory::reverse(const Op& access) {
   const Value tile = access.operands[0];
   const std::optional<Cotangent> loaded = access.results.empty() ? std::nullopt : a_.take(access.result());
   const auto* atomic = access.as<ir::Atomic>();
-  if (access.is<ir::Load>() && !loaded) return;
+  if (access.is<ir::Load>() && (!loaded || overwrites_.accumulates(access))) return;
   const Values masks = inside(access);
   if (loaded && atomic == nullptr && a_.wants(tile)) {
     Value is_inside = e.literal(DType::Bool, 1);
@@ -299,7 +302,9 @@ void Memory::reverse(const Op& access) {
     const auto is_foreign = [&](Value holds) { return std::ranges::count(masks, holds) == 0; };
     return e.update(sums, place, without_masks(e, *loaded, is_foreign).value);
   }
-  const Value taken = atomic == nullptr && hides_a_write(access) ? e.exchange(sums, place) : e.load(sums, place);
+  Value taken = clears_sums(access) ? e.exchange(sums, place) : e.load(sums, place);
+  if (const std::optional<int> writers = roles_[tensor].writers)
+    taken = e.masked(taken, e.apply(Eq, {e.convert(e.load(*writers, place), DType::I32), number_of(access)}));
   Cotangent g{e.convert(taken, widened(a_.old.tensors[tensor].dtype))};
   for (const Value mask : masks) g = only_where(e, g, mask);
   for (Mask& mask : g.masks) mask.is_applied = true;

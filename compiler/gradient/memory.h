@@ -2,7 +2,8 @@
 
 // What becomes of the forward kernel's tensors. One that it writes turns into scratch, which the rerun fills. Each
 // active one gets a tensor of sums: the adjoint of a load updates it, and that of a store takes its cotangent from
-// there.
+// there. An output that needs no updates has its given gradient as its sums. If its stores overlap, the rerun notes
+// which one is the last at each element.
 
 #include <map>
 #include <set>
@@ -10,6 +11,7 @@
 
 #include "compiler/gradient/emitter.h"
 #include "compiler/gradient/gradient.h"
+#include "compiler/gradient/overwrites.h"
 
 namespace kiln::gradient {
 
@@ -17,7 +19,7 @@ class Adjoint;
 
 class Memory {
  public:
-  Memory(Adjoint& a, const Request& request) : a_(a), request_(request) {}
+  Memory(Adjoint& a, const Request& request);
 
   /// Declares the tensors, and adds what comes before the rerun.
   void begin();
@@ -39,6 +41,7 @@ class Memory {
     std::optional<int> passed;    ///< the parameter, for a tensor that is written
     std::optional<int> gradient;  ///< the parameter
     std::optional<int> sums;
+    std::optional<int> writers;  ///< of each element, the number of its last write
   };
 
   void adopt_arguments();
@@ -46,8 +49,8 @@ class Memory {
   void add_sums(int tensor);
   int base_of(int tensor) const;
   bool is_reshape(int tensor) const;
-  std::vector<const Op*> writes_of(int tensor) const;
-  bool hides_a_write(const Op& store) const;
+  bool clears_sums(const Op& write) const;
+  Value number_of(const Op& write);
   Value missing(const Op& access, const std::string& message);
   Value load(const Op& op);
   Value taped(const Op& load);
@@ -55,6 +58,7 @@ class Memory {
 
   Adjoint& a_;
   const Request& request_;
+  const Overwrites overwrites_;
   std::vector<Roles> roles_;                   // by old tensor
   std::map<const Op*, int> tapes_;             // by load
   std::map<int, NotDifferentiable> refusals_;  // by tensor that must not be read

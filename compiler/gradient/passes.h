@@ -50,6 +50,7 @@ void merge_updates(Derivation& derivation);
 void promote_updates(Derivation& derivation);
 void interchange_loops(Derivation& derivation);
 void transpose_products(Derivation& derivation);
+void order_parallels(Derivation& derivation);
 void lower_updates(Derivation& derivation);
 void sink_broadcasts(Derivation& derivation);
 

@@ -56,7 +56,7 @@ Value second_wins(Adjoint& a, const Op& op) {
 Cotangent elementwise_cotangent(Adjoint& a, const Op& op, int i, Cotangent g) {
   Emitter& e = a.e;
   const Values x = a.all(op.operands);
-  const auto scaled = [&](Value factor) { return with_value(g, e.apply(Mul, {g.value, factor})); };
+  const auto scaled = [&](Value factor) { return with_value(g, e.scale(g.value, factor)); };
   const auto negated = [&](const Cotangent& h) { return Cotangent{e.apply(Neg, {h.value}), h.masks}; };
   const auto chosen = [&](Value condition, bool is_true) {
     return only_where(e, g, is_true ? condition : e.apply(Not, {condition}));
@@ -179,6 +179,11 @@ Cotangent operand_cotangent(Adjoint& a, const Op& op, int side, Cotangent g) {
   // A gradient needs more range and precision than 8 bits have.
   const DType type = is_f8(a.old.type_of(other).dtype) ? DType::BF16 : a.old.type_of(other).dtype;
   Value factor = e.convert(a[other], type);
+  if (e.keeps_zeros) {
+    Shape lines = e.shape_of(g.value);
+    lines[kept] = 1;
+    factor = e.masked(factor, e.reshape(e.reduce(Or, e.is_nonzero(g.value), kept), lines));
+  }
   for (const Mask& mask : g.masks) {
     if (varies_along(e, mask.holds, summed) && !varies_along(e, mask.holds, kept) &&
         !a.memory.is_zero_outside(other, mask.holds))
@@ -207,6 +212,7 @@ void reverse_by_own_rule(Adjoint& a, const Op& op, Cotangent g) {
     from_g.insert(step.results.begin(), step.results.end());
   }
   if (!is_elementwise) g = applied(a.e, g);
+  if (is_elementwise && a.e.keeps_zeros) g = only_where(a.e, g, a.e.is_nonzero(g.value));
   const Values cotangents = a.copy_for(Adjoint::Purpose::Replay, rule, {g.value});
   for (std::size_t i = 0; i < cotangents.size(); ++i) {
     const Value x = op.operands[i + 1];

@@ -62,6 +62,13 @@ TEST_P(RowScans, RatesMayMultiplyToMoreThanAnyTypeHolds) {
   run("lib:recurrence_backward", {later, ones, dh, da, db});
   EXPECT_TRUE(matches(db, [&](At at) { return h(at.i, kLength - 1 - at.j); }));
   EXPECT_TRUE(matches(da, [&](At at) { return db(at) * (at.j == 0 ? 0 : 1); }));
+
+  // So is the derived one, although these states are all 0.
+  const std::string derived = "import \"lib:recurrence\"\nkernel g(a, b, dh, da, db) = gradient(recurrence)";
+  const HostTensor zeros = HostTensor(F32, extents).fill([](At) { return 0; });
+  const HostTensor derived_db(F32, extents);
+  run_on(GetParam(), derived, {later, zeros, dh, da, derived_db}, {}, "g");
+  EXPECT_TRUE(matches(derived_db, db.values()));
 }
 
 TEST_P(RowScans, SumsTakeTheTypeOfAWiderResult) {
