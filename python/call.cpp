@@ -95,7 +95,8 @@ void PythonCall::on_argument(std::size_t position, Work work) const {
   }
 }
 
-PythonCall::PythonCall(const Kernel& kernel, const nb::args& positional, const nb::kwargs& named) : kernel_(kernel) {
+PythonCall::PythonCall(const Kernel& kernel, const nb::args& positional, const nb::kwargs& named, TorchChecks checks)
+    : kernel_(kernel), checks_(checks) {
   arguments.reserve(positional.size() + named.size());
   for (const nb::handle value : positional) add({}, value);
   for (const auto [key, value] : named) {
@@ -194,7 +195,8 @@ Argument PythonCall::convert(nb::handle value) {
   const std::optional<ArrayClass> array_class = array_class_of(value.type());
   if (!array_class && nb::isinstance<Placeholder>(value)) return nb::cast<const Placeholder&>(value).view;
   if (!array_class) return convert(frameworks().attr("plain_value")(value));
-  const auto [table, is_torch] = *array_class;
+  const dlpack::ExchangeTable* table = array_class->table;
+  const bool is_torch = array_class->is_torch && checks_ == TorchChecks::Needed;
   if (is_torch) note_torch_tensor(value);
   if (table != nullptr) {
     dlpack::Tensor tensor{};
@@ -258,8 +260,8 @@ std::string PythonCall::describe(std::size_t position) const {
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): another thread may tune the original once the GIL is released
-void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named) {
-  PythonCall call(kernel, positional, named);
+void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named, TorchChecks checks) {
+  PythonCall call(kernel, positional, named, checks);
   call.expect_launchable();
   try {
     without_gil([&](GilRelease& released) {

@@ -27,11 +27,15 @@ struct Placeholder {
 /// Of its name, or a framework's type.
 DType element_type_of(nb::handle type);
 
+/// Those of torch_tensors.h. An operator has seen to them for its inputs, and its outputs are new.
+enum class TorchChecks : bool { Needed, Done };
+
 /// The arguments of a Python call, as Kiln takes them. It borrows the arrays' memory, and is made and destroyed with
 /// the GIL held.
 class PythonCall {
  public:
-  PythonCall(const Kernel& kernel, const nb::args& positional, const nb::kwargs& named);
+  PythonCall(const Kernel& kernel, const nb::args& positional, const nb::kwargs& named,
+             TorchChecks checks = TorchChecks::Needed);
 
   /// Refuses a launch that a tracer would miss, and scratch on another device, which would cost a GPU its context.
   void expect_launchable() const;
@@ -69,6 +73,7 @@ class PythonCall {
   void on_argument(std::size_t position, Work work) const;
 
   const Kernel& kernel_;
+  TorchChecks checks_;
   std::vector<Pending> pending_;
   std::vector<nb::object> capsules_;
   bool has_torch_tensors_ = false;
@@ -83,7 +88,8 @@ class PythonCall {
 };
 
 /// `Kernel.__call__`
-void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named);
+void launch(Kernel kernel, const nb::args& positional, const nb::kwargs& named,
+            TorchChecks checks = TorchChecks::Needed);
 
 /// `kiln.synchronize`
 void synchronize_with(nb::handle array, nb::handle stream);

@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "runtime/support/fail.h"
-#include "runtime/types/dtype.h"
 
 namespace kiln::python {
 namespace {
@@ -45,19 +44,24 @@ bool is_negated(nb::handle tensor) {
 }
 
 /// Functional tensors and lazy zeros have no memory, and give their offset from a null pointer as an address.
-bool lacks_memory(nb::handle tensor, const View& memory) {
+bool lacks_memory(nb::handle tensor, std::uintptr_t address) {
   constexpr std::uint64_t past_any_offset = std::uint64_t{1} << 40;
-  const auto address = reinterpret_cast<std::uintptr_t>(memory.data);
-  return address < past_any_offset &&
-         address == nb::cast<std::uint64_t>(tensor.attr("storage_offset")()) * size_of(memory.type) &&
-         nb::cast<std::int64_t>(tensor.attr("numel")()) != 0;
+  if (address >= past_any_offset) return false;
+  const auto ask = [&](const char* method) { return nb::cast<std::uint64_t>(tensor.attr(method)()); };
+  const std::uint64_t offset = ask("storage_offset");
+  return address == (offset == 0 ? 0 : offset * ask("element_size")) && ask("numel") != 0;
 }
 
 }  // namespace
 
 void expect_value_in_memory(nb::handle tensor, const View& memory) {
   if (is_negated(tensor)) fail("it is lazily negated; call `resolve_neg()` on it");
-  if (lacks_memory(tensor, memory)) fail("it has no memory; use `kiln.torch.operator`, or a `torch.library.custom_op`");
+  if (lacks_memory(tensor, reinterpret_cast<std::uintptr_t>(memory.data)))
+    fail("it has no memory; use `kiln.torch.operator`, or a `torch.library.custom_op`");
+}
+
+bool is_value_in_memory(nb::handle tensor, std::uintptr_t address) {
+  return functions().is_negated(tensor).ptr() != Py_True && !lacks_memory(tensor, address);
 }
 
 void expect_no_tracer(std::string_view kernel) {

@@ -9,6 +9,7 @@
 
 #include "3rdparty/dlpack_api.h"
 #include "python/call.h"
+#include "python/torch_tensors.h"
 #include "runtime/support/hash_words.h"
 #include "tools/commands/loaded_kernel.h"
 
@@ -36,17 +37,21 @@ struct Recipe {
   std::vector<nb::object> held;  ///< The form has their addresses, which nothing else must come to have.
 };
 
+struct Tensor {
+  nb::handle array;
+  std::uintptr_t address;
+};
+
 class WarmCalls {
  public:
-  WarmCalls(nb::tuple array_classes, nb::set free_scalars)
-      : classes_(std::move(array_classes)),
-        free_scalars_(std::move(free_scalars)),
-        table_(exchange_table_of(classes_[0])) {}
+  explicit WarmCalls(nb::tuple array_classes)
+      : classes_(std::move(array_classes)), table_(exchange_table_of(classes_[0])) {}
 
   nb::object run(const nb::dict& call) {
     const auto found = describe(call) ? recipes_.find(form_) : recipes_.end();
     if (found == recipes_.end()) return nb::none();
     const std::shared_ptr<const Recipe> recipe = found->second;  // Other threads may run from here on.
+    const std::vector<Tensor> tensors = tensors_;
     std::vector<nb::handle> values;
     values.reserve(call.size() + recipe->makers.size());
     for (const auto [name, value] : call) values.push_back(value);
@@ -54,6 +59,8 @@ class WarmCalls {
     nb::list outputs;
     const bool is_current = surviving_shutdown([&] {
       if (!recipe->guard.is_none() && !recipe->guard().is(recipe->expected)) return false;
+      if (!std::ranges::all_of(tensors, [](const Tensor& one) { return is_value_in_memory(one.array, one.address); }))
+        return false;
       for (const nb::object& make : recipe->makers) {
         const nb::object output = make();
         outputs.append(output);
@@ -67,14 +74,19 @@ class WarmCalls {
     if (!arguments.is_valid()) nb::raise_python_error();
     for (Py_ssize_t i = 0; const int place : recipe->places)
       PyTuple_SetItem(arguments.ptr(), i++, Py_NewRef(place < 0 ? Py_None : values.at(place).ptr()));
-    launch(nb::cast<const tools::LoadedKernel&>(recipe->kernel).kernel, arguments, recipe->settings);
+    launch(nb::cast<const tools::LoadedKernel&>(recipe->kernel).kernel, arguments, recipe->settings, TorchChecks::Done);
     return outputs;
   }
 
-  void remember(const nb::dict& call, nb::object kernel, std::vector<nb::object> makers, std::vector<int> places,
-                const nb::dict& settings, nb::object guard, nb::object expected) {
-    Recipe recipe{std::move(kernel), std::move(makers),  std::move(places), nb::borrow<nb::kwargs>(settings),
-                  std::move(guard),  std::move(expected)};
+  void remember(const nb::dict& call, nb::set free_scalars, nb::object kernel, std::vector<nb::object> makers,
+                std::vector<int> places, const nb::dict& settings, const nb::object& guard) {
+    free_scalars_ = std::move(free_scalars);
+    Recipe recipe{std::move(kernel),
+                  std::move(makers),
+                  std::move(places),
+                  nb::borrow<nb::kwargs>(settings),
+                  guard,
+                  guard.is_none() ? guard : guard()};
     for (const auto [name, value] : call) {
       recipe.held.push_back(nb::borrow(name));
       if (is_array(value)) continue;
@@ -95,10 +107,11 @@ class WarmCalls {
     return false;
   }
 
-  /// Sets `form_`. False if the call has none.
+  /// Sets `form_` and `tensors_`. False if the call has none.
   bool describe(const nb::dict& call) {
     if (table_ == nullptr) return false;
     form_.clear();
+    tensors_.clear();
     for (const auto [name, value] : call) {
       form_.push_back(identity_of(name.ptr()));
       form_.push_back(identity_of(value.type().ptr()));
@@ -113,6 +126,7 @@ class WarmCalls {
   bool describe_array(nb::handle array) {
     dlpack::Tensor tensor{};
     if (table_->describe(array.ptr(), &tensor) != 0) return false;
+    tensors_.push_back({array, reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset});
     form_.push_back(std::bit_cast<Bits>(tensor.device));
     form_.push_back(Bits{std::bit_cast<std::uint32_t>(tensor.dtype)} << 32 | static_cast<Bits>(tensor.ndim));
     form_.insert(form_.end(), tensor.shape, tensor.shape + tensor.ndim);
@@ -134,7 +148,9 @@ class WarmCalls {
   nb::tuple classes_;
   nb::set free_scalars_;
   const dlpack::ExchangeTable* table_;
-  Form form_;  // kept for its memory; guarded by the GIL
+  // These two are kept for their memory, and guarded by the GIL.
+  Form form_;
+  std::vector<Tensor> tensors_;
   std::unordered_map<Form, std::shared_ptr<const Recipe>, FormHash> recipes_;
 };
 
@@ -143,10 +159,10 @@ class WarmCalls {
 void define_warm_calls(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<WarmCalls>(module, "WarmCalls")
-      .def(nb::init<nb::tuple, nb::set>())
+      .def(nb::init<nb::tuple>())
       .def("run", &WarmCalls::run)
-      .def("remember", &WarmCalls::remember, "call"_a, "kernel"_a, "makers"_a, "places"_a, "settings"_a,
-           "guard"_a.none(), "expected"_a.none())
+      .def("remember", &WarmCalls::remember, "call"_a, "free_scalars"_a, "kernel"_a, "makers"_a, "places"_a,
+           "settings"_a, "guard"_a.none())
       .def("forget", &WarmCalls::forget);
 }
 

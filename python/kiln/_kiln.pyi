@@ -181,24 +181,25 @@ def price_candidates(kernel: Kernel, gpu: int | None, /, **named: object) -> dic
 class WarmCalls:
     """Does again what an operator did for a call with the same names, types, shapes, strides and settings."""
 
-    def __init__(self, array_classes: tuple[type, ...], free_scalars: set[str], /) -> None:
-        """Only arrays of these very classes are served. The values of `free_scalars` may differ between such calls."""
+    def __init__(self, array_classes: tuple[type, ...], /) -> None:
+        """Only arrays of these very classes are served."""
 
     def run(self, call: dict[str, Any], /) -> list[Any] | None:
-        """Gives the outputs, or does nothing if no such call is remembered."""
+        """Gives the outputs, or does nothing if no such call is remembered. It bumps no tensor's version."""
 
     def remember(
         self,
         call: dict[str, Any],
+        free_scalars: set[str],
         kernel: Kernel,
         makers: Sequence[Callable[[], object]],
         places: Sequence[int],
         settings: dict[str, Any],
         guard: Callable[[], bool] | None,
-        expected: bool | None,
     ) -> None:
-        """While `guard` gives `expected`, such a call makes its outputs and calls `kernel` with the `settings`.
+        """While `guard` gives what it does now, such a call makes its outputs and calls `kernel` with the `settings`.
 
+        The values of `free_scalars`, which are the same names each time, may differ between such calls.
         Each of `places` picks an argument from the call's values followed by its outputs, or is -1 for None.
         """
 

@@ -58,22 +58,19 @@ def on_plain_pytorch(name):
 
 @contextlib.contextmanager
 def counting_launches():
-    from kiln.torch import _launch
+    from kiln.torch import _settings
+    from kiln.torch._operator import Operator
 
-    counts, launch = collections.Counter(), _launch.launch
+    counts, start = collections.Counter(), Operator.start
 
-    def counted(name, /, *arguments, **named):
-        counts[name] += 1
-        launch(name, *arguments, **named)
+    def counted(operator, named):
+        counts[operator.name] += 1
+        return start(operator, named)
 
-    _launch.launch = counted
-    from kiln.dropins import _launch as extensions
-
-    extensions.launch = counted
-    with mock.patch.object(_launch.Launcher, "remember"):  # A call that is remembered would pass by `launch`.
-        _launch.use(_launch._jit)
+    # A call that is remembered would pass by `start`.
+    with mock.patch.object(Operator, "start", counted), mock.patch.object(Operator, "_remember"):
+        _settings.use(_settings._jit)
         yield counts
-    _launch.launch = extensions.launch = launch
 
 
 def launches_when_traced(device):

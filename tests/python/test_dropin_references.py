@@ -14,7 +14,6 @@ from kiln.dropins import (
     _selective_state_update,
     _ssd_combined,
 )
-from kiln.torch import _launch
 from kiln.torch._operator import Operator
 
 
@@ -24,7 +23,7 @@ def agree(monkeypatch):
         def without_kiln(**given):
             with monkeypatch.context() as patch:
                 patch.setattr(Operator, "run", None)
-                patch.setattr(_launch, "launch", None)
+                patch.setattr(Operator, "start", None)
                 return reference(**given)
 
         check(function, without_kiln, **arguments)

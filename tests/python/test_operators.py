@@ -356,11 +356,18 @@ def test_a_mistake_that_a_conversion_would_hide_names_the_argument(mistake):
         kt.norm: {"x": randn(3, 8), "weight": randn(8), "bias": randn(8), "residual": randn(3, 8)},
         kt.fft_conv: {"u": randn(2, 3, 8), "k": randn(3, 8), "pregate": randn(2, 3, 8)},
         kt.depthwise_conv1d: {"x": randn(2, 3, 8), "weight": randn(3, 3), "bias": randn(3)},
+        kt.chunked_scan: {name: one for name, one in chunked_arguments().items() if torch.is_tensor(one)},
     }
     for function, given in calls.items():
         for name, tensor in given.items():
             with pytest.raises((TypeError, ValueError, kiln.Error), match=f"`{name}`"):
                 function(**given | {name: mistake(tensor.detach())})
+
+
+def test_packed_sequences_must_all_have_one_length():
+    given = {name: one[:1] if name in ("x", "dt", "B", "C", "z") else one for name, one in chunked_arguments().items()}
+    with pytest.raises(kiln.Error, match="`dt` has shape"):
+        kt.chunked_scan(**given | {"dt": randn(1, 80, 4)}, offsets=ints(0, 30, 70))
 
 
 def test_shapes_that_do_not_broadcast_are_named():

@@ -212,6 +212,17 @@ def test_derived_gradients():
     assert not spread(w, ints(3, 0, 1), SLOTS=5)[1].requires_grad
 
 
+def test_repeated_calls_differ_in_what_they_take_give_and_want():
+    x, w, bias = leaves((2, 3), (3,), (3,))
+    for _ in range(2):
+        assert_same(lambda x: gate(x, w.detach()), lambda x: plain_gate(x, w), x)
+        assert_same(lambda w: gate(x.detach(), w, None, 3), lambda w: plain_gate(x, w, 0, 3), w)
+        assert_same(lambda *given: gate(*given, 0.5), lambda *given: plain_gate(*given, 0.5), x, w, bias)
+        assert_same(lambda x: gate(x, w, sums=False), lambda x: plain_gate(x, w), x)
+        assert_same(lambda x: gate(x, w, sums=True)[0], lambda x: plain_gate(x, w), x)
+        assert_same(lambda x: gate(x, w, sums=True)[1], lambda x: plain_gate(x, w).sum(1), x)
+
+
 def test_a_backward_kernel_is_given_the_outputs_that_it_names():
     assert gradcheck(wave, leaves((4,), dtype=torch.float64))
     assert_same(lambda x: checkpoint(wave, x, use_reentrant=False), torch.sin, *leaves((4,)))

@@ -11,7 +11,7 @@ from references import DEVICE, check, randn
 
 import kiln
 import kiln.torch as kt
-from kiln.torch import _launch
+from kiln.torch._operator import Operator
 
 N = 37
 F8 = torch.float8_e4m3fn
@@ -36,9 +36,9 @@ def setting(request, monkeypatch):
     if arch:
         kt.use(kiln.Jit(arch, mode="simulate"))
     if BM:
-        launch = _launch.launch
-        monkeypatch.setattr(_launch.Launcher, "remember", lambda *_: None)
-        monkeypatch.setattr(_launch, "launch", lambda *arguments, **named: launch(*arguments, **named, BM=BM))
+        start = Operator.start
+        monkeypatch.setattr(Operator, "_remember", lambda *_: None)
+        monkeypatch.setattr(Operator, "start", lambda operator, named: start(operator, named | {"BM": BM}))
 
     def place(value):
         return value.to("cpu" if arch else DEVICE) if isinstance(value, torch.Tensor) else value

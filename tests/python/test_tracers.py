@@ -39,7 +39,7 @@ def test_autograd_notices_that_a_saved_tensor_was_written(add):
         lambda x: kt.causal_conv1d_update(x.view(1, 2, 2), rand(1, 2), rand(2, 3)),
         lambda x: _causal_conv1d_cuda.causal_conv1d_update(rand(1, 2), x.view(1, 2, 2), rand(2, 3), None, False),
     ]
-    for write in writes:
+    for write in writes * 2:  # An operator takes a quicker way the second time.
         x = torch.full((4,), 3.0, device=DEVICE)
         product = w * x
         write(x)

@@ -39,14 +39,14 @@ def _by_name(forms: tuple[str, ...], arguments: tuple[Any, ...]) -> dict[str, An
 def causal_conv1d_fwd(x: Tensor, *arguments: Any) -> Tensor | None:
     given = _by_name(_FORWARD, arguments)
     made = {} if "y" in given else {"y": like(x)}
-    _launch("causal_conv1d", x, **given, **made)
+    _launch("causal_conv1d", x=x, **given, **made)
     return made.get("y")
 
 
 def causal_conv1d_bwd(x: Tensor, *arguments: Any) -> list[Tensor | None] | None:
     given = _by_name(_BACKWARD, arguments)
     if "dweight" in given:
-        _launch("causal_conv1d_backward", x, **given)
+        _launch("causal_conv1d_backward", x=x, **given)
         return None
     weight, bias, dx = given["weight"], given["bias"], given.pop("dx")
     dtype = sum_type(x, weight)
@@ -55,7 +55,7 @@ def causal_conv1d_bwd(x: Tensor, *arguments: Any) -> list[Tensor | None] | None:
         shape = (x.shape[0], weight.shape[1] - 1, x.shape[1])
         typed = x if given["initial_state"] is None else given["initial_state"]
         made["dinitial_state"] = typed.new_empty(shape).mT if given.pop("wants_dinitial_state") else None
-    _launch("causal_conv1d_backward", x, **given, **made)
+    _launch("causal_conv1d_backward", x=x, **given, **made)
     made.update({name: converted(made[name], weight.dtype) for name in ("dweight", "dbias")})
     return list(made.values())
 
@@ -63,9 +63,9 @@ def causal_conv1d_bwd(x: Tensor, *arguments: Any) -> list[Tensor | None] | None:
 def causal_conv1d_update(x: Tensor, *arguments: Any) -> Tensor | None:
     given = _by_name(_UPDATE, arguments)
     if "y" in given:
-        _launch("causal_conv1d_update", x, **given)
+        _launch("causal_conv1d_update", x=x, **given)
         return None
     y = like(x)
     steps = (..., None) if x.dim() == 2 else (...,)
-    _launch("causal_conv1d_update", x[steps], y=y[steps], **given)
+    _launch("causal_conv1d_update", x=x[steps], y=y[steps], **given)
     return y

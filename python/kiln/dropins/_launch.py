@@ -7,18 +7,21 @@ import torch
 from torch import Tensor
 
 from kiln._frameworks import is_tracing
-from kiln.torch._dispatch import is_memory
-from kiln.torch._launch import launch
+from kiln.torch._dispatch import OPERATORS, is_memory
+
+
+def _launch(kernel: str, named: dict[str, Any]) -> None:
+    OPERATORS[f"lib:{kernel}"].start(named)
 
 
 @torch.library.custom_op("kiln::launch", mutates_args=())
 def _launch_on_copies(kernel: str, read: list[Tensor], written: list[Tensor], names: str, flags: str) -> list[Tensor]:
-    """Gives new values for `written`. `names` are those of all the tensors but the first, and `flags` are set."""
+    """Gives new values for `written`. `names` are those of all the tensors, and `flags` are set."""
     results = [torch.empty_like(tensor) for tensor in written]
-    tensors = dict(zip(names.split(), read[1:] + results, strict=True))
+    tensors = dict(zip(names.split(), read + results, strict=True))
     if "state" in tensors:  # the only one that is both read and written
-        tensors["state"].copy_(dict(zip(names.split(), read[1:] + written, strict=True))["state"])
-    launch(kernel, read[0], functions=None, **tensors, **dict.fromkeys(flags.split(), True))
+        tensors["state"].copy_(dict(zip(names.split(), read + written, strict=True))["state"])
+    _launch(kernel, tensors | dict.fromkeys(flags.split(), True))
     return results
 
 
@@ -35,15 +38,15 @@ def writing(outputs: str) -> Callable[..., None]:
     """Gives a `launch` for kernels that write the tensors named in `outputs`, and whose other values are flags."""
     output_names = outputs.split()
 
-    def launch_traceably(kernel: str, first: Tensor, /, **named: Any) -> None:
-        tensors = [first, *(value for value in named.values() if isinstance(value, Tensor))]
+    def launch_traceably(kernel: str, /, **named: Any) -> None:
+        tensors = [value for value in named.values() if isinstance(value, Tensor)]
         if not torch.compiler.is_compiling() and not is_tracing() and all(map(is_memory, tensors)):
-            return launch(kernel, first, **named)  # with no copy, and without the cost of an operator
+            return _launch(kernel, named)  # with no copy, and without the cost of an operator
         read = _detached({name: value for name, value in named.items() if name not in output_names})
         written = _detached({name: value for name, value in named.items() if name in output_names})
         flags = [name for name, value in named.items() if not isinstance(value, Tensor) and value]
         results = _launch_on_copies(
-            kernel, [first.detach(), *read.values()], [*written.values()], " ".join([*read, *written]), " ".join(flags)
+            kernel, [*read.values()], [*written.values()], " ".join([*read, *written]), " ".join(flags)
         )
         for tensor, result in zip(written.values(), results, strict=True):
             tensor.copy_(result)

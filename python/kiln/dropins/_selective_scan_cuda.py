@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from kiln.dropins._launch import writing
-from kiln.torch._checks import expect_rank
 from kiln.torch._selective_scan import coefficients
-from kiln.torch._tensors import complexes, like, reals
+from kiln.torch._tensors import complexes, expect_rank, like, reals
 
 CHECKPOINT = 64  # steps between the states that the forward pass keeps
 _launch_forward = writing("y ungated final_state checkpoints")
@@ -49,7 +48,7 @@ def fwd(
     out, gated = like(delta), like(z)
     _launch_forward(
         "selective_scan",
-        u,
+        u=u,
         delta=delta,
         **model,
         **({"y": out} if z is None else {"y": gated, "ungated": out}),
@@ -98,7 +97,7 @@ def bwd(
     made["dz"] = like(z) if z is None or dz is None else dz
     _launch_backward(
         "selective_scan_backward",
-        u,
+        u=u,
         delta=delta,
         **model,
         **made,

@@ -1,13 +1,20 @@
-"""Attention, decoding over paged caches, and a step of the delta rule."""
+"""Attention, and decoding over paged caches."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kiln.torch._checks import checked, expect_rank
-from kiln.torch._library import Library, clearing
-from kiln.torch._tensors import autocast, converted, f32, sum_type
+from kiln.torch._library import library
+from kiln.torch._tensors import autocast, expect_rank, f32, sum_type, widened
+
+# Only a backward kernel takes `slope`. A packed kernel leaves the rows of no sequence alone.
+_SCORES: dict[str, Any] = {"functions": "score mask", "carries": "slope", "autocasts": True}
+_attention = library("attention", library("attention_backward", functions="score slope mask"), **_SCORES)
+_backward = library("packed_attention_backward", functions="score slope mask", fills={"dQ": 0, "dK": 0, "dV": 0})
+_packed = library("packed_attention", _backward, fills={"O": 0, "lse": -torch.inf}, **_SCORES)
+_paged = library("paged_attention", **_SCORES)
+_latent, _decode = library("latent_attention"), library("decode_attention", autocasts=True)
 
 
 def checked_scale(scale: float | None) -> float | None:
@@ -19,110 +26,60 @@ def checked_scale(scale: float | None) -> float | None:
 
 def _options(
     Q: Tensor,
-    scale: float | None,
-    window: int | None,
-    softcap: float | None,
-    sinks: Tensor | None,
-    table: Tensor | None,
-    **functions: str | None,
+    scale: float | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
+    score: str | None = None,
+    slope: str | None = None,
+    mask: str | None = None,
+    table: Tensor | None = None,
+    return_lse: bool = False,
 ) -> dict[str, Any]:
     """An option that is off is None, and so left out, since the kernel of a bundle may not have it."""
+    functions = {"score": score, "slope": slope, "mask": mask}
     for name, value in (("window", window), ("softcap", softcap)):
         if value is not None and not value > 0:
             raise ValueError(f"`{name}` must be positive, or None")
     for function in functions.values():
         if function is not None and not (isinstance(function, str) and function):
             raise TypeError('`score`, `slope` and `mask` are text in Kiln\'s language, as in "fn(b, h, i, j) = j <= i"')
-    if table is not None and table.requires_grad and torch.is_grad_enabled():
-        raise ValueError("`table` gets no gradient, so it must not require one")
-    tensors = {"Q": autocast(Q), "sinks": converted(sinks, sum_type(Q)), "table": converted(table, sum_type(Q))}
-    return {
-        **tensors,
-        "scale": checked_scale(scale),
-        "WINDOW": window,
-        "SOFTCAP": softcap and float(softcap),
-        **functions,
-    }
+    if table is not None:
+        expect_rank("table", table)
+        if table.requires_grad and torch.is_grad_enabled():
+            raise ValueError("`table` gets no gradient, so it must not require one")
+        table = table if table.is_complex() else table.to(sum_type(Q))
+    numbers = {"scale": checked_scale(scale), "WINDOW": window, "SOFTCAP": softcap and float(softcap)}
+    return {"Q": Q, **widened(Q, sinks=sinks), "table": table, "lse": bool(return_lse), **numbers, **functions}
 
 
-# Only a backward kernel takes `slope`. A packed kernel leaves the rows of no sequence alone.
-_attention_backward = Library("attention_backward", functions="score slope mask")
-_attention = Library("attention", _attention_backward, functions="score mask", extras="slope")
-_packed_backward = Library("packed_attention_backward", functions="score slope mask", with_offsets=clearing("dQ dK dV"))
-_packed = Library(
-    "packed_attention",
-    _packed_backward,
-    functions="score mask",
-    extras="slope",
-    with_offsets=clearing("O", lse=-torch.inf),
-)
-_paged = Library("paged_attention", functions="score mask")
-_latent, _decode = Library("latent_attention"), Library("decode_attention")
-_delta_step = Library("delta_step", updates="state")
+def attention(Q: Tensor, K: Tensor, V: Tensor, *, causal: bool = False, **options: Any) -> Any:
+    """`softmax(scale Q K.T) V`, on `[batch, heads, tokens, size]`. Gives `O`, or with `return_lse` `(O, lse)`.
 
-
-@checked(may_be_integers="table")
-def attention(
-    Q: Tensor,
-    K: Tensor,
-    V: Tensor,
-    *,
-    causal: bool = False,
-    scale: float | None = None,
-    window: int | None = None,
-    softcap: float | None = None,
-    sinks: Tensor | None = None,
-    score: str | None = None,
-    slope: str | None = None,
-    mask: str | None = None,
-    table: Tensor | None = None,
-    return_lse: bool = False,
-) -> Any:
-    """`softmax(scale Q K.T) V`, on `[batch, heads, tokens, size]`. Gives `O`, or `(O, lse)`.
-
-    `score`, its derivative `slope`, and `mask` are functions in Kiln's language, which may read `table`.
+    The other options are `scale`, `window`, `softcap`, `sinks`, `score`, `slope`, `mask` and `table`. `score`, its
+    derivative `slope`, and `mask` are functions in Kiln's language, which may read `table`.
     """
     expect_rank("Q", Q, 4)
     expect_rank("K", K, 4)
     (batch, heads, queries, size), groups = Q.shape, K.shape[1]
-    treats_heads_alike = window is None and sinks is None and score is None and mask is None
+    treats_heads_alike = all(options.get(name) is None for name in ("window", "sinks", "score", "mask"))
+    if not (queries == 1 and treats_heads_alike and 0 < groups < heads and heads % groups == 0):
+        return _attention(K=K, V=V, CAUSAL=causal, **_options(Q, **options))
     # A lone query sees every key. So the heads that share keys can be the rows of one product, and read them once.
-    shares_keys = queries == 1 and treats_heads_alike and 0 < groups < heads and heads % groups == 0
-    if shares_keys:
-        Q, causal = Q.reshape(batch, groups, heads // groups, size), False
-    options = _options(Q, scale, window, softcap, sinks, table, score=score, slope=slope, mask=mask)
-    results = _attention(K=autocast(K), V=autocast(V), CAUSAL=causal, lse=bool(return_lse), **options)
-    if shares_keys and return_lse:
+    results = _attention(K=K, V=V, CAUSAL=False, **_options(Q.reshape(batch, groups, heads // groups, size), **options))
+    if options.get("return_lse"):
         return results[0].flatten(1, 2)[:, :, None], results[1].flatten(1, 2)[:, :, None]
-    return results.flatten(1, 2)[:, :, None] if shares_keys else results
+    return results.flatten(1, 2)[:, :, None]
 
 
-@checked(may_be_integers="query_offsets key_offsets table")
 def packed_attention(
-    Q: Tensor,
-    K: Tensor,
-    V: Tensor,
-    query_offsets: Tensor,
-    key_offsets: Tensor,
-    *,
-    causal: bool = False,
-    scale: float | None = None,
-    window: int | None = None,
-    softcap: float | None = None,
-    sinks: Tensor | None = None,
-    score: str | None = None,
-    slope: str | None = None,
-    mask: str | None = None,
-    table: Tensor | None = None,
-    return_lse: bool = False,
+    Q: Tensor, K: Tensor, V: Tensor, query_offsets: Tensor, key_offsets: Tensor, *, causal: bool = False, **options: Any
 ) -> Any:
-    """The same on `[heads, tokens, size]`, for sequences end to end. Rows of no sequence are zeros."""
-    options = _options(Q, scale, window, softcap, sinks, table, score=score, slope=slope, mask=mask)
+    """`attention` on `[heads, tokens, size]`, for sequences end to end. Rows of no sequence are zeros."""
     offsets = {"query_offsets": query_offsets, "key_offsets": key_offsets}
-    return _packed(K=autocast(K), V=autocast(V), CAUSAL=causal, lse=bool(return_lse), **offsets, **options)
+    return _packed(K=K, V=V, CAUSAL=causal, **offsets, **_options(Q, **options))
 
 
-@checked(may_be_integers="pages lengths table")
 def paged_attention(
     Q: Tensor,
     K: Tensor,
@@ -130,30 +87,21 @@ def paged_attention(
     pages: Tensor,
     lengths: Tensor,
     *,
-    scale: float | None = None,
     k_scale: Tensor | None = None,
     v_scale: Tensor | None = None,
-    window: int | None = None,
-    softcap: float | None = None,
-    sinks: Tensor | None = None,
-    score: str | None = None,
-    mask: str | None = None,
-    table: Tensor | None = None,
-    return_lse: bool = False,
+    **options: Any,
 ) -> Any:
-    """Causal attention of each sequence's last tokens, over a paged cache of floats `[pages, heads, tokens, size]`.
+    """Causal `attention` of each sequence's last tokens, over a paged cache of floats `[pages, heads, tokens, size]`.
 
     `k_scale` and `v_scale` hold one number, or one for each head of the cache.
     """
     expect_rank("K", K, 4)
-    options = _options(Q, scale, window, softcap, sinks, table, score=score, mask=mask)
-    for name, one in (("k_scale", k_scale), ("v_scale", v_scale)):
-        one = converted(one, sum_type(Q))
-        options[name] = one if one is None or one.numel() != 1 else one.reshape(1).expand(K.shape[1])
-    return _paged(K=K, V=V, pages=pages, lengths=lengths, lse=bool(return_lse), **options)
+    named = _options(Q, **options)
+    for name, one in widened(Q, k_scale=k_scale, v_scale=v_scale).items():
+        named[name] = one.reshape(1).expand(K.shape[1]) if isinstance(one, Tensor) and one.numel() == 1 else one
+    return _paged(K=K, V=V, pages=pages, lengths=lengths, **named)
 
 
-@checked(may_be_integers="pages lengths")
 def latent_attention(
     Q: Tensor,
     Q_rope: Tensor,
@@ -170,12 +118,12 @@ def latent_attention(
 
     `scale` has no default, since a model's follows from the size of its heads before the projection into `KV`'s space.
     """
-    queries = {"Q": autocast(Q, KV.dtype), "Q_rope": autocast(Q_rope, KV.dtype), "sinks": converted(sinks, sum_type(Q))}
+    expect_rank("KV", KV)
+    queries = {"Q": autocast(Q, KV.dtype), "Q_rope": autocast(Q_rope, KV.dtype), **widened(Q, sinks=sinks)}
     cache = {"KV": KV, "K_rope": K_rope, "pages": pages, "lengths": lengths}
     return _latent(**queries, **cache, scale=checked_scale(scale), lse=bool(return_lse))
 
 
-@checked(may_be_integers="K V pages lengths")
 def decode_attention(
     Q: Tensor,
     K: Tensor,
@@ -189,26 +137,5 @@ def decode_attention(
 ) -> Tensor:
     """Causal attention of each sequence's last tokens, over a paged 8-bit cache."""
     cache = {"K": K, "V": V, "k_scale": f32(k_scale), "v_scale": f32(v_scale), "pages": pages, "lengths": lengths}
-    result: Tensor = _decode(Q=autocast(Q), **cache, scale=checked_scale(scale))
-    return result
-
-
-@checked(may_be_integers="state_indices")
-def delta_step(
-    state: Tensor,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    g: Tensor,
-    beta: Tensor,
-    *,
-    normalize: bool = False,
-    scale: float | None = None,
-    state_indices: Tensor | None = None,
-) -> Tensor:
-    """One token of the gated delta rule, on `state` in place."""
-    token = {"q": autocast(q), "k": autocast(k), "v": autocast(v)}
-    gates = {"g": converted(g, sum_type(q)), "beta": converted(beta, sum_type(q))}
-    options = {"state_indices": state_indices, "scale": checked_scale(scale), "NORMALIZE": normalize}
-    result: Tensor = _delta_step(state=state, **token, **gates, **options)
+    result: Tensor = _decode(Q=Q, **cache, scale=checked_scale(scale))
     return result

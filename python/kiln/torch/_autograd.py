@@ -1,5 +1,7 @@
 """The node that an operator adds to autograd's graph, and the rules by which it finds gradients."""
 
+import functools
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -7,122 +9,167 @@ import torch
 from torch import Tensor
 from torch.autograd.function import _SingleLevelFunction
 
-from kiln._gradients import Pairing
+from kiln._gradients import Pairing, gradient_names
 from kiln.torch._plans import Values
 
 if TYPE_CHECKING:
     from kiln.torch._operator import Operator
 
 Gradients: TypeAlias = Mapping[str, Tensor | None]
+Compute: TypeAlias = Callable[["Operator", Values], list[Tensor]]
 
 
 class Rule:
-    saved_inputs: Sequence[str] = ()
-    saved_outputs: Sequence[str] = ()
-    added_outputs: Sequence[str] = ()
-    """Optional outputs that the forward call must make for it."""
-    borrowed: Sequence[tuple[str, str, int]] = ()
-    """Its own name for a size of an input that it does not save, the input, and the axis, or -1 for the type."""
+    """How a call is differentiated."""
+
+    takes: Collection[str] = ()
+    """The arguments and outputs of the call that it needs."""
+    added: Mapping[str, Any] = {}
+    """Arguments that it adds to the call, such as True for an optional output. The caller gets no such output."""
     needs_zeros: Collection[str] = ()
     """Results whose gradient it takes even if that is zeros."""
+    borrowed: Sequence[tuple[str, str, int]] = ()
+    """Its own name for a size of an input that it does not take, the input, and the axis, or -1 for the type."""
 
-    def differentiate(self, saved: Values, call: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Gradients:
-        """From the gradients of the results, gives those of the `wanted` inputs. `call` has True for each tensor."""
+    def __init__(self, forward: "Operator") -> None:
+        self.forward = forward
+        """What runs the call."""
+        self.gradient_names = gradient_names(forward.planner.kernel)
+        self.recordings: dict[tuple[Any, ...], Recording] = {}
+
+    def backward_pass(self, inputs: list[str], wanted: list[str], given: list[str]) -> Callable[[Values], Gradients]:
+        """A function from what it takes, and the gradients of the `given` results, to those of the `wanted` inputs."""
         raise NotImplementedError
 
 
 class NoRule(Rule):
     """Without a node the gradient would be dropped in silence."""
 
-    def __init__(self, reason: str, error: type[Exception] = NotImplementedError) -> None:
+    def __init__(self, forward: "Operator", reason: str, error: type[Exception] = NotImplementedError) -> None:
+        super().__init__(forward)
         self._reason, self._error = reason, error
 
-    def differentiate(self, saved: Values, call: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Gradients:
+    def backward_pass(self, inputs: list[str], wanted: list[str], given: list[str]) -> Callable[[Values], Gradients]:
         raise self._error(self._reason)
 
 
 class KernelRule(Rule):
     """A backward kernel, whose parameters are matched by name."""
 
-    def __init__(self, forward: "Operator", backward: "Operator") -> None:
+    def __init__(self, forward: "Operator", backward: "Operator", in_full: bool = False) -> None:
+        """One that is run `in_full` gets each output that it names, and gives each gradient that it can.
+
+        Few of its variants then serve all models. It must take None for zeros wherever a gradient is optional.
+        """
+        super().__init__(forward)
         ours, theirs = forward.planner.parameters, backward.planner.parameters
-        self.pairing = pairing = Pairing(forward.planner.kernel, [*theirs.values()])
-        self.saved_inputs, self.saved_outputs, self.needs_zeros = pairing.inputs, pairing.outputs, pairing.needs_zeros
-        self.added_outputs = [name for name in pairing.required_outputs if ours[name].optional]
-        bound = set().union(*(one.binds for one in theirs.values() if one.kind != "out" and not one.optional))
+        self._pairing = pairing = Pairing(forward.planner.kernel, [*theirs.values()])
+        self._backward, self._in_full = backward, in_full
+        extras = forward.planner.extras & backward.planner.extras
+        self.takes = {*pairing.inputs, *pairing.outputs, *pairing.settings, *extras}
+        outputs = pairing.outputs if in_full else pairing.required_outputs
+        self.added = {name: True for name in outputs if ours[name].optional}
+        required = [name for name, one in pairing.incoming.items() if not one.optional]
+        self.needs_zeros = required if in_full else pairing.needs_zeros
+        # The kernel knows what its inputs bind, and what it works out for itself.
+        known = set().union(*(one.binds for one in theirs.values() if one.kind != "out" and not one.optional))
+        known |= {name for name, one in theirs.items() if one.optional and one.default is None and name not in ours}
         self.borrowed = [
             (own, name, axis)
             for name, one in pairing.outgoing.items()
             for axis, own in enumerate((one.type, *one.formulas), -1)
-            if isinstance(own, str) and own not in bound and backward.planner.is_extent(own)
+            if isinstance(own, str) and backward.planner.is_extent(own) and own not in known
+            if name not in pairing.inputs or own not in theirs[name].binds
         ]
-        self.own_names = {name: one.name for name, one in (pairing.incoming | pairing.outgoing).items()}
-        self.extras = [name for name in forward.extras if name in backward.extras]
-        self._forward, self._backward = forward, backward
 
-    def settings(self, call: Values) -> Values:
-        return self.pairing.settings_of(call) | {name: call[name] for name in self.extras if name in call}
+    def backward_pass(self, inputs: list[str], wanted: list[str], given: list[str]) -> Callable[[Values], Gradients]:
+        pairing, backward, own = self._pairing, self._backward, self.gradient_names
+        for name in (*wanted, *given):
+            if name not in pairing.incoming and name not in pairing.outgoing:
+                raise NotImplementedError(f"{self.forward.name}: {backward.name} has no gradient of `{name}`")
+        asked = [name for name in (inputs if self._in_full else wanted) if name in pairing.outgoing]
+        fixed = pairing.settings_of({}) | {own[name]: True for name in asked}
+        results = backward.result_names(fixed | {own[name]: True for name in given})
+        places = [(name, results.index(own[name])) for name in wanted]
 
-    def differentiate(self, saved: Values, call: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Gradients:
-        named, own = self.settings(call) | saved, self.own_names
-        for name in (*wanted, *gradients):
-            if name not in own:
-                raise NotImplementedError(f"{self._forward.name}: {self._backward.name} has no gradient of `{name}`")
-            named[own[name]] = gradients.get(name, True)
-        results = self._backward.run(named, purely=True)
-        names = self._backward.result_names(named)
-        return {name: results[names.index(own[name])] for name in wanted}
+        def differentiate(call: Values) -> Gradients:
+            found = backward.run(fixed | call, purely=True)
+            return {name: found[place] for name, place in places}
+
+        return differentiate
 
 
 class FunctionRule(Rule):
-    """A function that takes what is `kept` of the call, `dy` for each output `y`, and `wanted`."""
+    """A function that takes `wanted`, `dy` for each output `y`, and what it `takes`: by default, what it names."""
 
-    def __init__(self, forward: "Operator", function: Callable[..., Gradients], kept: Sequence[str]) -> None:
-        ours = [one for one in forward.planner.parameters.values() if one.name in kept]
-        self.saved_inputs = [one.name for one in ours if one.kind == "in"]
-        self.saved_outputs = [one.name for one in ours if one.kind == "out"]
+    def __init__(self, forward: "Operator", function: Callable[..., Gradients], takes: Sequence[str] = ()) -> None:
+        super().__init__(forward)
+        self._function, self.takes = function, takes or [*inspect.signature(function).parameters]
         self.needs_zeros = forward.planner.output_names({})
-        self._function, self._settings = function, [one.name for one in ours if not one.is_tensor]
 
-    def differentiate(self, saved: Values, call: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Gradients:
-        settings = {name: call.get(name) for name in self._settings}
-        return self._function(**saved, **settings, **{f"d{name}": gradients[name] for name in gradients}, wanted=wanted)
+    def backward_pass(self, inputs: list[str], wanted: list[str], given: list[str]) -> Callable[[Values], Gradients]:
+        fixed = {**dict.fromkeys(self.takes), "wanted": wanted}
+        return lambda call: self._function(**fixed | call)
+
+
+class Recording:
+    """What is the same for all calls with these names and these kinds of value, worked out once."""
+
+    def __init__(self, rule: Rule, values: Values) -> None:
+        self.rule = rule
+        given = {name for name, value in values.items() if value is not None and value is not False}
+        self.added = {name: value for name, value in rule.added.items() if name not in given}
+        values = values | self.added
+        self.inputs = [name for name, value in values.items() if isinstance(value, Tensor)]
+        self.results = rule.forward.result_names(values)
+        self.shown = [place for place, name in enumerate(self.results) if name not in self.added]
+        self.zeroed = [place for place, name in enumerate(self.results) if name in rule.needs_zeros]
+        tensors = [*self.inputs, *rule.forward.planner.output_names(values)]
+        self.saved = {name: place for place, name in enumerate(tensors) if name in rule.takes}
+        others = [name for name in values if name not in tensors and name not in rule.forward.planner.outputs]
+        self.settings = [name for name in others if name in rule.takes and values[name] is not None]
+        self.borrowed = [(own, name, axis) for own, name, axis in rule.borrowed if name in self.inputs]
+        self.backward_pass = functools.cache(self._backward_pass)
+
+    def _backward_pass(self, needs: tuple[bool, ...], *given: str) -> tuple[list[str], Callable[[Values], Gradients]]:
+        """The names of the saved tensors and of the `given` results' gradients, and the function that takes them."""
+        wanted = [name for name, is_wanted in zip(self.inputs, needs[1:], strict=True) if is_wanted]
+        differentiate = self.rule.backward_pass(self.inputs, wanted, [*given])
+        return [*self.saved, *(self.rule.gradient_names[name] for name in given)], differentiate
 
 
 # Unlike `Function`, this works at one level of `torch.func`'s transforms, as the nodes of PyTorch's own operators do.
-# Whatever can wait is left to `backward`, which may never run.
 class KilnOperator(_SingleLevelFunction):
     @staticmethod
-    def forward(ctx: Any, work: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
-        operator, rule, compute, values, inputs = work
-        results = compute(values)
-        saved = [*map(values.get, rule.saved_inputs)]
-        if rule.saved_outputs:
-            saved += map(dict(zip(operator.result_names(values), results, strict=False)).get, rule.saved_outputs)
-        ctx.save_for_backward(*saved)
+    def forward(ctx: Any, work: tuple[Recording, Compute, Values], *inputs: Tensor) -> tuple[Tensor, ...]:
+        recording, compute, values = work
+        results = (*compute(recording.rule.forward, values),)
+        ctx.save_for_backward(*map((inputs + results).__getitem__, recording.saved.values()))
         ctx.set_materialize_grads(False)
-        borrowed = {}
-        for own, name, axis in rule.borrowed:
-            if name in inputs:
-                borrowed[own] = values[name].dtype if axis < 0 else values[name].shape[axis]
-        forms = [(one.shape, one.dtype, one.device) for one in results] if len(results) > 1 else ()
-        ctx.work = operator, rule, values | inputs, inputs, borrowed, forms
-        return tuple(results)
+        settings, forms = {}, {}
+        for name in recording.settings:
+            settings[name] = values[name]
+        for own, name, axis in recording.borrowed:
+            settings[own] = values[name].dtype if axis < 0 else values[name].shape[axis]
+        if len(results) > 1:
+            for place in recording.zeroed:
+                forms[recording.results[place]] = results[place].shape, results[place].dtype, results[place].device
+        ctx.work = recording, settings, forms
+        return results
 
     @staticmethod
-    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        operator, rule, call, inputs, borrowed, forms = ctx.work
-        names = operator.result_names(call)
-        gradients = {names[index]: one for index, one in enumerate(given) if one is not None}
-        if not gradients:
-            return (None,) * (1 + len(inputs))
-        for index, (shape, dtype, device) in enumerate(forms):
-            if given[index] is None and names[index] in rule.needs_zeros:
-                gradients[names[index]] = torch.zeros(shape, dtype=dtype, device=device)
-        wanted = [name for name, is_wanted in zip(inputs, ctx.needs_input_grad[1:], strict=True) if is_wanted]
-        saved = dict(zip((*rule.saved_inputs, *rule.saved_outputs), ctx.saved_tensors, strict=True))
-        found = rule.differentiate(saved | borrowed, call, gradients, wanted)
-        return None, *[found[name] if name in wanted else None for name in inputs]
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        recording, settings, forms = ctx.work
+        given = {recording.results[place]: one for place, one in enumerate(gradients) if one is not None}
+        if not given:
+            return (None,) * (1 + len(recording.inputs))
+        for name, (shape, dtype, device) in forms.items():
+            if name not in given:
+                given[name] = torch.zeros(shape, dtype=dtype, device=device)
+        names, differentiate = recording.backward_pass(ctx.needs_input_grad, *given)
+        call = settings.copy()
+        call.update(zip(names, (*ctx.saved_tensors, *given.values())))  # noqa: B905
+        return None, *map(differentiate(call).get, recording.inputs)
 
 
 def needs_gradient(values: Values) -> bool:
@@ -133,19 +180,14 @@ def needs_gradient(values: Values) -> bool:
     return False
 
 
-def recorded(
-    operator: "Operator", rule: Rule, compute: Callable[[Values], list[Tensor]], values: Values
-) -> list[Tensor]:
+def recorded(rule: Rule, compute: Compute, values: Values) -> list[Tensor]:
     """The results of `compute`, with a node behind them."""
-    added = [name for name in rule.added_outputs if not values.get(name)] if rule.added_outputs else ()
-    if added:
-        values = values | dict.fromkeys(added, True)
-    inputs, tensors = {}, []
-    for name, value in values.items():
-        if isinstance(value, Tensor):
-            inputs[name] = True
-            tensors.append(value)
-    results = KilnOperator.apply((operator, rule, compute, values, inputs), *tensors)  # type: ignore[attr-defined]
-    if added:
-        return [one for name, one in zip(operator.result_names(values), results, strict=False) if name not in added]
-    return [*results]
+    kind = (*values, *map(type, values.values()))
+    for name in rule.forward.planner.optional_outputs:
+        kind += (values.get(name) is True,)
+    recording = rule.recordings.get(kind) or rule.recordings.setdefault(kind, Recording(rule, values))
+    if recording.added:
+        values = values | recording.added
+    work = recording, compute, values
+    results = KilnOperator.apply(work, *map(values.__getitem__, recording.inputs))  # type: ignore[attr-defined]
+    return [results[place] for place in recording.shown] if recording.added else [*results]

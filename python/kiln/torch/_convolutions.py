@@ -4,29 +4,15 @@ from typing import Any
 
 from torch import Tensor
 
-from kiln.torch._checks import checked, expect_rank
-from kiln.torch._library import Library, with_backward
-from kiln.torch._packed import Packed, expect_packed
-from kiln.torch._plans import Plan, Values
-from kiln.torch._tensors import autocast, f32, in_one_type
+from kiln.torch._library import library, with_backward
+from kiln.torch._packed import packed
+from kiln.torch._tensors import autocast, expect_rank, f32, in_one_type
+
+_causal, _packed = with_backward("causal_conv1d", autocasts=True), packed("causal_conv1d", 2, "x y")
+_causal_update = library("causal_conv1d_update", updates="state")
+_depthwise, _fft = with_backward("depthwise_conv1d", autocasts=True), with_backward("fft_conv", autocasts=True)
 
 
-class _Causal(Packed):
-    """Its final state has the channels last, as the original's has."""
-
-    def allocate(self, values: Values) -> tuple[Plan, dict[str, Tensor]]:
-        plan, outputs = super().allocate(values)
-        if "final_state" in outputs:
-            outputs["final_state"] = outputs["final_state"].new_empty(outputs["final_state"].mT.shape).mT
-        return plan, outputs
-
-
-_causal = _Causal("causal_conv1d", 2, "", "y", Packed("causal_conv1d_backward", 2, "dy", "dx"))
-_causal_update = Library("causal_conv1d_update", updates="state")
-_depthwise, _fft = with_backward("depthwise_conv1d"), with_backward("fft_conv")
-
-
-@checked(may_be_integers="sequence_ids offsets")
 def causal_conv1d(
     x: Tensor,
     weight: Tensor,
@@ -39,17 +25,14 @@ def causal_conv1d(
     return_final_state: bool = False,
 ) -> Any:
     """Gives `y`, or `(y, final_state)`. With `offsets`, each packed sequence has its own two states."""
-    expect_rank("x", x, 3)
-    expect_rank("weight", weight, 2)
-    expect_packed(x, offsets, sequence_ids, initial_state)
     weight, bias = in_one_type(weight, bias)
-    sequences = {"sequence_ids": sequence_ids, "offsets": offsets, "initial_state": autocast(initial_state)}
-    return _causal(
-        x=autocast(x), weight=weight, bias=bias, **sequences, SILU=silu, final_state=bool(return_final_state)
-    )
+    named = {"x": x, "weight": weight, "bias": bias, "SILU": silu, "sequence_ids": sequence_ids}
+    states = {"initial_state": autocast(initial_state), "final_state": bool(return_final_state)}
+    results = _causal(**named, **states) if offsets is None else _packed(**named, **states, offsets=offsets)
+    # The final state has the channels last, as the original's has.
+    return (results[0], results[1].mT.contiguous().mT) if return_final_state else results
 
 
-@checked(may_be_integers="positions state_indices")
 def causal_conv1d_update(
     state: Tensor,
     x: Tensor,
@@ -61,6 +44,8 @@ def causal_conv1d_update(
     state_indices: Tensor | None = None,
 ) -> Tensor:
     """Takes the steps of `x`, or one if it is `[batch, channels]`, and updates `state` in place."""
+    expect_rank("x", x, 2, 3)
+    expect_rank("state", state)
     steps = autocast(x[..., None] if x.dim() == 2 else x, state.dtype)
     weight, bias = in_one_type(weight, bias)
     places = {"positions": positions, "state_indices": state_indices}
@@ -68,15 +53,13 @@ def causal_conv1d_update(
     return y[..., 0] if x.dim() == 2 else y
 
 
-@checked()
 def depthwise_conv1d(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Centred filters of odd width, with zeros past both ends."""
     weight, bias = in_one_type(weight, bias)
-    y: Tensor = _depthwise(x=autocast(x), weight=weight, bias=bias)
+    y: Tensor = _depthwise(x=x, weight=weight, bias=bias)
     return y
 
 
-@checked()
 def fft_conv(
     u: Tensor, k: Tensor, pregate: Tensor | None = None, postgate: Tensor | None = None, *, period: int | None = None
 ) -> Tensor:
@@ -86,6 +69,5 @@ def fft_conv(
     size = 16 if period is None else period
     while period is None and size < max(u.shape[-1], 1) + max(k.shape[-1], 1) - 1:
         size *= 2
-    gates = {"pregate": autocast(pregate), "postgate": autocast(postgate)}
-    y: Tensor = _fft(u=autocast(u), k=f32(k), **gates, N=size, CIRCULAR=period is not None)
+    y: Tensor = _fft(u=u, k=f32(k), pregate=pregate, postgate=postgate, N=size, CIRCULAR=period is not None)
     return y

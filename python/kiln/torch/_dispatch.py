@@ -145,13 +145,13 @@ def _run(*call: Any) -> list[Tensor]:
 
 def _allocate(*call: Any) -> list[Tensor]:
     operator, values = _decode(*call)
-    return [*operator.allocate(values)[1].values()]
+    return [*operator.allocate(values).values()]
 
 
 def _launch(*call: Any) -> None:
     operator, values = _decode(*call)
     outputs = dict(zip(operator.planner.output_names(values), call[-1], strict=False))
-    operator.launch(operator.planner.plan(values), values, outputs)
+    operator.launch(values, outputs)
 
 
 def _allocate_fake(*call: Any, purely: bool = False) -> list[Tensor]:
@@ -162,7 +162,7 @@ def _allocate_fake(*call: Any, purely: bool = False) -> list[Tensor]:
         tensors = [f"`{name}` is on {value.device}" for name, value in values.items() if isinstance(value, Tensor)]
         raise kiln.Error(f"{operator.name}: the tensors must be on one device, but {', '.join(tensors)}")
     finals = [torch.empty_like(values[name]) for name in operator.updated(values) if purely]
-    return [*operator.allocate(operator.planner.specialised(values))[1].values(), *finals]
+    return [*operator.allocate(operator.planner.specialised(values)).values(), *finals]
 
 
 def _has_tangent(tensor: Tensor) -> bool:
@@ -176,7 +176,7 @@ def _with_autograd(op: Any, keys: DispatchKeySet, *call: Any) -> list[Tensor]:
         raise NotImplementedError(f"{operator.name} has no forward-mode derivative")
     has_gradients, has_tangents = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
 
-    def compute(values: Values) -> list[Tensor]:
+    def compute(operator: "Operator", values: Values) -> list[Tensor]:
         # A node turns both modes off, and an outer transform needs them.
         with (
             torch.set_grad_enabled(has_gradients),
@@ -187,12 +187,12 @@ def _with_autograd(op: Any, keys: DispatchKeySet, *call: Any) -> list[Tensor]:
             return results
 
     if not needs_gradient(values):
-        return compute(values)
+        return compute(operator, values)
     rule = operator.rule
-    if op is _ALLOCATE and operator.has_gradient:
-        rule = NoRule(f"{operator.name} updates tensors in place, and was traced with no gradient")
+    if op is _ALLOCATE and operator.new_rule is not None:
+        rule = NoRule(operator, f"{operator.name} updates tensors in place, and was traced with no gradient")
     with enable_single_level_autograd_function():
-        return recorded(operator, rule, compute, values)
+        return recorded(rule, compute, values)
 
 
 _AUTOCAST_KEYS = DispatchKeySet(DispatchKey.AutocastCPU) | DispatchKeySet(DispatchKey.AutocastCUDA)
@@ -201,7 +201,7 @@ _AUTOCAST_KEYS = DispatchKeySet(DispatchKey.AutocastCPU) | DispatchKeySet(Dispat
 def _with_autocast(op: Any, key: str, form: str, tensors: list[Tensor], *rest: Any) -> Any:
     if _operator_of(key).follows_autocast:
         operator, values = _decode(key, form, tensors, *rest)
-        values = operator.planner.autocast(values)
+        values = operator.planner.autocast(operator.planner.specialised(values))
         tensors = [values[name] for name in _parse(form)[0][: len(tensors)]]
     with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS):
         return op(key, form, tensors, *rest)

@@ -1,64 +1,38 @@
 """Mamba-3: its rotary embedding, its scan and its step."""
 
-import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kiln.torch._autograd import Gradients, Rule
-from kiln.torch._checks import checked, expect_rank
-from kiln.torch._library import Library
-from kiln.torch._packed import count_sequences, expect_packed
+from kiln.torch._autograd import Gradients
+from kiln.torch._library import all_gradients, library
+from kiln.torch._packed import count_sequences
 from kiln.torch._plans import Values
-from kiln.torch._tensors import autocast, converted, sum_type
+from kiln.torch._tensors import autocast, expect_rank, sum_type, widened
 
-_MODEL = ("x", "log_decay", "dt", "trap", "B", "C", "D", "z", "x_up", "z_up", "y_down", "initial_state")
+_MODEL = "x log_decay dt trap B C D z x_up z_up y_down offsets initial_state"
 _EMBEDDING = {f"rotary_{name}": name for name in ("B", "C", "angles", "dt", "B_bias", "C_bias", "initial_angle")}
 
 
-class _ThroughEmbedding(Rule):
+def _through_embedding(wanted: list[str], offsets: Tensor | None, INTERLEAVED: bool, **call: Any) -> Gradients:
     """Goes on from the scan through the embedding, which needs the scan's `dturns` to be accurate."""
-
-    saved_inputs = (*_MODEL, *_EMBEDDING, "offsets")
-    needs_zeros = ("y",)
-
-    def differentiate(self, saved: Values, call: Values, gradients: dict[str, Tensor], wanted: list[str]) -> Gradients:
-        def backward(operator: Library, inputs: Values, **others: Any) -> dict[str, Tensor]:
-            asked = {f"d{name}": True for name, tensor in inputs.items() if tensor is not None}
-            return operator.by_name(
-                **inputs, **asked, **others, offsets=saved["offsets"], INTERLEAVED=call["INTERLEAVED"]
-            )
-
-        model = {name: saved[name] for name in _MODEL}
-        embedding = {own: saved[name] for name, own in _EMBEDDING.items()}
-        incoming = {f"d{name}": gradient for name, gradient in gradients.items()}
-        scan = backward(_scan_backward, model, **incoming, dturns=True, ANGLES=embedding["angles"].shape[3])
-        rotary = backward(
-            _rotary_backward, embedding, dturned_B=scan["dB"], dturned_C=scan["dC"], dturns=scan["dturns"]
-        )
-        return {name: rotary[f"d{_EMBEDDING[name]}"] if name in _EMBEDDING else scan[f"d{name}"] for name in wanted}
+    embedding = {own: call.pop(name) for name, own in _EMBEDDING.items()}
+    shared = {"offsets": offsets, "INTERLEAVED": INTERLEAVED}
+    scan = all_gradients(_scan_backward, **call, **shared, dturns=True, ANGLES=embedding["angles"].shape[3])
+    turned = {"dturned_B": scan["B"], "dturned_C": scan["C"], "dturns": scan["turns"]}
+    rotary = all_gradients(_rotary_backward, **embedding, **shared, **turned)
+    return {name: rotary[_EMBEDDING[name]] if name in _EMBEDDING else scan[name] for name in wanted}
 
 
-class _Scan(Library):
-    """Also takes what its `B` and `C` were made from, and gives the gradients of that."""
-
-    @functools.cached_property
-    def rule(self) -> Rule:
-        return _ThroughEmbedding()
-
-
-_rotary_backward, _scan_backward = Library("mamba3_rotary_backward"), Library("mamba3_scan_backward")
-_rotary = Library("mamba3_rotary", _rotary_backward)
-_scan = _Scan("mamba3_scan", _scan_backward, extras=" ".join([*_EMBEDDING, "INTERLEAVED"]))
-_update = Library("mamba3_update", updates="state")
+_rotary_backward, _scan_backward = library("mamba3_rotary_backward"), library("mamba3_scan_backward")
+_rotary = library("mamba3_rotary", _rotary_backward, autocasts=True)
+# The scan also carries what its `B` and `C` were made from, and gives the gradients of that.
+_CARRIED = " ".join([*_EMBEDDING, "INTERLEAVED"])
+_scan = library("mamba3_scan", _through_embedding, takes=f"{_MODEL} {_CARRIED}", carries=_CARRIED, autocasts=True)
+_update = library("mamba3_update", updates="state", autocasts=True)
 
 
-def _in_type(dtype: torch.dtype, **tensors: Tensor | None) -> dict[str, Tensor | None]:
-    return {name: converted(tensor, dtype) for name, tensor in tensors.items()}
-
-
-@checked(may_be_integers="offsets")
 def mamba3_rotary(
     B: Tensor,
     C: Tensor,
@@ -73,12 +47,10 @@ def mamba3_rotary(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gives each head's `B` and `C`, turned by the angle so far, and the final angle."""
     expect_rank("B", B, 5)
-    expect_rank("angles", angles, 4)
-    expect_packed(B, offsets, None, None)
-    wide = _in_type(sum_type(B), dt=dt, B_bias=B_bias, C_bias=C_bias, initial_angle=initial_angle)
+    wide = widened(B, dt=dt, B_bias=B_bias, C_bias=C_bias, initial_angle=initial_angle)
     sequences = {"offsets": offsets, "final_angle": True, "FINAL": count_sequences(B, offsets)}
     results: tuple[Tensor, Tensor, Tensor] = _rotary(
-        B=autocast(B), C=autocast(C), angles=angles, **wide, **sequences, INTERLEAVED=interleaved
+        B=B, C=C, angles=angles, **wide, **sequences, INTERLEAVED=interleaved
     )
     return results
 
@@ -86,9 +58,8 @@ def mamba3_rotary(
 def _model(
     x: Tensor, B: Tensor, C: Tensor, z: Tensor | None, z_up: Tensor | None, **wide: Tensor | None
 ) -> dict[str, Any]:
-    steps = {"x": autocast(x), "B": autocast(B), "C": autocast(C), "z": autocast(z)}
     outputs = B.shape[-3] if wide["y_down"] is None else 1
-    return {**steps, **_in_type(sum_type(x), z_up=None if z is None else z_up, **wide), "OUTPUTS": outputs}
+    return {"x": x, "B": B, "C": C, "z": z, **widened(x, z_up=None if z is None else z_up, **wide), "OUTPUTS": outputs}
 
 
 def _at_end(tensor: Tensor, offsets: Tensor | None, if_empty: Tensor | None, is_last: bool) -> Tensor:
@@ -112,11 +83,12 @@ def _with_last_input(state: Tensor, last_B: Tensor, last_x: Tensor, weight: Tens
 
 
 def _expect_shape(name: str, tensor: Tensor | None, *shape: int) -> None:
+    if tensor is not None:
+        expect_rank(name, tensor)
     if tensor is not None and tensor.shape != shape:
         raise ValueError(f"`{name}` has shape {list(tensor.shape)}, and must have {list(shape)}")
 
 
-@checked(may_be_integers="offsets")
 def mamba3(
     x: Tensor,
     log_decay: Tensor,
@@ -141,7 +113,7 @@ def mamba3(
     """Gives `y`, or `(y, final_states)`. Each sequence has the states `(angle, state, last_B, last_x)`."""
     expect_rank("x", x, 4)
     angle, state, last_B, last_x = initial_states or (None, None, None, None)
-    wide = _in_type(sum_type(B), dt=dt, B_bias=B_bias, C_bias=C_bias, initial_angle=angle)
+    wide = widened(B, dt=dt, B_bias=B_bias, C_bias=C_bias, initial_angle=angle)
     embedding: Values = {"B": autocast(B), "C": autocast(C), "angles": angles, **wide}
     B, C, final_angle = mamba3_rotary(**embedding, interleaved=interleaved, offsets=offsets)
     if initial_states is not None:
@@ -168,7 +140,6 @@ def mamba3(
     return y, (final_angle, final_state, *last)
 
 
-@checked()
 def mamba3_update(
     state: Tensor,
     last_B: Tensor,
@@ -187,7 +158,6 @@ def mamba3_update(
     y_down: Tensor | None = None,
 ) -> Tensor:
     """One step, on `state` in place. `B` and `C` come from `mamba3_rotary`, and so did `last_B`."""
-    expect_rank("x", x, 3)
     expect_rank("B", B, 4)
     model = _model(x, B, C, z, z_up, log_decay=log_decay, dt=dt, trap=trap, D=D, x_up=x_up, y_down=y_down)
     y: Tensor = _update(**model, state=state, last_B=last_B, last_x=last_x)

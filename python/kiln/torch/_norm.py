@@ -6,25 +6,20 @@ import torch
 from torch import Tensor
 
 from kiln.torch._autograd import Gradients
-from kiln.torch._checks import checked, expect_axes
-from kiln.torch._library import Library
-from kiln.torch._tensors import autocast, in_one_type, rows, unrows
-
-_norm_backward = Library("norm_backward")
+from kiln.torch._library import all_gradients, library
+from kiln.torch._tensors import autocast, expect_axes, in_one_type, rows, unrows
 
 
-def _gradients(wanted: list[str], **named: Any) -> Gradients:
-    asked = {"dbias": named["bias"] is not None, "dz": named["z"] is not None, "dresidual": "residual" in wanted}
-    return {name[1:]: gradient for name, gradient in _norm_backward.by_name(**named, **asked).items()}
+def _gradients(x: Tensor, wanted: list[str], **named: Any) -> Gradients:
+    """With no residual, `x` is the total."""
+    return all_gradients(_backward, total=x, **named)
 
 
-# With a `total`, the backward pass needs neither `x` nor `residual`.
-_SHARED = "weight bias z eps GROUP RMS GATE_FIRST"
-_norm = Library("norm", lambda x, **named: _gradients(total=x, **named), keeps=f"x {_SHARED}")
-_norm_with_total = Library("norm", _gradients, keeps=f"total {_SHARED}", variant="with total")
+_backward = library("norm_backward")
+_norm = library("norm", _gradients, takes="x weight bias z eps GROUP RMS GATE_FIRST")
+_norm_with_total = library("norm with total", _backward)
 
 
-@checked()
 def norm(
     x: Tensor,
     weight: Tensor,
@@ -45,7 +40,7 @@ def norm(
     """
     expect_axes("x", x)
     for name, tensor in (("z", z), ("residual", residual)):
-        if tensor is not None and tensor.shape != x.shape:
+        if isinstance(tensor, Tensor) and tensor.shape != x.shape:
             raise ValueError(f"`{name}` has shape {list(tensor.shape)}, and must have that of `x`, {list(x.shape)}")
     weight, bias = in_one_type(weight, bias)
     named: dict[str, Any] = {"x": rows(x), "weight": weight, "bias": bias, "z": rows(autocast(z, x.dtype)), "eps": eps}

@@ -6,6 +6,8 @@ that something traces or transforms goes through the custom operators of `_dispa
 
 import functools
 import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,82 +17,73 @@ from torch.compiler import is_dynamo_compiling
 
 import kiln
 from kiln._kiln import WarmCalls
-from kiln.torch import _dispatch
+from kiln.torch import _dispatch, _settings
 from kiln.torch._autograd import KernelRule, NoRule, Rule, needs_gradient, recorded
-from kiln.torch._launch import OPTIONS, TF32, Ambient, Launcher, new_warm_calls
 from kiln.torch._plans import ANCHOR, Plan, Planner, Values
+from kiln.torch._tensors import maker
+
+_OPTIONS = ("tf32", "debug", "threads", "batch_invariant")
+_HAS_WARM_CALLS = hasattr(Tensor, "__dlpack_c_exchange_api__")
+_SOME_SCRATCH = torch.empty(1, device="cpu")  # Told of any, `prepare` sets none aside in Kiln's own pool.
 
 
+@dataclass(eq=False, repr=False)
 class Operator:
-    """A call is a dict by parameter name, in which True asks for an optional output. Its results are in a list."""
+    """Inside, a call is a dict by parameter name, in which True asks for an optional output. Its results are a list.
 
-    extras: tuple[str, ...] = OPTIONS
-    """What a call may name beyond the kernel's parameters and sizes."""
-    follows_autocast = False
+    Tracing reads only the fields. So the planner and the rule, and with them the kernels, are made when first needed.
+    """
 
-    def __init__(self, key: str, name: str, updates: tuple[str, ...], has_gradient: bool) -> None:
-        """`key` names it in traced graphs, and `updates` are its `inout` tensors. Tracing reads nothing else of it."""
-        self.key, self.name, self.updates, self.has_gradient = key, name, updates, has_gradient
-        _dispatch.OPERATORS[key] = self
+    key: str
+    """Names it in traced graphs."""
+    name: str
+    new_planner: Callable[[], Planner]
+    new_rule: Callable[["Operator"], Rule] | None
+    updates: Sequence[str]
+    """Its `inout` tensors."""
+    follows_autocast: bool
+    positional: Sequence[str] = ()
+    takes_device: bool = False
+    pickled: tuple[Any, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.warm = WarmCalls((Tensor, torch.nn.Parameter))
+        _dispatch.OPERATORS[self.key] = self
+        _settings.ALIVE.add(self)
 
     @functools.cached_property
     def planner(self) -> Planner:
-        raise NotImplementedError
+        return self.new_planner()
 
     @functools.cached_property
     def rule(self) -> Rule:
-        """How it is differentiated."""
-        raise NotImplementedError
+        reason = f"{self.name} has no gradient here, and Kiln's operators have no second derivatives"
+        return NoRule(self, reason) if self.new_rule is None else self.new_rule(self)
 
-    @functools.cached_property
-    def warm(self) -> WarmCalls:
-        return new_warm_calls(self.planner.free_scalars)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator, self.pickled
 
-    def ambient(self, plan: Plan, anchor: Tensor) -> Ambient | None:
-        return TF32 if plan.may_use_tf32 and anchor.is_cuda and "tf32" in self.extras else None
+    def __repr__(self) -> str:
+        return f"<kiln.torch.operator {self.name}>"
 
-    def start(self, anchor: Tensor, named: Values) -> Launcher | None:
-        """Launches. If that was all, it gives the launcher, and leaves in `named` just what the kernel took."""
-        raise NotImplementedError
-
-    def allocate(self, values: Values) -> tuple[Plan, dict[str, Tensor]]:
-        return self.planner.allocate(values)
-
-    def launch(self, plan: Plan, values: Values, outputs: dict[str, Tensor], remembers: bool = False) -> None:
-        anchor, named = values[plan.anchor], plan.arguments(values | outputs)
-        ambient = self.ambient(plan, anchor)
-        if ambient is not None:
-            named.setdefault(ambient.name, ambient.read())
-        launcher = self.start(anchor, named)
-        if remembers and launcher is not None:
-            zeroed = [one.name for one in plan.outputs if not one.is_filled]
-            launcher.remember(self.warm, values, outputs, zeroed, named, ambient.read if ambient else None)
-
-    def compute(self, values: Values) -> list[Tensor]:
-        results = self.warm.run(values)
-        if results is not None:
-            return results
-        plan, outputs = self.allocate(values)
-        self.launch(plan, values, outputs, remembers=True)
-        return [*outputs.values()]
-
-    def compute_purely(self, values: Values) -> list[Tensor]:
-        """Leaves the `inout` tensors as they are, and gives their final values after the outputs."""
-        copies = self._copies(values)
-        return [*self.compute(values | copies), *copies.values()]
-
-    def result_names(self, values: Values) -> list[str]:
-        """Those of `compute_purely`."""
-        return self.planner.output_names(values) + self.updated(values)
-
-    def updated(self, values: Values) -> list[str]:
-        return [name for name in self.updates if values.get(name) is not None]
+    def __call__(self, /, *arguments: object, **values: Any) -> Any:
+        if len(arguments) > len(self.positional):
+            takes = f"{len(self.positional)} ({', '.join(self.positional)}), and allocates its outputs"
+            raise TypeError(f"{self.name}: too many arguments: it takes {takes}")
+        for place, argument in enumerate(arguments):
+            if (name := self.positional[place]) in values:
+                raise TypeError(f"{self.name}: argument `{name}` is given twice")
+            values[name] = argument
+        if self.takes_device:
+            values[ANCHOR] = torch.empty(0, device=values.pop("device", None))
+        results = self.run(values)
+        return results[0] if len(results) == 1 else tuple(results) or None
 
     def run(self, values: Values, purely: bool = False) -> list[Tensor]:
         if (
             self.updates
             and not purely
-            and ((self.has_gradient and needs_gradient(values)) or _dispatch.needs_pure_operators())
+            and ((self.new_rule is not None and needs_gradient(values)) or _dispatch.needs_pure_operators())
         ):
             # Autograd and the transforms follow PyTorch's own writes. A backward kernel reads the values before them.
             copies = self._copies(values)
@@ -104,94 +97,134 @@ class Operator:
             try:
                 if self.follows_autocast and _is_any_autocast_enabled():
                     values = self.planner.autocast(values)
-                compute = self.compute_purely if purely and self.updates else self.compute
-                if needs_gradient(values):
-                    return recorded(self, self.rule, compute, values)
-                return compute(values)
+                compute = Operator.compute_purely if purely and self.updates else Operator.compute
+                return recorded(self.rule, compute, values) if needs_gradient(values) else compute(self, values)
             except (RuntimeError, TypeError):
                 # A kernel refuses a tensor that is not plain memory, so only now need that be asked of each.
                 if all(_dispatch.is_memory(value) for value in values.values() if isinstance(value, Tensor)):
                     raise
         return _dispatch.run(self, values, purely)
 
+    def compute(self, values: Values) -> list[Tensor]:
+        results = self.warm.run(values)
+        if results is None:
+            outputs = self.allocate(values)
+            self.launch(values, outputs, remembers=True)
+            return [*outputs.values()]
+        if self.updates:
+            torch.autograd.graph.increment_version([values[name] for name in self.updated(values)])
+        return results
+
+    def compute_purely(self, values: Values) -> list[Tensor]:
+        """Leaves the `inout` tensors as they are, and gives their final values after the outputs."""
+        copies = self._copies(values)
+        return [*self.compute(values | copies), *copies.values()]
+
+    def result_names(self, values: Values) -> list[str]:
+        """Those of `compute_purely`."""
+        return self.planner.output_names(values) + self.updated(values)
+
+    def updated(self, values: Values) -> list[str]:
+        return [name for name in self.updates if values.get(name) is not None]
+
     def _copies(self, values: Values) -> dict[str, Tensor]:
         return {name: values[name].clone() for name in self.updates if isinstance(values.get(name), Tensor)}
 
+    def allocate(self, values: Values) -> dict[str, Tensor]:
+        return self.planner.allocate(values)
 
-class KernelOperator(Operator):
-    """What `operator` gives. It can be copied and pickled."""
+    def launch(self, values: Values, outputs: dict[str, Tensor], remembers: bool = False) -> None:
+        plan = self.planner.plan(values)
+        named = plan.arguments(values | outputs)
+        ambient = plan.ambient if plan.ambient is not _settings.TF32 or values[plan.anchor].is_cuda else None
+        if ambient is not None:
+            named.setdefault(ambient.name, ambient.read())
+        kernel, named = self.start(named)
+        is_narrowed = any(named[name] is not values[name] for name in self.planner.indices if name in named)
+        if remembers and _HAS_WARM_CALLS and not is_narrowed:
+            self._remember(plan, values, outputs, kernel, named, ambient and ambient.read)
 
-    def __init__(self, key: str, kernel: kiln.Kernel, backward: kiln.Kernel | None, is_backward: bool = False) -> None:
-        parameters = kernel.parameters
-        super().__init__(
-            key, kernel.name, tuple(one.name for one in parameters if one.kind == "inout"), not is_backward
-        )
-        self.follows_autocast = not is_backward
-        self.kernel, self._backward, self._launcher = kernel, backward, Launcher(kernel)
-        self._positional = tuple(one.name for one in parameters if one.kind in ("in", "inout", "scalar"))
-        names = {*kernel.sizes, *(one.name for one in parameters)}
-        self.extras = tuple(name for name in OPTIONS if name not in names)
-        self._takes_device = "device" not in names and all(
-            one.optional for one in parameters if one.kind in ("in", "inout")
-        )
-        if backward is not None:
-            self.rule = self._rule_of(backward)
+    def start(self, named: Values) -> tuple[kiln.Kernel, Values]:
+        """Launches on tensors that are all there. Gives the kernel, and what it was called with."""
+        kernel = self.planner.code(named)
+        options = _settings.launch_options(next(value for value in named.values() if isinstance(value, Tensor)))
+        narrowed = {name: _as_i32(name, named[name]) for name in self.planner.indices if named.get(name) is not None}
+        named = {name: one for name, one in options.items() if name not in self.planner.parameters} | named | narrowed
+        kernel(**named)
+        return kernel, named
 
-    def __call__(self, /, *arguments: object, **named: Any) -> Any:
-        values: Values = dict(zip(self._positional, arguments))  # noqa: B905
-        values.update(named)
-        if len(values) < len(arguments) + len(named):
-            self._refuse(len(arguments), named)
-        if self._takes_device:
-            values[ANCHOR] = torch.empty(0, device=values.pop("device", None))
-        results = self.run(values)
-        return results[0] if len(results) == 1 else tuple(results) or None
-
-    def _refuse(self, count: int, named: Values) -> None:
-        if count > len(self._positional):
-            takes = f"{len(self._positional)} ({', '.join(self._positional)}), and allocates its outputs"
-            raise TypeError(f"{self.name}: too many arguments: it takes {takes}")
-        twice = next(name for name in self._positional if name in named)
-        raise TypeError(f"{self.name}: argument `{twice}` is given twice")
-
-    @functools.cached_property
-    def planner(self) -> Planner:
-        return Planner(self.kernel, self.extras, is_trusted=False)
-
-    @functools.cached_property
-    def rule(self) -> Rule:
-        if not self.has_gradient:
-            return NoRule(f"{self.name} has no gradient: Kiln's operators have no second derivatives")
-        try:
-            return self._rule_of(self.kernel.gradient())
-        except kiln.Error as error:  # as from a bundle that lacks it. No gradient may ever be asked for.
-            return NoRule(str(error), kiln.Error)
-
-    def _rule_of(self, backward: kiln.Kernel) -> Rule:
-        return KernelRule(self, KernelOperator(self.key + _dispatch.BACKWARD, backward, None, is_backward=True))
-
-    def start(self, anchor: Tensor, named: Values) -> Launcher:
-        self._launcher.launch(anchor, (), named)
-        return self._launcher
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return operator, (self.kernel, self._backward)
-
-    def __repr__(self) -> str:
-        return f"<kiln.torch.operator {self.name}>"
+    def _remember(
+        self, plan: Plan, call: Values, outputs: Values, kernel: kiln.Kernel, named: Values, guard: Any
+    ) -> None:
+        """Has `warm` serve calls like this one, for as long as `guard` gives what it does now."""
+        names = _argument_names(kernel)
+        places = {name: place for place, name in enumerate([*call, *outputs]) if name in named}
+        settings = {name: value for name, value in named.items() if name not in names}
+        if callable(settings.get("scratch")) and kernel.prepare(**named | {"scratch": _SOME_SCRATCH}) == 0:
+            del settings["scratch"]
+        makers = [maker(outputs[one.name], one.fill) for one in plan.outputs]
+        arguments = [places.get(name, -1) for name in names]
+        self.warm.remember(call, self.planner.free_scalars, kernel, makers, arguments, settings, guard)
 
 
-def operator(kernel: kiln.Kernel, backward: kiln.Kernel | None = None) -> KernelOperator:
+def operator(kernel: kiln.Kernel, backward: kiln.Kernel | None = None) -> Operator:
     """A differentiable function that takes the kernel's inputs and scalars, and gives its outputs.
 
     Compile-time parameters go by name, as does a size that only an output has. `NAME=True` asks for an optional output.
-    The gradient comes from `backward`, or else from `kernel.gradient()`.
+    The gradient comes from `backward`, or else from `kernel.gradient()`. It can be copied and pickled.
     """
     for name, one in (("kernel", kernel), ("backward", kernel if backward is None else backward)):
         if not isinstance(one, kiln.Kernel):
             raise TypeError(f"`{name}` must be a kiln.Kernel, and not {type(one).__name__}")
     # Compiled and exported graphs outlive the process, so the key follows from all that a pickle would hold.
     described = kiln.__version__, kernel.__reduce__()[1], None if backward is None else backward.__reduce__()[1]
-    return KernelOperator(
-        f"{kernel.name} {hashlib.sha256(repr(described).encode()).hexdigest()[:16]}", kernel, backward
+    key = f"{kernel.name} {hashlib.sha256(repr(described).encode()).hexdigest()[:16]}"
+
+    def new_rule(forward: Operator) -> Rule:
+        try:
+            return KernelRule(forward, _operator(key + _dispatch.BACKWARD, backward or kernel.gradient()))
+        except kiln.Error as error:  # as from a bundle that lacks it. No gradient may ever be asked for.
+            if backward is not None:
+                raise
+            return NoRule(forward, str(error), kiln.Error)
+
+    result = _operator(key, kernel, new_rule)
+    result.pickled = kernel, backward
+    if backward is not None:
+        result.rule  # noqa: B018  # A kernel that does not match is refused at once.
+    return result
+
+
+def _operator(key: str, kernel: kiln.Kernel, new_rule: Callable[[Operator], Rule] | None = None) -> Operator:
+    parameters = kernel.parameters
+    names = {*kernel.sizes, *(one.name for one in parameters)}
+    return Operator(
+        key,
+        kernel.name,
+        lambda: Planner(kernel, [name for name in _OPTIONS if name not in names]),
+        new_rule,
+        updates=[one.name for one in parameters if one.kind == "inout"],
+        follows_autocast=new_rule is not None,
+        positional=[one.name for one in parameters if one.kind in ("in", "inout", "scalar")],
+        takes_device="device" not in names and all(one.optional for one in parameters if one.kind in ("in", "inout")),
     )
+
+
+@functools.lru_cache(maxsize=256)
+def _argument_names(kernel: kiln.Kernel) -> list[str]:
+    """A bundle's kernel may have fewer than the planner's."""
+    return [one.name for one in kernel.parameters if one.kind != "constant"]
+
+
+def _as_i32(name: str, indices: Any) -> Any:
+    """Takes any integers. A value that does not fit is an error."""
+    if not isinstance(indices, Tensor) or indices.dtype == torch.int32 or indices.is_floating_point():
+        return indices
+    if indices.is_cuda:  # Here a look at the values would wait for the GPU.
+        narrow = indices.new_empty(indices.shape, dtype=torch.int32)
+        _settings.code_of("narrow_indices")(indices.reshape(-1), narrow.view(-1))
+        return narrow
+    narrow = indices.to(torch.int32)
+    if not torch.equal(narrow.double(), indices.double()):
+        raise kiln.Error(f"`{name}` holds a value that does not fit in 32 bits")
+    return narrow

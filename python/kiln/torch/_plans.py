@@ -1,7 +1,7 @@
 """Allocates a kernel's outputs from its signature, for real sizes and for the symbolic ones of `torch.compile`."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 import kiln
 from kiln._kiln import survey
 from kiln._signatures import Formula, names_in
+from kiln.torch._settings import TF32, Ambient, code_of
 from kiln.torch._tensors import AUTOCAST_TYPES, DTYPES
 
 Values: TypeAlias = dict[str, Any]
@@ -67,7 +68,20 @@ class Output(NamedTuple):
     like: str | None
     """An input that has its shape. It takes that one's order of strides, as PyTorch's own results do."""
     extents: list[Reader]
-    is_filled: bool
+    fill: float | None
+    """What it starts as, if the kernel may not store every element."""
+
+
+class Traits(NamedTuple):
+    """What the library says of one of its kernels. Of any other, the compiler is asked."""
+
+    fills: Mapping[str, float]
+    """The outputs that are not stored in full."""
+    follows: Ambient | None
+    takes_integers: bool
+    """For type parameters that are floats by default."""
+    functions: Sequence[str]
+    """Its `fn` parameters, which a call gives as text."""
 
 
 class Plan(NamedTuple):
@@ -80,7 +94,7 @@ class Plan(NamedTuple):
     """What the call names and the kernel does not take."""
     packed_types: dict[str, str]
     """An output's bytes do not tell that they hold 4-bit elements."""
-    may_use_tf32: bool
+    ambient: Ambient | None
 
     def arguments(self, named: Values) -> Values:
         """Changes a call, with its outputs, into the kernel's arguments."""
@@ -90,20 +104,19 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    def __init__(self, kernel: kiln.Kernel, extras: Sequence[str], is_trusted: bool) -> None:
-        """A kernel that `is_trusted` stores every element of its outputs. Others' may start as zeros."""
-        self.kernel, self._extras, self._is_trusted = kernel, {ANCHOR, *extras}, is_trusted
+    def __init__(self, kernel: kiln.Kernel, extras: Sequence[str], traits: Traits | None = None) -> None:
+        """`extras` are what a call may name beyond the kernel's parameters and sizes."""
+        self.kernel, self.extras, self._traits = kernel, {*extras}, traits
         self.parameters = {one.name: one for one in kernel.parameters}
         self._tensors = [one for one in self.parameters.values() if one.kind in ("in", "inout")]
-        self._outputs = [(one.name, one.optional) for one in self.parameters.values() if one.kind == "out"]
+        self.indices = [one.name for one in self._tensors if (one.kind, one.type) == ("in", "i32")]
+        self.outputs = [name for name, one in self.parameters.items() if one.kind == "out"]
+        self.optional_outputs = [name for name in self.outputs if self.parameters[name].optional]
         self._constants = {name for name, one in self.parameters.items() if one.kind == "constant"}
-        self._run_time = {
-            *kernel.sizes,
-            *extras,
-            *(name for name, one in self.parameters.items() if one.kind == "scalar"),
-        }
+        scalars = {name for name, one in self.parameters.items() if one.kind == "scalar"}
+        self._run_time = {*kernel.sizes, *extras, *scalars}
         in_shapes = {name for one in self.parameters.values() for formula in one.formulas for name in names_in(formula)}
-        self.free_scalars = {name for name, one in self.parameters.items() if one.kind == "scalar"} - in_shapes
+        self.free_scalars = scalars - in_shapes
         self._compiled_axes: list[tuple[str, int]] = []
         seen = set()
         for one in self._tensors:
@@ -115,31 +128,33 @@ class Planner:
         self._casts: dict[tuple[Any, ...], dict[str, torch.dtype]] = {}
 
     def output_names(self, values: Values) -> list[str]:
-        return [name for name, is_optional in self._outputs if not is_optional or values.get(name)]
+        return [name for name in self.outputs if name not in self.optional_outputs or values.get(name) is True]
+
+    def code(self, named: Values) -> kiln.Kernel:
+        """What runs a call with these arguments, from which it takes the functions."""
+        if self._traits is None:
+            return self.kernel
+        return code_of(self.kernel.name, **{name: named.pop(name) for name in self._traits.functions if name in named})
 
     def is_extent(self, name: str) -> bool:
         return name in self._constants or name in self.kernel.sizes
 
-    def allocate(self, values: Values) -> tuple[Plan, dict[str, Tensor]]:
+    def allocate(self, values: Values) -> dict[str, Tensor]:
         try:
             plan = self.plan(values)
             outputs = {}
-            for name, dtype, like, extents, is_filled in plan.outputs:
+            for name, dtype, like, extents, fill in plan.outputs:
                 if like is not None:
                     output = torch.empty_like(values[like], dtype=dtype)
                 else:
                     shape = [read(values) for read in extents] or [()]
                     output = values[plan.anchor].new_empty(*shape, dtype=dtype)  # A list would take longer to parse.
-                outputs[name] = output if is_filled else output.zero_()
-            return plan, outputs
+                outputs[name] = output if fill is None else output.fill_(fill)
+            return outputs
         except (ArithmeticError, AttributeError, IndexError, RuntimeError, TypeError) as error:
             failure = error
-        self.check(values)  # It names the argument.
+        self.kernel.outputs(**self._stand_ins(values, _example))  # It names the argument.
         raise failure
-
-    def check(self, values: Values) -> None:
-        """Raises what a launch would for these types and shapes."""
-        self.kernel.outputs(**self._stand_ins(values, _example))
 
     def plan(self, values: Values) -> Plan:
         key = self._key(values)
@@ -162,7 +177,7 @@ class Planner:
         """The call, as `Kernel.outputs` takes it."""
         named = {}
         for name, value in values.items():
-            if value is None or name in self._extras:
+            if value is None or name == ANCHOR or name in self.extras:
                 continue
             one = self.parameters.get(name)
             if one is not None and one.kind == "out":
@@ -181,11 +196,17 @@ class Planner:
     def _stand_in(self, name: str, tensor: Tensor, shape: list[int]) -> kiln.Placeholder:
         if tensor.dtype == DTYPES.get(_PACKED):
             return kiln.Placeholder(_PACKED, [*shape[:-1], *(2 * extent for extent in shape[-1:])])
-        if tensor.dtype not in DTYPES.values():
+        if tensor.dtype not in DTYPES.values() or not (tensor.is_floating_point() or self._takes_integers(name)):
             self._refuse(TypeError, name, f"cannot hold {tensor.dtype}")
-        one = self.parameters.get(name)
-        is_narrowed = one is not None and (one.kind, one.type) == ("in", "i32") and not tensor.is_floating_point()
+        is_narrowed = name in self.indices and not tensor.is_floating_point()
         return kiln.Placeholder("i32" if is_narrowed else tensor.dtype, shape)
+
+    def _takes_integers(self, name: str) -> bool:
+        """False for integers that a kernel would take, and then round its results to."""
+        if self._traits is None or self._traits.takes_integers:
+            return True
+        declared = self.parameters.get(self.parameters[name].type)
+        return declared is None or declared.default == "i32"
 
     def _refuse(self, error: type[Exception], name: str, reason: str) -> None:
         raise error(f"{self.kernel.name}: argument `{name}` {reason}")
@@ -206,9 +227,16 @@ class Planner:
         named = self._stand_ins(values, _example)
         described = self._describe(named, self.output_names(values))
         constants = self.kernel.constants(**named)
-        found = None if self._is_trusted else survey(self.kernel, **named, **described)
         given = [one for one in self._tensors if one.name in named]
         readers = self._readers(named, given, constants)
+        if self._traits is None:
+            found = survey(self.kernel, **named, **described)
+            fills: Mapping[str, float] = {name: 0 for name in described if name not in found.filled}
+            has_f32 = any(named[one.name].type == "f32" for one in given)
+            ambient = TF32 if has_f32 and found.has_dot and "tf32" in self.extras else None
+        else:
+            fills, ambient = self._traits.fills, self._traits.follows
+            ambient = None if ambient is TF32 and named[given[0].name].type != "f32" else ambient
 
         def is_packed(one: kiln.Parameter) -> bool:
             return constants.get(one.type, one.type) == _PACKED
@@ -223,17 +251,16 @@ class Planner:
             like = name[1:] if name[1:] in alike else alike[0] if alike else None  # `dx` is like `x`.
             extents = [self._extent(one, axis, readers, is_packed(one)) for axis in range(len(one.extents))]
             dtype = torch.uint8 if is_packed(one) else DTYPES[output.type]
-            outputs.append(Output(name, dtype, like, extents, found is None or name in found.filled))
+            outputs.append(Output(name, dtype, like, extents, fills.get(name)))
 
         anchor = given[0].name if given else ANCHOR
-        is_taken = {*self.parameters, *self._extras} - {ANCHOR, *(name for name, _ in self._outputs)}
+        is_taken = {*self.parameters, *(self._traits.functions if self._traits else self.extras)} - {*self.outputs}
         left_out = [
             name for name, value in values.items() if name not in described and (value is None or name not in is_taken)
         ]
         types = [self.parameters[name].type for name in described if is_packed(self.parameters[name])]
         packed_types = {name: _PACKED for name in types if name in constants}
-        has_f32 = any(named[one.name].type == "f32" for one in given)
-        return Plan(anchor, outputs, left_out, packed_types, has_f32 and found is not None and found.has_dot)
+        return Plan(anchor, outputs, left_out, packed_types, ambient)
 
     def _readers(self, named: Values, given: list[kiln.Parameter], constants: Values) -> dict[str, Reader]:
         """For each name that a shape may use, what gets its value from a call."""
@@ -276,7 +303,7 @@ class Planner:
         device = next((value.device.type for value in values.values() if isinstance(value, Tensor)), "meta")
         if device == "meta" or not torch.is_autocast_enabled(device):
             return values
-        lower, values = torch.get_autocast_dtype(device), self.specialised(values)
+        lower = torch.get_autocast_dtype(device)
         try:
             key = lower, self._key(values)
             casts = self._casts.get(key)
@@ -301,6 +328,8 @@ class Planner:
             inputs = [one for one in floats if one.kind == "in" and types[one.type] in AUTOCAST_TYPES]
             return {one.name: types[one.type] for one in inputs if types[one.type] != values[one.name].dtype}
 
+        if self._traits is not None:  # The library's first tensor is an activation.
+            return casts_to(widest | settled | {self._tensors[0].type: lower})
         casts = casts_to(widest | settled)
         first = next((one.type for one in floats if one.type not in DTYPES), None)
         if first is None or first in settled:

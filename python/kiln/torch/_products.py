@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products. Their gradients are products too, so the code that is tuned or bundled for one pass serves both."""
 
 from typing import Any, Literal
 
@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from kiln.torch._autograd import Gradients
-from kiln.torch._checks import checked, expect_axes, expect_rank
-from kiln.torch._launch import TF32
-from kiln.torch._library import Library, clearing, with_twin
-from kiln.torch._tensors import autocast, converted, rows, sum_type, unrows
+from kiln.torch._library import library
+from kiln.torch._settings import TF32
+from kiln.torch._tensors import autocast, converted, expect_rank, rows, sum_type, unrows, widened
 
 _ACTIVATIONS = (None, "relu", "gelu", "silu")  # as `lib:linear` numbers them
 
@@ -54,32 +53,30 @@ def _linear_backward(
     }
 
 
-_gemm, _plain_gemm = with_twin("gemm", _gemm_backward, follows=TF32)
-_batched, _plain_batched = with_twin("batched_gemm", _gemm_backward, follows=TF32)
-_grouped, _plain_grouped = with_twin("grouped_gemm", _grouped_backward, with_offsets=clearing("C"), follows=TF32)
-_grouped_weights = Library("grouped_gemm_backward", follows=TF32)
-_linear, _plain_linear = with_twin("linear", _linear_backward, follows=TF32)
+# A plain one has no gradient, and is left alone by autocast.
+_PLAIN: dict[str, Any] = {"follows": TF32, "takes_integers": True}
+_FORWARD = {**_PLAIN, "autocasts": True}
+_gemm, _plain_gemm = library("gemm", _gemm_backward, **_FORWARD), library("gemm plain", **_PLAIN)
+_batched, _plain_batched = library("batched_gemm", _gemm_backward, **_FORWARD), library("batched_gemm plain", **_PLAIN)
+_linear, _plain_linear = library("linear", _linear_backward, **_FORWARD), library("linear plain", **_PLAIN)
+_grouped = library("grouped_gemm", _grouped_backward, fills={"C": 0}, **_FORWARD)
+_plain_grouped = library("grouped_gemm plain", fills={"C": 0}, **_PLAIN)
+_grouped_weights = library("grouped_gemm_backward", **_PLAIN)
 
 
-@checked(may_be_integers="A B")
 def gemm(A: Tensor, B: Tensor, *, dtype: torch.dtype | None = None) -> Tensor:
     """`A @ B` for two matrices or two batches of them. By default 8-bit operands give `int32` or `float32`."""
     expect_rank("A", A, 2, 3)
-    expect_rank("B", B, A.dim())
-    result: Tensor = (_gemm if A.dim() == 2 else _batched)(A=autocast(A), B=autocast(B), U=dtype)
+    result: Tensor = (_gemm if A.dim() == 2 else _batched)(A=A, B=B, U=dtype)
     return result
 
 
-@checked(may_be_integers="A B offsets")
 def grouped_gemm(A: Tensor, B: Tensor, offsets: Tensor) -> Tensor:
     """Rows `offsets[g]` up to `offsets[g + 1]` of `A`, times `B[g]`. Rows of no group give zeros."""
-    expect_rank("A", A, 2)
-    expect_rank("B", B, 3)
-    result: Tensor = _grouped(A=autocast(A), B=autocast(B), offsets=offsets)
+    result: Tensor = _grouped(A=A, B=B, offsets=offsets)
     return result
 
 
-@checked(may_be_integers="X W bias")
 def linear(
     X: Tensor,
     W: Tensor,
@@ -97,18 +94,15 @@ def linear(
     """
     if activation not in _ACTIVATIONS:
         raise ValueError(f"`activation` is one of {_ACTIVATIONS}, and not {activation!r}")
-    expect_axes("X", X)
+    expect_rank("X", X)
     expect_rank("W", W, 2)
     has_fractions = activation in ("gelu", "silu") or bias is not None or x_scale is not None or w_scale is not None
     if dtype is None and (has_fractions or W.is_floating_point()) and not X.is_floating_point():
         dtype = torch.float32
-    named: dict[str, Any] = {"X": rows(autocast(X)), "W": autocast(W), "bias": converted(bias, sum_type(X))}
+    if isinstance(bias, Tensor) and bias.dtype != sum_type(X) and not bias.is_complex():
+        bias = bias.to(sum_type(X))
+    named = {"W": autocast(W), "bias": bias, "ACTIVATION": _ACTIVATIONS.index(activation), "U": dtype}
     if x_scale is None and w_scale is None:
-        return unrows(_linear(**named, ACTIVATION=_ACTIVATIONS.index(activation), U=dtype), X)
-    x_scale, w_scale = (
-        converted(None if x_scale is None else x_scale.flatten(), sum_type(X)),
-        converted(w_scale, sum_type(X)),
-    )
-    return unrows(
-        _plain_linear(**named, x_scale=x_scale, w_scale=w_scale, ACTIVATION=_ACTIVATIONS.index(activation), U=dtype), X
-    )
+        return unrows(_linear(X=rows(X), **named), X)
+    scales = widened(X, x_scale=x_scale.flatten() if isinstance(x_scale, Tensor) else x_scale, w_scale=w_scale)
+    return unrows(_plain_linear(X=rows(autocast(X)), **named, **scales), X)

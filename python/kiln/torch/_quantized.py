@@ -3,49 +3,44 @@
 import torch
 from torch import Tensor
 
-from kiln.torch._checks import checked, expect_axes, expect_rank
-from kiln.torch._library import Library
-from kiln.torch._tensors import autocast, f32, rows, unrows
+from kiln.torch._library import library
+from kiln.torch._tensors import autocast, expect_axes, expect_rank, f32, rows, unrows
 
 # ggml's number for each format, and the weights and bytes in one of its blocks.
 _GGUF_FORMATS = {"Q4_0": (2, 32, 18), "Q8_0": (8, 32, 34), "Q4_K": (12, 256, 144), "Q6_K": (14, 256, 210)}
 
-_quantized_gemm, _block_scaled_gemm = Library("quantized_gemm"), Library("block_scaled_gemm")
-_scaled_gemm, _microscaled_linear = Library("scaled_gemm"), Library("microscaled_linear")
-_gguf_linear, _gguf_dequantize = Library("gguf_linear"), Library("gguf_dequantize")
+_quantized_gemm = library("quantized_gemm", autocasts=True)
+_block_scaled_gemm = library("block_scaled_gemm", autocasts=True)
+_scaled_gemm = library("scaled_gemm", takes_integers=True)
+_microscaled_linear = library("microscaled_linear", takes_integers=True, autocasts=True)
+_gguf_linear, _gguf_dequantize = library("gguf_linear", autocasts=True), library("gguf_dequantize")
 
 
-def _apply(operator: Library, X: Tensor, W: Tensor, **named: object) -> Tensor:
-    expect_axes("X", X)
-    expect_rank("W", W, 2)
-    return unrows(operator(X=rows(autocast(X)), W=W, **named), X)
-
-
-@checked(may_be_integers="W zero_points")
 def quantized_gemm(
     X: Tensor, W: Tensor, scales: Tensor, *, bits: int = 4, group: int = 128, zero_points: Tensor | None = None
 ) -> Tensor:
     """`X @ W.T` for packed integer weights. They are signed, or with `zero_points` unsigned."""
-    return _apply(_quantized_gemm, X, W, scales=autocast(scales), zero_points=zero_points, BITS=bits, GROUP=group)
+    weights = {"W": W, "scales": autocast(scales), "zero_points": zero_points}
+    return unrows(_quantized_gemm(X=rows(X), **weights, BITS=bits, GROUP=group), X)
 
 
-@checked()
 def block_scaled_gemm(
     X: Tensor, W: Tensor, w_scales: Tensor, *, x_scales: Tensor | None = None, dtype: torch.dtype | None = None
 ) -> Tensor:
     """`X @ W.T` with a scale for each 128 x 128 of `W`, and perhaps for each 128 elements of a row of `X`."""
-    return _apply(_block_scaled_gemm, X, W, w_scales=f32(w_scales), x_scales=rows(f32(x_scales)), U=dtype)
+    return unrows(_block_scaled_gemm(X=rows(X), W=W, w_scales=f32(w_scales), x_scales=rows(f32(x_scales)), U=dtype), X)
 
 
-def _f4_as_bytes(codes: Tensor) -> Tensor:
+def _f4_as_bytes(name: str, codes: Tensor) -> Tensor:
+    expect_rank(name, codes)
     return codes.view(torch.uint8) if codes.dtype == getattr(torch, "float4_e2m1fn_x2", None) else codes
 
 
-def _bytes_as_e8m0(scales: Tensor) -> Tensor:
+def _bytes_as_e8m0(name: str, scales: Tensor) -> Tensor:
+    expect_rank(name, scales)
     return scales.view(torch.float8_e8m0fnu) if scales.dtype == torch.uint8 else scales
 
 
-@checked(may_be_integers="X W w_scales x_scales")
 def scaled_gemm(
     X: Tensor,
     W: Tensor,
@@ -60,32 +55,31 @@ def scaled_gemm(
     As in model files, `uint8` operands hold pairs of `f4e2m1`, and `uint8` scales are `e8m0`. A block has 32 elements
     if its scale is an `e8m0`, and otherwise 16.
     """
-    X, W, w_scales = _f4_as_bytes(X), _f4_as_bytes(W), _bytes_as_e8m0(w_scales)
+    X, W, w_scales = _f4_as_bytes("X", X), _f4_as_bytes("W", W), _bytes_as_e8m0("w_scales", w_scales)
     block = 32 if w_scales.dtype == torch.float8_e8m0fnu else 16
-    named = {"w_scales": w_scales, "scale": None if scale is None else f32(scale).squeeze(), "BLOCK": block, "U": dtype}
+    scale = f32(scale).squeeze() if isinstance(scale, Tensor) else scale
+    named = {"X": rows(X), "W": W, "w_scales": w_scales, "scale": scale, "BLOCK": block, "U": dtype}
     codes = "f4e2m1" if W.dtype == torch.uint8 else None
     if x_scales is None:
-        return _apply(_microscaled_linear, X, W, V=codes, **named)
-    return _apply(_scaled_gemm, X, W, x_scales=rows(_bytes_as_e8m0(x_scales)), T=codes, **named)
+        return unrows(_microscaled_linear(**named, V=codes), X)
+    return unrows(_scaled_gemm(**named, x_scales=rows(_bytes_as_e8m0("x_scales", x_scales)), T=codes), X)
 
 
-def gguf_format(format: str | int, W: Tensor) -> tuple[int, int]:
+def gguf_format(format: str | int, name: str, W: Tensor) -> tuple[int, int]:
     """ggml's number for it, and the weights that the last axis of `W` holds."""
-    expect_axes("W", W)
-    for name, (number, length, size) in _GGUF_FORMATS.items():
-        if format in (name, number):
+    expect_axes(name, W)
+    for text, (number, length, size) in _GGUF_FORMATS.items():
+        if format in (text, number):
             return number, W.shape[-1] // size * length
     raise ValueError(f"`format` is one of {', '.join(_GGUF_FORMATS)}, or ggml's number for it, and not {format!r}")
 
 
-@checked(may_be_integers="W")
 def gguf_linear(X: Tensor, W: Tensor, bias: Tensor | None = None, *, format: str | int) -> Tensor:
     """`X @ W.T + bias`, where each row of `W` is the bytes that lie in a GGUF file."""
-    return _apply(_gguf_linear, X, W, bias=bias, FORMAT=gguf_format(format, W)[0])
+    return unrows(_gguf_linear(X=rows(X), W=W, bias=bias, FORMAT=gguf_format(format, "W", W)[0]), X)
 
 
-@checked(may_be_integers="W")
 def gguf_dequantize(W: Tensor, *, format: str | int, dtype: torch.dtype = torch.float32) -> Tensor:
     """The weights that the bytes along the last axis of `W` stand for."""
-    number, length = gguf_format(format, W)
+    number, length = gguf_format(format, "W", W)
     return unrows(_gguf_dequantize(W=rows(W), FORMAT=number, K=length, U=dtype), W)

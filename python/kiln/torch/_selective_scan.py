@@ -5,11 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln.torch._checks import checked, expect_rank
-from kiln.torch._launch import Ambient
-from kiln.torch._library import Library, clearing
+from kiln.torch._library import library
 from kiln.torch._packed import count_sequences
-from kiln.torch._tensors import autocast, complexes, f32, reals
+from kiln.torch._settings import Ambient
+from kiln.torch._tensors import complexes, expect_rank, f32, reals
+
+_DETERMINISTIC = Ambient("DETERMINISTIC", torch.are_deterministic_algorithms_enabled)
+_scan = library("selective_scan", library("selective_scan_backward", follows=_DETERMINISTIC), autocasts=True)
+# The kernels leave the steps of no sequence alone.
+_backward = library("selective_scan_backward packed", follows=_DETERMINISTIC, fills={"du": 0, "ddelta": 0, "dz": 0})
+_packed = library("selective_scan packed", _backward, fills={"y": 0, "checkpoints": 0}, autocasts=True)
+_update = library("selective_scan_update", updates="state", autocasts=True)
 
 
 def coefficients(name: str, tensor: Tensor, is_complex: bool) -> Tensor:
@@ -23,19 +29,11 @@ def coefficients(name: str, tensor: Tensor, is_complex: bool) -> Tensor:
 def _model(
     u: Tensor, delta: Tensor, A: Tensor, D: Tensor | None, z: Tensor | None, delta_bias: Tensor | None, softplus: bool
 ) -> dict[str, Any]:
-    steps = {"u": autocast(u), "delta": autocast(delta), "z": autocast(z)}
+    expect_rank("A", A, 2)
     weights = {"A": f32(reals(A)), "D": f32(D), "delta_bias": f32(delta_bias)}
-    return {**steps, **weights, "SOFTPLUS": softplus, "COMPLEX": A.is_complex()}
+    return {"u": u, "delta": delta, "z": z, **weights, "SOFTPLUS": softplus, "COMPLEX": A.is_complex()}
 
 
-# The kernels leave the steps of no sequence alone.
-_DETERMINISTIC = Ambient("DETERMINISTIC", torch.are_deterministic_algorithms_enabled)
-_backward = Library("selective_scan_backward", with_offsets=clearing("du ddelta dz"), follows=_DETERMINISTIC)
-_scan = Library("selective_scan", _backward, with_offsets=clearing("y checkpoints"))
-_update = Library("selective_scan_update", updates="state")
-
-
-@checked(may_be_integers="offsets", may_be_complex="A B C initial_state")
 def selective_scan(
     u: Tensor,
     delta: Tensor,
@@ -56,8 +54,7 @@ def selective_scan(
     Gives `y`, or `(y, final_state)`. Gradients flow through both states.
     """
     expect_rank("u", u, 3)
-    expect_rank("A", A, 2)
-    results = _scan(
+    results = (_scan if offsets is None else _packed)(
         **_model(u, delta, A, D, z, delta_bias, delta_softplus),
         B=coefficients("B", B, A.is_complex()),
         C=coefficients("C", C, A.is_complex()),
@@ -71,7 +68,6 @@ def selective_scan(
     return (results[0], complexes(results[1])) if return_final_state and A.is_complex() else results
 
 
-@checked(may_be_integers="state_indices", may_be_complex="state A B C")
 def selective_scan_update(
     state: Tensor,
     u: Tensor,
@@ -87,6 +83,8 @@ def selective_scan_update(
     state_indices: Tensor | None = None,
 ) -> Tensor:
     """One step, on `state` in place. `B` and `C` are `[batch, states]` or `[batch, groups, states]`."""
+    for name, tensor in (("state", state), ("B", B), ("C", C)):
+        expect_rank(name, tensor)
     B, C = (reals(tensor[:, None] if tensor.dim() == 2 else tensor) for tensor in (B, C))
     if state.is_complex():
         state = torch.view_as_real(state).view(*state.shape[:-1], -1)  # never a copy
