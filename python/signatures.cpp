@@ -114,11 +114,11 @@ Survey survey_call(const LoadedKernel& self, const nb::args& positional, const n
   return without_gil([&](GilRelease&) { return tools::survey(copy, call.arguments, call.options); });
 }
 
-nb::object tape_formula(const LoadedKernel& self, const nb::kwargs& named) {
+nb::tuple tape_size(const LoadedKernel& self, const nb::kwargs& named) {
   const LoadedKernel copy = self;  // NOLINT(performance-unnecessary-copy-initialization)
   const PythonCall call(copy.kernel, {}, named);
-  const gradient::TapeSize size = without_gil([&](GilRelease&) { return tools::tape_size(copy, call.arguments); });
-  return trees_of(size.formula, copy.kernel.source()->signature())[size.words];
+  const auto [size, words] = without_gil([&](GilRelease&) { return tools::tape_size(copy, call.arguments); });
+  return nb::make_tuple(trees_of(size.formula, copy.kernel.source()->signature())[size.words], words);
 }
 
 nb::dict prices(const LoadedKernel& self, std::optional<int> gpu, const nb::kwargs& named) {
@@ -149,7 +149,7 @@ void define_signatures(nb::module_& module, nb::class_<LoadedKernel>& kernel) {
   nb::class_<Survey>(module, "Survey").def_ro("filled", &Survey::filled).def_ro("has_dot", &Survey::has_dot);
   module.def("survey", survey_call);
   module.def("with_tape", tools::with_tape);
-  module.def("tape_formula", tape_formula);
+  module.def("tape_size", tape_size);
   module.def("price_candidates", prices, nb::arg(), nb::arg().none(), "named"_a);
 
   kernel.def_prop_ro("parameters", parameters)

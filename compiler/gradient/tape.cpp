@@ -168,8 +168,11 @@ TapeSize size_of_tape(const ir::Kernel& forward, const Values& values) {
   const Value words = taper.words_if_worthwhile();
   ir::Kernel scalars = taper.finish();
   scalars.tensors.clear();
-  HostPlan plan = plan_host(scalars, {});
-  return {std::move(plan.launch_plan.formula), plan.values.at(words)};
+  // A launch plan that only reserves that much has just the nodes that lead there.
+  const HostPlan host = plan_host(scalars, {});
+  LaunchPlan plan{.formula = host.launch_plan.formula, .workspace_bytes = host.values.at(words)};
+  prune(plan);
+  return {std::move(plan.formula), plan.workspace_bytes};
 }
 
 }  // namespace kiln::gradient

@@ -171,8 +171,8 @@ def survey(kernel: Kernel, /, *arguments: object, **named: object) -> Survey:
 def with_tape(kernel: Kernel, /) -> Kernel | None:
     """The kernel with one more output, which its `gradient()` reads. None if it is not to have one."""
 
-def tape_formula(taped: Kernel, /, **named: object) -> Formula:
-    """The size of that output, which is 0 where it would not pay. Open candidates take their first value."""
+def tape_size(taped: Kernel, /, **named: object) -> tuple[Formula, int]:
+    """Of that output, for any sizes and for these. It is 0 where it would not pay. Open candidates take their first."""
 
 def price_candidates(kernel: Kernel, gpu: int | None, /, **named: object) -> dict[tuple[Any, ...], float]:
     """The cost of such a call at large sizes, by the compile-time values that fit. With no compiler, none do."""

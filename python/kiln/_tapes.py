@@ -4,23 +4,28 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from kiln._gradients import Pairing
-from kiln._kiln import Error, Kernel, Placeholder, price_candidates, tape_formula, with_tape
+from kiln._kiln import Error, Kernel, Placeholder, price_candidates, tape_size, with_tape
 from kiln._signatures import Formula
 
 
 class TapePlan(NamedTuple):
     constants: dict[str, Any]
     """The two kernels agree on the tape's layout only if both are given these."""
-    words: Formula
-    """Where this is 0, the kernel without a tape is the one to call."""
+    formula: Formula
+    """Of the tape's size. Where that is 0, the kernel without a tape is the one to call."""
+    size: int
+    """For the call that was planned."""
 
 
 class Taped:
-    """A kernel's twin, whose last output is the tape. A call gives the size of that by name."""
+    """A kernel's twin, whose last output is the tape. A call gives the size of that by name.
+
+    Its tiles may differ from the kernel's, and so its rounding. So it is not for a call that is batch-invariant.
+    """
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.backward = kernel, kernel.gradient()
-        self.size = kernel.sizes[-1]
+        self.size_name = kernel.sizes[-1]
         self.name = [one.name for one in kernel.parameters if one.is_tensor][-1]
 
     @staticmethod
@@ -33,11 +38,9 @@ class Taped:
 
     def plan(self, call: Mapping[str, Any], options: Mapping[str, Any], gpu: int | None) -> TapePlan | None:
         """Serves every call of these types and compile-time values. `call` has a `Placeholder` for each tensor."""
-        if options.get("batch_invariant"):  # Training must then give the bits of inference, and so take its tiles.
-            return None
         call = {**call, self.name: Placeholder("i32", [64])}
         try:
-            if tape_formula(self.kernel, **call) == 0:
+            if tape_size(self.kernel, **call)[0] == 0:
                 return None
             forward = price_candidates(self.kernel, gpu, **call, **options)
             backward = price_candidates(self.backward, gpu, **self._backward_call(call), **options)
@@ -45,8 +48,9 @@ class Taped:
             if not prices:
                 return None
             names = [one.name for one in self.kernel.parameters if one.kind == "constant"]
-            constants = dict(zip(names, min(prices, key=prices.__getitem__), strict=True))
-            return TapePlan(constants, tape_formula(self.kernel, **call | constants))
+            cheapest, settled = min(prices, key=prices.__getitem__), self.kernel.constants(**call)
+            constants = {name: value for name, value in zip(names, cheapest, strict=True) if name not in settled}
+            return TapePlan(constants, *tape_size(self.kernel, **call | constants))
         except Error:  # The plain kernels report it, if it bears on the gradients that are wanted.
             return None
 

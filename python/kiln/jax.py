@@ -17,6 +17,7 @@ import kiln
 from kiln._frameworks import plain_value, source_text
 from kiln._gradients import Pairing
 from kiln._kiln import issue_warnings, register_with_xla, survey, xla_handlers
+from kiln._tapes import Taped
 
 __all__ = ["Operator", "operator"]
 
@@ -65,8 +66,8 @@ def _result_type(shape: tuple[int, ...], dtype: Any, operands: Iterable[jax.Arra
 class _Launcher:
     """Adds a kernel's launch to the program that JAX is tracing. python/xla_handler.h says how that is written."""
 
-    def __init__(self, kernel: kiln.Kernel) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: kiln.Kernel, tape: str = "") -> None:
+        self.kernel, self._tape = kernel, tape
         self.parameters = {one.name: one for one in kernel.parameters}
         self.options = [name for name in _OPTIONS if name not in (*self.parameters, *kernel.sizes)]
         # Compiled and exported programs outlive the process, so the key follows from all that a pickle would hold.
@@ -90,14 +91,18 @@ class _Launcher:
         outputs = [one.name for one in ours if one.kind == "out" and (not one.optional or named.get(one.name))]
         return outputs + [one.name for one in ours if one.kind == "inout" and one.name in arrays]
 
-    def __call__(self, arrays: _Arrays, named: dict[str, Any]) -> _Arrays:
-        """In `named`, True asks for an optional output, as does a `Placeholder`, which also decides its shape."""
-        names = self.result_names(arrays, named)
+    def describe(self, arrays: _Arrays, named: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The kernel's arguments, with a `Placeholder` for each tensor, and the options."""
         options = {name: value for name, value in named.items() if name in self.options}
         call: dict[str, Any] = {name: self.placeholder(name, array) for name, array in arrays.items()}
         is_request = {name for name, one in self.parameters.items() if one.kind == "out" and named.get(name) is True}
         call |= {name: value for name, value in named.items() if name not in (*options, *is_request)}
-        call |= self._outputs(call, [name for name in names if name not in arrays])
+        outputs = [name for name in self.result_names(arrays, named) if name not in arrays]
+        return call | self._outputs(call, outputs), options
+
+    def __call__(self, arrays: _Arrays, named: dict[str, Any]) -> _Arrays:
+        """In `named`, True asks for an optional output, as does a `Placeholder`, which also decides its shape."""
+        names, (call, options) = self.result_names(arrays, named), self.describe(arrays, named)
         values = {name: call[name] for name, one in self.parameters.items() if name in call and not one.is_tensor}
 
         constants, results = self.kernel.constants(**call), []
@@ -117,7 +122,7 @@ class _Launcher:
             kernel=self._key,
             operands=" ".join(arrays),
             results=" ".join(names),
-            cleared=" ".join(name for name in names if name not in (*arrays, *filled)),
+            cleared=" ".join(name for name in names if name not in (*arrays, *filled, self._tape)),
             values=" ".join(f"{name}={source_text(value)}" for name, value in values.items()),
             options=" ".join(f"{name}={source_text(value)}" for name, value in options.items()),
         )
@@ -145,6 +150,8 @@ class _Outline:
         arrays = {name: primal.value for name, primal in primals.items()} | results
         self.types = {name: jax.ShapeDtypeStruct(one.shape, one.dtype) for name, one in arrays.items()}
         self.inputs = [*primals]
+        self.for_tape: dict[str, Any] = {}
+        """What the call was given besides, if it filled a tape."""
         self.wanted = [name for name in primals if primals[name].perturbed and self.is_float(name)]
 
     def is_float(self, name: str) -> bool:
@@ -164,21 +171,38 @@ class _Differentiable:
             if backward is not None:
                 raise
             self._pairing, self._backward = Pairing(forward.kernel, ()), str(error)  # No gradient may ever be wanted.
+        self._twin: tuple[Taped, _Differentiable] | None = None
+        if backward is None and (taped := Taped.of(forward.kernel)):
+            self._twin = taped, _Differentiable(_Launcher(taped.kernel, taped.name), taped.backward)
         self.function = jax.custom_vjp(lambda named, arrays: forward(arrays, named), nondiff_argnums=(0,))
         self.function.defvjp(self._run_forward, self._run_backward, symbolic_zeros=True)
 
     def _run_forward(self, named: dict[str, Any], primals: dict[str, Any]) -> tuple[_Arrays, tuple[_Arrays, _Outline]]:
         arrays = {name: primal.value for name, primal in primals.items()}
+        if self._twin and (for_tape := self._for_tape(self._twin[0], arrays, named)):
+            results, (saved, outline) = self._twin[1]._run_forward(named | for_tape, primals)
+            outline.for_tape = for_tape
+            del results[self._twin[0].name]
+            return results, (saved, outline)
         results = self._forward(arrays, named | dict.fromkeys(self._pairing.required_outputs, True))
         known = results | arrays  # An `inout` tensor is read as it was.
         saved = {name: known[name] for name in self._pairing.inputs + self._pairing.outputs if name in known}
         asked_for = {name: results[name] for name in self._forward.result_names(arrays, named)}
         return asked_for, (saved, _Outline(primals, results))
 
+    def _for_tape(self, taped: Taped, arrays: _Arrays, named: dict[str, Any]) -> dict[str, Any]:
+        call, options = self._forward.describe(arrays, named)
+        if options.get("batch_invariant"):
+            return {}
+        plan = taped.plan(call, options, None if jax.default_backend() == "cpu" else 0)
+        return plan.constants | {taped.size_name: plan.size} if plan and plan.size else {}
+
     def _run_backward(
         self, named: dict[str, Any], residuals: tuple[_Arrays, _Outline], cotangents: dict[str, Any]
     ) -> tuple[dict[str, jax.Array | None]]:
         (saved, outline), pairing = residuals, self._pairing
+        if self._twin and outline.for_tape:
+            return self._twin[1]._run_backward(named | outline.for_tape, residuals, cotangents)
         given = {name: one for name, one in cotangents.items() if not isinstance(one, SymbolicZero)}
         given = {name: one for name, one in given.items() if outline.is_float(name)}
         if not given or not outline.wanted:
@@ -278,8 +302,8 @@ def operator(kernel: kiln.Kernel, backward: kiln.Kernel | None = None) -> Operat
     """A differentiable function that takes the kernel's inputs and scalars, and gives its outputs.
 
     Compile-time parameters go by name, as does a size that only an output has. `NAME=True` asks for an optional output.
-    The final values of `inout` tensors follow the outputs. The gradient comes from `backward`, or else from
-    `kernel.gradient()`.
+    The final values of `inout` tensors follow the outputs. The gradient comes from `backward`, or else is the
+    kernel's own.
     """
     for name, one in (("kernel", kernel), ("backward", kernel if backward is None else backward)):
         if not isinstance(one, kiln.Kernel):

@@ -229,6 +229,17 @@ def test_derived_gradients_agree_with_finite_differences():
         check_grads(lambda *inputs: affine(*inputs, k=0.5, SQUARE=True, top=True)[0], inputs, 1, modes=["rev"])
 
 
+def test_a_forward_call_keeps_what_took_a_loop_to_make():
+    text = """kernel k<B = [16, 32]>(x: f32[R, C], out y: f32[R]) { parallel r in 0..R {
+      var total = 0.0
+      for c in tiles(C, B) { total += sum(exp(x[r, c])) }
+      y[r] = log(total) } }"""
+    ours, x = kiln.jax.operator(JIT.compile(text)), np.random.default_rng(0).standard_normal((2, 3, 100), np.float32)
+    gradient = jax.grad(lambda x: jax.vmap(ours)(x).sum())
+    assert "k_taped_backward" in str(jax.make_jaxpr(gradient)(x))
+    np.testing.assert_allclose(jax.jit(gradient)(x), jax.nn.softmax(x), rtol=1e-5)
+
+
 def test_gradients_are_summed_and_sharded_over_a_mesh(affine):
     with jax.set_mesh(jax.make_mesh((2,), ("rows",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu"))):
         x, w = jax.device_put(X, jax.P("rows")), jnp.asarray(W)

@@ -5,6 +5,7 @@
 
 #include "jit/engine.h"
 #include "jit/sources.h"
+#include "runtime/abi/evaluate_formula.h"
 #include "runtime/device/resolve_target.h"
 #include "runtime/launch/binding.h"
 #include "runtime/support/float_mode.h"
@@ -22,11 +23,19 @@ std::optional<LoadedKernel> with_tape(const LoadedKernel& loaded) {
   return LoadedKernel{Kernel(tape_of(*loaded.kernel.source())), loaded.options};
 }
 
-gradient::TapeSize tape_size(const LoadedKernel& taped, std::span<const Argument> arguments) {
+std::pair<gradient::TapeSize, std::int64_t> tape_size(const LoadedKernel& taped, std::span<const Argument> arguments) {
   const DefaultFloatMode float_mode;
   const KernelSource& source = parts_of(*taped.kernel.source()).kernel_source;
-  const Variant variant = variant_of(CheckedCall(source.signature, arguments, Demand::InputShapes), {});
-  return source.program->tape_size(source.name(), variant, source.generator->candidates(variant).front());
+  const CheckedCall checked(source.signature, arguments, Demand::InputShapes);
+  const Variant variant = variant_of(checked, {});
+  const gradient::TapeSize size =
+      source.program->tape_size(source.name(), variant, source.generator->candidates(variant).front());
+  FormulaValues values(size.formula);
+  values.evaluate([&](Input input) {
+    return input.kind == Input::Kind::Size ? static_cast<Bits>(checked.call.sizes[input.index])
+                                           : checked.call.arguments[input.index].value;
+  });
+  return {size, values[size.words]};
 }
 
 std::vector<std::pair<Candidate, double>> price_candidates(const LoadedKernel& loaded,

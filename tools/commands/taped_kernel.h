@@ -16,8 +16,9 @@ namespace kiln::tools {
 /// bundle or a warmed cache, which hold just the two kernels of `--gradient`.
 std::optional<LoadedKernel> with_tape(const LoadedKernel& loaded);
 
-/// For any call with these types, compile-time values and tensors. Open candidates take their first value.
-gradient::TapeSize tape_size(const LoadedKernel& taped, std::span<const Argument> arguments);
+/// For any call with these types, compile-time values and tensors, and then its value for this one. Open candidates
+/// take their first value.
+std::pair<gradient::TapeSize, std::int64_t> tape_size(const LoadedKernel& taped, std::span<const Argument> arguments);
 
 /// Each candidate that fits that GPU, or else the host, with the cost model's price for such a call at large sizes.
 /// Nothing is compiled, and there are none if nothing could be.

@@ -26,18 +26,14 @@ def checked_scale(scale: float | None) -> float | None:
 
 def _options(
     Q: Tensor,
-    scale: float | None = None,
-    window: int | None = None,
-    softcap: float | None = None,
-    sinks: Tensor | None = None,
-    score: str | None = None,
-    slope: str | None = None,
-    mask: str | None = None,
-    table: Tensor | None = None,
-    return_lse: bool = False,
+    scale: float | None,
+    window: int | None,
+    softcap: float | None,
+    sinks: Tensor | None,
+    table: Tensor | None,
+    **functions: str | None,
 ) -> dict[str, Any]:
     """An option that is off is None, and so left out, since the kernel of a bundle may not have it."""
-    functions = {"score": score, "slope": slope, "mask": mask}
     for name, value in (("window", window), ("softcap", softcap)):
         if value is not None and not value > 0:
             raise ValueError(f"`{name}` must be positive, or None")
@@ -50,34 +46,66 @@ def _options(
             raise ValueError("`table` gets no gradient, so it must not require one")
         table = table if table.is_complex() else table.to(sum_type(Q))
     numbers = {"scale": checked_scale(scale), "WINDOW": window, "SOFTCAP": softcap and float(softcap)}
-    return {"Q": Q, **widened(Q, sinks=sinks), "table": table, "lse": bool(return_lse), **numbers, **functions}
+    return {"Q": Q, **widened(Q, sinks=sinks), "table": table, **numbers, **functions}
 
 
-def attention(Q: Tensor, K: Tensor, V: Tensor, *, causal: bool = False, **options: Any) -> Any:
-    """`softmax(scale Q K.T) V`, on `[batch, heads, tokens, size]`. Gives `O`, or with `return_lse` `(O, lse)`.
+def attention(
+    Q: Tensor,
+    K: Tensor,
+    V: Tensor,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
+    score: str | None = None,
+    slope: str | None = None,
+    mask: str | None = None,
+    table: Tensor | None = None,
+    return_lse: bool = False,
+) -> Any:
+    """`softmax(scale Q K.T) V`, on `[batch, heads, tokens, size]`. Gives `O`, or `(O, lse)`.
 
-    The other options are `scale`, `window`, `softcap`, `sinks`, `score`, `slope`, `mask` and `table`. `score`, its
-    derivative `slope`, and `mask` are functions in Kiln's language, which may read `table`.
+    `score`, its derivative `slope`, and `mask` are functions in Kiln's language, which may read `table`.
     """
     expect_rank("Q", Q, 4)
     expect_rank("K", K, 4)
     (batch, heads, queries, size), groups = Q.shape, K.shape[1]
-    treats_heads_alike = all(options.get(name) is None for name in ("window", "sinks", "score", "mask"))
-    if not (queries == 1 and treats_heads_alike and 0 < groups < heads and heads % groups == 0):
-        return _attention(K=K, V=V, CAUSAL=causal, **_options(Q, **options))
+    treats_heads_alike = window is None and sinks is None and score is None and mask is None
     # A lone query sees every key. So the heads that share keys can be the rows of one product, and read them once.
-    results = _attention(K=K, V=V, CAUSAL=False, **_options(Q.reshape(batch, groups, heads // groups, size), **options))
-    if options.get("return_lse"):
+    shares_keys = queries == 1 and treats_heads_alike and 0 < groups < heads and heads % groups == 0
+    if shares_keys:
+        Q, causal = Q.reshape(batch, groups, heads // groups, size), False
+    options = _options(Q, scale, window, softcap, sinks, table, score=score, slope=slope, mask=mask)
+    results = _attention(K=K, V=V, CAUSAL=causal, lse=bool(return_lse), **options)
+    if shares_keys and return_lse:
         return results[0].flatten(1, 2)[:, :, None], results[1].flatten(1, 2)[:, :, None]
-    return results.flatten(1, 2)[:, :, None]
+    return results.flatten(1, 2)[:, :, None] if shares_keys else results
 
 
 def packed_attention(
-    Q: Tensor, K: Tensor, V: Tensor, query_offsets: Tensor, key_offsets: Tensor, *, causal: bool = False, **options: Any
+    Q: Tensor,
+    K: Tensor,
+    V: Tensor,
+    query_offsets: Tensor,
+    key_offsets: Tensor,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
+    score: str | None = None,
+    slope: str | None = None,
+    mask: str | None = None,
+    table: Tensor | None = None,
+    return_lse: bool = False,
 ) -> Any:
-    """`attention` on `[heads, tokens, size]`, for sequences end to end. Rows of no sequence are zeros."""
+    """The same on `[heads, tokens, size]`, for sequences end to end. Rows of no sequence are zeros."""
+    options = _options(Q, scale, window, softcap, sinks, table, score=score, slope=slope, mask=mask)
     offsets = {"query_offsets": query_offsets, "key_offsets": key_offsets}
-    return _packed(K=K, V=V, CAUSAL=causal, **offsets, **_options(Q, **options))
+    return _packed(K=K, V=V, CAUSAL=causal, lse=bool(return_lse), **offsets, **options)
 
 
 def paged_attention(
@@ -89,17 +117,24 @@ def paged_attention(
     *,
     k_scale: Tensor | None = None,
     v_scale: Tensor | None = None,
-    **options: Any,
+    scale: float | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
+    score: str | None = None,
+    mask: str | None = None,
+    table: Tensor | None = None,
+    return_lse: bool = False,
 ) -> Any:
     """Causal `attention` of each sequence's last tokens, over a paged cache of floats `[pages, heads, tokens, size]`.
 
     `k_scale` and `v_scale` hold one number, or one for each head of the cache.
     """
     expect_rank("K", K, 4)
-    named = _options(Q, **options)
+    named = _options(Q, scale, window, softcap, sinks, table, score=score, mask=mask)
     for name, one in widened(Q, k_scale=k_scale, v_scale=v_scale).items():
         named[name] = one.reshape(1).expand(K.shape[1]) if isinstance(one, Tensor) and one.numel() == 1 else one
-    return _paged(K=K, V=V, pages=pages, lengths=lengths, **named)
+    return _paged(K=K, V=V, pages=pages, lengths=lengths, lse=bool(return_lse), **named)
 
 
 def latent_attention(

@@ -37,6 +37,10 @@ class Rule:
         self.gradient_names = gradient_names(forward.planner.kernel)
         self.recordings: dict[tuple[Any, ...], Recording] = {}
 
+    def for_call(self, values: Values) -> tuple["Rule", Values]:
+        """The rule that suits this call, and the call as its `forward` takes it."""
+        return self, values
+
     def backward_pass(self, inputs: list[str], wanted: list[str], given: list[str]) -> Callable[[Values], Gradients]:
         """A function from what it takes, and the gradients of the `given` results, to those of the `wanted` inputs."""
         raise NotImplementedError
@@ -182,6 +186,7 @@ def needs_gradient(values: Values) -> bool:
 
 def recorded(rule: Rule, compute: Compute, values: Values) -> list[Tensor]:
     """The results of `compute`, with a node behind them."""
+    rule, values = rule.for_call(values)
     kind = (*values, *map(type, values.values()))
     for name in rule.forward.planner.optional_outputs:
         kind += (values.get(name) is True,)

@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from kiln.torch._operator import Operator
 
 OPERATORS: dict[str, "Operator"] = {}
-BACKWARD = " backward"
-"""Ends the key of an operator's backward kernel."""
+BACKWARD, TAPED = " backward", " taped"
+"""These end the keys of an operator's backward kernel, and of its twin that fills a tape."""
 
 _CALL = "str key, str form, Tensor[] tensors, SymInt[] integers, float[] reals"
 _library: Any = torch.library.Library("kiln", "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -117,8 +117,8 @@ def _parse(form: str) -> tuple[list[str], Values]:
 
 
 def _operator_of(key: str) -> "Operator":
-    if key not in OPERATORS and key.endswith(BACKWARD):  # A graph from a cache needs it before any forward call did.
-        _operator_of(key.removesuffix(BACKWARD)).rule  # noqa: B018
+    if key not in OPERATORS and key.endswith((BACKWARD, TAPED)):  # A graph from a cache needs it before any call did.
+        _operator_of(key.rpartition(" ")[0]).rule  # noqa: B018
     if key not in OPERATORS:
         raise kiln.Error(f"this graph calls `{key}`; first make that operator, from the same kernel and `Jit` options")
     return OPERATORS[key]
@@ -192,7 +192,7 @@ def _with_autograd(op: Any, keys: DispatchKeySet, *call: Any) -> list[Tensor]:
     if op is _ALLOCATE and operator.new_rule is not None:
         rule = NoRule(operator, f"{operator.name} updates tensors in place, and was traced with no gradient")
     with enable_single_level_autograd_function():
-        return recorded(rule, compute, values)
+        return recorded(rule, compute, operator.planner.specialised(values))
 
 
 _AUTOCAST_KEYS = DispatchKeySet(DispatchKey.AutocastCPU) | DispatchKeySet(DispatchKey.AutocastCUDA)

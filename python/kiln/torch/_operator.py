@@ -17,9 +17,11 @@ from torch.compiler import is_dynamo_compiling
 
 import kiln
 from kiln._kiln import WarmCalls
+from kiln._tapes import Taped
 from kiln.torch import _dispatch, _settings
 from kiln.torch._autograd import KernelRule, NoRule, Rule, needs_gradient, recorded
 from kiln.torch._plans import ANCHOR, Plan, Planner, Values
+from kiln.torch._tape_rule import TapeRule
 from kiln.torch._tensors import maker
 
 _OPTIONS = ("tf32", "debug", "threads", "batch_invariant")
@@ -171,7 +173,7 @@ def operator(kernel: kiln.Kernel, backward: kiln.Kernel | None = None) -> Operat
     """A differentiable function that takes the kernel's inputs and scalars, and gives its outputs.
 
     Compile-time parameters go by name, as does a size that only an output has. `NAME=True` asks for an optional output.
-    The gradient comes from `backward`, or else from `kernel.gradient()`. It can be copied and pickled.
+    The gradient comes from `backward`, or else is the kernel's own. It can be copied and pickled.
     """
     for name, one in (("kernel", kernel), ("backward", kernel if backward is None else backward)):
         if not isinstance(one, kiln.Kernel):
@@ -182,7 +184,12 @@ def operator(kernel: kiln.Kernel, backward: kiln.Kernel | None = None) -> Operat
 
     def new_rule(forward: Operator) -> Rule:
         try:
-            return KernelRule(forward, _operator(key + _dispatch.BACKWARD, backward or kernel.gradient()))
+            plain = _operator(key + _dispatch.BACKWARD, backward or kernel.gradient())
+            if backward is not None or (taped := Taped.of(kernel)) is None:
+                return KernelRule(forward, plain)
+            twin = _operator(key + _dispatch.TAPED, taped.kernel, tape=taped.name)
+            twin_rule = KernelRule(twin, _operator(twin.key + _dispatch.BACKWARD, taped.backward))
+            return TapeRule(forward, plain, taped, twin_rule)
         except kiln.Error as error:  # as from a bundle that lacks it. No gradient may ever be asked for.
             if backward is not None:
                 raise
@@ -195,13 +202,15 @@ def operator(kernel: kiln.Kernel, backward: kiln.Kernel | None = None) -> Operat
     return result
 
 
-def _operator(key: str, kernel: kiln.Kernel, new_rule: Callable[[Operator], Rule] | None = None) -> Operator:
+def _operator(
+    key: str, kernel: kiln.Kernel, new_rule: Callable[[Operator], Rule] | None = None, tape: str = ""
+) -> Operator:
     parameters = kernel.parameters
     names = {*kernel.sizes, *(one.name for one in parameters)}
     return Operator(
         key,
         kernel.name,
-        lambda: Planner(kernel, [name for name in _OPTIONS if name not in names]),
+        lambda: Planner(kernel, [name for name in _OPTIONS if name not in names], tape=tape),
         new_rule,
         updates=[one.name for one in parameters if one.kind == "inout"],
         follows_autocast=new_rule is not None,

@@ -49,7 +49,7 @@ def _fixed(value: Any) -> Any:
     return int(value) if isinstance(value, torch.SymInt) else value
 
 
-def _reader(formula: Formula, names: dict[str, Reader]) -> Reader:
+def reader(formula: Formula, names: dict[str, Reader]) -> Reader:
     """Raises `KeyError` for a formula that Python's integers would not work out as Kiln does."""
     if isinstance(formula, str):
         return names[formula]
@@ -58,7 +58,7 @@ def _reader(formula: Formula, names: dict[str, Reader]) -> Reader:
     name, result, *operands = formula
     if result != "i64" and (result != "bool" or name == "convert"):
         raise KeyError(result)
-    apply, readers = _OPERATIONS[name], [_reader(operand, names) for operand in operands]
+    apply, readers = _OPERATIONS[name], [reader(operand, names) for operand in operands]
     return lambda values: apply(*[read(values) for read in readers])
 
 
@@ -95,6 +95,9 @@ class Plan(NamedTuple):
     packed_types: dict[str, str]
     """An output's bytes do not tell that they hold 4-bit elements."""
     ambient: Ambient | None
+    example: Values
+    """The first such call, with a `Placeholder` for each tensor."""
+    readers: dict[str, Reader]
 
     def arguments(self, named: Values) -> Values:
         """Changes a call, with its outputs, into the kernel's arguments."""
@@ -104,9 +107,11 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    def __init__(self, kernel: kiln.Kernel, extras: Sequence[str], traits: Traits | None = None) -> None:
-        """`extras` are what a call may name beyond the kernel's parameters and sizes."""
-        self.kernel, self.extras, self._traits = kernel, {*extras}, traits
+    def __init__(
+        self, kernel: kiln.Kernel, extras: Sequence[str], traits: Traits | None = None, tape: str = ""
+    ) -> None:
+        """`extras` are what a call may name beyond the kernel's parameters and sizes. A `tape` is never cleared."""
+        self.kernel, self.extras, self._traits, self._tape = kernel, {*extras}, traits, tape
         self.parameters = {one.name: one for one in kernel.parameters}
         self._tensors = [one for one in self.parameters.values() if one.kind in ("in", "inout")]
         self.indices = [one.name for one in self._tensors if (one.kind, one.type) == ("in", "i32")]
@@ -231,7 +236,7 @@ class Planner:
         readers = self._readers(named, given, constants)
         if self._traits is None:
             found = survey(self.kernel, **named, **described)
-            fills: Mapping[str, float] = {name: 0 for name in described if name not in found.filled}
+            fills: Mapping[str, float] = {name: 0 for name in described if name not in (*found.filled, self._tape)}
             has_f32 = any(named[one.name].type == "f32" for one in given)
             ambient = TF32 if has_f32 and found.has_dot and "tf32" in self.extras else None
         else:
@@ -260,7 +265,7 @@ class Planner:
         ]
         types = [self.parameters[name].type for name in described if is_packed(self.parameters[name])]
         packed_types = {name: _PACKED for name in types if name in constants}
-        return Plan(anchor, outputs, left_out, packed_types, ambient)
+        return Plan(anchor, outputs, left_out, packed_types, ambient, named | described, readers)
 
     def _readers(self, named: Values, given: list[kiln.Parameter], constants: Values) -> dict[str, Reader]:
         """For each name that a shape may use, what gets its value from a call."""
@@ -293,7 +298,7 @@ class Planner:
             return self.kernel.outputs(**self._stand_ins(values, _fixed))[output.name].shape[axis]
 
         try:
-            read = _reader(output.formulas[axis], readers)
+            read = reader(output.formulas[axis], readers)
         except KeyError:
             read = ask_kernel
         return (lambda values: read(values) // 2) if is_packed and axis == len(output.formulas) - 1 else read

@@ -47,6 +47,10 @@ def code_of(name: str, /, **functions: str) -> kiln.Kernel:
     return load(name).specialize(**functions) if functions else load(name, _bundle)
 
 
+def is_batch_invariant() -> bool:
+    return _is_batch_invariant
+
+
 def launch_options(tensor: Tensor) -> dict[str, Any]:
     options: dict[str, Any] = {"batch_invariant": True} if _is_batch_invariant else {}
     if tensor.is_cuda:  # Scratch comes from PyTorch, whose allocator keeps all the memory that it has ever had.

@@ -27,7 +27,7 @@ std::int64_t words_of(const std::string& text, const std::vector<std::int64_t>& 
   const Program program = Program::parse(text).with_tape("k");
   const gradient::TapeSize size = program.tape_size("k_taped", {}, {});
   FormulaValues values(size.formula);
-  values.evaluate([&](Input input) { return input.kind == Input::Kind::Size ? sizes.at(input.index) : 0; });
+  values.evaluate([&](Input input) { return sizes.at(input.index); });
   return static_cast<std::int64_t>(values[size.words]);
 }
 
