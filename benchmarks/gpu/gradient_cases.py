@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from layer_contest import Cases, Problem, bind, normal, uniform
+from layer_contest import Cases, Problem, bind, copy_of, normal, uniform
 from plain_cases import F32, HERE, Peer, plain
 from plain_product_cases import _attend, _cudnn_attention
 from torch import Tensor
@@ -139,6 +139,31 @@ def attention(*shape: int) -> Problem:
     return derived("flash_fwd:flash_fwd", given, expected, ("cuDNN", _backward_of(_cudnn_attention, [Q, K, V], dO)))
 
 
+def conv1d(width: int, *shape: int) -> Problem:
+    def forward(x: Tensor, w: Tensor) -> Tensor:
+        padded = functional.pad(x, (width - 1, 0))
+        return functional.silu(functional.conv1d(padded, w[:, None], groups=len(w)))
+
+    (x, dy), w = normal(2, *shape), uniform(shape[1], width, low=-1)
+    expected = _exact(forward, {"x": x[:, :8], "w": w[:8]}, dy[:, :8])
+    return derived("everyday:conv1d", {"x": x, "w": w, "dy": dy}, expected, None)
+
+
+def laplacian(*shape: int) -> Problem:
+    x, dy, dx = normal(3, *shape, dtype=F32)
+    kiln.Jit().load(HERE / "plain/memory.kiln", "laplacian")(dy, dx)  # It is its own transpose.
+    return derived("memory:laplacian", {"x": x, "dy": dy}, {"dx": dx}, ("copy", copy_of(2 * x.nbytes)))
+
+
+def conv2d(*shape: int) -> Problem:
+    def forward(x: Tensor, filters: Tensor) -> Tensor:
+        return functional.conv2d(x.permute(0, 3, 1, 2), filters.permute(3, 2, 0, 1), padding=1).permute(0, 2, 3, 1)
+
+    (x, dy), filters = normal(2, *shape), normal(3, 3, shape[3], shape[3])
+    inputs, peer = {"x": x, "filters": filters}, ("cuDNN", _backward_of(forward, [x, filters], dy))
+    return derived("conv2d:conv2d", inputs | {"dy": dy}, _exact(forward, inputs, dy), peer)
+
+
 CASES: Cases = {
     **{f"gradient/dense{'-from-saved' * saved}": partial(dense, saved, 4096, 4096, 4096) for saved in (False, True)},
     **{f"gradient/gated{'-from-saved' * saved}": partial(gated, saved, 4096, 14336, 4096) for saved in (False, True)},
@@ -152,4 +177,7 @@ CASES: Cases = {
     **{f"gradient/min-gru{'-from-saved' * saved}": partial(min_gru, saved, 16, 4096, 1024) for saved in (False, True)},
     "gradient/selective-scan": partial(selective_scan, 8, 4096, 2048),
     "gradient/attention": partial(attention, 4, 16, 4096, 128),
+    "gradient/conv1d": partial(conv1d, 4, 8, 4096, 2048),
+    "gradient/laplacian": partial(laplacian, 8192, 8192),
+    "gradient/conv2d": partial(conv2d, 32, 28, 28, 256),
 }

@@ -82,6 +82,7 @@ def layer_contests() -> dict[str, Contest]:
         "older_card_cases",
         "quantized_cases",
         "gradient_cases",
+        "derived_library_cases",
     )
     cases = {name: make for module in modules for name, make in importlib.import_module(module).CASES.items()}
     return {name: functools.partial(contest, name) for name in cases}

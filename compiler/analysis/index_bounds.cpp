@@ -37,6 +37,10 @@ std::optional<Polynomial> IndexBounds::arithmetic(const Op& op) const {
   if (kind == Add) return polynomial(op.lhs()) + polynomial(op.rhs());
   if (kind == Sub) return polynomial(op.lhs()) - polynomial(op.rhs());
   if (kind == Mul) return polynomial(op.lhs()) * polynomial(op.rhs());
+  // The number of a tile, as in `l.start / B`.
+  const Op* start = kind == Div ? tracking_.defined_by(op.lhs(), Mul) : nullptr;
+  if (start != nullptr && start->rhs() == op.rhs() && polynomial(op.rhs()).constant() > 0)
+    return polynomial(start->lhs());
   return std::nullopt;
 }
 

@@ -21,8 +21,12 @@ class NestBuilder {
       const auto width = [&](const Index& index) {
         return static_cast<int>(*places_.defs.literal(tile_count(places_, index)->rhs()));
       };
-      widths_ = {{nest_.retiling->owner.value, width(nest_.retiling->summed)},
-                 {nest_.retiling->summed.value, width(nest_.retiling->owner)}};
+      const Nest::Retiling& plan = *nest_.retiling;
+      // With two products in a trip, half the depth keeps the bytes that it loads.
+      const int depth = width(plan.owner);
+      const bool is_halved = plan.is_doubled && plan.cotangents.size() > 1 && depth % 64 == 0;
+      widths_ = {{plan.owner.value, width(plan.summed) * (plan.is_doubled ? 2 : 1)},
+                 {plan.summed.value, depth / (is_halved ? 2 : 1)}};
     }
     Values counts;
     for (const Owner& owner : nest_.owners) counts.push_back(owner_count(owner));
@@ -48,20 +52,25 @@ class NestBuilder {
   }
 
   Value owner_count(const Owner& owner) {
-    if (owner.division != nullptr) {
-      const Value divisor = copier_[owner.division->rhs()];
-      const Value is_valid =
-          e_.apply(Or, {e_.apply(Lt, {e_.integer(0), divisor}), e_.apply(Eq, copier_[owner.index.count], 0)});
-      const std::string line = std::to_string(owner.division->position.line);
-      e_.emit(ir::Require{"line " + line + " divides an index by less than 1"}, {is_valid}, {});
-      return e_.apply(CeilDiv, {copier_[owner.index.count], e_.apply(Max, divisor, 1)});
-    }
-    if (places_.is_on_host(owner.index.count)) return new_count(owner.index);
+    if (owner.division == nullptr)
+      return places_.is_on_host(owner.index.count) ? new_count(owner.index) : *count_by_extents(owner);
+    const Value divisor = copier_[owner.division->rhs()];
+    const Value is_valid =
+        e_.apply(Or, {e_.apply(Lt, {e_.integer(0), divisor}), e_.apply(Eq, copier_[owner.index.count], 0)});
+    const std::string line = std::to_string(owner.division->position.line);
+    e_.emit(ir::Require{"line " + line + " divides an index by less than 1"}, {is_valid}, {});
+    // A count that visibly covers the tensor spares clearing it.
+    return count_by_extents(owner).value_or(e_.apply(CeilDiv, {copier_[owner.index.count], e_.apply(Max, divisor, 1)}));
+  }
+
+  // Enough for every stretch that lies inside a tensor.
+  std::optional<Value> count_by_extents(const Owner& owner) {
     Value most = e_.integer(0);
     for (const Op* update : nest_.updates) {
-      const std::vector<Owner>& owners = places_.owners(*update);
-      const Owner& own =
-          *std::ranges::find_if(owners, [&](const Owner& one) { return one.index.value == owner.index.value; });
+      const Owner& own = *std::ranges::find_if(places_.owners(*update), [&](const Owner& one) {
+        return one.index.value == owner.index.value && one.division == owner.division;
+      });
+      if (!has_fixed_stretches(own)) return std::nullopt;
       const Value extent = e_.kernel.tensors[update->access()->tensor].extents[own.axis];
       const Value count = e_.apply(CeilDiv, e_.apply(Sub, extent, *own.base.constant()), *own.stride.constant());
       most = e_.apply(Max, e_.is_all(most, 0) ? Values{count, most} : Values{most, count});
@@ -207,8 +216,10 @@ class NestBuilder {
     Value value = copier_[ir::AccessOp(update).value()];
     for (std::size_t i = 0; i < place.axes.size(); ++i) {
       Place::Axis& axis = place.axes[i];
-      if (axis.kind != Kind::Span || e_.depth_of(axis.limit) <= std::max<std::size_t>(e_.depth_of(axis.index), 1))
-        continue;
+      if (axis.kind != Kind::Span) continue;
+      const IndexRange range = *places_.bounds.range(update, static_cast<int>(i));
+      if (are_equal(range.ends[0], range.ends[1])) axis.limit = e_.kernel.tensors[tensor].extents[i];
+      if (e_.depth_of(axis.limit) <= std::max<std::size_t>(e_.depth_of(axis.index), 1)) continue;
       const Value count = e_.apply(Max, e_.apply(Sub, {axis.limit, axis.index}), 0);
       value = masked(value, e_.positions_below(place.shape, axis.tile_axis, count), axis.tile_axis);
       axis.limit = e_.kernel.tensors[tensor].extents[i];

@@ -26,6 +26,8 @@ ir::Kernel derive(ir::Kernel forward, const Request& request, std::optional<Tape
   if (tape) forward = load_from_tape(forward, choose_taped_values(forward), *tape);
 
   Derivation derivation = differentiate(forward, request);
+  unflatten_loops(derivation);
+  gather_stencils(derivation);
   merge_updates(derivation);
   promote_updates(derivation);
   interchange_loops(derivation);
@@ -36,6 +38,8 @@ ir::Kernel derive(ir::Kernel forward, const Request& request, std::optional<Tape
   // That leaves only the updates of the partial sums that it made.
   promote_updates(derivation);
   lower_updates(derivation);
+  unswitch_masks(derivation);
+  halve_trips(derivation);
   sink_broadcasts(derivation);
   remove_unused_scratch(derivation.kernel);
   return std::move(derivation.kernel);

@@ -10,6 +10,7 @@
 // Where nothing else depends on the tiling, the two indices that change places also swap the extents of their tiles, so
 // each new product has the shape that was chosen for the old one.
 
+#include <ranges>
 #include <utility>
 
 #include "compiler/gradient/nest.h"
@@ -20,6 +21,8 @@ namespace kiln::gradient {
 namespace {
 
 using enum ScalarOp;
+
+constexpr int kMostAxesOfTma = 5;
 
 class Interchanger : public Copier {
  public:
@@ -69,7 +72,28 @@ class Interchanger : public Copier {
       };
       if (std::ranges::none_of(nests, joins)) nests.push_back(std::move(*own));
     }
+    nests = with_wider_tiles(nests);
+    for (const Op* update : derivation_.updates_in(parallel)) {
+      if (nests.empty() || sharing.at(update) != Sharing::Owned) continue;
+      if (std::optional<Nest> half = plan_second_half(places_, *update, nests)) nests.push_back(std::move(*half));
+    }
     return nests;
+  }
+
+  // Where the forward loop had two accumulators, each gradient gets a product of its own with the room of both.
+  std::vector<Nest> with_wider_tiles(const std::vector<Nest>& nests) const {
+    std::vector<Nest> wider;
+    for (const Nest& nest : nests) {
+      if (!nest.retiling || nest.retiling->cotangents.size() < 2) {
+        wider.push_back(nest);
+        continue;
+      }
+      for (const Op* update : nest.updates) {
+        Nest& own = wider.emplace_back(*plan_nest(places_, {update}));
+        if (own.retiling) own.retiling->is_doubled = true;
+      }
+    }
+    return wider;
   }
 
   void copy_parallel(const Op& parallel) {
@@ -108,32 +132,41 @@ class Interchanger : public Copier {
     return (*this)[parallel_->operands[std::ranges::find(indices, index) - indices.begin()]];
   }
 
-  // The indices that number a table's rows, and their counts.
-  std::pair<Values, Values> rows_of(const Table& table) const {
-    std::pair<Values, Values> rows;
-    for (const Value index : parallel_->body().parameters) {
-      if (std::ranges::any_of(table.labels, [&](const auto& label) { return label.second == index; })) continue;
-      rows.first.push_back((*this)[index]);
-      rows.second.push_back(count_of(index));
+  // The indices that number a table's rows, by axis. TMA needs a bound on each extent, which a product of sizes lacks,
+  // so only the first axis takes several, and only if there would be too many.
+  std::vector<Values> rows_of(Value value) const {
+    std::vector<Values> rows(1);
+    for (const Value index : std::views::reverse(parallel_->body().parameters)) {
+      if (std::ranges::count(std::views::values(tables_.at(value).labels), index) != 0) continue;
+      if (!rows[0].empty() && std::ssize(rows) + old.type_of(value).rank() < kMostAxesOfTma) rows.emplace(rows.begin());
+      rows[0].insert(rows[0].begin(), index);
     }
     return rows;
   }
 
+  Values counts_of(Values indices) const {
+    for (Value& index : indices) index = count_of(index);
+    return indices;
+  }
+
   void add_table(Value value, Table& table) {
     const ir::Type& type = old.type_of(value);
-    table.tensor = e.add_table("saved", {e.product(rows_of(table).second)}, type);
+    Values rows;
+    for (const Values& indices : rows_of(value)) rows.push_back(e.product(counts_of(indices)));
+    table.tensor = e.add_table("saved", rows, type);
     for (const auto& [axis, index] : table.labels)
-      e.kernel.tensors[table.tensor].extents[axis + 1] = e.apply(Mul, count_of(index), type.shape[axis]);
+      e.kernel.tensors[table.tensor].extents[rows.size() + axis] = e.apply(Mul, count_of(index), type.shape[axis]);
   }
 
   Place place_in_table(Value value, const Widths& widths = {}) {
     const Table& table = tables_.at(value);
-    const auto [indices, counts] = rows_of(table);
-    Place place = e.place_in_table({e.flatten(indices, counts)}, old.type_of(value).shape);
+    Values row;
+    for (const Values& indices : rows_of(value)) row.push_back(e.flatten(all(indices), counts_of(indices)));
+    Place place = e.place_in_table(row, old.type_of(value).shape);
     for (const auto& [axis, index] : table.labels) {
       if (widths.contains(index)) place.shape[axis] = widths.at(index);
-      place.axes[axis + 1].index = e.apply(Mul, (*this)[index], place.shape[axis]);
-      place.axes[axis + 1].limit = e.kernel.tensors[table.tensor].extents[axis + 1];
+      place.axes[row.size() + axis].index = e.apply(Mul, (*this)[index], place.shape[axis]);
+      place.axes[row.size() + axis].limit = e.kernel.tensors[table.tensor].extents[row.size() + axis];
     }
     return place;
   }

@@ -20,6 +20,8 @@ struct Nest {
     Index owner;   ///< the depth of the forward product, which is now an axis of the result
     Index summed;  ///< the new depth
     std::map<Value, Labels> saved;
+    std::set<Value> cotangents;  ///< the operands that stand for the forward loop's accumulators
+    bool is_doubled = false;     ///< The result has the room that two of those had.
   };
 
   std::vector<const Op*> updates;  ///< They stand in one region, and have the same owners.
@@ -33,12 +35,21 @@ struct Nest {
 /// Nothing if the updates are better left to partial sums, or their values depend on what a loop carries.
 std::optional<Nest> plan_nest(const Places& places, const std::vector<const Op*>& updates);
 
+/// For an update that its iteration owns, and that a loop of products works out from values which the `others` save.
+/// Nothing unless another such loop makes those, so that apart each has all the registers and shared memory.
+std::optional<Nest> plan_second_half(const Places& places, const Op& update, const std::vector<Nest>& others);
+
 /// The extents of the tiles of the indices that are retiled.
 using Widths = std::map<Value, int>;
 using LoadSaved = std::function<Value(Value saved, const Widths&)>;
 
 /// Adds the new `parallel`.
 void build_nest(Copier& copier, const Places& places, const Nest& nest, const LoadSaved& load_saved);
+
+/// If so, a tensor's extent says how many of the owner's stretches it has.
+inline bool has_fixed_stretches(const Owner& owner) {
+  return owner.stride.constant().value_or(0) > 0 && owner.base.constant().has_value();
+}
 
 /// The conditions of the branches around an op, each with the side that it stands in.
 std::vector<std::pair<Value, bool>> guards_of(const Places& places, const Op& op);

@@ -46,12 +46,16 @@ void give_folds_identities(ir::Kernel& kernel, const Request& request);
 
 Derivation differentiate(const ir::Kernel& forward, const Request& request);
 
+void unflatten_loops(Derivation& derivation);
+void gather_stencils(Derivation& derivation);
 void merge_updates(Derivation& derivation);
 void promote_updates(Derivation& derivation);
 void interchange_loops(Derivation& derivation);
 void transpose_products(Derivation& derivation);
 void order_parallels(Derivation& derivation);
 void lower_updates(Derivation& derivation);
+void unswitch_masks(Derivation& derivation);
+void halve_trips(Derivation& derivation);
 void sink_broadcasts(Derivation& derivation);
 
 }  // namespace kiln::gradient

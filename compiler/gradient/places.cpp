@@ -123,7 +123,12 @@ std::optional<Owner> Places::owner_along(const Op& access, int axis, Value atom,
   if ((indices_in(stride) & open) != 0) return std::nullopt;
   Polynomial base = rest;
   for (const Value other : rest.atoms()) {
-    if ((indices_in(other) & open) != 0) base = base.divide(other).second;
+    if ((indices_in(other) & open) == 0) continue;
+    // A loop that runs backwards adds least in its last trip.
+    const auto [factor, without] = base.divide(other);
+    const std::optional<Polynomial> count = bounds.count_of(other);
+    const bool falls = count && ((indices_in(*count) | indices_in(factor)) & open) == 0 && is_at_most(factor, 0);
+    base = falls ? factor * (*count - 1) + without : without;
   }
   const Polynomial start = stride * Polynomial(atom) + base;
   const Polynomial size = stride.constant().value_or(0) < 0 ? 0 - stride : stride;

@@ -39,6 +39,34 @@ class Planner {
     return std::move(nest_);
   }
 
+  std::optional<Nest> run_after(const std::vector<Nest>& others) && {
+    std::set<Value> saved;
+    for (const Nest& other : others) {
+      saved.insert(other.saved.begin(), other.saved.end());
+      moved_.insert(other.updates.begin(), other.updates.end());
+    }
+    const auto slice = slice_of(defs_, first_.operands, [&](Value value) {
+      if (saved.contains(value)) nest_.saved.insert(value);
+      const Op* op = defs_.definition(value);
+      if (saved.contains(value) || op == nullptr || places_.is_on_host(value)) return Step::Stop;
+      return is_repeatable(*op) ? Step::Follow : Step::Fail;
+    });
+    if (!slice) return std::nullopt;
+    const auto loops_in = [](std::vector<const Op*> ops) {
+      std::erase_if(ops, [](const Op* op) { return !op->is<ir::For>() || !has_product(*op); });
+      return ops;
+    };
+    const std::vector<const Op*> later = loops_in(*slice);
+    const std::vector<const Op*> earlier = loops_in(*slice_of(defs_, {saved.begin(), saved.end()}, [&](Value value) {
+      return defs_.definition(value) != nullptr ? Step::Follow : Step::Stop;
+    }));
+    if (later.empty() || earlier.empty() || std::ranges::find_first_of(later, earlier) != later.end())
+      return std::nullopt;
+    for (const Index& index : places_.indices_around(first_)) nest_.owners.push_back({.index = index});
+    nest_.slice = *slice;
+    return std::move(nest_);
+  }
+
  private:
   bool find_indices() {
     const IndexSet determined = places_.determined(first_);
@@ -48,11 +76,9 @@ class Planner {
       if (is_whole &&
           std::ranges::count(nest_.owners, owner.index.value, [](const Owner& one) { return one.index.value; }) != 0)
         continue;
+      if (!places_.is_on_host(owner.index.count) && (owner.division != nullptr || !has_fixed_stretches(owner)))
+        return false;
       if (is_whole) owner.division = nullptr;
-      // The new `parallel` takes such a count from the tensor's extent.
-      const bool is_counted =
-          owner.division == nullptr && owner.stride.constant().value_or(0) > 0 && owner.base.constant();
-      if (!places_.is_on_host(owner.index.count) && !is_counted) return false;
       nest_.owners.push_back(owner);
     }
     for (const Index& index : places_.indices_around(first_)) {
@@ -66,8 +92,8 @@ class Planner {
 
   bool is_repeatable(const Op& op) const {
     return !ir::holds(op, [&](const Op& part) {
-      return ir::chain_of(part) ||
-             (part.access() != nullptr && std::ranges::count(written_, part.access()->tensor) != 0);
+      return ir::chain_of(part) || (part.access() != nullptr && !moved_.contains(&part) &&
+                                    std::ranges::count(written_, part.access()->tensor) != 0);
     });
   }
 
@@ -195,6 +221,7 @@ class Planner {
          sum = ir::DotOp(*dot).accumulator()) {
       if (nest_.saved.contains(sum) || !can_retile(dot->lhs(), of_a, plan) || !can_retile(dot->rhs(), of_b, plan))
         return false;
+      plan.cotangents.insert(axis == 0 ? dot->rhs() : dot->lhs());
     }
     const Op* zeros = defs_.defined_by<ir::Broadcast>(sum);
     return zeros != nullptr && defs_.literal(zeros->source()) == 0;
@@ -221,6 +248,7 @@ class Planner {
   const Op& first_;
   const Op& parallel_;
   std::vector<int> written_;
+  std::set<const Op*> moved_;  // the updates that other nests take out of its loops
   Nest nest_;
 };
 
@@ -228,6 +256,14 @@ class Planner {
 
 std::optional<Nest> plan_nest(const Places& places, const std::vector<const Op*>& updates) {
   return Planner(places, updates).run();
+}
+
+std::optional<Nest> plan_second_half(const Places& places, const Op& update, const std::vector<Nest>& others) {
+  const auto is_read = [](const Op* access) { return !access->results.empty(); };
+  if (!places.defs.parent(update)->is<ir::Parallel>() ||
+      std::ranges::any_of(places.accesses_of(update.access()->tensor), is_read))
+    return std::nullopt;
+  return Planner(places, {&update}).run_after(others);
 }
 
 std::vector<std::pair<Value, bool>> guards_of(const Places& places, const Op& op) {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "compiler/gradient/copier.h"
 #include "compiler/gradient/passes.h"
+#include "compiler/gradient/places.h"
 #include "compiler/ir/operands.h"
 
 namespace kiln::gradient {
@@ -11,11 +11,11 @@ namespace {
 
 class Promoter : public Copier {
  public:
-  explicit Promoter(const Derivation& derivation) : Copier(derivation.kernel), derivation_(derivation), defs_(old) {}
+  explicit Promoter(const Derivation& derivation) : Copier(derivation.kernel), derivation_(derivation), places_(old) {}
 
   void copy(const Op& op) override {
     if (const auto sum = running_.find(&op); sum != running_.end()) {
-      sum->second = e.add(sum->second, (*this)[ir::AccessOp(op).value()]);
+      sum->second = e.add(sum->second, (*this)[term_of(op)]);
       return;
     }
     if (!op.is<ir::For>() && !op.is<ir::If>()) return Copier::copy(op);
@@ -23,17 +23,37 @@ class Promoter : public Copier {
     std::vector<const Op*> inside = derivation_.updates_in(op);
     std::vector<const Op*> started;
     for (const Op* update : inside) {
-      if (running_.contains(update) || !op.is<ir::For>() || !stays_in_place(*update, op)) continue;
-      running_[update] = e.zeros(old.type_of(ir::AccessOp(*update).value()));
+      if (running_.contains(update) || !op.is<ir::For>() || !stays_in_place(*update, op) || awaits_interchange(*update))
+        continue;
+      running_[update] = e.zeros(old.type_of(term_of(*update)));
       started.push_back(update);
     }
     std::erase_if(inside, [&](const Op* update) { return !running_.contains(update); });
     copy_with_sums(op, inside);
-    for (const Op* update : started)
-      e.update(update->access()->tensor, place_of(*update), running_.extract(update).mapped());
+    for (const Op* update : started) {
+      const Place place = place_of(*update);
+      e.update(update->access()->tensor, place, e.reshape(running_.extract(update).mapped(), place.shape));
+    }
   }
 
  private:
+  // A product accumulates in its own shape.
+  Value term_of(const Op& update) const {
+    const Op* reshape = defs_.defined_by<ir::Reshape>(ir::AccessOp(update).value());
+    return reshape != nullptr && defs_.defined_by<ir::Dot>(reshape->source()) != nullptr ? reshape->source()
+                                                                                         : ir::AccessOp(update).value();
+  }
+
+  // A product that iterations share gets new loops, which need it as it is unless it could leave all of its old ones.
+  bool awaits_interchange(const Op& update) const {
+    const auto is_in_loop = [&](Value operand) {
+      return defs_.owner(operand) != nullptr && defs_.owner(operand)->is<ir::For>();
+    };
+    return defs_.defined_by<ir::Dot>(term_of(update)) != nullptr && !derivation_.updated_by(update)->is_partial &&
+           std::ranges::any_of(ir::AccessOp(update).place(), is_in_loop) && !has_gather(update) &&
+           !places_.is_owned(update);
+  }
+
   bool stays_in_place(const Op& update, const Op& loop) const {
     const auto reads_sums = [&](const Op& op) {
       return op.access() != nullptr && op.access()->tensor == update.access()->tensor && !op.results.empty();
@@ -72,7 +92,8 @@ class Promoter : public Copier {
   }
 
   const Derivation& derivation_;
-  ir::UseDef defs_;
+  Places places_;
+  const ir::UseDef& defs_ = places_.defs;
   std::map<const Op*, Value> running_;  // by update
 };
 

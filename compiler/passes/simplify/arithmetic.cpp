@@ -71,11 +71,14 @@ bool is_lossless(DType from, DType to) {
 std::optional<Value> conversion_identity(Numbering& ops, ScalarOp op, Value x, DType to) {
   const DType middle = ops.type_of(x).dtype;
   if (middle == to) return x;
-  const Op* inner = made_by(ops, x, op);
+  const Op* view = op == Convert ? ops.made_by<ir::Reshape>(x) : nullptr;
+  const Op* inner = made_by(ops, view != nullptr ? view->source() : x, op);
   if (inner == nullptr) return std::nullopt;
   const Value source = inner->source();
   const ir::Type from = ops.type_of(source);
   if (op == Convert && !is_lossless(from.dtype, middle)) return std::nullopt;
+  if (view != nullptr)
+    return from.dtype == to ? std::optional(reshape(ops, source, ops.type_of(x).shape)) : std::nullopt;
   return elementwise(ops, op, {source}, {to, from.shape});
 }
 

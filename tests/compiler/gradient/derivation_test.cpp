@@ -8,6 +8,7 @@
 
 #include "compiler/ir/print.h"
 #include "frontend/program.h"
+#include "tests/compiler/gradient/finite_differences.h"
 #include "tests/support/host_tensor.h"
 
 namespace kiln::test {
@@ -94,6 +95,60 @@ TEST(Derivation, OnlyAGatherTakesAtomics) {
       "kernel k(x: f32[R, C], w: f32[C], ids: i32[R], out y: f32[R, C]) { parallel r in 0..R, c in tiles(C, 8) {";
   EXPECT_EQ(count_of<ir::Atomic>(derived(head + "y[r, c] = x[r, c - 1] * x[r / 2, c] * w[c + r] } }")), 0);
   EXPECT_EQ(count_of<ir::Atomic>(derived(head + "y[r, c] = x[ids[r], c] * w[c] } }")), 1);
+}
+
+TEST(Derivation, AnIterationOwnsItsStretchOfAFlatTensorInEitherDirection) {
+  const std::string text = R"(kernel k(x: f64[N], out y: f64[R, C]) { parallel r in 0..R { var h = 0.0
+      for c in 0..C { h = sin(h + x[r * C + c]); y[r, c] = h } } })";
+  EXPECT_THAT(ir::to_string(derived(text)), Not(HasSubstr("partial")));
+  EXPECT_TRUE(matches_finite_differences("interpreter", {text, {{"N", 14}, {"R", 3}, {"C", 5}}}));
+}
+
+TEST(Derivation, AStencilGathersItsGradient) {
+  const auto of = [](const std::string& statements) {
+    return derived("kernel k(x: f16[R, C], w: f16[5], out y: f16[R, C]) { parallel r in 0..R, c in tiles(C, 64) {\n" +
+                       statements + " } }",
+                   {"dw"});
+  };
+  const ir::Kernel linear = of("y[r, c] = x[r - 1, c] + w[0] * x[r, c - 1] + x[r, c + 1]");
+  EXPECT_EQ(count_of<ir::Store>(linear), 1);
+  EXPECT_THAT(ir::to_string(linear), Not(HasSubstr("scratch")));
+  // The slope of `tanh` is saved, and not worked out again for each tap.
+  const ir::Kernel activated =
+      of("var t = zeros(f32, 64); for j in 0..5 { t += w[j] * x[r, c - j] }; y[r, c] = tanh(t)");
+  EXPECT_EQ(count_of<ir::Parallel>(activated), 2);
+  EXPECT_EQ(count_of<ir::Store>(activated), 2);
+}
+
+TEST(Derivation, AConvolutionInOneLoopGivesTwoSumsOfProducts) {
+  const ir::Kernel kernel = derived(R"(kernel k(x: f16[H, W, C], w: f16[3, 3, C, F], out y: f16[H, W, F]) {
+      parallel h in tiles(H, 4), v in tiles(W, 8), f in tiles(F, 16) {
+        var sums = zeros(f32, 32, 16)
+        for step in 0..9 * cdiv(C, 16) {
+          let (i, j, c) = (step / 3 % 3, step % 3, span(step / 9 * 16, 16))
+          sums += dot(reshape(x[span(h.start + i - 1, 4), span(v.start + j - 1, 8), c], 32, 16), w[i, j, c, f]) }
+        y[h, v, f] = reshape(sums, 4, 8, 16) } })");
+  EXPECT_EQ(count_of<ir::For>(kernel), 2);
+  EXPECT_EQ(count_of<ir::Store>(kernel), 2);
+  EXPECT_THAT(ir::to_string(kernel), Not(HasSubstr("scratch")));
+}
+
+// Only tiles this large are halved, and have their masks behind a branch.
+TEST(Derivation, AttentionTakesThreePassesWithTilesThatFit) {
+  const std::string text = R"(kernel k(Q: f64[N, 64], K: f64[N, 64], V: f64[N, 64], out O: f64[N, 64]) {
+      parallel m in tiles(N, 128) {
+        var (acc, top, total) = (zeros(f64, 128, 64), full(f64, -1e30, 128), zeros(f64, 128))
+        for n in tiles(min(N, m.start + 128), 128) {
+          var s = dot(Q[m, :], transpose(K[n, :]))
+          if n.start + 128 > m.start { s = where(index(m)[:, None] >= index(n), s, -inf) }
+          let higher = max(top, max(s, axis = 1))
+          let (p, shrink) = (exp(s - higher[:, None]), exp(top - higher))
+          (acc, top, total) = (acc * shrink[:, None] + dot(p, V[n, :]), higher, total * shrink + sum(p, axis = 1)) }
+        O[m, :] = acc / total[:, None] } })";
+  const ir::Kernel kernel = derived(text);
+  EXPECT_EQ(count_of<ir::Parallel>(kernel), 3);
+  EXPECT_THAT(ir::to_string(kernel), HasSubstr("f64[128, 64] = if"));
+  EXPECT_TRUE(matches_finite_differences("interpreter", {text, {{"N", 270}}}));
 }
 
 // With every size at `length`.

@@ -71,6 +71,18 @@ TEST_P(Gradients, OfRearrangements) {
   check_tile("let v = w[c] else 0; y[r, c] = v[i32(abs(b) * 9)] * a + sort(a * b)");
 }
 
+TEST_P(Gradients, OfStencils) {
+  check_tile("y[r, c] = x[r - 1, c] + x[r + 1, c] * b + sin(x[r, c - 1] * x[r, c + 9]) * index(c) - 4 * a");
+  check_tile(R"(var t = zeros(f64, 4, 8); for j in 0..C / 5 { t += x[r, span(c.start + 2 * j - 3, 8)] * w[j] }
+                y[r, c] = tanh(t) * sum(b))");
+  check_tile("y[r, c] = cumsum(x[r, c - 1], axis = 1) * x[r, c + 1] * iota(8) + cumsum(z[r - 2, c] * b, axis = 1)");
+  check_row("for c in tiles(C, 8) { y[r, c] = sin(x[r - 1, c + 1] * x[r, c - 2]) * (r % 2 + 1) + w[c - 1] * w[c] }");
+  check_body("parallel r in 1..R - 1, c in tiles(1, C - 9, 8) { y[r, c] = x[r - 1, c + 7] * sin(x[r + 1, c - 1]) }");
+  check_body(R"(parallel r in tiles(R, 2), c in tiles(C, 4) { var t = zeros(f64, 8, 3)
+      for j in 0..4 { t += dot(reshape(x[r + j / 2, c - j % 2] else 0, 8, 1), z[j, None, 0..3]) }
+      y[r, c] = reshape(sum(sin(t), axis = 1), 2, 4) })");
+}
+
 TEST_P(Gradients, OfReductions) {
   check_tile("y[r, c] = sum(a * b, axis = 0) * max(a, axis = 1, keepdims = true) + min(b) * mean(a)");
   check_tile(
@@ -165,6 +177,7 @@ TEST_P(Gradients, OfTilesThatIterationsShare) {
   check_body("parallel r in 0..R, c in 0..C { y[r, c] = x[r / 2, c] * z[r % 2, c / 3] * w[r + c] }");
   check_body("parallel i in 0..R * 3 { let c = span(i % 3 * 8, 8); y[i / 3, c] = x[i / 3, c] * z[0, span(i, 8)] }");
   check_row("for c in tiles(r, C, 8) { y[r, c] = x[r, c] * w[c] }; for j in 0..3 { y[r, j] = sum(x[j, span(r, 4)]) }");
+  check_row("var t = 0.0; for j in 0..r * 4 { t += sin(x[j / 4, j % 4] * z[r, 0]) }; y[r, 0] = t");
 }
 
 TEST_P(Gradients, OfGathersAndScatters) {
