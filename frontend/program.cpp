@@ -79,16 +79,16 @@ std::vector<std::string> Program::function_parameters(std::string_view kernel) c
 }
 
 Program Program::specialized(std::string_view kernel, std::string_view parameter, std::string_view text) const {
-  const syntax::KernelDeclaration& declaration = check::written_kernel(*sources_, declaration_of(*sources_, kernel));
-  if (declaration.name.position.file != 0)
-    fail("{} is the gradient of an imported kernel; specialize that one, and then take its gradient", kernel);
+  const auto declaration = check::kernel_to_check(*sources_, declaration_of(*sources_, kernel));
   std::vector<std::string_view> names;
-  for (const auto* list : {&declaration.constants, &declaration.functions}) {
+  for (const auto* list : {&declaration->constants, &declaration->functions}) {
     for (const syntax::ConstantDeclaration& old : *list) {
       if (names.emplace_back(old.name.text) != parameter) continue;
+      if (old.name.position.file != 0)
+        fail("{} is the gradient of an imported kernel; specialize that one, and then take its gradient", kernel);
       std::string value = syntax::decode_source(text, parameter);
       if (value.find("//") != std::string::npos) value += '\n';
-      if (list == &declaration.functions) value = "(" + value + ")";
+      if (list == &declaration->functions) value = "(" + value + ")";
       const std::string replacement = fmt::format("{} = {}", parameter, value);
       expect_one_value(replacement, parameter);
       std::string whole = files()[0].text;

@@ -115,11 +115,11 @@ class NestBuilder {
 
   // Whatever depends only on the indices that are `bound` stays outside the loops that are left.
   void hoist(IndexSet bound) {
-    const IndexSet of_parallel = places_.dimensions_around(*nest_.updates[0]);
     Values ready;
     for (const Op* op : nest_.slice) {
       const auto is_ready = [&](Value value) {
-        if (nest_.saved.contains(value)) return (of_parallel & ~bound) == 0;
+        if (nest_.saved.contains(value))
+          return (set_of(places_.indices_inside(*places_.defs.owner(value))) & ~bound) == 0;
         return pending_.contains(places_.defs.definition(value))
                    ? std::ranges::count(ready, value) != 0
                    : places_.defs.definition(value) != nullptr || (places_.indices_in(value) & ~bound) == 0;
@@ -158,7 +158,8 @@ class NestBuilder {
     // Loops over plain ranges become one, which can be pipelined and split.
     const auto is_plain = [&](const Index& one) {
       const auto is_it = [&](const Owner& owner) { return owner.index.value == one.value; };
-      return places_.is_on_host(one.count) && unchecked_.empty() && std::ranges::none_of(nest_.owners, is_it);
+      return (one.bit & nest_.kept_inside) == 0 && places_.is_on_host(one.count) && unchecked_.empty() &&
+             std::ranges::none_of(nest_.owners, is_it);
     };
     const std::size_t joined =
         e_.is_all(first, 0) && is_plain(index) ? std::ranges::find_if_not(summed, is_plain) - summed.begin() : 1;

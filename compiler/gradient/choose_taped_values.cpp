@@ -11,24 +11,14 @@
 namespace kiln::gradient {
 namespace {
 
-// So memory stays in proportion to the parameters. A gated pair of GEMMs has two accumulators for each output.
-constexpr std::int64_t kTapedForEachElement = 2;
-
-// A table has a row for each trip, so their counts must be known before the launch.
-bool runs_fixed_trips(const Places& places, const Op* op) {
-  if (op == nullptr) return true;
-  if (op->is<ir::For>() && (ir::leaves_early(*op) || !places.is_on_host(ir::LoopOp(*op).count()))) return false;
-  return !op->is<ir::WithGradient>() && runs_fixed_trips(places, places.defs.parent(*op));
-}
-
 Values candidates(const Places& places) {
   Values values;
   ir::walk(places.defs.kernel.body, [&](const Op& op) {
     const bool is_loop = op.is<ir::For>() && !ir::leaves_early(op);
     const bool takes_launch = op.is<ir::Reduce>() && ir::chain_of(op);
-    if (!(is_loop || takes_launch) || !runs_fixed_trips(places, places.defs.parent(op))) return;
+    if (!(is_loop || takes_launch) || !places.has_fixed_trips(*places.defs.parent(op))) return;
     values.insert(values.end(), op.results.begin(), op.results.end());
-    if (is_loop && runs_fixed_trips(places, &op))
+    if (is_loop && places.has_fixed_trips(op))
       values.insert(values.end(), op.body().parameters.begin() + 1, op.body().parameters.end());
   });
   return values;
@@ -48,21 +38,6 @@ Values read_by_gradient(const ir::Kernel& forward, const Values& offered) {
     if (!places.accesses_of(static_cast<int>(first_table + i)).empty()) read.push_back(offered[i]);
   }
   return read;
-}
-
-// The elements of the parameters that each run of `scope`'s region has to itself.
-std::int64_t own_elements(const Places& places, const Op& scope) {
-  const ir::Kernel& kernel = places.defs.kernel;
-  const IndexSet indices = set_of(places.indices_inside(scope));
-  std::map<int, std::int64_t> by_parameter;
-  ir::walk(scope.body(), [&](const Op& op) {
-    const std::optional<int> parameter = op.access() ? kernel.tensors[op.access()->tensor].parameter : std::nullopt;
-    if (!parameter || (indices & ~places.determined(op)) != 0) return;
-    by_parameter[*parameter] = std::max(by_parameter[*parameter], kernel.type_of(ir::AccessOp(op).tile()).elements());
-  });
-  std::int64_t total = 0;
-  for (const auto& [parameter, elements] : by_parameter) total += elements;
-  return total;
 }
 
 }  // namespace
@@ -95,7 +70,7 @@ Values choose_taped_values(const ir::Kernel& forward) {
     std::map<const Op*, std::int64_t> left = room;
     for (const Value value : values) {
       const Op* scope = places.indices_inside(*places.defs.owner(value)).back().op;
-      left.try_emplace(scope, kTapedForEachElement * own_elements(places, *scope));
+      left.try_emplace(scope, places.room_in(*scope));
       left[scope] -= forward.type_of(value).elements();
     }
     if (std::ranges::any_of(left, [](const auto& entry) { return entry.second < 0; })) continue;

@@ -18,6 +18,7 @@ struct Role {
   std::optional<int> value;     ///< an input as the forward call found it, or an output as that call left it
   std::optional<int> gradient;  ///< given for an output, wanted for an input, and both for an `inout`
   std::string gradient_name;
+  std::optional<DType> gradient_type;  ///< by default the parameter's own
 };
 
 /// By the forward kernel's parameters.

@@ -49,7 +49,9 @@ class Interchanger : public Copier {
     const std::map<const Op*, Sharing> sharing = sharing_in(derivation_, places_, parallel);
     std::vector<Nest> nests;
     for (const Op* update : derivation_.updates_in(parallel)) {
-      std::optional<Nest> own = sharing.at(update) == Sharing::Shared ? plan_nest(places_, {update}) : std::nullopt;
+      if (sharing.at(update) == Sharing::Scattered) continue;
+      std::optional<Nest> own =
+          sharing.at(update) == Sharing::Shared ? plan_nest(places_, {update}) : plan_owned_product(places_, *update);
       if (!own) continue;
       const auto joins = [&](Nest& nest) {
         const auto is_same = [](const Owner& a, const Owner& b) {
@@ -98,7 +100,6 @@ class Interchanger : public Copier {
 
   void copy_parallel(const Op& parallel) {
     std::vector<Nest> nests = plan(parallel);
-    parallel_ = &parallel;
     tables_.clear();
     for (Nest& nest : nests) {
       moved_.insert(nest.updates.begin(), nest.updates.end());
@@ -128,15 +129,16 @@ class Interchanger : public Copier {
   }
 
   Value count_of(Value index) const {
-    const Values& indices = parallel_->body().parameters;
-    return (*this)[parallel_->operands[std::ranges::find(indices, index) - indices.begin()]];
+    const std::vector<Index> indices = places_.indices_inside(*places_.defs.owner(index));
+    return (*this)[std::ranges::find(indices, index, &Index::value)->count];
   }
 
   // The indices that number a table's rows, by axis. TMA needs a bound on each extent, which a product of sizes lacks,
   // so only the first axis takes several, and only if there would be too many.
   std::vector<Values> rows_of(Value value) const {
     std::vector<Values> rows(1);
-    for (const Value index : std::views::reverse(parallel_->body().parameters)) {
+    const std::vector<Index> indices = places_.indices_inside(*places_.defs.owner(value));
+    for (const Value index : indices | std::views::reverse | std::views::transform(&Index::value)) {
       if (std::ranges::count(std::views::values(tables_.at(value).labels), index) != 0) continue;
       if (!rows[0].empty() && std::ssize(rows) + old.type_of(value).rank() < kMostAxesOfTma) rows.emplace(rows.begin());
       rows[0].insert(rows[0].begin(), index);
@@ -174,8 +176,7 @@ class Interchanger : public Copier {
   const Derivation& derivation_;
   Places places_;
   std::set<const Op*> moved_;
-  const Op* parallel_ = nullptr;
-  std::map<Value, Table> tables_;  // of that `parallel`
+  std::map<Value, Table> tables_;  // of the `parallel` that is being copied
 };
 
 }  // namespace

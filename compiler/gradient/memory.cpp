@@ -111,7 +111,9 @@ void Memory::declare(int index) {
     if (!role.value) refusals_.emplace(*roles_[index].passed, lack_of(role));
   }
   const Access access = old.access == Access::In ? Access::Out : old.access == Access::Out ? Access::In : Access::InOut;
-  if (role.gradient) roles_[index].gradient = add_parameter(role.gradient_name, access, role.gradient);
+  if (!role.gradient) return;
+  roles_[index].gradient = add_parameter(role.gradient_name, access, role.gradient);
+  tensors.back().dtype = role.gradient_type.value_or(old.dtype);
 }
 
 void Memory::add_sums(int index) {

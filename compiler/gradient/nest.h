@@ -27,6 +27,7 @@ struct Nest {
   std::vector<const Op*> updates;  ///< They stand in one region, and have the same owners.
   std::vector<Owner> owners;       ///< the indices of the new `parallel`
   std::vector<Index> summed;       ///< the loops inside it
+  IndexSet kept_inside = 0;        ///< of those, the ones that could be owners, but for work that their trips share
   std::set<Value> saved;           ///< what it loads from tables, which the old `parallel` fills
   std::vector<const Op*> slice;    ///< what it works out again
   std::optional<Retiling> retiling;
@@ -34,6 +35,9 @@ struct Nest {
 
 /// Nothing if the updates are better left to partial sums, or their values depend on what a loop carries.
 std::optional<Nest> plan_nest(const Places& places, const std::vector<const Op*>& updates);
+
+/// For a product that its iteration owns, but whose sums a loop would have to load and store in each of its trips.
+std::optional<Nest> plan_owned_product(const Places& places, const Op& update);
 
 /// For an update that its iteration owns, and that a loop of products works out from values which the `others` save.
 /// Nothing unless another such loop makes those, so that apart each has all the registers and shared memory.

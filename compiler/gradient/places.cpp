@@ -1,5 +1,6 @@
 #include "compiler/gradient/places.h"
 
+#include <map>
 #include <utility>
 
 #include "compiler/gradient/gradient.h"
@@ -12,6 +13,7 @@ using enum ScalarOp;
 
 constexpr int kMostIndices = 63;
 constexpr int kStepsOfOneProof = 500;
+constexpr int kKeptForEachElement = 2;  // A gated pair of GEMMs has two accumulators for each output.
 
 IndexSet first_indices(int count) { return (IndexSet{1} << std::min(count, kMostIndices)) - 1; }
 
@@ -190,6 +192,25 @@ bool Places::is_injective(const Op& access) const {
 const Coverage& Places::coverage() const {
   bounds.allow_steps(kStepsOfOneProof);
   return coverage_;
+}
+
+bool Places::has_fixed_trips(const Op& op) const {
+  if (op.is<ir::For>() && (ir::leaves_early(op) || !is_on_host(ir::LoopOp(op).count()))) return false;
+  return op.is<ir::Parallel>() || (!op.is<ir::WithGradient>() && has_fixed_trips(*defs.parent(op)));
+}
+
+std::int64_t Places::room_in(const Op& op) const {
+  const IndexSet indices = set_of(indices_inside(op));
+  std::map<int, std::int64_t> own;  // by parameter: the elements that no other run reaches
+  ir::walk(op.body(), [&](const Op& access) {
+    if (access.access() == nullptr) return;
+    const std::optional<int> parameter = defs.kernel.tensors[access.access()->tensor].parameter;
+    if (parameter && (indices & ~determined(access)) == 0)
+      own[*parameter] = std::max(own[*parameter], defs.type_of(ir::AccessOp(access).tile()).elements());
+  });
+  std::int64_t room = 0;
+  for (const auto& [parameter, elements] : own) room += kKeptForEachElement * elements;
+  return room;
 }
 
 bool Places::are_disjoint(const Op& a, const Op& b) const {

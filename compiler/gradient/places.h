@@ -68,6 +68,12 @@ class Places {
   /// Whether no element is reached twice.
   bool is_injective(const Op& access) const;
   const Coverage& coverage() const;
+
+  /// Whether a table can have a row for each run of the op's region, since their count is known before the launch.
+  bool has_fixed_trips(const Op& op) const;
+  /// The elements that such a row may have, if the table is to stay in proportion to the parameters.
+  std::int64_t room_in(const Op& op) const;
+
   bool are_disjoint(const Op& a, const Op& b) const;
   /// Of two accesses in one `parallel` that are owned: whether only one iteration reaches an element through either.
   bool have_same_owners(const Op& a, const Op& b) const;

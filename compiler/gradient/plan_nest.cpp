@@ -14,6 +14,11 @@ constexpr std::size_t kMostCheapOps = 64;
 
 bool has_product(const Op& op) { return ir::holds<ir::Dot>(op); }
 
+bool is_read(const Places& places, const Op& update) {
+  return std::ranges::any_of(places.accesses_of(update.access()->tensor),
+                             [](const Op* access) { return !access->results.empty(); });
+}
+
 class Planner {
  public:
   Planner(const Places& places, const std::vector<const Op*>& updates)
@@ -30,11 +35,13 @@ class Planner {
     const bool is_only_way = has_chain(parallel_) || std::ranges::none_of(nest_.summed, [](const Index& index) {
                                return index.op->is<ir::Parallel>();
                              });
-    const bool are_shrunk = std::ranges::all_of(nest_.updates, [&](const Op* update) { return is_shrunk(*update); });
-    if (!(is_only_way || ((are_shrunk || has_product(parallel_)) && stays_in_place())) || !find_slice())
+    const bool pays =
+        std::ranges::all_of(nest_.updates, [&](const Op* update) { return pays_without_product(*update); });
+    if (!(is_only_way || ((pays || has_product(parallel_)) && stays_in_place())) || !find_slice()) return std::nullopt;
+    if (!is_only_way && !pays && std::ranges::none_of(nest_.slice, [](const Op* op) { return has_product(*op); }))
       return std::nullopt;
-    if (!is_only_way && !are_shrunk && std::ranges::none_of(nest_.slice, [](const Op* op) { return has_product(*op); }))
-      return std::nullopt;
+    keep_loops_inside();
+    if (nest_.kept_inside != 0 && nest_.owners.empty()) return std::nullopt;
     find_retiling();
     return std::move(nest_);
   }
@@ -111,8 +118,16 @@ class Planner {
     return slice_of(defs_, {root}, step_at).has_value();
   }
 
-  // What the old `parallel` has once in an iteration may be saved. What it has in each trip may not, or attention's
-  // gradient would take quadratic memory.
+  // What the old `parallel` has once in an iteration may be saved. What it has in each trip of an outer loop needs room
+  // there, or attention's gradient would take quadratic memory.
+  bool may_save(Value value) const {
+    const Op& scope = *defs_.owner(value);
+    if (&scope == &parallel_) return true;
+    const std::vector<Index> indices = places_.indices_around(first_);
+    return scope.is<ir::For>() && &scope != indices.back().op && std::ranges::count(indices, &scope, &Index::op) != 0 &&
+           places_.has_fixed_trips(scope) && defs_.type_of(value).elements() <= places_.room_in(scope);
+  }
+
   bool find_slice() {
     Values roots;
     IndexSet indices = 0;
@@ -131,7 +146,7 @@ class Planner {
       if (op == nullptr) return Step::Fail;
       if (op->is<ir::Dot>() || (is_view(*op) && operands.contains(value)))
         operands.insert(op->operands.begin(), op->operands.end());
-      if (defs_.owner(value) != &parallel_) return is_repeatable(*op) ? Step::Follow : Step::Fail;
+      if (!may_save(value)) return is_repeatable(*op) ? Step::Follow : Step::Fail;
       const bool is_used_once = indices == 0 && !operands.contains(value);
       if (is_view(*op) || is_cheap(value) || (is_used_once && op->regions.empty() && is_repeatable(*op)))
         return Step::Follow;
@@ -142,13 +157,34 @@ class Planner {
     return slice.has_value();
   }
 
-  bool is_shrunk(const Op& update) const {
+  // An owner whose trips share a loop of products would have each of its iterations run that again.
+  void keep_loops_inside() {
+    for (const Op* op : nest_.slice) {
+      if (!op->is<ir::For>() || !has_product(*op)) continue;
+      for (const Owner& owner : nest_.owners) {
+        if (owner.index.op->is<ir::For>() && owner.division == nullptr &&
+            !defs_.is_inside(op->result(), *owner.index.op))
+          nest_.kept_inside |= owner.index.bit;
+      }
+    }
+    std::erase_if(nest_.owners, [&](const Owner& owner) { return (owner.index.bit & nest_.kept_inside) != 0; });
+    const IndexSet summed = set_of(nest_.summed) | nest_.kept_inside;
+    nest_.summed = places_.indices_around(first_);
+    std::erase_if(nest_.summed, [&](const Index& index) { return (index.bit & summed) == 0; });
+  }
+
+  // A sum that shrinks a tile much is cheap to save. One that does not, and moves with a loop, would cost partial sums
+  // a load and a store for each element.
+  bool pays_without_product(const Op& update) const {
     Value source = ir::AccessOp(update).value();
     for (const Op* op = nullptr;
          (op = defs_.definition(source)) != nullptr && (op->is<ir::Reshape>() || op->is<ir::Reduce>());)
       source = op->source();
-    return defs_.parent(update) == &parallel_ &&
-           defs_.type_of(source).elements() >= kShrinkingSum * defs_.type_of(ir::AccessOp(update).value()).elements();
+    const std::int64_t shrinkage =
+        defs_.type_of(source).elements() / defs_.type_of(ir::AccessOp(update).value()).elements();
+    if (defs_.parent(update) == &parallel_) return shrinkage >= kShrinkingSum;
+    return shrinkage == 1 &&
+           std::ranges::any_of(nest_.owners, [](const Owner& one) { return one.index.op->is<ir::For>(); });
   }
 
   // Whether the new loops can keep the sums in registers.
@@ -236,7 +272,7 @@ class Planner {
     }
     if (!std::ranges::all_of(indices, [&](const Index& index) { return places_.is_on_host(index.count); })) return;
     for (const Index& summed : nest_.summed) {
-      if (!summed.op->is<ir::Parallel>() || tile_count(places_, summed) == nullptr) continue;
+      if (tile_count(places_, summed) == nullptr) continue;
       Nest::Retiling plan{depth, summed};
       if (std::ranges::all_of(nest_.updates, [&](const Op* update) { return can_retile(*update, plan); }))
         nest_.retiling = plan;
@@ -258,11 +294,17 @@ std::optional<Nest> plan_nest(const Places& places, const std::vector<const Op*>
   return Planner(places, updates).run();
 }
 
-std::optional<Nest> plan_second_half(const Places& places, const Op& update, const std::vector<Nest>& others) {
-  const auto is_read = [](const Op* access) { return !access->results.empty(); };
-  if (!places.defs.parent(update)->is<ir::Parallel>() ||
-      std::ranges::any_of(places.accesses_of(update.access()->tensor), is_read))
+std::optional<Nest> plan_owned_product(const Places& places, const Op& update) {
+  if (places.defs.defined_by<ir::Dot>(ir::AccessOp(update).value()) == nullptr || places.is_injective(update) ||
+      !places.is_owned(update) || is_read(places, update)) {
     return std::nullopt;
+  }
+  std::optional<Nest> nest = plan_nest(places, {&update});
+  return nest && nest->kept_inside == 0 ? nest : std::nullopt;
+}
+
+std::optional<Nest> plan_second_half(const Places& places, const Op& update, const std::vector<Nest>& others) {
+  if (!places.defs.parent(update)->is<ir::Parallel>() || is_read(places, update)) return std::nullopt;
   return Planner(places, {&update}).run_after(others);
 }
 

@@ -86,6 +86,20 @@ const syntax::KernelDeclaration& written_kernel(const syntax::Sources& sources,
   return written;
 }
 
+std::shared_ptr<const syntax::KernelDeclaration> kernel_to_check(const syntax::Sources& sources,
+                                                                 const syntax::KernelDeclaration& kernel) {
+  const syntax::KernelDeclaration& written = written_kernel(sources, kernel);
+  if (&written == &kernel || kernel.constants.empty()) return {std::shared_ptr<void>(), &written};
+  const auto copy = std::make_shared<syntax::KernelDeclaration>(written);
+  for (const syntax::ConstantDeclaration& own : kernel.constants) {
+    const auto same =
+        std::ranges::find(written.constants, own.name.text, [](const auto& one) { return one.name.text; });
+    (same != written.constants.end() ? copy->constants[same - written.constants.begin()]
+                                     : copy->constants.emplace_back()) = own;
+  }
+  return copy;
+}
+
 gradient::TapeParameter add_tape(Signature& forward) {
   const gradient::TapeParameter tape{static_cast<int>(forward.parameters.size()),
                                      static_cast<int>(forward.sizes.size())};
@@ -180,11 +194,30 @@ void Backward::add_listed_parameters() {
     } else if (listed.optional && !is_gradient && !forward_.parameters[found / 2].optional &&
                forward_.parameters[found / 2].access != Access::Out) {
       diagnostics.add(name.position, fmt::format("{} is not optional in `{}`", quoted(name.text), forward_.name));
+    } else if (!listed.type.text.empty() && (!is_gradient || forward_.parameters[found / 2].access != Access::In)) {
+      diagnostics.add(listed.type.position, "only the gradient of an input may have a type of its own");
     } else {
       add(found / 2, is_gradient, listed.optional);
+      if (!listed.type.text.empty()) set_type(listed.type);
     }
   }
   diagnostics.throw_if_any();
+}
+
+// Of the last parameter.
+void Backward::set_type(const syntax::Expression& type) {
+  Parameter& parameter = signature_.parameters.back();
+  const auto constant = std::ranges::find(signature_.constants, type.text, &ConstantParameter::name);
+  const std::optional<DType> named = parse_dtype(type.text);
+  parameter.type_constant.reset();
+  if (constant != signature_.constants.end()) {
+    parameter.type_constant = constant - signature_.constants.begin();
+  } else if (named && is_float(*named)) {
+    parameter.type = *named;
+  } else {
+    syntax::Diagnostics(sources_).stop(
+        type.position, fmt::format("{} is no type of floats, nor a compile-time parameter", quoted(type.text)));
+  }
 }
 
 // A size that no tensor binds would be 0.
@@ -219,21 +252,26 @@ Variant Backward::forward_variant(const Variant& variant) const {
   Variant forward{.constants = variant.constants};
   for (const gradient::Role& role : request_for(variant)) {
     const Parameter& parameter = forward_.parameters[forward.tensors.size()];
-    forward.tensors.push_back(
-        {.present = !parameter.optional || role.value || (parameter.access == Access::Out && role.gradient)});
+    forward.tensors.push_back({.present = !parameter.optional || role.value || role.gradient});
   }
   return forward;
 }
 
-ir::Kernel Backward::derive(ir::Kernel forward, const Variant& variant,
+ir::Kernel Backward::derive(ir::Kernel forward, const Variant& variant, const std::vector<Constant>& candidate,
                             std::optional<gradient::TapeParameter> tape) const {
-  const gradient::Request request = request_for(variant);
+  gradient::Request request = request_for(variant);
   syntax::Diagnostics diagnostics(sources_);
   for (std::size_t i = 0; i < request.size(); ++i) {
     const Parameter& parameter = forward_.parameters[i];
-    if (parameter.optional && parameter.access != Access::Out && request[i].gradient && !request[i].value)
+    if (!request[i].gradient || parameter.access == Access::Out) continue;
+    if (roles_[i].value && !request[i].value)
       diagnostics.stop(declaration_.name.position,
                        fmt::format("`{}` is given without `{}`", request[i].gradient_name, request[i].name));
+    const Parameter& own = signature_.parameters[*request[i].gradient];
+    const Constant type = own.type_constant ? candidate[*own.type_constant] : own.type;
+    if (!std::holds_alternative<DType>(type))
+      diagnostics.stop(declaration_.name.position, fmt::format("the type of `{}` is a number", own.name));
+    request[i].gradient_type = std::get<DType>(type);
   }
   forward.name = signature_.name;
   try {

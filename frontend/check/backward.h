@@ -2,6 +2,7 @@
 
 // `kernel NAME = gradient(FORWARD)`: its signature, and the way from that to the forward kernel's.
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,10 @@ const syntax::KernelDeclaration& forward_kernel(const syntax::Sources& sources,
 const syntax::KernelDeclaration& written_kernel(const syntax::Sources& sources,
                                                 const syntax::KernelDeclaration& kernel);
 
+/// That one, with the compile-time parameters that `kernel` adds or replaces.
+std::shared_ptr<const syntax::KernelDeclaration> kernel_to_check(const syntax::Sources& sources,
+                                                                 const syntax::KernelDeclaration& kernel);
+
 /// Gives a forward kernel one more output, `tape: i32[TAPE]`.
 gradient::TapeParameter add_tape(Signature& forward);
 
@@ -30,12 +35,14 @@ class Backward {
   /// Of the call whose gradient a call with `variant` takes.
   Variant forward_variant(const Variant& variant) const;
   /// `forward` is simplified.
-  ir::Kernel derive(ir::Kernel forward, const Variant& variant, std::optional<gradient::TapeParameter> tape) const;
+  ir::Kernel derive(ir::Kernel forward, const Variant& variant, const std::vector<Constant>& candidate,
+                    std::optional<gradient::TapeParameter> tape) const;
 
  private:
   void add(std::size_t forward_index, bool is_gradient, bool is_optional);
   void add_usual_parameters();
   void add_listed_parameters();
+  void set_type(const syntax::Expression& type);
   void expect_all_sizes() const;
   gradient::Request request_for(const Variant& variant) const;
 

@@ -182,7 +182,7 @@ void run(Context& context, const KernelDeclaration& kernel, const Signature& sig
 
 KernelChecker::KernelChecker(const syntax::Sources& sources, const KernelDeclaration& declaration)
     : sources_(sources),
-      declaration_(written_kernel(sources, declaration)),
+      owner_(kernel_to_check(sources, declaration)),
       signature_(signature_of(sources, declaration_)) {
   const KernelDeclaration& forward = forward_kernel(sources, declaration);
   forward_.name = forward.name.text;
@@ -286,7 +286,7 @@ void KernelChecker::refuse_all(const Variant& variant, const std::vector<Candida
 ir::Kernel KernelChecker::lower(const Variant& variant, const Candidate& candidate,
                                 std::vector<Diagnostic>* warnings) const {
   ir::Kernel kernel = lower_text(variant, candidate, warnings);
-  if (backward_) return backward_->derive(std::move(kernel), variant, tape_);
+  if (backward_) return backward_->derive(std::move(kernel), variant, candidate, tape_);
   if (tape_) return gradient::with_tape(std::move(kernel), *tape_);
   gradient::drop_gradient_rules(kernel);
   return kernel;

@@ -53,7 +53,8 @@ class KernelChecker {
   [[noreturn]] void refuse_all(const Variant& variant, const std::vector<Candidate>& all) const;
 
   const syntax::Sources& sources_;
-  const syntax::KernelDeclaration& declaration_;  // These two are of the kernel that has the text.
+  std::shared_ptr<const syntax::KernelDeclaration> owner_;
+  const syntax::KernelDeclaration& declaration_ = *owner_;  // These two are of the kernel that has the text.
   Signature signature_;
   Signature forward_ = signature_;  // with any tape
   std::optional<gradient::TapeParameter> tape_;

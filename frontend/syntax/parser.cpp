@@ -565,18 +565,28 @@ class Parser {
     return parameter;
   }
 
-  // After a kernel's name: an `=`, or a list of bare names and then one.
+  // Where a kernel's parameters would be: an `=`, or a list that has no shapes and then one.
   bool at_derivation() const {
+    const auto is_listed = [](const Token& token) {
+      return token.kind == Token::Kind::Word || token.text == "," || token.text == ":" || token.text == "?";
+    };
     std::size_t ahead = 1;
-    while (peek(ahead).kind == Token::Kind::Word || peek(ahead).text == "," || peek(ahead).text == "?") ++ahead;
+    while (is_listed(peek(ahead))) ++ahead;
     return at("=") || (at("(") && peek(ahead).text == ")" && peek(ahead + 1).text == "=");
   }
 
+  ParameterDeclaration listed_parameter() {
+    ParameterDeclaration parameter{.name = name("a parameter's name")};
+    if (accept(":")) parameter.type = name("a type");
+    parameter.optional = accept("?");
+    return parameter;
+  }
+
   KernelDeclaration derivation(KernelDeclaration kernel) {
-    if (accept("("))
-      list(")", [&] { kernel.listed.push_back({.name = name("a parameter's name"), .optional = accept("?")}); });
+    if (!kernel.functions.empty()) error(kernel.functions[0].name.position, "a gradient has its kernel's functions");
+    if (accept("(")) list(")", [&] { kernel.listed.push_back(listed_parameter()); });
     expect("=");
-    const bool is_taped = at("taped") && kernel.listed.empty();
+    const bool is_taped = at("taped") && kernel.listed.empty() && kernel.constants.empty();
     if (!is_taped && !at("gradient")) expected("`gradient`");
     take();  // as a name, so that it is laid out like a call
     expect("(");
@@ -588,8 +598,8 @@ class Parser {
 
   KernelDeclaration kernel() {
     KernelDeclaration kernel{.name = name()};
-    if (at_derivation()) return derivation(std::move(kernel));
     if (accept("<")) list(">", [&] { compile_time_parameter(kernel); });
+    if (at_derivation()) return derivation(std::move(kernel));
     expect("(");
     list(")", [&] { kernel.parameters.push_back(parameter()); });
     kernel.body = block();

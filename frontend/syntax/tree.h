@@ -116,7 +116,8 @@ struct KernelDeclaration {
   std::vector<ConstantDeclaration> functions;  ///< those between `<` and `>` that start with `fn`
   std::vector<ParameterDeclaration> parameters;
   Block body;
-  /// `kernel name = gradient(forward)` has none of those, and may list its parameters by name.
+  /// `kernel name = gradient(forward)` has no parameters or body. It may add or replace constants, and list its
+  /// parameters by name, with a type for a gradient.
   std::optional<Expression> gradient_of;
   std::vector<ParameterDeclaration> listed;
   /// Nor has `kernel name = taped(forward)`, which only `Program::with_tape` is meant to write.
