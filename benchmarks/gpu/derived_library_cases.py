@@ -33,7 +33,6 @@ def _named(names: str, *shape: int) -> Arguments:
 INPUTS: dict[str, Callable[[], Arguments]] = {
     "norm": lambda: {"x": normal(16384, 4096), "weight": uniform(4096), "RMS": True},
     "causal_conv1d": lambda: _conv1d(4, 8, 4096, 2048) | {"SILU": True},
-    "depthwise_conv1d": lambda: _conv1d(3, 8, 4096, 2048),
     "embedding": lambda: {"table": normal(32000, 2048), "ids": (32000 * uniform(16384)).int().sort().values},
     "grouped_gemm": lambda: {"A": normal(32768, 2048), "B": normal(16, 2048, 4096), "offsets": _ends(16, 2048)},
     "fft_conv": lambda: {"u": normal(64, 768, 4096), "k": uniform(768, 4096, low=-1) / 64, "N": 4096, "CIRCULAR": True},

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 import torch
-from layer_contest import Cases, Problem, bind, copy_of, normal, uniform
+from layer_contest import Cases, Problem, Run, bind, copy_of, normal, uniform
 from plain_cases import F32, HERE, Peer, plain
 from plain_product_cases import _attend, _cudnn_attention
 from torch import Tensor
 from torch.nn import functional
 
 import kiln
+import kiln.torch
 
 Function = Callable[..., Tensor]
 
@@ -38,29 +39,43 @@ def derived(name: str, given: dict[str, Any], expected: dict[str, Tensor], peer:
     """`name` is FILE:KERNEL. A gradient is like the input that it is named for."""
     outputs = {key: torch.empty_like(given[key[1:]]) for key in expected}
     problem = plain(name, given, expected, peer, outputs)
-    problem.is_forward = not name.endswith("from_saved")
+    problem.is_forward = True
     return problem
 
 
-def dense(saved: bool, m: int, n: int, k: int) -> Problem:
+def by_operator(make: Callable[[], Problem]) -> Problem:
+    """The backward pass of `kiln.torch.operator`, whose forward call keeps what it likes, as the peers' do."""
+    problem = make()
+
+    def start(kernel: kiln.Kernel, arguments: dict[str, Any]) -> Run:
+        named = {one.name: arguments[one.name] for one in kernel.parameters if one.name in arguments}
+        leaves = {name[1:]: named[name[1:]].detach().requires_grad_() for name in problem.expected}
+        output = next(one.name for one in kernel.parameters if one.kind == "out")
+        result = kiln.torch.operator(kernel)(**named | leaves)
+        backward = partial(torch.autograd.grad, result, [*leaves.values()], arguments[f"d{output}"], retain_graph=True)
+        return lambda: problem.arguments.update(zip(problem.expected, backward(), strict=True))
+
+    problem.is_forward, problem.start = False, start
+    return problem
+
+
+def dense(m: int, n: int, k: int) -> Problem:
     def forward(X: Tensor, W: Tensor, bias: Tensor) -> Tensor:
         return functional.gelu(functional.linear(X, W, bias))
 
     inputs, dY = {"X": normal(m, k), "W": normal(n, k) * k**-0.5, "bias": normal(n)}, normal(m, n)
-    given = inputs | {"dY": dY} | ({"Z": functional.linear(*inputs.values())} if saved else {})
     peer = ("autograd", _backward_of(forward, list(inputs.values()), dY))
-    return derived("training:dense" + "_from_saved" * saved, given, _exact(forward, inputs, dY), peer)
+    return derived("training:dense", inputs | {"dY": dY}, _exact(forward, inputs, dY), peer)
 
 
-def gated(saved: bool, m: int, n: int, k: int) -> Problem:
+def gated(m: int, n: int, k: int) -> Problem:
     def forward(X: Tensor, W: Tensor, V: Tensor) -> Tensor:
         return functional.silu(X @ W.T) * (X @ V.T)
 
     X, (W, V), dY = normal(m, k), normal(2, n, k) * k**-0.5, normal(m, n)
     inputs = {"X": X, "W": W, "V": V}
-    given = inputs | {"dY": dY} | ({"G": X @ W.T, "U": X @ V.T} if saved else {})
     peer = ("autograd", _backward_of(forward, [X, W, V], dY))
-    return derived("training:gated" + "_from_saved" * saved, given, _exact(forward, inputs, dY), peer)
+    return derived("training:gated", inputs | {"dY": dY}, _exact(forward, inputs, dY), peer)
 
 
 def beside_compiled(name: str, function: Function, output: str, gradient: Tensor, **inputs: Tensor) -> Problem:
@@ -75,6 +90,15 @@ def rms_norm(*shape: int) -> Problem:
     return beside_compiled("training:rms_norm", forward, "y", normal(*shape), x=normal(*shape), weight=normal(shape[1]))
 
 
+def layer_norm(*shape: int) -> Problem:
+    def forward(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return functional.layer_norm(x, weight.shape, weight, bias)
+
+    inputs, dy = {"x": normal(*shape), "weight": normal(shape[1]), "bias": normal(shape[1])}, normal(*shape)
+    peer = ("autograd", _backward_of(forward, list(inputs.values()), dy))
+    return derived("training:layer_norm", inputs | {"dy": dy}, _exact(forward, inputs, dy), peer)
+
+
 def softmax(name: str, *shape: int) -> Problem:
     return beside_compiled(name, lambda x: x.softmax(1), "y", normal(*shape), x=normal(*shape))
 
@@ -87,19 +111,29 @@ def cross_entropy(rows: int, classes: int) -> Problem:
     return beside_compiled("cross_entropy:cross_entropy", forward, "loss", uniform(rows), **inputs)
 
 
-def recurrence(name: str, saved: bool, *shape: int) -> Problem:
+def linear_cross_entropy(rows: int, classes: int, depth: int) -> Problem:
+    def forward(X: Tensor, W: Tensor, labels: Tensor) -> Tensor:
+        logits = X @ W.T
+        return functional.cross_entropy(logits.to(torch.promote_types(X.dtype, F32)), labels, reduction="none")
+
+    inputs, dloss = {"X": normal(rows, depth), "W": normal(classes, depth) * depth**-0.5}, uniform(rows)
+    inputs["labels"] = torch.randint(classes, (rows,), device="cuda")
+    peer = ("autograd", _backward_of(forward, list(inputs.values()), dloss))
+    return derived("training:linear_cross_entropy", inputs | {"dloss": dloss}, _exact(forward, inputs, dloss), peer)
+
+
+def recurrence(name: str, *shape: int) -> Problem:
     a, (b, h, dh, da, db) = uniform(*shape), normal(5, *shape, dtype=F32)
     kiln.Jit().load("lib:recurrence")(a, b, h)
     by_hand = bind(kiln.Jit().load("lib:recurrence_backward"), {"a": a, "h": h, "dh": dh, "da": da, "db": db})
     by_hand()
-    given = {"a": a, "b": b, "dh": dh} | ({"h": h} if saved else {})
-    problem = derived(f"training:{name}", given, {"da": da, "db": db}, ("by hand", by_hand))
+    problem = derived(f"training:{name}", {"a": a, "b": b, "dh": dh}, {"da": da, "db": db}, ("by hand", by_hand))
     if name == "recurrence":
         problem.program = None
     return problem
 
 
-def min_gru(saved: bool, *shape: int) -> Problem:
+def min_gru(*shape: int) -> Problem:
     def forward(gate: Tensor, value: Tensor) -> Tensor:
         states = [torch.zeros_like(gate[:, 0])]
         for z, x in zip(gate.sigmoid().unbind(1), value.unbind(1), strict=True):
@@ -111,11 +145,7 @@ def min_gru(saved: bool, *shape: int) -> Problem:
     expected = {
         name: one[:, :512] for name, one in _exact(forward, some, dh[:1, :1024, :8]).items()
     }  # The rest decays.
-    given = {"gate": gate, "value": value, "dh": dh}
-    if saved:
-        given["h"] = torch.empty_like(dh)
-        kiln.Jit().load(HERE / "plain/everyday.kiln", "min_gru")(gate, value, given["h"])
-    return derived("everyday:min_gru", given, expected, None)
+    return derived("everyday:min_gru", {"gate": gate, "value": value, "dh": dh}, expected, None)
 
 
 def selective_scan(batch: int, channels: int, length: int) -> Problem:
@@ -164,20 +194,25 @@ def conv2d(*shape: int) -> Problem:
     return derived("conv2d:conv2d", inputs | {"dy": dy}, _exact(forward, inputs, dy), peer)
 
 
-CASES: Cases = {
-    **{f"gradient/dense{'-from-saved' * saved}": partial(dense, saved, 4096, 4096, 4096) for saved in (False, True)},
-    **{f"gradient/gated{'-from-saved' * saved}": partial(gated, saved, 4096, 14336, 4096) for saved in (False, True)},
+_RECOMPUTED: Cases = {
     "gradient/rms-norm": partial(rms_norm, 16384, 4096),
     "gradient/softmax": partial(softmax, "training:row_softmax", 16384, 4096),
-    "gradient/softmax-in-passes": partial(softmax, "softmax:softmax", 2048, 32768),
-    "gradient/cross-entropy": partial(cross_entropy, 4096, 32000),
-    "gradient/recurrence": partial(recurrence, "recurrence", True, 4096, 16384),
-    "gradient/linear-recurrence": partial(recurrence, "linear_recurrence", False, 4096, 16384),
-    "gradient/linear-recurrence-from-saved": partial(recurrence, "linear_recurrence", True, 4096, 16384),
-    **{f"gradient/min-gru{'-from-saved' * saved}": partial(min_gru, saved, 16, 4096, 1024) for saved in (False, True)},
-    "gradient/selective-scan": partial(selective_scan, 8, 4096, 2048),
-    "gradient/attention": partial(attention, 4, 16, 4096, 128),
+    "gradient/recurrence": partial(recurrence, "recurrence", 4096, 16384),
     "gradient/conv1d": partial(conv1d, 4, 8, 4096, 2048),
     "gradient/laplacian": partial(laplacian, 8192, 8192),
     "gradient/conv2d": partial(conv2d, 32, 28, 28, 256),
 }
+_KEPT: Cases = {
+    "gradient/dense": partial(dense, 4096, 4096, 4096),
+    "gradient/gated": partial(gated, 4096, 14336, 4096),
+    "gradient/layer-norm": partial(layer_norm, 16384, 4096),
+    "gradient/softmax-in-passes": partial(softmax, "softmax:softmax", 2048, 32768),
+    "gradient/cross-entropy": partial(cross_entropy, 4096, 32000),
+    "gradient/linear-cross-entropy": partial(linear_cross_entropy, 16384, 32768, 2048),
+    "gradient/linear-recurrence": partial(recurrence, "linear_recurrence", 4096, 16384),
+    "gradient/min-gru": partial(min_gru, 16, 4096, 1024),
+    "gradient/selective-scan": partial(selective_scan, 8, 4096, 2048),
+    "gradient/attention": partial(attention, 4, 16, 4096, 128),
+    "gradient/attention-64": partial(attention, 4, 32, 4096, 64),
+}
+CASES = _RECOMPUTED | _KEPT | {f"{name}-by-operator": partial(by_operator, make) for name, make in _KEPT.items()}

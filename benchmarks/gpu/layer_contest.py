@@ -31,6 +31,7 @@ class Problem:
     program: str | None = None  # if it is not the library's
     arch: str = ""  # if it is not the device's own
     is_forward: bool = False  # The arguments are for its gradient.
+    start: Callable[[kiln.Kernel, dict[str, Any]], Run] | None = None  # in place of `bind`
     before: Run = lambda: None  # Kiln's other kernels, where the peer's one call does their work too
     after: Run = lambda: None
 
@@ -105,7 +106,7 @@ def _prepare(problem: Problem, setting: str) -> Run:
     arguments = problem.arguments | forced
     if setting == "tuned":
         jit.tune(kernel, trials=16, **arguments)
-    run = bind(kernel, arguments)
+    run = (problem.start or bind)(kernel, arguments)
     return lambda: (problem.before(), run(), problem.after())
 
 

@@ -20,4 +20,11 @@ inline std::optional<int> axis_after_reshape(const ir::Shape& from, int axis, co
   return std::nullopt;
 }
 
+/// The axes of the permutation that undoes this one.
+inline std::vector<int> inverse_of(const ir::Permute& permute) {
+  std::vector<int> inverse(permute.axes.size());
+  for (int axis = 0; axis < std::ssize(inverse); ++axis) inverse[permute.axes[axis]] = axis;
+  return inverse;
+}
+
 }  // namespace kiln

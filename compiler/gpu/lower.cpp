@@ -10,6 +10,7 @@
 #include "compiler/gpu/lower/lowering.h"
 #include "compiler/gpu/narrow_scans.h"
 #include "compiler/gpu/observer.h"
+#include "compiler/gpu/strip_loops.h"
 #include "compiler/gpu/thread_ir/passes/passes.h"
 #include "compiler/gpu/thread_ir/verify.h"
 #include "compiler/ir/print.h"
@@ -99,6 +100,10 @@ std::vector<Launch> run_tile_passes(ir::Kernel& kernel, const Variant& variant, 
   observer.after("narrow_scans", kernel);
   strip_mine(kernel, variant, kStripMineLimits);
   observer.after("strip_mine", kernel);
+  rematerialize_after_strips(kernel, variant);
+  observer.after("rematerialize_after_strips", kernel);
+  unswitch_strips(kernel);
+  observer.after("unswitch_strips", kernel);
   std::vector<bool> sliced;
   for (const Launch& launch : launches) sliced.push_back(launch.schedule.sliced);
   tile_k(kernel, sliced, target.shared_bytes);
@@ -113,6 +118,8 @@ block::Function run_block_passes(Analysis& analysis, const Plan& plan, const Tar
   block::Function function = block::assign_layouts(analysis, plan, target);
   observer.after("assign_layouts", function);
   observer.planned(analysis, plan, function);
+  block::loop_along_chains(function, plan);
+  observer.after("loop_along_chains", function);
   block::pipeline_loops(function, analysis, plan);
   observer.after("pipeline_loops", function);
   block::pipeline_held_load(function, plan);

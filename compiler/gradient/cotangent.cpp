@@ -1,5 +1,6 @@
 #include "compiler/gradient/cotangent.h"
 
+#include <cmath>
 #include <utility>
 
 #include "compiler/analysis/reshapes.h"
@@ -29,6 +30,23 @@ std::optional<Shape> shape_after_reshape(const Shape& mask, const Shape& from, c
     result[*kept] = mask[axis];
   }
   return result;
+}
+
+// Takes `c` out of `g c` or `(g c) x`, if it is a literal so near 1 that the rest is about as far from overflow.
+std::optional<Value> take_constant(Emitter& e, Value& product, bool may_be_inner = true) {
+  constexpr double kFarthest = 4;
+  const Op* op = e.made_by<ir::Elementwise>(product);
+  if (op == nullptr || !op->applies(Mul)) return std::nullopt;
+  Value rest = op->lhs();
+  if (const std::optional<Bits> bits = e.literal_of(op->rhs())) {
+    const double size = std::abs(to_double(e.type_of(product).dtype, *bits));
+    if (!(size >= 1 / kFarthest && size <= kFarthest)) return std::nullopt;
+    product = rest;
+    return op->rhs();
+  }
+  const std::optional<Value> constant = may_be_inner ? take_constant(e, rest, false) : std::nullopt;
+  if (constant) product = e.apply(Mul, {rest, op->rhs()});
+  return constant;
 }
 
 }  // namespace
@@ -71,12 +89,15 @@ Cotangent sum(Emitter& e, Cotangent a, Cotangent b) {
 
 Cotangent sum_to(Emitter& e, Cotangent g, const Shape& shape) {
   Shape left = e.shape_of(g.value);
+  // A constant factor costs less after the sum.
+  const std::optional<Value> constant = left != shape ? take_constant(e, g.value) : std::nullopt;
   for (int axis = static_cast<int>(left.size()) - 1; axis >= 0; --axis) {
     if (left[axis] == (shape.empty() ? 1 : shape[axis])) continue;
     g = without_masks(e, std::move(g), [&](Value holds) { return varies_along(e, holds, axis); });
     left[axis] = 1;
     g.value = e.reshape(e.sum(g.value, axis), left);
   }
+  if (constant) g.value = e.apply(Mul, {g.value, *constant});
   return reshaped(e, std::move(g), shape);
 }
 

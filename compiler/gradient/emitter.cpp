@@ -3,6 +3,7 @@
 #include <bit>
 #include <numeric>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "compiler/ir/operands.h"
@@ -62,7 +63,12 @@ Value Emitter::convert(Value x, DType to) { return simplifier::elementwise(*this
 Value Emitter::masked(Value x, Value condition) { return apply(Select, {condition, x, number(type_of(x).dtype, 0)}); }
 
 Value Emitter::scale(Value g, Value slope, std::optional<Value> rest) {
-  if (keeps_zeros) slope = masked(slope, is_nonzero(g));
+  if (keeps_zeros) {
+    slope = masked(slope, is_nonzero(g));
+  } else if (const Op* product = made_by<ir::Elementwise>(g); product != nullptr && product->applies(Mul)) {
+    if (const auto known = free_products_.find({product->lhs(), slope}); known != free_products_.end())
+      std::tie(g, slope) = std::pair(known->second, product->rhs());
+  }
   return rest ? apply(Fma, {g, slope, *rest}) : apply(Mul, {g, slope});
 }
 
@@ -73,10 +79,12 @@ Value Emitter::add(Value a, Value b) {
     const ir::DotOp dot(*product);
     return make(product->kind, {dot.a(), dot.b(), add(a, dot.accumulator())}, type_of(a));
   }
-  if (const Op* window = made_by<ir::Insert>(b); window != nullptr && is_all(ir::InsertOp(*window).whole(), 0)) {
+  for (const auto& [whole, other] : {std::pair(a, b), std::pair(b, a)}) {
+    const Op* window = made_by<ir::Insert>(other);
+    if (window == nullptr || !is_all(ir::InsertOp(*window).whole(), 0)) continue;
     const std::vector<int>& offsets = window->as<ir::Insert>()->offsets;
     const Value part = ir::InsertOp(*window).part();
-    return insert(a, add(slice(a, offsets, shape_of(part)), part), offsets);
+    return insert(whole, add(slice(whole, offsets, shape_of(part)), part), offsets);
   }
   return apply(Add, {a, b});
 }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "compiler/passes/simplify/numbering.h"
@@ -65,6 +67,8 @@ class Emitter : public simplifier::Numbering {
   Value is_nonzero(Value x) { return apply(ScalarOp::Ne, {x, number(type_of(x).dtype, 0)}); }
   /// The sum, with no work for what is zero: a product takes the other term as its accumulator.
   Value add(Value a, Value b);
+  /// `product` equals `a` times `b`, and costs nothing. So `scale` will take (a x) b as `product` times x.
+  void note_product(Value a, Value b, Value product) { free_products_[{a, b}] = product; }
 
   Value broadcast(Value x, const Shape& shape);
   Value reshape(Value x, const Shape& shape);
@@ -105,6 +109,8 @@ class Emitter : public simplifier::Numbering {
 
  private:
   ir::TensorAccess address(int tensor, const Place& place, Values& operands);
+
+  std::map<std::pair<Value, Value>, Value> free_products_;
 };
 
 }  // namespace kiln::gradient

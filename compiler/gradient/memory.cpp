@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "compiler/analysis/reshapes.h"
 #include "compiler/gradient/adjoint.h"
 #include "compiler/gradient/trip_counts.h"
 #include "compiler/ir/operands.h"
@@ -329,11 +330,8 @@ bool Memory::is_zero_outside(Value value, Value mask) {
   const Op* op = a_.places.defs.definition(value);
   if (op == nullptr) return false;
   if (op->applies(Convert)) return is_zero_outside(op->source(), mask);
-  if (const auto* permute = op->as<ir::Permute>()) {
-    std::vector<int> inverse(permute->axes.size());
-    for (int axis = 0; axis < std::ssize(inverse); ++axis) inverse[permute->axes[axis]] = axis;
-    return is_zero_outside(op->source(), e.permute(mask, inverse));
-  }
+  if (const auto* permute = op->as<ir::Permute>())
+    return is_zero_outside(op->source(), e.permute(mask, inverse_of(*permute)));
   return op->is<ir::Load>() && e.is_all(a_[ir::AccessOp(*op).fill()], 0) && std::ranges::count(inside(*op), mask) != 0;
 }
 

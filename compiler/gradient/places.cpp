@@ -106,8 +106,8 @@ const Op& Places::parallel_around(const Op& op) const {
   return *around;
 }
 
-IndexSet Places::dimensions_around(const Op& op) const {
-  return first_indices(ir::ParallelOp(parallel_around(op)).rank());
+IndexSet Places::shared_dimensions(const Op& access) const {
+  return first_indices(ir::ParallelOp(parallel_around(access)).rank()) & ~determined(access);
 }
 
 bool Places::may_precede(const Op& a, const Op& b) const {

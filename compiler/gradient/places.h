@@ -49,8 +49,6 @@ class Places {
   /// Those, and its own.
   std::vector<Index> indices_inside(const Op& op) const;
   const Op& parallel_around(const Op& op) const;
-  /// The indices of that `parallel`.
-  IndexSet dimensions_around(const Op& op) const;
   /// In the text.
   bool comes_before(const Op& a, const Op& b) const { return order_.at(&a) < order_.at(&b); }
   /// Whether some run of `a` may come before some run of `b`, within an iteration or in an earlier `parallel`.
@@ -63,7 +61,7 @@ class Places {
   /// The indices that the place determines in full.
   IndexSet determined(const Op& access) const { return ownership(access).determined; }
   /// Those of its `parallel` along which iterations may reach one element.
-  IndexSet shared_dimensions(const Op& access) const { return dimensions_around(access) & ~determined(access); }
+  IndexSet shared_dimensions(const Op& access) const;
   bool is_owned(const Op& access) const { return shared_dimensions(access) == 0; }
   /// Whether no element is reached twice.
   bool is_injective(const Op& access) const;

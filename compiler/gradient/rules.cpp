@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "compiler/analysis/reshapes.h"
 #include "compiler/analysis/running_values.h"
 #include "compiler/gradient/adjoint.h"
 #include "compiler/ir/operands.h"
@@ -24,8 +25,6 @@ Value slope_of(Emitter& e, ScalarOp op, Value x, Value y) {
       return e.apply(Select,
                      {e.apply(Lt, {x, number(0)}), number(-1), e.masked(number(1), e.apply(Lt, {number(0), x}))});
     case Exp: return y;
-    case Exp2: return times(y, number(ln2));
-    case Exp4: return times(y, number(2 * ln2));
     case Log: return e.apply(Div, {number(1), x});
     case Log2: return e.apply(Div, {number(1 / ln2), x});
     case Log1p: return e.apply(Div, {number(1), e.apply(Add, {x, number(1)})});
@@ -77,6 +76,10 @@ Cotangent elementwise_cotangent(Adjoint& a, const Op& op, int i, Cotangent g) {
     case Mod: return i == 0 ? g : negated(scaled(e.apply(Floor, {e.apply(Div, x)})));
     case Min:
     case Max: return chosen(second_wins(a, op), i == 1);
+    case Exp2:
+    case Exp4:
+      g = scaled(a[op.result()]);
+      return scaled(e.number(e.type_of(g.value).dtype, kind == Exp2 ? ln2 : 2 * ln2));
     case Select: return chosen(x[0], i == 1);
     case Convert: return {e.convert(g.value, a.cotangent_type(op.source()).dtype), g.masks};
     default: return scaled(slope_of(e, kind, x[0], a[op.result()]));
@@ -98,9 +101,7 @@ void reverse_elementwise(Adjoint& a, const Op& op, const Cotangent& g) {
 
 void reverse_permute(Adjoint& a, const Op& op, Cotangent g) {
   Emitter& e = a.e;
-  const std::vector<int>& axes = op.as<ir::Permute>()->axes;
-  std::vector<int> inverse(axes.size());
-  for (int axis = 0; axis < std::ssize(axes); ++axis) inverse[axes[axis]] = axis;
+  const std::vector<int> inverse = inverse_of(*op.as<ir::Permute>());
   for (Mask& mask : g.masks) {
     if (!e.is_scalar(mask.holds)) mask.holds = e.permute(mask.holds, inverse);
   }

@@ -35,7 +35,11 @@ ALLOWED = {  # The longest match holds. A folder may also include itself, but fo
     "frontend/": TILE_IR,
     "jit/": JIT,
     "tools/": JIT,
-    "python/": [*RUNTIME, "tools/command.h", "tools/commands/doctor.h", "tools/commands/loaded_kernel.h"],
+    "python/": [
+        *RUNTIME,
+        "tools/command.h",
+        *(f"tools/commands/{name}.h" for name in ("doctor", "loaded_kernel", "taped_kernel")),
+    ],
 }
 CONFINED = {"llvm": "compiler/cpu/llvm/", "nanobind/": "python/", "hiredis/": "jit/cache/redis/"}
 CONFINED |= {"zlib.h": "tools/", "CLI/": ("tools/", "examples/generate/")}

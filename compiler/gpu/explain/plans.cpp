@@ -39,6 +39,7 @@ class Explainer {
       remark(parallel, "clusters of {} blocks along index {} multicast what they share", plan_.schedule.cluster,
              *plan_.cluster_dimension + 1);
     }
+    explain_loop(parallel);  // along its chains
     ir::walk(parallel.body(), [&](const ir::Op& op) {
       if (op.is<ir::Dot>()) explain_product(op);
       if (op.is<ir::For>()) explain_loop(op);

@@ -88,8 +88,12 @@ class Planner {
   void run() {
     // Persistent blocks take their iterations in a fixed order, and an `across` scan needs them by ticket.
     if (plan_.schedule.producer && !plan_.has_across) bulk_ = bulk_engine(target_);
-    visit(plan_.parallel->body());
-    if (has_one_chain(*plan_.parallel)) plan_prefetches(*plan_.parallel);
+    const bool has_inner = visit(plan_.parallel->body());
+    if (plan_.loops_along_chain() && plan_.schedule.stages > 1 && plan_.dots.empty() && !has_inner) {
+      plan_ring(*plan_.parallel);
+    } else if (has_one_chain(*plan_.parallel)) {
+      plan_prefetches(*plan_.parallel);
+    }
     if (plan_.has_producer()) plan_held_load();
     // The blocks of two clusters could each hold the tensor memory that the other waits for.
     if (plan_.schedule.cluster > 1 && target_.has(Feature::Clusters) && plan_.tensor_memory_columns == 0)
@@ -119,6 +123,11 @@ class Planner {
       if (prefetches) plan_first_trip(loop);
       return prefetches;
     }
+    return plan_ring(loop);
+  }
+
+  // For a `for`, or a `parallel` whose chains are loops.
+  bool plan_ring(const ir::Op& loop) {
     std::vector<const ir::Op*> loads;
     for (const ir::Op& op : loop.body().ops) {
       if (can_run_ahead(op, loop)) loads.push_back(&op);
@@ -306,11 +315,18 @@ class Planner {
   }
 
   void add_load(Pipeline& pipeline, const ir::Op& load, bool is_bulk) {
+    // A tile that a trip loads twice has one place in the stage.
+    const auto same = std::ranges::find_if(pipeline.loads, [&](const PipelinedLoad& other) {
+      return other.load->kind == load.kind && other.load->operands == load.operands &&
+             analysis_.access_type(*other.load) == analysis_.access_type(load);
+    });
+    if (same != pipeline.loads.end() && plan_.dots.empty() && !pipeline.engine->is_bulk)
+      return pipeline.loads.push_back({&load, same->layout, same->offset});
     PipelinedLoad ahead{&load, layout_in_ring(load, is_bulk), pipeline.stage_bytes};
     if (!pipeline.engine->is_asynchronous) suit_reader(ahead);
     const int bytes = is_bulk ? cut_into_boxes(ahead) : static_cast<int>(ahead.layout.bytes());
     if (!pipeline.engine->is_bulk && !pipeline.loads.empty()) {  // a small tile may fit in what the last one left over
-      const PipelinedLoad& last = pipeline.loads.back();
+      const PipelinedLoad& last = *std::ranges::max_element(pipeline.loads, {}, &PipelinedLoad::offset);
       const int end = last.offset + static_cast<int>(last.layout.bytes());
       ahead.offset = std::min(ahead.offset, round_up(end, bytes));
     }

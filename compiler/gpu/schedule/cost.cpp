@@ -191,7 +191,8 @@ CostModel::CostModel(const Plan& plan, const Demands& demands, const Target& tar
       has_producer_(plan.has_producer()),
       looks_ahead_(plan.looks_ahead()),
       looks_back_(plan.looks_back()),
-      runs_ahead_(!plan.pipelines.empty() || (!plan.prefetches.empty() && !looks_back_)) {
+      runs_ahead_(!plan.pipelines.empty() || (!plan.prefetches.empty() && !looks_back_)),
+      has_ring_along_chain_(plan.pipelines.contains(plan.parallel)) {
   const Fit& fit = machine.fit;
   const int threads = plan.threads.count() * packed_;
   for (const ir::Op* op : demands.products) {
@@ -247,7 +248,8 @@ double CostModel::block_latency(const Block& block, double busy, double memory) 
   const double waiting = block.load_rounds * std::max(wait_in_each_trip_, block.least_trip_clocks) + wait_for_chain_;
   // A block that loads in place moves nothing while it computes.
   const double alone = busy * lone_slowdown_ + block.links + memory / (runs_ahead_ || looks_back_ ? 2 : 1);
-  return runs_ahead_ ? overlapped({alone, waiting}) + (has_producer_ ? 0 : machine_->fit.memory_latency_clocks)
+  const bool starts_loaded = has_producer_ || has_ring_along_chain_;
+  return runs_ahead_ ? overlapped({alone, waiting}) + (starts_loaded ? 0 : machine_->fit.memory_latency_clocks)
                      : alone + waiting;
 }
 
@@ -265,7 +267,8 @@ double CostModel::launch(const Block& block, double blocks, double footprint_byt
   };
   const double slots = static_cast<double>(resident_) * processors;
   const double whole = std::floor(blocks / slots);
-  const double waves = block.chain * ((whole > 0 ? whole * wave(slots) : 0) + wave(blocks - whole * slots));
+  const double waves = block.chain * ((whole > 0 ? whole * wave(slots) : 0) + wave(blocks - whole * slots)) +
+                       (has_ring_along_chain_ ? std::ceil(blocks / slots) * fit.memory_latency_clocks : 0);
   // The tiles that feed products are read by many blocks, so memory moves each tensor only once.
   const double streaming = products_.empty() ? 0 : footprint_bytes / memory_rate;
   const double through_cache =

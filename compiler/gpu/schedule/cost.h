@@ -74,6 +74,7 @@ class CostModel {
   bool looks_ahead_ = false;
   bool looks_back_ = false;
   bool runs_ahead_ = false;
+  bool has_ring_along_chain_ = false;  // Only its first iteration waits for memory.
 };
 
 }  // namespace kiln::gpu

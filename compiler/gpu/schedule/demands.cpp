@@ -40,10 +40,13 @@ class Estimator {
            analysis_.type_of(op.source()).shape[ir::FoldOp(op).axis()] > kLongestAxisInThread;
   }
 
+  // As does a tile that a strip-mined loop cuts up or puts together.
   bool waits_in_shared_memory(ir::Value value) const {
+    if (const ir::Op* insert = analysis_.defined_by<ir::Insert>(value); insert != nullptr && moving_axis(*insert))
+      return true;
     return std::ranges::all_of(analysis_.users(value), [&](const ir::Op* user) {
       const bool is_view = user->results.size() == 1 && analysis_.view(user->result());
-      return is_view ? waits_in_shared_memory(user->result()) : user->is<ir::Slice>() && moving_axis(*user);
+      return is_view ? waits_in_shared_memory(user->result()) : moving_axis(*user) && user->source() == value;
     });
   }
 
@@ -52,8 +55,8 @@ class Estimator {
   }
 
   // Going backwards, a tile is live from its last use to its definition.
-  std::int64_t peak_words(const ir::Region& region) const {
-    std::unordered_set<ir::Value> live;
+  // Those that are `live` already have been counted.
+  std::int64_t peak_words(const ir::Region& region, std::unordered_set<ir::Value> live = {}) const {
     std::int64_t words = 0;
     std::int64_t peak = 0;
     const auto use = [&](ir::Value value) {
@@ -63,7 +66,8 @@ class Estimator {
     std::ranges::for_each(region.yields, use);
     for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
       for (const ir::Value result : op->results) words -= live.erase(result) != 0 ? held_words(result) : 0;
-      for (const ir::Region& inner : op->regions) peak = std::max(peak, words + peak_words(inner));
+      for (const ir::Region& inner : op->regions)
+        peak = std::max(peak, words + (is_strip_mined(*op) ? peak_words(inner, live) : peak_words(inner)));
       std::ranges::for_each(op->operands, use);
       peak = std::max(peak, words);
     }

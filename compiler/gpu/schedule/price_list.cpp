@@ -6,6 +6,7 @@
 #include "compiler/gpu/gpu.h"
 #include "compiler/gpu/narrow_scans.h"
 #include "compiler/gpu/schedule/search_space.h"
+#include "compiler/gpu/strip_loops.h"
 #include "compiler/ir/assembly.h"
 #include "compiler/ir/builder.h"
 #include "compiler/passes/defer_scaling.h"
@@ -138,6 +139,7 @@ class ParallelPrices {
       case Suits::KnownSizes: return !sizes.sizes.empty();
       case Suits::FewChains:
         return !sizes.sizes.empty() && work.iterations() / work.counts[chain_dimension_] < kMaxResident * processors;
+      case Suits::LongChains: return !sizes.sizes.empty() && work.counts[chain_dimension_] >= kFewestTrips;
       case Suits::FewIterations: return work.iterations() * option.schedule.warps < kWarpsToHideMemory * processors;
       case Suits::OneWave: return work.iterations() <= processors;
       case Suits::SeveralWaves: return work.iterations() > processors;
@@ -205,6 +207,7 @@ ir::Kernel as_planned(ir::Kernel kernel, const Variant& variant, const Target& t
   widen_loads(kernel, variant);
   narrow_scans(kernel, variant);
   strip_mine(kernel, variant, kStripMineLimits);
+  rematerialize_after_strips(kernel, variant);
   drop_portable_forms(kernel, target);
   return kernel;
 }

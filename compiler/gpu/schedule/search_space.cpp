@@ -99,7 +99,9 @@ class Proposer {
       replan({.warps = kThreadsOfLoneBlock / target_.wave_width});
       add(Suits::OneWave);
     }
-    if (demands_.has_strip_mined_loop || !demands_.is_aligned || !thread_engine(target_).is_asynchronous) return;
+    if (!demands_.is_aligned || !thread_engine(target_).is_asynchronous) return;
+    // Lean strips have been given the warps that hide the wait for memory.
+    if (demands_.has_strip_mined_loop && (is_lean || !demands_.folds_in_loop)) return;
     // Too few warps fit to hide the wait for memory, or there are too few iterations. If they can hide the wait for L2,
     // that saves a ring's barrier. But a fold has barriers anyway, and a load after one cannot start before it.
     if (is_lean && !demands_.folds_in_loop) return;
@@ -136,6 +138,10 @@ class Proposer {
     add(target_.has(Feature::LookBack) ? Suits::KnownSizes : Suits::Any);
     replan({.warps = plan_.schedule.warps, .stages = 1, .carry_across = true});
     if (plan_.prefetches.contains(&parallel_)) add(Suits::FewChains);
+    if (demands_.is_aligned && !demands_.moves_lone_elements && thread_engine(target_).is_asynchronous) {
+      replan({.warps = plan_.schedule.warps, .stages = 2, .carry_across = true});
+      add_pipelined(thread_engine(target_).most_stages, Suits::LongChains);
+    }
     if (target_.has(Feature::LookBack)) propose_looking_back();
   }
 

@@ -11,7 +11,8 @@ enum class Suits : std::uint8_t {
   Any,
   KnownSizes,      ///< With few chains a loop along each would leave the card idle.
   FewChains,       ///< With many, other blocks hide the wait for memory.
-  FewIterations,   ///< Likewise, and so do the parts of a split loop.
+  LongChains,      ///< A ring along a chain has the trips to fill.
+  FewIterations,   ///< With many, other blocks hide it, and so do the parts of a split loop.
   OneWave,         ///< Each iteration can have a multiprocessor to itself.
   SeveralWaves,    ///< There is a later block to prefetch for.
   ManyIterations,  ///< Blocks that share them still fill the card.

@@ -20,10 +20,12 @@ using enum ScalarOp;
 constexpr std::int64_t kLargeSize = 8192;
 constexpr std::int64_t kUnknownTrips = 16;
 constexpr std::int64_t kUnknownLength = 1024;
+constexpr int kFewestRowsAcrossWarps = 16;
 constexpr int kWarpRowBytes = 128;
 constexpr int kLongestRecord = 256;              // elements
 constexpr double kOperationsPerLoneElement = 6;  // to mask, address and move one that is not part of a vector
 constexpr double kOperationsToRealign = 40;      // a vector of a record, and to mask and address it
+constexpr double kOperationsAcrossWarps = 32;    // for each result of a reduction
 
 }  // namespace
 
@@ -115,6 +117,14 @@ class WorkloadModel::Builder {
     return std::ranges::any_of(analysis_.region(scan.result())->ops, has_short_rows) ? 64 : 4;
   }
 
+  // Warps share out a strip's leading axis, so each result of reducing that goes through shared memory.
+  double operations_across_warps(const ir::Op& op) const {
+    if (!op.is<ir::Reduce>() || ir::FoldOp(op).axis() != 0 || !is_strip_mined(*analysis_.parent(op))) return 0;
+    const ir::Type& source = analysis_.type_of(op.source());
+    const std::int64_t results = analysis_.type_of(op.result()).elements();
+    return source.shape[0] >= kFewestRowsAcrossWarps ? kOperationsAcrossWarps * static_cast<double>(results) : 0;
+  }
+
   void count_footprint(int index) {
     if (!counted_tensors_.insert(index).second) return;
     const ir::Tensor& tensor = analysis_.kernel.tensors[index];
@@ -192,7 +202,8 @@ class WorkloadModel::Builder {
         model_.products_.push_back(own);
       } else {
         amounts.operations +=
-            static_cast<double>(words_worked_on(analysis_, op)) * (op.is<ir::Scan>() ? scan_operations(op) : 1);
+            static_cast<double>(words_worked_on(analysis_, op)) * (op.is<ir::Scan>() ? scan_operations(op) : 1) +
+            operations_across_warps(op);
       }
       if (op.access() != nullptr) count_access(op, amounts);
       if (multiplies && op.is<ir::Reduce>() && analysis_.type_of(op.source()).rank() == 2 && ir::FoldOp(op).axis() == 1)

@@ -1,6 +1,9 @@
 #include "compiler/passes/strip_mine/rewrite.h"
 
+#include <algorithm>
+#include <climits>
 #include <map>
+#include <numeric>
 
 #include "compiler/analysis/combiner.h"
 #include "compiler/ir/builder.h"
@@ -19,13 +22,37 @@ class LoopWriter {
   void run() {
     loop_.operands = {outside_.integer(strip_.extent / strip_.step)};
     step_ = inside_.parameter({DType::I64, {}});
-    for (std::size_t i = 0; i < strip_.ops.size(); ++i) write(*strip_.ops[i], strip_.axes[i]);
+    for (const std::size_t i : order()) write(*strip_.ops[i], strip_.axes[i]);
     loop_.position = outside_.position;
     loop_.regions.push_back(std::move(body_));
     outside_.region().ops.push_back(std::move(loop_));
   }
 
  private:
+  // No work overlaps across the barrier of a reduction over warps. So the reductions that nothing in the trip needs
+  // come last, each with what only it needs, and last of all those of the leading axes, which warps share out.
+  std::vector<std::size_t> order() const {
+    std::vector<int> lateness(strip_.ops.size());
+    std::unordered_map<Value, int> needed_at;
+    for (std::size_t i = lateness.size(); i-- > 0;) {
+      const ir::Op& op = *strip_.ops[i];
+      std::optional<int> first_need;
+      for (const Value result : op.results) {
+        if (needed_at.contains(result)) first_need = std::min(first_need.value_or(INT_MAX), needed_at.at(result));
+      }
+      const bool is_in_trip = op.is<ir::Reduce>() && strip_.axes[i].results;
+      lateness[i] = first_need.value_or(is_in_trip ? kernel_.type_of(op.source()).rank() - ir::FoldOp(op).axis() : 0);
+      for (const Value operand : op.operands) {
+        int& need = needed_at.try_emplace(operand, lateness[i]).first->second;
+        need = std::min(need, lateness[i]);
+      }
+    }
+    std::vector<std::size_t> order(lateness.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](std::size_t i) { return lateness[i]; });
+    return order;
+  }
+
   ir::Type one_step(Value value, std::optional<int> axis) const {
     ir::Type type = kernel_.type_of(value);
     if (axis) type.shape[*axis] = strip_.step;

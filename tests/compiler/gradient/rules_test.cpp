@@ -10,6 +10,7 @@ constexpr const char* kFunctions = R"(
 fn affine((a1, b1), (a2, b2)) = (a1 * a2, a2 * b1 + b2)
 fn rotate((a1, i1, b1, j1), (a2, i2, b2, j2)) =
     (a2 * a1 - i2 * i1, a2 * i1 + i2 * a1, a2 * b1 - i2 * j1 + b2, a2 * j1 + i2 * b1 + j2)
+fn triangular((p1, q1, r1), (p2, q2, r2)) = (p1 + p2, q1 + q2, r1 + r2 + p1 * q2)
 fn log_add(a, b) = max(a, b) + log1p(exp(-abs(a - b)))
 fn higher((v1, w1), (v2, w2)) = where(v2 > v1, (v2, w2), (v1, w1))
 )";
@@ -98,6 +99,10 @@ TEST_P(Gradients, OfScans) {
   check_tile("y[r, c] = scan(affine, (a, b), axis = 1)[1] + scan(max, a, axis = 0) + scan(log_add, b, axis = 1)");
   check_tile("let (_, _, re, im) = scan(rotate, (a, b, b, w[c]), axis = 1, reverse = true); y[r, c] = re * im");
   check_tile("let (p, h) = scan(affine, (a, b), axis = 1, exclusive = true, init = (s[], x[r, 0])); y[r, c] = p + h");
+  // A decay that is an exponential, and a last state that is used again.
+  check_tile("let (_, h) = scan(affine, (exp2(a * w[c]), b), axis = 0); y[r, c] = h[0] * h[-1] + h");
+  // Its Jacobian is sparse.
+  check_tile("y[r, c] = scan(triangular, (a, b, a * b), axis = 1)[2]");
 }
 
 TEST_P(Gradients, OfScansAcrossTiles) {

@@ -372,13 +372,21 @@ class Chooser {
     const Numbering numbering(node.shape);
     const int axis = *node.scan_axis;
     int run_bits = std::max(numbering.bits() - plan_.threads.lane_bits - plan_.threads.warp_bits, 0);
+    std::vector<Element> summed;
     for (int other = 0; other < numbering.rank(); ++other) {
       if (other != axis && (node.combined_axes >> other & 1) != 0 && numbering.bits(other) > 0)
-        run_bits = std::min(run_bits, kSharedRunBits);
+        summed.push_back(numbering.mask(other));
     }
+    const int spare_bits = run_bits - kSharedRunBits;
+    if (!summed.empty()) run_bits = std::min(run_bits, kSharedRunBits);
+    // Of two more combined axes, one that fits in a thread's other registers then needs no shuffle.
+    const auto fits = std::ranges::find_if(summed, [&](Element bits) { return std::popcount(bits) <= spare_bits; });
+    const Element held = summed.size() > 1 && fits != summed.end() ? *fits : 0;
     const int lane_bits = plan_.schedule.scan_lanes > 0 ? layout::ceil_log2(plan_.schedule.scan_lanes)
                                                         : std::max(numbering.bits(axis) - run_bits, 0);
-    Layout chosen = layout::blocked(node.shape, plan_.threads, {axis, 0, node.combined_axes, lane_bits});
+    Layout chosen = held != 0
+                        ? blocked_around(held, node.shape, plan_.threads, {axis, 0, node.combined_axes, lane_bits})
+                        : layout::blocked(node.shape, plan_.threads, {axis, 0, node.combined_axes, lane_bits});
     // Shared memory serves a vector to two neighbouring lanes at once, so these are at one place along the axis.
     const auto off_axis =
         std::ranges::find_if(chosen.lanes, [&](Element bit) { return (bit & numbering.mask(axis)) == 0; });

@@ -10,6 +10,7 @@ namespace kiln::gpu::block {
 /// Makes block IR of the plan's `parallel`. The result refers to `plan`, and adds to the host plan of `analysis`.
 Function assign_layouts(Analysis& analysis, const Plan& plan, const Target& target);
 
+void loop_along_chains(Function& function, const Plan& plan);
 void pipeline_loops(Function& function, const Analysis& analysis, const Plan& plan);
 void pipeline_held_load(Function& function, const Plan& plan);
 void pipeline_stores(Function& function);

@@ -253,7 +253,9 @@ class LoopExpander {
     }
     const Value exists = b.apply(Lt, ahead, ir::LoopOp(loop_).count());
     std::vector<Op> fills;
+    std::unordered_set<int> filled;  // Loads of one tile share an offset.
     for (int part = 0; part < std::ssize(loads_); ++part) {
+      if (!filled.insert(pipeline_.loads[part].offset).second) continue;
       const Op& op = *loads_[part];
       const Load& load = *op.as<Load>();
       const int width = aligned_vector_width(analysis_, *pipeline_.loads[part].load, op.layout);
@@ -321,7 +323,7 @@ class Pipeliner {
 
   void run() {
     Op parallel = std::move(std::exchange(function_.body.ops, {}).front());
-    expand(parallel.body());
+    expand(parallel.body(), plan_.loops_along_chain());
     top_.position = parallel.position;
     if (!producer_rings_.empty()) {
       top_.add(InitRings{}, producer_rings_);
@@ -331,10 +333,12 @@ class Pipeliner {
   }
 
  private:
-  void expand(Region& region) {
+  // The plan knows the loop along a chain as the `parallel`.
+  void expand(Region& region, bool holds_chain = false) {
     for (Op& op : std::exchange(region.ops, {})) {
       for (Region& inner : op.regions) expand(inner);
-      const ir::Op* source = op.is<For>() ? analysis_.owner(ir::LoopOp(op).index()) : nullptr;
+      const ir::Op* source = nullptr;
+      if (op.is<For>()) source = holds_chain ? plan_.parallel : analysis_.owner(ir::LoopOp(op).index());
       if (plan_.prefetches.contains(source)) prefetch_next_trip(op, plan_.prefetches.at(source));
       const auto pipeline = plan_.pipelines.find(source);
       if (pipeline == plan_.pipelines.end()) {

@@ -7,7 +7,7 @@
 //     persistent            strided_for %t = the block's index, by the size of the grid { indices of %t; body }
 //
 // The indices walk the last two dimensions in bands of `group` rows (grouped ordering, or a tile swizzle), so that
-// blocks that run together meet in L2. A cluster takes neighbouring tiles, and a chain may be a loop in one block.
+// blocks that run together meet in L2. A cluster takes neighbouring tiles.
 
 #include <algorithm>
 #include <unordered_set>
@@ -16,7 +16,6 @@
 #include "compiler/gpu/block_ir/passes/passes.h"
 #include "compiler/gpu/block_ir/passes/slices.h"
 #include "compiler/gpu/lower/emit/look_back.h"
-#include "compiler/layout/views.h"
 #include "runtime/support/fail.h"
 
 namespace kiln::gpu::block {
@@ -78,7 +77,6 @@ class TileScheduler {
         formula_(host_.formula()),
         cluster_(function.launch.cluster),
         is_persistent_(plan.has_producer()) {
-    if (plan.loops_along_chain()) chain_dimension_ = across_scans(*plan.parallel)[0]->as<ir::Scan>()->across;
     if (is_persistent_) uneven_dimension_ = uneven_dimension(*plan.parallel);
   }
 
@@ -111,7 +109,8 @@ class TileScheduler {
             plan_.parallel->position.line, kMaxIterations));
     if (const std::optional<int> along = plan_.cluster_dimension)
       counts_[*along] = formula_.apply(CeilDiv, counts_[*along], cluster);
-    if (chain_dimension_) counts_[*chain_dimension_] = formula_.integer(1);
+    if (plan_.loops_along_chain())
+      counts_[*across_scans(*plan_.parallel)[0]->as<ir::Scan>()->across] = formula_.integer(1);
     tiles_ = formula_.integer(1);
     for (const Expr count : counts_) tiles_ = formula_.apply(Mul, tiles_, count);
 
@@ -294,53 +293,6 @@ class TileScheduler {
     return owns_tile;
   }
 
-  void run_tile(Builder& b, Op& parallel, Value tile) {
-    Values places = places_of(b, tile);
-    if (!chain_dimension_) return run_body(b, parallel, places);
-
-    Op loop{For{.may_unroll = false},
-            {b.convert(I32, ir::ParallelOp(parallel).count(*chain_dimension_))},
-            {},
-            {Region{}},
-            b.position};
-    loop.body().parameters = {places[*chain_dimension_] = function_.new_value({.type = {I32}})};
-    for (Op& op : parallel.body().ops) {
-      if (is_across(op)) carry_totals(b, op, loop);
-    }
-    Builder trip(function_, loop.body(), b.position);
-    if (plan_.prefetches.contains(plan_.parallel)) {
-      Values next = places;
-      next[*chain_dimension_] = trip.apply(Add, places[*chain_dimension_], 1);
-      Builder inside = trip.when(trip.apply(Lt, next[*chain_dimension_], ir::LoopOp(loop).count()));
-      prefetch_tile(inside, parallel, next);
-    }
-    run_body(trip, parallel, places);
-    b.region.ops.push_back(std::move(loop));
-  }
-
-  // The loop along a chain carries each scan's running totals. Its first trip ignores them.
-  void carry_totals(Builder& b, Op& op, Op& loop) {
-    Scan& scan = *op.as<Scan>();
-    scan.chain = Scan::Chain::Loop;
-    op.operands.push_back(ir::LoopOp(loop).index());
-    for (int component = 0; component < scan.components; ++component) {
-      ValueInfo total{.type = function_[op.results[component]].type};
-      const Layout layout = ScanOp(op).inits_layout(total.type.shape);
-      total.type.shape.erase(total.type.shape.begin() + scan.axis);
-      Value zeros = b.literal(total.type.dtype, 0);
-      if (!total.type.is_scalar()) {
-        zeros = b.add(View{layout::broadcast_view({}, total.type.shape)}, {zeros},
-                      {function_.new_value({total.type, Home::Deferred})})
-                    .result();
-        total = {total.type, Home::Registers, layout};
-      }
-      loop.operands.push_back(zeros);
-      loop.results.push_back(function_.new_value(total));
-      op.operands.push_back(loop.body().parameters.emplace_back(function_.new_value(total)));
-      op.results.push_back(loop.body().yields.emplace_back(function_.new_value(total)));
-    }
-  }
-
   // Gives the scan its place in its chain, and a table in which the chains publish their totals.
   void link_by_look_back(Builder& b, Op& op, const Values& places) {
     Scan& scan = *op.as<Scan>();
@@ -362,7 +314,8 @@ class TileScheduler {
     op.operands.insert(op.operands.end(), {places[along], chain, length, table});
   }
 
-  void run_body(Builder& b, Op& parallel, const Values& places) {
+  void run_tile(Builder& b, Op& parallel, Value tile) {
+    const Values places = places_of(b, tile);
     for (int dimension = 0; dimension < std::ssize(places); ++dimension) {
       const std::optional<Value> owns_tile =
           define_index(b, parallel, dimension, places[dimension], ir::ParallelOp(parallel).index(dimension));
@@ -372,7 +325,7 @@ class TileScheduler {
       });
     }
     for (Op& op : parallel.body().ops) {
-      if (is_across(op) && plan_.looks_back()) link_by_look_back(b, op, places);
+      if (is_across(op)) link_by_look_back(b, op, places);
       b.region.ops.push_back(std::move(op));
     }
   }
@@ -383,7 +336,6 @@ class TileScheduler {
   Formula& formula_;
   int cluster_;
   bool is_persistent_;
-  std::optional<int> chain_dimension_;   // if a chain is a loop
   std::optional<int> column_dimension_;  // It runs slowest, so that blocks that run together cover whole rows.
   std::vector<Expr> counts_;             // by dimension: a cluster, or a chain that is a loop, counts once
   std::optional<int> uneven_dimension_;

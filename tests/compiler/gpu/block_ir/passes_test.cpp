@@ -39,6 +39,29 @@ TEST(PipelineLoops, StartsCopiesAheadOfTheTripThatReadsThem) {
   EXPECT_THAT(after, Not(HasSubstr("load A")));
 }
 
+TEST(PipelineLoops, RunsAheadAlongAChain) {
+  const Trace trace("lib:recurrence", "sm_80", "carry_across=1 stages=3", {"BR=1", "BL=1024"});
+  EXPECT_THAT(trace.after("loop_along_chains"), has_in_order({"parallel", "for ", "load a", "scan"}));
+  EXPECT_THAT(trace.after("pipeline_loops"), has_in_order({"ring 3 x", "by cp.async", "for ", "by cp.async", "scan"}));
+}
+
+TEST(PipelineLoops, CopiesOnceATileThatIsLoadedAgainAfterStrips) {
+  const Trace trace(R"(kernel k(x: f32[32, L], z: f32[32, L], w: f32[16, L], out y: f32[32, L]) {
+    parallel _ in 0..1 {
+      for l in tiles(L, 64) {
+        let (a, b) = (x[:, l], z[:, l])
+        let (c, d, e) = (a + 1, a * b, a - b)
+        let sums = sum(where(live(l), (a + b)[:, None, :] * w[:, l], 0), axis = 1)
+        y[:, l] = ((sums * a + b) * c + d) * e
+      }
+    }
+  })",
+                    "sm_90a", "stages=2 splits=1");
+  EXPECT_THAT(trace.after("rematerialize_after_strips"), has_in_order({"load x", "moving_axis", "yield", "load x"}));
+  EXPECT_THAT(trace.after("unswitch_strips"), has_in_order({"= if", "for ", "moving_axis", "for ", "moving_axis"}));
+  EXPECT_EQ(count_of(trace.after("pipeline_loops"), "by cp.async"), 2 * 3);  // before the loop and in it
+}
+
 TEST(PipelineLoops, RunsAheadOfABreak) {
   const Trace trace(R"(kernel k(A: f16[M, K], B: f16[K, N], out C: f16[M, N]) {
     parallel m in tiles(M, 64), n in tiles(N, 64) {

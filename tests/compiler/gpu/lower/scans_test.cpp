@@ -75,8 +75,9 @@ TEST_P(LongScans, RoundAlikeAtEveryLevelWhateverTheTiming) {
 }
 
 TEST_P(LongScans, GiveOneAnswerUnderEverySchedule) {
-  for (const char* schedule : {"@warps=1 carry_across=0", "@warps=4 carry_across=0 scan_lanes=4",
-                               "@warps=4 carry_across=0 stages=2", "@warps=4 carry_across=1"}) {
+  for (const char* schedule :
+       {"@warps=1 carry_across=0", "@warps=4 carry_across=0 scan_lanes=4", "@warps=4 carry_across=0 stages=2",
+        "@warps=4 carry_across=1 stages=1", "@warps=4 carry_across=1 stages=2"}) {
     for (const bool reverse : {false, true}) {
       expect_exact(GetParam() + schedule, {3, 5000}, {2, 1024}, 1, reverse);
       expect_exact(GetParam() + schedule, {300, 44}, {48, 32}, 0, reverse);

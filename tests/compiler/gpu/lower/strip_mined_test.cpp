@@ -83,5 +83,38 @@ TEST_P(LargeTiles, AddUpAlongEachAxisUnderEverySchedule) {
   }
 }
 
+// A loop over whole tiles and then a cut one, whose padding is NaN. Five tiles outlast its strips, and are loaded
+// again.
+TEST_P(LargeTiles, MaskTheirPaddingAndKeepWhatOutlastsThem) {
+  const std::string program = R"(
+    kernel k(x: f32[32, L], z: f32[32, L], w: f32[16, L], out y: f32[32, L], out total: f32[32]) {
+      parallel _ in 0..1 {
+        var all = zeros(f32, 32)
+        for l in tiles(L, 64) {
+          let (a, b) = (x[:, l] else 0, z[:, l] else 0)
+          let (c, d, e, f) = (a + b, a * b, a - b, a + 1)
+          let terms = c[:, None, :] * (w[:, l] else inf)
+          let sums = sum(cumsum(where(live(l), terms, 0), axis = 2, reverse = true), axis = 1)
+          y[:, l] = ((sums + a) * b + d) * e + f * sums
+          all += sum(sums, axis = 1)
+        }
+        total[:] = all
+      }
+    })";
+  const HostTensor x = small_integers(HostTensor(F32, {32, 140}), 1);
+  const HostTensor z = small_integers(HostTensor(F32, {32, 140}), 2);
+  const HostTensor w = small_integers(HostTensor(F32, {16, 140}), 3);
+  const HostTensor expected_y(F32, {32, 140});
+  const HostTensor expected_total(F32, {32});
+  run_on("interpreter", program, {x, z, w, expected_y, expected_total});
+  for (const char* schedule : {"@stages=0", GetParam() == "sm_90a" ? "@stages=2" : "@warps=8"}) {
+    const HostTensor y(F32, {32, 140});
+    const HostTensor total(F32, {32});
+    run_on(GetParam() + schedule, program, {x, z, w, y, total});
+    EXPECT_TRUE(matches(y, expected_y.values())) << schedule;
+    EXPECT_TRUE(matches(total, expected_total.values())) << schedule;
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test
