@@ -7,6 +7,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "compiler/analysis/reshapes.h"
 #include "compiler/gpu/plan/plan.h"
 #include "compiler/gpu/strip_loops.h"
 #include "compiler/passes/dead_code.h"
@@ -17,8 +18,6 @@ namespace {
 
 using ir::Op;
 using ir::Value;
-
-bool is_view(const Op& op) { return op.is<ir::Broadcast>() || op.is<ir::Reshape>() || op.is<ir::Permute>(); }
 
 template <typename Visit>
 void for_each_use(Op& op, const Visit& visit) {

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "compiler/analysis/reshapes.h"
 #include "compiler/analysis/use_def.h"
 #include "compiler/gpu/plan/analysis.h"
 #include "compiler/gpu/strip_loops.h"
@@ -27,8 +28,7 @@ using Bounds = std::set<std::pair<Value, int>>;
 Bounds bounds_of(const ir::UseDef& defs, const Op& loop, Value mask) {
   const Op* op = defs.definition(mask);
   if (op == nullptr) return {};
-  if (op->is<ir::Broadcast>() || op->is<ir::Reshape>() || op->is<ir::Permute>() || op->is<ir::Slice>())
-    return bounds_of(defs, loop, op->source());
+  if (is_view(*op) || op->is<ir::Slice>()) return bounds_of(defs, loop, op->source());
   if (op->applies(And)) {
     Bounds both = bounds_of(defs, loop, op->lhs());
     const Bounds right = both.empty() ? both : bounds_of(defs, loop, op->rhs());

@@ -14,6 +14,7 @@ namespace {
 
 void normalise(ir::Kernel& forward, const Request& request) {
   loosen_limits(forward);
+  expose_padding(forward);
   flatten_online_softmaxes(forward, request);
   stop_shifts(forward, request);
   give_folds_identities(forward, request);

@@ -40,6 +40,7 @@ Value with_gradient_of(Emitter& e, Value value, Value same);
 
 // On the forward kernel, which they leave simplified.
 void loosen_limits(ir::Kernel& kernel);
+void expose_padding(ir::Kernel& kernel);
 void flatten_online_softmaxes(ir::Kernel& kernel, const Request& request);
 void stop_shifts(ir::Kernel& kernel, const Request& request);
 void give_folds_identities(ir::Kernel& kernel, const Request& request);

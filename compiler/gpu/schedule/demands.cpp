@@ -54,8 +54,7 @@ class Estimator {
     return waits_in_shared_memory(value) ? 0 : words_of(analysis_, value);
   }
 
-  // Going backwards, a tile is live from its last use to its definition.
-  // Those that are `live` already have been counted.
+  // Going backwards, a tile is live from its last use to its definition. Those `live` at first are counted elsewhere.
   std::int64_t peak_words(const ir::Region& region, std::unordered_set<ir::Value> live = {}) const {
     std::int64_t words = 0;
     std::int64_t peak = 0;

@@ -63,6 +63,46 @@ TEST(Derivation, AGemmGivesTwoGemmsOfItsOwnTiles) {
   EXPECT_EQ(count_of<ir::Dot>(derived(kGemm, {"dA"})), 1);
 }
 
+TEST(Derivation, AProductInsideALoopIsNotRepeatedForEachStepOfItsDepth) {
+  const auto rows = [](const std::string& output, const std::string& use) {
+    return derived("kernel k(A: f16[M, K], B: f16[K, N], out C: " + output + R"() { parallel m in tiles(M, 64) {
+      var total = zeros(f32, 64)
+      for n in tiles(N, 64) {
+        var acc = zeros(f32, 64, 64)
+        for j in tiles(K, 32) { acc += dot(A[m, j], B[j, n]) }
+        )" + use + " } }");
+  };
+  EXPECT_EQ(count_of<ir::Dot>(rows("f16[M, N]", "C[m, n] = tanh(acc) }")), 3);
+  // With no output of that size, the activation's gradient is not saved, and each gradient has only its own rows.
+  const ir::Kernel fused = rows("f32[M]", "total += sum(tanh(acc), axis = 1) }\nC[m] = total");
+  for (const ir::Op* parallel : ir::parallels_of(fused)) {
+    if (ir::holds<ir::Dot>(*parallel)) {
+      EXPECT_EQ(parallel->operands.size(), 1);
+    }
+  }
+}
+
+TEST(Derivation, AListMayGiveTypesAndCandidates) {
+  const std::string text = R"(
+    kernel k<T = f32, B = 4>(x: T[N], bias: T[1]?, out y: T[N]) {
+      parallel i in tiles(N, B) { y[i] = x[i] * x[i]; if has(bias) { y[i] += bias[0] } } }
+    kernel g<B = [8, 16], G = f32>(x, dy, dx: f64, dbias: G?) = gradient(k))";
+  const Kernel kernel = interpreter().compile(text, "g");
+  const HostTensor x = HostTensor(DType::F16, {2}).fill({300, 400});
+  const HostTensor dy = HostTensor(DType::F16, {2}).fill({60000, 60000});
+  const HostTensor dx(DType::F64, {2});
+  const HostTensor dbias(DType::F32, {1});
+  kernel(x.view(), dy.view(), dx.view(), dbias.view());
+  EXPECT_EQ(dx.values(), (std::vector<double>{36e6, 48e6}));
+  EXPECT_EQ(dbias.values(), std::vector<double>{120000});
+  EXPECT_EQ(Program::parse(text).candidates("g", {}).size(), 2);
+  EXPECT_EQ(Program::parse(text).specialized("g", "B", "[1, 2, 4]").candidates("g", {}).size(), 3);
+
+  const std::string listed = std::string(kGemm) + "\nkernel k_backward(A, B, ";
+  EXPECT_THAT(refusal(listed + "dC: f32, dA) = gradient(k)"), HasSubstr("only the gradient of an input"));
+  EXPECT_THAT(refusal(listed + "dC, dA: i32) = gradient(k)"), HasSubstr("`i32` is no type of floats"));
+}
+
 TEST(Derivation, ASoftmaxInThreePassesStoresItsGradientOnce) {
   const ir::Kernel kernel = derived(R"(kernel k(x: f16[R, C], out y: f16[R, C]) { parallel r in 0..R {
       var (top, total) = (-inf, 0.0)

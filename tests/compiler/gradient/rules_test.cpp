@@ -106,6 +106,9 @@ TEST_P(Gradients, OfScans) {
 }
 
 TEST_P(Gradients, OfScansAcrossTiles) {
+  check_tile(
+      "let v = z[r, c] else s[]; y[r, c] = a * sum(scan(affine, (sin(v), v), axis = 0, across = r, reverse = true)[1], "
+      "axis = 0)");
   check_tile("y[r, c] = scan(affine, (a * w[c], b), axis = 1, across = c)[1]");
   check_tile("y[r, c] = scan(affine, (a, b), axis = 1, across = c, reverse = true, init = (1, z[r, 1]))[1]");
   check_tile("y[r, c] = sin(cumsum(a, axis = 0, across = r)) + scan(higher, (a, b), axis = 1, across = c)[1]");
@@ -209,6 +212,16 @@ TEST_P(Gradients, ThroughMemory) {
       {"kernel k(x: f64[N], inout state: f64[N], out y: f64[N]) {\n"
        "parallel i in tiles(N - 2, 8) { state[i] = sin(state[i]) * x[i]; y[i] = state[i] * x[i] } }",
        {{"N", 21}}});
+}
+
+TEST_P(Gradients, OfProductsInsideALoop) {
+  const auto over_columns = [](const std::string& before, const std::string& inside, const std::string& after) {
+    check_body("parallel r in tiles(R, 4) { " + before + "\nfor c in tiles(C, 8) { var acc = zeros(f64, 4, 8)\n" +
+               "for j in tiles(C, 4) { acc += dot(x[r, j], z[j, c]) }\n" + inside + " }\n" + after + " }");
+  };
+  over_columns("let first = sum(x[r, span(0, 4)], axis = 1)", "y[r, c] = sin(acc) * first[:, None]", "");
+  over_columns("var total = zeros(f64, 4)", "total += sum(sin(acc), axis = 1)", "y[r, 0] = total");
+  over_columns("var run = zeros(f64, 4, 8)", "run = sin(run) + acc; y[r, c] = run", "");
 }
 
 TEST_P(Gradients, OfProducts) {
