@@ -11,8 +11,8 @@ namespace {
 
 using enum ScalarOp;
 
-// A plain tape may be this many times what the loop loads and stores.
-constexpr int kTapeRatio = 2;
+// A history of every trip may be this many times what the loop loads and stores.
+constexpr int kHistoryRatio = 2;
 constexpr int kBitsOfSegment = 6;
 // For a loop whose count is not known before the launch: 64 rows serve 2^24 trips.
 constexpr int kDeepLevels = 8;
@@ -68,7 +68,8 @@ void History::add_tables() {
       bytes += a_.old.type_of(value).elements() * size_of(a_.old.type_of(value).dtype);
     // A bound on a count that comes from the data is the length of all sequences together.
     const std::optional<Value> most = most_trips(a_, a_.places, loop_);
-    const std::int64_t allowed = most && !a_.places.is_data(ir::LoopOp(loop_).count()) ? kTapeRatio * bytes_moved() : 0;
+    const std::int64_t allowed =
+        most && !a_.places.is_data(ir::LoopOp(loop_).count()) ? kHistoryRatio * bytes_moved() : 0;
     levels_ = bytes <= allowed ? 1 : bytes <= allowed << kBitsOfSegment ? 2 : kDeepLevels;
     digit_bits_ = levels_ == kDeepLevels ? kBitsOfDeepSegment : kBitsOfSegment;
     rows = e.integer(kDeepLevels * radix());

@@ -1,6 +1,6 @@
 #pragma once
 
-// The values that a loop carried into each trip, kept in scratch for its adjoint: a tape, with checkpoints where that
+// The values that a loop carried into each trip, kept in scratch for its adjoint, with checkpoints where all of them
 // would outgrow the inputs.
 //
 // With checkpoints, a trip's number is written in a radix, and its row is its last digit that is not 0, together with

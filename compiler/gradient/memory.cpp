@@ -190,7 +190,7 @@ Value Memory::missing(const Op& access, const std::string& message) {
 }
 
 // The rerun keeps what the load gave, in each iteration and trip.
-Value Memory::taped(const Op& load) {
+Value Memory::logged(const Op& load) {
   Emitter& e = a_.e;
   const ir::Type& type = a_.old.type_of(load.result());
   Values indices;
@@ -207,8 +207,8 @@ Value Memory::taped(const Op& load) {
     counts.push_back(*most);
   }
   const Place place = e.place_in_table({e.flatten(indices, counts)}, type.shape);
-  if (a_.purpose != Purpose::Rerun) return e.load(tapes_.at(&load), place);
-  e.store(tapes_[&load] = e.add_table("tape", {e.product(counts)}, type), place, a_[load.result()]);
+  if (a_.purpose != Purpose::Rerun) return e.load(logs_.at(&load), place);
+  e.store(logs_[&load] = e.add_table("log", {e.product(counts)}, type), place, a_[load.result()]);
   return a_[load.result()];
 }
 
@@ -228,7 +228,7 @@ Value Memory::load(const Op& op) {
   });
   if (!is_overwritten) return from(tensor);
   if (a_.purpose == Purpose::Rerun) a_.bind(op.result(), from(tensor));
-  return taped(op);
+  return logged(op);
 }
 
 void Memory::copy(const Op& access) {

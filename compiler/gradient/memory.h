@@ -53,14 +53,14 @@ class Memory {
   Value number_of(const Op& write);
   Value missing(const Op& access, const std::string& message);
   Value load(const Op& op);
-  Value taped(const Op& load);
+  Value logged(const Op& load);
   Values inside(const Op& access);
 
   Adjoint& a_;
   const Request& request_;
   const Overwrites overwrites_;
   std::vector<Roles> roles_;                   // by old tensor
-  std::map<const Op*, int> tapes_;             // by load
+  std::map<const Op*, int> logs_;              // by load
   std::map<int, NotDifferentiable> refusals_;  // by tensor that must not be read
 };
 

@@ -48,6 +48,7 @@ class Taper : public Copier {
     const Value is_aligned = e.apply(Eq, e.apply(Mod, argument(Input::Kind::Address, tape.parameter), 8), 0);
     e.emit(ir::Require{"the tape must be contiguous, and aligned to 8 bytes"}, {e.apply(And, {is_dense, is_aligned})},
            {});
+    e.emit(ir::Require{"the tape would have too many rows"}, {is_compact_}, {});
     e.emit(ir::Require{"the tape is too short"}, {e.apply(Le, {words(), size})}, {});
   }
 
@@ -79,7 +80,7 @@ class Taper : public Copier {
         cost =
             e.apply(Add, {cost, e.apply(Mul, {e.product(counts_of(places_.indices_around(maker))), cost_of(maker)})});
     }
-    return e.masked(words(), e.apply(Lt, {e.apply(Mul, bytes_, kCostOfByte), cost}));
+    return e.masked(words(), e.apply(And, {is_compact_, e.apply(Lt, {e.apply(Mul, bytes_, kCostOfByte), cost})}));
   }
 
  private:
@@ -103,6 +104,7 @@ class Taper : public Copier {
     const Value first_row = e.apply(CeilDiv, bytes_, row_bytes);
     const Value rows = e.apply(Add, {first_row, e.product(counts_of(indices_of(value)))});
     bytes_ = e.apply(Mul, rows, row_bytes);
+    is_compact_ = e.apply(And, {is_compact_, e.apply(Lt, rows, kCompactLimit)});
     tables_[value] = {e.add_table("tape", {rows}, type), first_row};
     ir::Tensor& table = e.kernel.tensors.back();
     table.access = access_;
@@ -148,6 +150,7 @@ class Taper : public Copier {
   Places places_;
   Access access_;
   Value bytes_ = e.integer(0);
+  Value is_compact_ = e.literal(DType::Bool, 1);  // TMA takes only extents that are known to be.
   std::map<Value, Table> tables_;
 };
 
