@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "compiler/gradient/passes.h"
-#include "compiler/gradient/tape.h"
+#include "compiler/gradient/tape/tape.h"
 #include "compiler/passes/dead_code.h"
 
 namespace kiln::gradient {

@@ -33,7 +33,7 @@ class NotDifferentiable : public Error {
   std::optional<ir::Position> position;
 };
 
-/// Where the signature of a forward kernel has its tape (tape.h), and the tape's size.
+/// Where the signature of a forward kernel has its tape (tape/tape.h), and the tape's size.
 struct TapeParameter {
   int parameter = 0;
   int size = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a framework's operator needs to train with a tape (compiler/gradient/tape.h).
+// What a framework's operator needs to train with a tape (compiler/gradient/tape/tape.h).
 
 #include <optional>
 #include <span>

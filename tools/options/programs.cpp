@@ -59,9 +59,10 @@ std::vector<KernelSource> kernel_sources_in(const Program& program, const Select
   const std::vector<std::string> names = selected_kernels(program, selection);
   for (const std::string& name : names) {
     kernel_sources.push_back(specialized(program, name, selection));
+    if (!selection.gradient) continue;
     const auto has_it_as_backward = [&](const std::string& other) { return backward_name(other) == name; };
     const bool is_backward = !program.usual_parameters(name).empty() || std::ranges::any_of(names, has_it_as_backward);
-    if (selection.gradient && !is_backward && std::ranges::count(names, backward_name(name)) == 0)
+    if (!is_backward && std::ranges::count(names, backward_name(name)) == 0)
       kernel_sources.push_back(kernel_sources.back().gradient());
   }
   return kernel_sources;
