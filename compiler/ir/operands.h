@@ -3,6 +3,7 @@
 // Names for the operands and regions of each kind of op: `DotOp(op).accumulator()`, `LoopOp(op).carried(i)`. Each class
 // is a thin view that gives references into the op, so a pass may assign through it. Block IR uses them too.
 
+#include <algorithm>
 #include <span>
 
 #include "compiler/ir/ir.h"
@@ -89,6 +90,12 @@ struct AccessOp {
   auto& index(const Subscript& subscript) const { return op.operands[subscript.operand]; }
   auto& limit(const Subscript& span) const { return op.operands[span.operand + 1]; }
 };
+
+/// Whether two loads or stores have the same subscripts, though perhaps of different tensors.
+inline bool have_same_place(const Op& a, const Op& b) {
+  return a.access()->subscripts == b.access()->subscripts &&
+         std::ranges::equal(AccessOp(a).place(), AccessOp(b).place());
+}
 
 /// A `For`. Carried value `i` starts as `init(i)`, is `carried(i)` within a trip, and is `next(i)` after it.
 template <typename SomeOp>

@@ -103,8 +103,8 @@ bool is_update(const ir::ValueTracking& tracking, const Op& store) {
   };
   const auto is_old = [&](Value value) {
     const Op* load = unconverted(value);
-    return load != nullptr && load->is<ir::Load>() && *load->access() == *store.access() &&
-           std::ranges::equal(ir::AccessOp(*load).place(), ir::AccessOp(store).place());
+    return load != nullptr && load->is<ir::Load>() && load->access()->tensor == store.access()->tensor &&
+           ir::have_same_place(*load, store);
   };
   const Op* arithmetic = unconverted(ir::AccessOp(store).value());
   if (arithmetic == nullptr) return false;

@@ -35,8 +35,7 @@ const Op* Overwrites::store_that_adds_to(const Op& load) const {
   const auto next_write = std::find_if(std::ranges::find(accesses, &load), accesses.end(),
                                        [](const Op* access) { return !access->is<ir::Load>(); });
   const bool is_in_place = next_write != accesses.end() && *next_write == store && !has_gather(load) &&
-                           store->access()->subscripts == load.access()->subscripts &&
-                           std::ranges::equal(ir::AccessOp(*store).place(), ir::AccessOp(load).place());
+                           ir::have_same_place(*store, load);
   return is_in_place ? store : nullptr;
 }
 
