@@ -34,9 +34,8 @@ bool SavedOutputs::is_used_only_there(Value value, const Op& store) const {
     for (const Op* user : a_.places.defs.users(own)) {
       const bool is_in_place = a_.old.type_of(own).shape == a_.old.type_of(value).shape;
       if (user->is<ir::Store>()) {
-        const bool is_same = user->access()->subscripts == store.access()->subscripts &&
-                             std::ranges::equal(ir::AccessOp(*user).place(), ir::AccessOp(store).place());
-        if (std::ranges::count(ir::AccessOp(*user).place(), own) != 0 || (is_changed && !is_same)) return false;
+        if (std::ranges::count(ir::AccessOp(*user).place(), own) != 0) return false;
+        if (is_changed && !ir::have_same_place(*user, store)) return false;
       } else if (user->applies(Convert) || (!is_changed && user->is<ir::Slice>()) ||
                  (!is_in_place && user->is<ir::Reshape>())) {
         pending.emplace_back(user->result(), is_changed);
@@ -50,14 +49,39 @@ bool SavedOutputs::is_used_only_there(Value value, const Op& store) const {
   return true;
 }
 
+// Or it was 0 there anyway, as a sum of loads from the same place is.
+bool SavedOutputs::is_zero_elsewhere(Value value, const Op& store) const {
+  const ir::UseDef& defs = a_.places.defs;
+  const auto extents_of = [&](const Op& access) { return a_.old.tensors[access.access()->tensor].extents; };
+  std::set<Value> seen;
+  for (Values pending = {value}; !pending.empty();) {
+    const Value own = pending.back();
+    pending.pop_back();
+    if (!seen.insert(own).second) continue;
+    const Op* op = defs.definition(own);
+    if (op == nullptr) return false;
+    if (op->applies(Convert) || op->applies(Add) || op->applies(Sub)) {
+      pending.insert(pending.end(), op->operands.begin(), op->operands.end());
+    } else if (!op->is<ir::Load>() || defs.literal(ir::AccessOp(*op).fill()) != 0 || !ir::have_same_place(*op, store) ||
+               extents_of(*op) != extents_of(store)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 void SavedOutputs::offer(const Op& write, int output) {
   const ir::UseDef& defs = a_.places.defs;
   if (!write.is<ir::Store>() || !a_.places.coverage().covers(write)) return;
-  Value stored = ir::AccessOp(write).value();
+  const auto save = [&](Value value) {
+    if (defs.owner(value) == defs.parent(write) && (is_used_only_there(value, write) || is_zero_elsewhere(value, write)))
+      saved_[value] = {&write, output};
+  };
+  const Value stored = ir::AccessOp(write).value();
+  save(stored);
   const Op* rounding = defs.defined_by(stored, Convert);
   if (rounding != nullptr && is_float(defs.type_of(stored).dtype) && is_float(defs.type_of(rounding->source()).dtype))
-    stored = rounding->source();
-  if (defs.owner(stored) == defs.parent(write) && is_used_only_there(stored, write)) saved_[stored] = {&write, output};
+    save(rounding->source());
 }
 
 Place SavedOutputs::place_from_indices(const Op& store) {

@@ -30,6 +30,7 @@ class SavedOutputs {
   };
 
   bool is_used_only_there(Value value, const Op& store) const;
+  bool is_zero_elsewhere(Value value, const Op& store) const;
   Place place_from_indices(const Op& store);
 
   Adjoint& a_;

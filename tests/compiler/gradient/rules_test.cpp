@@ -292,6 +292,16 @@ TEST_P(Gradients, TakeOptionalTensorsAndSavedOutputs) {
   check({text + "\nkernel k_backward(a, h, dh, da, db) = gradient(k)", sizes, {}, {"bias", "last"}});
 }
 
+TEST_P(Gradients, TakeASavedSumInPlaceOfItsTerms) {
+  check({R"(kernel k(a: f64[R, L], b: f64[R, L], out total: f64[R, L], out y: f64[R, L]) {
+           parallel r in tiles(R, 2), l in tiles(L, 8) {
+             let v = a[r, l] - b[r, l]
+             total[r, l] = v
+             y[r, l] = v * sum(cos(v), axis = 1)[:, None] } }
+         kernel k_backward(total, dtotal, dy, da, db) = gradient(k))",
+         {{"R", 3}, {"L", 21}}});
+}
+
 TEST_P(Gradients, FollowAnAuthorsRule) {
   check_tile(
       "let v = a * s[]; y[r, c] = with_gradient(sin(v) * w[c], (v, w[c]), fn(dy) = (dy * cos(v) * w[c], sum(dy * "
