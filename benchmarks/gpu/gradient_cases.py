@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import mamba_cases
 import torch
 from layer_contest import Cases, Problem, Run, bind, copy_of, normal, uniform
 from plain_cases import F32, HERE, Peer, plain
@@ -148,18 +149,12 @@ def min_gru(*shape: int) -> Problem:
     return derived("everyday:min_gru", {"gate": gate, "value": value, "dh": dh}, expected, None)
 
 
-def selective_scan(batch: int, channels: int, length: int) -> Problem:
-    """Beside the library's own backward pass, which the other cases time against Mamba's."""
-    (u, delta, z, dy), (B, C) = normal(4, batch, channels, length), normal(2, batch, 16, length)
-    model = {"u": u, "delta": delta, "A": uniform(channels, 16, low=-4, high=-0.1), "B": B, "C": C, "z": z}
-    model |= {"D": uniform(channels), "delta_bias": uniform(channels, low=-4, high=-1)}
-    own = model | {"B": B[:, None], "C": C[:, None], "checkpoints": uniform(batch, length // 64, channels, 16)}
-    kiln.Jit().load("lib:selective_scan", "selective_scan")(**own, y=torch.empty_like(u), SOFTPLUS=True)
-    gradients = {f"d{name}": torch.empty_like(own[name], dtype=F32 if name in "BC" else None) for name in model}
-    by_hand = bind(kiln.Jit().load("lib:selective_scan_backward"), own | gradients | {"dy": dy, "SOFTPLUS": True})
-    by_hand()
-    expected = {name: one.view(model[name[1:]].shape) for name, one in gradients.items()}
-    return derived("training:mamba_scan", model | {"dy": dy}, expected, ("by hand", by_hand))
+def selective_scan(*shape: int) -> Problem:
+    library = mamba_cases.selective_scan("backward", *shape)
+    names = [name[1:] for name in library.expected]
+    given = {name: library.arguments[name].squeeze(1 if name in "BC" else ()) for name in [*names, "dy"]}
+    expected = {name: one.view(given[name[1:]].shape) for name, one in library.expected.items()}
+    return derived("training:mamba_scan", given, expected, (library.peer_name, library.peer))
 
 
 def attention(*shape: int) -> Problem:
