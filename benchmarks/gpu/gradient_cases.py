@@ -50,7 +50,7 @@ def by_operator(make: Callable[[], Problem]) -> Problem:
 
     def start(kernel: kiln.Kernel, arguments: dict[str, Any]) -> Run:
         named = {one.name: arguments[one.name] for one in kernel.parameters if one.name in arguments}
-        leaves = {name[1:]: named[name[1:]].detach().requires_grad_() for name in problem.expected}
+        leaves = {name[1:]: named[name[1:]].clone().requires_grad_() for name in problem.expected}
         output = next(one.name for one in kernel.parameters if one.kind == "out")
         result = kiln.torch.operator(kernel)(**named | leaves)
         backward = partial(torch.autograd.grad, result, [*leaves.values()], arguments[f"d{output}"], retain_graph=True)
