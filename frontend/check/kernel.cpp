@@ -315,7 +315,7 @@ ir::Kernel KernelChecker::lower_text(const Variant& variant, const Candidate& ca
     if (!std::exchange(sightings->is_whole, true)) sightings->all.clear();
     sightings->all.insert(sightings->all.end(), seen.begin(), seen.end());
   }
-  if (warnings != nullptr && !is_derived()) add_warnings(context, declaration_, *warnings);
+  if (warnings != nullptr && !backward_) add_warnings(context, declaration_, *warnings);
   context.span_notes.masks_neutral_terms = is_derived();
   mask_padding(context.kernel, context.span_notes, context.diagnostics);
   lower_packed_types(context.kernel, std::move(context.unpacked_bytes));
