@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from references import DEVICE, rand, randn
+from references import DEVICE, ints, rand, randn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
@@ -154,8 +154,8 @@ def test_traced_states_follow_the_offsets_of_each_call(tracer):
         model = x, x[..., 0], -x[0, 0, :, 0], x, x, 64
         return _ssd_combined.mamba_chunk_scan_combined(*model, cu_seqlens=offsets, return_varlen_states=True)
 
-    x, offsets = rand(1, 4, 2, 16), torch.tensor([0, 3, 4])
-    traced = TRACERS[tracer](states, [x, torch.tensor([0, 1, 4])])
+    x, offsets = rand(1, 4, 2, 16), ints(0, 3, 4)
+    traced = TRACERS[tracer](states, [x, ints(0, 1, 4)])
     torch.testing.assert_close(traced(x, offsets), states(x, offsets))
 
 
