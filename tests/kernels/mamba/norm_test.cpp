@@ -149,6 +149,12 @@ TEST_P(Norm, SquaresAndGatesMayBeHuge) {
 
 TEST_P(Norm, F64HasItsOwnAccuracy) { check({.type = F64, .rows = 19, .columns = 13, .gate = Gate::Last}); }
 
+TEST_P(Norm, TheGradientOfTheBiasNeedsNoBias) {
+  Normalisation c{.rows = 5, .columns = 13, .gate = Gate::Last};
+  c.bias.reset();
+  check(c);
+}
+
 TEST_P(Norm, RefusesAGroupThatDoesNotDivideTheRow) {
   const Normalisation c{.rows = 1, .columns = 8};
   EXPECT_THAT(refusal("lib:norm", {c.x, c.weight, c.y, arg("GROUP", 3)}), testing::HasSubstr("GROUP must divide"));
