@@ -20,6 +20,14 @@ Place Place::in_row(Value row) const {
   return place;
 }
 
+Place Place::in_rows(Value first, int count, Value limit) const {
+  Place place = *this;
+  for (Axis& axis : place.axes) axis.tile_axis += axis.kind == Kind::Span ? 1 : 0;
+  place.axes.insert(place.axes.begin(), {Kind::Span, first, limit, 0});
+  place.shape.insert(place.shape.begin(), count);
+  return place;
+}
+
 bool Emitter::is_all(Value value, double number) const {
   const std::optional<Bits> bits = literal_of(simplifier::unrepeated(*this, value));
   return bits && to_double(type_of(value).dtype, *bits) == number;
@@ -240,8 +248,7 @@ Region Emitter::combiner(const Values& tiles, const Body& body) {
   return region(scalars, body, /*is_combiner=*/true);
 }
 
-void Emitter::for_each_tile(int tensor, const std::function<void(const Place&)>& body) {
-  constexpr int kTileElements = 1024;
+void Emitter::for_each_tile(int tensor, const std::function<void(const Place&)>& body, int elements) {
   constexpr int kRowOfUnknownLength = 256;
   const Values extents = kernel.tensors[tensor].extents;
   const int rank = static_cast<int>(extents.size());
@@ -249,9 +256,9 @@ void Emitter::for_each_tile(int tensor, const std::function<void(const Place&)>&
   Shape shape(rank - first_span);
   if (rank > 0) {
     const Bits row = literal_of(extents.back()).value_or(kRowOfUnknownLength);
-    shape.back() = static_cast<int>(std::clamp<Bits>(row, 1, kTileElements));
+    shape.back() = static_cast<int>(std::clamp<Bits>(row, 1, elements));
   }
-  if (rank > 1) shape[0] = static_cast<int>(std::bit_floor(static_cast<unsigned>(kTileElements / shape[1])));
+  if (rank > 1) shape[0] = static_cast<int>(std::bit_floor(static_cast<unsigned>(elements / shape[1])));
   Values counts = extents;
   for (int axis = first_span; axis < rank; ++axis)
     counts[axis] = apply(CeilDiv, extents[axis], shape[axis - first_span]);

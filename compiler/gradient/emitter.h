@@ -29,6 +29,8 @@ struct Place {
 
   /// The same within one row of a tensor that has one more axis in front.
   Place in_row(Value row) const;
+  /// And within `count` of its rows, which become the tile's first axis.
+  Place in_rows(Value first, int count, Value limit) const;
 };
 
 /// Builds a kernel through the folds of `simplify`, so that equal expressions are equal values at once.
@@ -102,8 +104,8 @@ class Emitter : public simplifier::Numbering {
   void parallel(Values counts, const std::function<void(const Values& indices)>& body);
   /// The combiner of a fold over `tiles`. `body` takes the earlier element and then the later one.
   Region combiner(const Values& tiles, const Body& body);
-  /// A `parallel` over all of a tensor.
-  void for_each_tile(int tensor, const std::function<void(const Place&)>& body);
+  /// A `parallel` over all of a tensor, in tiles of at most so many elements.
+  void for_each_tile(int tensor, const std::function<void(const Place&)>& body, int elements = 1024);
 
   std::vector<ir::Type> types_of(const Values& values) const;
 

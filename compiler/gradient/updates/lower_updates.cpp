@@ -23,6 +23,8 @@ using enum ScalarOp;
 constexpr std::int64_t kGroups = 512;
 // The copies may have this many elements more than the inputs.
 constexpr std::int64_t kElementsAlwaysAllowed = 1 << 24;
+constexpr int kCopiesInTile = 128;
+constexpr int kNarrowTile = 32;
 
 // An update, or the sum of the copies that stands for the shared updates of one `parallel`.
 struct Write {
@@ -202,18 +204,33 @@ class Lowerer : public Copier {
     });
   }
 
-  void add_up_copies(int sums) {
-    e.for_each_tile(sums, [&](const Place& place) {
-      Values total = {e.zeros({old.tensors[sums].dtype, place.shape})};
-      for (const auto& entry : copies_) {
-        if (std::get<0>(entry.first) != sums) continue;
-        const int copies = entry.second.tensor;
-        total = e.loop(e.kernel.tensors[copies].extents[0], total, [&](Value copy, const Values& sum) {
-          return Values{e.apply(Add, {sum[0], e.load(copies, place.in_row(copy))})};
-        });
-      }
-      write(sums, nullptr, place, total[0]);
-    });
+  // `together` of them in each trip.
+  Value sum_of_copies(int sums, const Place& place, int together) {
+    Values total = {e.zeros({old.tensors[sums].dtype, place.in_rows({}, together, {}).shape})};
+    for (const auto& entry : copies_) {
+      if (std::get<0>(entry.first) != sums) continue;
+      const int copies = entry.second.tensor;
+      const Value count = e.kernel.tensors[copies].extents[0];
+      total = e.loop(e.apply(CeilDiv, count, together), total, [&](Value trip, const Values& sum) {
+        const Value some = e.load(copies, place.in_rows(e.apply(Mul, trip, together), together, count));
+        return Values{e.apply(Add, {sum[0], some})};
+      });
+    }
+    return e.sum(total[0], 0);
+  }
+
+  // Tensors of one shape share a launch.
+  void add_up_copies(const std::set<int>& tensors) {
+    std::map<Values, std::vector<int>> by_extents;
+    for (const int sums : tensors) by_extents[e.kernel.tensors[sums].extents].push_back(sums);
+    for (const auto& entry : by_extents) {
+      // A vector has too few elements to fill a GPU, so its tiles are narrow and reach across the copies.
+      const int together = entry.first.size() <= 1 ? kCopiesInTile : 1;
+      const auto add_up = [&](const Place& place) {
+        for (const int sums : entry.second) write(sums, nullptr, place, sum_of_copies(sums, place, together));
+      };
+      together == 1 ? e.for_each_tile(entry.second[0], add_up) : e.for_each_tile(entry.second[0], add_up, kNarrowTile);
+    }
   }
 
   void copy_parallel(const Op& parallel) {
@@ -246,7 +263,7 @@ class Lowerer : public Copier {
       group_ = e.flatten(groups, counts_);
       run_group(groups, 0);
     });
-    for (const int sums : tensors) add_up_copies(sums);
+    add_up_copies(tensors);
     group_.reset();
     copies_.clear();
   }

@@ -103,6 +103,12 @@ TEST(Derivation, AListMayGiveTypesAndCandidates) {
   EXPECT_THAT(refusal(listed + "dC, dA: i32) = gradient(k)"), HasSubstr("`i32` is no type of floats"));
 }
 
+TEST(Derivation, PartialSumsOfOneShapeShareALaunch) {
+  const ir::Kernel kernel = derived(R"(kernel k<C = 96>(x: f32[R, C], w: f32[C], b: f32[C], out y: f32[R, C]) {
+      parallel r in 0..R { y[r, :] = x[r, :] / sum(x[r, :]) * w[:] + b[:] } })");
+  EXPECT_EQ(ir::parallels_of(kernel).size(), 2);
+}
+
 TEST(Derivation, ASoftmaxInThreePassesStoresItsGradientOnce) {
   const ir::Kernel kernel = derived(R"(kernel k(x: f16[R, C], out y: f16[R, C]) { parallel r in 0..R {
       var (top, total) = (-inf, 0.0)
