@@ -29,9 +29,13 @@ def _named(names: str, *shape: int) -> Arguments:
     return {name: normal(*shape) for name in names.split()}
 
 
-# Each kernel's inputs, at the manual's sizes.
+# The inputs of each KERNEL or KERNEL/FORM, at the manual's sizes.
 INPUTS: dict[str, Callable[[], Arguments]] = {
-    "norm": lambda: {"x": normal(16384, 4096), "weight": uniform(4096), "RMS": True},
+    "norm/rms": lambda: {"x": normal(16384, 4096), "weight": uniform(4096), "RMS": True},
+    "norm/layer": lambda: {"x": normal(16384, 4096), "weight": uniform(4096), "bias": uniform(4096)},
+    "norm/rms-128": lambda: {"x": normal(262144, 128), "weight": uniform(128), "RMS": True},
+    "norm/layer-768": lambda: {"x": normal(32768, 768), "weight": uniform(768), "bias": uniform(768)},
+    **{f"depthwise_conv1d/{width}": partial(_conv1d, width, 8, 4096, 2048) for width in (3, 7, 31)},
     "causal_conv1d": lambda: _conv1d(4, 8, 4096, 2048) | {"SILU": True},
     "embedding": lambda: {"table": normal(32000, 2048), "ids": (32000 * uniform(16384)).int().sort().values},
     "grouped_gemm": lambda: {"A": normal(32768, 2048), "B": normal(16, 2048, 4096), "offsets": _ends(16, 2048)},
@@ -94,4 +98,4 @@ def derived(name: str, make_inputs: Callable[[], Arguments]) -> Problem:
     return Problem(name, arguments, expected, TOLERANCE, "by hand", peer, is_forward=True)
 
 
-CASES: Cases = {f"derived/{name}": partial(derived, name, inputs) for name, inputs in INPUTS.items()}
+CASES: Cases = {f"derived/{name}": partial(derived, name.split("/")[0], inputs) for name, inputs in INPUTS.items()}
