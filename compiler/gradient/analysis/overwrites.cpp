@@ -34,8 +34,8 @@ const Op* Overwrites::store_that_adds_to(const Op& load) const {
   const std::vector<const Op*>& accesses = places_.accesses_of(load.access()->tensor);
   const auto next_write = std::find_if(std::ranges::find(accesses, &load), accesses.end(),
                                        [](const Op* access) { return !access->is<ir::Load>(); });
-  const bool is_in_place = next_write != accesses.end() && *next_write == store && !has_gather(load) &&
-                           ir::have_same_place(*store, load);
+  const bool is_in_place =
+      next_write != accesses.end() && *next_write == store && !has_gather(load) && ir::have_same_place(*store, load);
   return is_in_place ? store : nullptr;
 }
 

@@ -74,7 +74,8 @@ void SavedOutputs::offer(const Op& write, int output) {
   const ir::UseDef& defs = a_.places.defs;
   if (!write.is<ir::Store>() || !a_.places.coverage().covers(write)) return;
   const auto save = [&](Value value) {
-    if (defs.owner(value) == defs.parent(write) && (is_used_only_there(value, write) || is_zero_elsewhere(value, write)))
+    if (defs.owner(value) == defs.parent(write) &&
+        (is_used_only_there(value, write) || is_zero_elsewhere(value, write)))
       saved_[value] = {&write, output};
   };
   const Value stored = ir::AccessOp(write).value();
