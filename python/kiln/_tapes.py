@@ -36,12 +36,19 @@ class Taped:
         except Error:  # It has all the parameters that a kernel may.
             return None
 
+    def keeps_nothing(self, call: Mapping[str, Any]) -> bool:
+        """At any size and on any device, for these types and compile-time values."""
+        try:
+            return tape_size(self.kernel, **self._with_some_tape(call))[0] == 0
+        except Error:  # The plain kernel reports it.
+            return True
+
     def plan(self, call: Mapping[str, Any], options: Mapping[str, Any], gpu: int | None) -> TapePlan | None:
         """Serves every call of these types and compile-time values. `call` has a `Placeholder` for each tensor."""
-        call = {**call, self.name: Placeholder("i32", [64])}
+        if self.keeps_nothing(call):
+            return None
+        call = self._with_some_tape(call)
         try:
-            if tape_size(self.kernel, **call)[0] == 0:
-                return None
             forward = price_candidates(self.kernel, gpu, **call, **options)
             backward = price_candidates(self.backward, gpu, **self._backward_call(call), **options)
             prices = {values: forward[values] + backward[values] for values in forward if values in backward}
@@ -53,6 +60,9 @@ class Taped:
             return TapePlan(constants, *tape_size(self.kernel, **call | constants))
         except Error:  # The plain kernels report it, if it bears on the gradients that are wanted.
             return None
+
+    def _with_some_tape(self, call: Mapping[str, Any]) -> dict[str, Any]:
+        return {**call, self.name: Placeholder("i32", [64])}
 
     def _backward_call(self, call: Mapping[str, Any]) -> dict[str, Any]:
         """One that asks for every gradient."""

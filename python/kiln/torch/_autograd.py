@@ -35,11 +35,14 @@ class Rule:
         self.forward = forward
         """What runs the call."""
         self.gradient_names = gradient_names(forward.planner.kernel)
-        self.recordings: dict[tuple[Any, ...], Recording] = {}
+        self._recordings: dict[tuple[Any, ...], Recording] = {}
 
-    def for_call(self, values: Values) -> tuple["Rule", Values]:
-        """The rule that suits this call, and the call as its `forward` takes it."""
-        return self, values
+    def recording_of(self, values: Values) -> tuple["Recording", Values]:
+        """The one that suits this call, and the call as the `forward` of its rule takes it."""
+        kind = (*values, *map(type, values.values()))
+        for name in self.forward.planner.optional_outputs:
+            kind += (values.get(name) is True,)
+        return self._recordings.get(kind) or self._recordings.setdefault(kind, Recording(self, values)), values
 
     def backward_pass(self, inputs: list[str], wanted: list[str], given: list[str]) -> Callable[[Values], Gradients]:
         """A function from what it takes, and the gradients of the `given` results, to those of the `wanted` inputs."""
@@ -186,11 +189,7 @@ def needs_gradient(values: Values) -> bool:
 
 def recorded(rule: Rule, compute: Compute, values: Values) -> list[Tensor]:
     """The results of `compute`, with a node behind them."""
-    rule, values = rule.for_call(values)
-    kind = (*values, *map(type, values.values()))
-    for name in rule.forward.planner.optional_outputs:
-        kind += (values.get(name) is True,)
-    recording = rule.recordings.get(kind) or rule.recordings.setdefault(kind, Recording(rule, values))
+    recording, values = rule.recording_of(values)
     if recording.added:
         values = values | recording.added
     work = recording, compute, values

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from torch import Tensor
 
 from kiln._tapes import Taped
-from kiln.torch._autograd import KernelRule, Rule
+from kiln.torch._autograd import KernelRule, Recording, Rule
 from kiln.torch._plans import Plan, Reader, Values, reader
 from kiln.torch._settings import is_batch_invariant
 
@@ -23,19 +23,30 @@ class TapeRule(KernelRule):
         twin.added = {**twin.added, taped.name: True}
         self._taped, self._twin = taped, twin
         self._tapes: dict[tuple[Any, ...], _Tape | None] = {}
+        self._never_taped: dict[int, Recording] = {}  # by plan, since for small kernels the host's time counts most
 
-    def for_call(self, values: Values) -> tuple[Rule, Values]:
+    def recording_of(self, values: Values) -> tuple[Recording, Values]:
         try:
             plan = self.forward.planner.plan(values)
-            key = id(plan), values[plan.anchor].device, plan.ambient and plan.ambient.read()
-            if key not in self._tapes:
-                self._tapes[key] = self._new_tape(plan, values[plan.anchor])
-            tape = self._tapes[key]
-            if tape is None or values.get("batch_invariant", is_batch_invariant()) or not (size := tape[1](values)):
-                return self, values
+            if recording := self._never_taped.get(id(plan)):
+                return recording, values
+            taped_call = self._with_tape(plan, values)
         except (AttributeError, IndexError, RuntimeError, TypeError):
-            return self, values  # It names a wrong argument. A size that depends on data cannot be compared.
-        return self._twin, {**values, **tape[0], self._taped.size_name: size}
+            taped_call = None  # The launch names a wrong argument. A size that depends on data cannot be compared.
+        return super().recording_of(values) if taped_call is None else self._twin.recording_of(taped_call)
+
+    def _with_tape(self, plan: Plan, values: Values) -> Values | None:
+        """The call as the twin takes it, if a tape pays."""
+        key = id(plan), values[plan.anchor].device, plan.ambient and plan.ambient.read()
+        if key not in self._tapes:
+            if self._taped.keeps_nothing(plan.example):
+                self._never_taped[id(plan)] = Recording(self, values)
+                return None
+            self._tapes[key] = self._new_tape(plan, values[plan.anchor])
+        tape = self._tapes[key]
+        if tape is None or values.get("batch_invariant", is_batch_invariant()) or not (size := tape[1](values)):
+            return None
+        return {**values, **tape[0], self._taped.size_name: size}
 
     def _new_tape(self, plan: Plan, anchor: Tensor) -> _Tape | None:
         options = {plan.ambient.name: plan.ambient.read()} if plan.ambient and anchor.is_cuda else {}
