@@ -1,5 +1,6 @@
 #pragma once
 
+#include <numeric>
 #include <optional>
 
 #include "compiler/ir/ir.h"
@@ -8,6 +9,11 @@ namespace kiln {
 
 /// Whether the op only repeats or reorders the elements of one tile.
 inline bool is_view(const ir::Op& op) { return op.is<ir::Broadcast>() || op.is<ir::Reshape>() || op.is<ir::Permute>(); }
+
+/// The distance between neighbours along an axis, in row-major order.
+inline std::int64_t stride_of(const ir::Shape& shape, int axis) {
+  return std::accumulate(shape.begin() + (axis + 1), shape.end(), std::int64_t{1}, std::multiplies());
+}
 
 /// The axis of `to` that is `axis` of `from`, if a reshape between the two leaves it whole.
 inline std::optional<int> axis_after_reshape(const ir::Shape& from, int axis, const ir::Shape& to) {

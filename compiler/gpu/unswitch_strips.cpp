@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "compiler/analysis/idioms.h"
 #include "compiler/analysis/reshapes.h"
 #include "compiler/analysis/use_def.h"
 #include "compiler/gpu/plan/analysis.h"
@@ -35,10 +36,7 @@ Bounds bounds_of(const ir::UseDef& defs, const Op& loop, Value mask) {
     both.insert(right.begin(), right.end());
     return right.empty() ? right : both;
   }
-  if (!op->applies(Lt) || defs.defined_by<ir::Iota>(op->lhs()) == nullptr || !defs.type_of(op->rhs()).is_scalar() ||
-      defs.is_inside(op->rhs(), loop)) {
-    return {};
-  }
+  if (!masks_padding(defs, *op) || defs.is_inside(op->rhs(), loop)) return {};
   return {{op->rhs(), defs.type_of(op->lhs()).shape[0]}};
 }
 

@@ -39,6 +39,8 @@ class Emitter : public simplifier::Numbering {
   /// `kernel` has no values yet.
   explicit Emitter(ir::Kernel& kernel) : Numbering(kernel), kernel(kernel) {}
 
+  static constexpr int kTileElements = 1024;
+
   ir::Kernel& kernel;
   /// Whether a cotangent of 0 must stay 0 even where no mask says so, whatever slope it meets.
   bool keeps_zeros = false;
@@ -105,7 +107,7 @@ class Emitter : public simplifier::Numbering {
   /// The combiner of a fold over `tiles`. `body` takes the earlier element and then the later one.
   Region combiner(const Values& tiles, const Body& body);
   /// A `parallel` over all of a tensor, in tiles of at most so many elements.
-  void for_each_tile(int tensor, const std::function<void(const Place&)>& body, int elements = 1024);
+  void for_each_tile(int tensor, const std::function<void(const Place&)>& body, int elements = kTileElements);
 
   std::vector<ir::Type> types_of(const Values& values) const;
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "compiler/analysis/idioms.h"
 #include "compiler/analysis/likely_branches.h"
 #include "compiler/gpu/plan/access.h"
 #include "compiler/gpu/plan/atomics.h"
@@ -48,11 +49,7 @@ class WorkloadModel::Builder {
   // A range of unknown length takes more trips in smaller tiles.
   std::int64_t likely_trips(const ir::Op& loop) const {
     if (!ir::holds<ir::Dot>(loop)) return 1;
-    ir::Value trips = ir::LoopOp(loop).count();
-    // `0..cdiv(length, B)` keeps its count from being negative.
-    if (const ir::Op* held = analysis_.defined_by(trips, Max); held != nullptr && analysis_.literal(held->rhs()) == 0)
-      trips = held->lhs();
-    const ir::Op* count = analysis_.defined_by(trips, CeilDiv);
+    const ir::Op* count = analysis_.defined_by(without_clamp(analysis_, ir::LoopOp(loop).count()), CeilDiv);
     const std::optional<Bits> tile = count != nullptr ? analysis_.literal(count->rhs()) : std::nullopt;
     return tile ? (kUnknownLength - 1) / std::max<std::int64_t>(static_cast<std::int64_t>(*tile), 1) + 1
                 : kUnknownTrips;

@@ -9,6 +9,7 @@
 #include <map>
 #include <set>
 
+#include "compiler/analysis/idioms.h"
 #include "compiler/analysis/reshapes.h"
 #include "compiler/gradient/copier.h"
 #include "compiler/gradient/passes.h"
@@ -53,7 +54,7 @@ class Unswitcher : public Copier {
     if (is_view(*op) || op->applies(And))
       return std::ranges::all_of(op->operands, [&](Value part) { return find_bounds(part, bounds, depth - 1); });
     bounds.push_back(op);
-    return op->applies(Lt) && defs_.defined_by<ir::Iota>(op->lhs()) != nullptr && old.type_of(op->rhs()).is_scalar();
+    return masks_padding(defs_, *op);
   }
 
   static bool is_arithmetic(const Op& op) {

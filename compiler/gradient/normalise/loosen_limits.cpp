@@ -2,6 +2,7 @@
 // at `N`, and what they load no longer depends on whatever `end` does, such as causal attention's tile of queries. With
 // no `N`, they may stop where their tensors do.
 
+#include "compiler/analysis/idioms.h"
 #include "compiler/gradient/analysis/places.h"
 #include "compiler/gradient/passes.h"
 #include "compiler/ir/operands.h"
@@ -21,11 +22,10 @@ bool is_multiple(const Polynomial& sum, std::int64_t of) {
 void loosen(const Places& places, const Op& loop, Region& body) {
   const ir::UseDef& defs = places.defs;
   const Op* count = defs.defined_by(ir::LoopOp(loop).count(), CeilDiv);
-  const Op* length = count != nullptr ? defs.defined_by(count->lhs(), Max) : nullptr;
-  if (length == nullptr || defs.literal(length->rhs()) != 0) return;
+  if (count == nullptr) return;
+  const Value limit = without_clamp(defs, count->lhs());
   const auto width = static_cast<std::int64_t>(defs.literal(count->rhs()).value_or(0));
-  if (width <= 0) return;
-  const Value limit = length->lhs();
+  if (limit == count->lhs() || width <= 0) return;
   const auto is_between_tiles = [&](Value end) { return is_multiple(places.bounds.polynomial(end), width); };
   std::optional<Value> looser;
   if (!is_between_tiles(limit)) {
@@ -40,8 +40,11 @@ void loosen(const Places& places, const Op& loop, Region& body) {
   ir::walk(body, [&](Op& op) {
     if (op.applies(Sub) && op.lhs() == limit && is_start(op.rhs()) &&
         std::ranges::all_of(defs.users(op.result()), is_count_of_live)) {
-      if (looser) op.operands[0] = *looser;
-      if (!looser) op = {ir::Literal{static_cast<Bits>(width)}, {}, op.results, {}, op.position};
+      if (looser) {
+        op.operands[0] = *looser;
+      } else {
+        op = {ir::Literal{static_cast<Bits>(width)}, {}, op.results, {}, op.position};
+      }
     }
     if (op.access() == nullptr) return;
     const ir::AccessOp access(op);

@@ -16,13 +16,12 @@
 #include "compiler/gradient/analysis/sharing.h"
 #include "compiler/gradient/passes.h"
 #include "compiler/gradient/updates/nest.h"
+#include "runtime/abi/image.h"
 
 namespace kiln::gradient {
 namespace {
 
 using enum ScalarOp;
-
-constexpr int kMostAxesOfTma = 5;
 
 class Interchanger : public Copier {
  public:
@@ -140,7 +139,8 @@ class Interchanger : public Copier {
     const std::vector<Index> indices = places_.indices_inside(*places_.defs.owner(value));
     for (const Value index : indices | std::views::reverse | std::views::transform(&Index::value)) {
       if (std::ranges::count(std::views::values(tables_.at(value).labels), index) != 0) continue;
-      if (!rows[0].empty() && std::ssize(rows) + old.type_of(value).rank() < kMostAxesOfTma) rows.emplace(rows.begin());
+      if (!rows[0].empty() && rows.size() + old.type_of(value).shape.size() < kMaxTensorMapRank)
+        rows.emplace(rows.begin());
       rows[0].insert(rows[0].begin(), index);
     }
     return rows;

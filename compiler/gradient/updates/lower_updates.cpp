@@ -225,11 +225,12 @@ class Lowerer : public Copier {
     for (const int sums : tensors) by_extents[e.kernel.tensors[sums].extents].push_back(sums);
     for (const auto& entry : by_extents) {
       // A vector has too few elements to fill a GPU, so its tiles are narrow and reach across the copies.
-      const int together = entry.first.size() <= 1 ? kCopiesInTile : 1;
+      const bool is_vector = entry.first.size() <= 1;
+      const int together = is_vector ? kCopiesInTile : 1;
       const auto add_up = [&](const Place& place) {
         for (const int sums : entry.second) write(sums, nullptr, place, sum_of_copies(sums, place, together));
       };
-      together == 1 ? e.for_each_tile(entry.second[0], add_up) : e.for_each_tile(entry.second[0], add_up, kNarrowTile);
+      e.for_each_tile(entry.second[0], add_up, is_vector ? kNarrowTile : Emitter::kTileElements);
     }
   }
 

@@ -1,6 +1,6 @@
-#include <numeric>
 #include <set>
 
+#include "compiler/analysis/idioms.h"
 #include "compiler/analysis/reshapes.h"
 #include "compiler/gradient/analysis/directions.h"
 #include "compiler/gradient/updates/nest.h"
@@ -234,8 +234,7 @@ class Planner {
     if (op.applies(Add)) return runs_with(op.rhs(), sweep);
     const Op* count = defs_.defined_by(converted(op.rhs()), Min);
     if (count == nullptr || defs_.literal(count->rhs()) != sweep.width) return false;
-    const Op* clamp = defs_.defined_by(count->lhs(), Max);
-    return runs_with(clamp != nullptr && defs_.literal(clamp->rhs()) == 0 ? clamp->lhs() : count->lhs(), sweep, -1);
+    return runs_with(without_clamp(defs_, count->lhs()), sweep, -1);
   }
 
   // Whether the taps share it, and it takes much work.
@@ -308,10 +307,6 @@ Shape with_lanes_apart(const Shape& shape, const Lanes& lanes, const std::vector
   Shape apart;
   for (auto cut = cuts.begin(); *cut != 1; ++cut) apart.push_back(static_cast<int>(*cut / *std::next(cut)));
   return apart;
-}
-
-std::int64_t stride_of(const Shape& shape, int axis) {
-  return std::accumulate(shape.begin() + (axis + 1), shape.end(), std::int64_t{1}, std::multiplies());
 }
 
 }  // namespace kiln::gradient

@@ -45,7 +45,4 @@ Polynomial length_of(const Places& places, const Sweep& sweep);
 /// The same elements in a shape that has an axis for each sweep's lanes.
 Shape with_lanes_apart(const Shape& shape, const Lanes& lanes, const std::vector<Sweep>& sweeps);
 
-/// The distance between neighbours along an axis, in row-major order.
-std::int64_t stride_of(const Shape& shape, int axis);
-
 }  // namespace kiln::gradient

@@ -1,11 +1,11 @@
 // A loop whose index is only taken apart is a nest in disguise, as that of a convolution over its taps and channels is.
 // Each digit gets a loop again, so that it can own an update or be summed over by itself:
 //
-//     for step in 0..3 n { dw[step % 3, step / 3] += ... }     =>     for c in 0..n { for k in 0..3 { dw[k, c] += ... }
-//     }
+//     for i in 0..3 n { dw[i % 3, i / 3] += ... }    =>    for c in 0..n { for k in 0..3 { dw[k, c] += ... } }
 
 #include <map>
 
+#include "compiler/analysis/idioms.h"
 #include "compiler/gradient/copier.h"
 #include "compiler/gradient/passes.h"
 #include "compiler/ir/operands.h"
@@ -56,9 +56,7 @@ class Unflattener : public Copier {
     const std::span<const Op* const> users = defs_.users(ir::LoopOp(loop).index());
     const auto remainder = std::ranges::find_if(users, [](const Op* user) { return user->applies(Mod); });
     if (remainder == users.end()) return;
-    Value count = ir::LoopOp(loop).count();
-    if (const Op* clamp = defs_.defined_by(count, Max); clamp != nullptr && defs_.literal(clamp->rhs()) == 0)
-      count = clamp->lhs();
+    const Value count = without_clamp(defs_, ir::LoopOp(loop).count());
     const Op* product = defs_.defined_by(count, Mul);
     const Split split{product != nullptr ? std::optional(product->lhs()) : std::nullopt,
                       static_cast<std::int64_t>(defs_.literal(product != nullptr ? product->rhs() : count).value_or(0)),

@@ -1,8 +1,9 @@
 #include "frontend/check/padding/masks.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
+
+#include "compiler/analysis/reshapes.h"
 
 namespace kiln::check::padding {
 namespace {
@@ -27,10 +28,6 @@ Axes real_axes(const Shape& shape) {
     if (shape[axis] > 1) axes.push_back(axis);
   }
   return axes;
-}
-
-std::int64_t stride_of(const Shape& shape, int axis) {
-  return std::accumulate(shape.begin() + axis + 1, shape.end(), std::int64_t{1}, std::multiplies{});
 }
 
 // Whether a step along axis `j` of `to` can change the coordinate along axis `i` of `from`, divided by `multiple`.
