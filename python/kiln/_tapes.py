@@ -37,7 +37,7 @@ class Taped:
             return None
 
     def keeps_nothing(self, call: Mapping[str, Any]) -> bool:
-        """At any size and on any device, for these types and compile-time values."""
+        """At any size and on any device, for these types and compile-time values. Such a call needs no `plan`."""
         try:
             return tape_size(self.kernel, **self._with_some_tape(call))[0] == 0
         except Error:  # The plain kernel reports it.
@@ -45,8 +45,6 @@ class Taped:
 
     def plan(self, call: Mapping[str, Any], options: Mapping[str, Any], gpu: int | None) -> TapePlan | None:
         """Serves every call of these types and compile-time values. `call` has a `Placeholder` for each tensor."""
-        if self.keeps_nothing(call):
-            return None
         call = self._with_some_tape(call)
         try:
             forward = price_candidates(self.kernel, gpu, **call, **options)

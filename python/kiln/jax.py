@@ -192,7 +192,7 @@ class _Differentiable:
 
     def _for_tape(self, taped: Taped, arrays: _Arrays, named: dict[str, Any]) -> dict[str, Any]:
         call, options = self._forward.describe(arrays, named)
-        if options.get("batch_invariant"):
+        if options.get("batch_invariant") or taped.keeps_nothing(call):
             return {}
         plan = taped.plan(call, options, None if jax.default_backend() == "cpu" else 0)
         return plan.constants | {taped.size_name: plan.size} if plan and plan.size else {}
