@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from layer_contest import Cases, Problem, bind, normal, uniform
+from layer_contest import Cases, Problem, bind, normal, taken_by, uniform
 from torch import Tensor
 
 import kiln
@@ -70,10 +70,6 @@ INPUTS: dict[str, Callable[[], Arguments]] = {
 }
 
 
-def _taken_by(kernel: kiln.Kernel, arguments: Arguments) -> Arguments:
-    return {one.name: arguments[one.name] for one in kernel.parameters if one.name in arguments}
-
-
 def derived(name: str, make_inputs: Callable[[], Arguments]) -> Problem:
     """Only the hand-written kernel has results of the forward call. Both give the gradients that it can."""
     inputs = make_inputs()
@@ -92,7 +88,7 @@ def derived(name: str, make_inputs: Callable[[], Arguments]) -> Problem:
     }
     others: Arguments = {key: one for key, one in results.items() if key != "y"}
     others |= {"total": inputs.get("x"), "order": torch.arange(len(inputs.get("ids", ())), device="cuda")}
-    peer = bind(by_hand, _taken_by(by_hand, given | others | expected))
+    peer = bind(by_hand, taken_by(by_hand, given | others | expected))
     peer()
     arguments = given | {key: torch.empty_like(inputs[key[1:]]) for key in expected}
     return Problem(name, arguments, expected, TOLERANCE, "by hand", peer, is_forward=True)

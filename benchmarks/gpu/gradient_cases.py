@@ -7,7 +7,7 @@ from typing import Any
 
 import mamba_cases
 import torch
-from layer_contest import Cases, Problem, Run, bind, copy_of, normal, uniform
+from layer_contest import Cases, Problem, Run, bind, copy_of, normal, taken_by, uniform
 from plain_cases import F32, HERE, Peer, plain
 from plain_product_cases import _attend, _cudnn_attention
 from torch import Tensor
@@ -49,7 +49,7 @@ def by_operator(make: Callable[[], Problem]) -> Problem:
     problem = make()
 
     def start(kernel: kiln.Kernel, arguments: dict[str, Any]) -> Run:
-        named = {one.name: arguments[one.name] for one in kernel.parameters if one.name in arguments}
+        named = taken_by(kernel, arguments)
         leaves = {name[1:]: named[name[1:]].clone().requires_grad_() for name in problem.expected}
         output = next(one.name for one in kernel.parameters if one.kind == "out")
         result = kiln.torch.operator(kernel)(**named | leaves)

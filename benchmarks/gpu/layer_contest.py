@@ -61,6 +61,10 @@ def copy_of(moved_bytes: int) -> Run:
     return lambda: target.copy_(source)
 
 
+def taken_by(kernel: kiln.Kernel, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {one.name: arguments[one.name] for one in kernel.parameters if one.name in arguments}
+
+
 def bind(kernel: kiln.Kernel, arguments: Mapping[str, Any]) -> Run:
     scratch = torch.empty(max(kernel.prepare(**arguments), 1), dtype=torch.uint8, device="cuda")
     return lambda: kernel(**arguments, scratch=scratch)
