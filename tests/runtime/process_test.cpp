@@ -27,8 +27,8 @@ class Idle final : public Runnable {
 /// Another thread is making a variant for as long as the test runs.
 class WhileAVariantIsMade : public testing::Test {
  protected:
-  WhileAVariantIsMade() { has_begun_.wait(); }
-  ~WhileAVariantIsMade() override { may_end_.count_down(); }
+  WhileAVariantIsMade() { begun_.wait(); }
+  ~WhileAVariantIsMade() override { may_end_.set_value(); }
 
   template <typename Before>
   void get(const Before& before) {
@@ -41,12 +41,15 @@ class WhileAVariantIsMade : public testing::Test {
 
  private:
   VariantTable table_;
-  std::latch has_begun_{1};
-  std::latch may_end_{1};
+  // Not latches: on Windows, those of libstdc++ 12 can miss their wake-up.
+  std::promise<void> has_begun_;
+  std::promise<void> may_end_;
+  std::future<void> begun_ = has_begun_.get_future();
+  std::future<void> end_ = may_end_.get_future();
   std::future<void> maker_ = std::async(std::launch::async, [this] {
     get([this] {
-      has_begun_.count_down();
-      may_end_.wait();
+      has_begun_.set_value();
+      end_.wait();
     });
   });
 };
